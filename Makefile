@@ -1,0 +1,90 @@
+# make run       try podherd on an example pod      make build     write bin/podherd
+# make test      unit tests, then real containerd   make lint      gofmt, go vet, golangci-lint
+# docs/testing.md describes these and the slower targets: soak, simulate, fuzz and test-vm.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+GOLANGCI_VERSION := v2.15.0
+
+# grpcnotrace keeps gRPC's debug pages, and html/template with them, out of the binary.
+TAGS := grpcnotrace
+# Tests that need root or a VM are behind these tags, so a plain `go test ./...` needs neither.
+ALL_TAGS := $(TAGS),root,vm
+
+CACHE := $(CURDIR)/.cache
+export PATH := $(CACHE)/bin:$(PATH):/usr/sbin:/sbin
+export CGO_ENABLED := 0
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT := $(SUDO) env "PATH=$(PATH)"
+
+.PHONY: build run lint test test-unit test-containerd test-binaries soak simulate fuzz clean
+.NOTPARALLEL:
+
+build:
+	go build -tags $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
+
+run: setup-run build
+	go build -tags $(TAGS) -o $(CACHE)/bin/podherd-demo ./deploy/demo
+	@exec $(AS_ROOT) $(CACHE)/bin/podherd-demo bin/podherd deploy/examples/web.yaml
+
+setup-%:
+	@deploy/setup.sh $*
+
+GOLANGCI := $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION)
+$(GOLANGCI):
+	GOBIN=$(CACHE)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	mv $(CACHE)/bin/golangci-lint $@
+
+lint: $(GOLANGCI)
+	@unformatted=$$(gofmt -l $$(go list -tags $(ALL_TAGS) -f '{{.Dir}}' ./...) | sort -u); \
+		if [ -n "$$unformatted" ]; then echo "Run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
+	go vet -tags $(ALL_TAGS) ./...
+	$(GOLANGCI) run --build-tags $(ALL_TAGS) ./...
+
+test: test-unit test-containerd
+
+test-unit: setup-test
+	CGO_ENABLED=1 go test -race -tags $(TAGS) ./...
+
+NEWEST := $(CACHE)/containerd
+$(NEWEST)/containerd: test/containerd/go.mod
+	cd test/containerd && GOBIN=$(NEWEST) go install -tags no_btrfs,no_devmapper,no_zfs,$(TAGS) tool
+	touch $@
+
+# Everything is built by the calling user; only the finished test binary runs as root.
+test-binaries: setup-test $(NEWEST)/containerd
+	CGO_ENABLED=1 go build -race -tags $(TAGS) -o $(CACHE)/test/podherd ./cmd/podherd
+	go build -tags $(TAGS) -o $(CACHE)/test/testserver ./test/internal/testserver
+	go test -c -tags $(TAGS),root -o $(CACHE)/test/e2e.test ./test/e2e
+
+# make test-containerd RUN=TestStopOrder CONTAINERD=newest ARGS=-test.v
+RUN ?= .
+CONTAINERD ?= system newest
+E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -cache $(CACHE) -test.parallel 6 $(ARGS)
+
+test-containerd: test-binaries
+	@for which in $(CONTAINERD); do \
+		echo "Tests on the $$which containerd"; \
+		$(E2E) -containerd $$which -test.run '$(RUN)' -test.timeout 15m || exit 1; \
+	done
+
+KILLS ?= 200
+soak: test-binaries
+	@for which in $(CONTAINERD); do \
+		echo "Soak on the $$which containerd"; \
+		$(E2E) -containerd $$which -test.run '^TestSoak$$' -kills $(KILLS) -test.v -test.timeout 0 || exit 1; \
+	done
+
+simulate:
+	go test -tags $(TAGS) ./agent/internal/worker -run TestSimulation -histories 1000000 -timeout 0
+
+FUZZTIME ?= 1m
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' agent cmd lifecycle probes runtime | \
+	while IFS=: read -r file target; do \
+		go test -tags $(TAGS) "./$${file%/*}" -run '^$$' -fuzz "^$${target#func }\$$" -fuzztime $(FUZZTIME) || exit 1; \
+	done
+
+clean:
+	rm -rf bin dist .cache
+
+-include deploy/package.mk

@@ -1,0 +1,100 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages that are missing for the named needs, and nothing else.
+#
+#   deploy/setup.sh run|test|vm|package...
+#
+# A program counts as present however it was installed, and apt may remove nothing,
+# so Docker's own containerd and runc (the containerd.io package) are never replaced.
+set -eu
+
+cache=$(cd "$(dirname "$0")/.." && pwd)/.cache
+PATH=$cache/bin:$PATH:/usr/sbin:/sbin
+missing=
+unpack_busybox=
+
+have() { command -v "$1" >/dev/null 2>&1; }
+installed() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
+want() { case "$missing " in *" $1 "*) ;; *) missing="$missing $1" ;; esac; }
+program() { have "$1" || want "$2"; }
+die() {
+	echo "setup: $*" >&2
+	exit 1
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	elif have sudo; then
+		sudo "$@"
+	else
+		die "installing needs root, and sudo is missing; as root, run: apt-get install$missing"
+	fi
+}
+
+# Images are built from a static busybox. Its package would replace the dynamic
+# one, which the initramfs may use, so in that case it is only unpacked into .cache.
+static_busybox() {
+	if have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1; then
+		return
+	elif installed busybox; then
+		unpack_busybox=yes
+	else
+		want busybox-static
+	fi
+}
+
+cni_plugins() {
+	for dir in /opt/cni/bin /usr/lib/cni /usr/libexec/cni; do
+		if [ -x $dir/bridge ] && [ -x $dir/host-local ]; then return; fi
+	done
+	want containernetworking-plugins
+}
+
+node() {
+	program containerd containerd
+	program runc runc
+	program iptables iptables
+	program ip iproute2
+	cni_plugins
+	static_busybox
+}
+
+[ $# -gt 0 ] || die "usage: $0 run|test|vm|package..."
+for need; do
+	case $need in
+	run) node ;;
+	test)
+		node
+		program gcc gcc # the race detector needs cgo
+		[ -e /usr/include/stdlib.h ] || want libc6-dev
+		;;
+	vm)
+		program qemu-system-x86_64 qemu-system-x86
+		program qemu-img qemu-utils
+		program mmdebstrap mmdebstrap
+		program mke2fs e2fsprogs
+		[ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || want debian-archive-keyring
+		static_busybox
+		;;
+	package) program dpkg-deb dpkg ;;
+	*) die "unknown need '$need'; choose from run, test, vm and package" ;;
+	esac
+done
+
+[ -n "$missing$unpack_busybox" ] || exit 0
+have apt-get || die "this is not Debian or Ubuntu; install the equivalents of:$missing${unpack_busybox:+ busybox-static}"
+
+[ -z "$missing" ] || echo "Installing with apt-get, as root:$missing"
+[ -z "$unpack_busybox" ] || echo "Unpacking busybox-static into $cache/bin"
+as_root apt-get -qq update
+if [ -n "$missing" ]; then
+	# shellcheck disable=SC2086 # one word a package
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+		apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends --no-remove $missing </dev/null
+fi
+if [ -n "$unpack_busybox" ]; then
+	scratch=$(mktemp -d)
+	trap 'rm -rf "$scratch"' EXIT
+	(cd "$scratch" && apt-get -qq download busybox-static && dpkg-deb -x busybox-static*.deb root)
+	install -D "$(find "$scratch/root" -type f -path '*/bin/busybox')" "$cache/bin/busybox"
+fi

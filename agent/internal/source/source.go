@@ -1,0 +1,58 @@
+// Package source turns a folder of manifests into the objects that should be
+// in force. It owns the last good version of each file and which file owns
+// each object, and saves both before it publishes them, so that a broken
+// edit, a half-written file or a missing folder stops nothing, even across a
+// restart.
+//
+// [Watch] blocks until its context ends; [Check] gives the same verdicts once
+// and saves nothing. Read [Snapshot] first, then ledger.go, which decides.
+package source
+
+import (
+	"log/slog"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/manifest"
+)
+
+// Snapshot is everything in force at one moment. Snapshots share their
+// contents, so a reader must not change them.
+type Snapshot struct {
+	Pods  []Pod  // by namespace and name
+	Files []File // by path
+}
+
+// Pod is a wanted pod and where it is written.
+type Pod struct {
+	Object *v1.Pod // as written, but with the namespace filled in
+	File   string
+	Line   int
+}
+
+// File is the verdict on one file.
+type File struct {
+	Path    string             `json:"path"` // relative to the folder; "." is the folder itself
+	State   State              `json:"state"`
+	Objects []string           `json:"objects,omitempty"` // in force, as "pod/namespace/name"
+	Errors  []manifest.Problem `json:"errors,omitempty"`
+	Notes   []manifest.Problem `json:"notes,omitempty"`
+}
+
+// State says whether a file is in force.
+type State string
+
+// The states of a file.
+const (
+	Accepted State = "Accepted" // in force as it is on disk
+	Stale    State = "Stale"    // broken, and its last good version is in force
+	Refused  State = "Refused"  // broken, and nothing of it is in force
+	Ignored  State = "Ignored"  // not a manifest, by its name or type
+)
+
+// Config says what to watch.
+type Config struct {
+	Dir      string // the manifests
+	StateDir string // for the last good versions; created if missing
+	Logger   *slog.Logger
+}

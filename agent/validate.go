@@ -1,0 +1,23 @@
+package agent
+
+import (
+	"io"
+
+	"podherd/agent/internal/manifest"
+	"podherd/agent/internal/source"
+)
+
+// ManifestFile is the verdict on one file: its Path, its State, the Objects
+// that it puts in force, and its Errors and Notes.
+type ManifestFile = source.File
+
+// ManifestProblem is one error or note. Its String is ready to print.
+type ManifestProblem = manifest.Problem
+
+// Validate gives the verdicts that an agent would give on files, folders and
+// "-" for stdin, taken together as one folder. It needs no agent and no root.
+// A file named in paths is checked whatever its name. The error is about a
+// path that does not exist; a bad manifest is a file with Errors.
+func Validate(paths []string, stdin io.Reader) ([]ManifestFile, error) {
+	return source.Check(paths, stdin)
+}

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for the named needs, and nothing else.
 #
-#   deploy/setup.sh run|test|vm|package...
+#   deploy/setup.sh run|service|test|vm|package...
 #
 # A program counts as present however it was installed, and apt may remove nothing,
 # so Docker's own containerd and runc (the containerd.io package) are never replaced.
@@ -59,10 +59,17 @@ node() {
 	static_busybox
 }
 
-[ $# -gt 0 ] || die "usage: $0 run|test|vm|package..."
+[ $# -gt 0 ] || die "usage: $0 run|service|test|vm|package..."
 for need; do
 	case $need in
 	run) node ;;
+	service)
+		program containerd containerd
+		program runc runc
+		program iptables iptables
+		cni_plugins
+		[ -e /etc/ssl/certs/ca-certificates.crt ] || want ca-certificates
+		;;
 	test)
 		node
 		program gcc gcc # the race detector needs cgo
@@ -70,14 +77,13 @@ for need; do
 		;;
 	vm)
 		program qemu-system-x86_64 qemu-system-x86
-		program qemu-img qemu-utils
 		program mmdebstrap mmdebstrap
 		program mke2fs e2fsprogs
 		[ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || want debian-archive-keyring
 		static_busybox
 		;;
 	package) program dpkg-deb dpkg ;;
-	*) die "unknown need '$need'; choose from run, test, vm and package" ;;
+	*) die "unknown need '$need'; choose from run, service, test, vm and package" ;;
 	esac
 done
 

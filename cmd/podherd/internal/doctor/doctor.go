@@ -1,0 +1,110 @@
+// Package doctor checks whether a machine can run pods, and says how to mend what is wrong.
+//
+// It only reads. [Examine] is the place to start: it gathers facts (inspect.go), which may block
+// for a few seconds on containerd, the agent and systemd, and hands them to plain functions that
+// judge them (checks.go and network.go).
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"unicode"
+)
+
+// Config says where the agent would look. Its fields mean what the agent's flags mean.
+type Config struct {
+	ManifestDir       string
+	StateDir          string
+	LogDir            string
+	Socket            string
+	Containerd        string
+	PrivateContainerd bool
+	CNIConfDir        string
+	CNIBinDirs        []string
+	PodSubnet         netip.Prefix
+	Bridge            string
+
+	// ContainerdVersion asks the containerd at socket for its version.
+	ContainerdVersion func(ctx context.Context, socket string) (string, error)
+}
+
+// Level says how much a finding matters.
+type Level string
+
+// Only a Failure keeps pods from running.
+const (
+	OK      Level = "ok"
+	Warning Level = "warn"
+	Failure Level = "FAIL"
+)
+
+// Finding is the verdict of one check.
+type Finding struct {
+	Check  string
+	Level  Level
+	Detail string
+	Fix    string // empty when the level is OK
+}
+
+// Examine runs every check that applies to this machine.
+func Examine(ctx context.Context, cfg Config) []Finding {
+	return judge(cfg, inspect(ctx, cfg))
+}
+
+// Count returns how many findings have the level.
+func Count(findings []Finding, level Level) int {
+	n := 0
+	for _, f := range findings {
+		if f.Level == level {
+			n++
+		}
+	}
+	return n
+}
+
+// Print writes a line for each finding, and its fix below it.
+func Print(w io.Writer, findings []Finding) error {
+	width := 0
+	for _, f := range findings {
+		width = max(width, len(f.Check))
+	}
+	var text strings.Builder
+	for _, f := range findings {
+		fmt.Fprintf(&text, "%-4s  %-*s  %s\n", f.Level, width, f.Check, oneLine(f.Detail))
+		if f.Fix != "" {
+			fmt.Fprintf(&text, "%-4s  %-*s  Fix: %s\n", "", width, "", oneLine(f.Fix))
+		}
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+// oneLine keeps paths and other programs' messages from steering the terminal.
+func oneLine(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+func ok(format string, args ...any) Finding {
+	return Finding{Level: OK, Detail: fmt.Sprintf(format, args...)}
+}
+
+func warn(format string, args ...any) Finding {
+	return Finding{Level: Warning, Detail: fmt.Sprintf(format, args...)}
+}
+
+func fail(format string, args ...any) Finding {
+	return Finding{Level: Failure, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (f Finding) fix(format string, args ...any) Finding {
+	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}

@@ -1,0 +1,217 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const containerdConfig = "/etc/containerd/config.toml"
+
+// A Version names one of the two containerds that tests run on.
+type Version string
+
+const (
+	System Version = "system" // the one on PATH
+	Newest Version = "newest" // the one pinned in test/containerd/go.mod
+)
+
+// UseContainerd chooses the containerd, shim and ctr for whatever starts from now on.
+func (n *Node) UseContainerd(version Version) {
+	n.Helper()
+	const newest = toolsDir + "/containerd:"
+	path := strings.TrimPrefix(os.Getenv("PATH"), newest)
+	switch version {
+	case System:
+	case Newest:
+		path = newest + path
+		_, err := os.Stat(toolsDir + "/containerd/containerd")
+		n.Must(err)
+	default:
+		n.Fatalf("unknown containerd %q: choose %s or %s", version, System, Newest)
+	}
+	n.Must(os.Setenv("PATH", path)) //nolint:usetesting // this process runs one test, whose cases are parallel
+}
+
+// A Daemon is the agent or containerd. The Node's methods start and stop it.
+type Daemon struct {
+	Flags []string // added at each start
+
+	name    string
+	argv    []string
+	process *os.Process
+	exited  chan struct{}
+	exit    error // set once exited is closed
+	wanted  bool  // started, and not stopped by the test since
+}
+
+func (d *Daemon) logFile() string { return rigDir + "/" + d.name + ".log" }
+
+// Log returns all that the daemon has printed, over all its runs.
+func (d *Daemon) Log() string {
+	text, _ := os.ReadFile(d.logFile())
+	return string(text)
+}
+
+// Launch starts a daemon, and does not wait for it to answer.
+func (n *Node) Launch(d *Daemon) {
+	n.Helper()
+	log, err := os.OpenFile(d.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	n.Must(err)
+	defer log.Close()
+	_, err = log.WriteString("--- started by the test\n")
+	n.Must(err)
+	cmd := exec.Command(d.argv[0], slices.Concat(d.argv[1:], d.Flags)...)
+	cmd.Stdout, cmd.Stderr = log, log
+	n.Must(cmd.Start())
+	d.process, d.exited, d.wanted = cmd.Process, make(chan struct{}), true
+	go func() {
+		d.exit = cmd.Wait()
+		close(d.exited)
+	}()
+}
+
+func (d *Daemon) hasExited() bool {
+	select {
+	case <-d.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (n *Node) startAndWait(d *Daemon, answers func() bool) {
+	n.Helper()
+	n.Launch(d)
+	n.Wait(d.name+" to answer", func() bool { return d.hasExited() || answers() })
+	if d.hasExited() {
+		n.Fatalf("%s exited at its start: %v", d.name, d.exit)
+	}
+}
+
+// Start starts containerd and the agent.
+func (n *Node) Start() {
+	n.Helper()
+	n.StartContainerd()
+	n.StartAgent()
+}
+
+// StartContainerd returns once containerd answers.
+func (n *Node) StartContainerd() {
+	n.Helper()
+	n.startAndWait(n.Containerd, func() bool {
+		if !listens("/run/containerd/containerd.sock") {
+			return false // ctr would sit out a long pause before it dialled again
+		}
+		_, err := n.Try("ctr", "version")
+		return err == nil
+	})
+}
+
+// StartAgent returns once the agent's API answers.
+func (n *Node) StartAgent() {
+	n.Helper()
+	n.startAndWait(n.Agent, func() bool {
+		_, err := pods()
+		return err == nil
+	})
+}
+
+func listens(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	return err == nil && conn.Close() == nil
+}
+
+// Signal sends a signal to a daemon, which must still be running.
+func (n *Node) Signal(d *Daemon, signal syscall.Signal) {
+	n.Helper()
+	if d.hasExited() {
+		n.Fatalf("%s exited by itself: %v", d.name, d.exit)
+	}
+	n.Must(d.process.Signal(signal))
+}
+
+// Kill ends a daemon with SIGKILL.
+func (n *Node) Kill(d *Daemon) {
+	n.Helper()
+	n.Signal(d, syscall.SIGKILL)
+	n.Wait(d.name+" to die", d.hasExited)
+	d.wanted = false
+}
+
+// Stop ends a daemon with SIGTERM, and wants exit code 0.
+func (n *Node) Stop(d *Daemon) {
+	n.Helper()
+	n.Signal(d, syscall.SIGTERM)
+	n.Wait(d.name+" to exit", d.hasExited)
+	d.wanted = false
+	if d.exit != nil {
+		n.Fatalf("%s ended with %v", d.name, d.exit)
+	}
+}
+
+// CrashAgent kills the agent and starts it again.
+func (n *Node) CrashAgent() {
+	n.Helper()
+	n.Kill(n.Agent)
+	n.StartAgent()
+}
+
+// Words for Processes that pick out the helpers that run beside the daemons.
+const (
+	Keeper = "log-keeper"
+	Shim   = "containerd-shim-runc-v2"
+)
+
+// A Process is a live process in the node.
+type Process struct {
+	PID, Parent int
+	Command     string
+}
+
+// Processes lists the processes whose command line contains word, but for the rig's own.
+func (n *Node) Processes(word string) []Process {
+	n.Helper()
+	entries, err := os.ReadDir("/proc")
+	n.Must(err)
+	var found []Process
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil || pid == 1 || pid == os.Getpid() {
+			continue
+		}
+		// A process that has just ended has neither, and a zombie has no command line.
+		argv, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
+		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
+		p := Process{PID: pid, Command: strings.ReplaceAll(string(argv), "\x00", " ")}
+		_, parent, _ := strings.Cut(string(status), "PPid:")
+		if _, err := fmt.Sscan(parent, &p.Parent); err == nil && p.Command != "" && strings.Contains(p.Command, word) {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// OnlyProcess is Processes where there must be exactly one.
+func (n *Node) OnlyProcess(word string) Process {
+	n.Helper()
+	found := n.Processes(word)
+	if len(found) != 1 {
+		n.Fatalf("want one process with %q in its command line, found %v", word, found)
+	}
+	return found[0]
+}
+
+// KillProcess sends SIGKILL to a process of the node.
+func (n *Node) KillProcess(pid int) {
+	n.Helper()
+	if err := syscall.Kill(pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
+		n.Must(err)
+	}
+}

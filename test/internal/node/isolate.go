@@ -1,0 +1,149 @@
+package node
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"os/signal"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// The test binary runs itself in a chain of three stages:
+//
+//	guard   stays on the host, and removes the node's cgroups however the test ends
+//	init    is PID 1 of the new namespaces: it furnishes them and reaps orphans
+//	inside  runs the one test
+const stageVariable = "PODHERD_TEST_STAGE"
+
+var (
+	cacheDir        = flag.String("cache", "", "the checkout's .cache `folder`, as `make test-binaries` leaves it")
+	whichContainerd = flag.String("containerd", string(System), "the containerd to test on: system or newest")
+)
+
+// Main is the TestMain of a package that uses Run.
+func Main(m *testing.M) {
+	flag.Parse()
+	var err error
+	switch os.Getenv(stageVariable) {
+	case "guard":
+		err = guard()
+	case "init":
+		err = beInit()
+	default:
+		if os.Geteuid() == 0 && *cacheDir != "" {
+			os.Exit(m.Run())
+		}
+		err = errors.New("these tests need root and the test binaries: run `make test-containerd`")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func stage(name string, args []string) *exec.Cmd {
+	cmd := exec.Command("/proc/self/exe", args...)
+	cmd.Env = append(os.Environ(), stageVariable+"="+name)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	return cmd
+}
+
+// runInNewNode repeats the top-level test t inside a node, and reports its outcome.
+func runInNewNode(t *testing.T) {
+	t.Helper()
+	pattern := "^" + regexp.QuoteMeta(t.Name()) + "$"
+	if _, cases, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
+		pattern += "/" + cases
+	}
+	cmd := stage("guard", append(os.Args[1:], "-test.run="+pattern, "-test.count=1"))
+	cmd.Stdout, cmd.Stderr = nil, nil
+	// Out of reach of Ctrl-C. The guard learns of our end, of any kind, from its stdin.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer lifeline.Close()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("in the node:\n%s", output)
+	}
+	t.Logf("in the node:\n%s", output)
+}
+
+func guard() (err error) {
+	groups, err := newCgroups(fmt.Sprintf("podherd-test-%d-%08x", os.Getpid(), rand.Uint32()))
+	defer func() { err = errors.Join(err, groups.remove()) }()
+	if err != nil {
+		return err
+	}
+
+	// A cgroup namespace is rooted wherever its first process is born.
+	if err := groups.enter(); err != nil {
+		return err
+	}
+	cmd := stage("init", os.Args[1:])
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWPID |
+			syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC | syscall.CLONE_NEWCGROUP,
+		Pdeathsig: syscall.SIGKILL,
+	}
+	// init waits for this pipe to close, which says that the guard has left the cgroups.
+	goAhead, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("create the node's namespaces: %w", err)
+	}
+	left := groups.leave()
+	goAhead.Close()
+
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop <- syscall.SIGTERM
+	}()
+	go func() {
+		<-stop
+		_ = cmd.Process.Kill() // and with PID 1, the kernel kills the whole node
+		groups.thaw()
+	}()
+	return errors.Join(left, cmd.Wait())
+}
+
+func beInit() error {
+	if os.Getpid() != 1 {
+		return errors.New("refusing to furnish a node outside new namespaces")
+	}
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	if err := furnish(*cacheDir); err != nil {
+		return fmt.Errorf("furnish the node: %w", err)
+	}
+	cmd := stage("inside", os.Args[1:])
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, 0, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			return err
+		case pid == cmd.Process.Pid:
+			os.Exit(status.ExitStatus())
+		}
+	}
+}

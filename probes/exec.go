@@ -1,0 +1,78 @@
+package probes
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+)
+
+// ExecFunc runs a command in the container, without a shell. An error means
+// that the command could not be run, never that it failed. The function
+// enforces timeout (0: none) itself, counted from the launch, so that a slow
+// runtime is not blamed on the app.
+type ExecFunc func(ctx context.Context, command []string, timeout time.Duration) (ExecResult, error)
+
+// ExecResult is how a command that was launched ended.
+type ExecResult struct {
+	ExitCode int
+	Output   []byte // stdout, then stderr
+	TimedOut bool
+}
+
+func (r ExecResult) text() string {
+	return string(bytes.TrimSpace(r.Output[:min(len(r.Output), maxOutput)]))
+}
+
+func checkExec(ctx context.Context, action *v1.ExecAction, t Target, timeout time.Duration) Result {
+	command := expand(action.Command, t.Container.Env)
+	ran, err := t.Exec(ctx, command, timeout)
+	switch {
+	case err != nil:
+		return errored(err)
+	case ran.TimedOut:
+		return Result{Failure, fmt.Sprintf("command timed out: %q timed out after %s", strings.Join(command, " "), timeout)}
+	case ran.ExitCode == 0:
+		return Result{Outcome: Success}
+	case ran.text() == "":
+		return Result{Failure, fmt.Sprintf("command exited with code %d", ran.ExitCode)}
+	}
+	return Result{Failure, ran.text()}
+}
+
+// expand fills in $(VAR) from literal env values only, so that a secret never
+// reaches a command line or an event.
+func expand(command []string, env []v1.EnvVar) []string {
+	lookup := func(name string) (value string, found bool) {
+		for _, e := range env {
+			if e.Name == name {
+				value, found = e.Value, true
+			}
+		}
+		return value, found
+	}
+	expanded := make([]string, len(command))
+	for i, arg := range command {
+		expanded[i] = podspec.Expand(arg, lookup)
+	}
+	return expanded
+}
+
+func runExecHook(ctx context.Context, action *v1.ExecAction, t Target) error {
+	command := strings.Join(action.Command, " ")
+	ran, err := t.Exec(ctx, action.Command, 0)
+	switch {
+	case err != nil:
+		return fmt.Errorf("run %q: %w", command, err)
+	case ran.ExitCode == 0:
+		return nil
+	case ran.text() == "":
+		return fmt.Errorf("command %q exited with code %d", command, ran.ExitCode)
+	}
+	return fmt.Errorf("command %q exited with code %d: %s", command, ran.ExitCode, ran.text())
+}

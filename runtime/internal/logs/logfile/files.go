@@ -1,0 +1,150 @@
+package logfile
+
+import (
+	"bufio"
+	"compress/flate"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+)
+
+// file is one open file of a log. Being open, it survives rotation.
+type file struct {
+	*os.File
+	stamp  string // empty for the file that was live when opened
+	packed bool
+	size   int64
+	offset int64 // of the next record to read; stays 0 if packed
+}
+
+type files []*file
+
+func (all files) close() {
+	for _, f := range all {
+		_ = f.Close()
+	}
+}
+
+// openAll opens the files that make up the log at one instant, oldest first.
+func openAll(ctx context.Context, path string) (files, error) {
+	for ctx.Err() == nil {
+		before, err := rotated(path)
+		if err != nil {
+			return nil, err
+		}
+		all, err := openEach(path, before)
+		after, listErr := rotated(path)
+		if err = errors.Join(err, listErr); err == nil && slices.Equal(before, after) {
+			return all, nil
+		}
+		all.close()
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func openEach(path string, stamps []string) (all files, err error) {
+	for _, stamp := range append(slices.Clip(stamps), "") {
+		f, name := &file{stamp: stamp}, path
+		if stamp != "" {
+			name += "." + stamp
+		}
+		if f.File, err = os.Open(name); errors.Is(err, fs.ErrNotExist) {
+			f.File, err = os.Open(name + gz)
+			f.packed = true
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return all, err
+		}
+		all = append(all, f)
+		if err := f.measure(); err != nil {
+			return all, err
+		}
+	}
+	return all, nil
+}
+
+func (f *file) measure() error {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if f.size = info.Size(); f.size < f.offset {
+		f.offset = 0 // someone emptied it
+	}
+	return nil
+}
+
+// isAt reports whether path still names this file.
+func (f *file) isAt(path string) bool {
+	ours, err := f.Stat()
+	named, namedErr := os.Stat(path)
+	return err == nil && namedErr == nil && os.SameFile(ours, named)
+}
+
+func (f *file) content(from int64) (io.Reader, error) {
+	section := io.NewSectionReader(f.File, from, f.size-from)
+	if f.packed {
+		return gzip.NewReader(section)
+	}
+	return section, nil
+}
+
+// identity recognises a file after it was renamed and compressed: it starts
+// with a time in nanoseconds.
+func (f *file) identity() string {
+	content, err := f.content(0)
+	if err != nil {
+		return ""
+	}
+	head, _ := io.ReadAll(io.LimitReader(content, 64))
+	return string(head)
+}
+
+// scan visits the whole records from an offset on, passing over damage, and
+// returns the offset after the last one.
+func (f *file) scan(ctx context.Context, lines *bufio.Reader, from int64, visit func(Record) error) (int64, error) {
+	content, err := f.content(from)
+	if err != nil {
+		return from, unlessTorn(err)
+	}
+	lines.Reset(content)
+	for ctx.Err() == nil {
+		line, err := lines.ReadSlice('\n')
+		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return from, unlessTorn(err)
+		}
+		from += int64(len(line))
+		if record, ok := Parse(line); ok && err == nil {
+			if err := visit(record); err != nil {
+				return from, err
+			}
+		}
+	}
+	return from, ctx.Err()
+}
+
+// unlessTorn treats the point where a file is cut short or garbled as its end.
+func unlessTorn(err error) error {
+	var corrupt flate.CorruptInputError
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		errors.Is(err, gzip.ErrHeader) || errors.Is(err, gzip.ErrChecksum) || errors.As(err, &corrupt) {
+		return nil
+	}
+	return err
+}
+
+// nextLine returns the offset of the first line that starts after from.
+func (f *file) nextLine(lines *bufio.Reader, from int64) int64 {
+	lines.Reset(io.NewSectionReader(f.File, from, f.size-from))
+	line, _ := lines.ReadSlice('\n') // the scan that follows meets any error again
+	return from + int64(len(line))
+}

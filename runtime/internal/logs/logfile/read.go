@@ -1,0 +1,226 @@
+package logfile
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"time"
+)
+
+const (
+	readBuffer   = 64 << 10
+	followPeriod = 50 * time.Millisecond
+)
+
+var errLimit = errors.New("byte limit reached")
+
+// Query selects part of a log, as the flags of `kubectl logs` do.
+type Query struct {
+	Follow     bool      // go on until the log has ended
+	Timestamps bool      // start each line with its time
+	Tail       *int64    // only the last so many lines; nil or negative: all
+	Since      time.Time // only lines from this time on
+	LimitBytes int64     // stop after so many bytes; 0: no limit
+}
+
+// Read prints the log at path, rotated files included, as the container wrote
+// it. ended is closed once nothing more will be written; nil means that this
+// is so already, and only then is a missing log an error (fs.ErrNotExist).
+func Read(ctx context.Context, path string, q Query, ended <-chan struct{}, w io.Writer) error {
+	r := &reader{path: path, lines: bufio.NewReaderSize(nil, readBuffer), printer: printer{query: q, out: bufio.NewWriter(w)}}
+	defer func() { r.open.close() }()
+	err := r.read(ctx, ended)
+	if err == nil || errors.Is(err, errLimit) {
+		return r.out.Flush()
+	}
+	return err
+}
+
+type reader struct {
+	printer
+	path   string
+	lines  *bufio.Reader
+	open   files  // not read to their end yet
+	newest string // the stamp of the last rotated file seen
+}
+
+func (r *reader) read(ctx context.Context, ended <-chan struct{}) error {
+	if err := r.reopen(ctx); err != nil {
+		return err
+	}
+	if len(r.open) == 0 && ended == nil {
+		return &fs.PathError{Op: "read log", Path: r.path, Err: fs.ErrNotExist}
+	}
+	if tail := r.query.Tail; tail != nil && *tail >= 0 {
+		if err := r.seekTail(ctx, *tail); err != nil {
+			return err
+		}
+	}
+	if err := r.printOpen(ctx); err != nil || !r.query.Follow || ended == nil {
+		return err
+	}
+	ticker := time.NewTicker(followPeriod)
+	defer ticker.Stop()
+	for {
+		if err := r.out.Flush(); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ended:
+			return r.catchUp(ctx)
+		case <-ticker.C:
+		}
+		if err := r.catchUp(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// catchUp prints all that had been written when it was called.
+func (r *reader) catchUp(ctx context.Context) error {
+	// Ask first: a file that has been rotated away has also stopped growing.
+	stillLive := len(r.open) == 1 && r.open[0].isAt(r.path)
+	for _, live := range r.open {
+		if err := live.measure(); err != nil {
+			return err
+		}
+	}
+	if err := r.printOpen(ctx); err != nil || stillLive {
+		return err
+	}
+	if err := r.reopen(ctx); err != nil {
+		return err
+	}
+	return r.printOpen(ctx)
+}
+
+// reopen replaces the open files with those that came after them.
+func (r *reader) reopen(ctx context.Context) error {
+	all, err := openAll(ctx, r.path)
+	if err != nil {
+		return err
+	}
+	done, seen := "", r.newest
+	if len(r.open) > 0 {
+		done = r.open[0].identity()
+	}
+	r.open.close()
+	r.open = slices.DeleteFunc(all, func(f *file) bool {
+		r.newest = max(r.newest, f.stamp)
+		known := f.stamp != "" && (f.stamp <= seen || done != "" && f.identity() == done)
+		if known {
+			_ = f.Close()
+		}
+		return known
+	})
+	return nil
+}
+
+// printOpen prints the open files, and keeps only the live one.
+func (r *reader) printOpen(ctx context.Context) (err error) {
+	for len(r.open) > 0 {
+		f := r.open[0]
+		if f.offset, err = f.scan(ctx, r.lines, f.offset, r.print); err != nil || f.stamp == "" {
+			return err
+		}
+		_ = f.Close()
+		r.open = r.open[1:]
+	}
+	return nil
+}
+
+// seekTail moves to just before the last n lines. It counts lines in a
+// growing window at the end of each file, newest file first.
+func (r *reader) seekTail(ctx context.Context, n int64) error {
+	sawEnd := false
+	for i, f := range slices.Backward(r.open) {
+		var whole int64
+		for window := int64(readBuffer); ; window *= 4 {
+			if f.offset = 0; !f.packed && window < f.size {
+				f.offset = f.nextLine(r.lines, f.size-window)
+			}
+			whole = 0
+			_, err := f.scan(ctx, r.lines, f.offset, func(record Record) error {
+				if r.midLine = record.Partial; !record.Partial {
+					whole++
+				}
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			if !sawEnd && r.midLine {
+				n-- // unterminated output is a line too
+			}
+			sawEnd, r.midLine = sawEnd || r.midLine || whole > 0, false
+			if whole > n {
+				r.open[:i].close()
+				r.open, r.skip = r.open[i:], whole-n
+				return nil
+			}
+			if f.offset == 0 {
+				break
+			}
+		}
+		n -= whole
+	}
+	return nil
+}
+
+// printer turns records back into lines.
+type printer struct {
+	query   Query
+	out     *bufio.Writer
+	skip    int64 // lines still to pass over
+	written int64
+	midLine bool
+	tooOld  bool // the current line began before query.Since
+}
+
+func (p *printer) print(r Record) error {
+	starts := !p.midLine
+	p.midLine = r.Partial
+	if p.skip > 0 {
+		if !r.Partial {
+			p.skip--
+		}
+		return nil
+	}
+	if starts && !p.query.Since.IsZero() {
+		at, err := time.Parse(time.RFC3339Nano, string(r.Time))
+		p.tooOld = err != nil || at.Before(p.query.Since)
+	}
+	if p.tooOld {
+		return nil
+	}
+	// Both appends put back the byte that follows in the record.
+	if starts && p.query.Timestamps {
+		if err := p.write(append(r.Time, ' ')); err != nil {
+			return err
+		}
+	}
+	if r.Partial {
+		return p.write(r.Text)
+	}
+	return p.write(append(r.Text, '\n'))
+}
+
+func (p *printer) write(text []byte) error {
+	limit := p.query.LimitBytes
+	if limit > 0 {
+		text = text[:min(int64(len(text)), limit-p.written)]
+	}
+	p.written += int64(len(text))
+	if _, err := p.out.Write(text); err != nil {
+		return err
+	}
+	if limit > 0 && p.written == limit {
+		return errLimit
+	}
+	return nil
+}

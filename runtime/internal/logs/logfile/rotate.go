@@ -1,0 +1,108 @@
+package logfile
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// MaxSize is the size at which a log is due for Rotate.
+	MaxSize = 10 << 20
+	// Mode keeps logs from other users: apps print secrets.
+	Mode = 0o640
+
+	maxRotated  = 4
+	stampFormat = "20060102-150405"
+	gz          = ".gz"
+	draft       = ".tmp"
+)
+
+// rotated lists the stamps of path's rotated files, oldest first. A stamp's
+// file is plain, compressed or, for a moment, both.
+func rotated(path string) ([]string, error) {
+	entries, err := os.ReadDir(filepath.Dir(path))
+	var stamps []string
+	for _, entry := range entries {
+		stamp, ours := strings.CutPrefix(strings.TrimSuffix(entry.Name(), gz), filepath.Base(path)+".")
+		if _, err := time.Parse(stampFormat, stamp); ours && err == nil {
+			stamps = append(stamps, stamp)
+		}
+	}
+	return slices.Compact(stamps), ignoreMissing(err)
+}
+
+// Rotate renames the log at path and deletes the oldest files, leaving room
+// for a new live one.
+func Rotate(path string, now time.Time) error {
+	stamps, err := rotated(path)
+	if err != nil {
+		return err
+	}
+	// Names sort in the order of writing, whatever the clock does.
+	stamp := now.UTC().Format(stampFormat)
+	if n := len(stamps); n > 0 && stamp <= stamps[n-1] {
+		last, _ := time.Parse(stampFormat, stamps[n-1])
+		stamp = last.Add(time.Second).Format(stampFormat)
+	}
+	for ; len(stamps) >= maxRotated; stamps = stamps[1:] {
+		for _, suffix := range []string{"", gz, draft} {
+			if err := ignoreMissing(os.Remove(path + "." + stamps[0] + suffix)); err != nil {
+				return err
+			}
+		}
+	}
+	return os.Rename(path, path+"."+stamp)
+}
+
+// Compress gzips path's rotated files but the newest, which a log shipper may
+// still be reading. It may run beside Rotate, and finishes what a crash left.
+func Compress(ctx context.Context, path string) error {
+	stamps, err := rotated(path)
+	for _, stamp := range stamps[:max(0, len(stamps)-1)] {
+		err = errors.Join(err, ctx.Err())
+		if err == nil {
+			err = ignoreMissing(compress(path + "." + stamp))
+		}
+	}
+	return err
+}
+
+func compress(path string) error {
+	plain, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = plain.Close() }()
+	packed, err := os.OpenFile(path+draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, Mode)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(path + draft) }()
+	packer, _ := gzip.NewWriterLevel(packed, gzip.BestSpeed) // fails only on a bad level
+	_, err = io.Copy(packer, plain)
+	if err = errors.Join(err, packer.Close(), packed.Sync(), packed.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(path+draft, path+gz); err != nil {
+		return err
+	}
+	if err = os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return os.Remove(path + gz) // it was deleted meanwhile, and must not come back
+	}
+	return err
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,223 @@
+// Package logs carries containers' output into log files, and reads it back.
+//
+// A keeper process, which outlives the agent and containerd, drains each run's
+// FIFOs. The agent's Client makes the FIFOs, keeps a keeper running and reads
+// logs straight from disk. Killing either process loses and repeats nothing,
+// and a full disk drops and counts lines rather than block a container.
+//
+// A run goes through Prepare, Attach, WaitEnd and Remove. Calls for one run
+// must not overlap, WaitEnd and Read excepted. Only those two and Shutdown
+// ever wait for the keeper. Read Client first.
+package logs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"podherd/runtime/internal/logs/keeper"
+	"podherd/runtime/internal/logs/logfile"
+	"podherd/runtime/internal/logs/stream"
+)
+
+// Run is one start of one container.
+type Run = stream.Run
+
+// Query selects part of a log.
+type Query = logfile.Query
+
+// Pipes are the FIFOs that a task writes to.
+type Pipes struct{ Stdout, Stderr string }
+
+// Config is what Open needs.
+type Config struct {
+	Dir     string   // for FIFOs and bookkeeping; the package's own, and emptied by a reboot
+	LogDir  string   // for log files; symlinks go to its sibling "containers"
+	Command []string // runs Keep on the argument that is appended to it
+	Logger  *slog.Logger
+	// Dropped, if set, is told of newly dropped lines: about once a second
+	// per run while that lasts. It must not block.
+	Dropped func(run Run, lines int64)
+}
+
+// Keep is the body of the keeper process for dir. It fails if there is one.
+func Keep(ctx context.Context, dir string, log *slog.Logger) error {
+	// Started as /proc/self/exe, the process would be "exe" in top.
+	_ = os.WriteFile("/proc/self/comm", []byte("podherd-logs"), 0)
+	return keeper.Run(ctx, dir, log)
+}
+
+// Client is the agent's side of the logs.
+type Client struct {
+	cfg     Config
+	layout  layout
+	outbox  *keeper.Mailbox
+	process process // owned by supervise until stopped is closed
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu   sync.Mutex
+	runs map[string]*liveRun // by folder name
+}
+
+// Open picks up the runs in cfg.Dir, and adopts their keeper or starts one.
+func Open(cfg Config) (*Client, error) {
+	if len(cfg.Command) == 0 {
+		return nil, errors.New("open logs: no command to start the keeper with")
+	}
+	dir, dirErr := filepath.Abs(cfg.Dir)
+	logDir, logDirErr := filepath.Abs(cfg.LogDir)
+	cfg.Dir = dir
+	c := &Client{
+		cfg: cfg, layout: layout(logDir), outbox: keeper.NewMailbox(), process: process{dir: dir, command: cfg.Command},
+		stopped: make(chan struct{}), runs: map[string]*liveRun{},
+	}
+	err := errors.Join(dirErr, logDirErr, os.MkdirAll(dir, 0o700))
+	if err == nil {
+		err = c.load()
+	}
+	if err == nil {
+		err = c.process.ensure()
+	}
+	if err != nil {
+		c.releaseAll()
+		return nil, fmt.Errorf("open logs: %w", err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	go func() {
+		defer close(c.stopped)
+		c.supervise(ctx)
+	}()
+	return c, nil
+}
+
+// Prepare returns FIFOs that have a reader, for a task that is about to be
+// made. It deletes the container's logs from before the previous run. Trouble
+// with the log disk does not fail it.
+func (c *Client) Prepare(run Run) (Pipes, error) {
+	if err := checkNames(run.Namespace, run.Pod, run.UID, run.Container, run.ID); err != nil {
+		return Pipes{}, fmt.Errorf("prepare log: %w", err)
+	}
+	live := c.current(run)
+	if live == nil {
+		folder, err := stream.Create(c.cfg.Dir, stream.Spec{Run: run, Log: c.layout.log(run)})
+		if err == nil {
+			live, err = c.hold(folder, run, stream.State{})
+		}
+		if err != nil {
+			return Pipes{}, fmt.Errorf("prepare log: %w", err)
+		}
+	}
+	if err := errors.Join(c.layout.prune(run), c.layout.create(run)); err != nil {
+		c.cfg.Logger.Warn("cannot set up a log file", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "reason", err)
+	}
+	return Pipes{Stdout: live.folder.FIFO(0), Stderr: live.folder.FIFO(1)}, nil
+}
+
+// Attach has the keeper read the run's FIFOs from now on, taking end of file
+// as final: call it once the task exists. It does not wait for the keeper.
+func (c *Client) Attach(_ context.Context, run Run) error {
+	live := c.current(run)
+	if live == nil {
+		return fmt.Errorf("attach log of %s: %w", run.ID, os.ErrNotExist)
+	}
+	if err := live.folder.MarkAttached(); err != nil {
+		return fmt.Errorf("attach log: %w", err)
+	}
+	c.outbox.Add(live.folder.Name())
+	return nil
+}
+
+// WaitEnd returns when all of the run's output is in its log, or ctx ends.
+func (c *Client) WaitEnd(ctx context.Context, run Run) {
+	for _, live := range c.matching(sameRun(run)) {
+		c.wait(ctx, live)
+	}
+}
+
+func (c *Client) wait(ctx context.Context, live *liveRun) {
+	select {
+	case <-live.ended:
+	case <-ctx.Done():
+	case <-c.stopped:
+	}
+}
+
+// Remove deletes the run's FIFOs as soon as they are drained. Its log stays.
+func (c *Client) Remove(run Run) error {
+	live := c.current(run)
+	if live == nil {
+		return nil
+	}
+	// Even a task that could not be made may have written something.
+	if err := errors.Join(live.folder.MarkAttached(), live.folder.MarkRemoved()); errors.Is(err, os.ErrNotExist) {
+		return c.discard(live)
+	} else if err != nil {
+		return fmt.Errorf("remove log stream: %w", err)
+	}
+	live.removed.Store(true)
+	c.outbox.Add(live.folder.Name())
+	return c.discardIfDone(live)
+}
+
+// RemovePod deletes a pod's logs, symlinks and any FIFOs that are left.
+func (c *Client) RemovePod(namespace, pod, uid string) error {
+	err := checkNames(namespace, pod, uid)
+	if err == nil {
+		for _, live := range c.matching(func(r *liveRun) bool { return r.run.UID == uid }) {
+			err = errors.Join(err, c.discard(live))
+		}
+		err = errors.Join(err, c.layout.removePod(namespace, pod, uid))
+	}
+	if err != nil {
+		return fmt.Errorf("remove logs: %w", err)
+	}
+	return nil
+}
+
+// Read prints a run's log as plain text, in bounded memory. It needs neither
+// the keeper nor run.ID. If there is no such log the error is fs.ErrNotExist.
+func (c *Client) Read(ctx context.Context, run Run, q Query, w io.Writer) error {
+	if err := checkNames(run.Namespace, run.Pod, run.UID, run.Container); err != nil {
+		return fmt.Errorf("read log: %w", err)
+	}
+	var ended <-chan struct{}
+	for _, live := range c.matching(sameRun(run)) {
+		if ended == nil || !live.removed.Load() {
+			ended = live.ended
+		}
+	}
+	return logfile.Read(ctx, c.layout.log(run), q, ended, w)
+}
+
+// Close lets go of the keeper, which goes on while it has output to keep.
+func (c *Client) Close() error {
+	c.stop()
+	<-c.stopped
+	c.releaseAll()
+	return nil
+}
+
+// Shutdown is Close for a node with no containers left: it lets the keeper
+// write their last output, ends it and waits for that.
+func (c *Client) Shutdown() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	for _, live := range c.matching(anyRun) {
+		c.wait(ctx, live)
+	}
+	if err := errors.Join(c.Close(), c.process.end()); err != nil {
+		return fmt.Errorf("end the log keeper: %w", err)
+	}
+	if folders, err := stream.List(c.cfg.Dir); err != nil || len(folders) > 0 {
+		return err
+	}
+	return os.RemoveAll(c.cfg.Dir)
+}

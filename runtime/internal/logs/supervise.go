@@ -1,0 +1,163 @@
+package logs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"podherd/runtime/internal/logs/keeper"
+)
+
+const (
+	minPause = 2 * time.Millisecond
+	maxPause = 500 * time.Millisecond
+	endWait  = 2 * time.Second // for the keeper to obey each signal
+)
+
+// supervise keeps a keeper running and listens to it until ctx ends.
+func (c *Client) supervise(ctx context.Context) {
+	complaint := ""
+	for pause := minPause; ctx.Err() == nil; pause = min(pause*3/2, maxPause) {
+		conn, err := keeper.Dial(c.cfg.Dir)
+		if err == nil {
+			began := time.Now()
+			err = c.converse(ctx, conn)
+			if time.Since(began) > maxPause { // not a crash loop
+				pause, complaint = minPause, ""
+			}
+		} else {
+			err = c.process.ensure()
+		}
+		if err != nil && err.Error() != complaint && ctx.Err() == nil {
+			complaint = err.Error()
+			c.cfg.Logger.Warn("starting the log keeper again", "reason", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+// converse follows one keeper until it is gone, and says why it is.
+func (c *Client) converse(ctx context.Context, conn net.Conn) error {
+	greeting := ""
+	keeper.Exchange(ctx, conn, c.outbox, func(line string) bool {
+		first := greeting == ""
+		if first {
+			greeting = line
+		}
+		if greeting != keeper.Greeting {
+			return false
+		}
+		for _, live := range c.matching(func(r *liveRun) bool { return first || r.folder.Name() == line }) {
+			c.refresh(live)
+		}
+		return true
+	})
+	if greeting != "" && greeting != keeper.Greeting {
+		return errors.Join(fmt.Errorf("it is %q, not %q", greeting, keeper.Greeting), c.process.end())
+	}
+	return errors.New("it exited")
+}
+
+// process starts and ends the keeper of a folder, whoever's child that is.
+type process struct {
+	dir     string
+	command []string
+	child   int // started by us and not reaped yet
+}
+
+// alive returns the keeper's process ID, or 0. It reaps without waiting,
+// because no goroutine may be left waiting for a process that outlives us.
+func (p *process) alive() (pid int, exit error) {
+	if p.child != 0 {
+		var status syscall.WaitStatus
+		if reaped, err := syscall.Wait4(p.child, &status, syscall.WNOHANG, nil); reaped == 0 && err == nil {
+			return p.child, nil
+		}
+		p.child = 0
+		if code := status.ExitStatus(); code > 0 {
+			exit = fmt.Errorf("it exited with code %d: %s", code, p.output())
+		}
+	}
+	pid, err := keeper.PID(p.dir)
+	return pid, errors.Join(exit, err)
+}
+
+// ensure starts a keeper unless there is one. A spare one is harmless: it
+// finds the folder locked and exits.
+func (p *process) ensure() error {
+	if err := os.MkdirAll(p.dir, 0o700); err != nil {
+		return err
+	}
+	pid, err := p.alive()
+	if pid != 0 {
+		return err
+	}
+	return errors.Join(err, p.start())
+}
+
+func (p *process) start() error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = null.Close() }()
+	stderr := null // on a full disk
+	if file, err := os.OpenFile(p.outputPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600); err == nil {
+		defer func() { _ = file.Close() }()
+		stderr = file
+	}
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "NOTIFY_SOCKET=") || strings.HasPrefix(v, "GOMAXPROCS=")
+	})
+	p.child, err = syscall.ForkExec(p.command[0], slices.Concat([]string{"podherd"}, p.command[1:], []string{p.dir}), &syscall.ProcAttr{
+		Dir:   "/",
+		Env:   append(env, "GOMAXPROCS=2"), // one to drain, one to compress
+		Files: []uintptr{null.Fd(), null.Fd(), stderr.Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	})
+	if err != nil {
+		return fmt.Errorf("start %s: %w", p.command[0], err)
+	}
+	return nil
+}
+
+func (p *process) outputPath() string { return filepath.Join(p.dir, "keeper.log") }
+
+func (p *process) output() string {
+	file, err := os.Open(p.outputPath())
+	if err != nil {
+		return err.Error()
+	}
+	defer func() { _ = file.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(file, 2048))
+	return strings.TrimSpace(string(text))
+}
+
+// end stops the keeper and waits until it is gone.
+func (p *process) end() error {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		signalled := 0
+		for began := time.Now(); time.Since(began) < endWait; time.Sleep(minPause) {
+			pid, _ := p.alive() // how it exited no longer matters
+			if pid == 0 {
+				return nil
+			}
+			if pid != signalled {
+				_ = syscall.Kill(pid, signal)
+				signalled = pid
+			}
+		}
+	}
+	return errors.New("the log keeper survived SIGKILL")
+}

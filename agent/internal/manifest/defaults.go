@@ -17,6 +17,7 @@ import (
 // without the fields that a server sets on an exported object.
 func Defaulted(written *v1.Pod) *v1.Pod {
 	pod := written.DeepCopy()
+	dropClusterAdditions(pod)
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
 	pod.ObjectMeta = metav1.ObjectMeta{
 		Name:        pod.Name,
@@ -35,8 +36,17 @@ func SameSpec(a, b *v1.Pod) bool {
 	return equality.Semantic.DeepEqual(canonical(a), canonical(b))
 }
 
+// canonical returns the defaulted spec less everything that asks for nothing.
 func canonical(written *v1.Pod) *v1.PodSpec {
 	spec := &Defaulted(written).Spec
+	// A container's runAsNonRoot: false matters only against the pod's true.
+	if inherited := spec.SecurityContext.RunAsNonRoot; inherited == nil || !*inherited {
+		for _, c := range podspec.Containers(spec) {
+			if s := c.SecurityContext; s != nil && s.RunAsNonRoot != nil && !*s.RunAsNonRoot {
+				s.RunAsNonRoot = nil
+			}
+		}
+	}
 	dropImplied(reflect.ValueOf(spec).Elem())
 	return spec
 }

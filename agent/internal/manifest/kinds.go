@@ -1,0 +1,157 @@
+package manifest
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/manifest/document"
+	"podherd/agent/internal/manifest/schema"
+)
+
+// kind says what becomes of objects of one kind. With neither a loader nor a
+// reason to skip them, they are refused as not supported yet.
+type kind struct {
+	apiVersion string
+	loader     *loader
+	skip       string
+}
+
+const (
+	noMeaning = "it has no meaning on one node"
+	noAPI     = "there is no API server for pods to call"
+	rbac      = "rbac.authorization.k8s.io/v1"
+	admission = "admissionregistration.k8s.io/v1"
+)
+
+var kinds = map[string]kind{
+	"Pod": {apiVersion: "v1", loader: loads(checkPod)},
+
+	"ConfigMap":             {apiVersion: "v1"},
+	"Secret":                {apiVersion: "v1"},
+	"PersistentVolume":      {apiVersion: "v1"},
+	"PersistentVolumeClaim": {apiVersion: "v1"},
+	"Service":               {apiVersion: "v1"},
+	"ReplicationController": {apiVersion: "v1"},
+	"Deployment":            {apiVersion: "apps/v1"},
+	"ReplicaSet":            {apiVersion: "apps/v1"},
+	"StatefulSet":           {apiVersion: "apps/v1"},
+	"DaemonSet":             {apiVersion: "apps/v1"},
+	"Job":                   {apiVersion: "batch/v1"},
+	"CronJob":               {apiVersion: "batch/v1"},
+	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1"},
+
+	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
+	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
+	"Role":                             {apiVersion: rbac, skip: noAPI},
+	"RoleBinding":                      {apiVersion: rbac, skip: noAPI},
+	"ClusterRole":                      {apiVersion: rbac, skip: noAPI},
+	"ClusterRoleBinding":               {apiVersion: rbac, skip: noAPI},
+	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: noAPI},
+	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: noAPI},
+	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called"},
+	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called"},
+	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced"},
+	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced"},
+	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced"},
+	"HorizontalPodAutoscaler":          {apiVersion: "autoscaling/v2", skip: "nothing will be scaled"},
+	"PodDisruptionBudget":              {apiVersion: "policy/v1", skip: noMeaning},
+	"Node":                             {apiVersion: "v1", skip: noMeaning},
+	"Event":                            {apiVersion: "v1", skip: noMeaning},
+	"PodTemplate":                      {apiVersion: "v1", skip: "no pod will be made from it"},
+	"Lease":                            {apiVersion: "coordination.k8s.io/v1", skip: noMeaning},
+	"RuntimeClass":                     {apiVersion: "node.k8s.io/v1", skip: "pods cannot choose a runtime"},
+	"StorageClass":                     {apiVersion: "storage.k8s.io/v1", skip: "its provisioner will not be called"},
+	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called"},
+	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced"},
+	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied"},
+	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses"},
+	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses"},
+	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules"},
+	"IngressClass":                     {apiVersion: "networking.k8s.io/v1", skip: noMeaning},
+	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted"},
+}
+
+// retired are the versions that Kubernetes once served for the kinds above.
+var retired = []string{
+	"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v1beta1", "batch/v2alpha1",
+	"policy/v1beta1", "autoscaling/v2beta1", "autoscaling/v2beta2", "networking.k8s.io/v1beta1",
+	"rbac.authorization.k8s.io/v1alpha1", "rbac.authorization.k8s.io/v1beta1", "storage.k8s.io/v1beta1",
+	"scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1", "apiextensions.k8s.io/v1beta1",
+	"admissionregistration.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1", "v1beta1", "v1beta2", "v1beta3",
+}
+
+// loader decodes and checks the objects of one kind.
+type loader struct {
+	empty func() Value
+	load  func(document.Document, *parser) Value // nil if it cannot be decoded
+}
+
+func loads[T any, P interface {
+	*T
+	Value
+}](check func(*report, P)) *loader {
+	return &loader{
+		empty: func() Value { return P(new(T)) },
+		load: func(doc document.Document, p *parser) Value {
+			value := new(T)
+			lines, errs := document.Decode(doc, value)
+			if p.add(errs) {
+				return nil
+			}
+			check(&report{parser: p, lines: lines}, value)
+			return P(value)
+		},
+	}
+}
+
+func checkPod(r *report, written *v1.Pod) {
+	validateMetadata(r, &written.ObjectMeta)
+	validateSpec(r, "spec", &Defaulted(written).Spec)
+	judgeSpec(r, "spec", canonical(written))
+	noteExported(r, written)
+}
+
+func isList(name string) bool {
+	of, cut := strings.CutSuffix(name, "List")
+	_, known := kinds[of]
+	return cut && (of == "" || known)
+}
+
+// judgeKind returns the loader for an object, or reports why there is none.
+func judgeKind(head header, r *report) *loader {
+	k, known := kinds[head.Kind]
+	group, _, _ := strings.Cut(head.APIVersion, "/")
+	isRetired := slices.Contains(retired, head.APIVersion)
+	custom := strings.Contains(group, ".") && !strings.HasPrefix(k.apiVersion, group+"/")
+	switch {
+	case head.Kind == "" && head.APIVersion == "":
+		r.fail("", `this is not a Kubernetes object: it has no "apiVersion" and no "kind"`)
+	case head.Kind == "":
+		r.fail("kind", `is required, as in "kind: Pod"; keys are case-sensitive`)
+	case head.APIVersion == "" && known:
+		r.fail("apiVersion", `is required: write "apiVersion: %s"; keys are case-sensitive`, k.apiVersion)
+	case custom && !(known && isRetired):
+		r.note("kind", "%s %q is skipped: nothing on this node acts on objects of %s", head.Kind, head.Metadata.Name, group)
+	case !known && schema.Closest(head.Kind, []string{"List"}) != "":
+		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)
+	case !known:
+		r.fail("kind", "unknown kind %q%s", head.Kind, suggestion(head.Kind, slices.Sorted(maps.Keys(kinds))))
+	case k.skip != "":
+		r.note("kind", "%s %q is skipped: %s", head.Kind, head.Metadata.Name, k.skip)
+		if isRetired && head.APIVersion != k.apiVersion {
+			r.note("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
+		}
+	case isRetired:
+		r.fail("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
+	case head.APIVersion != k.apiVersion:
+		r.fail("apiVersion", "must be %s for a %s, not %q", k.apiVersion, head.Kind, head.APIVersion)
+	case k.loader == nil:
+		r.fail("kind", "%s is not supported yet", head.Kind)
+	default:
+		return k.loader
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package manifest
+
+import (
+	"math"
+	"regexp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
+
+func validatePodSecurity(r *report, path string, s *v1.PodSecurityContext) {
+	validateID(r, path+".runAsUser", s.RunAsUser)
+	validateID(r, path+".runAsGroup", s.RunAsGroup)
+	validateID(r, path+".fsGroup", s.FSGroup)
+	for i, group := range s.SupplementalGroups {
+		validateID(r, item(path+".supplementalGroups", i), &group)
+	}
+	oneOf(r, path+".fsGroupChangePolicy", s.FSGroupChangePolicy, "Always", "OnRootMismatch")
+	oneOf(r, path+".supplementalGroupsPolicy", s.SupplementalGroupsPolicy, "Merge", "Strict")
+	names := map[string]string{}
+	for i, sysctl := range s.Sysctls {
+		at := item(path+".sysctls", i) + ".name"
+		if len(sysctl.Name) > 253 || !sysctlName.MatchString(sysctl.Name) {
+			r.fail(at, "%q is not a name such as net.ipv4.tcp_syncookies", sysctl.Name)
+		}
+		r.unique(names, at, sysctl.Name)
+	}
+	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
+}
+
+func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.PodSpec) {
+	if s == nil {
+		return
+	}
+	validateID(r, path+".runAsUser", s.RunAsUser)
+	validateID(r, path+".runAsGroup", s.RunAsGroup)
+	if s.AllowPrivilegeEscalation != nil && !*s.AllowPrivilegeEscalation {
+		if isTrue(s.Privileged) {
+			r.fail(path+".allowPrivilegeEscalation", "cannot be false in a privileged container")
+		}
+		// Kubernetes lets the usual spelling SYS_ADMIN pass, and manifests rely on that.
+		if s.Capabilities != nil && slices.Contains(s.Capabilities.Add, "CAP_SYS_ADMIN") {
+			r.fail(path+".allowPrivilegeEscalation", "cannot be false when CAP_SYS_ADMIN is added")
+		}
+	}
+	oneOf(r, path+".procMount", s.ProcMount, "Default", "Unmasked")
+	if s.ProcMount != nil && *s.ProcMount == v1.UnmaskedProcMount && (spec.HostUsers == nil || *spec.HostUsers) {
+		r.fail(path+".procMount", "Unmasked needs hostUsers: false")
+	}
+	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
+}
+
+func validateID(r *report, path string, id *int64) {
+	if id != nil {
+		between(r, path, *id, 0, math.MaxInt32)
+	}
+}
+
+func validateProfiles(r *report, path string, seccomp *v1.SeccompProfile, appArmor *v1.AppArmorProfile) {
+	if seccomp != nil {
+		validateProfile(r, path+".seccompProfile", string(seccomp.Type), seccomp.LocalhostProfile)
+		if seccomp.LocalhostProfile != nil {
+			validateRelative(r, path+".seccompProfile.localhostProfile", *seccomp.LocalhostProfile)
+		}
+	}
+	if appArmor != nil {
+		validateProfile(r, path+".appArmorProfile", string(appArmor.Type), appArmor.LocalhostProfile)
+	}
+}
+
+func validateProfile(r *report, path, kind string, local *string) {
+	oneOf(r, path+".type", &kind, "RuntimeDefault", "Unconfined", "Localhost")
+	if named := local != nil && *local != ""; named != (kind == "Localhost") {
+		r.fail(path+".localhostProfile", "must be set when type is Localhost, and only then")
+	}
+}

@@ -1,0 +1,169 @@
+package manifest
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// validateVolumes returns the declared names, each with its field.
+func validateVolumes(r *report, list string, volumes []v1.Volume) map[string]string {
+	names := map[string]string{}
+	for i, volume := range volumes {
+		at := item(list, i)
+		r.name(at+".name", volume.Name, dnsLabel)
+		r.unique(names, at+".name", volume.Name)
+		exactlyOne(r, at, &volume.VolumeSource)
+		validateStorage(r, at, &volume.VolumeSource)
+		validateFiles(r, at, &volume.VolumeSource)
+	}
+	return names
+}
+
+func validateStorage(r *report, at string, source *v1.VolumeSource) {
+	if s := source.EmptyDir; s != nil {
+		if !strings.HasPrefix(string(s.Medium), string(v1.StorageMediumHugePages)) {
+			oneOf(r, at+".emptyDir.medium", &s.Medium, "", "Memory")
+		}
+		if s.SizeLimit != nil && s.SizeLimit.Sign() < 0 {
+			r.fail(at+".emptyDir.sizeLimit", "cannot be negative")
+		}
+	}
+	if s := source.HostPath; s != nil {
+		validateAbsolute(r, at+".hostPath.path", s.Path)
+		oneOf(r, at+".hostPath.type", s.Type, "", "DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice")
+	}
+	if s := source.NFS; s != nil {
+		r.require(at+".nfs.server", s.Server)
+		validateAbsolute(r, at+".nfs.path", s.Path)
+	}
+	if s := source.PersistentVolumeClaim; s != nil {
+		r.name(at+".persistentVolumeClaim.claimName", s.ClaimName, dnsSubdomain)
+	}
+}
+
+// validateFiles checks the volumes whose files come from other objects.
+func validateFiles(r *report, at string, source *v1.VolumeSource) {
+	if s := source.ConfigMap; s != nil {
+		r.name(at+".configMap.name", s.Name, dnsSubdomain)
+		validateMode(r, at+".configMap.defaultMode", s.DefaultMode)
+		validateKeys(r, at+".configMap.items", s.Items, map[string]string{})
+	}
+	if s := source.Secret; s != nil {
+		r.name(at+".secret.secretName", s.SecretName, dnsSubdomain)
+		validateMode(r, at+".secret.defaultMode", s.DefaultMode)
+		validateKeys(r, at+".secret.items", s.Items, map[string]string{})
+	}
+	if s := source.DownwardAPI; s != nil {
+		validateMode(r, at+".downwardAPI.defaultMode", s.DefaultMode)
+		validateDownward(r, at+".downwardAPI.items", s.Items, map[string]string{})
+	}
+	if source.Projected == nil {
+		return
+	}
+	validateMode(r, at+".projected.defaultMode", source.Projected.DefaultMode)
+	paths := map[string]string{}
+	for i, part := range source.Projected.Sources {
+		at := item(at+".projected.sources", i)
+		exactlyOne(r, at, &part)
+		if s := part.ConfigMap; s != nil {
+			r.name(at+".configMap.name", s.Name, dnsSubdomain)
+			validateKeys(r, at+".configMap.items", s.Items, paths)
+		}
+		if s := part.Secret; s != nil {
+			r.name(at+".secret.name", s.Name, dnsSubdomain)
+			validateKeys(r, at+".secret.items", s.Items, paths)
+		}
+		if s := part.DownwardAPI; s != nil {
+			validateDownward(r, at+".downwardAPI.items", s.Items, paths)
+		}
+	}
+}
+
+func validateKeys(r *report, list string, keys []v1.KeyToPath, paths map[string]string) {
+	for i, key := range keys {
+		r.require(item(list, i)+".key", key.Key)
+		validateFile(r, item(list, i), key.Path, key.Mode, paths)
+	}
+}
+
+func validateDownward(r *report, list string, files []v1.DownwardAPIVolumeFile, paths map[string]string) {
+	for i, file := range files {
+		at := item(list, i)
+		validateFile(r, at, file.Path, file.Mode, paths)
+		if (file.FieldRef == nil) == (file.ResourceFieldRef == nil) {
+			r.fail(at, "needs exactly one of fieldRef, resourceFieldRef")
+		}
+		validateFieldRef(r, at+".fieldRef", file.FieldRef, "metadata.labels", "metadata.annotations")
+		validateResourceRef(r, at+".resourceFieldRef", file.ResourceFieldRef)
+		if file.ResourceFieldRef != nil {
+			r.require(at+".resourceFieldRef.containerName", file.ResourceFieldRef.ContainerName)
+		}
+	}
+}
+
+func validateFile(r *report, at, name string, mode *int32, paths map[string]string) {
+	validateMode(r, at+".mode", mode)
+	if !r.require(at+".path", name) {
+		return
+	}
+	r.unique(paths, at+".path", path.Clean(name))
+	if clean := path.Clean(name); clean == "." || strings.HasPrefix(clean, "..") {
+		r.fail(at+".path", `%q must name a file and cannot begin with ".."`, name)
+	} else {
+		validateRelative(r, at+".path", name)
+	}
+}
+
+func validateMode(r *report, field string, mode *int32) {
+	if mode != nil && (*mode < 0 || *mode > 0o777) {
+		r.fail(field, "must be from 0 to 0777, not %d; an octal mode needs its leading 0, as in 0644 (420 in JSON)", *mode)
+	}
+}
+
+func validateMounts(r *report, list string, c *v1.Container, volumes map[string]string) {
+	targets := map[string]string{}
+	for i, mount := range c.VolumeMounts {
+		at := item(list, i)
+		if r.require(at+".name", mount.Name) && volumes[mount.Name] == "" && len(r.parser.Errors) <= maxProblems {
+			r.fail(at+".name", "the pod has no volume named %q%s", mount.Name, suggestion(mount.Name, slices.Sorted(maps.Keys(volumes))))
+		}
+		if r.require(at+".mountPath", mount.MountPath) {
+			r.unique(targets, at+".mountPath", path.Join("/", mount.MountPath))
+		}
+		validateRelative(r, at+".subPath", mount.SubPath)
+		validateRelative(r, at+".subPathExpr", mount.SubPathExpr)
+		if mount.SubPath != "" && mount.SubPathExpr != "" {
+			r.fail(at+".subPathExpr", "cannot be used together with subPath; keep one")
+		}
+		propagation := v1.MountPropagationNone
+		if mount.MountPropagation != nil {
+			propagation = *mount.MountPropagation
+		}
+		oneOf(r, at+".mountPropagation", &propagation, "None", "HostToContainer", "Bidirectional")
+		if propagation == v1.MountPropagationBidirectional && (c.SecurityContext == nil || !isTrue(c.SecurityContext.Privileged)) {
+			r.fail(at+".mountPropagation", "Bidirectional needs a privileged container")
+		}
+		oneOf(r, at+".recursiveReadOnly", mount.RecursiveReadOnly, "Disabled", "IfPossible", "Enabled")
+		if mode := mount.RecursiveReadOnly; mode != nil && *mode != v1.RecursiveReadOnlyDisabled && (!mount.ReadOnly || propagation != v1.MountPropagationNone) {
+			r.fail(at+".recursiveReadOnly", "needs readOnly: true and no mountPropagation")
+		}
+	}
+}
+
+func validateAbsolute(r *report, field, name string) {
+	if r.require(field, name) && (!path.IsAbs(name) || climbs(name)) {
+		r.fail(field, `%q must begin with "/" and have no ".." in it`, name)
+	}
+}
+
+func validateRelative(r *report, field, name string) {
+	if path.IsAbs(name) || climbs(name) {
+		r.fail(field, `%q must be a relative path with no ".." in it`, name)
+	}
+}
+
+func climbs(name string) bool { return strings.Contains("/"+name+"/", "/../") }

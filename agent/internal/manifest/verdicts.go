@@ -1,0 +1,240 @@
+package manifest
+
+import (
+	"reflect"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/manifest/schema"
+)
+
+// verdict says what podherd does with a field. Unless the field is honoured,
+// the verdict also covers everything inside it.
+type verdict struct {
+	refuse bool
+	reason string // empty if the field is honoured
+}
+
+func noEffect(why string) verdict { return verdict{reason: "has no effect: " + why} }
+func refused(why string) verdict  { return verdict{refuse: true, reason: "not supported: " + why} }
+
+var (
+	honoured    = verdict{}
+	notYet      = verdict{refuse: true, reason: "not supported yet"}
+	noScheduler = noEffect("one node has no scheduler")
+	noToken     = noEffect("the pod gets no API token, as " + noAPI)
+	needsCloud  = refused("it needs a cloud provider")
+	needsDriver = refused("it needs a storage or device driver")
+)
+
+// verdicts has every field of a PodSpec, at any depth, by Go type and name.
+var verdicts = map[string]verdict{
+	"PodSpec.containers":                    honoured,
+	"PodSpec.initContainers":                honoured,
+	"PodSpec.volumes":                       honoured,
+	"PodSpec.restartPolicy":                 honoured,
+	"PodSpec.terminationGracePeriodSeconds": honoured,
+	"PodSpec.activeDeadlineSeconds":         honoured,
+	"PodSpec.priority":                      honoured,
+	"PodSpec.hostname":                      honoured,
+	"PodSpec.os":                            honoured,
+	"PodSpec.readinessGates":                honoured,
+	"PodSpec.schedulerName":                 noScheduler,
+	"PodSpec.preemptionPolicy":              noScheduler,
+	"PodSpec.topologySpreadConstraints":     noScheduler,
+	"PodSpec.schedulingGroup":               noScheduler,
+	"PodSpec.tolerations":                   noEffect("the node has no taints"),
+	"PodSpec.serviceAccountName":            noToken,
+	"PodSpec.automountServiceAccountToken":  noToken,
+	"PodSpec.serviceAccount":                honoured, // copied to serviceAccountName, which has the note
+	"PodSpec.enableServiceLinks":            noEffect("there are no Services to link"),
+	"PodSpec.evictionResponders":            noEffect("nothing asks to evict a pod"),
+	"PodSpec.dnsPolicy":                     notYet,
+	"PodSpec.dnsConfig":                     notYet,
+	"PodSpec.hostAliases":                   notYet,
+	"PodSpec.subdomain":                     notYet,
+	"PodSpec.setHostnameAsFQDN":             notYet,
+	"PodSpec.hostnameOverride":              notYet,
+	"PodSpec.hostNetwork":                   notYet,
+	"PodSpec.hostPID":                       notYet,
+	"PodSpec.hostIPC":                       notYet,
+	"PodSpec.shareProcessNamespace":         notYet,
+	"PodSpec.securityContext":               notYet,
+	"PodSpec.imagePullSecrets":              notYet,
+	"PodSpec.nodeName":                      notYet,
+	"PodSpec.nodeSelector":                  notYet,
+	"PodSpec.affinity":                      notYet,
+	"PodSpec.priorityClassName":             notYet,
+	"PodSpec.resources":                     notYet,
+	"PodSpec.overhead":                      notYet,
+	"PodSpec.runtimeClassName":              notYet,
+	"PodSpec.ephemeralContainers":           refused("ephemeral containers cannot be set when a pod is created"),
+	"PodSpec.hostUsers":                     refused("user namespaces are not supported"),
+	"PodSpec.schedulingGates":               refused("only a cluster's controller could lift the gate"),
+	"PodSpec.resourceClaims":                needsDriver,
+
+	"PodOS.name":                     honoured,
+	"PodReadinessGate.conditionType": honoured,
+
+	"Container.name":                     honoured,
+	"Container.image":                    honoured,
+	"Container.imagePullPolicy":          honoured,
+	"Container.command":                  honoured,
+	"Container.args":                     honoured,
+	"Container.workingDir":               honoured,
+	"Container.env":                      honoured,
+	"Container.ports":                    honoured,
+	"Container.volumeMounts":             honoured,
+	"Container.startupProbe":             honoured,
+	"Container.readinessProbe":           honoured,
+	"Container.livenessProbe":            honoured,
+	"Container.lifecycle":                honoured,
+	"Container.restartPolicy":            honoured,
+	"Container.restartPolicyRules":       honoured,
+	"Container.terminationMessagePath":   honoured,
+	"Container.terminationMessagePolicy": honoured,
+	"Container.resizePolicy":             noEffect("an edit replaces the pod, and never resizes it"),
+	"Container.envFrom":                  notYet,
+	"Container.resources":                notYet,
+	"Container.securityContext":          notYet,
+	"Container.stdin":                    notYet,
+	"Container.stdinOnce":                notYet,
+	"Container.tty":                      notYet,
+	"Container.volumeDevices":            needsDriver,
+
+	"EnvVar.name":      honoured,
+	"EnvVar.value":     honoured,
+	"EnvVar.valueFrom": notYet,
+
+	"ContainerPort.name":          honoured,
+	"ContainerPort.containerPort": honoured,
+	"ContainerPort.protocol":      honoured,
+	"ContainerPort.hostPort":      notYet,
+	"ContainerPort.hostIP":        notYet,
+
+	"ContainerRestartRule.action":              honoured,
+	"ContainerRestartRule.exitCodes":           honoured,
+	"ContainerRestartRuleOnExitCodes.operator": honoured,
+	"ContainerRestartRuleOnExitCodes.values":   honoured,
+
+	"VolumeMount.name":              honoured,
+	"VolumeMount.mountPath":         honoured,
+	"VolumeMount.readOnly":          honoured,
+	"VolumeMount.subPath":           notYet,
+	"VolumeMount.subPathExpr":       notYet,
+	"VolumeMount.mountPropagation":  notYet,
+	"VolumeMount.recursiveReadOnly": notYet,
+	"VolumeMount.bindMountOptions":  notYet,
+
+	"Probe.exec":                          honoured,
+	"Probe.httpGet":                       honoured,
+	"Probe.tcpSocket":                     honoured,
+	"Probe.grpc":                          honoured,
+	"Probe.initialDelaySeconds":           honoured,
+	"Probe.timeoutSeconds":                honoured,
+	"Probe.periodSeconds":                 honoured,
+	"Probe.successThreshold":              honoured,
+	"Probe.failureThreshold":              honoured,
+	"Probe.terminationGracePeriodSeconds": honoured,
+
+	"Lifecycle.postStart":        honoured,
+	"Lifecycle.preStop":          honoured,
+	"Lifecycle.stopSignal":       honoured,
+	"LifecycleHandler.exec":      honoured,
+	"LifecycleHandler.httpGet":   honoured,
+	"LifecycleHandler.tcpSocket": honoured,
+	"LifecycleHandler.sleep":     honoured,
+
+	"ExecAction.command":        honoured,
+	"SleepAction.seconds":       honoured,
+	"TCPSocketAction.host":      honoured,
+	"TCPSocketAction.port":      honoured,
+	"HTTPGetAction.scheme":      honoured,
+	"HTTPGetAction.host":        honoured,
+	"HTTPGetAction.port":        honoured,
+	"HTTPGetAction.path":        honoured,
+	"HTTPGetAction.httpHeaders": honoured,
+	"HTTPGetAction.protocol":    notYet,
+	"HTTPHeader.name":           honoured,
+	"HTTPHeader.value":          honoured,
+	"GRPCAction.port":           honoured,
+	"GRPCAction.service":        honoured,
+	"GRPCAction.mode":           notYet,
+
+	"Volume.name":                  honoured,
+	"Volume.emptyDir":              honoured,
+	"Volume.hostPath":              honoured,
+	"Volume.configMap":             notYet,
+	"Volume.secret":                notYet,
+	"Volume.downwardAPI":           notYet,
+	"Volume.projected":             notYet,
+	"Volume.persistentVolumeClaim": notYet,
+	"Volume.ephemeral":             notYet,
+	"Volume.nfs":                   notYet,
+	"Volume.image":                 notYet,
+	"Volume.gitRepo":               refused("Kubernetes has retired it; clone into an emptyDir from an init container"),
+	"Volume.awsElasticBlockStore":  needsCloud,
+	"Volume.azureDisk":             needsCloud,
+	"Volume.azureFile":             needsCloud,
+	"Volume.cinder":                needsCloud,
+	"Volume.gcePersistentDisk":     needsCloud,
+	"Volume.photonPersistentDisk":  needsCloud,
+	"Volume.vsphereVolume":         needsCloud,
+	"Volume.cephfs":                needsDriver,
+	"Volume.csi":                   needsDriver,
+	"Volume.fc":                    needsDriver,
+	"Volume.flexVolume":            needsDriver,
+	"Volume.flocker":               needsDriver,
+	"Volume.glusterfs":             needsDriver,
+	"Volume.iscsi":                 needsDriver,
+	"Volume.portworxVolume":        needsDriver,
+	"Volume.quobyte":               needsDriver,
+	"Volume.rbd":                   needsDriver,
+	"Volume.scaleIO":               needsDriver,
+	"Volume.storageos":             needsDriver,
+
+	"EmptyDirVolumeSource.medium":    notYet,
+	"EmptyDirVolumeSource.sizeLimit": notYet,
+	"EmptyDirVolumeSource.mode":      notYet,
+	"HostPathVolumeSource.path":      honoured,
+	"HostPathVolumeSource.type":      honoured,
+}
+
+// judgeSpec reports each field of a canonical spec that is set and not honoured.
+func judgeSpec(r *report, path string, spec *v1.PodSpec) {
+	judge(r, path, reflect.ValueOf(spec))
+	for i, volume := range spec.Volumes {
+		if h := volume.HostPath; h != nil && (*h.Type == v1.HostPathCharDev || *h.Type == v1.HostPathBlockDev) {
+			r.fail(item(path+".volumes", i)+".hostPath.type", "%s is not supported yet", *h.Type)
+		}
+	}
+	if len(spec.ReadinessGates) > 0 {
+		r.note(path+".readinessGates", "nothing on this node sets these conditions, so the pod will not become Ready")
+	}
+}
+
+func judge(r *report, path string, v reflect.Value) {
+	v = reflect.Indirect(v)
+	if v.Kind() == reflect.Slice {
+		for i := range v.Len() {
+			judge(r, item(path, i), v.Index(i))
+		}
+	}
+	for _, f := range schema.Fields(v.Type()) {
+		field := v.FieldByIndex(f.Index)
+		if field.IsZero() {
+			continue
+		}
+		at := path + "." + f.Name
+		switch verdict, listed := verdicts[f.ID]; {
+		case !listed:
+			r.fail(at, "%s", notYet.reason)
+		case verdict == honoured:
+			judge(r, at, field)
+		case verdict.refuse:
+			r.fail(at, "%s", verdict.reason)
+		default:
+			r.note(at, "%s", verdict.reason)
+		}
+	}
+}

@@ -106,6 +106,12 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 		return Pipes{}, fmt.Errorf("prepare log: %w", err)
 	}
 	live := c.current(run)
+	if live != nil && live.hasEnded() { // an earlier task used these FIFOs up
+		if err := c.Remove(run); err != nil {
+			return Pipes{}, err
+		}
+		live = nil
+	}
 	if live == nil {
 		folder, err := stream.Create(c.cfg.Dir, stream.Spec{Run: run, Log: c.layout.log(run)})
 		if err == nil {
@@ -216,8 +222,8 @@ func (c *Client) Shutdown() error {
 	if err := errors.Join(c.Close(), c.process.end()); err != nil {
 		return fmt.Errorf("end the log keeper: %w", err)
 	}
-	if folders, err := stream.List(c.cfg.Dir); err != nil || len(folders) > 0 {
-		return err
+	if folders, _ := stream.List(c.cfg.Dir); len(folders) > 0 {
+		return nil // the next keeper takes them up
 	}
 	return os.RemoveAll(c.cfg.Dir)
 }

@@ -94,6 +94,15 @@ func (c *Client) hold(folder stream.Folder, run Run, state stream.State) (*liveR
 	return live, nil
 }
 
+func (r *liveRun) hasEnded() bool {
+	select {
+	case <-r.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 func (r *liveRun) closeReaders() {
 	for _, fd := range r.readers {
 		_ = syscall.Close(fd)
@@ -119,12 +128,8 @@ func (c *Client) refresh(live *liveRun) {
 }
 
 func (c *Client) discardIfDone(live *liveRun) error {
-	select {
-	case <-live.ended:
-		if live.removed.Load() {
-			return c.discard(live)
-		}
-	default:
+	if live.hasEnded() && live.removed.Load() {
+		return c.discard(live)
 	}
 	return nil
 }

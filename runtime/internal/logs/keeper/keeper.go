@@ -152,7 +152,9 @@ func (k *keeper) handle(fd int) {
 	}
 	if pump.Unnoted > 0 && !k.behind[from.name] {
 		k.behind[from.name] = true
-		k.log.Warn("dropping log lines", "container", from.name, "reason", pump.Cause)
+		if pump.Unnoted == pump.Dropped { // once: this goes to a file that nothing rotates
+			k.log.Warn("dropping log lines", "container", from.name, "reason", pump.Cause)
+		}
 	}
 	if pump.Ended {
 		k.release(from.name)

@@ -118,6 +118,7 @@ func (f *file) scan(ctx context.Context, lines *bufio.Reader, from int64, visit 
 	}
 	lines.Reset(content)
 	for ctx.Err() == nil {
+		from += skipZeroes(lines)
 		line, err := lines.ReadSlice('\n')
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return from, unlessTorn(err)
@@ -130,6 +131,17 @@ func (f *file) scan(ctx context.Context, lines *bufio.Reader, from int64, visit 
 		}
 	}
 	return from, ctx.Err()
+}
+
+// skipZeroes passes over the zeroed blocks that a power cut can leave.
+func skipZeroes(lines *bufio.Reader) (skipped int64) {
+	for {
+		if next, _ := lines.Peek(1); len(next) == 0 || next[0] != 0 {
+			return skipped // the next read meets any error again
+		}
+		_, _ = lines.Discard(1)
+		skipped++
+	}
 }
 
 // unlessTorn treats the point where a file is cut short or garbled as its end.

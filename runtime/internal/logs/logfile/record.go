@@ -26,7 +26,6 @@ type Record struct {
 // Parse splits one line of a log file, without copying it.
 func Parse(line []byte) (r Record, ok bool) {
 	space := []byte{' '}
-	line = bytes.TrimLeft(line, "\x00") // a power cut can leave zeroed blocks
 	r.Time, line, _ = bytes.Cut(line, space)
 	r.Stream, line, _ = bytes.Cut(line, space)
 	tag, text, ok := bytes.Cut(line, space)

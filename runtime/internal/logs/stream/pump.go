@@ -56,9 +56,8 @@ func Resume(folder Folder, progress Progress, shared *Shared) (*Pump, error) {
 	}
 	if p.Batch.Begun {
 		p.redo()
-	} else {
-		p.endTornRecord()
 	}
+	p.endTornRecord()
 	for output := range Names {
 		p.write(output, p.spooled(output, p.size[output]), false)
 	}

@@ -1,0 +1,11 @@
+// Package vm tests podherd as a service: in a Debian virtual machine, under real systemd and
+// cgroup v2, through power-offs and power cuts. Run it with `make test-vm`.
+//
+// A test begins with node(t), which returns a machine where the package is installed, the service
+// runs and there are no pods. Booting is slow, so tests take turns on one machine; each must undo
+// what it changes, except for pods, which the rig removes before it looks for leaks. After a
+// failure the next test gets a new machine. The machine has no network device: commands go through
+// QEMU's guest agent, and files through a read-only disk at /payload.
+//
+// Read service_test.go first. image.sh is the machine's recipe, and pods_test.go builds the pods.
+package vm

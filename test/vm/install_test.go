@@ -1,0 +1,62 @@
+//go:build vm
+
+package vm
+
+import "testing"
+
+// listNodeRemains prints whatever podherd has set up for the node as a whole.
+const listNodeRemains = `set +e
+ip -o link show type bridge
+iptables-save | grep -iE 'podherd|10\.86\.'
+pgrep -af 'podherd [a]gent|log-[k]eeper'
+find /sys/fs/cgroup -maxdepth 1 -name 'podherd*'
+systemctl list-units --all --no-legend --state=active,failed 'podherd*'
+ls /usr/bin/podherd /usr/local/bin/podherd 2>/dev/null
+true`
+
+// One pod lives through every way to install and remove podherd, all in one boot.
+func TestRemovalStopsPodsAndKeepsData(t *testing.T) {
+	m := node(t)
+	m.apply(withInit(pod("web", app("web")), sidecar("proxy")))
+	wantRunning := func() {
+		t.Helper()
+		m.waitTrace("proxy start", "web start")
+		m.wantOutput("systemctl is-enabled podherd; systemctl is-active podherd", "enabled\nactive")
+	}
+	remove := func(script string) {
+		t.Helper()
+		m.clearTrace()
+		m.sh(script)
+		m.wantOutput("cat "+traceFile, "web term\nweb exit\nproxy term\nproxy exit")
+		m.waitOutput(listPodProcesses, "")
+		m.waitOutput(listNodeRemains, "")
+		m.sh("test -s /etc/podherd/manifests/web.json; test -s /etc/podherd/images/test.tar; ls /var/lib/podherd/pods/*.json")
+		m.clearTrace()
+	}
+	wantRunning()
+	uid := m.waitPod("web", ready).UID
+
+	remove("dpkg --remove podherd")
+	m.sh(installPackage)
+	wantRunning()
+
+	// Pods run on while the service is stopped, and must still be stopped in order.
+	remove("systemctl stop podherd; dpkg --purge podherd")
+	m.wantOutput("find /etc/systemd /etc/default -name 'podherd*'", "")
+
+	const install = "/payload/deploy/install.sh install /payload/podherd"
+	m.sh(install)
+	wantRunning()
+	agent := m.property("MainPID")
+	m.sh(install)
+	m.waitNewAgent(agent)
+	m.sh("podherd doctor")
+	wantRunning()
+
+	remove("/payload/deploy/install.sh uninstall")
+	m.sh("rm /etc/default/podherd; " + installPackage)
+	wantRunning()
+	if now := m.waitPod("web", ready).UID; now != uid {
+		t.Errorf("the pod's UID went from %s to %s, so its volumes are lost", uid, now)
+	}
+}

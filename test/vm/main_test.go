@@ -1,0 +1,104 @@
+//go:build vm
+
+package vm
+
+import (
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"podherd/test/internal/image"
+)
+
+var (
+	imageDir = flag.String("image", "", "the `folder` that image.sh built")
+	binary   = flag.String("podherd", "", "the `binary` to package and test")
+)
+
+// shared is the one machine that the tests take turns on.
+var shared struct {
+	dir  string
+	qemu *qemu // nil before the first test, and after one has failed
+}
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	code, err := runTests(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	os.Exit(code)
+}
+
+func runTests(m *testing.M) (int, error) {
+	if *imageDir == "" || *binary == "" {
+		return 2, errors.New("these tests need -image and -podherd; run them with make test-vm")
+	}
+	var err error
+	if shared.dir, err = os.MkdirTemp("", "podherd-vm-"); err != nil {
+		return 1, err
+	}
+	defer os.RemoveAll(shared.dir)
+	if err := buildPayload(shared.dir); err != nil {
+		return 1, err
+	}
+	defer discardMachine()
+	return m.Run(), nil
+}
+
+func discardMachine() {
+	if shared.qemu != nil {
+		shared.qemu.kill()
+		shared.qemu = nil
+	}
+}
+
+// buildPayload writes the disk that the guest sees at /payload.
+func buildPayload(dir string) error {
+	payload := filepath.Join(dir, "payload")
+	in := func(name string) string { return filepath.Join(payload, name) }
+	if err := os.Mkdir(payload, 0o755); err != nil {
+		return err
+	}
+
+	busybox, err := image.Busybox("")
+	if err != nil {
+		return err
+	}
+	blob := make([]byte, 1<<20)
+	rand.Read(blob)
+	err = errors.Join(
+		os.WriteFile(in("blob"), blob, 0o644),
+		image.WriteArchive(in("test.tar"), busybox.With(testImage, image.File{Path: "bin/serve", Mode: 0o755, Data: []byte(serveScript)})),
+		image.WriteArchive(in("imported.tar"), busybox.With(importedImage, image.File{Path: "blob", Mode: 0o644, Data: blob})),
+	)
+	if err != nil {
+		return err
+	}
+
+	for _, command := range [][]string{
+		{"../../deploy/debian/build.sh", *binary, "v1.0.0", in("package")},
+		{"../../deploy/debian/build.sh", *binary, "v1.0.0-1-gabcdef0", in("upgrade")},
+		{"cp", "-r", "../../deploy", in("deploy")},
+		{"cp", *binary, in("podherd")},
+		{"env", "CGO_ENABLED=0", "go", "build", "-o", in("registry"), "./registry"},
+		{"mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", payload, filepath.Join(dir, "payload.raw"), "1G"},
+	} {
+		if err := onHost(command...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func onHost(command ...string) error {
+	if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%q: %w\n%s", command, err, out)
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+//go:build vm
+
+package vm
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+func TestPodStartsAndStopsInOrder(t *testing.T) {
+	m := node(t)
+	m.wantOutput("systemctl is-enabled podherd; systemctl is-active podherd; stat -fc %T /sys/fs/cgroup", "enabled\nactive\ncgroup2fs")
+
+	m.apply(withInit(pod("web", app("web")), step("setup"), sidecar("proxy"), step("migrate")))
+	m.waitTrace("setup ran", "proxy start", "migrate ran", "web start")
+	m.waitPod("web", ready)
+	cgroup := m.sh("cat /proc/$(pgrep -of '^/bin/sh /bin/serve web')/cgroup")
+	if !strings.HasPrefix(cgroup, "0::/podherd.slice/") || !strings.HasSuffix(cgroup, ".scope") {
+		t.Errorf("the app is in %s, want a systemd scope under podherd.slice", cgroup)
+	}
+
+	m.clearTrace()
+	m.sh("rm /etc/podherd/manifests/web.json")
+	m.waitTrace("web term", "web exit", "proxy term", "proxy exit")
+}
+
+func TestProbes(t *testing.T) {
+	m := node(t)
+	web := container("web", "rm -f /trace/sick; httpd -p 8080 -h /trace; exec serve web")
+	web.ReadinessProbe = probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt(8080)}})
+	web.LivenessProbe = probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"test", "!", "-e", "/trace/sick"}}})
+	web.StartupProbe = sidecar("").StartupProbe
+	m.apply(pod("web", web))
+
+	if event := m.waitEvent("web", "Unhealthy"); !strings.Contains(event.Message, "probe failed") {
+		t.Errorf("the event says %q, want a failed probe", event.Message)
+	}
+	m.waitPod("web", func(p *v1.Pod) bool { return p.Status.Phase == v1.PodRunning && !ready(p) })
+	m.sh("touch /srv/trace/ready")
+	m.waitPod("web", ready)
+
+	m.sh("touch /srv/trace/sick")
+	m.waitTrace("web start", "web term", "web exit", "web start")
+	m.waitPod("web", func(p *v1.Pod) bool { return ready(p) && p.Status.ContainerStatuses[0].RestartCount == 1 })
+}
+
+func TestPodsOutliveTheService(t *testing.T) {
+	m := node(t)
+	counter := container("web", "i=0; while :; do echo $((i += 1)); sleep 1; done & exec serve web")
+	m.apply(withInit(pod("web", counter), step("setup")))
+	m.waitTrace("setup ran", "web start")
+	before := m.waitPod("web", ready)
+	keeper := m.sh(findKeeper)
+
+	steps := []struct {
+		name     string
+		newAgent bool
+		do       func(machine)
+	}{
+		{"restart", true, func(m machine) { m.sh("systemctl restart podherd") }},
+		{"stop and start", true, func(m machine) {
+			m.sh("systemctl stop podherd")
+			const count = "cat /var/log/pods/default_web_*/web/*.log | wc -l"
+			m.waitOutput(fmt.Sprintf("test $(%s) -gt %s", count, m.sh(count)), "")
+			m.sh("systemctl start podherd")
+		}},
+		{"crash", true, func(m machine) { m.sh("kill -KILL " + m.property("MainPID")) }},
+		{"containerd restart", false, func(m machine) { m.sh("systemctl restart containerd") }},
+		{"upgrade", true, func(m machine) {
+			m.sh("dpkg --install /payload/upgrade/*.deb")
+			m.wantOutput("readlink /proc/"+m.property("MainPID")+"/exe", "/usr/bin/podherd")
+		}},
+		{"watchdog", true, hangAgent},
+	}
+	for _, step := range steps {
+		passed := t.Run(step.name, func(t *testing.T) {
+			m := machine{t}
+			agent := m.property("MainPID")
+			step.do(m)
+			if step.newAgent {
+				m.waitNewAgent(agent)
+			} else if now := m.property("MainPID"); now != agent {
+				t.Errorf("the agent went from PID %s to %s", agent, now)
+			}
+
+			// An exec goes through the agent to the container, so both are back in touch.
+			m.waitOutput("podherd exec web -- echo here", "here")
+			after := m.waitPod("web", func(*v1.Pod) bool { return true })
+			was, is := before.Status.ContainerStatuses[0], after.Status.ContainerStatuses[0]
+			if !ready(after) || after.UID != before.UID || is.ContainerID != was.ContainerID || is.RestartCount != 0 {
+				t.Errorf("the pod changed from\n%+v\nto\n%+v", before.Status, after.Status)
+			}
+			m.waitTrace("setup ran", "web start")
+			m.wantOutput(findKeeper, keeper)
+		})
+		if !passed {
+			return
+		}
+	}
+
+	lines := strings.Fields(m.sh("podherd logs web"))
+	for i, line := range lines {
+		if line != strconv.Itoa(i+1) {
+			t.Fatalf("the log does not count up from 1: %v", lines)
+		}
+	}
+	if len(lines) < 2 {
+		t.Errorf("the log holds only %v", lines)
+	}
+}
+
+// findKeeper is written so that it does not match the shell that runs it.
+const findKeeper = "pgrep -f 'log-[k]eeper' || true"
+
+func (m machine) waitNewAgent(oldPID string) {
+	m.t.Helper()
+	m.waitOutput("systemctl is-active podherd; test $(systemctl show --value --property=MainPID podherd) != "+oldPID, "active")
+}
+
+// hangAgent shows that the watchdog leaves a healthy agent alone, and replaces one that hangs.
+func hangAgent(m machine) {
+	const dropIn = "/run/systemd/system/podherd.service.d/watchdog.conf"
+	m.write(dropIn, "[Service]\nWatchdogSec=15\n")
+	m.sh("systemctl daemon-reload; systemctl restart podherd")
+	agent, firstPing := m.property("MainPID"), m.property("WatchdogTimestampMonotonic")
+	m.waitOutput("test $(systemctl show --value --property=WatchdogTimestampMonotonic podherd) != "+firstPing, "")
+	m.wantOutput("systemctl show --value --property=MainPID podherd", agent)
+
+	m.sh("kill -STOP " + agent)
+	m.waitNewAgent(agent)
+	m.sh("journalctl -b -u podherd | grep 'Watchdog timeout'")
+	m.sh("rm " + dropIn + "; systemctl daemon-reload; systemctl restart podherd")
+}
+
+func TestDoctor(t *testing.T) {
+	m := node(t)
+	problems := func(report string) string {
+		var found []string
+		for line := range strings.Lines(report) {
+			if fields := strings.Fields(line); len(fields) > 1 && (fields[0] == "warn" || fields[0] == "FAIL") {
+				found = append(found, fields[0]+" "+fields[1])
+			}
+		}
+		return strings.Join(found, ", ")
+	}
+	// This machine has no network, which is worth a warning but breaks no pod.
+	if report := m.sh("podherd doctor"); problems(report) != "warn dns" {
+		t.Errorf("on a sound machine:\n%s", report)
+	}
+
+	m.sh(`cp /etc/default/podherd /run/defaults; echo 'PODHERD_FLAGS="--pod-subnet 10.99.0.0/16"' >/etc/default/podherd
+		ip route add blackhole 10.99.4.0/24; chmod -x /usr/lib/cni/bridge; systemctl --quiet disable podherd`)
+	report := m.sh("podherd doctor || echo exit code $?")
+	if problems(report) != "FAIL cni, FAIL subnet, warn dns, warn service" || !strings.HasSuffix(report, "exit code 1") {
+		t.Errorf("on a damaged machine:\n%s", report)
+	}
+	m.sh(`mv /run/defaults /etc/default/podherd
+		ip route del blackhole 10.99.4.0/24; chmod +x /usr/lib/cni/bridge; systemctl --quiet enable podherd`)
+}

@@ -52,6 +52,8 @@ func TestProbes(t *testing.T) {
 func TestPodsOutliveTheService(t *testing.T) {
 	m := node(t)
 	counter := container("web", "i=0; while :; do echo $((i += 1)); sleep 1; done & exec serve web")
+	counter.LivenessProbe = probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"touch", "/trace/probed"}}})
+	counter.LivenessProbe.PeriodSeconds = 2
 	m.apply(withInit(pod("web", counter), step("setup")))
 	m.waitTrace("setup ran", "web start")
 	before := m.waitPod("web", ready)
@@ -88,8 +90,9 @@ func TestPodsOutliveTheService(t *testing.T) {
 				t.Errorf("the agent went from PID %s to %s", agent, now)
 			}
 
-			// An exec goes through the agent to the container, so both are back in touch.
-			m.waitOutput("podherd exec web -- echo here", "here")
+			// A fresh probe shows that the agent is back in touch with the container.
+			m.sh("rm -f /srv/trace/probed")
+			m.waitOutput("test -e /srv/trace/probed", "")
 			after := m.waitPod("web", func(*v1.Pod) bool { return true })
 			was, is := before.Status.ContainerStatuses[0], after.Status.ContainerStatuses[0]
 			if !ready(after) || after.UID != before.UID || is.ContainerID != was.ContainerID || is.RestartCount != 0 {

@@ -23,8 +23,7 @@ build:
 	go build -tags $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
 
 run: setup-run build
-	go build -tags $(TAGS) -o $(CACHE)/bin/podherd-demo ./deploy/demo
-	@exec $(AS_ROOT) $(CACHE)/bin/podherd-demo bin/podherd deploy/examples/web.yaml
+	@exec $(AS_ROOT) deploy/demo/run.sh $(CURDIR)/bin/podherd
 
 setup-%:
 	@deploy/setup.sh $*
@@ -59,7 +58,7 @@ test-binaries: setup-test $(NEWEST)/containerd
 # make test-containerd RUN=TestStopOrder CONTAINERD=newest ARGS=-test.v
 RUN ?= .
 CONTAINERD ?= system newest
-E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -cache $(CACHE) -test.parallel 6 $(ARGS)
+E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -checkout $(CURDIR) -test.parallel 8 $(ARGS)
 
 test-containerd: test-binaries
 	@for which in $(CONTAINERD); do \

@@ -15,22 +15,25 @@ const (
 	Address  = "192.0.2.10"
 )
 
+// Checkout is where the node sees the project's files.
+const Checkout = rigDir + "/checkout"
+
 // The rig's own files. Unlike /run, they outlast PowerCut.
 const (
 	rigDir   = "/tmp/rig"
-	toolsDir = rigDir + "/cache"
+	toolsDir = Checkout + "/.cache"
 	traceDir = rigDir + "/traces"
 )
 
 // furnish turns fresh namespaces into a bare machine. Whatever is written there
 // lands in memory, so there is nothing to clear away on the host.
-func furnish(cache string) error {
+func furnish(checkout string) error {
 	groups, err := hierarchies()
 	if err != nil {
 		return err
 	}
 	// The checkout may be under one of the folders that are about to be hidden.
-	if err := os.Chdir(cache); err != nil {
+	if err := os.Chdir(checkout); err != nil {
 		return err
 	}
 	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
@@ -66,11 +69,11 @@ func mountPrivateFolders() error {
 	if err := errors.Join(mountNew("proc", "/proc", ""), mountNew("sysfs", "/sys", ""), mountNew("tmpfs", "/tmp", "")); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(toolsDir, 0o755); err != nil {
+	if err := os.MkdirAll(Checkout, 0o755); err != nil {
 		return err
 	}
-	if err := syscall.Mount(".", toolsDir, "", syscall.MS_BIND, ""); err != nil {
-		return fmt.Errorf("bind the cache folder: %w", err)
+	if err := syscall.Mount(".", Checkout, "", syscall.MS_BIND, ""); err != nil {
+		return fmt.Errorf("bind the checkout: %w", err)
 	}
 	// These keep the host's files, and take changes privately.
 	for _, folder := range []string{"/etc", "/opt"} {

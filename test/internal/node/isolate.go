@@ -24,7 +24,7 @@ import (
 const stageVariable = "PODHERD_TEST_STAGE"
 
 var (
-	cacheDir        = flag.String("cache", "", "the checkout's .cache `folder`, as `make test-binaries` leaves it")
+	checkoutDir     = flag.String("checkout", "", "the checkout's `folder`, in which make has built test-binaries")
 	whichContainerd = flag.String("containerd", string(System), "the containerd to test on: system or newest")
 )
 
@@ -38,7 +38,7 @@ func Main(m *testing.M) {
 	case "init":
 		err = beInit()
 	default:
-		if os.Geteuid() == 0 && *cacheDir != "" {
+		if os.Geteuid() == 0 && *checkoutDir != "" {
 			os.Exit(m.Run())
 		}
 		err = errors.New("these tests need root and the test binaries: run `make test-containerd`")
@@ -128,7 +128,7 @@ func beInit() error {
 		return errors.New("refusing to furnish a node outside new namespaces")
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
-	if err := furnish(*cacheDir); err != nil {
+	if err := furnish(*checkoutDir); err != nil {
 		return fmt.Errorf("furnish the node: %w", err)
 	}
 	cmd := stage("inside", os.Args[1:])

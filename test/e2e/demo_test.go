@@ -1,0 +1,98 @@
+//go:build root
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"podherd/test/internal/node"
+)
+
+// A demo is what `make run` starts, in a process group of its own as under a terminal.
+type demo struct {
+	*exec.Cmd
+	node *node.Node
+}
+
+const demoOutput = "/tmp/demo-output"
+
+func startDemo(n *node.Node) demo {
+	output, err := os.Create(demoOutput)
+	n.Must(err)
+	defer output.Close()
+	cmd := exec.Command(node.Checkout+"/deploy/demo/run.sh", node.Podherd)
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, output, &syscall.SysProcAttr{Setpgid: true}
+	n.Must(cmd.Start())
+	n.Cleanup(func() { n.Logf("the demo's output:\n%s", n.ReadFile(demoOutput)) })
+	return demo{cmd, n}
+}
+
+// latest waits for the output to match pattern, and returns its group in the last match.
+func (d demo) latest(pattern string) string {
+	d.node.Helper()
+	var matches [][]string
+	d.node.Wait(pattern, func() bool {
+		matches = regexp.MustCompile(pattern).FindAllStringSubmatch(d.node.ReadFile(demoOutput), -1)
+		return len(matches) > 0
+	})
+	return matches[len(matches)-1][1]
+}
+
+func (d demo) waitPage(want string) {
+	d.node.Helper()
+	d.node.Wait("the page to say "+want, func() bool {
+		page, _ := d.node.Try("timeout", "2", "busybox", "wget", "-qO-", d.latest(`curl (http://\S+)`)) // down during an edit
+		return page == want+"\n"
+	})
+}
+
+func (d demo) pressCtrlC() {
+	d.node.Helper()
+	d.node.Must(syscall.Kill(-d.Process.Pid, syscall.SIGINT))
+	d.node.Wait("the demo to end", func() bool { return len(d.node.Processes("demo/run.sh")) == 0 })
+	d.node.Must(d.Wait())
+}
+
+func TestDemo(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		d := startDemo(n)
+		d.waitPage("Hello from podherd")
+
+		file := d.latest(`Edit the pod: +(\S+)`)
+		n.WriteFile(file, strings.Replace(n.ReadFile(file), "Hello from podherd", "Edited", 1))
+		d.waitPage("Edited")
+
+		d.pressCtrlC()
+		_, stop, _ := strings.Cut(n.ReadFile(demoOutput), "==> Stopping")
+		wantMatch(n, stop, `(?s)container web: sent SIGTERM.*container clock: sent SIGTERM.*container access-log: sent SIGTERM`)
+		n.WantBare()
+		wantEqual(n, "ip_forward", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "0\n")
+		for _, pattern := range []string{"/var/lib/*", "/var/log/*", "/run/podherd*", "/run/containerd", filepath.Dir(file)} {
+			left, err := filepath.Glob(pattern)
+			n.Must(err)
+			wantEqual(n, "files left behind", left, nil)
+		}
+	})
+}
+
+func TestDemoBesideTheService(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		b := startBystander(n, "bystander")
+		rules := n.Exec("iptables", "--table", "nat", "--list-rules") + n.Exec("iptables", "--list-rules")
+
+		d := startDemo(n)
+		d.waitPage("Hello from podherd")
+		d.pressCtrlC()
+
+		b.wantUndisturbed()
+		wantEqual(n, "the service's rules", n.Exec("iptables", "--table", "nat", "--list-rules")+n.Exec("iptables", "--list-rules"), rules)
+		wantEqual(n, "ip_forward", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "1\n")
+		start(n, pod("newcomer", app("web", polite)))
+	})
+}

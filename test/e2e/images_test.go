@@ -1,0 +1,107 @@
+//go:build root
+
+package e2e
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/image"
+	"podherd/test/internal/node"
+)
+
+// A registry serves one image name on the node's loopback.
+type registry struct {
+	image.Registry
+	node   *node.Node
+	server *httptest.Server
+	name   string
+}
+
+func startRegistry(n *node.Node, repository string) *registry {
+	r := &registry{node: n}
+	r.server = httptest.NewServer(r)
+	n.Cleanup(r.server.Close)
+	r.name = r.server.Listener.Addr().String() + "/" + repository + ":1"
+	return r
+}
+
+// publish points the name at an image whose /version holds the text.
+func (r *registry) publish(version string) {
+	r.node.Must(r.Put(r.node.Busybox().With(r.name, image.File{Path: "version", Mode: 0o644, Data: []byte(version + "\n")})))
+}
+
+// wantVersion runs a pod from the image.
+func (r *registry) wantVersion(podName string, policy v1.PullPolicy, want string) *node.Pod {
+	r.node.Helper()
+	p := finish(r.node, pod(podName, app("job", "cat /version", fromImage(r.name), pullPolicy(policy))))
+	wantLogs(r.node, want+"\n", podName)
+	return p
+}
+
+func TestPulls(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Case("the policy says when to ask the registry", func(n *node.Node) {
+			r := startRegistry(n, "policy")
+			r.publish("old")
+			p := r.wantVersion("absent", v1.PullIfNotPresent, "old")
+			p.WaitEvent("Pulling", r.name)
+			p.WaitEvent("Pulled", "Successfully pulled")
+
+			r.publish("new")
+			lookups := r.Lookups()
+			r.wantVersion("present", v1.PullIfNotPresent, "old").WaitEvent("Pulled", "already present")
+			r.wantVersion("never", v1.PullNever, "old")
+			wantEqual(n, "lookups", r.Lookups(), lookups)
+			r.wantVersion("always", v1.PullAlways, "new")
+		})
+
+		n.Case("Always makes do with the node's copy while the registry is down", func(n *node.Node) {
+			r := startRegistry(n, "outage")
+			r.publish("cached")
+			r.wantVersion("before-outage", v1.PullAlways, "cached")
+			r.server.Close()
+			warned := false
+			for _, event := range r.wantVersion("during-outage", v1.PullAlways, "cached").Events() {
+				warned = warned || event.Type == v1.EventTypeWarning
+			}
+			wantEqual(n, "a warning", warned, true)
+		})
+
+		n.Case("a failed pull backs off and is tried again", func(n *node.Node) {
+			r := startRegistry(n, "late")
+			applied := n.Now()
+			p := n.Apply(pod("late", policy(v1.RestartPolicyNever), app("web", polite, fromImage(r.name))))
+			p.WaitEvent("Failed", "Failed to pull image")
+			wantEqual(n, "phase", p.WaitWaiting("web", "ErrImagePull", "ImagePullBackOff").Status.Phase, v1.PodPending)
+			r.publish("late")
+			wantAtLeast(n, "until the start", p.WaitMark("web start")-applied, 10*time.Second)
+			p.WaitRestarted("web", 0)
+		})
+
+		n.Case("Never does not pull", func(n *node.Node) {
+			r := startRegistry(n, "unasked")
+			r.publish("unasked")
+			n.Apply(pod("unasked", app("web", polite, fromImage(r.name), pullPolicy(v1.PullNever)))).WaitWaiting("web", "ErrImageNeverPull")
+			wantEqual(n, "lookups", r.Lookups(), 0)
+		})
+
+		n.Case("a hung pull holds up neither a neighbour nor the stop", func(n *node.Node) {
+			silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+			defer silent.Close()
+			defer silent.CloseClientConnections()
+			p := n.Apply(pod("hung", app("web", polite, fromImage(silent.Listener.Addr().String()+"/hung:1"))))
+			p.WaitEvent("Pulling", "hung:1")
+
+			r := startRegistry(n, "neighbour")
+			r.publish("neighbour")
+			r.wantVersion("neighbour", v1.PullAlways, "neighbour")
+			p.Remove()
+			p.WaitGone()
+		})
+	})
+}

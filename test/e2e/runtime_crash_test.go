@@ -1,0 +1,143 @@
+//go:build root
+
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/node"
+)
+
+func TestContainerdKilled(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		b := startBystander(n, "bystander")
+		talker := start(n, pod("talker", app("web", flood)))
+		crasher := start(n, pod("crasher", app("web", firstRun("await crash; say exit; exit 7")), app("other", polite)))
+		leaver := start(n, pod("leaver", grace(3600), sidecar("proxy", polite), app("web", polite, preStop(execHook("mark prestop")))))
+
+		n.Kill(n.Containerd)
+		leaver.Remove()
+		newcomer := n.Apply(pod("newcomer", initStep("setup", brief), app("web", polite)))
+		talker.Set("flood", "more")
+		talker.WaitMark("web flooded")
+		wantLogs(n, floodOutput()+"more\n", "talker")
+		crasher.Set("crash")
+		crasher.WaitMark("web exit")
+		n.StartContainerd()
+
+		wantExit(n, crasher.WaitRestarted("web", 1).Container("web").LastTerminationState, 7, "Error")
+		crasher.WantCount("other start", 1)
+		leaver.WantOrder("prestop", "web term", "web exit", "proxy term")
+		newcomer.WantOrder("setup start", "web start")
+		b.wantUndisturbed()
+	})
+}
+
+func TestContainerdHangs(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		// Were a silent containerd counted as a timeout, the hang would hold two of them.
+		check := execProbe("mark probe", 2)
+		check.TimeoutSeconds = 5
+		p := start(n, pod("probed", app("web", polite, liveness(check), readiness(check))))
+		before := p.State()
+
+		n.Signal(n.Containerd, syscall.SIGSTOP)
+		letPass(n, 15*time.Second)
+		wantEqual(n, "the status during the hang", p.State().Status, before.Status)
+		n.Signal(n.Containerd, syscall.SIGCONT)
+
+		p.WaitMarks("probe", p.Count("probe")+6)
+		p.WantCount("web term", 0)
+		wantEqual(n, "the status after the hang", p.State().Status, before.Status)
+	})
+}
+
+func TestContainerdUpgraded(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.UseContainerd(node.System)
+		n.Start()
+		b := startBystander(n, "bystander")
+		crasher := start(n, pod("crasher", sidecar("proxy", polite), app("web", firstRun("await crash; exit 7"))))
+
+		n.Stop(n.Containerd)
+		n.UseContainerd(node.Newest)
+		n.StartContainerd()
+
+		b.wantUndisturbed()
+		crasher.Set("crash") // its next run joins a pod that the old shim holds
+		wantExit(n, crasher.WaitRestarted("web", 1).Container("web").LastTerminationState, 7, "Error")
+		crasher.WaitMarks("web start", 2)
+		crasher.WantCount("proxy start", 1)
+		start(n, pod("newcomer", app("web", polite)))
+	})
+}
+
+func TestAgentWaitsForContainerd(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		p := n.Apply(pod("early", app("web", polite)))
+		n.Launch(n.Agent)
+		n.Wait("the agent to miss containerd", func() bool { return strings.Contains(n.Agent.Log(), "containerd") })
+		n.StartContainerd()
+		p.WaitMark("web start")
+	})
+}
+
+func TestKeeperKilled(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		b := startBystander(n, "bystander")
+		talker := start(n, pod("talker", app("web", flood)))
+
+		n.KillProcess(n.OnlyProcess(node.Keeper).PID)
+		talker.Set("flood", "more")
+		talker.WaitMark("web flooded")
+
+		wantLogs(n, floodOutput()+"more\n", "talker")
+		talker.WantCount("web start", 1)
+		b.wantUndisturbed()
+		n.OnlyProcess(node.Keeper)
+	})
+}
+
+func TestShimKilled(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		victim := start(n, pod("victim", sidecar("proxy", polite), app("web", polite)))
+		shim := n.OnlyProcess(node.Shim)
+		b := startBystander(n, "bystander")
+
+		n.KillProcess(shim.PID)
+
+		victim.WaitMarks("proxy start", 2)
+		victim.WaitMarks("web start", 2)
+		victim.WaitRestarted("web", 1)
+		victim.WaitReady()
+		wantEqual(n, "copies of the two apps", len(n.Processes("NAME=web")), 2)
+		b.wantUndisturbed()
+	})
+}
+
+func TestProcessSurvivesSIGKILL(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		dead := n.MountDead("/var/lib/share/dead")
+		stuck := start(n, pod("stuck", grace(1), hostPath("share", "/var/lib/share", v1.HostPathDirectory),
+			app("web", "say start; exec md5sum /share/dead/file", mounts("share"))))
+		n.Wait("the process to get stuck", dead.Stuck)
+
+		stuck.Remove()
+		wantEqual(n, "the event's type", stuck.WaitEvent("KillTimeout", "md5sum").Type, v1.EventTypeWarning)
+
+		other := start(n, pod("other", app("web", polite)))
+		n.CLI("drain")
+		other.WantCount("web exit", 1)
+		n.Stop(n.Agent)
+		n.StartAgent()
+		n.OnlyProcess("md5sum")
+
+		dead.Release()
+		stuck.WaitGone()
+	})
+}

@@ -1,0 +1,84 @@
+//go:build root
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/node"
+)
+
+var (
+	kills = flag.Int("kills", 12, "how often TestSoak kills the agent or containerd")
+	seed  = flag.Uint64("seed", 0, "the seed of TestSoak's choices; 0 picks one")
+)
+
+// TestSoak kills the agent and containerd at random moments while pods come and go.
+func TestSoak(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		if *seed == 0 {
+			*seed = rand.Uint64()
+		}
+		n.Logf("-seed %d", *seed)
+		random := rand.New(rand.NewPCG(*seed, 0))
+		pause := func() { time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) }
+
+		b := startBystander(n, "bystander")
+		var slots [4]*node.Pod
+		var all []*node.Pod
+		for round := range *kills {
+			slot := &slots[random.IntN(len(slots))]
+			if *slot != nil {
+				(*slot).Remove()
+			}
+			*slot = n.Apply(churningPod(round))
+			all = append(all, *slot)
+			pause()
+
+			switch random.IntN(3) {
+			case 0:
+				n.CrashAgent()
+			case 1:
+				n.Kill(n.Containerd)
+				pause()
+				n.StartContainerd()
+			case 2:
+				n.Kill(n.Agent)
+				n.Kill(n.Containerd)
+				n.Start()
+			}
+			pause()
+		}
+
+		b.wantUndisturbed()
+		for _, p := range slots {
+			if p != nil {
+				p.WaitFor("it to settle", func(s node.State) bool { return s.Is(v1.PodReady) })
+			}
+		}
+		n.RemoveAllPods()
+		for _, p := range all {
+			for _, once := range []string{"proxy start", "web start", "poststart", "prestop"} {
+				if count := p.Count(once); count > 1 {
+					n.Errorf("pod %s: %q happened %d times: %v", p.Spec.Name, once, count, p.Trace())
+				}
+			}
+		}
+	})
+}
+
+// The grace period is short because a shell that is signalled before it sets its trap hears nothing.
+func churningPod(number int) *v1.Pod {
+	return pod(fmt.Sprint("churn-", number), grace(5), emptyDir("data"),
+		sidecar("proxy", polite),
+		initStep("setup", brief, mounts("data")),
+		app("web", polite,
+			postStart(execHook("mark poststart")), preStop(execHook("mark prestop")), readiness(execProbe("true", 1))),
+	)
+}

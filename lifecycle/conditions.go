@@ -1,0 +1,132 @@
+package lifecycle
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const reasonCompleted = "PodCompleted"
+
+type condition struct {
+	kind  v1.PodConditionType
+	holds bool
+	cause
+}
+
+// stampConditions dates each condition whose truth has changed.
+func (p *Pod) stampConditions(now Instant) {
+	for _, c := range p.judge() {
+		change := transition{Type: c.kind, True: c.holds, At: now.Wall}
+		if last := p.transition(c.kind); last == nil {
+			p.s.Transitions = append(p.s.Transitions, change)
+		} else if last.True != c.holds {
+			*last = change
+		}
+	}
+}
+
+func (p *Pod) transition(kind v1.PodConditionType) *transition {
+	if i := slices.IndexFunc(p.s.Transitions, func(t transition) bool { return t.Type == kind }); i >= 0 {
+		return &p.s.Transitions[i]
+	}
+	return nil
+}
+
+func (p *Pod) conditions() []v1.PodCondition {
+	var all []v1.PodCondition
+	for _, c := range p.judge() {
+		out := v1.PodCondition{Type: c.kind, Status: v1.ConditionFalse, Reason: c.Reason, Message: c.Message}
+		if c.holds {
+			out.Status = v1.ConditionTrue
+		}
+		if last := p.transition(c.kind); last != nil {
+			out.LastTransitionTime = stamp(last.At)
+		}
+		all = append(all, out)
+	}
+	return all
+}
+
+func (p *Pod) judge() []condition {
+	containersReady := p.containersReady()
+	all := []condition{
+		{kind: v1.PodReadyToStartContainers, holds: p.s.Sandbox != nil},
+		p.initialized(),
+		p.podReady(containersReady),
+		containersReady,
+		{kind: v1.PodScheduled, holds: true},
+	}
+	if p.some((*container).canRestartAll) {
+		restarting := condition{kind: v1.AllContainersRestarting, holds: p.restartingAll(), cause: p.finalCause()}
+		if restarting.holds {
+			restarting.Reason = "RestartAllContainersStarted"
+		}
+		all = append(all, restarting)
+	}
+	return all
+}
+
+func (c *container) canRestartAll() bool {
+	return slices.ContainsFunc(c.spec.RestartPolicyRules, func(rule v1.ContainerRestartRule) bool {
+		return rule.Action == v1.ContainerRestartRuleActionRestartAllContainers
+	})
+}
+
+func (p *Pod) finalCause() cause {
+	switch {
+	case !p.ended():
+		return cause{}
+	case p.s.Outcome.Phase == v1.PodSucceeded:
+		return cause{Reason: reasonCompleted}
+	default:
+		return cause{Reason: "PodFailed"}
+	}
+}
+
+func (p *Pod) initialized() condition {
+	c := condition{kind: v1.PodInitialized, holds: p.s.Initialized}
+	if !c.holds {
+		incomplete := p.names(func(c *container) bool { return c.role != app && !p.passed(c) })
+		c.cause = cause{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", incomplete)}
+	} else if final := p.finalCause(); final.Reason == reasonCompleted {
+		c.cause = final
+	}
+	return c
+}
+
+func (p *Pod) containersReady() condition {
+	c := condition{kind: v1.ContainersReady, cause: p.finalCause()}
+	if p.ended() {
+		return c
+	}
+	unready := p.names(func(c *container) bool { return c.role != plainInit && !c.ready() })
+	if c.holds = len(unready) == 0; !c.holds {
+		c.cause = cause{"ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)}
+	}
+	return c
+}
+
+func (p *Pod) podReady(containers condition) condition {
+	c := condition{kind: v1.PodReady, holds: containers.holds, cause: containers.cause}
+	if !c.holds || len(p.spec.ReadinessGates) == 0 {
+		return c
+	}
+	var closed []string
+	for _, gate := range p.spec.ReadinessGates {
+		closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
+	}
+	return condition{kind: v1.PodReady, cause: cause{"ReadinessGatesNotReady", strings.Join(closed, ", ")}}
+}
+
+func (p *Pod) names(test func(*container) bool) []string {
+	var names []string
+	for _, c := range p.s.Containers {
+		if test(c) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,105 @@
+package lifecycle
+
+import "time"
+
+// Fact is something that happened. The types in this file implement it.
+type Fact interface {
+	apply(p *Pod, now Instant)
+}
+
+// Began says that the driver is about to start these operations.
+type Began struct{ Ops []Op }
+
+// Woke says only that time has passed.
+type Woke struct{}
+
+// Done is the result of an operation that has nothing more to tell.
+type Done struct{ Op Op }
+
+// Failed is the result of an operation that did not work.
+type Failed struct {
+	Op      Op
+	Reason  string // as Kubernetes names it, such as "ErrImagePull"
+	Message string
+}
+
+// Held says why [Admit] is still waiting.
+type Held struct{ Reason, Message string }
+
+// SandboxCreated is the result of [CreateSandbox].
+type SandboxCreated struct{ PodIP, HostIP string }
+
+// Started is the result of a [Start] whose process came up.
+type Started struct {
+	Op                   Op
+	ContainerID, ImageID string
+	CreatedAt, StartedAt time.Time
+}
+
+// StartFailed is the result of a [Start] whose process could not be launched.
+// Unlike [Failed], it uses up the run.
+type StartFailed struct {
+	Op                   Op
+	ContainerID, Message string
+}
+
+// Exited is the result of [Await].
+type Exited struct {
+	Op         Op
+	Code       int32
+	Message    string // the termination message
+	FinishedAt time.Time
+	OOMKilled  bool
+	Vanished   bool // the run is gone and nobody saw its exit code
+	ShimDied   bool // the pod lost its shim, and with it every container
+}
+
+// Probed is the result of one probe.
+type Probed struct {
+	Op      Op
+	Outcome ProbeOutcome
+	Message string
+}
+
+// ProbeOutcome is what a probe found.
+type ProbeOutcome int
+
+// An error says nothing about the container, and is not counted.
+const (
+	ProbePassed ProbeOutcome = iota
+	ProbeWarned
+	ProbeFailed
+	ProbeErrored
+)
+
+// Signalled is the result of [Signal] and [Kill].
+type Signalled struct {
+	Op     Op
+	Signal string // such as "SIGTERM"; empty if the process had already ended
+	At     time.Time
+}
+
+// Survived is the result of [Inspect].
+type Survived struct {
+	Op        Op
+	Processes string
+}
+
+// Removed asks for the pod to stop and be deleted.
+type Removed struct {
+	Why string // completes "Stopping pod: "
+}
+
+// Drained asks for the pod to stop and wait for admission again.
+type Drained struct {
+	Why string // completes "Stopping pod: "
+}
+
+// SandboxLost says that the pod's namespaces are gone. Op is set if a [Start]
+// found it out, and the fact is then that operation's result.
+type SandboxLost struct{ Op Op }
+
+// Resumed is the first fact after [Restore].
+type Resumed struct {
+	Rebooted bool // since the state was saved: nothing runs, and Mono began anew
+}

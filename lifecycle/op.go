@@ -1,0 +1,51 @@
+package lifecycle
+
+import "time"
+
+// Instant is one moment on two clocks. Every decision uses Mono; Wall only
+// dates status and events.
+type Instant struct {
+	Wall time.Time
+	Mono time.Duration // since the machine booted
+}
+
+// Op is an operation that the driver carries out. It ends with one fact:
+// the one named at its kind, or [Failed].
+type Op struct {
+	Kind      OpKind `json:"kind"`
+	Container string `json:"container,omitempty"` // empty if it concerns the whole pod
+	Run       int    `json:"run,omitempty"`       // the container's run, counted from 0
+}
+
+// OpKind says what an operation does.
+type OpKind string
+
+// These operations change the machine. One of them at most is under way for a
+// pod, and it stays in the plan until its result arrives.
+const (
+	CreateSandbox OpKind = "CreateSandbox" // volumes, namespaces, network → SandboxCreated
+	Start         OpKind = "Start"         // create and start a run → Started, StartFailed or SandboxLost
+	Release       OpKind = "Release"       // delete what an ended run left → Done
+	RemoveSandbox OpKind = "RemoveSandbox" // undo CreateSandbox, but keep data on disk → Done
+	RemovePod     OpKind = "RemovePod"     // delete the pod's data → Done
+)
+
+// These operations never queue behind another, and may leave the plan early.
+const (
+	Admit          OpKind = "Admit"          // wait until the pod may start → Done, with Held meanwhile
+	Withdraw       OpKind = "Withdraw"       // wait until nothing is routed to the pod → Done
+	Pull           OpKind = "Pull"           // apply the image's pull policy → Done
+	Await          OpKind = "Await"          // wait for a run to end → Exited
+	PostStart      OpKind = "PostStart"      // → Done
+	PreStop        OpKind = "PreStop"        // → Done
+	StartupProbe   OpKind = "StartupProbe"   // → Probed
+	LivenessProbe  OpKind = "LivenessProbe"  // → Probed
+	ReadinessProbe OpKind = "ReadinessProbe" // → Probed
+	Signal         OpKind = "Signal"         // send the stop signal → Signalled
+	Kill           OpKind = "Kill"           // send SIGKILL → Signalled
+	Inspect        OpKind = "Inspect"        // name the processes that outlived SIGKILL → Survived
+)
+
+func (k OpKind) exclusive() bool {
+	return k == CreateSandbox || k == Start || k == Release || k == RemoveSandbox || k == RemovePod
+}

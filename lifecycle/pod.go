@@ -1,0 +1,107 @@
+package lifecycle
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+)
+
+// Config is what a [Pod] decides about.
+type Config struct {
+	// Pod is valid, has its defaults and a UID, and is not changed afterwards.
+	Pod *v1.Pod
+	// MaxBackoff caps the delay between restarts. Zero means five minutes.
+	MaxBackoff time.Duration
+}
+
+// Pod is the state of one incarnation of a pod. It is not safe for concurrent use.
+type Pod struct {
+	cfg    Config
+	spec   *v1.PodSpec
+	s      state
+	events []Event // of the Apply in progress
+}
+
+// New returns a pod that waits for admission.
+func New(cfg Config, now Instant) *Pod {
+	s := state{Stage: waiting}
+	for _, spec := range podspec.Containers(&cfg.Pod.Spec) {
+		s.Containers = append(s.Containers, &container{Name: spec.Name})
+	}
+	p := assemble(cfg, s)
+	p.settle(now)
+	return p
+}
+
+// Restore returns the pod whose [Pod.Save] gave data, in this release or an earlier one.
+func Restore(cfg Config, data []byte) (*Pod, error) {
+	var s state
+	if err := json.Unmarshal(data, &s); err != nil {
+		return nil, fmt.Errorf("decode pod state: %w", err)
+	}
+	if err := s.check(&cfg.Pod.Spec); err != nil {
+		return nil, fmt.Errorf("check pod state: %w", err)
+	}
+	return assemble(cfg, s), nil
+}
+
+func assemble(cfg Config, s state) *Pod {
+	if cfg.MaxBackoff == 0 {
+		cfg.MaxBackoff = longestBackoff
+	}
+	p := &Pod{cfg: cfg, spec: &cfg.Pod.Spec, s: s}
+	for i, spec := range podspec.Containers(p.spec) {
+		c := s.Containers[i]
+		c.index, c.spec, c.role = i, spec, app
+		if i < len(p.spec.InitContainers) {
+			c.role = plainInit
+			if podspec.IsSidecar(spec) {
+				c.role = sidecar
+			}
+		}
+	}
+	return p
+}
+
+// Save returns the state as JSON. It does not hold the [Config].
+func (p *Pod) Save() ([]byte, error) {
+	return json.Marshal(&p.s)
+}
+
+// Apply records a fact and returns the events that follow from it.
+func (p *Pod) Apply(now Instant, fact Fact) []Event {
+	p.events = nil
+	fact.apply(p, now)
+	p.settle(now)
+	return p.events
+}
+
+// Milestones counts the changes that must survive a power cut, such as work
+// that began or finished. When it rises, sync the saved state before acting.
+func (p *Pod) Milestones() int { return p.s.Milestones }
+
+// HasSandbox reports whether containers may be running in the pod's sandbox.
+func (p *Pod) HasSandbox() bool { return p.s.Sandbox != nil }
+
+// Idle reports whether the pod holds nothing on the machine but its data.
+func (p *Pod) Idle() bool {
+	return p.s.Stage == waiting || p.s.Stage == finished || p.s.Stage == gone
+}
+
+// Gone reports whether the pod was removed and nothing is left to do.
+func (p *Pod) Gone() bool { return p.s.Stage == gone }
+
+// Stuck reports whether a stop waits only for processes that survived SIGKILL.
+func (p *Pod) Stuck() bool {
+	return p.s.Stage == stopping && p.some((*container).running) &&
+		!p.some(func(c *container) bool { return p.active(c) && !c.stuck() })
+}
+
+// DeletedAt returns when the pod's removal was asked for, if it was.
+func (p *Pod) DeletedAt() (at time.Time, deleted bool) {
+	return p.s.DeletedAt, !p.s.DeletedAt.IsZero()
+}

@@ -1,0 +1,124 @@
+package lifecycle
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+func (c *container) probe(kind OpKind) (*prober, *v1.Probe) {
+	switch kind {
+	case StartupProbe:
+		return c.Run.Startup, c.spec.StartupProbe
+	case LivenessProbe:
+		return c.Run.Liveness, c.spec.LivenessProbe
+	case ReadinessProbe:
+		return c.Run.Readiness, c.spec.ReadinessProbe
+	default:
+		return nil, nil
+	}
+}
+
+// scheduleProbes gives a new run counters of its own.
+func (r *run) scheduleProbes(spec *v1.Container) {
+	if probe := spec.StartupProbe; probe != nil {
+		r.Startup = &prober{Due: r.Since + seconds(probe.InitialDelaySeconds)}
+	}
+	if probe := spec.ReadinessProbe; probe != nil {
+		r.Readiness = &prober{Due: r.Since + seconds(probe.InitialDelaySeconds)}
+	}
+	// Kubernetes' first probe can come a whole period late, and manifests rely on that.
+	if probe := spec.LivenessProbe; probe != nil {
+		r.Liveness = &prober{Due: r.Since + seconds(max(probe.InitialDelaySeconds, probe.PeriodSeconds)), Passing: true}
+	}
+}
+
+// probes reports whether the probe of that kind applies to c at present.
+func (p *Pod) probes(c *container, kind OpKind) bool {
+	if c.Run.PostStart != nil || c.started() == (kind == StartupProbe) {
+		return false
+	}
+	if kind == ReadinessProbe || p.s.Stop == nil && c.Run.Stop == nil {
+		return true
+	}
+	stop := c.Run.Stop
+	return c.role == sidecar && (stop == nil || stop.Cause == byPod && stop.Signal == nil)
+}
+
+func (f Probed) apply(p *Pod, now Instant) {
+	c := p.subject(f.Op)
+	if c == nil {
+		return
+	}
+	state, probe := c.probe(f.Op.Kind)
+	if state == nil {
+		return
+	}
+	p.reportProbe(now, f)
+	period := seconds(probe.PeriodSeconds)
+	state.Due = state.began + period
+	switch passed := f.Outcome != ProbeFailed; {
+	case f.Outcome == ProbeErrored:
+	case f.Op.Kind == ReadinessProbe:
+		p.readinessProbed(now, c, passed)
+	case passed:
+		state.Passing, state.Streak = true, 0
+	case f.Op.Kind == StartupProbe && state.began < c.Run.Since+period:
+		// Kubernetes might not have sent this one, so it must not bring a kill forward.
+	default:
+		state.Streak++
+		if state.Streak >= probe.FailureThreshold && p.s.Stop == nil && c.Run.Stop == nil {
+			p.killForProbe(now, c, f.Op.Kind, probe)
+		}
+	}
+}
+
+func (p *Pod) readinessProbed(now Instant, c *container, passed bool) {
+	state, probe := c.probe(ReadinessProbe)
+	state.HasPassed = state.HasPassed || passed
+	if !state.HasPassed {
+		// The first probe often beats the server to its port: try again after 1, 2, 4… seconds.
+		waited := state.began - c.Run.Since - seconds(probe.InitialDelaySeconds)
+		state.Due = min(state.Due, state.began+max(time.Second, waited))
+	}
+	if passed == state.Passing {
+		state.Streak = 0
+		return
+	}
+	state.Streak++
+	switch {
+	case passed && state.Streak >= probe.SuccessThreshold:
+		p.normal(now.Wall, c.Name, "Ready", fmt.Sprintf("Container %s is ready", c.Name))
+	case !passed && state.Streak >= probe.FailureThreshold:
+		p.warn(now.Wall, c.Name, "NotReady", fmt.Sprintf("Container %s is no longer ready", c.Name))
+	default:
+		return
+	}
+	state.Passing, state.Streak = passed, 0
+}
+
+func (p *Pod) killForProbe(now Instant, c *container, kind OpKind, probe *v1.Probe) {
+	why, grace := byLiveness, p.grace()
+	if kind == StartupProbe {
+		why = byStartup
+	}
+	if probe.TerminationGracePeriodSeconds != nil {
+		grace = seconds(*probe.TerminationGracePeriodSeconds)
+	}
+	p.stopRun(now, c, why, now.Mono+grace)
+}
+
+func (p *Pod) reportProbe(now Instant, f Probed) {
+	name := strings.TrimSuffix(string(f.Op.Kind), "Probe")
+	switch f.Outcome {
+	case ProbePassed:
+	case ProbeWarned:
+		p.warn(now.Wall, f.Op.Container, "ProbeWarning", name+" probe warning: "+f.Message)
+	case ProbeFailed:
+		p.warn(now.Wall, f.Op.Container, "Unhealthy", name+" probe failed: "+f.Message)
+	case ProbeErrored:
+		p.warn(now.Wall, f.Op.Container, "Unhealthy", name+" probe errored and resulted in unknown state: "+f.Message)
+	}
+}

@@ -1,0 +1,153 @@
+package lifecycle
+
+import "time"
+
+func (Woke) apply(*Pod, Instant) {}
+
+func (f Began) apply(p *Pod, now Instant) {
+	for _, op := range f.Ops {
+		if op.Kind.exclusive() && p.s.Busy == nil {
+			p.s.Busy = &op
+			if op.Kind == Start || op.Kind == CreateSandbox {
+				p.s.Milestones++ // what these leave on disk must be found after a power cut
+			}
+		}
+		if c := p.subject(op); c != nil {
+			if h, _ := c.hook(op.Kind); h != nil {
+				h.Begun = true
+			}
+			if state, _ := c.probe(op.Kind); state != nil {
+				state.began = now.Mono
+			}
+		}
+	}
+}
+
+// finish reports whether op is the exclusive operation under way, and ends it.
+func (p *Pod) finish(op Op) bool {
+	if p.s.Busy == nil || *p.s.Busy != op {
+		return false
+	}
+	p.s.Busy = nil
+	return true
+}
+
+func (f Held) apply(p *Pod, _ Instant) {
+	if p.s.Stage == waiting {
+		p.s.Held = &cause{f.Reason, f.Message}
+	}
+}
+
+func (f Done) apply(p *Pod, now Instant) {
+	if f.Op.Kind.exclusive() {
+		if !p.finish(f.Op) {
+			return
+		}
+		p.s.Setback = nil
+	}
+	switch f.Op.Kind {
+	case Admit:
+		p.admitted(now)
+	case Withdraw:
+		if p.s.Stage == withdrawing {
+			p.s.Stage = stopping
+		}
+	case Pull:
+		if c := p.named(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+			c.Pulled = true
+			delete(p.s.Pulls, pullKey(c))
+		}
+	case PostStart, PreStop:
+		if c := p.subject(f.Op); c != nil {
+			c.hookDone(f.Op.Kind)
+		}
+	case Release:
+		p.s.Litter = p.s.Litter[min(1, len(p.s.Litter)):]
+	case RemoveSandbox:
+		p.sandboxRemoved()
+	case RemovePod:
+		p.s.Stage = gone
+		p.s.Milestones++
+	default:
+	}
+}
+
+func (p *Pod) admitted(now Instant) {
+	if p.s.Stage != waiting {
+		return
+	}
+	p.s.Stage, p.s.Held = preparing, nil
+	if !p.s.StartTime.IsZero() {
+		return
+	}
+	p.s.StartTime = now.Wall
+	if limit := p.spec.ActiveDeadlineSeconds; limit != nil {
+		p.s.Expiry = new(now.Mono + seconds(*limit))
+	}
+}
+
+func (f Failed) apply(p *Pod, now Instant) {
+	if f.Op.Kind.exclusive() && !p.finish(f.Op) {
+		return
+	}
+	why := cause{f.Reason, f.Message}
+	switch f.Op.Kind {
+	case CreateSandbox:
+		p.warn(now.Wall, "", f.Reason, f.Message)
+		if p.s.Stage == preparing {
+			p.s.Setback = p.s.Setback.again(now.Mono, why)
+		}
+	case Release, RemoveSandbox, RemovePod:
+		p.warn(now.Wall, f.Op.Container, "FailedKillPod", "error killing pod: "+f.Message)
+		p.s.Setback = p.s.Setback.again(now.Mono, cause{})
+	case Pull:
+		if c := p.named(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+			p.pullFailed(now, c, f)
+		}
+	case Start:
+		c := p.named(f.Op.Container)
+		p.warn(now.Wall, c.Name, "Failed", "Error: "+f.Message)
+		c.Pulled, c.Setback = false, c.Setback.again(now.Mono, why)
+	case PostStart, PreStop:
+		if c := p.subject(f.Op); c != nil {
+			p.hookFailed(now, c, f.Op.Kind, f.Message)
+		}
+	case Signal, Kill:
+		if c := p.subject(f.Op); c != nil && c.Run.Stop != nil {
+			p.signalFailed(now, c, f)
+		}
+	default:
+	}
+}
+
+func (f SandboxCreated) apply(p *Pod, _ Instant) {
+	if p.finish(Op{Kind: CreateSandbox}) && p.s.Stage == preparing {
+		p.s.LastSandbox = sandbox(f)
+		p.s.Stage, p.s.Setback, p.s.Sandbox = running, nil, new(p.s.LastSandbox)
+	}
+}
+
+func (f Started) apply(p *Pod, now Instant) {
+	if !p.finish(f.Op) {
+		return
+	}
+	c := p.named(f.Op.Container)
+	p.newRun(now, c, f.ContainerID, f.StartedAt)
+	c.Run.ImageID = f.ImageID
+	c.Run.PostStart = newHook(postStartOf(c.spec), now.Mono)
+	c.Run.scheduleProbes(c.spec)
+	p.normal(f.CreatedAt, c.Name, "Created", "Container created")
+	p.normal(f.StartedAt, c.Name, "Started", "Container started")
+}
+
+func (p *Pod) newRun(now Instant, c *container, id string, at time.Time) {
+	first := !p.reached(c)
+	if c.Run != nil {
+		c.Previous = c.Run.Exit
+	}
+	c.Run = &run{
+		Number: c.nextRun(), Round: p.s.Round, ID: id, StartedAt: at, Since: now.Mono,
+		First: first, Revived: !first && p.s.Stage == stopping,
+	}
+	c.Pulled, c.Setback = false, nil
+}

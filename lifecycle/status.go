@@ -1,0 +1,120 @@
+package lifecycle
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+)
+
+// Status returns the pod's status as Kubernetes would give it. The caller may keep it.
+func (p *Pod) Status() v1.PodStatus {
+	status := v1.PodStatus{Phase: p.phase(), Conditions: p.conditions(), QOSClass: podspec.QOSClass(p.spec)}
+	if o := p.s.Outcome; p.ended() {
+		status.Reason, status.Message = o.Reason, o.Message
+	} else if held := p.s.Held; held != nil {
+		status.Reason, status.Message = held.Reason, held.Message
+	}
+	if !p.s.StartTime.IsZero() {
+		status.StartTime = new(stamp(p.s.StartTime))
+	}
+	if at := p.s.LastSandbox; at.HostIP != "" {
+		status.HostIP, status.HostIPs = at.HostIP, []v1.HostIP{{IP: at.HostIP}}
+	}
+	if at := p.s.LastSandbox; at.PodIP != "" && (p.s.Sandbox != nil || p.s.Stop != nil || p.ended()) {
+		status.PodIP, status.PodIPs = at.PodIP, []v1.PodIP{{IP: at.PodIP}}
+	}
+	for _, c := range p.s.Containers {
+		if c.role == app {
+			status.ContainerStatuses = append(status.ContainerStatuses, p.containerStatus(c))
+		} else {
+			status.InitContainerStatuses = append(status.InitContainerStatuses, p.containerStatus(c))
+		}
+	}
+	slices.SortFunc(status.ContainerStatuses, func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return status
+}
+
+// ended reports whether the phase is final.
+func (p *Pod) ended() bool {
+	return p.s.Outcome != nil && (!p.s.Outcome.AfterStop || !p.some(p.active))
+}
+
+func (p *Pod) phase() v1.PodPhase {
+	neverRan := func(c *container) bool {
+		return c.role != plainInit && (c.Run == nil || c.inPostStart() && c.Previous == nil)
+	}
+	switch {
+	case p.ended():
+		return p.s.Outcome.Phase
+	case p.s.Stage == waiting || !p.initDone() || p.some(neverRan):
+		return v1.PodPending
+	default:
+		return v1.PodRunning
+	}
+}
+
+func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
+	status := v1.ContainerStatus{
+		Name: c.Name, Image: c.spec.Image, Started: new(c.started()),
+		Ready: c.ready() || c.role == plainInit && p.passed(c),
+	}
+	r := c.Run
+	if r == nil {
+		status.State.Waiting = p.waitingState(c)
+		return status
+	}
+	status.RestartCount, status.ContainerID, status.ImageID = int32(r.Number), r.ID, r.ImageID
+	status.LastTerminationState.Terminated = c.Previous.DeepCopy()
+	switch {
+	case c.inPostStart():
+		status.State.Waiting = &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: "waiting for its postStart hook"}
+	case c.running():
+		status.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
+	case !p.runsAgain(c):
+		status.State.Terminated = r.Exit.DeepCopy()
+	default:
+		status.State.Waiting = p.waitingState(c)
+		status.LastTerminationState.Terminated = r.Exit.DeepCopy()
+		if status.State.Waiting.Reason == p.defaultWaitingReason() {
+			status.ContainerID = "" // it is the next container that is being created
+		}
+	}
+	return status
+}
+
+// runsAgain reports whether c, which has exited, is on its way to another run.
+func (p *Pod) runsAgain(c *container) bool {
+	if p.restartingAll() {
+		return true
+	}
+	return !c.Retired && p.s.Outcome == nil && p.s.Stop == nil && p.s.Stage != dismantling &&
+		(c.role != plainInit || !p.passed(c))
+}
+
+func (p *Pod) restartingAll() bool { return p.s.Stop != nil && p.s.Stop.Kind == restartAll }
+
+func (p *Pod) waitingState(c *container) *v1.ContainerStateWaiting {
+	pull := p.s.Pulls[pullKey(c)]
+	switch {
+	case p.restartingAll():
+		return &v1.ContainerStateWaiting{Reason: "RestartingAllContainers"}
+	case pull != nil && (p.reached(c) || pull.Container == c.Name || c.role == app && p.initDone()):
+		return &v1.ContainerStateWaiting{Reason: pull.Reason, Message: pull.Message}
+	case c.Setback != nil && c.Setback.Reason != "":
+		return &v1.ContainerStateWaiting{Reason: c.Setback.Reason, Message: c.Setback.Message}
+	case p.s.Stage == preparing && p.s.Setback != nil:
+		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: p.s.Setback.Message}
+	default:
+		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason()}
+	}
+}
+
+func (p *Pod) defaultWaitingReason() string {
+	if len(p.spec.InitContainers) > 0 {
+		return "PodInitializing"
+	}
+	return "ContainerCreating"
+}

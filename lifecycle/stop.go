@@ -1,0 +1,168 @@
+package lifecycle
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+const (
+	// leastSignalGap is the time that a process always gets between its stop signal and SIGKILL.
+	leastSignalGap = 2 * time.Second
+	// killPatience is how long SIGKILL may take before the process is reported.
+	killPatience = 10 * time.Second
+)
+
+func (p *Pod) grace() time.Duration { return seconds(*p.spec.TerminationGracePeriodSeconds) }
+
+// seconds converts a number from a spec. It caps one so large that adding it to a time would overflow.
+func seconds[N int32 | int64](n N) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60
+	return time.Duration(min(int64(n), century)) * time.Second
+}
+
+func (f Removed) apply(p *Pod, now Instant) {
+	if _, deleted := p.DeletedAt(); deleted {
+		return
+	}
+	p.s.DeletedAt, p.s.Expiry = now.Wall, nil
+	p.s.Milestones++
+	if p.s.Stage == finished {
+		p.s.Stage = removing
+	}
+	p.stopPod(now, orderly, max(p.grace(), time.Second), f.Why)
+}
+
+func (f Drained) apply(p *Pod, now Instant) {
+	p.stopPod(now, orderly, max(p.grace(), time.Second), f.Why)
+}
+
+func (f SandboxLost) apply(p *Pod, now Instant) {
+	if p.finish(f.Op) {
+		p.named(f.Op.Container).Pulled = false
+	}
+	if p.s.Sandbox == nil {
+		return
+	}
+	if p.s.Stop == nil {
+		p.normal(now.Wall, "", "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
+	}
+	p.s.Sandbox = nil
+	p.stopPod(now, broken, p.grace(), "")
+}
+
+// stopPod is the one way to stop a pod. A later request can only bring the
+// deadline forward.
+func (p *Pod) stopPod(now Instant, kind stopKind, grace time.Duration, why string) {
+	deadline := now.Mono + grace
+	switch p.s.Stage {
+	case waiting, preparing, running:
+		if why != "" && p.some(p.active) {
+			p.normal(now.Wall, "", "Stopping", fmt.Sprintf("Stopping pod: %s; grace period %v", why, grace))
+		}
+		p.s.Stage, p.s.Stop = withdrawing, &podStop{Kind: kind, Deadline: deadline}
+	case withdrawing, stopping:
+		p.s.Stop.Deadline = min(p.s.Stop.Deadline, deadline)
+		if p.s.Stop.Kind != broken {
+			p.s.Stop.Kind = kind
+		}
+	default:
+	}
+}
+
+// stopRuns hands the pod's deadline to its runs. All preStop hooks begin at
+// once, but a sidecar that was restarted during the stop is left alone until its turn.
+func (p *Pod) stopRuns(now Instant) {
+	deadline := p.s.Stop.Deadline
+	for _, c := range p.s.Containers {
+		switch {
+		case !c.running():
+		case c.Run.Stop != nil:
+			c.Run.Stop.Deadline = min(c.Run.Stop.Deadline, deadline)
+		case !c.Run.Revived || p.mayStop(c):
+			p.stopRun(now, c, byPod, deadline)
+		}
+	}
+}
+
+// stopRun is the one way to stop a container: preStop, stop signal, SIGKILL.
+func (p *Pod) stopRun(now Instant, c *container, why stopCause, deadline mono) {
+	c.Run.Stop = &runStop{Cause: why, Deadline: deadline}
+	if deadline > now.Mono {
+		c.Run.Stop.PreStop = newHook(preStopOf(c.spec), now.Mono)
+	}
+}
+
+func (p *Pod) nextStopStep(b *planner, c *container) (Op, bool) {
+	var kind OpKind
+	switch stop := c.Run.Stop; {
+	case stop == nil || stop.Survived:
+	case stop.Kill != nil:
+		if b.due(stop.Kill.Mono + killPatience) {
+			kind = Inspect
+		}
+	case stop.Signal != nil:
+		if b.due(max(stop.Deadline, stop.Signal.Mono+leastSignalGap, stop.Setback.end())) {
+			kind = Kill
+		}
+	case stop.PreStop != nil:
+		if stop.PreStop.Until == nil {
+			kind = PreStop
+		}
+	case stop.Cause != byPod || p.mayStop(c) || b.due(stop.Deadline):
+		kind = Signal
+	}
+	return c.op(kind), kind != ""
+}
+
+func (f Signalled) apply(p *Pod, now Instant) {
+	c := p.subject(f.Op)
+	if c == nil || c.Run.Stop == nil {
+		return
+	}
+	stop, record := c.Run.Stop, &sent{Name: f.Signal, At: f.At, Mono: now.Mono}
+	if f.Op.Kind == Signal {
+		stop.Signal = record
+	} else {
+		stop.Kill = record
+	}
+	switch {
+	case f.Signal == "":
+	case f.Op.Kind == Signal:
+		p.normal(f.At, c.Name, "Killing", p.killingMessage(c))
+	default:
+		p.warn(f.At, c.Name, "GracePeriodExceeded", fmt.Sprintf("Container %s was still running at the end of its grace period: sent SIGKILL", c.Name))
+	}
+}
+
+func (p *Pod) signalFailed(now Instant, c *container, f Failed) {
+	p.warn(now.Wall, c.Name, "FailedKillPod", "error killing pod: "+f.Message)
+	if stop := c.Run.Stop; f.Op.Kind == Signal {
+		stop.Signal = &sent{At: now.Wall, Mono: now.Mono} // SIGKILL still follows
+	} else {
+		stop.Setback = stop.Setback.again(now.Mono, cause{})
+	}
+}
+
+func (f Survived) apply(p *Pod, now Instant) {
+	if c := p.subject(f.Op); c != nil && c.Run.Stop != nil {
+		c.Run.Stop.Survived = true
+		p.warn(now.Wall, c.Name, "KillTimeout", fmt.Sprintf("Container %s is still there %v after SIGKILL: %s", c.Name, killPatience, f.Processes))
+	}
+}
+
+func (p *Pod) killingMessage(c *container) string {
+	switch why := c.Run.Stop.Cause; {
+	case why == byPod:
+		return "Stopping container " + c.Name
+	case why == byPostStart:
+		return "FailedPostStartHook"
+	case c.role == sidecar:
+		return fmt.Sprintf("Init container %s failed %s probe", c.Name, why)
+	case p.policy(c) == v1.RestartPolicyNever:
+		return fmt.Sprintf("Container %s failed %s probe", c.Name, why)
+	default:
+		return fmt.Sprintf("Container %s failed %s probe, will be restarted", c.Name, why)
+	}
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"podherd/cmd/podherd/internal/client"
+	"podherd/cmd/podherd/internal/describe"
+)
+
+func newDescribeCommand() *cobra.Command {
+	var o getOptions
+	cmd := &cobra.Command{
+		Use:   "describe pod [NAME...]",
+		Short: "Show a pod in detail, with its events",
+		Long:  "Show pods in detail, with their events. A pod that has gone lately can still be named.",
+		Example: `  podherd describe pod web
+  podherd describe pods -l app=shop`,
+		ValidArgs: []string{pods.singular},
+		Args:      cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			k, names, err := parseTarget(args, pods)
+			if err == nil {
+				err = o.check(k, names)
+			}
+			if err != nil {
+				return misuse(cmd, "%w", err)
+			}
+			return describePods(cmd, names, &o)
+		},
+	}
+	addNamespaceFlag(cmd, &o.namespace)
+	cmd.Flags().BoolVarP(&o.everywhere, "all-namespaces", "A", false, "look in every namespace")
+	cmd.Flags().StringVarP(&o.labels, "selector", "l", "", "label `selector`, as in app=web,tier!=test")
+	return cmd
+}
+
+func describePods(cmd *cobra.Command, names []string, o *getOptions) error {
+	agent := connect(cmd)
+	var found []*v1.Pod
+	var missing []error
+	for _, name := range names {
+		switch pod, err := findPod(cmd, agent, o.namespace, name); {
+		case apierrors.IsNotFound(err):
+			missing = append(missing, err)
+		case err != nil:
+			return err
+		default:
+			found = append(found, pod)
+		}
+	}
+	if len(names) == 0 {
+		var err error
+		if found, err = agent.Pods(cmd.Context(), o.scope(), o.labels); err != nil {
+			return err
+		}
+		if len(found) == 0 {
+			cmd.PrintErrln(noneFound(o.scope()))
+		}
+	}
+	for i, pod := range found {
+		history, err := agent.Events(cmd.Context(), pod)
+		if err != nil {
+			return err
+		}
+		if i > 0 {
+			fmt.Fprint(cmd.OutOrStdout(), "\n\n")
+		}
+		if err := describe.Pod(cmd.OutOrStdout(), pod, history, time.Now()); err != nil {
+			return err
+		}
+	}
+	return errors.Join(missing...)
+}
+
+// findPod falls back on a pod that has gone, and says so.
+func findPod(cmd *cobra.Command, agent *client.Client, namespace, name string) (*v1.Pod, error) {
+	pod, err := agent.Pod(cmd.Context(), namespace, name)
+	if !apierrors.IsNotFound(err) {
+		return pod, err
+	}
+	if pod, err = agent.DepartedPod(cmd.Context(), namespace, name); err == nil {
+		cmd.PrintErrf("Pod %q has gone; this is what it left.\n", name)
+	}
+	return pod, err
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/cmd/podherd/internal/output"
+	"podherd/lifecycle/podspec"
+)
+
+const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
+
+type logsOptions struct {
+	v1.PodLogOptions
+	namespace, sinceTime string
+	tail                 int64
+	since                time.Duration
+}
+
+func newLogsCommand() *cobra.Command {
+	var o logsOptions
+	cmd := &cobra.Command{
+		Use:   "logs POD [CONTAINER]",
+		Short: "Print a container's output",
+		Long:  "Print a container's output, as it was written. A pod that has gone lately can still be named.",
+		Example: `  podherd logs web
+  podherd logs web -c proxy -f --tail 20
+  podherd logs web --previous`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			name, err := o.complete(args)
+			if err != nil {
+				return misuse(cmd, "%w", err)
+			}
+			agent := connect(cmd)
+			pod, err := findPod(cmd, agent, o.namespace, name)
+			if err != nil {
+				return err
+			}
+			if o.Container == "" {
+				o.Container = defaultContainer(cmd, pod)
+			}
+			return agent.Logs(cmd.Context(), pod, &o.PodLogOptions, cmd.OutOrStdout())
+		},
+	}
+	addNamespaceFlag(cmd, &o.namespace)
+	f := cmd.Flags()
+	f.StringVarP(&o.Container, "container", "c", "", "`name` of the container (default the pod's first app)")
+	f.BoolVarP(&o.Follow, "follow", "f", false, "go on printing until this run of the container ends")
+	f.BoolVarP(&o.Previous, "previous", "p", false, "print the run before the last restart")
+	f.Int64Var(&o.tail, "tail", -1, "print only the last `lines`; -1 is all")
+	f.DurationVar(&o.since, "since", 0, "print only what is newer than this, as in 30s or 2h")
+	f.StringVar(&o.sinceTime, "since-time", "", "print only what came after this RFC 3339 `time`")
+	f.BoolVar(&o.Timestamps, "timestamps", false, "begin each line with its time")
+	return cmd
+}
+
+// complete checks the command line, fills in PodLogOptions and returns the pod's name.
+func (o *logsOptions) complete(args []string) (string, error) {
+	switch {
+	case len(args) == 0 || len(args) > 2:
+		return "", errors.New("name one pod, and at most one container")
+	case len(args) == 2 && o.Container != "":
+		return "", errors.New("name the container once: with -c or after the pod")
+	case o.tail < -1:
+		return "", fmt.Errorf("--tail must be -1 or more, not %d", o.tail)
+	case o.since < 0:
+		return "", fmt.Errorf("--since must be positive, not %s", o.since)
+	case o.since != 0 && o.sinceTime != "":
+		return "", errors.New("--since and --since-time exclude each other")
+	}
+	if len(args) == 2 {
+		o.Container = args[1]
+	}
+	if o.tail >= 0 {
+		o.TailLines = &o.tail
+	}
+	if o.since > 0 {
+		o.SinceSeconds = new(int64(math.Ceil(o.since.Seconds())))
+	}
+	if o.sinceTime != "" {
+		since, err := time.Parse(time.RFC3339, o.sinceTime)
+		if err != nil {
+			return "", fmt.Errorf("--since-time must be a time such as 2006-01-02T15:04:05Z, not %q", o.sinceTime)
+		}
+		o.SinceTime = &metav1.Time{Time: since}
+	}
+	if !strings.Contains(args[0], "/") {
+		return args[0], nil
+	}
+	_, names, err := parseTarget(args[:1], pods)
+	if err != nil {
+		return "", err
+	}
+	return names[0], nil
+}
+
+// defaultContainer chooses as kubectl does: by annotation, or else the first app.
+func defaultContainer(cmd *cobra.Command, pod *v1.Pod) string {
+	if name := pod.Annotations[defaultContainerAnnotation]; podspec.Container(&pod.Spec, name) != nil {
+		return name
+	} else if name != "" {
+		cmd.PrintErrf("Default container name %q not found in pod %s\n", name, output.Escape(pod.Name))
+	}
+	var names []string
+	for _, c := range pod.Spec.Containers {
+		names = append(names, c.Name)
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	for _, c := range pod.Spec.InitContainers {
+		names = append(names, c.Name+" (init)")
+	}
+	if len(names) > 1 {
+		cmd.PrintErrf("Defaulted container %q out of: %s\n", names[0], output.Escape(strings.Join(names, ", ")))
+	}
+	return names[0]
+}

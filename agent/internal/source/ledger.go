@@ -28,13 +28,15 @@ type sighting struct {
 type ledger struct {
 	files   map[string]*entry
 	leaving map[string]leaver // by object key
+	rivals  map[string]*entry // by path: files that went just now, while held back by a conflict
 }
 
 type entry struct {
 	sighting
-	inForce   []manifest.Object // replaced, never changed in place
-	adopted   bool              // inForce is the content
-	changed   time.Time
+	inForce   []manifest.Object  // replaced, never changed in place
+	adopted   bool               // inForce is the content
+	changed   time.Time          // when the content last did
+	opened    time.Time          // when it was first seen busy
 	conflicts []manifest.Problem // what held the content back last time
 }
 
@@ -48,7 +50,7 @@ type leaver struct {
 }
 
 func newLedger() *ledger {
-	return &ledger{files: map[string]*entry{}, leaving: map[string]leaver{}}
+	return &ledger{files: map[string]*entry{}, leaving: map[string]leaver{}, rivals: map[string]*entry{}}
 }
 
 // restore puts back what was in force before a restart.
@@ -69,6 +71,7 @@ func (l *ledger) restore(versions []version) {
 // update takes in a scan of the whole folder. Only a scan that began after a
 // doubt had run out can end it.
 func (l *ledger) update(scan map[string]sighting, began, now time.Time) {
+	maps.DeleteFunc(l.rivals, func(_ string, e *entry) bool { return began.Sub(e.changed) >= doubt })
 	for path, seen := range scan {
 		l.observe(path, seen, now)
 	}
@@ -82,6 +85,9 @@ func (l *ledger) update(scan map[string]sighting, began, now time.Time) {
 		}
 		for _, o := range e.inForce {
 			l.leaving[o.Key()] = leaver{Object: o, path: path, since: now, gone: true, digest: e.digest}
+		}
+		if e.conflicts != nil {
+			l.rivals[path] = &entry{sighting: e.sighting, conflicts: e.conflicts, changed: now}
 		}
 		delete(l.files, path)
 	}
@@ -103,13 +109,16 @@ func (l *ledger) observe(path string, seen sighting, now time.Time) {
 	e := l.files[path]
 	if e == nil {
 		e = &entry{}
+		if rival := l.rivals[path]; rival != nil { // rewritten unchanged, it is still no newcomer
+			e.sighting, e.conflicts = rival.sighting, rival.conflicts
+		}
 		l.files[path] = e
 	}
 	switch {
 	case seen.busy && e.busy:
 		return
 	case seen.busy:
-		e.busy, e.changed = true, now // the verdict stands until the writer is done
+		e.busy, e.opened = true, now // the verdict stands until the writer is done
 		return
 	case seen.digest != e.digest || seen.digest == "":
 		if seen.digest != e.digest || seen.failure != e.failure {

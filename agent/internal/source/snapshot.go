@@ -47,7 +47,7 @@ func (l *ledger) snapshot(now time.Time) Snapshot {
 	})
 	for _, path := range slices.Sorted(maps.Keys(l.files)) {
 		e := l.files[path]
-		lingering := e.busy && now.Sub(e.changed) >= doubt
+		lingering := e.busy && now.Sub(e.opened) >= doubt
 		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !lingering && len(e.inForce) == 0 {
 			continue // every new file passes through this
 		}

@@ -89,7 +89,7 @@ func (w *watcher) turn(h hints) time.Time {
 		if e.busy && h.finished[filepath.Base(path)] {
 			pause = min(pause, time.Millisecond)
 		} else if e.busy {
-			pause = min(pause, max(now.Sub(e.changed)/2, 2*time.Millisecond))
+			pause = min(pause, max(now.Sub(e.opened)/2, 2*time.Millisecond))
 		}
 	}
 	return now.Add(pause)

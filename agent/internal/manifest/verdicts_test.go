@@ -1,0 +1,83 @@
+package manifest
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/manifest/schema"
+)
+
+func TestEveryFieldHasAVerdict(t *testing.T) {
+	reached, exists := map[string]bool{}, map[string]reflect.Type{}
+	var walk func(of reflect.Type, covered bool)
+	walk = func(of reflect.Type, covered bool) {
+		for _, f := range schema.Fields(schema.Element(of)) {
+			exists[f.ID] = schema.Element(f.Type)
+			verdict, listed := verdicts[f.ID]
+			if !covered {
+				reached[f.ID] = true
+				if !listed {
+					t.Errorf("%s has no verdict", f.ID)
+				}
+			}
+			walk(f.Type, covered || verdict != honoured)
+		}
+	}
+	walk(reflect.TypeFor[v1.PodSpec](), false)
+	for id := range verdicts {
+		if !reached[id] {
+			t.Errorf("the verdict on %s is never used", id)
+		}
+	}
+	for id, value := range implied {
+		if exists[id] != value.Type() {
+			t.Errorf("the implied value of %s is a %v, but the field is a %v", id, value.Type(), exists[id])
+		}
+	}
+}
+
+func TestSpelledOutDefaultsAreNoRequestAndNoEdit(t *testing.T) {
+	text := web + `    imagePullPolicy: IfNotPresent
+    args: []
+    resources: {limits: {}}
+    lifecycle: {}
+    stdin: false
+    securityContext: {privileged: false, runAsNonRoot: false, capabilities: {add: []}}
+  hostNetwork: false
+  hostUsers: true
+  shareProcessNamespace: false
+  automountServiceAccountToken: false
+  nodeSelector: {}
+  affinity: {nodeAffinity: {}}
+  dnsConfig: {}
+  dnsPolicy: ClusterFirst
+  imagePullSecrets: []
+  terminationGracePeriodSeconds: 30
+`
+	if !SameSpec(onePod(t, web), onePod(t, text)) {
+		t.Error("the pod would be replaced")
+	}
+	if notes := Parse("web.yaml", []byte(text)).Notes; len(notes) > 0 {
+		t.Error(joined(notes))
+	}
+}
+
+func TestExportedPod(t *testing.T) {
+	text := sample(t, "exported.yaml")
+	pod := Defaulted(onePod(t, text))
+	if pod.UID != "" || pod.ResourceVersion != "" || pod.DeletionTimestamp != nil || !pod.CreationTimestamp.IsZero() || pod.Status.Phase != "" {
+		t.Errorf("the server's fields remain: %+v", pod.ObjectMeta)
+	}
+	if pod.Spec.NodeName != "" || len(pod.Spec.Volumes)+len(pod.Spec.Containers[0].VolumeMounts) > 0 {
+		t.Errorf("the cluster's additions remain: %+v", pod.Spec)
+	}
+	notes := joined(Parse("web.yaml", []byte(text)).Notes)
+	for _, want := range []string{"spec.nodeName: has no effect", "spec.tolerations: has no effect", "spec.volumes[0]: is not mounted"} {
+		if !strings.Contains(notes, want) {
+			t.Errorf("no note %q in\n%s", want, notes)
+		}
+	}
+}

@@ -99,8 +99,8 @@ func (m machine) eventually(check func() error) {
 		if err == nil {
 			return
 		}
-		if time.Since(began) > patience {
-			m.t.Fatalf("after %v: %v", patience, err)
+		if time.Since(began) > *patience {
+			m.t.Fatalf("after %v: %v", *patience, err)
 		}
 		// Every look takes time from the guest, so look less often as the wait grows.
 		time.Sleep(min(300*time.Millisecond+time.Since(began)/8, 3*time.Second))
@@ -141,8 +141,8 @@ func (m machine) shutDown(verb string) {
 	select {
 	case <-shared.qemu.exited:
 		discardMachine()
-	case <-time.After(patience):
-		m.t.Fatalf("the machine is still on %v after systemctl %s", patience, verb)
+	case <-time.After(*patience):
+		m.t.Fatalf("the machine is still on %v after systemctl %s", *patience, verb)
 	}
 }
 

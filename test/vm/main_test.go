@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"podherd/test/internal/image"
 )
@@ -18,6 +19,8 @@ import (
 var (
 	imageDir = flag.String("image", "", "the `folder` that image.sh built")
 	binary   = flag.String("podherd", "", "the `binary` to package and test")
+	// The default is long because the machine may be emulated on a busy host.
+	patience = flag.Duration("patience", 5*time.Minute, "the longest that any one wait may take")
 )
 
 // shared is the one machine that the tests take turns on.

@@ -14,9 +14,6 @@ import (
 	"time"
 )
 
-// patience bounds every wait. It is long because the machine may be emulated on a busy host.
-const patience = 5 * time.Minute
-
 // qemu is one boot of the machine. It ends when the guest powers off or reboots.
 type qemu struct {
 	process *os.Process
@@ -104,7 +101,7 @@ func call[Result, Arguments any](q *qemu, command string, arguments Arguments) (
 		Return Result
 		Error  *struct{ Desc string }
 	}
-	err := q.agent.SetDeadline(time.Now().Add(patience))
+	err := q.agent.SetDeadline(time.Now().Add(*patience))
 	if err == nil {
 		err = json.NewEncoder(q.agent).Encode(request)
 	}
@@ -149,7 +146,7 @@ func (q *qemu) run(script string, stdin []byte) (string, error) {
 		Stdout   []byte `json:"out-data"`
 		Stderr   []byte `json:"err-data"`
 	}
-	for began := time.Now(); time.Since(began) < patience; {
+	for began := time.Now(); time.Since(began) < *patience; {
 		time.Sleep(min(20*time.Millisecond+time.Since(began)/4, 500*time.Millisecond))
 		s, err := call[status](q, "guest-exec-status", process)
 		switch {
@@ -164,5 +161,5 @@ func (q *qemu) run(script string, stdin []byte) (string, error) {
 			return string(s.Stdout), nil
 		}
 	}
-	return "", fmt.Errorf("still running after %v", patience)
+	return "", fmt.Errorf("still running after %v", *patience)
 }

@@ -36,7 +36,7 @@ func (n *Node) UseContainerd(version Version) {
 	default:
 		n.Fatalf("unknown containerd %q: choose %s or %s", version, System, Newest)
 	}
-	n.Must(os.Setenv("PATH", path)) //nolint:usetesting // this process runs one test, whose cases are parallel
+	n.Must(os.Setenv("PATH", path))
 }
 
 // A Daemon is the agent or containerd. The Node's methods start and stop it.

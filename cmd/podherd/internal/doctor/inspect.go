@@ -134,7 +134,7 @@ func askAgent(ctx context.Context, socket string) error {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/healthz", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/api/v1/namespaces/default/pods", nil)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,129 @@
+// Package cgroup gives each pod a parent cgroup, on cgroup v1 or v2, through
+// systemd where that is PID 1. Read [Driver] first.
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	mountPoint = "/sys/fs/cgroup"
+	top        = "podherd"
+)
+
+// Driver is how cgroups are made on this machine.
+type Driver struct {
+	Systemd bool
+	V2      bool
+}
+
+// Detect looks at the machine.
+func Detect() Driver {
+	var stat unix.Statfs_t
+	_, err := os.Stat("/run/systemd/system")
+	return Driver{Systemd: err == nil, V2: unix.Statfs(mountPoint, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC}
+}
+
+// ContainerPath is the cgroupsPath of a container's OCI spec.
+func (d Driver) ContainerPath(uid, id string) string {
+	if d.Systemd {
+		return podSlice(uid) + ":podherd:" + id
+	}
+	return filepath.Join(d.podPath(uid), id)
+}
+
+func (d Driver) podPath(uid string) string {
+	if d.Systemd {
+		return filepath.Join("/", topSlice, podSlice(uid))
+	}
+	return filepath.Join("/", top, "pod"+uid)
+}
+
+// Create makes a pod's cgroup. Without systemd, runc does that with the first container.
+func (d Driver) Create(ctx context.Context, uid string) error {
+	if d.Systemd {
+		return startSlices(ctx, topSlice, podSlice(uid))
+	}
+	return nil
+}
+
+// Remove kills whatever is left in a pod's cgroup and deletes it.
+func (d Driver) Remove(ctx context.Context, uid string) error {
+	if d.Systemd {
+		if err := stopSlice(ctx, podSlice(uid)); err != nil {
+			return err
+		}
+	}
+	for _, root := range d.hierarchies() {
+		if err := removeTree(filepath.Join(root, d.podPath(uid))); err != nil {
+			return fmt.Errorf("remove cgroup: %w", err)
+		}
+	}
+	return nil
+}
+
+// RemoveTop deletes the cgroup above all pods, unless another agent has pods in it.
+func (d Driver) RemoveTop(ctx context.Context) error {
+	parent := filepath.Dir(d.podPath(""))
+	for _, root := range d.hierarchies() {
+		if pods, _ := filepath.Glob(filepath.Join(root, parent, "pod*")); len(pods) > 0 {
+			return nil
+		}
+	}
+	if d.Systemd {
+		if err := stopSlice(ctx, topSlice); err != nil {
+			return err
+		}
+	}
+	for _, root := range d.hierarchies() {
+		_ = unix.Rmdir(filepath.Join(root, parent)) // fails if another agent has just used it
+	}
+	return nil
+}
+
+func (d Driver) hierarchies() []string {
+	if d.V2 {
+		return []string{mountPoint}
+	}
+	roots, _ := filepath.Glob(mountPoint + "/*")
+	return roots
+}
+
+func removeTree(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			if err := removeTree(filepath.Join(dir, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		err := os.Remove(dir)
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+		members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+		for word := range strings.FieldsSeq(string(members)) {
+			if pid, _ := strconv.Atoi(word); pid > 1 {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+	}
+}

@@ -1,0 +1,133 @@
+// Package images gets images onto the node and answers questions about them.
+// Read [Store.Ensure] first. An image counts only once all of it is synced to
+// disk. Calls wait for a containerd that does not answer.
+package images
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/identity"
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"podherd/runtime/internal/daemon"
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	conn     *daemon.Conn
+	turns    turns
+	configs  cache[digest.Digest, imagespec.Image]
+	accounts cache[accountKey, Account]
+}
+
+// NewStore returns the images of conn's namespace.
+func NewStore(conn *daemon.Conn) *Store { return &Store{conn: conn} }
+
+// Image is an unpacked image.
+type Image struct {
+	Name string // in full, as containerd has it
+	ID   string // the repository and the digest
+	// Snapshot is the top layer, on which a container's own is made.
+	Snapshot string
+	Config   imagespec.ImageConfig
+}
+
+// Get returns an image that is on the node, unpacking it if need be. It fails
+// with errdefs.ErrNotFound if the image, or a part of it, is missing.
+func (s *Store) Get(ctx context.Context, name string) (Image, error) {
+	ref, err := reference.ParseDockerRef(name)
+	if err != nil {
+		return Image{}, err
+	}
+	image, err := s.conn.GetImage(ctx, ref.String())
+	if err != nil {
+		return Image{}, err
+	}
+	config, err := s.configs.get(image.Target().Digest, func() (imagespec.Image, error) { return image.Spec(ctx) })
+	if err != nil {
+		return Image{}, err
+	}
+	// Only an index is matched against the platform when it is pulled.
+	if config.Architecture != "" && !platforms.Default().Match(platforms.Normalize(config.Platform)) {
+		return Image{}, fmt.Errorf("image is for %s, and this node is %s", platforms.Format(config.Platform), platforms.DefaultString())
+	}
+	top := identity.ChainID(config.RootFS.DiffIDs).String()
+	if err := s.unpack(ctx, image, top); err != nil {
+		return Image{}, err
+	}
+	return Image{Name: ref.String(), ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config}, nil
+}
+
+func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) error {
+	snapshotter, err := s.conn.Snapshotter(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := s.conn.SnapshotService(snapshotter).Stat(ctx, top); !errdefs.IsNotFound(err) {
+		return err
+	}
+	return s.turns.take(ctx, top, func() error {
+		return s.conn.Leased(ctx, func(ctx context.Context) error {
+			if err := image.Unpack(ctx, snapshotter); err != nil {
+				return fmt.Errorf("unpack: %w", err)
+			}
+			return nil
+		})
+	})
+}
+
+// cache remembers answers that depend only on an image's content.
+type cache[K comparable, V any] struct {
+	mu     sync.Mutex
+	values map[K]V
+}
+
+func (c *cache[K, V]) get(key K, find func() (V, error)) (V, error) {
+	c.mu.Lock()
+	value, known := c.values[key]
+	c.mu.Unlock()
+	if known {
+		return value, nil
+	}
+	value, err := find()
+	if err != nil {
+		return value, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	const most = 256
+	if c.values == nil || len(c.values) >= most {
+		c.values = map[K]V{}
+	}
+	c.values[key] = value
+	return value, nil
+}
+
+// turns keeps many pods from doing the same work at once.
+type turns struct{ busy sync.Map }
+
+func (t *turns) take(ctx context.Context, key string, do func() error) error {
+	mine := make(chan struct{})
+	for {
+		other, taken := t.busy.LoadOrStore(key, mine)
+		if !taken {
+			break
+		}
+		ended, _ := other.(chan struct{})
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	defer close(mine)
+	defer t.busy.Delete(key)
+	return do()
+}

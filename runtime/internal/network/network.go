@@ -1,0 +1,187 @@
+// Package network connects pods through CNI plugins, with a built-in bridge
+// configuration or the user's own. Read [Network.Attach] first. Calls block
+// while a plugin runs.
+package network
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/containernetworking/cni/libcni"
+	cnitypes "github.com/containernetworking/cni/pkg/types/100"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+)
+
+// pluginPatience bounds a plugin that hangs.
+const pluginPatience = 2 * time.Minute
+
+// Config describes the pods' network.
+type Config struct {
+	// ConfDir holds the user's CNI configuration. Empty means the built-in bridge.
+	ConfDir string
+	BinDirs []string
+	Bridge  string
+	Subnet  netip.Prefix
+	// Dir holds address leases and plugin results. It is emptied by a reboot, so none can leak.
+	Dir    string
+	Logger *slog.Logger
+}
+
+// Network is safe for concurrent use.
+type Network struct {
+	Config
+	cni      *libcni.CNIConfig
+	firewall chan struct{} // closed once the rules have been tried
+}
+
+// Open installs the bridge's firewall rules in the background.
+func Open(cfg Config) *Network {
+	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), nil), firewall: make(chan struct{})}
+	go func() {
+		defer close(n.firewall)
+		if cfg.ConfDir != "" {
+			return
+		}
+		if err := n.installRules(); err != nil {
+			cfg.Logger.Warn("pods cannot reach other machines: the firewall rules could not be installed", "reason", err)
+		}
+	}()
+	return n
+}
+
+// Close leaves the network as it is.
+func (n *Network) Close() { <-n.firewall }
+
+// Pod is a pod as the plugins know it.
+type Pod struct {
+	UID, Namespace, Name string
+	// Netns is empty if the namespace is gone.
+	Netns string
+}
+
+func (p Pod) runtimeConf() *libcni.RuntimeConf {
+	return &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: "eth0", Args: [][2]string{
+		{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", p.Namespace}, {"K8S_POD_NAME", p.Name}, {"K8S_POD_UID", p.UID},
+	}}
+}
+
+// Attach connects a pod that is not connected, and returns its address.
+func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
+	defer func() { <-n.firewall }() // the pod's first packet needs the rules
+	ctx, cancel := context.WithTimeout(ctx, pluginPatience)
+	defer cancel()
+	list, err := n.configuration()
+	if err != nil {
+		return "", err
+	}
+	raw, err := n.cni.AddNetworkList(ctx, list, pod.runtimeConf())
+	if err != nil {
+		return "", err
+	}
+	result, err := cnitypes.NewResultFromResult(raw)
+	if err != nil {
+		return "", err
+	}
+	for _, ip := range result.IPs {
+		if ip.Address.IP.To4() != nil {
+			return ip.Address.IP.String(), nil
+		}
+	}
+	return "", fmt.Errorf("network %q gave the pod no IPv4 address", list.Name)
+}
+
+// Detach undoes as much of Attach as was done, with the configuration of that time if it is known.
+func (n *Network) Detach(ctx context.Context, pod Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, pluginPatience)
+	defer cancel()
+	attachments, _ := n.cni.GetCachedAttachments(pod.UID)
+	for _, attachment := range attachments {
+		list, err := libcni.ConfListFromBytes(attachment.Config)
+		if err != nil {
+			continue
+		}
+		conf := pod.runtimeConf()
+		conf.CapabilityArgs = attachment.CapabilityArgs
+		return n.cni.DelNetworkList(ctx, list, conf)
+	}
+	// No attach has finished since boot. What made it fail must not keep the pod from going.
+	list, err := n.configuration()
+	if err == nil {
+		err = n.cni.DelNetworkList(ctx, list, pod.runtimeConf())
+	}
+	if err != nil {
+		n.Logger.Debug("could not detach a pod that was not attached", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
+	}
+	return nil
+}
+
+// configuration is read for each pod, so that a mended file needs no restart.
+func (n *Network) configuration() (*libcni.NetworkConfigList, error) {
+	if n.ConfDir == "" {
+		return n.builtIn()
+	}
+	files, err := libcni.ConfFiles(n.ConfDir, []string{".conf", ".conflist", ".json"})
+	if err != nil || len(files) == 0 {
+		return nil, errors.Join(fmt.Errorf("no CNI configuration in %s", n.ConfDir), err)
+	}
+	first := slices.Min(files)
+	list, err := load(first)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", first, err)
+	}
+	return list, nil
+}
+
+func load(path string) (*libcni.NetworkConfigList, error) {
+	if filepath.Ext(path) == ".conflist" {
+		return libcni.NetworkConfFromFile(path)
+	}
+	single, err := libcni.ConfFromFile(path) //nolint:staticcheck // old, but users still have such files
+	if err != nil {
+		return nil, err
+	}
+	return libcni.ConfListFromConf(single) //nolint:staticcheck // as above
+}
+
+func (n *Network) builtIn() (*libcni.NetworkConfigList, error) {
+	type ipam struct {
+		Type    string `json:"type"`
+		Subnet  string `json:"subnet"`
+		DataDir string `json:"dataDir"`
+	}
+	type bridge struct {
+		Type             string `json:"type"`
+		Bridge           string `json:"bridge"`
+		IsDefaultGateway bool   `json:"isDefaultGateway"`
+		ForceAddress     bool   `json:"forceAddress"`
+		HairpinMode      bool   `json:"hairpinMode"`
+		IPAM             ipam   `json:"ipam"`
+	}
+	text, err := json.Marshal(struct {
+		Version string   `json:"cniVersion"`
+		Name    string   `json:"name"`
+		Plugins []bridge `json:"plugins"`
+	}{"0.4.0", "podherd", []bridge{{
+		Type: "bridge", Bridge: n.Bridge, IsDefaultGateway: true, ForceAddress: true, HairpinMode: true,
+		IPAM: ipam{Type: "host-local", Subnet: n.Subnet.String(), DataDir: filepath.Join(n.Dir, "leases")},
+	}}})
+	if err != nil {
+		return nil, err
+	}
+	return libcni.ConfListFromBytes(text)
+}
+
+// HostIP returns the node's own address: that of its default route.
+func HostIP() string {
+	if ip, err := utilnet.ChooseHostInterface(); err == nil {
+		return ip.String()
+	}
+	return "127.0.0.1"
+}

@@ -1,0 +1,109 @@
+// Package ocispec turns a pod's container into an OCI runtime spec. It only
+// computes: read [Build] first.
+//
+// The spec is written out here rather than derived from containerd's default,
+// which differs from a pod's in many quiet ways (a limit of 1024 open files,
+// no_new_privs, a tmpfs over /run, a private /dev/shm).
+package ocispec
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	v1 "k8s.io/api/core/v1"
+)
+
+// Input is all that a spec depends on.
+type Input struct {
+	Pod       *v1.Pod
+	Container *v1.Container
+	Image     imagespec.ImageConfig
+	User      specs.User
+	Hostname  string
+	// Namespaces are the pod's, which the container joins.
+	Namespaces []specs.LinuxNamespace
+	// Binds lists the pod's own files first: a later bind replaces an earlier one at the same place.
+	Binds       []Bind
+	CgroupsPath string
+	CgroupV2    bool
+	// Masked lists further paths of this machine to hide.
+	Masked []string
+}
+
+// Bind puts a path of the node into the container.
+type Bind struct {
+	Source, Destination string
+	ReadOnly            bool
+}
+
+// Build fails only if there is no command to run.
+func Build(in Input) (*specs.Spec, error) {
+	env := environment(in.Container)
+	args, err := arguments(in.Container, in.Image, env)
+	if err != nil {
+		return nil, err
+	}
+	namespaces := append([]specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}}, in.Namespaces...)
+	if in.CgroupV2 {
+		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
+	}
+	return &specs.Spec{
+		Version: "1.0.2", // older crun refuses a later one
+		Root:    &specs.Root{Path: "rootfs"},
+		Process: &specs.Process{
+			Args: args, Env: processEnv(in.Hostname, in.Image, env), User: in.User,
+			Cwd:          path.Join("/", cmp.Or(in.Container.WorkingDir, in.Image.WorkingDir)),
+			Capabilities: &specs.LinuxCapabilities{Bounding: defaultCapabilities, Permitted: defaultCapabilities, Effective: defaultCapabilities},
+			OOMScoreAdj:  new(1000),
+		},
+		Mounts:      mounts(in.Binds),
+		Annotations: map[string]string{"io.containerd.runc.v2.group": string(in.Pod.UID)}, // one shim for the pod
+		Linux: &specs.Linux{
+			Namespaces: namespaces, CgroupsPath: in.CgroupsPath,
+			MaskedPaths: slices.Concat(maskedPaths, in.Masked), ReadonlyPaths: readOnlyPaths,
+			Resources: &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+		},
+	}, nil
+}
+
+var (
+	defaultCapabilities = []string{
+		"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_MKNOD",
+		"CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
+	}
+	maskedPaths = []string{
+		"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
+		"/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/firmware", "/sys/devices/virtual/powercap",
+	}
+	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
+)
+
+func mounts(binds []Bind) []specs.Mount {
+	all := []specs.Mount{
+		{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
+		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "strictatime", "mode=755", "size=65536k"}},
+		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"}},
+		{Destination: "/dev/mqueue", Type: "mqueue", Source: "mqueue", Options: []string{"nosuid", "noexec", "nodev"}},
+		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "nodev", "ro"}},
+		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"nosuid", "noexec", "nodev", "relatime", "ro"}},
+	}
+	for _, bind := range binds {
+		destination, access := path.Join("/", bind.Destination), "rw"
+		if bind.ReadOnly {
+			access = "ro"
+		}
+		all = slices.DeleteFunc(all, func(m specs.Mount) bool {
+			// Mounting into a /dev that is the node's would make files there.
+			return m.Destination == destination || destination == "/dev" && m.Type != "bind" && strings.HasPrefix(m.Destination, "/dev/")
+		})
+		all = append(all, specs.Mount{Destination: destination, Type: "bind", Source: bind.Source, Options: []string{"rbind", "rprivate", access}})
+	}
+	slices.SortStableFunc(all, func(a, b specs.Mount) int {
+		return cmp.Compare(strings.Count(a.Destination, "/"), strings.Count(b.Destination, "/"))
+	})
+	return all
+}

@@ -1,0 +1,92 @@
+// Package procs finds and ends processes that are not the agent's children.
+package procs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Args is a process's command line.
+type Args []string
+
+// Value returns the word after flag, or "".
+func (a Args) Value(flag string) string {
+	if i := slices.Index(a, flag); i >= 0 && i+1 < len(a) {
+		return a[i+1]
+	}
+	return ""
+}
+
+// Find returns the processes of the agent's own PID namespace that run the
+// named program and whose command line matches.
+func Find(program string, match func(Args) bool) []int {
+	const commLength = 15
+	program = program[:min(len(program), commLength)]
+	entries, _ := os.ReadDir("/proc")
+	var pids []int
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		// The name comes first: reading the command line of a stuck process can block.
+		if err != nil || strings.TrimSpace(read(pid, "comm")) != program || !SharesPIDNamespace(pid) {
+			continue
+		}
+		if match(strings.Split(read(pid, "cmdline"), "\x00")) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// SharesPIDNamespace reports whether process ids mean the same to pid and to the agent.
+func SharesPIDNamespace(pid int) bool {
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
+	ours, _ := os.Readlink("/proc/self/ns/pid")
+	return err == nil && theirs == ours
+}
+
+// End gives pid some time to exit, after signal unless that is 0, and then kills it.
+func End(pid int, signal unix.Signal, patience time.Duration) error {
+	for _, signal := range []unix.Signal{signal, unix.SIGKILL} {
+		if err := unix.Kill(pid, signal); err != nil && !errors.Is(err, unix.ESRCH) {
+			return fmt.Errorf("signal process %d: %w", pid, err)
+		}
+		for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+			if _, state := nameAndState(pid); state == "" || state == "Z" {
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("%s survived SIGKILL", Describe(pid))
+}
+
+// Describe names a process and says what it is waiting for.
+func Describe(pid int) string {
+	name, state := nameAndState(pid)
+	text := fmt.Sprintf("process %q (pid %d, state %s", name, pid, state)
+	if where := read(pid, "wchan"); where != "" && where != "0" {
+		text += ", waiting in " + where
+	}
+	return text + ")"
+}
+
+func nameAndState(pid int) (name, state string) {
+	stat := read(pid, "stat")
+	from, to := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
+	if from < 0 || to < from || to+2 >= len(stat) {
+		return "", ""
+	}
+	return stat[from+1 : to], stat[to+2 : to+3]
+}
+
+// read returns "" for a process that has gone.
+func read(pid int, file string) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	return string(data)
+}

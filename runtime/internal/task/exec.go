@@ -1,0 +1,209 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	tasktypes "github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"podherd/runtime/internal/daemon"
+)
+
+const (
+	hookDir  = "hooks"
+	probeDir = "probes"
+
+	// daemonPatience bounds a call that a healthy containerd answers at once.
+	daemonPatience = 30 * time.Second
+	// probeSlots bounds the execs of one probe that wait to be deleted.
+	probeSlots = 32
+)
+
+// Result is how a command ended.
+type Result struct {
+	ExitCode int
+	Output   []byte
+	TimedOut bool
+}
+
+// Probe runs a command in a container and kills its process group at the
+// timeout, which counts from the launch. It does not wait for a containerd
+// that is away, and returns an error rather than blame that on the command.
+func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, timeout time.Duration) (Result, error) {
+	launching, cancel := context.WithTimeout(context.WithoutCancel(ctx), daemonPatience)
+	defer cancel()
+	e, err := t.defineInFreeSlot(launching, id, name, command)
+	if err != nil {
+		return Result{}, err
+	}
+	defer t.background.Go(e.discard) // a background child can hold up the delete for seconds
+	out, err := openOutput(e.dir)
+	if err != nil {
+		return Result{}, err
+	}
+	defer out.close()
+	if err := e.start(launching); err != nil {
+		return Result{}, err
+	}
+	deadline := time.Now().Add(timeout)
+	out.drain(&t.background)
+
+	waiting, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	code, err := e.wait(waiting)
+	if err == nil {
+		return Result{ExitCode: code, Output: out.collect()}, nil
+	}
+	if ctx.Err() != nil || time.Now().Before(deadline) {
+		return Result{}, err
+	}
+	// Only containerd can say whether it was the command that was slow.
+	asking, cancel := context.WithTimeout(ctx, daemonPatience)
+	defer cancel()
+	process, err := t.process(asking, id, e.id)
+	switch {
+	case err != nil:
+		return Result{}, fmt.Errorf("containerd does not answer: %w", err)
+	case process == nil:
+		return Result{}, errors.New("the container has gone")
+	case process.GetStatus() == tasktypes.Status_STOPPED:
+		return Result{ExitCode: int(process.GetExitStatus()), Output: out.collect()}, nil
+	}
+	e.kill(asking, process.GetPid())
+	return Result{TimedOut: true, Output: out.collect()}, nil
+}
+
+// Hook runs a command once in the life of a container: a second call with the
+// same name, even by another agent, waits for the first one's result. If ctx
+// ends the command goes on.
+func (t *Tasks) Hook(ctx context.Context, id, name string, command []string) (Result, error) {
+	e := execution{Tasks: t, container: id, id: name, dir: filepath.Join(t.dir(id), hookDir, name)}
+	out, err := openOutput(e.dir)
+	if err != nil {
+		return Result{}, err
+	}
+	if err := t.Conn.Retry(ctx, func() error { return e.launchOnce(ctx, command) }); err != nil {
+		out.close()
+		return Result{}, err
+	}
+	out.drain(&t.background)
+	out.closeWhenDrained(t.life, &t.background) // a child that the hook leaves must not block on its output
+	var code int
+	err = t.Conn.Retry(ctx, func() (err error) {
+		code, err = e.wait(ctx)
+		return err
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	return Result{ExitCode: code, Output: out.collect()}, nil
+}
+
+// execution is one extra process in a container.
+type execution struct {
+	*Tasks
+	container, id string
+	dir           string // of its FIFOs
+}
+
+// defineInFreeSlot uses ids that can be worked out, since containerd cannot
+// list finished execs.
+func (t *Tasks) defineInFreeSlot(ctx context.Context, id, name string, command []string) (execution, error) {
+	for slot := range probeSlots {
+		e := execution{Tasks: t, container: id, id: fmt.Sprintf("%s-%d", name, slot)}
+		e.dir = filepath.Join(t.dir(id), probeDir, e.id)
+		if _, busy := t.slots.LoadOrStore(e.dir, struct{}{}); busy {
+			continue
+		}
+		err := e.define(ctx, command)
+		if err == nil {
+			return e, nil
+		}
+		t.background.Go(e.discard)
+		if !errdefs.IsAlreadyExists(err) { // else a crash left it
+			return execution{}, err
+		}
+	}
+	return execution{}, errors.New("too many earlier probes are still being cleaned up")
+}
+
+func (e execution) launchOnce(ctx context.Context, command []string) error {
+	process, err := e.process(ctx, e.container, e.id)
+	if err != nil || process != nil && process.GetStatus() != tasktypes.Status_CREATED {
+		return err
+	}
+	if process != nil { // never launched; starting it again after a failure would crash the shim
+		if _, err := e.Conn.TaskService().DeleteProcess(ctx, &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}); err != nil {
+			return err
+		}
+	}
+	if err := e.define(ctx, command); err != nil {
+		return err
+	}
+	return e.start(ctx)
+}
+
+// define gives the command the container's own user, environment, folder and capabilities.
+func (e execution) define(ctx context.Context, command []string) error {
+	record, err := e.Conn.ContainerService().Get(ctx, e.container)
+	if err != nil {
+		return err
+	}
+	var spec specs.Spec
+	if err := typeurl.UnmarshalTo(record.Spec, &spec); err != nil {
+		return err
+	}
+	spec.Process.Args, spec.Process.Terminal = command, false
+	process, err := typeurl.MarshalAnyToProto(spec.Process)
+	if err != nil {
+		return err
+	}
+	stdout, stderr := fifoPaths(e.dir)
+	_, err = e.Conn.TaskService().Exec(ctx, &tasksapi.ExecProcessRequest{
+		ContainerID: e.container, ExecID: e.id, Spec: process, Stdout: stdout, Stderr: stderr,
+	})
+	return daemon.Native(err)
+}
+
+func (e execution) start(ctx context.Context) error {
+	_, err := e.Conn.TaskService().Start(ctx, &tasksapi.StartRequest{ContainerID: e.container, ExecID: e.id})
+	return daemon.Native(err)
+}
+
+func (e execution) wait(ctx context.Context) (int, error) {
+	waited, err := e.Conn.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: e.container, ExecID: e.id})
+	return int(waited.GetExitStatus()), daemon.Native(err)
+}
+
+// kill ends the process group that runc made for the command. containerd can signal only its leader.
+func (e execution) kill(ctx context.Context, pid uint32) {
+	if pid > 1 && e.Conn.SharesPIDs() && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
+		return
+	}
+	_, _ = e.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: e.container, ExecID: e.id, Signal: uint32(syscall.SIGKILL)})
+}
+
+// discard frees a probe's slot. What it cannot delete is met again by the slot's next user.
+func (e execution) discard() {
+	defer e.slots.Delete(e.dir)
+	ctx, cancel := context.WithTimeout(e.life, daemonPatience)
+	defer cancel()
+	request := &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}
+	if _, err := e.Conn.TaskService().DeleteProcess(ctx, request); daemon.IgnoreNotFound(err) != nil {
+		if process, _ := e.process(ctx, e.container, e.id); process.GetStatus() == tasktypes.Status_RUNNING {
+			e.kill(ctx, process.GetPid())
+			_, _ = e.wait(ctx)
+		}
+		_, _ = e.Conn.TaskService().DeleteProcess(ctx, request)
+	}
+	_ = os.RemoveAll(e.dir)
+}

@@ -1,0 +1,112 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	outputLimit = 10 * 1024
+	// outputPatience is how long output may trail the exit. A background child can hold it open for ever.
+	outputPatience = 200 * time.Millisecond
+)
+
+// output reads the start of an exec's two streams and discards the rest.
+type output struct {
+	streams [2]*stream
+	drained chan struct{}
+}
+
+type stream struct {
+	fifo *os.File
+	mu   sync.Mutex
+	head []byte
+}
+
+func fifoPaths(dir string) (stdout, stderr string) {
+	return filepath.Join(dir, "stdout"), filepath.Join(dir, "stderr")
+}
+
+// openOutput makes the FIFOs in dir, or opens those that are there. It does
+// not make the container's own folder, which would outlast a deleted container.
+func openOutput(dir string) (*output, error) {
+	for _, folder := range []string{filepath.Dir(dir), dir} {
+		if err := os.Mkdir(folder, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+	}
+	o := &output{drained: make(chan struct{})}
+	stdout, stderr := fifoPaths(dir)
+	for i, path := range []string{stdout, stderr} {
+		err := syscall.Mkfifo(path, 0o600)
+		var fifo *os.File
+		if err == nil || errors.Is(err, fs.ErrExist) {
+			fifo, err = os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		}
+		if err != nil {
+			o.close()
+			return nil, err
+		}
+		o.streams[i] = &stream{fifo: fifo}
+	}
+	return o, nil
+}
+
+// drain starts to read. Before the launch it would see a false end of file.
+func (o *output) drain(background *sync.WaitGroup) {
+	background.Go(func() {
+		var both sync.WaitGroup
+		for _, s := range o.streams {
+			both.Go(func() { _, _ = io.CopyBuffer(s, struct{ io.Reader }{s.fifo}, make([]byte, 4096)) })
+		}
+		both.Wait()
+		close(o.drained)
+	})
+}
+
+func (s *stream) Write(data []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.head = append(s.head, data[:min(len(data), outputLimit-len(s.head))]...)
+	return len(data), nil
+}
+
+// collect returns stdout followed by stderr.
+func (o *output) collect() []byte {
+	select {
+	case <-o.drained:
+	case <-time.After(outputPatience):
+	}
+	var all []byte
+	for _, s := range o.streams {
+		s.mu.Lock()
+		all = append(all, s.head...)
+		s.mu.Unlock()
+	}
+	return all[:min(len(all), outputLimit)]
+}
+
+func (o *output) closeWhenDrained(ctx context.Context, background *sync.WaitGroup) {
+	background.Go(func() {
+		select {
+		case <-o.drained:
+		case <-ctx.Done():
+		}
+		o.close()
+	})
+}
+
+func (o *output) close() {
+	for _, s := range o.streams {
+		if s != nil {
+			_ = s.fifo.Close()
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/containerd/api/types/runc/options"
+	tasktypes "github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"podherd/runtime/internal/daemon"
+)
+
+// Blueprint is all that it takes to make a container.
+type Blueprint struct {
+	Spec   *specs.Spec
+	Labels map[string]string
+	// Image is the image's name, and Parent its top snapshot.
+	Image, Parent string
+	// Stdout and Stderr are FIFOs that have a reader.
+	Stdout, Stderr string
+}
+
+// Request asks for one container to be running.
+type Request struct {
+	ID string
+	// Draw is called whenever the container has to be made. Its error is returned as it is.
+	Draw func(context.Context) (Blueprint, error)
+	// Connected is called once the FIFOs have their writer, and before any output.
+	Connected func(context.Context)
+}
+
+// Started describes a container whose process was launched. It may have ended since.
+type Started struct {
+	Labels               map[string]string
+	CreatedAt, StartedAt time.Time
+}
+
+// LaunchError says that the container was made but its process could not be launched.
+type LaunchError struct{ Err error }
+
+func (e *LaunchError) Error() string { return e.Err.Error() }
+func (e *LaunchError) Unwrap() error { return e.Err }
+
+// An interrupted create goes on inside containerd for a moment, and trips the next.
+const (
+	triesAfterInterruption = 6
+	pauseAfterInterruption = 250 * time.Millisecond
+)
+
+// Start launches the container's process, unless an earlier call has. If ctx
+// ends, a call to containerd that is under way still runs to its end.
+func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
+	s := &starter{Tasks: t, req: req}
+	for try := 1; ; try++ {
+		err := t.Conn.Retry(ctx, func() error { return s.advance(context.WithoutCancel(ctx)) })
+		if _, launch := errors.AsType[*LaunchError](err); !launch || !s.interrupted || try == triesAfterInterruption || exists(t.launchMark(req.ID)) {
+			return s.result, err
+		}
+		if err := daemon.Pause(ctx, time.Duration(try)*pauseAfterInterruption); err != nil {
+			return Started{}, err
+		}
+	}
+}
+
+// launchMark is made just before the process is launched. It tells a task
+// that never was from one that containerd has since forgotten.
+func (t *Tasks) launchMark(id string) string { return filepath.Join(t.dir(id), "launched") }
+
+type starter struct {
+	*Tasks
+	req         Request
+	interrupted bool // an earlier try left something behind
+	result      Started
+}
+
+// advance looks at what is there, and does what is missing.
+func (s *starter) advance(ctx context.Context) error {
+	record, err := s.Conn.ContainerService().Get(ctx, s.req.ID)
+	if errdefs.IsNotFound(err) {
+		return s.createAndLaunch(ctx)
+	} else if err != nil {
+		return fmt.Errorf("look up container: %w", err)
+	}
+	s.interrupted = true
+	process, err := s.process(ctx, s.req.ID, "")
+	if err != nil {
+		return &LaunchError{fmt.Errorf("look up task: %w", err)}
+	}
+	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
+	mark, unmarked := os.Stat(s.launchMark(s.req.ID))
+	switch {
+	case process.GetStatus() == tasktypes.Status_CREATED:
+		return s.launch(ctx)
+	case unmarked == nil:
+		s.result.StartedAt = mark.ModTime()
+	case process.GetStatus() == tasktypes.Status_RUNNING:
+		s.result.StartedAt = record.CreatedAt
+	default:
+		if err := s.delete(ctx, s.req.ID); err != nil {
+			return err
+		}
+		return s.createAndLaunch(ctx)
+	}
+	s.req.Connected(ctx)
+	return nil
+}
+
+func (s *starter) createAndLaunch(ctx context.Context) error {
+	blueprint, err := s.req.Draw(ctx)
+	if err != nil {
+		return err
+	}
+	mounts, err := s.createContainer(ctx, blueprint)
+	if err != nil {
+		return errors.Join(err, s.delete(ctx, s.req.ID))
+	}
+	_, err = s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
+		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: blueprint.Stdout, Stderr: blueprint.Stderr,
+	})
+	if err != nil {
+		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
+	}
+	return s.launch(ctx)
+}
+
+// createContainer makes the record before the snapshot that it names, so the
+// snapshot needs no lease and a crash cannot orphan it.
+func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mount, error) {
+	id := s.req.ID
+	snapshotter, err := s.Conn.Snapshotter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	spec, specErr := typeurl.MarshalAny(b.Spec)
+	runc, runcErr := typeurl.MarshalAny(&options.Options{Root: s.RuncRoot, SystemdCgroup: s.SystemdCgroup})
+	if err := errors.Join(specErr, runcErr, os.MkdirAll(s.dir(id), 0o700)); err != nil {
+		return nil, err
+	}
+	record, err := s.Conn.ContainerService().Create(ctx, containers.Container{
+		ID: id, Labels: b.Labels, Image: b.Image, Spec: spec, Snapshotter: snapshotter, SnapshotKey: id,
+		Runtime: containers.RuntimeInfo{Name: "io.containerd.runc.v2", Options: runc},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("create container: %w", err)
+	}
+	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
+	snapshots := s.Conn.SnapshotService(snapshotter)
+	mounts, err := snapshots.Prepare(ctx, id, b.Parent)
+	if errdefs.IsAlreadyExists(err) { // from an interrupted try, and never used
+		mounts, err = snapshots.Mounts(ctx, id)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create root filesystem: %w", err)
+	}
+	return mounts, nil
+}
+
+func (s *starter) launch(ctx context.Context) error {
+	id := s.req.ID
+	s.req.Connected(ctx)
+	s.hints.forget(id)
+	if err := errors.Join(os.MkdirAll(s.dir(id), 0o700), os.WriteFile(s.launchMark(id), nil, 0o600)); err != nil {
+		return &LaunchError{err}
+	}
+	s.result.StartedAt = time.Now()
+	_, err := s.Conn.TaskService().Start(ctx, &tasksapi.StartRequest{ContainerID: id})
+	if err == nil {
+		return nil
+	}
+	if s.interrupted {
+		// An earlier start may have got through: the shim knows, or else only runc.
+		process, _ := s.process(ctx, id, "")
+		if status := process.GetStatus(); status == tasktypes.Status_RUNNING || status == tasktypes.Status_STOPPED ||
+			strings.Contains(err.Error(), "already running") || strings.Contains(err.Error(), "has stopped") {
+			return nil
+		}
+	}
+	return &LaunchError{fmt.Errorf("failed to start containerd task: %w", daemon.Native(err))}
+}

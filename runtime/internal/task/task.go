@@ -1,0 +1,71 @@
+// Package task runs containers through containerd: create and start, wait,
+// signal, exec and delete. Read [Tasks] first.
+//
+// Every call is safe to repeat after a crash of the agent or of containerd,
+// and waits for a containerd that does not answer. The caller runs at most
+// one Start or Delete at a time for each pod, since its containers share a shim.
+package task
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	tasktypes "github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/errdefs"
+
+	"podherd/runtime/internal/daemon"
+)
+
+// Config says how containers are run.
+type Config struct {
+	Conn *daemon.Conn
+	// Dir holds a folder of FIFOs and marks for each container, until reboot.
+	Dir string
+	// RuncRoot is where runc keeps its state.
+	RuncRoot      string
+	SystemdCgroup bool
+}
+
+// Tasks is safe for concurrent use.
+type Tasks struct {
+	Config
+	hints      hints
+	slots      sync.Map // the folders of the probe execs that are in use
+	background sync.WaitGroup
+	life       context.Context
+	end        context.CancelFunc
+}
+
+// Open starts to follow containerd's events.
+func Open(cfg Config) *Tasks {
+	t := &Tasks{Config: cfg, hints: newHints()}
+	t.life, t.end = context.WithCancel(context.Background())
+	t.background.Go(t.follow)
+	return t
+}
+
+// Close leaves all containers running.
+func (t *Tasks) Close() {
+	t.end()
+	t.background.Wait()
+}
+
+func (t *Tasks) dir(id string) string { return filepath.Join(t.Dir, id) }
+
+// process returns nil if containerd is sure that there is none. An empty
+// execID means the container's main process.
+func (t *Tasks) process(ctx context.Context, id, execID string) (*tasktypes.Process, error) {
+	found, err := t.Conn.TaskService().Get(ctx, &tasksapi.GetRequest{ContainerID: id, ExecID: execID})
+	if err = daemon.Native(err); errdefs.IsNotFound(err) {
+		return nil, nil
+	}
+	return found.GetProcess(), err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}

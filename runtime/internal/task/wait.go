@@ -1,0 +1,143 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	cgroup1 "github.com/containerd/cgroups/v3/cgroup1/stats"
+	cgroup2 "github.com/containerd/cgroups/v3/cgroup2/stats"
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/typeurl/v2"
+
+	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/procs"
+)
+
+const (
+	// exitEventPatience is how long a shim may take to repeat an exit that a restarted containerd dropped.
+	exitEventPatience = 4 * time.Second
+	// oomEventPatience is how long after the exit its OOM event may come.
+	oomEventPatience = 200 * time.Millisecond
+
+	killedCode = 128 + int32(syscall.SIGKILL)
+)
+
+// Exit is how a container ended.
+type Exit struct {
+	Code      int32
+	At        time.Time
+	OOMKilled bool
+	Vanished  bool // nobody saw the code
+	ShimDied  bool
+}
+
+// Wait returns when the container has ended. It fails only if ctx ends.
+func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
+	shimLostOn := int64(-1) // the connection on which containerd said so
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		var exit *Exit
+		var gone bool
+		_ = t.Conn.Retry(ctx, func() error { // any error but these only means asking again
+			connection := t.Conn.Connections()
+			waited, err := t.Conn.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: id})
+			if err == nil {
+				exit = &Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}
+				return nil
+			}
+			if strings.Contains(err.Error(), "ttrpc: closed") {
+				shimLostOn = connection
+			}
+			process, err := t.process(ctx, id, "")
+			gone = err == nil && process == nil
+			return err
+		})
+		if gone {
+			exit = new(t.lastWord(ctx, id))
+			exit.ShimDied = shimLostOn == t.Conn.Connections()
+		}
+		if exit != nil {
+			exit.OOMKilled = t.oomKilled(ctx, id, exit.Code)
+			return *exit, context.Cause(ctx)
+		}
+		if err := daemon.Pause(ctx, pause); err != nil {
+			return Exit{}, err
+		}
+	}
+}
+
+func (t *Tasks) lastWord(ctx context.Context, id string) (exit Exit) {
+	if !t.hints.await(ctx, exitEventPatience, func() (heard bool) { exit, heard = t.hints.exits[id]; return heard }) {
+		return Exit{Vanished: true, At: time.Now()}
+	}
+	return exit
+}
+
+// oomKilled asks the cgroup as well as the events, which can come late or never.
+func (t *Tasks) oomKilled(ctx context.Context, id string, code int32) bool {
+	var patience time.Duration
+	if code == killedCode {
+		kills, err := t.oomKills(ctx, id)
+		if kills > 0 {
+			return true
+		} else if err != nil { // systemd has removed the cgroup
+			patience = oomEventPatience
+		}
+	}
+	return t.hints.await(ctx, patience, func() bool { return t.hints.ooms[id] })
+}
+
+func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	found, err := t.Conn.TaskService().Metrics(ctx, &tasksapi.MetricsRequest{Filters: []string{fmt.Sprintf("id==%q", id)}})
+	if err != nil {
+		return 0, err
+	}
+	for _, metric := range found.GetMetrics() {
+		switch stats, _ := typeurl.UnmarshalAny(metric.GetData()); stats := stats.(type) {
+		case *cgroup1.Metrics:
+			return stats.GetMemoryOomControl().GetOomKill(), nil
+		case *cgroup2.Metrics:
+			if events := stats.GetMemoryEvents(); events != nil {
+				return events.GetOomKill(), nil
+			}
+		}
+	}
+	return 0, errors.New("no memory statistics")
+}
+
+// Signal signals the container's main process and returns when it did so, or
+// the zero time if the process had already ended. If containerd dies during
+// the call the signal is sent again: twice does less harm than never.
+func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (at time.Time, err error) {
+	err = t.Conn.Retry(ctx, func() error {
+		at = time.Now()
+		_, err := t.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(signal)})
+		return err
+	})
+	if errdefs.IsNotFound(err) {
+		return time.Time{}, nil
+	}
+	return at, err
+}
+
+// Processes names the processes that are in the container.
+func (t *Tasks) Processes(ctx context.Context, id string) string {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	found, err := t.Conn.TaskService().ListPids(ctx, &tasksapi.ListPidsRequest{ContainerID: id})
+	if err != nil {
+		return fmt.Sprintf("its processes cannot be listed: %v", daemon.Native(err))
+	}
+	const most = 10
+	var names []string
+	for _, process := range found.GetProcesses()[:min(most, len(found.GetProcesses()))] {
+		names = append(names, procs.Describe(int(process.GetPid())))
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,82 @@
+// Package agent makes a folder of manifests true on one machine. It connects
+// the other packages: files become wanted pods, a worker drives each pod's
+// lifecycle on the runtime, and the results are served as the Kubernetes API.
+//
+// [Run] blocks until its context ends. Read [Config] first, then run.go.
+package agent
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"podherd/runtime"
+)
+
+// Config says how an agent runs. Start from [DefaultConfig]; paths must be absolute.
+type Config struct {
+	ManifestDir string
+	// ImageDir holds archives that are imported before pods start.
+	ImageDir string
+	// StateDir outlasts a reboot; RunDir does not.
+	StateDir, RunDir, LogDir string
+	// Socket is where the API listens.
+	Socket string
+
+	// Containerd is a socket. With PrivateContainerd the agent starts its own instead.
+	Containerd          string
+	PrivateContainerd   bool
+	ContainerdNamespace string
+
+	// CNIConfDir, if set, replaces the built-in Bridge and its PodSubnet.
+	CNIConfDir string
+	CNIBinDirs []string
+	PodSubnet  netip.Prefix
+	Bridge     string
+
+	// NodeName defaults to the host name.
+	NodeName          string
+	MaxRestartBackoff time.Duration
+	// DrainOnExit stops the pods and clears up the machine when Run's context ends.
+	DrainOnExit bool
+	// KeeperCommand calls [runtime.KeepLogs] on the argument that is appended to it. It has no default.
+	KeeperCommand []string
+	Logger        *slog.Logger
+}
+
+// DefaultConfig returns the settings of the system's service.
+func DefaultConfig() Config {
+	return Config{
+		ManifestDir:         "/etc/podherd/manifests",
+		ImageDir:            "/etc/podherd/images",
+		StateDir:            "/var/lib/podherd",
+		RunDir:              "/run/podherd",
+		LogDir:              "/var/log/pods",
+		Socket:              "/run/podherd/podherd.sock",
+		Containerd:          "/run/containerd/containerd.sock",
+		ContainerdNamespace: "podherd",
+		CNIBinDirs:          []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"},
+		PodSubnet:           netip.MustParsePrefix("10.86.0.0/16"),
+		Bridge:              "podherd0",
+		MaxRestartBackoff:   5 * time.Minute,
+		Logger:              slog.Default(),
+	}
+}
+
+// containerdName is saved with the state, so its wording must not change.
+func (cfg *Config) containerdName() string {
+	if cfg.PrivateContainerd {
+		return fmt.Sprintf("the private containerd (namespace %s)", cfg.ContainerdNamespace)
+	}
+	return fmt.Sprintf("the containerd at %s (namespace %s)", canonicalSocket(cfg.Containerd), cfg.ContainerdNamespace)
+}
+
+func (cfg *Config) runtime() runtime.Config {
+	return runtime.Config{
+		StateDir: cfg.StateDir, RunDir: cfg.RunDir, LogDir: cfg.LogDir,
+		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
+		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
+		KeeperCommand: cfg.KeeperCommand, Logger: cfg.Logger,
+	}
+}

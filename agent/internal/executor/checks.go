@@ -1,0 +1,56 @@
+package executor
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/worker"
+	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
+	"podherd/probes"
+	"podherd/runtime"
+)
+
+var outcomes = map[probes.Outcome]lifecycle.ProbeOutcome{
+	probes.Success: lifecycle.ProbePassed,
+	probes.Warning: lifecycle.ProbeWarned,
+	probes.Failure: lifecycle.ProbeFailed,
+	probes.Error:   lifecycle.ProbeErrored,
+}
+
+func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
+	t := target(job, e.Runtime.Probe)
+	var probe *v1.Probe
+	switch job.Op.Kind {
+	case lifecycle.StartupProbe:
+		probe = t.Container.StartupProbe
+	case lifecycle.LivenessProbe:
+		probe = t.Container.LivenessProbe
+	default:
+		probe = t.Container.ReadinessProbe
+	}
+	result := probes.Check(ctx, probe, t)
+	return lifecycle.Probed{Op: job.Op, Outcome: outcomes[result.Outcome], Message: result.Message}
+}
+
+func (e *Executor) hook(ctx context.Context, job worker.Job) error {
+	t := target(job, e.Runtime.Hook)
+	if job.Op.Kind == lifecycle.PostStart {
+		return probes.RunHook(ctx, t.Container.Lifecycle.PostStart, t)
+	}
+	return probes.RunHook(ctx, t.Container.Lifecycle.PreStop, t)
+}
+
+func target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)) probes.Target {
+	return probes.Target{
+		Container: podspec.Container(&job.Pod.Spec, job.Op.Container),
+		IP:        job.Pod.Status.PodIP,
+		Exec: func(ctx context.Context, args []string, timeout time.Duration) (probes.ExecResult, error) {
+			result, err := exec(ctx, runOf(job), runtime.Command{Name: strings.ToLower(string(job.Op.Kind)), Args: args, Timeout: timeout})
+			return probes.ExecResult(result), err
+		},
+	}
+}

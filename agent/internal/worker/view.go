@@ -1,0 +1,67 @@
+package worker
+
+import (
+	"reflect"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/agent/internal/manifest"
+	"podherd/agent/internal/store"
+)
+
+// SourceAnnotation holds the file and line that a pod comes from.
+const SourceAnnotation = "podherd/source"
+
+// View is a pod as others see it. It never changes.
+type View struct {
+	Pod *v1.Pod // with defaults and status
+	// Idle says that the pod holds nothing on the machine but its data.
+	Idle bool
+	// Drained says that it will also stay idle, for as long as the wish to drain holds.
+	Drained bool
+	// Stuck says that its stop waits only for processes that survived SIGKILL.
+	Stuck bool
+	Gone  bool
+
+	base *v1.Pod
+}
+
+// View returns the latest view. It does not block.
+func (w *Worker) View() View { return *w.view.Load() }
+
+func basePod(record store.Pod, nodeName string) *v1.Pod {
+	pod := manifest.Defaulted(record.Written)
+	pod.UID, pod.CreationTimestamp = record.UID, metav1.NewTime(record.Created.Truncate(time.Second))
+	if pod.Spec.NodeName == "" {
+		pod.Spec.NodeName = nodeName
+	}
+	if record.Source != "" {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, SourceAnnotation, record.Source)
+	}
+	return pod
+}
+
+// publish announces the view if it has changed, and returns the pod in it.
+func (w *Worker) publish() *v1.Pod {
+	pod := *w.base
+	pod.Status = w.state.Status()
+	if at, deleted := w.state.DeletedAt(); deleted {
+		const century = 100 * 365 * 24 * 60 * 60
+		grace := pod.Spec.TerminationGracePeriodSeconds
+		end := at.Add(time.Duration(min(*grace, century)) * time.Second)
+		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(end.Truncate(time.Second))), grace
+	}
+	idle := w.state.Idle()
+	view := View{Pod: &pod, Idle: idle, Drained: idle && w.drained, Stuck: w.state.Stuck(), Gone: w.state.Gone(), base: w.base}
+	last := w.view.Load()
+	if last != nil && last.base == view.base && last.Pod.DeletionTimestamp.Equal(pod.DeletionTimestamp) && reflect.DeepEqual(last.Pod.Status, pod.Status) {
+		view.Pod = last.Pod
+	}
+	if last == nil || *last != view {
+		w.view.Store(&view)
+		w.cfg.Publish(view)
+	}
+	return view.Pod
+}

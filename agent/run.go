@@ -1,0 +1,143 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/admission"
+	"podherd/agent/internal/api"
+	"podherd/agent/internal/events"
+	"podherd/agent/internal/executor"
+	"podherd/agent/internal/registry"
+	"podherd/agent/internal/service"
+	"podherd/agent/internal/source"
+	"podherd/agent/internal/store"
+	"podherd/agent/internal/supervisor"
+	"podherd/agent/internal/worker"
+	"podherd/runtime"
+)
+
+// manifestPatience is how long saved pods and the API wait for the first reading of the manifests.
+const manifestPatience = 5 * time.Second
+
+// node is one running agent.
+type node struct {
+	cfg        Config
+	store      *store.Store
+	departed   *store.Departed
+	events     *events.Log
+	pods       *registry.Store[*v1.Pod]
+	runtime    *runtime.Runtime
+	gate       *admission.Gate
+	supervisor *supervisor.Supervisor
+	snapshot   atomic.Pointer[source.Snapshot]
+
+	cordon  sync.Mutex // keeps the gate, the supervisor and the saved mark in step
+	leaving bool       // the last drain has begun
+}
+
+// Run keeps the pods in cfg.ManifestDir running until ctx ends. It then leaves
+// them running, unless the machine is shutting down or cfg.DrainOnExit is set.
+func Run(ctx context.Context, cfg Config) (err error) {
+	if os.Geteuid() != 0 {
+		return errors.New("the agent needs root; run it with sudo")
+	}
+	if cfg.NodeName == "" {
+		name, err := os.Hostname()
+		if err != nil {
+			return fmt.Errorf("name the node: %w", err)
+		}
+		cfg.NodeName = strings.ToLower(name)
+	}
+	n := &node{cfg: cfg, pods: registry.New[*v1.Pod](), gate: admission.New()}
+	var saved []store.Saved
+	if n.store, saved, err = store.Open(store.Config{StateDir: cfg.StateDir, RunDir: cfg.RunDir, Containerd: cfg.containerdName(), Logger: cfg.Logger}); err != nil {
+		return err
+	}
+	defer n.store.Close()
+	n.departed = n.store.Departed()
+	if n.events, err = events.Open(events.Config{Dir: filepath.Join(cfg.StateDir, "events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
+		return err
+	}
+	defer n.events.Close()
+	machine := cfg.runtime()
+	machine.LogsDropped = n.logsDropped
+	if n.runtime, err = runtime.Open(machine); err != nil {
+		return err
+	}
+	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Record: n.record}
+	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Worker: worker.Config{
+		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
+		Do: do.Do, Save: n.store.Save, Publish: n.publish, Record: n.record, Logger: cfg.Logger,
+	}})
+
+	empty, err := n.serve(ctx, saved)
+	if empty {
+		return errors.Join(err, n.runtime.Shutdown(context.WithoutCancel(ctx)))
+	}
+	return errors.Join(err, n.runtime.Close())
+}
+
+// serve reports whether it left the machine without any running pod.
+func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err error) {
+	listener, err := listen(n.cfg.Socket)
+	if err != nil {
+		return false, err
+	}
+	// All of these go on during a drain at exit, after ctx has ended.
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	defer end(nil)
+
+	known := n.restore(saved)
+	n.holdUntilPrepared()
+	parts.Go(func() { n.supervisor.Run(life, manifestPatience) })
+	if n.store.Drained() {
+		n.closeGate(drainedByUser)
+		n.supervisor.Drain(drainedByUser)
+	}
+	read := make(chan struct{})
+	parts.Go(func() { n.prepare(life, known) })
+	parts.Go(func() { service.Watchdog(life, n.supervisor.Ping) })
+	// Not waited for: a manifest folder on a dead file server must not hold up the exit.
+	go func() { end(n.watchManifests(life, sync.OnceFunc(func() { close(read) }))) }()
+	select {
+	case <-read:
+	case <-life.Done():
+	case <-time.After(manifestPatience):
+	}
+	parts.Go(func() { end(api.Serve(life, listener, n.api())) })
+	service.Ready()
+	n.cfg.Logger.Info("agent started", "manifests", n.cfg.ManifestDir, "socket", n.cfg.Socket)
+
+	select {
+	case <-life.Done():
+		return false, context.Cause(life)
+	case <-ctx.Done():
+		parts.Go(func() { service.Stopping(life) })
+		return n.leave(life)
+	}
+}
+
+func (n *node) watchManifests(ctx context.Context, read func()) error {
+	cfg := source.Config{Dir: n.cfg.ManifestDir, StateDir: filepath.Join(n.cfg.StateDir, "manifests"), Logger: n.cfg.Logger}
+	return source.Watch(ctx, cfg, func(snapshot source.Snapshot) {
+		n.snapshot.Store(&snapshot)
+		wanted := make([]supervisor.Wanted, len(snapshot.Pods))
+		for i, pod := range snapshot.Pods {
+			wanted[i] = supervisor.Wanted{Pod: pod.Object, Source: fmt.Sprintf("%s:%d", pod.File, pod.Line)}
+		}
+		n.supervisor.Want(wanted)
+		read()
+	})
+}

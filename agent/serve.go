@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/api"
+	"podherd/agent/internal/source"
+	"podherd/runtime"
+)
+
+func (n *node) api() api.Config {
+	return api.Config{
+		Pods: n.pods, Events: n.events, Departed: n.departed.Get, Drain: n.drain, Uncordon: n.uncordon, Logger: n.cfg.Logger,
+		Manifests: func() []source.File {
+			if snapshot := n.snapshot.Load(); snapshot != nil {
+				return snapshot.Files
+			}
+			return nil
+		},
+		Logs: func(ctx context.Context, pod *v1.Pod, container string, run int, opts *v1.PodLogOptions, w io.Writer) error {
+			return n.runtime.ReadLog(ctx, runtime.Run{Pod: pod, Container: container, Number: run}, opts, w)
+		},
+	}
+}
+
+// listen returns a socket that only root can use, in place of one that a crash left.
+func listen(path string) (net.Listener, error) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if conn, err := net.Dial("unix", path); err == nil {
+			return nil, errors.Join(fmt.Errorf("another program is listening on %s; choose another --socket", path), conn.Close())
+		}
+		_ = os.Remove(path) // if this fails, so does the bind
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	// The file takes the mode that the socket has when it is bound, so it is never open to others.
+	private := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
+		failed := conn.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) })
+		return errors.Join(failed, err)
+	}}
+	return private.Listen(context.Background(), "unix", path)
+}
+
+// canonicalSocket gives one name to a socket that need not exist at present.
+func canonicalSocket(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/var/run/"); ok {
+		return "/run/" + rest
+	}
+	return path
+}

@@ -1,0 +1,84 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+
+	"github.com/moby/sys/signal"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/ocispec"
+	"podherd/runtime/internal/sandbox"
+	"podherd/runtime/internal/task"
+)
+
+// draw gathers all that a run is made from.
+func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
+	pod, c, box := run.Pod, run.container(), r.sandbox(run.Pod.UID)
+	if !box.Alive() {
+		return task.Blueprint{}, ErrSandboxLost
+	}
+	image, err := r.images.Get(ctx, c.Image)
+	if err != nil {
+		return task.Blueprint{}, fmt.Errorf("image %q: %w", c.Image, err)
+	}
+	account, err := r.images.Account(ctx, image, image.Config.User)
+	if err != nil {
+		return task.Blueprint{}, err
+	}
+	stop, err := stopSignal(c, image)
+	if err != nil {
+		return task.Blueprint{}, err
+	}
+	binds, err := r.binds(run)
+	if err != nil {
+		return task.Blueprint{}, err
+	}
+	spec, err := ocispec.Build(ocispec.Input{
+		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
+		User:       specs.User{UID: account.UID, GID: account.GID, AdditionalGids: account.Groups},
+		Namespaces: box.Namespaces(), Binds: binds, Masked: r.masked,
+		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id()), CgroupV2: r.cgroups.V2,
+	})
+	if err != nil {
+		return task.Blueprint{}, err
+	}
+	pipes, err := r.logs.Prepare(run.log())
+	return task.Blueprint{
+		Spec: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
+		Stdout: pipes.Stdout, Stderr: pipes.Stderr,
+	}, err
+}
+
+func stopSignal(c *v1.Container, image images.Image) (syscall.Signal, error) {
+	name := image.Config.StopSignal
+	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil {
+		name = string(*c.Lifecycle.StopSignal)
+	}
+	if name == "" {
+		return syscall.SIGTERM, nil
+	}
+	stop, err := signal.ParseSignal(name)
+	if err != nil {
+		return 0, fmt.Errorf("stop signal: %w", err)
+	}
+	return stop, nil
+}
+
+func (r *Runtime) binds(run Run) ([]ocispec.Bind, error) {
+	binds := []ocispec.Bind{{Source: r.sandbox(run.Pod.UID).Shm(), Destination: "/dev/shm"}}
+	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
+		binds = append(binds, ocispec.Bind{Source: r.dataPath(run.Pod.UID, "etc", name), Destination: "/etc/" + name})
+	}
+	own, err := r.volumes(run.Pod).Binds(run.container())
+	if err != nil {
+		return nil, &Error{"CreateContainerConfigError", err}
+	}
+	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
+		return nil, err
+	}
+	return append(append(binds, own...), ocispec.Bind{Source: r.messagePath(run), Destination: run.container().TerminationMessagePath}), nil
+}

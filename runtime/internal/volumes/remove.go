@@ -1,0 +1,48 @@
+package volumes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// RemoveTree deletes dir. Whatever is mounted below it is unmounted first, and keeps its data.
+func RemoveTree(dir string) error {
+	if err := UnmountTree(dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+// UnmountTree leaves nothing mounted at or below dir.
+func UnmountTree(dir string) error {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	below := mountinfo.PrefixFilter(filepath.Join(parent, filepath.Base(dir)))
+	// A mount can hide others, so the table is read until it shows none.
+	for rounds := 0; ; rounds++ {
+		mounts, err := mountinfo.GetMounts(below)
+		if err != nil || len(mounts) == 0 {
+			return err
+		}
+		slices.SortFunc(mounts, func(a, b *mountinfo.Info) int { return cmp.Compare(len(a.Mountpoint), len(b.Mountpoint)) })
+		for _, m := range mounts {
+			// Otherwise the unmount would spread to what the node has mounted below a bind's source.
+			_ = unix.Mount("", m.Mountpoint, "", unix.MS_REC|unix.MS_SLAVE, "")
+			if err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); rounds == 10 {
+				return fmt.Errorf("unmount %s: %w", m.Mountpoint, cmp.Or(err, error(unix.EBUSY)))
+			}
+		}
+	}
+}

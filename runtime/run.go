@@ -1,0 +1,91 @@
+package runtime
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+
+	"github.com/containerd/containerd/v2/core/containers"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/logs"
+)
+
+// Run is one start of one container.
+type Run struct {
+	Pod       *v1.Pod // with its defaults and a UID
+	Container string
+	Number    int // counted from 0
+}
+
+func (run Run) container() *v1.Container { return podspec.Container(&run.Pod.Spec, run.Container) }
+
+// id can be worked out again after a crash. The name is hashed because
+// containerd allows fewer names than Kubernetes.
+func (run Run) id() string {
+	return fmt.Sprintf("%s-%.8x-%d", run.Pod.UID, sha256.Sum256([]byte(run.Container)), run.Number)
+}
+
+// ContainerID is the run's id as a pod's status gives it.
+func (run Run) ContainerID() string { return "containerd://" + run.id() }
+
+func (run Run) log() logs.Run {
+	return logs.Run{
+		Namespace: run.Pod.Namespace, Pod: run.Pod.Name, UID: string(run.Pod.UID),
+		Container: run.Container, Number: run.Number, ID: run.id(),
+	}
+}
+
+// The labels of a container are a stored format. They say enough to stop it
+// politely even if the agent's state is lost.
+const (
+	labelNamespace = "io.kubernetes.pod.namespace"
+	labelPod       = "io.kubernetes.pod.name"
+	labelUID       = "io.kubernetes.pod.uid"
+	labelContainer = "io.kubernetes.container.name"
+	labelRun       = "podherd/run"
+	labelImageID   = "podherd/image-id"
+	labelSignal    = "podherd/stop-signal" // kept with the run, since the image's tag may move
+	labelGrace     = "podherd/grace-seconds"
+)
+
+func (r *Runtime) labels(run Run, imageID string, signal int) map[string]string {
+	return map[string]string{
+		daemon.OwnerLabel: r.conn.Owner,
+		labelNamespace:    run.Pod.Namespace,
+		labelPod:          run.Pod.Name,
+		labelUID:          string(run.Pod.UID),
+		labelContainer:    run.Container,
+		labelRun:          strconv.Itoa(run.Number),
+		labelImageID:      imageID,
+		labelSignal:       strconv.Itoa(signal),
+		labelGrace:        strconv.FormatInt(*run.Pod.Spec.TerminationGracePeriodSeconds, 10),
+	}
+}
+
+func labelledLog(record containers.Container) logs.Run {
+	number, _ := strconv.Atoi(record.Labels[labelRun])
+	return logs.Run{
+		Namespace: record.Labels[labelNamespace], Pod: record.Labels[labelPod], UID: record.Labels[labelUID],
+		Container: record.Labels[labelContainer], Number: number, ID: record.ID,
+	}
+}
+
+// records lists the containers of one pod or, with no uid, all of this agent's.
+func (r *Runtime) records(ctx context.Context, uid types.UID) (found []containers.Container, err error) {
+	filter := fmt.Sprintf("labels.%q==%q", labelUID, uid)
+	if uid == "" {
+		filter = fmt.Sprintf("labels.%q==%q", daemon.OwnerLabel, r.conn.Owner)
+	}
+	if err := r.conn.Retry(ctx, func() (err error) {
+		found, err = r.conn.ContainerService().List(ctx, filter)
+		return err
+	}); err != nil {
+		return nil, fmt.Errorf("list containers: %w", err)
+	}
+	return found, nil
+}

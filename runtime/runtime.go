@@ -1,0 +1,136 @@
+// Package runtime is the machine: containerd, images, sandboxes, volumes and
+// logs. It carries out what it is told and decides nothing. Read [Runtime]
+// first, then sandbox.go and container.go.
+//
+// Every call is safe to repeat after a crash of the agent or of containerd,
+// and removing what is gone succeeds. Calls wait, until their context ends,
+// for a containerd that does not answer. For one pod, the calls that create,
+// start, release or remove must not overlap; all others may.
+package runtime
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/cgroup"
+	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/logs"
+	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/task"
+)
+
+// Config describes the machine. Its paths are absolute.
+type Config struct {
+	// StateDir outlasts a reboot; RunDir does not.
+	StateDir, RunDir, LogDir string
+
+	// Containerd is a socket. It is not used with PrivateContainerd.
+	Containerd          string
+	PrivateContainerd   bool
+	ContainerdNamespace string
+
+	// CNIConfDir, if set, replaces the built-in Bridge and its PodSubnet.
+	CNIConfDir string
+	CNIBinDirs []string
+	Bridge     string
+	PodSubnet  netip.Prefix
+
+	// KeeperCommand calls [KeepLogs] on the argument that is appended to it.
+	KeeperCommand []string
+	// LogsDropped is told of lines that could not be written. It must not block.
+	LogsDropped func(pod v1.ObjectReference, container string, lines int64)
+	Logger      *slog.Logger
+}
+
+// Runtime is safe for concurrent use.
+type Runtime struct {
+	cfg     Config
+	private *daemon.Private // nil with the system's containerd
+	conn    *daemon.Conn
+	tasks   *task.Tasks
+	images  *images.Store
+	network *network.Network
+	logs    *logs.Client
+	cgroups cgroup.Driver
+	masked  []string
+}
+
+// Error is a failure for which Kubernetes has a name.
+type Error struct {
+	Reason string // such as "ErrImagePull" or "CreateContainerConfigError"
+	Err    error
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Open adopts what an earlier Runtime left running. It does not wait for containerd.
+func Open(cfg Config) (r *Runtime, err error) {
+	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect()}
+	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
+	dial := daemon.Config{
+		Socket: cfg.Containerd, Namespace: cfg.ContainerdNamespace, Logger: cfg.Logger,
+		Owner: fmt.Sprintf("%.8x", sha256.Sum256([]byte(cfg.StateDir))),
+	}
+	runcRoot := "/run/containerd/runc"
+	if cfg.PrivateContainerd {
+		r.private = &daemon.Private{DataDir: filepath.Join(cfg.StateDir, "containerd"), RunDir: filepath.Join(cfg.RunDir, "containerd"), Logger: cfg.Logger}
+		if err := r.private.Start(); err != nil {
+			return nil, err
+		}
+		dial.Socket, dial.Revive, runcRoot = r.private.Socket(), r.private.Revive, filepath.Join(r.private.RunDir, "runc")
+	}
+	if r.conn, err = daemon.Dial(dial); err != nil {
+		return nil, err
+	}
+	r.logs, err = logs.Open(logs.Config{
+		Dir: filepath.Join(cfg.RunDir, "logs"), LogDir: cfg.LogDir, Command: cfg.KeeperCommand, Logger: cfg.Logger, Dropped: r.logsDropped,
+	})
+	if err != nil {
+		return nil, errors.Join(err, r.conn.Close())
+	}
+	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: filepath.Join(cfg.RunDir, "tasks"), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
+	r.images = images.NewStore(r.conn)
+	r.network = network.Open(network.Config{
+		ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, Subnet: cfg.PodSubnet,
+		Dir: filepath.Join(cfg.RunDir, "network"), Logger: cfg.Logger,
+	})
+	return r, nil
+}
+
+// Close leaves everything running.
+func (r *Runtime) Close() error {
+	r.tasks.Close()
+	r.network.Close()
+	return errors.Join(r.logs.Close(), r.conn.Close())
+}
+
+// Shutdown is Close for a machine on which no pod has a sandbox. It also
+// removes the bridge and its rules, and ends the processes that Open started.
+func (r *Runtime) Shutdown(ctx context.Context) error {
+	r.tasks.Close()
+	err := errors.Join(r.logs.Shutdown(), r.conn.Close(), r.network.Remove(), r.cgroups.RemoveTop(ctx))
+	if r.private != nil {
+		err = errors.Join(err, r.private.Stop())
+	}
+	return err
+}
+
+// ContainerdVersion asks the containerd at socket for its version.
+func ContainerdVersion(ctx context.Context, socket string) (string, error) {
+	conn, err := daemon.Dial(daemon.Config{Socket: socket, Namespace: "default", Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = conn.Close() }()
+	version, err := conn.Version(ctx)
+	return version.Version, daemon.Native(err)
+}

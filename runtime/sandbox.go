@@ -1,0 +1,128 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/sandbox"
+	"podherd/runtime/internal/volumes"
+)
+
+// Addresses are those of a pod and of its node.
+type Addresses struct{ PodIP, HostIP string }
+
+func (r *Runtime) sandboxes() string { return filepath.Join(r.cfg.RunDir, "sandboxes") }
+func (r *Runtime) podData() string   { return filepath.Join(r.cfg.StateDir, "poddata") }
+
+func (r *Runtime) sandbox(uid types.UID) sandbox.Sandbox {
+	return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), string(uid))}
+}
+
+// dataPath is a place on disk that lasts as long as the pod.
+func (r *Runtime) dataPath(uid types.UID, names ...string) string {
+	return filepath.Join(r.podData(), string(uid), filepath.Join(names...))
+}
+
+func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
+	return volumes.Set{Pod: pod, Dir: r.dataPath(pod.UID, "volumes")}
+}
+
+// CreateSandbox makes what a pod's containers share: volumes, namespaces,
+// network and cgroup. Its failures are of type *[Error].
+func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) (Addresses, error) {
+	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
+	if err := r.volumes(pod).SetUp(); err != nil {
+		return Addresses{}, &Error{"FailedMount", err}
+	}
+	at, err := r.createSandbox(ctx, pod)
+	if err != nil {
+		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
+	}
+	return at, nil
+}
+
+func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod) (Addresses, error) {
+	box := r.sandbox(pod.UID)
+	if err := r.dismantle(ctx, pod); err != nil { // what an earlier try left
+		return Addresses{}, err
+	}
+	if err := box.Create(sandbox.Hostname(pod)); err != nil {
+		return Addresses{}, err
+	}
+	ip, err := r.network.Attach(ctx, r.attachment(pod))
+	if err != nil {
+		return Addresses{}, err
+	}
+	if err := r.writeNames(pod, ip); err != nil {
+		return Addresses{}, err
+	}
+	return Addresses{PodIP: ip, HostIP: network.HostIP()}, r.cgroups.Create(ctx, string(pod.UID))
+}
+
+func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
+	return network.Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Netns: r.sandbox(pod.UID).Network()}
+}
+
+func (r *Runtime) writeNames(pod *v1.Pod, ip string) error {
+	write := func(name, text string) error { return writeFile(r.dataPath(pod.UID, "etc", name), text, 0o644) }
+	return errors.Join(
+		write("hostname", sandbox.Hostname(pod)+"\n"),
+		write("hosts", sandbox.Hosts(pod, ip)),
+		write("resolv.conf", sandbox.NodeResolver().String()),
+	)
+}
+
+// writeFile gives the file its mode whatever the umask.
+func writeFile(path, text string, mode os.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, []byte(text), mode); err != nil {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
+// SandboxAlive reports whether the pod's namespaces are still there.
+func (r *Runtime) SandboxAlive(pod *v1.Pod) bool { return r.sandbox(pod.UID).Alive() }
+
+// RemoveSandbox undoes CreateSandbox, and kills whatever is left of the pod's
+// containers. Data on disk stays.
+func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
+	left, err := r.records(ctx, pod.UID)
+	if err != nil {
+		return err
+	}
+	for _, record := range left {
+		if err := errors.Join(r.tasks.Delete(ctx, record.ID), r.logs.Remove(labelledLog(record))); err != nil {
+			return err
+		}
+	}
+	ctx = context.WithoutCancel(ctx)
+	return errors.Join(r.dismantle(ctx, pod), r.tasks.EndShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
+}
+
+// dismantle keeps the sandbox's folder until the address is released: it is the record that there may be one.
+func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
+	box := r.sandbox(pod.UID)
+	// A user's plugins may keep their leases on disk, across the reboot that took the folder.
+	if _, err := os.Lstat(r.dataPath(pod.UID, "etc")); !box.Exists() && (r.cfg.CNIConfDir == "" || err != nil) {
+		return nil
+	}
+	if err := r.network.Detach(ctx, r.attachment(pod)); err != nil {
+		return fmt.Errorf("release the pod's address: %w", err)
+	}
+	return box.Remove()
+}
+
+// RemovePod deletes the data of a pod that has no sandbox. Its logs stay.
+func (r *Runtime) RemovePod(pod *v1.Pod) error {
+	return volumes.RemoveTree(r.dataPath(pod.UID))
+}

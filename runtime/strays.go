@@ -1,0 +1,69 @@
+package runtime
+
+import (
+	"context"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/containers"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pods lists the pods of which anything is on the machine. They have only a
+// UID and, if a container of theirs remains, a namespace and name.
+func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
+	records, err := r.records(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	found := map[types.UID]*v1.Pod{}
+	add := func(uid, namespace, name string) {
+		found[types.UID(uid)] = &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid), Namespace: namespace, Name: name}}
+	}
+	for _, dir := range []string{r.sandboxes(), r.podData()} {
+		entries, _ := os.ReadDir(dir) // missing until the first pod
+		for _, entry := range entries {
+			add(entry.Name(), "", "")
+		}
+	}
+	for _, record := range records {
+		add(record.Labels[labelUID], record.Labels[labelNamespace], record.Labels[labelPod])
+	}
+	delete(found, "")
+	return slices.Collect(maps.Values(found)), nil
+}
+
+// Purge removes one of [Runtime.Pods] whose spec is lost. Its containers are
+// signalled newest first, within one grace period, and get no hooks.
+func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
+	records, err := r.records(ctx, pod.UID)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	began := time.Now()
+	for _, record := range records {
+		if sent, _ := r.signal(ctx, record.ID, labelledSignal(record.Labels)); sent.Signal == "" {
+			continue
+		}
+		const leastSignalGap = 2 * time.Second
+		seconds, _ := strconv.ParseInt(record.Labels[labelGrace], 10, 64)
+		grace := time.Duration(min(seconds, math.MaxInt32)) * time.Second
+		waiting, cancel := context.WithTimeout(ctx, max(grace-time.Since(began), leastSignalGap))
+		_, _ = r.tasks.Wait(waiting, record.ID) // RemoveSandbox kills what is left
+		cancel()
+	}
+	if err := r.RemoveSandbox(ctx, pod); err != nil {
+		return err
+	}
+	if err := r.RemovePod(pod); err != nil || pod.Name == "" {
+		return err
+	}
+	return r.RemoveLogs(pod)
+}

@@ -52,13 +52,15 @@ func (p *Pod) startNotBefore(c *container) mono {
 
 // backOff delays the restart of a run that has just ended. The first restart is immediate.
 func (p *Pod) backOff(now Instant, c *container, why cause) {
-	if now.Mono-c.Run.Since > backoffMemory {
+	// The exit may be old news. Only the wall clock dates it, so keep that within the run.
+	ended := now.Mono - min(max(0, now.Wall.Sub(c.Run.FinishedAt)), now.Mono-c.Run.Since)
+	if ended-c.Run.Since > backoffMemory {
 		c.NextDelay = 0
 	}
 	delay := min(c.NextDelay, p.cfg.MaxBackoff)
 	c.NextDelay = doubled(delay, firstBackoff, p.cfg.MaxBackoff)
-	c.Setback = &setback{cause: why, Container: c.Name, At: now.Mono, Delay: delay}
-	if delay == 0 {
+	c.Setback = &setback{cause: why, Container: c.Name, At: ended, Delay: delay}
+	if c.Setback.end() <= now.Mono {
 		return
 	}
 	c.Setback.Then = &cause{reasonCrashLoop, fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", delay, c.Name, p.label())}

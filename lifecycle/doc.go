@@ -21,5 +21,7 @@
 //	   │                     └─ all containers again ┘         │  │  └→ removing → gone
 //	   └────────── drained, rebooted or sandbox lost ──────────┘  └→ finished ─┘
 //
+// A pod that is removed or ends while waiting goes straight to removing or finished.
+//
 // Later releases may add operations, facts and fields.
 package lifecycle

@@ -27,6 +27,9 @@ func (f Exited) apply(p *Pod, now Instant) {
 	if c == nil {
 		return
 	}
+	if f.FinishedAt.IsZero() {
+		f.FinishedAt = now.Wall
+	}
 	reason := "Error"
 	switch {
 	case f.Vanished:
@@ -38,10 +41,17 @@ func (f Exited) apply(p *Pod, now Instant) {
 	}
 	p.recordExit(now, c, f.Code, cause{reason, f.Message}, f.FinishedAt)
 	p.reportExit(c, f.ShimDied)
-	p.decideRestart(now, c, p.s.Stop != nil && c.Run.Stop != nil)
+	p.decideRestart(now, c, p.cutShort(c))
 	if f.ShimDied {
 		SandboxLost{}.apply(p, now)
 	}
+}
+
+// cutShort reports whether the pod's stop explains c's exit. A sidecar that
+// exits before its signal has crashed.
+func (p *Pod) cutShort(c *container) bool {
+	stop := c.Run.Stop
+	return p.s.Stop != nil && stop != nil && (c.role != sidecar || stop.Signal != nil)
 }
 
 func (f StartFailed) apply(p *Pod, now Instant) {
@@ -80,7 +90,7 @@ func (p *Pod) reportExit(c *container, shimDied bool) {
 	case stop != nil && stop.Signal != nil && stop.Signal.Name != "":
 		message += fmt.Sprintf(" %v after %s", max(0, c.Run.FinishedAt.Sub(stop.Signal.At)).Round(time.Millisecond), stop.Signal.Name)
 	}
-	if exit.ExitCode == 0 || stop != nil && stop.Cause == byPod {
+	if exit.ExitCode == 0 || p.cutShort(c) && stop.Cause == byPod {
 		p.normal(c.Run.FinishedAt, c.Name, "Exited", message)
 	} else {
 		p.warn(c.Run.FinishedAt, c.Name, "Exited", message)
@@ -99,6 +109,9 @@ func (p *Pod) decideRestart(now Instant, c *container, cutShort bool) {
 	case cutShort || action == "" && (c.role == app || !c.succeeded()):
 		p.retire(now, c, cutShort)
 	case action == v1.ContainerRestartRuleActionRestartAllContainers && p.s.Stop == nil:
+		for _, other := range p.s.Containers {
+			other.Retired = false
+		}
 		p.backOff(now, c, cause{})
 		p.stopPod(now, restartAll, 0, fmt.Sprintf("the exit of container %s restarts all containers", c.Name))
 	case action != "":

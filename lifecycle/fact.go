@@ -90,7 +90,8 @@ type Removed struct {
 	Why string // completes "Stopping pod: "
 }
 
-// Drained asks for the pod to stop and wait for admission again.
+// Drained asks for the pod to stop and wait for admission again. A pod that
+// is waiting already replaces its [Admit] with a new one.
 type Drained struct {
 	Why string // completes "Stopping pod: "
 }

@@ -10,11 +10,12 @@ type Instant struct {
 }
 
 // Op is an operation that the driver carries out. It ends with one fact:
-// the one named at its kind, or [Failed].
+// the one named at its kind, or [Failed]. [Admit] and [Await] cannot fail:
+// the driver keeps trying.
 type Op struct {
 	Kind      OpKind `json:"kind"`
 	Container string `json:"container,omitempty"` // empty if it concerns the whole pod
-	Run       int    `json:"run,omitempty"`       // the container's run, counted from 0
+	Run       int    `json:"run,omitempty"`       // the container's run, counted from 0; for Admit, which request it is
 }
 
 // OpKind says what an operation does.

@@ -40,10 +40,10 @@ func (p *Pod) holdsNextApp(c *container, now mono) bool {
 	switch {
 	case c.Retired:
 		return false
-	case p.reached(c) && !p.starting(c):
-		return c.inPostStart() && c.Run.First
+	case c.Run != nil && c.Run.Round == p.s.Round:
+		return c.inPostStart() && c.Run.First && !c.Stumbled
 	default:
-		return p.startNotBefore(c) <= now
+		return !c.Stumbled && p.s.Pulls[pullKey(c)] == nil && c.Setback.end() <= now
 	}
 }
 

@@ -25,7 +25,7 @@ func (p *Pod) Plan(now Instant) Plan {
 	b := &planner{now: now.Mono, Plan: Plan{Wait: Forever}}
 	switch p.s.Stage {
 	case waiting:
-		b.do(Op{Kind: Admit})
+		b.do(Op{Kind: Admit, Run: p.s.Round}) // a drain overtakes an admission that is on its way
 	case withdrawing:
 		b.do(Op{Kind: Withdraw})
 	}

@@ -64,7 +64,7 @@ func (f Done) apply(p *Pod, now Instant) {
 	case Release:
 		p.s.Litter = p.s.Litter[min(1, len(p.s.Litter)):]
 	case RemoveSandbox:
-		p.sandboxRemoved()
+		p.sandboxGone()
 	case RemovePod:
 		p.s.Stage = gone
 		p.s.Milestones++
@@ -102,12 +102,13 @@ func (f Failed) apply(p *Pod, now Instant) {
 		p.s.Setback = p.s.Setback.again(now.Mono, cause{})
 	case Pull:
 		if c := p.named(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+			c.Stumbled = true
 			p.pullFailed(now, c, f)
 		}
 	case Start:
 		c := p.named(f.Op.Container)
 		p.warn(now.Wall, c.Name, "Failed", "Error: "+f.Message)
-		c.Pulled, c.Setback = false, c.Setback.again(now.Mono, why)
+		c.Pulled, c.Stumbled, c.Setback = false, true, c.Setback.again(now.Mono, why)
 	case PostStart, PreStop:
 		if c := p.subject(f.Op); c != nil {
 			p.hookFailed(now, c, f.Op.Kind, f.Message)
@@ -116,6 +117,13 @@ func (f Failed) apply(p *Pod, now Instant) {
 		if c := p.subject(f.Op); c != nil && c.Run.Stop != nil {
 			p.signalFailed(now, c, f)
 		}
+	case StartupProbe, LivenessProbe, ReadinessProbe:
+		Probed{Op: f.Op, Outcome: ProbeErrored, Message: f.Message}.apply(p, now)
+	case Inspect:
+		Survived{Op: f.Op, Processes: "its processes could not be listed: " + f.Message}.apply(p, now)
+	case Withdraw:
+		p.warn(now.Wall, "", "FailedWithdraw", "Traffic may still reach the pod while it stops: "+f.Message)
+		Done{Op: f.Op}.apply(p, now)
 	default:
 	}
 }

@@ -32,8 +32,8 @@ func (p *Pod) eachTimer(visit func(at mono, fire func(Instant))) {
 	if p.s.Expiry != nil {
 		visit(*p.s.Expiry, p.expire)
 	}
-	if p.s.Stage == withdrawing && p.s.Stop.Kind == orderly {
-		visit(p.s.Stop.Deadline, func(Instant) { p.s.Stage = stopping })
+	if p.s.Stage == withdrawing {
+		visit(max(p.s.Stop.Deadline, p.s.Stop.Since+leastWithdrawal), func(Instant) { p.s.Stage = stopping })
 	}
 	for _, c := range p.s.Containers {
 		for _, s := range []*setback{c.Setback, p.s.Pulls[pullKey(c)]} {
@@ -80,9 +80,6 @@ func (p *Pod) end(now Instant, o outcome, why string) {
 
 func (p *Pod) containersStopped(now Instant) {
 	if p.s.Stop.Kind == restartAll {
-		for _, c := range p.s.Containers {
-			c.Retired = false
-		}
 		p.nextRound(running)
 		return
 	}
@@ -98,15 +95,19 @@ func (p *Pod) nextRound(from stage) {
 	p.s.Round++
 	p.s.Stage, p.s.Stop = from, nil
 	for _, c := range p.s.Containers {
-		c.Pulled = false
+		c.Pulled, c.Stumbled = false, false
 	}
 }
 
-func (p *Pod) sandboxRemoved() {
+// sandboxGone moves on a pod of which only the data is left.
+func (p *Pod) sandboxGone() {
 	_, deleted := p.DeletedAt()
 	switch {
 	case deleted:
 		p.s.Stage = removing
+		if p.s.Outcome == nil {
+			p.s.Outcome = &outcome{Phase: p.phaseByExitCodes()}
+		}
 	case p.s.Outcome != nil:
 		p.s.Stage = finished
 	default:

@@ -109,6 +109,8 @@ type container struct {
 	Previous *v1.ContainerStateTerminated `json:"previous,omitempty"`
 	// Pulled says that the image is ready for the next run.
 	Pulled bool `json:"pulled,omitempty"`
+	// Stumbled says that a pull or a start has failed in this round.
+	Stumbled bool `json:"stumbled,omitempty"`
 	// Setback delays the next run.
 	Setback *setback `json:"setback,omitempty"`
 	// NextDelay is the back-off that the next exit earns.
@@ -168,6 +170,7 @@ const (
 
 type podStop struct {
 	Kind     stopKind `json:"kind"`
+	Since    mono     `json:"since,omitempty"`
 	Deadline mono     `json:"deadline"`
 }
 

@@ -10,6 +10,8 @@ import (
 const (
 	// leastSignalGap is the time that a process always gets between its stop signal and SIGKILL.
 	leastSignalGap = 2 * time.Second
+	// leastWithdrawal is the time that [Withdraw] gets even without a grace period.
+	leastWithdrawal = time.Second
 	// killPatience is how long SIGKILL may take before the process is reported.
 	killPatience = 10 * time.Second
 )
@@ -57,11 +59,13 @@ func (f SandboxLost) apply(p *Pod, now Instant) {
 func (p *Pod) stopPod(now Instant, kind stopKind, grace time.Duration, why string) {
 	deadline := now.Mono + grace
 	switch p.s.Stage {
-	case waiting, preparing, running:
+	case waiting:
+		p.sandboxGone() // it has nothing on the machine
+	case preparing, running:
 		if why != "" && p.some(p.active) {
 			p.normal(now.Wall, "", "Stopping", fmt.Sprintf("Stopping pod: %s; grace period %v", why, grace))
 		}
-		p.s.Stage, p.s.Stop = withdrawing, &podStop{Kind: kind, Deadline: deadline}
+		p.s.Stage, p.s.Stop = withdrawing, &podStop{Kind: kind, Since: now.Mono, Deadline: deadline}
 	case withdrawing, stopping:
 		p.s.Stop.Deadline = min(p.s.Stop.Deadline, deadline)
 		if p.s.Stop.Kind != broken {

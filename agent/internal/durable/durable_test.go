@@ -1,0 +1,105 @@
+package durable_test
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"podherd/agent/internal/durable"
+)
+
+var writers = map[string]func(string, []byte) error{"Write": durable.Write, "Replace": durable.Replace}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantContent(t *testing.T, path, want string) {
+	t.Helper()
+	if got, err := os.ReadFile(path); err != nil || string(got) != want {
+		t.Errorf("%s holds %q (error %v), want %q", path, got, err, want)
+	}
+}
+
+func wantGone(t *testing.T, path string) {
+	t.Helper()
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("%s is still there (error %v)", path, err)
+	}
+}
+
+func TestWriteLeavesOnePrivateFile(t *testing.T) {
+	for name, write := range writers {
+		for situation, existing := range map[string][]string{
+			"new":           nil,
+			"existing":      {"state"},
+			"after a crash": {"state", "state" + durable.Draft},
+		} {
+			t.Run(name+"/"+situation, func(t *testing.T) {
+				dir := t.TempDir()
+				for _, file := range existing {
+					must(t, os.WriteFile(filepath.Join(dir, file), []byte("something longer"), 0o600))
+				}
+				path := filepath.Join(dir, "state")
+				must(t, write(path, []byte("new")))
+				wantContent(t, path, "new")
+				wantGone(t, path+durable.Draft)
+				info, err := os.Stat(path)
+				must(t, err)
+				if info.Mode() != 0o600 {
+					t.Errorf("mode is %v, want 0600", info.Mode())
+				}
+			})
+		}
+	}
+}
+
+func TestWriteNeverTouchesTheOldContent(t *testing.T) {
+	for name, write := range writers {
+		t.Run(name, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "state")
+			must(t, write(path, []byte("old")))
+			must(t, os.Link(path, path+".held")) // as a reader's open file would
+			must(t, write(path, []byte("new")))
+			wantContent(t, path+".held", "old")
+
+			must(t, os.MkdirAll(filepath.Join(path+durable.Draft, "obstacle"), 0o700))
+			if write(path, []byte("newer")) == nil {
+				t.Error("no error although the draft cannot be written")
+			}
+			wantContent(t, path, "new")
+		})
+	}
+}
+
+func TestFailedWriteLeavesNoDraft(t *testing.T) {
+	for name, write := range writers {
+		for _, target := range []string{"folder", "missing/state"} {
+			dir := t.TempDir()
+			must(t, os.Mkdir(filepath.Join(dir, "folder"), 0o700))
+			path := filepath.Join(dir, target)
+			if write(path, []byte("new")) == nil {
+				t.Errorf("%s(%s) gave no error", name, target)
+			}
+			wantGone(t, path+durable.Draft)
+		}
+	}
+}
+
+func TestRemove(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "state")
+	must(t, durable.Write(path, nil))
+	if durable.Remove(dir) == nil {
+		t.Error("no error for a folder that is not empty")
+	}
+	for _, target := range []string{path, path, filepath.Join(dir, "missing", "state")} {
+		must(t, durable.Remove(target))
+		wantGone(t, target)
+	}
+}

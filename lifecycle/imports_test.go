@@ -1,0 +1,71 @@
+package lifecycle_test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// containerdModules leaves out containerd's general libraries, such as errdefs.
+var containerdModules = []string{"github.com/containerd/containerd", "github.com/containerd/ttrpc"}
+
+// neverImports holds, for each top folder, the packages that it may not
+// import, with everything below them. Tests are exempt.
+var neverImports = map[string][]string{
+	"lifecycle":   {"github.com/containerd", "os", "net", "syscall", "golang.org/x/sys", "podherd/probes", "podherd/runtime", "podherd/agent"},
+	"probes":      containerdModules,
+	"runtime":     {"podherd/lifecycle", "podherd/agent"},
+	"agent":       containerdModules,
+	"cmd/podherd": containerdModules,
+}
+
+const allowedEverywhere = "podherd/lifecycle/podspec"
+
+func TestFoldersKeepToTheirImports(t *testing.T) {
+	for folder, banned := range neverImports {
+		for name, file := range sourcesOf(t, folder, parser.ImportsOnly) {
+			for _, spec := range file.Imports {
+				path, _ := strconv.Unquote(spec.Path.Value)
+				if path != allowedEverywhere && slices.ContainsFunc(banned, func(root string) bool { return strings.HasPrefix(path+"/", root+"/") }) {
+					t.Errorf("%s imports %s, which %s must never do", name, path, folder)
+				}
+			}
+		}
+	}
+}
+
+// The package needs the types of "time", so its imports cannot show this.
+func TestLifecycleHasNoClock(t *testing.T) {
+	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "Tick", "NewTimer", "NewTicker"}
+	for name, file := range sourcesOf(t, "lifecycle", parser.SkipObjectResolution) {
+		for node := range ast.Preorder(file) {
+			use, ok := node.(*ast.SelectorExpr)
+			if !ok || !slices.Contains(clock, use.Sel.Name) {
+				continue
+			}
+			if pkg, ok := use.X.(*ast.Ident); ok && (pkg.Name == "time" || pkg.Name == "metav1") {
+				t.Errorf("%s uses %s.%s", name, pkg.Name, use.Sel.Name)
+			}
+		}
+	}
+}
+
+func sourcesOf(t *testing.T, folder string, mode parser.Mode) map[string]*ast.File {
+	files := map[string]*ast.File{}
+	err := filepath.WalkDir(filepath.Join("..", folder), func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
+			files[path], err = parser.ParseFile(token.NewFileSet(), path, nil, mode)
+		}
+		return err
+	})
+	if err != nil || len(files) == 0 {
+		t.Fatalf("read %s: %d files, error %v", folder, len(files), err)
+	}
+	return files
+}

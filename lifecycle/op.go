@@ -10,8 +10,7 @@ type Instant struct {
 }
 
 // Op is an operation that the driver carries out. It ends with one fact:
-// the one named at its kind, or [Failed]. [Admit] and [Await] cannot fail:
-// the driver keeps trying.
+// the one named at its kind, or [Failed].
 type Op struct {
 	Kind      OpKind `json:"kind"`
 	Container string `json:"container,omitempty"` // empty if it concerns the whole pod

@@ -25,7 +25,9 @@ func (p *Pod) Plan(now Instant) Plan {
 	b := &planner{now: now.Mono, Plan: Plan{Wait: Forever}}
 	switch p.s.Stage {
 	case waiting:
-		b.do(Op{Kind: Admit, Run: p.s.Round}) // a drain overtakes an admission that is on its way
+		if b.due(p.s.Setback.end()) {
+			b.do(Op{Kind: Admit, Run: p.s.Round}) // a drain overtakes an admission that is on its way
+		}
 	case withdrawing:
 		b.do(Op{Kind: Withdraw})
 	}
@@ -78,7 +80,7 @@ func (p *Pod) planRun(b *planner, c *container) {
 		b.do(op)
 	}
 	// While a signal is on its way the exit can wait, so the two are recorded in their true order.
-	if op.Kind != Signal && op.Kind != Kill {
+	if op.Kind != Signal && op.Kind != Kill && b.due(c.Run.Setback.end()) {
 		b.do(c.op(Await))
 	}
 	if c.inPostStart() && c.Run.PostStart.Until == nil {

@@ -188,6 +188,16 @@ func TestTerminatedState(t *testing.T) {
 	})
 }
 
+func TestAFailedWaitIsNotAnExit(t *testing.T) {
+	tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+		s.runs["web"], s.answers[step{Await, "web"}] = []life{exits(5*sec, 0)}, "fail fail ok"
+		s.wantStatus(7*sec, "Running", "web running started ready")
+		s.wantStatus(8*sec, "Succeeded", "web Completed(0)")
+		s.wantEvents("FailedWait", "5s Warning FailedWait: Cannot wait for container web to exit: no luck",
+			"6s Warning FailedWait: Cannot wait for container web to exit: no luck")
+	})
+}
+
 func TestALateResultDoesNotReachTheNextRun(t *testing.T) {
 	tell(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1}}]`, func(s *story) {
 		s.runs["web"] = []life{exits(sec, 1)}

@@ -1,6 +1,9 @@
 package lifecycle
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 func (Woke) apply(*Pod, Instant) {}
 
@@ -76,7 +79,7 @@ func (p *Pod) admitted(now Instant) {
 	if p.s.Stage != waiting {
 		return
 	}
-	p.s.Stage, p.s.Held = preparing, nil
+	p.s.Stage, p.s.Held, p.s.Setback = preparing, nil, nil
 	if !p.s.StartTime.IsZero() {
 		return
 	}
@@ -119,6 +122,16 @@ func (f Failed) apply(p *Pod, now Instant) {
 		}
 	case StartupProbe, LivenessProbe, ReadinessProbe:
 		Probed{Op: f.Op, Outcome: ProbeErrored, Message: f.Message}.apply(p, now)
+	case Admit:
+		if p.s.Stage == waiting {
+			p.warn(now.Wall, "", "FailedAdmission", f.Message)
+			p.s.Setback = p.s.Setback.again(now.Mono, cause{})
+		}
+	case Await:
+		if c := p.subject(f.Op); c != nil {
+			p.warn(now.Wall, c.Name, "FailedWait", fmt.Sprintf("Cannot wait for container %s to exit: %s", c.Name, f.Message))
+			c.Run.Setback = c.Run.Setback.again(now.Mono, cause{})
+		}
 	case Inspect:
 		Survived{Op: f.Op, Processes: "its processes could not be listed: " + f.Message}.apply(p, now)
 	case Withdraw:

@@ -27,6 +27,13 @@ func TestALostSandboxIsReplacedAndInitRunsAgain(t *testing.T) {
 	})
 }
 
+func TestAnyOperationMayFindTheSandboxLost(t *testing.T) {
+	tell(t, oneApp, func(s *story) {
+		s.answers[step{kind: CreateSandbox}] = "SandboxLost ok"
+		s.wantStatus(sec, "Running", "web running started ready")
+	})
+}
+
 func TestADeadShimCostsThePodItsSandbox(t *testing.T) {
 	tell(t, twoSidecars, func(s *story) {
 		for _, name := range []string{"log", "proxy", "web"} {

@@ -176,6 +176,14 @@ func TestAPodThatDoesNotFitWaits(t *testing.T) {
 	})
 }
 
+func TestFailedAdmissionIsRetried(t *testing.T) {
+	tell(t, oneApp, func(s *story) {
+		s.answers[step{kind: Admit}] = "fail fail ok"
+		s.until(60 * sec)
+		s.wantTrace("admit start", "0s admit", "1s admit", "3s admit", "3s start web")
+	})
+}
+
 func TestFailedPostStartStopsTheContainerWithItsPreStop(t *testing.T) {
 	tell(t, `containers: [{name: web, lifecycle: {postStart: {exec: {}}, preStop: {exec: {}}}}]`, func(s *story) {
 		s.answers[step{PostStart, "web"}] = "fail fail ok"

@@ -41,7 +41,7 @@ type state struct {
 	Busy *Op `json:"busy,omitempty"`
 	// Litter lists the ended runs that are yet to be released, oldest first.
 	Litter []litter `json:"litter,omitempty"`
-	// Setback delays the next try at the sandbox or at cleaning up.
+	// Setback delays the next try at admission, at the sandbox or at cleaning up.
 	Setback *setback            `json:"setback,omitempty"`
 	Pulls   map[string]*setback `json:"pulls,omitempty"`
 
@@ -136,6 +136,9 @@ type run struct {
 	Startup   *prober `json:"startup,omitempty"`
 	Liveness  *prober `json:"liveness,omitempty"`
 	Readiness *prober `json:"readiness,omitempty"`
+
+	// Setback delays another wait for the exit after one that failed.
+	Setback *setback `json:"setback,omitempty"`
 
 	Stop *runStop                     `json:"stop,omitempty"`
 	Exit *v1.ContainerStateTerminated `json:"exit,omitempty"`

@@ -41,7 +41,7 @@ func (f Drained) apply(p *Pod, now Instant) {
 }
 
 func (f SandboxLost) apply(p *Pod, now Instant) {
-	if p.finish(f.Op) {
+	if p.finish(f.Op) && f.Op.Kind == Start {
 		p.named(f.Op.Container).Pulled = false
 	}
 	if p.s.Sandbox == nil {

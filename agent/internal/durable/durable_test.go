@@ -103,3 +103,19 @@ func TestRemove(t *testing.T) {
 		wantGone(t, target)
 	}
 }
+
+func TestMakeDir(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "state", "pods")
+	must(t, durable.MakeDir(dir))
+	must(t, durable.Write(filepath.Join(dir, "pod"), []byte("kept")))
+	must(t, durable.MakeDir(dir))
+	wantContent(t, filepath.Join(dir, "pod"), "kept")
+	info, err := os.Stat(dir)
+	must(t, err)
+	if info.Mode().Perm() != 0o700 {
+		t.Errorf("mode is %v, want 0700", info.Mode())
+	}
+	if durable.MakeDir(filepath.Join(dir, "pod")) == nil {
+		t.Error("no error although a file is in the way")
+	}
+}

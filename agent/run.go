@@ -15,6 +15,7 @@ import (
 
 	"podherd/agent/internal/admission"
 	"podherd/agent/internal/api"
+	"podherd/agent/internal/catalog"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/executor"
 	"podherd/agent/internal/registry"
@@ -70,7 +71,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer n.events.Close()
 	machine := cfg.runtime()
-	machine.LogsDropped = n.logsDropped
+	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
 	if n.runtime, err = runtime.Open(machine); err != nil {
 		return err
 	}
@@ -133,9 +134,9 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 	cfg := source.Config{Dir: n.cfg.ManifestDir, StateDir: filepath.Join(n.cfg.StateDir, "manifests"), Logger: n.cfg.Logger}
 	return source.Watch(ctx, cfg, func(snapshot source.Snapshot) {
 		n.snapshot.Store(&snapshot)
-		wanted := make([]supervisor.Wanted, len(snapshot.Pods))
-		for i, pod := range snapshot.Pods {
-			wanted[i] = supervisor.Wanted{Pod: pod.Object, Source: fmt.Sprintf("%s:%d", pod.File, pod.Line)}
+		var wanted []supervisor.Wanted
+		for _, pod := range catalog.List[*v1.Pod](snapshot.Objects) {
+			wanted = append(wanted, supervisor.Wanted{Pod: pod.Object, Source: pod.Source()})
 		}
 		n.supervisor.Want(wanted)
 		read()

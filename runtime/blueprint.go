@@ -67,18 +67,3 @@ func stopSignal(c *v1.Container, image images.Image) (syscall.Signal, error) {
 	}
 	return stop, nil
 }
-
-func (r *Runtime) binds(run Run) ([]ocispec.Bind, error) {
-	binds := []ocispec.Bind{{Source: r.sandbox(run.Pod.UID).Shm(), Destination: "/dev/shm"}}
-	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-		binds = append(binds, ocispec.Bind{Source: r.dataPath(run.Pod.UID, "etc", name), Destination: "/etc/" + name})
-	}
-	own, err := r.volumes(run.Pod).Binds(run.container())
-	if err != nil {
-		return nil, &Error{"CreateContainerConfigError", err}
-	}
-	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
-		return nil, err
-	}
-	return append(append(binds, own...), ocispec.Bind{Source: r.messagePath(run), Destination: run.container().TerminationMessagePath}), nil
-}

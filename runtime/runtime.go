@@ -43,6 +43,8 @@ type Config struct {
 	Bridge     string
 	PodSubnet  netip.Prefix
 
+	Objects Objects
+
 	// KeeperCommand calls [KeepLogs] on the argument that is appended to it.
 	KeeperCommand []string
 	// LogsDropped is told of lines that could not be written. It must not block.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/sandbox"
 	"podherd/runtime/internal/volumes"
 )
@@ -125,4 +126,12 @@ func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
 // RemovePod deletes the data of a pod that has no sandbox. Its logs stay.
 func (r *Runtime) RemovePod(pod *v1.Pod) error {
 	return volumes.RemoveTree(r.dataPath(pod.UID))
+}
+
+func (r *Runtime) sandboxBinds(run Run) []ocispec.Bind {
+	binds := []ocispec.Bind{{Source: r.sandbox(run.Pod.UID).Shm(), Destination: "/dev/shm"}}
+	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
+		binds = append(binds, ocispec.Bind{Source: r.dataPath(run.Pod.UID, "etc", name), Destination: "/etc/" + name})
+	}
+	return binds
 }

@@ -17,6 +17,7 @@ type kind struct {
 	apiVersion string
 	loader     *loader
 	skip       string
+	nodeWide   bool // its objects have no namespace
 }
 
 const (
@@ -27,12 +28,13 @@ const (
 )
 
 var kinds = map[string]kind{
-	"Pod": {apiVersion: "v1", loader: loads(checkPod)},
+	"Pod":                   {apiVersion: "v1", loader: loads(checkPod)},
+	"ConfigMap":             {apiVersion: "v1", loader: loads(checkConfigMap)},
+	"Secret":                {apiVersion: "v1", loader: loads(checkSecret)},
+	"PersistentVolumeClaim": {apiVersion: "v1", loader: loads(checkClaim)},
+	"PersistentVolume":      {apiVersion: "v1", loader: loads(checkPersistentVolume), nodeWide: true},
+	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loads(checkPriorityClass), nodeWide: true},
 
-	"ConfigMap":             {apiVersion: "v1"},
-	"Secret":                {apiVersion: "v1"},
-	"PersistentVolume":      {apiVersion: "v1"},
-	"PersistentVolumeClaim": {apiVersion: "v1"},
 	"Service":               {apiVersion: "v1"},
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1"},
@@ -41,7 +43,6 @@ var kinds = map[string]kind{
 	"DaemonSet":             {apiVersion: "apps/v1"},
 	"Job":                   {apiVersion: "batch/v1"},
 	"CronJob":               {apiVersion: "batch/v1"},
-	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1"},
 
 	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
 	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},

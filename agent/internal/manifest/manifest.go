@@ -44,6 +44,9 @@ func (o Object) Key() string {
 }
 
 func key(kind, namespace, name string) string {
+	if kinds[kind].nodeWide {
+		return strings.ToLower(kind) + "/" + name
+	}
 	return strings.ToLower(kind) + "/" + cmp.Or(namespace, metav1.NamespaceDefault) + "/" + name
 }
 
@@ -62,7 +65,7 @@ func Restore(saved []byte) (Value, error) {
 	if err := json.Unmarshal(saved, value); err != nil {
 		return nil, err
 	}
-	if value.GetName() == "" || value.GetNamespace() == "" {
+	if value.GetName() == "" || value.GetNamespace() == "" && !kinds[meta.Kind].nodeWide {
 		return nil, fmt.Errorf("a %s has no name", meta.Kind)
 	}
 	return value, nil
@@ -173,6 +176,9 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	if value := loader.load(doc, p); value != nil {
 		value.GetObjectKind().SetGroupVersionKind(head.GroupVersionKind())
 		value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault))
+		if kinds[head.Kind].nodeWide {
+			value.SetNamespace("") // as kubectl does, since charts often give one
+		}
 		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})
 	}
 }

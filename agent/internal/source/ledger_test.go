@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
+
+	"podherd/agent/internal/catalog"
 )
 
 // pods writes a file of pods, each given as "name:version".
@@ -31,7 +34,7 @@ const (
 // summary gives a snapshot as "web:1@a.yaml | a.yaml=Accepted".
 func summary(s Snapshot) string {
 	var words []string
-	for _, pod := range s.Pods {
+	for _, pod := range catalog.List[*v1.Pod](s.Objects) {
 		words = append(words, pod.Object.Name+strings.TrimPrefix(pod.Object.Spec.Containers[0].Image, "app")+"@"+pod.File)
 	}
 	words = append(words, "|")
@@ -138,7 +141,7 @@ func TestAnyHistoryKeepsOneOwnerAndSettles(t *testing.T) {
 			return l.snapshot(now)
 		}
 		names := func(s Snapshot) (list []string) {
-			for _, pod := range s.Pods {
+			for _, pod := range catalog.List[*v1.Pod](s.Objects) {
 				list = append(list, pod.Object.Name)
 			}
 			return list

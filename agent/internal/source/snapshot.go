@@ -6,8 +6,7 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
+	"podherd/agent/internal/catalog"
 	"podherd/agent/internal/manifest"
 )
 
@@ -34,17 +33,13 @@ func (l *ledger) versions() map[string]version {
 }
 
 func (l *ledger) snapshot(now time.Time) Snapshot {
-	var s Snapshot
+	var objects []catalog.Entry[manifest.Value]
 	for _, v := range l.versions() {
 		for _, o := range v.objects {
-			if pod, ok := o.Value.(*v1.Pod); ok {
-				s.Pods = append(s.Pods, Pod{Object: pod, File: v.path, Line: o.Line})
-			}
+			objects = append(objects, catalog.Entry[manifest.Value]{Object: o.Value, File: v.path, Line: o.Line})
 		}
 	}
-	slices.SortFunc(s.Pods, func(a, b Pod) int {
-		return cmp.Or(cmp.Compare(a.Object.Namespace, b.Object.Namespace), cmp.Compare(a.Object.Name, b.Object.Name))
-	})
+	s := Snapshot{Objects: catalog.New(objects)}
 	for _, path := range slices.Sorted(maps.Keys(l.files)) {
 		e := l.files[path]
 		lingering := e.busy && now.Sub(e.opened) >= doubt

@@ -11,23 +11,15 @@ package source
 import (
 	"log/slog"
 
-	v1 "k8s.io/api/core/v1"
-
+	"podherd/agent/internal/catalog"
 	"podherd/agent/internal/manifest"
 )
 
 // Snapshot is everything in force at one moment. Snapshots share their
 // contents, so a reader must not change them.
 type Snapshot struct {
-	Pods  []Pod  // by namespace and name
-	Files []File // by path
-}
-
-// Pod is a wanted pod and where it is written.
-type Pod struct {
-	Object *v1.Pod // as written, but with the namespace filled in
-	File   string
-	Line   int
+	Objects catalog.Catalog // as written, but with the namespace filled in
+	Files   []File          // by path
 }
 
 // File is the verdict on one file.

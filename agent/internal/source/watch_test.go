@@ -12,6 +12,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/catalog"
 )
 
 // rig is a real folder and a running Watch. Its paths are relative to a
@@ -214,12 +218,12 @@ func TestOneEditParsesOneFile(t *testing.T) {
 		files[fmt.Sprintf("m/%03d.yaml", i)] = pods(fmt.Sprintf("p%03d:1", i))
 	}
 	r := newRig(t, files).start()
-	r.until("all pods", func() bool { return len(r.last.Pods) == len(files) })
+	r.until("all pods", func() bool { return len(catalog.List[*v1.Pod](r.last.Objects)) == len(files) })
 	before := r.last
 	r.write("m/000.yaml", pods("p000:2"))
 	r.until("the edit", func() bool { return strings.HasPrefix(summary(r.last), "p000:2") })
-	for i, pod := range r.last.Pods[1:] {
-		if pod.Object != before.Pods[i+1].Object {
+	for i, pod := range catalog.List[*v1.Pod](r.last.Objects)[1:] {
+		if pod.Object != catalog.List[*v1.Pod](before.Objects)[i+1].Object {
 			t.Fatalf("%s was parsed again", pod.File)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"path"
 	"slices"
-	"strings"
 
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -32,12 +31,6 @@ type Input struct {
 	CgroupV2    bool
 	// Masked lists further paths of this machine to hide.
 	Masked []string
-}
-
-// Bind puts a path of the node into the container.
-type Bind struct {
-	Source, Destination string
-	ReadOnly            bool
 }
 
 // Build fails only if there is no command to run.
@@ -81,29 +74,3 @@ var (
 	}
 	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
 )
-
-func mounts(binds []Bind) []specs.Mount {
-	all := []specs.Mount{
-		{Destination: "/proc", Type: "proc", Source: "proc", Options: []string{"nosuid", "noexec", "nodev"}},
-		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "strictatime", "mode=755", "size=65536k"}},
-		{Destination: "/dev/pts", Type: "devpts", Source: "devpts", Options: []string{"nosuid", "noexec", "newinstance", "ptmxmode=0666", "mode=0620", "gid=5"}},
-		{Destination: "/dev/mqueue", Type: "mqueue", Source: "mqueue", Options: []string{"nosuid", "noexec", "nodev"}},
-		{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "nodev", "ro"}},
-		{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup", Options: []string{"nosuid", "noexec", "nodev", "relatime", "ro"}},
-	}
-	for _, bind := range binds {
-		destination, access := path.Join("/", bind.Destination), "rw"
-		if bind.ReadOnly {
-			access = "ro"
-		}
-		all = slices.DeleteFunc(all, func(m specs.Mount) bool {
-			// Mounting into a /dev that is the node's would make files there.
-			return m.Destination == destination || destination == "/dev" && m.Type != "bind" && strings.HasPrefix(m.Destination, "/dev/")
-		})
-		all = append(all, specs.Mount{Destination: destination, Type: "bind", Source: bind.Source, Options: []string{"rbind", "rprivate", access}})
-	}
-	slices.SortStableFunc(all, func(a, b specs.Mount) int {
-		return cmp.Compare(strings.Count(a.Destination, "/"), strings.Count(b.Destination, "/"))
-	})
-	return all
-}

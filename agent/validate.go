@@ -8,10 +8,10 @@ import (
 )
 
 // ManifestFile is the verdict on one file: its Path, its State, the Objects
-// that it puts in force, and its Errors and Notes.
+// that it puts in force, and its Errors, Warnings and Notes.
 type ManifestFile = source.File
 
-// ManifestProblem is one error or note. Its String is ready to print.
+// ManifestProblem is one error, warning or note. Its String is ready to print.
 type ManifestProblem = manifest.Problem
 
 // Validate gives the verdicts that an agent would give on files, folders and

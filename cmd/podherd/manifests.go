@@ -101,6 +101,9 @@ func printManifests(cmd *cobra.Command, files []agent.ManifestFile, o *getOption
 		for _, problem := range file.Errors {
 			fmt.Fprintln(&remarks, "error:", problem)
 		}
+		for _, problem := range file.Warnings {
+			fmt.Fprintln(&remarks, "warning:", problem)
+		}
 		for _, problem := range file.Notes {
 			fmt.Fprintln(&remarks, "note:", problem)
 		}

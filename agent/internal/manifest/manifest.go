@@ -23,7 +23,7 @@ import (
 // MaxBytes is the size of the largest file that Parse accepts.
 const MaxBytes = document.MaxBytes
 
-// maxProblems bounds the errors of one file, and its notes.
+// maxProblems bounds the errors of one file, its warnings and its notes.
 const maxProblems = 20
 
 // Value is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
@@ -73,10 +73,11 @@ func Restore(saved []byte) (Value, error) {
 
 // Result is what one file holds.
 type Result struct {
-	Objects []Object // none if there are errors: one bad document holds back its file
-	Keys    []string // of every object that could be made out, bad ones included
-	Errors  []Problem
-	Notes   []Problem
+	Objects  []Object // none if there are errors: one bad document holds back its file
+	Keys     []string // of every object that could be made out, bad ones included
+	Errors   []Problem
+	Warnings []Problem
+	Notes    []Problem
 }
 
 // Parse reads a file of YAML or JSON documents. The name is used in problems.
@@ -92,7 +93,7 @@ func Parse(name string, data []byte) Result {
 	if len(p.Errors) > 0 {
 		p.Objects = nil
 	}
-	p.Errors, p.Notes = tidy(p.Errors), tidy(p.Notes)
+	p.Errors, p.Warnings, p.Notes = tidy(p.Errors), tidy(p.Warnings), tidy(p.Notes)
 	return p.Result
 }
 

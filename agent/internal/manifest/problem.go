@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// Problem is an error or a note about one place in a manifest.
+// Problem is an error, a warning or a note about one place in a manifest.
 type Problem struct {
 	File    string `json:"file"`
 	Line    int    `json:"line,omitempty"`  // from 1; 0 when it concerns the whole file

@@ -20,6 +20,12 @@ func (r *report) fail(field, format string, args ...any) {
 	r.record(&r.parser.Errors, field, format, args)
 }
 
+// warn says what will not happen although the user may count on it. What
+// merely makes no difference on one node is a note.
+func (r *report) warn(field, format string, args ...any) {
+	r.record(&r.parser.Warnings, field, format, args)
+}
+
 func (r *report) note(field, format string, args ...any) {
 	r.record(&r.parser.Notes, field, format, args)
 }

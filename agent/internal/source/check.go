@@ -58,7 +58,7 @@ func look(scan map[string]sighting, path string, stdin io.Reader) error {
 }
 
 func (s sighting) renamed(path string) sighting {
-	for _, problems := range [][]manifest.Problem{s.content.Errors, s.content.Notes} {
+	for _, problems := range [][]manifest.Problem{s.content.Errors, s.content.Warnings, s.content.Notes} {
 		for i := range problems {
 			problems[i].File = path
 		}

@@ -52,7 +52,7 @@ func (l *ledger) snapshot(now time.Time) Snapshot {
 }
 
 func (e *entry) verdict(path string, lingering bool) File {
-	f := File{Path: path, Errors: slices.Concat(e.content.Errors, e.conflicts), Notes: slices.Clip(e.content.Notes)}
+	f := File{Path: path, Errors: slices.Concat(e.content.Errors, e.conflicts), Warnings: e.content.Warnings, Notes: slices.Clip(e.content.Notes)}
 	for _, o := range e.inForce {
 		f.Objects = append(f.Objects, o.Key())
 	}

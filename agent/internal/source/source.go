@@ -24,11 +24,12 @@ type Snapshot struct {
 
 // File is the verdict on one file.
 type File struct {
-	Path    string             `json:"path"` // relative to the folder; "." is the folder itself
-	State   State              `json:"state"`
-	Objects []string           `json:"objects,omitempty"` // in force, as "pod/namespace/name"
-	Errors  []manifest.Problem `json:"errors,omitempty"`
-	Notes   []manifest.Problem `json:"notes,omitempty"`
+	Path     string             `json:"path"` // relative to the folder; "." is the folder itself
+	State    State              `json:"state"`
+	Objects  []string           `json:"objects,omitempty"` // in force, as "pod/namespace/name"
+	Errors   []manifest.Problem `json:"errors,omitempty"`
+	Warnings []manifest.Problem `json:"warnings,omitempty"` // what will not happen
+	Notes    []manifest.Problem `json:"notes,omitempty"`
 }
 
 // State says whether a file is in force.

@@ -159,6 +159,11 @@ func (w *watcher) logChange(before, now File) {
 	if now.State == Accepted && len(before.Errors) > 0 {
 		w.log.Info("manifest accepted", "file", now.Path)
 	}
+	for _, warning := range now.Warnings {
+		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Warnings, warning)) {
+			w.log.Warn("manifest warning", "file", now.Path, "reason", warning.String())
+		}
+	}
 	for _, note := range now.Notes {
 		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Notes, note)) {
 			w.log.Info("manifest note", "file", now.Path, "reason", note.String())

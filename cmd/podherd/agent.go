@@ -35,7 +35,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 		Example: `  sudo podherd agent
   sudo podherd agent --manifests ./pods --private-containerd --drain-on-exit`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.PodSubnet, err = parseSubnet(subnet); err != nil {
 				return misuse(cmd, "%w", err)
 			}
@@ -47,6 +47,9 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 			if err := errors.Join(anchorPaths(&cfg), checkValues(&cfg), checkConflicts(cmd, &cfg)); err != nil {
 				return misuse(cmd, "%w", err)
 			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, release := untilSignalled(cmd.Context(), cfg.Logger)
 			defer release()
 			return agent.Run(ctx, cfg)

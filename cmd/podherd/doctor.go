@@ -15,6 +15,7 @@ import (
 )
 
 func newDoctorCommand() *cobra.Command {
+	agent := newAgentCommand()
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run pods",
@@ -25,12 +26,15 @@ The exit code is 1 only if a finding keeps pods from running.`,
 		Example: `  sudo podherd doctor
   sudo podherd doctor --manifests ./pods --private-containerd`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().NFlag() == 0 {
 				if err := useServiceFlags(cmd); err != nil {
 					return err
 				}
 			}
+			return agent.PreRunE(cmd, nil) // what the agent would refuse is no sound set-up
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := doctorConfig(cmd)
 			if err != nil {
 				return misuse(cmd, "%w", err)
@@ -47,7 +51,7 @@ The exit code is 1 only if a finding keeps pods from running.`,
 	}
 	// All of them, so that any command line of the agent's can be checked as it stands.
 	cmd.Flags().SortFlags = false
-	cmd.Flags().AddFlagSet(newAgentCommand().Flags())
+	cmd.Flags().AddFlagSet(agent.Flags())
 	return cmd
 }
 

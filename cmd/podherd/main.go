@@ -33,7 +33,8 @@ func init() { goruntime.LockOSThread() }
 
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", strings.Join(output.Lines(err.Error()), "\n"))
+		// cobra indents its suggestions with tabs, which would be escaped.
+		fmt.Fprintln(os.Stderr, "error:", strings.Join(output.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n"))
 		os.Exit(1)
 	}
 }

@@ -93,6 +93,7 @@ func printDocument[T any](w io.Writer, format string, document T) error {
 	if format == "json" {
 		out := json.NewEncoder(w)
 		out.SetIndent("", "    ")
+		out.SetEscapeHTML(false)
 		return out.Encode(document)
 	}
 	text, err := yaml.Marshal(document)

@@ -70,7 +70,7 @@ func TestDemo(t *testing.T) {
 
 		d.pressCtrlC()
 		_, stop, _ := strings.Cut(n.ReadFile(demoOutput), "==> Stopping")
-		wantMatch(n, stop, `(?s)container web: sent SIGTERM.*container clock: sent SIGTERM.*container access-log: sent SIGTERM`)
+		wantMatch(n, stop, `(?s)Stopping container web.*Stopping container clock.*Stopping container access-log`)
 		n.WantBare()
 		wantEqual(n, "ip_forward", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "0\n")
 		for _, pattern := range []string{"/var/lib/*", "/var/log/*", "/run/podherd*", "/run/containerd", filepath.Dir(file)} {

@@ -27,7 +27,8 @@ func TestStopOrder(t *testing.T) {
 			p.Set("go")
 			p.WantOrder("slower exit", "second term", "second exit", "first term", "first exit")
 			p.WaitGone()
-			p.WaitEvent("Killing", "Stopping container first: sent SIGTERM")
+			p.WaitEvent("Killing", "Stopping container first")
+			p.WaitEvent("Exited", "after SIGTERM")
 		})
 
 		n.Case("a sidecar that dies while the app drains is restarted until its turn", func(n *node.Node) {

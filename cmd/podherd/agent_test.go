@@ -1,0 +1,80 @@
+package main
+
+import (
+	"io"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+func TestBadAgentFlags(t *testing.T) {
+	for flags, want := range map[string]string{
+		"--pod-subnet fd00::/64":                      "must be an IPv4 subnet",
+		"--pod-subnet 10.0.0.0/31":                    "from /8 to /30",
+		"--pod-subnet 10.1.2.3/16":                    "did you mean 10.1.0.0/16",
+		"--log-level loud":                            "debug, info, warn or error",
+		"--log-format xml":                            "text or json",
+		"--state-dir=":                                "--state-dir must not be empty",
+		"--cni-bin-dir=":                              "at least one folder",
+		"--max-restart-backoff 6m":                    "from 1s to 5m",
+		"--bridge much-too-long-a-name":               "up to 15",
+		"--containerd-namespace a--b":                 "joined by single",
+		"--node-name Big":                             "lower-case DNS name",
+		"--run-dir /" + strings.Repeat("x", 100):      "longer than the 107 bytes",
+		"--private-containerd --containerd some.sock": "exclude each other",
+		"--cni-conf-dir conf --bridge br0":            "which --cni-conf-dir replaces",
+	} {
+		t.Setenv(socketEnv, "")
+		for _, name := range []string{"agent", "doctor"} {
+			root := newRootCommand()
+			cmd, _, err := root.Find([]string{name})
+			if err != nil {
+				t.Fatal(err)
+			}
+			cmd.RunE = func(*cobra.Command, []string) error { return nil } // PreRunE has the checks
+			root.SetOut(io.Discard)
+			root.SetArgs(append([]string{name}, strings.Fields(flags)...))
+			if err := root.Execute(); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s %s: got %v, want an error with %q", name, flags, err, want)
+			}
+		}
+	}
+}
+
+func TestSignals(t *testing.T) {
+	const term, hup = syscall.SIGTERM, syscall.SIGHUP
+	for name, test := range map[string]struct {
+		signals            []os.Signal
+		apart              time.Duration
+		terminal           bool
+		stopped, insisting bool
+	}{
+		"one stops":                      {signals: []os.Signal{term}, stopped: true},
+		"an echo is the same request":    {signals: []os.Signal{term, term}, apart: echoWindow / 2, stopped: true},
+		"a later one insists":            {signals: []os.Signal{term, term}, apart: echoWindow, stopped: true, insisting: true},
+		"a service ignores a hang-up":    {signals: []os.Signal{hup}},
+		"a closed terminal only stops":   {signals: []os.Signal{hup, hup}, apart: time.Minute, terminal: true, stopped: true},
+		"a hang-up does not end a drain": {signals: []os.Signal{term, hup}, apart: time.Minute, terminal: true, stopped: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			signals := make(chan os.Signal, len(test.signals))
+			go func() {
+				defer close(signals)
+				for i, sig := range test.signals {
+					time.Sleep(time.Duration(i) * test.apart)
+					signals <- sig
+				}
+			}()
+			stopped := false
+			insisting := awaitSignals(signals, test.terminal, func() { stopped = true }) != nil
+			if stopped != test.stopped || insisting != test.insisting {
+				t.Errorf("%s: stopped %v, insisting %v", name, stopped, insisting)
+			}
+		})
+	}
+}

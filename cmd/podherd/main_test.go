@@ -1,0 +1,52 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"podherd": main}) }
+
+// TestScripts covers what needs no agent; test/e2e covers the rest.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata/script",
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			examples, err := filepath.Abs("../../deploy/examples")
+			env.Setenv("EXAMPLES", examples)
+			env.Setenv(socketEnv, filepath.Join(env.WorkDir, "none.sock"))
+			return err
+		},
+	})
+}
+
+func TestReferenceNamesEveryCommandAndFlag(t *testing.T) {
+	reference, err := os.ReadFile("../../docs/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := func(text string) {
+		if !strings.Contains(string(reference), text) {
+			t.Errorf("docs/cli.md does not mention %q", text)
+		}
+	}
+	var check func(*cobra.Command)
+	check = func(cmd *cobra.Command) {
+		if cmd.Hidden {
+			return
+		}
+		want(cmd.CommandPath())
+		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) { want("--" + f.Name) })
+		for _, below := range cmd.Commands() {
+			check(below)
+		}
+	}
+	check(newRootCommand())
+}

@@ -10,11 +10,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	cnitypes "github.com/containernetworking/cni/pkg/types/100"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
@@ -43,7 +45,8 @@ type Network struct {
 
 // Open installs the bridge's firewall rules in the background.
 func Open(cfg Config) *Network {
-	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), nil), firewall: make(chan struct{})}
+	plugins := &invoke.DefaultExec{RawExec: &invoke.RawExec{Stderr: os.Stderr}} // given none, libcni makes one at first use, without a lock
+	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), plugins), firewall: make(chan struct{})}
 	go func() {
 		defer close(n.firewall)
 		if cfg.ConfDir != "" {

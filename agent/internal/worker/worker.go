@@ -14,6 +14,7 @@ import (
 
 	"podherd/agent/internal/store"
 	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
 )
 
 const (
@@ -147,7 +148,7 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	err := w.save() // the intent is on disk before its effect
 	pod := w.publish()
 	for _, op := range fresh {
-		if err != nil && began && op.Kind == lifecycle.Start && pod.Spec.RestartPolicy != v1.RestartPolicyAlways {
+		if err != nil && began && op.Kind == lifecycle.Start && !alwaysRestarts(&pod.Spec, op.Container) {
 			// Unrecorded, work that should run once could run again after a power cut.
 			w.flights.refuse(ctx, op, lifecycle.Failed{Op: op, Reason: "CreateContainerError", Message: "cannot record the start: " + err.Error()})
 		} else {
@@ -158,6 +159,13 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 		return min(plan.Wait, saveRetry)
 	}
 	return plan.Wait
+}
+
+func alwaysRestarts(spec *v1.PodSpec, container string) bool {
+	if own := podspec.Container(spec, container).RestartPolicy; own != nil {
+		return *own == v1.ContainerRestartPolicyAlways
+	}
+	return spec.RestartPolicy == v1.RestartPolicyAlways
 }
 
 func (w *Worker) obey(wish Wish) {

@@ -21,7 +21,7 @@ die() {
 
 [ "$(id -u)" = 0 ] || die "containers need root; use make run"
 mkdir -p $run
-exec 9<$run
+exec 9>$run/demo.lock # the agent locks the folder itself
 flock -n 9 || die "another demo is running"
 # A demo that was killed has left the value from before it here.
 [ -e $run/ip_forward ] || cat $forwarding >$run/ip_forward

@@ -38,6 +38,9 @@ func (d demo) latest(pattern string) string {
 	d.node.Helper()
 	var matches [][]string
 	d.node.Wait(pattern, func() bool {
+		if len(d.node.Processes("demo/run.sh")) == 0 {
+			d.node.Fatal("the demo ended by itself")
+		}
 		matches = regexp.MustCompile(pattern).FindAllStringSubmatch(d.node.ReadFile(demoOutput), -1)
 		return len(matches) > 0
 	})

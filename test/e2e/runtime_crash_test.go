@@ -131,7 +131,7 @@ func TestProcessSurvivesSIGKILL(t *testing.T) {
 		wantEqual(n, "the event's type", stuck.WaitEvent("KillTimeout", "md5sum").Type, v1.EventTypeWarning)
 
 		other := start(n, pod("other", app("web", polite)))
-		n.CLI("drain")
+		wantRefusal(n, `have not stopped: default/stuck \(a process survived SIGKILL\)$`, "drain")
 		other.WantCount("web exit", 1)
 		n.Stop(n.Agent)
 		n.StartAgent()

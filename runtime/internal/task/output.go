@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"podherd/runtime/internal/daemon"
 )
 
 const (
@@ -57,6 +59,27 @@ func openOutput(dir string) (*output, error) {
 		o.streams[i] = &stream{fifo: fifo}
 	}
 	return o, nil
+}
+
+// receiveOrphans gives the FIFOs of an earlier agent's execs a reader for a
+// while. A shim that was launching one when that agent died waits 30 s for a
+// reader, and meanwhile reports no exit of any process in its pod.
+func (t *Tasks) receiveOrphans() {
+	var fifos []*os.File
+	_ = filepath.WalkDir(t.Dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() == fs.ModeNamedPipe {
+			if fifo, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+				fifos = append(fifos, fifo)
+			}
+		}
+		return nil
+	})
+	t.background.Go(func() {
+		_ = daemon.Pause(t.life, daemonPatience)
+		for _, fifo := range fifos {
+			_ = fifo.Close()
+		}
+	})
 }
 
 // drain starts to read. Before the launch it would see a false end of file.

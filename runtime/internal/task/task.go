@@ -44,6 +44,7 @@ func Open(cfg Config) *Tasks {
 	t := &Tasks{Config: cfg, hints: newHints()}
 	t.life, t.end = context.WithCancel(context.Background())
 	t.background.Go(t.follow)
+	t.receiveOrphans()
 	return t
 }
 

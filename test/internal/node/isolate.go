@@ -26,6 +26,7 @@ const stageVariable = "PODHERD_TEST_STAGE"
 var (
 	checkoutDir     = flag.String("checkout", "", "the checkout's `folder`, in which make has built test-binaries")
 	whichContainerd = flag.String("containerd", string(System), "the containerd to test on: system or newest")
+	wholeLogs       = flag.Bool("logs", false, "print the daemons' whole logs; with -test.v, also for tests that pass")
 )
 
 // Main is the TestMain of a package that uses Run.

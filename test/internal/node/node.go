@@ -109,7 +109,9 @@ func (n *Node) report() {
 	for _, path := range races {
 		n.Errorf("data race:\n%s", n.ReadFile(path))
 	}
-	if n.Failed() {
+	if *wholeLogs {
+		n.Logf("the agent's log:\n%s\ncontainerd's log:\n%s", n.Agent.Log(), n.Containerd.Log())
+	} else if n.Failed() {
 		n.Logf("the agent's log:\n%s", lastLines(n.Agent.Log(), 150))
 		n.Logf("containerd's log:\n%s", lastLines(n.Containerd.Log(), 10))
 	}

@@ -100,6 +100,7 @@ func (p *Pod) reportExit(c *container, shimDied bool) {
 // decideRestart settles what follows from c's exit. A run that was cut short
 // by the pod's stop or a reboot has not done its work, whatever its code.
 func (p *Pod) decideRestart(now Instant, c *container, cutShort bool) {
+	p.attemptEnded(c)
 	if p.s.Stop != nil && p.s.Stop.Kind == restartAll {
 		return
 	}
@@ -116,6 +117,14 @@ func (p *Pod) decideRestart(now Instant, c *container, cutShort bool) {
 		p.stopPod(now, restartAll, 0, fmt.Sprintf("the exit of container %s restarts all containers", c.Name))
 	case action != "":
 		p.backOff(now, c, c.Run.failure())
+	}
+}
+
+// attemptEnded keeps a power cut from counting as the interruption of a start
+// or a run that was over, where that would be the end of the container.
+func (p *Pod) attemptEnded(c *container) {
+	if p.policy(c) == v1.RestartPolicyNever {
+		p.s.Milestones++
 	}
 }
 

@@ -112,6 +112,7 @@ func (f Failed) apply(p *Pod, now Instant) {
 		c := p.named(f.Op.Container)
 		p.warn(now.Wall, c.Name, "Failed", "Error: "+f.Message)
 		c.Pulled, c.Stumbled, c.Setback = false, true, c.Setback.again(now.Mono, why)
+		p.attemptEnded(c)
 	case PostStart, PreStop:
 		if c := p.subject(f.Op); c != nil {
 			p.hookFailed(now, c, f.Op.Kind, f.Message)

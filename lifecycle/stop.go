@@ -42,7 +42,9 @@ func (f Drained) apply(p *Pod, now Instant) {
 
 func (f SandboxLost) apply(p *Pod, now Instant) {
 	if p.finish(f.Op) && f.Op.Kind == Start {
-		p.named(f.Op.Container).Pulled = false
+		c := p.named(f.Op.Container)
+		c.Pulled = false
+		p.attemptEnded(c)
 	}
 	if p.s.Sandbox == nil {
 		return

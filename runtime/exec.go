@@ -19,6 +19,9 @@ type Result struct {
 	ExitCode int
 	Output   []byte // the start of stdout, then of stderr
 	TimedOut bool
+	// Lost says that containerd died while it launched a hook. The hook may or
+	// may not have run, is no longer running, and has no exit code.
+	Lost bool
 }
 
 // Probe runs a command, and kills its process group at the timeout. It fails

@@ -49,6 +49,7 @@ spec:
         - {name: http, containerPort: 8080}
       readinessProbe:
         httpGet: {path: /, port: http}
+        initialDelaySeconds: 1
         periodSeconds: 2
       livenessProbe:
         httpGet: {path: /time, port: http}

@@ -79,7 +79,9 @@ func TestDemo(t *testing.T) {
 		for _, pattern := range []string{"/var/lib/*", "/var/log/*", "/run/podherd*", "/run/containerd", filepath.Dir(file)} {
 			left, err := filepath.Glob(pattern)
 			n.Must(err)
-			wantEqual(n, "files left behind", left, nil)
+			if len(left) > 0 {
+				n.Errorf("files left behind:\n%s", n.Exec("find", left...))
+			}
 		}
 	})
 }

@@ -19,8 +19,10 @@ func TestContainerdKilled(t *testing.T) {
 		talker := start(n, pod("talker", app("web", flood)))
 		crasher := start(n, pod("crasher", app("web", firstRun("await crash; say exit; exit 7")), app("other", polite)))
 		leaver := start(n, pod("leaver", grace(3600), sidecar("proxy", polite), app("web", polite, preStop(execHook("mark prestop")))))
+		job := start(n, pod("job", policy(v1.RestartPolicyNever), app("lone", "say start; await go")))
 
 		n.Kill(n.Containerd)
+		job.Set("go")
 		leaver.Remove()
 		newcomer := n.Apply(pod("newcomer", initStep("setup", brief), app("web", polite)))
 		talker.Set("flood", "more")
@@ -28,8 +30,10 @@ func TestContainerdKilled(t *testing.T) {
 		wantLogs(n, floodOutput()+"more\n", "talker")
 		crasher.Set("crash")
 		crasher.WaitMark("web exit")
+		n.Wait("the job to end", func() bool { return len(n.Processes("NAME=lone")) == 0 })
 		n.StartContainerd()
 
+		job.WaitPhase(v1.PodSucceeded)
 		wantExit(n, crasher.WaitRestarted("web", 1).Container("web").LastTerminationState, 7, "Error")
 		crasher.WantCount("other start", 1)
 		leaver.WantOrder("prestop", "web term", "web exit", "proxy term")

@@ -37,7 +37,13 @@ func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
 }
 
 func (e *Executor) hook(ctx context.Context, job worker.Job) error {
-	t := target(job, e.Runtime.Hook)
+	t := target(job, func(ctx context.Context, run runtime.Run, cmd runtime.Command) (runtime.Result, error) {
+		result, err := e.Runtime.Hook(ctx, run, cmd)
+		if result.Lost {
+			e.reporter(job)(v1.EventTypeWarning, "HookInterrupted", string(job.Op.Kind)+" hook was being launched when containerd stopped; it may not have run, and is not run again")
+		}
+		return result, err
+	})
 	if job.Op.Kind == lifecycle.PostStart {
 		return probes.RunHook(ctx, t.Container.Lifecycle.PostStart, t)
 	}
@@ -50,7 +56,7 @@ func target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Comm
 		IP:        job.Pod.Status.PodIP,
 		Exec: func(ctx context.Context, args []string, timeout time.Duration) (probes.ExecResult, error) {
 			result, err := exec(ctx, runOf(job), runtime.Command{Name: strings.ToLower(string(job.Op.Kind)), Args: args, Timeout: timeout})
-			return probes.ExecResult(result), err
+			return probes.ExecResult{ExitCode: result.ExitCode, Output: result.Output, TimedOut: result.TimedOut}, err
 		},
 	}
 }

@@ -76,6 +76,13 @@ func Describe(pid int) string {
 	return text + ")"
 }
 
+// Parent returns the process's parent, or 0 if it has gone.
+func Parent(pid int) (parent int) {
+	_, rest, _ := strings.Cut(read(pid, "status"), "\nPPid:")
+	_, _ = fmt.Sscan(rest, &parent)
+	return parent
+}
+
 func nameAndState(pid int) (name, state string) {
 	stat := read(pid, "stat")
 	from, to := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')

@@ -33,6 +33,7 @@ type Result struct {
 	ExitCode int
 	Output   []byte
 	TimedOut bool
+	Lost     bool // a hook that may or may not have run
 }
 
 // Probe runs a command in a container and kills its process group at the
@@ -82,32 +83,6 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 	return Result{TimedOut: true, Output: out.collect()}, nil
 }
 
-// Hook runs a command once in the life of a container: a second call with the
-// same name, even by another agent, waits for the first one's result. If ctx
-// ends the command goes on.
-func (t *Tasks) Hook(ctx context.Context, id, name string, command []string) (Result, error) {
-	e := execution{Tasks: t, container: id, id: name, dir: filepath.Join(t.dir(id), hookDir, name)}
-	out, err := openOutput(e.dir)
-	if err != nil {
-		return Result{}, err
-	}
-	if err := t.Conn.Retry(ctx, func() error { return e.launchOnce(ctx, command) }); err != nil {
-		out.close()
-		return Result{}, err
-	}
-	out.drain(&t.background)
-	out.closeWhenDrained(t.life, &t.background) // a child that the hook leaves must not block on its output
-	var code int
-	err = t.Conn.Retry(ctx, func() (err error) {
-		code, err = e.wait(ctx)
-		return err
-	})
-	if err != nil {
-		return Result{}, err
-	}
-	return Result{ExitCode: code, Output: out.collect()}, nil
-}
-
 // execution is one extra process in a container.
 type execution struct {
 	*Tasks
@@ -134,22 +109,6 @@ func (t *Tasks) defineInFreeSlot(ctx context.Context, id, name string, command [
 		}
 	}
 	return execution{}, errors.New("too many earlier probes are still being cleaned up")
-}
-
-func (e execution) launchOnce(ctx context.Context, command []string) error {
-	process, err := e.process(ctx, e.container, e.id)
-	if err != nil || process != nil && process.GetStatus() != tasktypes.Status_CREATED {
-		return err
-	}
-	if process != nil { // never launched; starting it again after a failure would crash the shim
-		if _, err := e.Conn.TaskService().DeleteProcess(ctx, &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}); err != nil {
-			return err
-		}
-	}
-	if err := e.define(ctx, command); err != nil {
-		return err
-	}
-	return e.start(ctx)
 }
 
 // define gives the command the container's own user, environment, folder and capabilities.

@@ -178,6 +178,9 @@ func (s *starter) launch(ctx context.Context) error {
 	if err == nil {
 		return nil
 	}
+	if errdefs.IsUnavailable(daemon.Native(err)) {
+		s.overhear(id)
+	}
 	if s.interrupted {
 		// An earlier start may have got through: the shim knows, or else only runc.
 		process, _ := s.process(ctx, id, "")

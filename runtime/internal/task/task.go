@@ -34,6 +34,7 @@ type Tasks struct {
 	Config
 	hints      hints
 	slots      sync.Map // the folders of the probe execs that are in use
+	overheard  sync.Map // the ids of the containers whose shims are being asked
 	background sync.WaitGroup
 	life       context.Context
 	end        context.CancelFunc

@@ -49,6 +49,9 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 				exit = &Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}
 				return nil
 			}
+			if errdefs.IsUnavailable(daemon.Native(err)) {
+				t.overhear(id)
+			}
 			if strings.Contains(err.Error(), "ttrpc: closed") {
 				shimLostOn = connection
 			}

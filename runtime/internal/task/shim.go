@@ -1,0 +1,82 @@
+package task
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	"github.com/containerd/ttrpc"
+)
+
+// overhear waits for a container's exit at its shim, in the background, and
+// leaves it in the hints. It is for a time when containerd is away: since 1.7
+// it deletes stopped tasks as it starts, and the shim's event gets there before
+// any subscriber. A finished init container or job would seem to have failed.
+func (t *Tasks) overhear(id string) {
+	if _, already := t.overheard.LoadOrStore(id, struct{}{}); already {
+		return
+	}
+	t.background.Go(func() {
+		defer t.overheard.Delete(id)
+		if exit, err := t.waitAtShim(id); err == nil {
+			t.hints.update(func() { t.hints.exits[id] = exit })
+		} else {
+			t.Conn.Logger.Debug("cannot ask a shim for an exit", "container", id, "reason", err)
+		}
+	})
+}
+
+func (t *Tasks) waitAtShim(id string) (Exit, error) {
+	socket, err := t.shimSocket(id)
+	if err != nil {
+		return Exit{}, err
+	}
+	conn, err := new(net.Dialer).DialContext(t.life, "unix", socket)
+	if err != nil {
+		return Exit{}, err
+	}
+	shim := ttrpc.NewClient(conn)
+	defer func() { _ = shim.Close() }()
+	for _, service := range []string{"containerd.task.v3.Task", "containerd.task.v2.Task"} {
+		var waited tasksapi.WaitResponse // on the wire, the shim's messages are the daemon's
+		if err = shim.Call(t.life, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
+			return Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}, nil
+		}
+	}
+	return Exit{}, err
+}
+
+// shimSocket follows runc's state to the container's bundle, in which containerd noted the address.
+func (t *Tasks) shimSocket(id string) (string, error) {
+	var state struct{ Config struct{ Labels []string } }
+	if err := readJSON(filepath.Join(t.RuncRoot, t.Conn.Namespace, id, "state.json"), &state); err != nil {
+		return "", err
+	}
+	for _, label := range state.Config.Labels {
+		bundle, ok := strings.CutPrefix(label, "bundle=")
+		if !ok {
+			continue
+		}
+		var noted struct{ Address string }
+		err := readJSON(filepath.Join(bundle, "bootstrap.json"), &noted)
+		if err != nil { // before containerd 2
+			var text []byte
+			text, err = os.ReadFile(filepath.Join(bundle, "address"))
+			noted.Address = string(text)
+		}
+		return strings.TrimPrefix(noted.Address, "unix://"), err
+	}
+	return "", errors.New("runc's state names no bundle")
+}
+
+func readJSON[T any](path string, into *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, into)
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"slices"
 	"testing/synctest"
 	"time"
@@ -55,15 +56,14 @@ type disk struct {
 	fault         string
 	live, lasting *store.Pod
 	// behind says that the live copy is out of date. Nothing is promised of a crash then.
-	behind  bool
-	failing bool // the last save did
+	behind bool
 }
 
 func (d *disk) write(s *save) error {
 	if d.behind = d.fault == nothingSaves; !d.behind {
 		d.live = &s.pod
 	}
-	if d.failing = d.behind || s.lasting && d.fault == diskFull; d.failing {
+	if d.behind || s.lasting && d.fault == diskFull {
 		return errors.New(d.fault)
 	}
 	if s.lasting {
@@ -125,7 +125,14 @@ func (h *history) startAgent() {
 	ctx, cancel := context.WithCancel(context.Background())
 	h.agent, a.cancel = a, cancel
 	a.Want(h.wish)
-	go a.Run(ctx)
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil { // else the seed would be lost
+				h.fail("panic", "%v\n%s", cause, debug.Stack())
+			}
+		}()
+		a.Run(ctx)
+	}()
 	h.react(func() { h.oracle.resumed(lost) })
 }
 

@@ -95,9 +95,20 @@ func (o *oracle) launched(name string) {
 	if o.spent[name] {
 		o.h.fail("finished work", "%s runs again", name)
 	}
-	if c := o.named(name); c.app() && c.policy == v1.RestartPolicyNever && len(c.spec.RestartPolicyRules) == 0 {
+	restartingAll := o.stop != nil && o.stop.restartAll
+	if c := o.named(name); c.app() && c.policy == v1.RestartPolicyNever && len(c.spec.RestartPolicyRules) == 0 && !restartingAll {
 		o.spent[name] = true
 	}
+}
+
+// checkPowerCut makes sure that a run which cannot be repeated does not count as cut short when it was not.
+func (o *oracle) checkPowerCut() {
+	o.each(func(c *container) {
+		was := &o.lasting.containers[c.index]
+		if c.policy == v1.RestartPolicyNever && o.lasting.active(was) && !o.active(c) && !o.unsaved {
+			o.h.fail("power cut", "the disk still has %s as running", c.spec.Name)
+		}
+	})
 }
 
 func (o *oracle) askedOfRun(c *container, op lifecycle.Op) {

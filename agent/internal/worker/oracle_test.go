@@ -19,6 +19,7 @@ type oracle struct {
 	knowledge
 	// lasting is what was known at the last synced save, and so after a power cut.
 	lasting knowledge
+	unsaved bool // a synced save is owed
 	// spent holds the apps that must not run again, whatever a power cut undid.
 	spent map[string]bool
 	// troubled holds the containers that have failed or exited, and so may lose their place in line.
@@ -36,9 +37,10 @@ type knowledge struct {
 	ended      bool
 }
 
-func (k knowledge) clone() knowledge {
-	k.containers = slices.Clone(k.containers)
-	return k
+func (k *knowledge) clone() knowledge {
+	copied := *k
+	copied.containers = slices.Clone(k.containers)
+	return copied
 }
 
 type container struct {
@@ -145,8 +147,8 @@ func (c *container) ready() bool { return c.started() && c.run.passes(lifecycle.
 
 func (r *run) passes(kind lifecycle.OpKind) bool { return r.probes[kind] == nil || r.probes[kind].good }
 
-func (o *oracle) active(c *container) bool {
-	return c.run != nil || o.starting.Container == c.spec.Name
+func (k *knowledge) active(c *container) bool {
+	return c.run != nil || k.starting.Container == c.spec.Name
 }
 
 // needed reports whether c is a sidecar that something still depends on.
@@ -431,7 +433,8 @@ func (o *oracle) resumed(sandboxLost bool) {
 }
 
 func (o *oracle) rebooted() {
-	o.knowledge = o.lasting.clone()
+	o.checkPowerCut()
+	o.knowledge, o.unsaved = o.lasting.clone(), true
 	o.sandboxLost()
 	o.each(func(c *container) {
 		if o.active(c) {
@@ -446,12 +449,13 @@ func (o *oracle) rebooted() {
 // saved follows each step of the agent. Finished work counts from when the disk could have taken it.
 func (o *oracle) saved(synced, failed bool) {
 	if synced {
-		o.lasting = o.clone()
+		o.lasting, o.unsaved = o.clone(), false
 	}
+	o.unsaved = o.unsaved || failed
 	o.each(func(c *container) {
 		if failed {
 			o.troubled[c.spec.Name] = true // its start may have been refused
-		} else if c.retired && c.app() && !o.h.disk.failing {
+		} else if c.retired && c.app() && !o.unsaved {
 			o.spent[c.spec.Name] = true
 		}
 	})

@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/runtime"
 )
 
@@ -36,13 +38,23 @@ type Config struct {
 	Bridge     string
 
 	// NodeName defaults to the host name.
-	NodeName          string
+	NodeName string
+	// NodeLabels come on top of the standard ones.
+	NodeLabels map[string]string
+	NodeTaints []v1.Taint
+	// AllowedUnsafeSysctls may be set by pods. A final "*" matches any ending.
+	AllowedUnsafeSysctls []string
+	// SeccompDir holds the profiles that pods name.
+	SeccompDir string
+
 	MaxRestartBackoff time.Duration
 	// DrainOnExit stops the pods and clears up the machine when Run's context ends.
 	DrainOnExit bool
 	// KeeperCommand calls [runtime.KeepLogs] on the argument that is appended to it. It has no default.
 	KeeperCommand []string
-	Logger        *slog.Logger
+	// HolderArgs make this same program call [runtime.HoldPIDs]. They have no default.
+	HolderArgs []string
+	Logger     *slog.Logger
 }
 
 // DefaultConfig returns the settings of the system's service.
@@ -50,6 +62,7 @@ func DefaultConfig() Config {
 	return Config{
 		ManifestDir:         "/etc/podherd/manifests",
 		ImageDir:            "/etc/podherd/images",
+		SeccompDir:          "/etc/podherd/seccomp",
 		StateDir:            "/var/lib/podherd",
 		RunDir:              "/run/podherd",
 		LogDir:              "/var/log/pods",
@@ -77,6 +90,6 @@ func (cfg *Config) runtime() runtime.Config {
 		StateDir: cfg.StateDir, RunDir: cfg.RunDir, LogDir: cfg.LogDir,
 		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
-		KeeperCommand: cfg.KeeperCommand, Logger: cfg.Logger,
+		SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
 	}
 }

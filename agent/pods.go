@@ -27,7 +27,9 @@ func newClock() func() lifecycle.Instant {
 
 func (n *node) publish(view worker.View) {
 	pod := *view.Pod // the registry stamps it with a version
+	pod.Spec.Priority = new(n.priority(&pod))
 	n.pods.Put(&pod)
+	n.gate.Observe(view.Pod, view.Idle)
 }
 
 func (n *node) record(pod *v1.Pod, event lifecycle.Event) {

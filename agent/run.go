@@ -33,6 +33,7 @@ const manifestPatience = 5 * time.Second
 // node is one running agent.
 type node struct {
 	cfg        Config
+	self       *v1.Node
 	store      *store.Store
 	departed   *store.Departed
 	events     *events.Log
@@ -59,12 +60,15 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		}
 		cfg.NodeName = strings.ToLower(name)
 	}
-	n := &node{cfg: cfg, pods: registry.New[*v1.Pod](), gate: admission.New()}
+	n := &node{cfg: cfg, pods: registry.New[*v1.Pod]()}
 	var saved []store.Saved
 	if n.store, saved, err = store.Open(store.Config{StateDir: cfg.StateDir, RunDir: cfg.RunDir, Containerd: cfg.containerdName(), Logger: cfg.Logger}); err != nil {
 		return err
 	}
 	defer n.store.Close()
+	if err := n.openGate(); err != nil {
+		return err
+	}
 	n.departed = n.store.Departed()
 	if n.events, err = events.Open(events.Config{Dir: filepath.Join(cfg.StateDir, "events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
@@ -76,7 +80,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Record: n.record}
-	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Worker: worker.Config{
+	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Priority: n.priority, Worker: worker.Config{
 		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
 		Do: do.Do, Save: n.store.Save, Publish: n.publish, Record: n.record, Logger: cfg.Logger,
 	}})
@@ -134,6 +138,7 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 	cfg := source.Config{Dir: n.cfg.ManifestDir, StateDir: filepath.Join(n.cfg.StateDir, "manifests"), Logger: n.cfg.Logger}
 	return source.Watch(ctx, cfg, func(snapshot source.Snapshot) {
 		n.snapshot.Store(&snapshot)
+		n.requirePriorityClasses()
 		var wanted []supervisor.Wanted
 		for _, pod := range catalog.List[*v1.Pod](snapshot.Objects) {
 			wanted = append(wanted, supervisor.Wanted{Pod: pod.Object, Source: pod.Source()})

@@ -57,7 +57,7 @@ func (p *Pod) judge() []condition {
 		p.initialized(),
 		p.podReady(containersReady),
 		containersReady,
-		{kind: v1.PodScheduled, holds: true},
+		p.scheduled(),
 	}
 	if p.some((*container).canRestartAll) {
 		restarting := condition{kind: v1.AllContainersRestarting, holds: p.restartingAll(), cause: p.finalCause()}
@@ -67,6 +67,13 @@ func (p *Pod) judge() []condition {
 		all = append(all, restarting)
 	}
 	return all
+}
+
+func (p *Pod) scheduled() condition {
+	if held := p.s.Held; held != nil && held.Reason == ReasonUnschedulable {
+		return condition{kind: v1.PodScheduled, cause: *held}
+	}
+	return condition{kind: v1.PodScheduled, holds: true}
 }
 
 func (c *container) canRestartAll() bool {

@@ -26,6 +26,10 @@ type Failed struct {
 // Held says why [Admit] is still waiting.
 type Held struct{ Reason, Message string }
 
+// ReasonUnschedulable is the reason of a pod that does not fit. As on
+// Kubernetes, it shows in the PodScheduled condition and not as the pod's reason.
+const ReasonUnschedulable = "Unschedulable"
+
 // SandboxCreated is the result of [CreateSandbox].
 type SandboxCreated struct{ PodIP, HostIP string }
 

@@ -15,7 +15,10 @@ func (p *Pod) Status() v1.PodStatus {
 	if o := p.s.Outcome; p.ended() {
 		status.Reason, status.Message = o.Reason, o.Message
 	} else if held := p.s.Held; held != nil {
-		status.Reason, status.Message = held.Reason, held.Message
+		status.Message = held.Message
+		if held.Reason != ReasonUnschedulable {
+			status.Reason = held.Reason
+		}
 	}
 	if !p.s.StartTime.IsZero() {
 		status.StartTime = new(stamp(p.s.StartTime))

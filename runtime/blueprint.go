@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/moby/sys/signal"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/images"
@@ -17,7 +16,7 @@ import (
 
 // draw gathers all that a run is made from.
 func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
-	pod, c, box := run.Pod, run.container(), r.sandbox(run.Pod.UID)
+	pod, c, box := run.Pod, run.container(), r.sandbox(run.Pod)
 	if !box.Alive() {
 		return task.Blueprint{}, ErrSandboxLost
 	}
@@ -25,7 +24,7 @@ func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
 	if err != nil {
 		return task.Blueprint{}, fmt.Errorf("image %q: %w", c.Image, err)
 	}
-	account, err := r.images.Account(ctx, image, image.Config.User)
+	user, err := r.user(ctx, run, image)
 	if err != nil {
 		return task.Blueprint{}, err
 	}
@@ -39,17 +38,20 @@ func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
 	}
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
-		User:       specs.User{UID: account.UID, GID: account.GID, AdditionalGids: account.Groups},
+		User:       user,
 		Namespaces: box.Namespaces(), Binds: binds, Masked: r.masked,
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id()), CgroupV2: r.cgroups.V2,
 	})
+	if err == nil {
+		err = r.confine(spec, run)
+	}
 	if err != nil {
 		return task.Blueprint{}, err
 	}
 	pipes, err := r.logs.Prepare(run.log())
 	return task.Blueprint{
 		Spec: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
-		Stdout: pipes.Stdout, Stderr: pipes.Stderr,
+		Stdout: pipes.Stdout, Stderr: pipes.Stderr, Stdin: c.Stdin,
 	}, err
 }
 

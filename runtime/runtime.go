@@ -42,11 +42,17 @@ type Config struct {
 	CNIBinDirs []string
 	Bridge     string
 	PodSubnet  netip.Prefix
+	// ClusterDNS, if set, is the name server of pods with a ClusterFirst policy.
+	ClusterDNS netip.Addr
+	// SeccompDir holds the profiles that pods name.
+	SeccompDir string
 
 	Objects Objects
 
 	// KeeperCommand calls [KeepLogs] on the argument that is appended to it.
 	KeeperCommand []string
+	// HolderArgs make this same program call [HoldPIDs].
+	HolderArgs []string
 	// LogsDropped is told of lines that could not be written. It must not block.
 	LogsDropped func(pod v1.ObjectReference, container string, lines int64)
 	Logger      *slog.Logger
@@ -63,6 +69,7 @@ type Runtime struct {
 	logs    *logs.Client
 	cgroups cgroup.Driver
 	masked  []string
+	powers  *powers
 }
 
 // Error is a failure for which Kubernetes has a name.
@@ -77,6 +84,9 @@ func (e *Error) Unwrap() error { return e.Err }
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
 	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect()}
+	if r.powers, err = detectPowers(); err != nil {
+		return nil, err
+	}
 	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
 	dial := daemon.Config{
 		Socket: cfg.Containerd, Namespace: cfg.ContainerdNamespace, Logger: cfg.Logger,

@@ -10,6 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/sandbox"
@@ -22,8 +24,8 @@ type Addresses struct{ PodIP, HostIP string }
 func (r *Runtime) sandboxes() string { return filepath.Join(r.cfg.RunDir, "sandboxes") }
 func (r *Runtime) podData() string   { return filepath.Join(r.cfg.StateDir, "poddata") }
 
-func (r *Runtime) sandbox(uid types.UID) sandbox.Sandbox {
-	return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), string(uid))}
+func (r *Runtime) sandbox(pod *v1.Pod) sandbox.Sandbox {
+	return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), string(pod.UID)), Spec: &pod.Spec}
 }
 
 // dataPath is a place on disk that lasts as long as the pod.
@@ -37,47 +39,55 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 
 // CreateSandbox makes what a pod's containers share: volumes, namespaces,
 // network and cgroup. Its failures are of type *[Error].
-func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod) (Addresses, error) {
+func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report) (Addresses, error) {
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
 	if err := r.volumes(pod).SetUp(); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
-	at, err := r.createSandbox(ctx, pod)
+	at, err := r.createSandbox(ctx, pod, report)
 	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
 	}
 	return at, nil
 }
 
-func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod) (Addresses, error) {
-	box := r.sandbox(pod.UID)
+func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report) (at Addresses, err error) {
 	if err := r.dismantle(ctx, pod); err != nil { // what an earlier try left
-		return Addresses{}, err
+		return at, err
 	}
-	if err := box.Create(sandbox.Hostname(pod)); err != nil {
-		return Addresses{}, err
+	if err := r.sandbox(pod).Create(sandbox.Hostname(pod)); err != nil {
+		return at, err
 	}
-	ip, err := r.network.Attach(ctx, r.attachment(pod))
-	if err != nil {
-		return Addresses{}, err
+	at.HostIP = network.HostIP()
+	if at.PodIP = at.HostIP; !pod.Spec.HostNetwork {
+		if at.PodIP, err = r.network.Attach(ctx, r.attachment(pod)); err != nil {
+			return at, err
+		}
+		if clash := r.network.Clash(); clash != nil {
+			report(v1.EventTypeWarning, "SubnetClash", clash.Error())
+		}
 	}
-	if err := r.writeNames(pod, ip); err != nil {
-		return Addresses{}, err
+	if err := r.writeNames(pod, at.PodIP, report); err != nil {
+		return at, err
 	}
-	return Addresses{PodIP: ip, HostIP: network.HostIP()}, r.cgroups.Create(ctx, string(pod.UID))
+	limits := cgroup.LimitsOf(podspec.Requests(&pod.Spec), podspec.Limits(&pod.Spec))
+	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !sharesPIDs(pod) {
+		return at, err
+	}
+	return at, r.startHolder(ctx, pod)
 }
 
 func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
-	return network.Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Netns: r.sandbox(pod.UID).Network()}
+	return network.Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Netns: r.sandbox(pod).Network(), Ports: podspec.HostPorts(&pod.Spec)}
 }
 
-func (r *Runtime) writeNames(pod *v1.Pod, ip string) error {
+func (r *Runtime) writeNames(pod *v1.Pod, ip string, report Report) error {
+	resolver, complaint := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), r.cfg.ClusterDNS)
+	if complaint != "" {
+		report(v1.EventTypeWarning, "DNSConfigForming", complaint)
+	}
 	write := func(name, text string) error { return writeFile(r.dataPath(pod.UID, "etc", name), text, 0o644) }
-	return errors.Join(
-		write("hostname", sandbox.Hostname(pod)+"\n"),
-		write("hosts", sandbox.Hosts(pod, ip)),
-		write("resolv.conf", sandbox.NodeResolver().String()),
-	)
+	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), write("resolv.conf", resolver.String()))
 }
 
 // writeFile gives the file its mode whatever the umask.
@@ -92,7 +102,7 @@ func writeFile(path, text string, mode os.FileMode) error {
 }
 
 // SandboxAlive reports whether the pod's namespaces are still there.
-func (r *Runtime) SandboxAlive(pod *v1.Pod) bool { return r.sandbox(pod.UID).Alive() }
+func (r *Runtime) SandboxAlive(pod *v1.Pod) bool { return r.sandbox(pod).Alive() }
 
 // RemoveSandbox undoes CreateSandbox, and kills whatever is left of the pod's
 // containers. Data on disk stays.
@@ -112,13 +122,20 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 
 // dismantle keeps the sandbox's folder until the address is released: it is the record that there may be one.
 func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
-	box := r.sandbox(pod.UID)
+	box := r.sandbox(pod)
 	// A user's plugins may keep their leases on disk, across the reboot that took the folder.
 	if _, err := os.Lstat(r.dataPath(pod.UID, "etc")); !box.Exists() && (r.cfg.CNIConfDir == "" || err != nil) {
 		return nil
 	}
-	if err := r.network.Detach(ctx, r.attachment(pod)); err != nil {
-		return fmt.Errorf("release the pod's address: %w", err)
+	if sharesPIDs(pod) {
+		if err := r.tasks.Delete(ctx, holder(pod).id()); err != nil {
+			return err
+		}
+	}
+	if !pod.Spec.HostNetwork {
+		if err := r.network.Detach(ctx, r.attachment(pod)); err != nil {
+			return fmt.Errorf("release the pod's address: %w", err)
+		}
 	}
 	return box.Remove()
 }
@@ -129,9 +146,10 @@ func (r *Runtime) RemovePod(pod *v1.Pod) error {
 }
 
 func (r *Runtime) sandboxBinds(run Run) []ocispec.Bind {
-	binds := []ocispec.Bind{{Source: r.sandbox(run.Pod.UID).Shm(), Destination: "/dev/shm"}}
+	binds := []ocispec.Bind{{Source: r.sandbox(run.Pod).Shm(), Destination: "/dev/shm"}}
+	readOnly := ocispec.IsTrue(ocispec.Effective(run.Pod, run.container()).ReadOnlyRootFilesystem)
 	for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-		binds = append(binds, ocispec.Bind{Source: r.dataPath(run.Pod.UID, "etc", name), Destination: "/etc/" + name})
+		binds = append(binds, ocispec.Bind{Source: r.dataPath(run.Pod.UID, "etc", name), Destination: "/etc/" + name, ReadOnly: readOnly && name != "hosts"})
 	}
 	return binds
 }

@@ -49,6 +49,9 @@ func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
 	slices.SortFunc(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	began := time.Now()
 	for _, record := range records {
+		if record.ID == holder(pod).id() {
+			continue
+		}
 		if sent, _ := r.signal(ctx, record.ID, labelledSignal(record.Labels)); sent.Signal == "" {
 			continue
 		}

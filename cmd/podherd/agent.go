@@ -24,6 +24,7 @@ const keeperCommand = "log-keeper"
 func newAgentCommand() *cobra.Command {
 	cfg := agent.DefaultConfig()
 	cfg.KeeperCommand = []string{"/proc/self/exe", keeperCommand}
+	cfg.HolderArgs = []string{holderCommand}
 	var subnet, logFormat, logLevel string
 	cmd := &cobra.Command{
 		Use:   "agent",
@@ -70,6 +71,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f.StringVar(&subnet, "pod-subnet", cfg.PodSubnet.String(), "IPv4 `subnet` of the built-in bridge")
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
+	addNodeFlags(f, &cfg)
 	f.DurationVar(&cfg.MaxRestartBackoff, "max-restart-backoff", cfg.MaxRestartBackoff, "longest wait before a container restarts, from 1s to 5m")
 	f.BoolVar(&cfg.DrainOnExit, "drain-on-exit", false, "on SIGTERM or Ctrl-C, stop the pods in order and clean up the machine")
 	f.StringVar(&logFormat, "log-format", "text", "`format` of the agent's own log: text or json")
@@ -134,6 +136,7 @@ func anchorPaths(cfg *agent.Config) error {
 	}
 	anchor("manifests", &cfg.ManifestDir)
 	anchor("images", &cfg.ImageDir)
+	anchor("seccomp-dir", &cfg.SeccompDir)
 	anchor("state-dir", &cfg.StateDir)
 	anchor("run-dir", &cfg.RunDir)
 	anchor("log-dir", &cfg.LogDir)

@@ -56,6 +56,7 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().String("socket", "", "`path` of the agent's socket (default $"+socketEnv+", or "+defaultSocket+")")
 	root.AddCommand(newAgentCommand())
 	root.AddCommand(newKeeperCommand())
+	root.AddCommand(newHolderCommand())
 	root.AddCommand(newGetCommand())
 	root.AddCommand(newDescribeCommand())
 	root.AddCommand(newLogsCommand())

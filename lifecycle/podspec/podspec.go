@@ -88,3 +88,6 @@ func Expand(text string, lookup func(name string) (string, bool)) string {
 		}
 	}
 }
+
+// ClusterDomain ends the DNS name of every Service, and of every pod that has a subdomain.
+const ClusterDomain = "cluster.local"

@@ -51,11 +51,16 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	op, run, done := job.Op, runOf(job), lifecycle.Done{Op: job.Op}
 	switch op.Kind {
 	case lifecycle.Admit:
-		return done, e.Gate.Admit(ctx, job.Pod, func(hold admission.Hold) { job.Progress(lifecycle.Held(hold)) })
+		return done, e.Gate.Admit(ctx, job.Pod, func(hold admission.Hold) {
+			if hold.Reason != "" && hold.Reason != "Drained" {
+				e.reporter(job)(v1.EventTypeWarning, "FailedScheduling", hold.Message)
+			}
+			job.Progress(lifecycle.Held(hold))
+		})
 	case lifecycle.Withdraw:
 		return done, nil // nothing is routed to pods
 	case lifecycle.CreateSandbox:
-		at, err := e.Runtime.CreateSandbox(ctx, job.Pod)
+		at, err := e.Runtime.CreateSandbox(ctx, job.Pod, e.reporter(job))
 		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err
 	case lifecycle.Pull:
 		return done, e.Runtime.EnsureImage(ctx, run, e.reporter(job))

@@ -4,8 +4,6 @@ import (
 	_ "crypto/sha256" // digests in image names are only valid for linked hashes
 	_ "crypto/sha512"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -73,6 +71,9 @@ func validatePorts(r *report, path string, ports []v1.ContainerPort, hostPorts m
 		oneOf(r, at+".protocol", &port.Protocol, "TCP", "UDP", "SCTP")
 		if port.HostIP != "" {
 			validateIP(r, at+".hostIP", port.HostIP)
+			if strings.Contains(port.HostIP, ":") {
+				r.fail(at+".hostIP", "not supported: pods have only IPv4")
+			}
 		}
 		if port.HostPort == 0 {
 			continue
@@ -153,26 +154,6 @@ func validateResourceRef(r *report, path string, ref *v1.ResourceFieldSelector) 
 	}
 	if ref.Divisor.Sign() < 0 {
 		r.fail(path+".divisor", "cannot be negative")
-	}
-}
-
-func validateResources(r *report, path string, resources *v1.ResourceRequirements) {
-	// Defaulting has given every limit a request.
-	for _, name := range slices.Sorted(maps.Keys(resources.Requests)) {
-		request := resources.Requests[name]
-		limit, limited := resources.Limits[name]
-		at := fmt.Sprintf("%s.requests[%s]", path, name)
-		if limited && limit.Equal(request) {
-			at = fmt.Sprintf("%s.limits[%s]", path, name)
-		}
-		if !strings.Contains(string(name), "/") && !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
-			oneOf(r, at, &name, "cpu", "memory", "ephemeral-storage")
-		}
-		if request.Sign() < 0 {
-			r.fail(at, "cannot be negative")
-		} else if limited && request.Cmp(limit) > 0 {
-			r.fail(at, "%s is more than the limit of %s", &request, &limit)
-		}
 	}
 }
 

@@ -84,8 +84,22 @@ func validateSpec(r *report, path string, spec *v1.PodSpec) {
 		validateResources(r, path+".resources", spec.Resources)
 	}
 	validateDNS(r, path, spec)
-	validatePodSecurity(r, path+".securityContext", spec.SecurityContext)
+	validateHostname(r, path, spec)
+	validatePlacement(r, path, spec)
+	validatePodSecurity(r, path+".securityContext", spec)
 	validateContainers(r, path, spec, validateVolumes(r, path+".volumes", spec.Volumes))
+}
+
+func validateHostname(r *report, path string, spec *v1.PodSpec) {
+	if spec.HostnameOverride == nil {
+		return
+	}
+	const longest = 64
+	r.name(path+".hostnameOverride", *spec.HostnameOverride, dnsSubdomain)
+	atMost(r, path+".hostnameOverride", len(*spec.HostnameOverride), longest, "characters")
+	if spec.HostNetwork || isTrue(spec.SetHostnameAsFQDN) {
+		r.fail(path+".hostnameOverride", "cannot be used together with hostNetwork or setHostnameAsFQDN")
+	}
 }
 
 func validateDNS(r *report, path string, spec *v1.PodSpec) {

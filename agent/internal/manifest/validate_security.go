@@ -4,13 +4,17 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
 )
 
 var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
 
-func validatePodSecurity(r *report, path string, s *v1.PodSecurityContext) {
+func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
+	s := spec.SecurityContext
 	validateID(r, path+".runAsUser", s.RunAsUser)
 	validateID(r, path+".runAsGroup", s.RunAsGroup)
 	validateID(r, path+".fsGroup", s.FSGroup)
@@ -24,6 +28,8 @@ func validatePodSecurity(r *report, path string, s *v1.PodSecurityContext) {
 		at := item(path+".sysctls", i) + ".name"
 		if len(sysctl.Name) > 253 || !sysctlName.MatchString(sysctl.Name) {
 			r.fail(at, "%q is not a name such as net.ipv4.tcp_syncookies", sysctl.Name)
+		} else if !podspec.OwnsSysctl(spec, sysctl.Name) {
+			r.fail(at, "%s would change the node itself: a pod may set only those of its own network and IPC namespaces", sysctl.Name)
 		}
 		r.unique(names, at, sysctl.Name)
 	}
@@ -45,11 +51,29 @@ func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.Po
 			r.fail(path+".allowPrivilegeEscalation", "cannot be false when CAP_SYS_ADMIN is added")
 		}
 	}
+	if s.Capabilities != nil {
+		validateCapabilities(r, path+".capabilities.add", s.Capabilities.Add)
+		validateCapabilities(r, path+".capabilities.drop", s.Capabilities.Drop)
+	}
 	oneOf(r, path+".procMount", s.ProcMount, "Default", "Unmasked")
 	if s.ProcMount != nil && *s.ProcMount == v1.UnmaskedProcMount && (spec.HostUsers == nil || *spec.HostUsers) {
 		r.fail(path+".procMount", "Unmasked needs hostUsers: false")
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
+}
+
+var capabilityNames = strings.Fields(`ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE
+	DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE
+	NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT
+	SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM`)
+
+// validateCapabilities refuses what Kubernetes passes over: a misspelt drop leaves the capability in place.
+func validateCapabilities(r *report, path string, list []v1.Capability) {
+	for i, written := range list {
+		if name := strings.TrimPrefix(strings.ToUpper(string(written)), "CAP_"); !slices.Contains(capabilityNames, name) {
+			r.fail(item(path, i), "unknown capability %q%s", written, suggestion(name, capabilityNames))
+		}
+	}
 }
 
 func validateID(r *report, path string, id *int64) {

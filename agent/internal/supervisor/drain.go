@@ -86,10 +86,10 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 	}
 	lowest, wait := int32(math.MaxInt32), lifecycle.Forever
 	for _, m := range holding {
-		lowest = min(lowest, priority(m.View().Pod))
+		lowest = min(lowest, s.priority(m.View().Pod))
 	}
 	for _, m := range holding {
-		if m.toldAt.IsZero() && priority(m.View().Pod) == lowest {
+		if m.toldAt.IsZero() && s.priority(m.View().Pod) == lowest {
 			m.tell(s.drain.why, now)
 		}
 		if !m.toldAt.IsZero() {
@@ -104,7 +104,10 @@ func (m *member) deadline() time.Time {
 	return m.toldAt.Add(time.Duration(grace)*time.Second + drainSlack)
 }
 
-func priority(pod *v1.Pod) int32 {
+func (s *Supervisor) priority(pod *v1.Pod) int32 {
+	if s.cfg.Priority != nil {
+		return s.cfg.Priority(pod)
+	}
 	if pod.Spec.Priority == nil {
 		return 0
 	}

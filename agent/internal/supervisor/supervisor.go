@@ -23,6 +23,8 @@ type Config struct {
 	Worker worker.Config
 	// Depart is called once a pod is gone, and returns before its successor is made.
 	Depart func(ctx context.Context, pod *v1.Pod)
+	// Priority orders a drain. If nil, the pod's own priority field does.
+	Priority func(*v1.Pod) int32
 }
 
 // Wanted is a pod that should exist.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,13 +26,25 @@ const (
 type Driver struct {
 	Systemd bool
 	V2      bool
+	// CPU, Memory and Swap say what the kernel can limit.
+	CPU, Memory, Swap bool
 }
 
 // Detect looks at the machine.
 func Detect() Driver {
 	var stat unix.Statfs_t
 	_, err := os.Stat("/run/systemd/system")
-	return Driver{Systemd: err == nil, V2: unix.Statfs(mountPoint, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC}
+	d := Driver{Systemd: err == nil, V2: unix.Statfs(mountPoint, &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC}
+	if d.V2 {
+		text, _ := os.ReadFile(mountPoint + "/cgroup.controllers")
+		controllers := strings.Fields(string(text))
+		// runc passes over a swap limit of zero that the kernel has no file for.
+		d.CPU, d.Memory, d.Swap = slices.Contains(controllers, "cpu"), slices.Contains(controllers, "memory"), true
+		return d
+	}
+	has := func(file string) bool { return unix.Access(filepath.Join(mountPoint, file), unix.F_OK) == nil }
+	d.CPU, d.Memory, d.Swap = has("cpu/cpu.shares"), has("memory/memory.limit_in_bytes"), has("memory/memory.memsw.limit_in_bytes")
+	return d
 }
 
 // ContainerPath is the cgroupsPath of a container's OCI spec.
@@ -49,12 +62,20 @@ func (d Driver) podPath(uid string) string {
 	return filepath.Join("/", top, "pod"+uid)
 }
 
-// Create makes a pod's cgroup. Without systemd, runc does that with the first container.
-func (d Driver) Create(ctx context.Context, uid string) error {
-	if d.Systemd {
-		return startSlices(ctx, topSlice, podSlice(uid))
+// Create makes a pod's cgroup. It refuses a limit that the kernel cannot enforce.
+func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
+	switch {
+	case limits.Memory > 0 && !d.Memory:
+		return errors.New("cannot enforce a memory limit: the kernel's memory cgroup is off; boot with cgroup_enable=memory")
+	case limits.Quota > 0 && !d.CPU:
+		return errors.New("cannot enforce a CPU limit: the kernel's cpu cgroup is off")
+	case !d.Systemd:
+		return d.writeLimits(uid, limits)
 	}
-	return nil
+	if err := startSlice(ctx, topSlice); err != nil {
+		return err
+	}
+	return startSlice(ctx, podSlice(uid), d.properties(limits)...)
 }
 
 // Remove kills whatever is left in a pod's cgroup and deletes it.

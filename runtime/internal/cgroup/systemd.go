@@ -21,23 +21,39 @@ func podSlice(uid string) string {
 	return top + "-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
 }
 
-// startSlices makes slices that a shutdown leaves alone. With default
+// startSlice makes a slice that a shutdown leaves alone. With default
 // dependencies, systemd would signal every container at once, before the agent
 // could stop them in order.
-func startSlices(ctx context.Context, names ...string) error {
-	properties := []systemd.Property{
-		systemd.PropDescription("podherd pods"),
-		{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)},
-	}
-	for _, name := range names {
-		err := runJob(ctx, "org.freedesktop.systemd1.UnitExists", func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
-			return conn.StartTransientUnitContext(ctx, name, "replace", properties, done)
-		})
-		if err != nil {
-			return fmt.Errorf("start %s: %w", name, err)
-		}
+func startSlice(ctx context.Context, name string, properties ...systemd.Property) error {
+	properties = append(properties, systemd.PropDescription("podherd pods"), systemd.Property{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)})
+	err := runJob(ctx, "org.freedesktop.systemd1.UnitExists", func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
+		return conn.StartTransientUnitContext(ctx, name, "replace", properties, done)
+	})
+	if err != nil {
+		return fmt.Errorf("start %s: %w", name, err)
 	}
 	return nil
+}
+
+func (d Driver) properties(l Limits) (all []systemd.Property) {
+	set := func(name string, value uint64) {
+		all = append(all, systemd.Property{Name: name, Value: dbus.MakeVariant(value)})
+	}
+	memory := "MemoryMax"
+	if d.V2 {
+		set("CPUWeight", l.weight())
+	} else {
+		set("CPUShares", l.Shares)
+		memory = "MemoryLimit"
+	}
+	if l.Quota > 0 {
+		const step = 10_000 // systemd keeps whole percents, and would round down
+		set("CPUQuotaPerSecUSec", uint64(l.Quota*(1_000_000/Period)+step-1)/step*step)
+	}
+	if l.Memory > 0 {
+		set(memory, uint64(l.Memory))
+	}
+	return all
 }
 
 func stopSlice(ctx context.Context, name string) error {

@@ -21,6 +21,8 @@ func (n *Network) rules() []rule {
 	with := func(words ...string) []string { return append(words, "-m", "comment", "--comment", "podherd") }
 	return []rule{
 		{"nat", "POSTROUTING", with("-s", n.Subnet.String(), "!", "-d", n.Subnet.String(), "-m", "addrtype", "!", "--dst-type", "MULTICAST", "-j", "MASQUERADE")},
+		// Host ports on localhost need route_localnet, which would also let pods reach the node's loopback.
+		{"filter", "INPUT", with("-i", n.Bridge, "-d", "127.0.0.0/8", "-m", "conntrack", "!", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "DROP")},
 		{"filter", "FORWARD", with("-i", n.Bridge, "-j", "ACCEPT")},
 		{"filter", "FORWARD", with("-o", n.Bridge, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT")},
 	}

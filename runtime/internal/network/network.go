@@ -13,16 +13,21 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
 	cnitypes "github.com/containernetworking/cni/pkg/types/100"
+	v1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 // pluginPatience bounds a plugin that hangs.
 const pluginPatience = 2 * time.Minute
+
+const portCapability = "portMappings"
 
 // Config describes the pods' network.
 type Config struct {
@@ -41,6 +46,8 @@ type Network struct {
 	Config
 	cni      *libcni.CNIConfig
 	firewall chan struct{} // closed once the rules have been tried
+	// portRules is held while a pod gets host ports: two runs of the plugin race to make its shared chains.
+	portRules sync.Mutex
 }
 
 // Open installs the bridge's firewall rules in the background.
@@ -51,6 +58,9 @@ func Open(cfg Config) *Network {
 		defer close(n.firewall)
 		if cfg.ConfDir != "" {
 			return
+		}
+		if clash := n.Clash(); clash != nil {
+			cfg.Logger.Warn("the pod subnet clashes with a route of this machine", "reason", clash)
 		}
 		if err := n.installRules(); err != nil {
 			cfg.Logger.Warn("pods cannot reach other machines: the firewall rules could not be installed", "reason", err)
@@ -67,12 +77,28 @@ type Pod struct {
 	UID, Namespace, Name string
 	// Netns is empty if the namespace is gone.
 	Netns string
+	// Ports are forwarded from the node.
+	Ports []v1.ContainerPort
 }
 
 func (p Pod) runtimeConf() *libcni.RuntimeConf {
-	return &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: "eth0", Args: [][2]string{
+	type mapping struct {
+		HostPort      int32  `json:"hostPort"`
+		ContainerPort int32  `json:"containerPort"`
+		Protocol      string `json:"protocol"`
+		HostIP        string `json:"hostIP,omitempty"`
+	}
+	var mappings []mapping
+	for _, port := range p.Ports {
+		mappings = append(mappings, mapping{port.HostPort, port.ContainerPort, strings.ToLower(string(port.Protocol)), port.HostIP})
+	}
+	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: "eth0", Args: [][2]string{
 		{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", p.Namespace}, {"K8S_POD_NAME", p.Name}, {"K8S_POD_UID", p.UID},
 	}}
+	if len(mappings) > 0 {
+		conf.CapabilityArgs = map[string]any{portCapability: mappings}
+	}
+	return conf
 }
 
 // Attach connects a pod that is not connected, and returns its address.
@@ -80,9 +106,16 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
 	defer func() { <-n.firewall }() // the pod's first packet needs the rules
 	ctx, cancel := context.WithTimeout(ctx, pluginPatience)
 	defer cancel()
-	list, err := n.configuration()
+	list, err := n.configuration(pod)
 	if err != nil {
 		return "", err
+	}
+	if len(pod.Ports) > 0 {
+		if !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
+			return "", fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
+		}
+		n.portRules.Lock()
+		defer n.portRules.Unlock()
 	}
 	raw, err := n.cni.AddNetworkList(ctx, list, pod.runtimeConf())
 	if err != nil {
@@ -115,7 +148,7 @@ func (n *Network) Detach(ctx context.Context, pod Pod) error {
 		return n.cni.DelNetworkList(ctx, list, conf)
 	}
 	// No attach has finished since boot. What made it fail must not keep the pod from going.
-	list, err := n.configuration()
+	list, err := n.configuration(pod)
 	if err == nil {
 		err = n.cni.DelNetworkList(ctx, list, pod.runtimeConf())
 	}
@@ -126,9 +159,9 @@ func (n *Network) Detach(ctx context.Context, pod Pod) error {
 }
 
 // configuration is read for each pod, so that a mended file needs no restart.
-func (n *Network) configuration() (*libcni.NetworkConfigList, error) {
+func (n *Network) configuration(pod Pod) (*libcni.NetworkConfigList, error) {
 	if n.ConfDir == "" {
-		return n.builtIn()
+		return n.builtIn(len(pod.Ports) > 0)
 	}
 	files, err := libcni.ConfFiles(n.ConfDir, []string{".conf", ".conflist", ".json"})
 	if err != nil || len(files) == 0 {
@@ -153,28 +186,34 @@ func load(path string) (*libcni.NetworkConfigList, error) {
 	return libcni.ConfListFromConf(single) //nolint:staticcheck // as above
 }
 
-func (n *Network) builtIn() (*libcni.NetworkConfigList, error) {
+// builtIn leaves out the port plugin unless it is needed, to keep iptables off the start path.
+func (n *Network) builtIn(withPorts bool) (*libcni.NetworkConfigList, error) {
 	type ipam struct {
 		Type    string `json:"type"`
 		Subnet  string `json:"subnet"`
 		DataDir string `json:"dataDir"`
 	}
-	type bridge struct {
-		Type             string `json:"type"`
-		Bridge           string `json:"bridge"`
-		IsDefaultGateway bool   `json:"isDefaultGateway"`
-		ForceAddress     bool   `json:"forceAddress"`
-		HairpinMode      bool   `json:"hairpinMode"`
-		IPAM             ipam   `json:"ipam"`
+	type plugin struct {
+		Type             string          `json:"type"`
+		Bridge           string          `json:"bridge,omitempty"`
+		IsDefaultGateway bool            `json:"isDefaultGateway,omitempty"`
+		ForceAddress     bool            `json:"forceAddress,omitempty"`
+		HairpinMode      bool            `json:"hairpinMode,omitempty"`
+		IPAM             ipam            `json:"ipam,omitzero"`
+		Capabilities     map[string]bool `json:"capabilities,omitempty"`
+	}
+	plugins := []plugin{{
+		Type: "bridge", Bridge: n.Bridge, IsDefaultGateway: true, ForceAddress: true, HairpinMode: true,
+		IPAM: ipam{Type: "host-local", Subnet: n.Subnet.String(), DataDir: filepath.Join(n.Dir, "leases")},
+	}}
+	if withPorts {
+		plugins = append(plugins, plugin{Type: "portmap", Capabilities: map[string]bool{portCapability: true}})
 	}
 	text, err := json.Marshal(struct {
 		Version string   `json:"cniVersion"`
 		Name    string   `json:"name"`
-		Plugins []bridge `json:"plugins"`
-	}{"0.4.0", "podherd", []bridge{{
-		Type: "bridge", Bridge: n.Bridge, IsDefaultGateway: true, ForceAddress: true, HairpinMode: true,
-		IPAM: ipam{Type: "host-local", Subnet: n.Subnet.String(), DataDir: filepath.Join(n.Dir, "leases")},
-	}}})
+		Plugins []plugin `json:"plugins"`
+	}{"0.4.0", "podherd", plugins})
 	if err != nil {
 		return nil, err
 	}

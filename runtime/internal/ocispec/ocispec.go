@@ -23,7 +23,7 @@ type Input struct {
 	Image     imagespec.ImageConfig
 	User      specs.User
 	Hostname  string
-	// Namespaces are the pod's, which the container joins.
+	// Namespaces are those to join, or to make if they have no path. Of any other kind, the node's is shared.
 	Namespaces []specs.LinuxNamespace
 	// Binds lists the pod's own files first: a later bind replaces an earlier one at the same place.
 	Binds       []Bind
@@ -40,7 +40,7 @@ func Build(in Input) (*specs.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespaces := append([]specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.PIDNamespace}}, in.Namespaces...)
+	namespaces := append([]specs.LinuxNamespace{{Type: specs.MountNamespace}}, in.Namespaces...)
 	if in.CgroupV2 {
 		namespaces = append(namespaces, specs.LinuxNamespace{Type: specs.CgroupNamespace})
 	}
@@ -51,7 +51,7 @@ func Build(in Input) (*specs.Spec, error) {
 			Args: args, Env: processEnv(in.Hostname, in.Image, env), User: in.User,
 			Cwd:          path.Join("/", cmp.Or(in.Container.WorkingDir, in.Image.WorkingDir)),
 			Capabilities: &specs.LinuxCapabilities{Bounding: defaultCapabilities, Permitted: defaultCapabilities, Effective: defaultCapabilities},
-			OOMScoreAdj:  new(1000),
+			Terminal:     in.Container.TTY,
 		},
 		Mounts:      mounts(in.Binds),
 		Annotations: map[string]string{"io.containerd.runc.v2.group": string(in.Pod.UID)}, // one shim for the pod

@@ -10,13 +10,20 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
 )
 
 // Sandbox is a folder of mounts that last until reboot.
-type Sandbox struct{ Dir string }
+type Sandbox struct {
+	Dir  string
+	Spec *v1.PodSpec
+}
 
 type namespace struct {
 	name string
@@ -24,33 +31,54 @@ type namespace struct {
 	flag int
 }
 
-var namespaces = []namespace{
-	{"net", specs.NetworkNamespace, unix.CLONE_NEWNET},
-	{"ipc", specs.IPCNamespace, unix.CLONE_NEWIPC},
-	{"uts", specs.UTSNamespace, unix.CLONE_NEWUTS},
-}
-
-// Any user of a pod may bind a low port and send a ping.
-var defaultSysctls = [][2]string{
-	{"net/ipv4/ip_unprivileged_port_start", "0"},
-	{"net/ipv4/ping_group_range", "0 2147483647"},
-}
-
-// Shm is the pod's /dev/shm.
-func (s Sandbox) Shm() string { return filepath.Join(s.Dir, "shm") }
-
-// Namespaces lists what a container must join.
-func (s Sandbox) Namespaces() []specs.LinuxNamespace {
-	var all []specs.LinuxNamespace
-	for _, ns := range namespaces {
-		all = append(all, specs.LinuxNamespace{Type: ns.kind, Path: filepath.Join(s.Dir, ns.name)})
+// own lists the namespaces that Create makes. The others are the node's.
+func (s Sandbox) own() (all []namespace) {
+	if !s.Spec.HostNetwork {
+		all = append(all, namespace{"net", specs.NetworkNamespace, unix.CLONE_NEWNET}, namespace{"uts", specs.UTSNamespace, unix.CLONE_NEWUTS})
+	}
+	if !s.Spec.HostIPC {
+		all = append(all, namespace{"ipc", specs.IPCNamespace, unix.CLONE_NEWIPC})
 	}
 	return all
 }
 
-// Network returns the path of the network namespace, or "" if it is gone.
+func (s Sandbox) sharesPIDs() bool {
+	return s.Spec.ShareProcessNamespace != nil && *s.Spec.ShareProcessNamespace
+}
+
+func (s Sandbox) path(name string) string { return filepath.Join(s.Dir, name) }
+
+// Shm is the pod's /dev/shm.
+func (s Sandbox) Shm() string {
+	if s.Spec.HostIPC {
+		return "/dev/shm"
+	}
+	return s.path("shm")
+}
+
+// Pinned lists the namespaces that Create made.
+func (s Sandbox) Pinned() (all []specs.LinuxNamespace) {
+	for _, ns := range s.own() {
+		all = append(all, specs.LinuxNamespace{Type: ns.kind, Path: s.path(ns.name)})
+	}
+	return all
+}
+
+// Namespaces is Pinned and the PID namespace that a container must join or make.
+func (s Sandbox) Namespaces() []specs.LinuxNamespace {
+	switch {
+	case s.Spec.HostPID:
+		return s.Pinned()
+	case s.sharesPIDs():
+		return append(s.Pinned(), specs.LinuxNamespace{Type: specs.PIDNamespace, Path: s.path("pid")})
+	default:
+		return append(s.Pinned(), specs.LinuxNamespace{Type: specs.PIDNamespace})
+	}
+}
+
+// Network returns the path of the pod's own network namespace, or "" if there is none.
 func (s Sandbox) Network() string {
-	if path := filepath.Join(s.Dir, "net"); pinned(path) {
+	if path := s.path("net"); pinned(path) {
 		return path
 	}
 	return ""
@@ -64,12 +92,18 @@ func (s Sandbox) Exists() bool {
 
 // Alive reports whether all its namespaces are there.
 func (s Sandbox) Alive() bool {
-	for _, ns := range s.Namespaces() {
+	for _, ns := range s.Pinned() {
 		if !pinned(ns.Path) {
 			return false
 		}
 	}
-	return true
+	if s.sharesPIDs() { // that namespace ends with its PID 1, pinned or not
+		holder, _ := os.ReadFile(s.path("holder"))
+		pin, pinErr := os.Stat(s.path("pid"))
+		live, liveErr := os.Stat("/proc/" + string(holder) + "/ns/pid")
+		return pinErr == nil && liveErr == nil && os.SameFile(pin, live)
+	}
+	return s.Exists()
 }
 
 // pinned tells a namespace from the empty file that an unmount leaves.
@@ -80,10 +114,10 @@ func pinned(path string) bool {
 
 // Create makes a sandbox that does not exist.
 func (s Sandbox) Create(hostname string) error {
-	if err := os.MkdirAll(s.Shm(), 0o700); err != nil {
+	if err := os.MkdirAll(s.path("shm"), 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount("shm", s.Shm(), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=65536k"); err != nil {
+	if err := unix.Mount("shm", s.path("shm"), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=65536k"); err != nil {
 		return fmt.Errorf("mount /dev/shm: %w", err)
 	}
 	done := make(chan error)
@@ -96,30 +130,54 @@ func (s Sandbox) Create(hostname string) error {
 }
 
 func (s Sandbox) enterAndPin(hostname string) error {
-	for _, ns := range namespaces {
-		pin := filepath.Join(s.Dir, ns.name)
+	for _, ns := range s.own() {
 		if err := unix.Unshare(ns.flag); err != nil {
 			return fmt.Errorf("create %s namespace: %w", ns.kind, err)
 		}
-		if err := os.WriteFile(pin, nil, 0o400); err != nil {
-			return err
-		}
-		if err := unix.Mount("/proc/thread-self/ns/"+ns.name, pin, "", unix.MS_BIND, ""); err != nil {
-			return fmt.Errorf("pin %s namespace: %w", ns.kind, err)
-		}
-	}
-	if err := unix.Sethostname([]byte(hostname)); err != nil {
-		return fmt.Errorf("set hostname: %w", err)
-	}
-	for _, sysctl := range defaultSysctls {
-		if err := os.WriteFile("/proc/sys/"+sysctl[0], []byte(sysctl[1]), 0); err != nil {
+		if err := s.pin("thread-self", ns.name); err != nil {
 			return err
 		}
 	}
-	if err := raiseLoopback(); err != nil {
-		return fmt.Errorf("raise loopback: %w", err)
+	if !s.Spec.HostNetwork {
+		if err := unix.Sethostname([]byte(hostname)); err != nil {
+			return fmt.Errorf("set hostname %q: %w", hostname, err)
+		}
+		if err := raiseLoopback(); err != nil {
+			return fmt.Errorf("raise loopback: %w", err)
+		}
+	}
+	return s.setSysctls()
+}
+
+func (s Sandbox) setSysctls() error {
+	var all []v1.Sysctl
+	if !s.Spec.HostNetwork { // any user of a pod may bind a low port and send a ping
+		all = []v1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}, {Name: "net.ipv4.ping_group_range", Value: "0 2147483647"}}
+	}
+	for _, sysctl := range append(all, s.Spec.SecurityContext.Sysctls...) {
+		if !podspec.OwnsSysctl(s.Spec, sysctl.Name) {
+			return fmt.Errorf("sysctl %s would change the node itself", sysctl.Name)
+		}
+		if err := os.WriteFile(filepath.Join("/proc/sys", podspec.SysctlPath(sysctl.Name)), []byte(sysctl.Value), 0); err != nil {
+			return fmt.Errorf("set sysctl %s to %q: %w", sysctl.Name, sysctl.Value, err)
+		}
 	}
 	return nil
+}
+
+func (s Sandbox) pin(process, name string) error {
+	if err := os.WriteFile(s.path(name), nil, 0o400); err != nil {
+		return err
+	}
+	if err := unix.Mount("/proc/"+process+"/ns/"+name, s.path(name), "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("pin %s namespace: %w", name, err)
+	}
+	return nil
+}
+
+// PinPIDs makes the namespace of which holder is PID 1 the one that containers share.
+func (s Sandbox) PinPIDs(holder int) error {
+	return errors.Join(s.pin(strconv.Itoa(holder), "pid"), os.WriteFile(s.path("holder"), []byte(strconv.Itoa(holder)), 0o600))
 }
 
 func raiseLoopback() error {
@@ -143,7 +201,7 @@ func (s Sandbox) Remove() error {
 		return nil
 	}
 	for _, entry := range entries {
-		path := filepath.Join(s.Dir, entry.Name())
+		path := s.path(entry.Name())
 		if err := unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); err != nil && !errors.Is(err, unix.EINVAL) {
 			return fmt.Errorf("unmount %s: %w", path, err)
 		}

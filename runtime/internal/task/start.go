@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
@@ -29,6 +30,8 @@ type Blueprint struct {
 	Image, Parent string
 	// Stdout and Stderr are FIFOs that have a reader.
 	Stdout, Stderr string
+	// Stdin gives the process an input that never ends.
+	Stdin bool
 }
 
 // Request asks for one container to be running.
@@ -122,11 +125,19 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 		return err
 	}
 	mounts, err := s.createContainer(ctx, blueprint)
+	var stdin string
+	if err == nil && blueprint.Stdin { // the shim holds both of its ends
+		stdin = filepath.Join(s.dir(s.req.ID), "stdin")
+		if err = syscall.Mkfifo(stdin, 0o600); errors.Is(err, os.ErrExist) {
+			err = nil
+		}
+	}
 	if err != nil {
 		return errors.Join(err, s.delete(ctx, s.req.ID))
 	}
 	_, err = s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
 		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: blueprint.Stdout, Stderr: blueprint.Stderr,
+		Stdin: stdin, Terminal: blueprint.Spec.Process.Terminal,
 	})
 	if err != nil {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}

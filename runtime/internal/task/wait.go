@@ -144,3 +144,16 @@ func (t *Tasks) Processes(ctx context.Context, id string) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+// PID returns the id of the container's main process, as the agent sees it.
+func (t *Tasks) PID(ctx context.Context, id string) (pid int, err error) {
+	err = t.Conn.Retry(ctx, func() error {
+		process, err := t.process(ctx, id, "")
+		pid = int(process.GetPid())
+		return err
+	})
+	if err == nil && (pid == 0 || !t.Conn.SharesPIDs()) {
+		err = errors.New("the container's process has ended, or containerd is in another PID namespace")
+	}
+	return pid, err
+}

@@ -1,0 +1,103 @@
+package manifest
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// validatePlacement checks what admission goes by.
+func validatePlacement(r *report, path string, spec *v1.PodSpec) {
+	r.optionalName(path+".nodeName", spec.NodeName, dnsSubdomain)
+	for _, name := range slices.Sorted(maps.Keys(spec.Overhead)) {
+		validateAmount(r, path+".overhead["+string(name)+"]", name, spec.Overhead)
+	}
+	for i, t := range spec.Tolerations {
+		at := item(path+".tolerations", i)
+		r.optionalName(at+".key", t.Key, labelKey)
+		oneOf(r, at+".operator", &t.Operator, "", "Equal", "Exists", "Lt", "Gt")
+		oneOf(r, at+".effect", &t.Effect, "", "NoSchedule", "PreferNoSchedule", "NoExecute")
+		if exists := t.Operator == v1.TolerationOpExists; exists && t.Value != "" {
+			r.fail(at+".value", "must be empty when the operator is Exists")
+		} else if !exists && t.Key == "" {
+			r.fail(at+".operator", "must be Exists when there is no key")
+		}
+	}
+	const required = ".requiredDuringSchedulingIgnoredDuringExecution"
+	a, path := spec.Affinity, path+".affinity"
+	if a == nil {
+		return
+	}
+	if a.NodeAffinity != nil && a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
+		selector := a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+		if _, err := nodeaffinity.NewNodeSelector(selector); err != nil {
+			r.fail(path+".nodeAffinity"+required, "%v", err)
+		} else if len(selector.NodeSelectorTerms) == 0 {
+			r.fail(path+".nodeAffinity"+required, "needs at least one of nodeSelectorTerms")
+		}
+	}
+	if a.PodAffinity != nil {
+		validateTerms(r, path+".podAffinity"+required, a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	if a.PodAntiAffinity != nil {
+		validateTerms(r, path+".podAntiAffinity"+required, a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+}
+
+func validateTerms(r *report, path string, terms []v1.PodAffinityTerm) {
+	for i, term := range terms {
+		r.name(item(path, i)+".topologyKey", term.TopologyKey, labelKey)
+		validateLabelSelector(r, item(path, i)+".labelSelector", term.LabelSelector)
+		validateLabelSelector(r, item(path, i)+".namespaceSelector", term.NamespaceSelector)
+	}
+}
+
+func validateLabelSelector(r *report, path string, selector *metav1.LabelSelector) {
+	if _, err := metav1.LabelSelectorAsSelector(selector); err != nil {
+		r.fail(path, "%v", err)
+	}
+}
+
+func validateResources(r *report, path string, resources *v1.ResourceRequirements) {
+	for _, name := range slices.Sorted(maps.Keys(resources.Limits)) {
+		at, limit := path+".limits["+string(name)+"]", resources.Limits[name]
+		validateAmount(r, at, name, resources.Limits)
+		switch {
+		case name == v1.ResourceEphemeralStorage:
+			r.note(at, "has no effect: no pod is evicted for its use of the disk")
+		case name == v1.ResourceMemory && limit.Sign() > 0 && limit.CmpInt64(1<<20) < 0:
+			r.warn(at, `%s is less than any container needs to start; the unit for mebibytes is "Mi"`, &limit)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(resources.Requests)) {
+		at, request := path+".requests["+string(name)+"]", resources.Requests[name]
+		limit, limited := resources.Limits[name]
+		if limited && limit.Equal(request) { // or defaulting copied it
+			continue
+		}
+		validateAmount(r, at, name, resources.Requests)
+		if limited && request.Cmp(limit) > 0 {
+			r.fail(at, "%s is more than the limit of %s", &request, &limit)
+		}
+	}
+}
+
+func validateAmount(r *report, path string, name v1.ResourceName, list v1.ResourceList) {
+	const most = 1 << 60 // far from overflow, even in a sum
+	switch amount := list[name]; {
+	case amount.Sign() < 0:
+		r.fail(path, "cannot be negative")
+	case amount.CmpInt64(most) > 0:
+		r.fail(path, "is too large")
+	case strings.Contains(string(name), "/"):
+		if !amount.IsZero() {
+			r.fail(path, "not supported: it needs a device driver (a device plugin); a hostPath of type CharDevice grants one device")
+		}
+	case !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix):
+		oneOf(r, path, &name, "cpu", "memory", "ephemeral-storage")
+	}
+}

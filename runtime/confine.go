@@ -1,0 +1,133 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	apparmorprofile "github.com/containerd/containerd/v2/contrib/apparmor"
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/containerd/containerd/v2/pkg/apparmor"
+	"github.com/containerd/containerd/v2/pkg/cap"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/ocispec"
+)
+
+const (
+	reasonConfigError = "CreateContainerConfigError"
+	defaultAppArmor   = "podherd-default"
+)
+
+// powers is what this machine can give to a container, or enforce on it.
+type powers struct {
+	capabilities  []string
+	leastOOMScore int
+	memory        int64
+	appArmor      sync.Mutex // held while the default profile is loaded
+}
+
+func detectPowers() (*powers, error) {
+	held, err := cap.Current()
+	var info unix.Sysinfo_t
+	if err := errors.Join(err, unix.Sysinfo(&info)); err != nil {
+		return nil, fmt.Errorf("examine the machine: %w", err)
+	}
+	p := &powers{capabilities: held, leastOOMScore: -1000, memory: int64(info.Totalram) * int64(info.Unit)}
+	if !slices.Contains(held, "CAP_SYS_RESOURCE") { // as inside a container: nobody may go below their own score
+		own, _ := os.ReadFile("/proc/self/oom_score_adj")
+		p.leastOOMScore, _ = strconv.Atoi(strings.TrimSpace(string(own)))
+	}
+	return p, nil
+}
+
+func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.User, error) {
+	pod := run.Pod
+	name, err := ocispec.Account(ocispec.Effective(pod, run.container()), image.Config.User)
+	if err != nil {
+		label := fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
+		return specs.User{}, &Error{reasonConfigError, fmt.Errorf("%w (pod: %q, container: %s)", err, label, run.Container)}
+	}
+	account, err := r.images.Account(ctx, image, name)
+	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
+}
+
+// confine applies the run's security context and resources. What cannot be enforced is an error.
+func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
+	c := run.container()
+	ocispec.Limit(spec, c, r.cgroups)
+	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.powers.memory), r.powers.leastOOMScore))
+
+	s, node := ocispec.Effective(run.Pod, c), ocispec.Powers{Capabilities: r.powers.capabilities}
+	if ocispec.IsTrue(s.Privileged) {
+		if node.Devices, err = oci.HostDevices(); err != nil {
+			return fmt.Errorf("list the node's devices: %w", err)
+		}
+	}
+	if err = ocispec.Secure(spec, s, node); err == nil {
+		spec.Linux.Seccomp, err = r.seccomp(spec, s) // after the capabilities, on which it depends
+	}
+	if err == nil {
+		spec.Process.ApparmorProfile, err = r.appArmor(s)
+	}
+	if err != nil {
+		return &Error{reasonConfigError, err}
+	}
+	return nil
+}
+
+func (r *Runtime) seccomp(spec *specs.Spec, s v1.SecurityContext) (*specs.LinuxSeccomp, error) {
+	switch profile := s.SeccompProfile; {
+	case profile == nil || profile.Type == v1.SeccompProfileTypeUnconfined || ocispec.IsTrue(s.Privileged):
+		return nil, nil
+	case profile.Type == v1.SeccompProfileTypeRuntimeDefault:
+		return seccomp.DefaultProfile(spec), nil
+	}
+	path := filepath.Join(r.cfg.SeccompDir, *s.SeccompProfile.LocalhostProfile)
+	var filter specs.LinuxSeccomp
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, &filter)
+	}
+	if err == nil && filter.DefaultAction == "" { // runc would take it for no filter at all
+		err = errors.New("it has no defaultAction")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot load seccomp profile %q: %w", path, err)
+	}
+	return &filter, nil
+}
+
+func (r *Runtime) appArmor(s v1.SecurityContext) (string, error) {
+	switch profile := s.AppArmorProfile; {
+	case profile == nil && (ocispec.IsTrue(s.Privileged) || !apparmor.HostSupports()):
+		return "", nil
+	case profile != nil && profile.Type == v1.AppArmorProfileTypeUnconfined:
+		return "", nil
+	case !apparmor.HostSupports():
+		return "", errors.New("cannot enforce AppArmor: it is not enabled on this node, or apparmor_parser is missing")
+	case profile != nil && profile.Type == v1.AppArmorProfileTypeLocalhost:
+		loaded, err := os.ReadFile("/sys/kernel/security/apparmor/profiles")
+		if name := *profile.LocalhostProfile; !strings.Contains("\n"+string(loaded), "\n"+name+" (") {
+			return "", errors.Join(fmt.Errorf("AppArmor profile %q is not loaded on this node", name), err)
+		}
+		return *profile.LocalhostProfile, nil
+	}
+	r.powers.appArmor.Lock()
+	defer r.powers.appArmor.Unlock()
+	if err := apparmorprofile.LoadDefaultProfile(defaultAppArmor); err != nil {
+		return "", fmt.Errorf("load the default AppArmor profile: %w", err)
+	}
+	return defaultAppArmor, nil
+}

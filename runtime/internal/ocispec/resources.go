@@ -1,0 +1,72 @@
+package ocispec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/cgroup"
+)
+
+// Limit applies a container's requests and limits.
+func Limit(spec *specs.Spec, c *v1.Container, driver cgroup.Driver) {
+	limits, resources := cgroup.LimitsOf(c.Resources.Requests, c.Resources.Limits), spec.Linux.Resources
+	if driver.CPU || limits.Quota > 0 { // a limit that cannot be enforced must fail the start
+		resources.CPU = &specs.LinuxCPU{Shares: &limits.Shares}
+	}
+	if limits.Quota > 0 {
+		resources.CPU.Quota, resources.CPU.Period = &limits.Quota, new(uint64(cgroup.Period))
+	}
+	if limits.Memory > 0 {
+		resources.Memory = &specs.LinuxMemory{Limit: &limits.Memory}
+		if driver.Swap {
+			resources.Memory.Swap = &limits.Memory // memory and swap together
+		}
+	}
+	if driver.V2 && driver.Memory {
+		resources.Unified = map[string]string{"memory.oom.group": "1"}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
+		size, huge := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix)
+		if page, err := resource.ParseQuantity(size); huge && err == nil {
+			limit := c.Resources.Limits[name]
+			resources.HugepageLimits = append(resources.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: pageSize(page.Value()), Limit: uint64(limit.Value())})
+		}
+	}
+}
+
+// pageSize spells a size as the kernel's file names do.
+func pageSize(bytes int64) string {
+	switch {
+	case bytes >= 1<<30:
+		return fmt.Sprintf("%dGB", bytes>>30)
+	case bytes >= 1<<20:
+		return fmt.Sprintf("%dMB", bytes>>20)
+	default:
+		return fmt.Sprintf("%dKB", bytes>>10)
+	}
+}
+
+// OOMScore ranks a container for the kernel's OOM killer: the more of the
+// node's memory it asked for, the later its turn.
+func OOMScore(pod *v1.Pod, c *v1.Container, nodeMemory int64) int {
+	switch qos := podspec.QOSClass(&pod.Spec); {
+	case qos == v1.PodQOSGuaranteed || pod.Spec.PriorityClassName == "system-node-critical":
+		return -997
+	case qos == v1.PodQOSBestEffort:
+		return 1000
+	}
+	request := c.Resources.Requests.Memory().Value()
+	if isApp := slices.ContainsFunc(pod.Spec.Containers, func(app v1.Container) bool { return app.Name == c.Name }); !isApp && podspec.IsSidecar(c) {
+		// A sidecar must not be killed before the apps that rely on it.
+		least := slices.MinFunc(pod.Spec.Containers, func(a, b v1.Container) int { return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory()) })
+		request = max(request, least.Resources.Requests.Memory().Value())
+	}
+	return int(min(max(1000-1000*min(request, nodeMemory)/nodeMemory, 3), 999))
+}

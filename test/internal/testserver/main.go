@@ -4,6 +4,7 @@
 // The path /NAME, like the gRPC service NAME, is healthy while the file
 // /trace/NAME exists. Port 7070 accepts connections once /trace/tcp exists.
 // The path /mark/WORD adds WORD, and any X-Mark header, to the pod's trace.
+// Port 6060, TCP and UDP, answers with the host name and the caller's address.
 package main
 
 import (
@@ -54,6 +55,7 @@ func main() {
 		server(":7070").Start()
 	}()
 
+	greet(":6060")
 	mark("server start")
 	<-ctx.Done()
 	mark("server term")

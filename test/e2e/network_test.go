@@ -1,0 +1,112 @@
+//go:build root
+
+package e2e
+
+import (
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"podherd/test/internal/node"
+)
+
+func TestNamespacesAndNames(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		own := func(kind string) string {
+			link, err := os.Readlink("/proc/self/ns/" + kind)
+			n.Must(err)
+			return link
+		}
+		const resolver = "cat /etc/resolv.conf"
+		wantSightings(n, map[string]sighting{
+			"host-network": {"hostNetwork: true", "", "readlink /proc/self/ns/net; hostname; grep -c " + node.Address + " /etc/hosts", own("net") + " " + node.Hostname + " 1"},
+			"host-pid":     {"hostPID: true", "", "readlink /proc/self/ns/pid", own("pid")},
+			"host-ipc":     {"hostIPC: true, hostNetwork: true", "", "readlink /proc/self/ns/ipc", own("ipc")},
+			"subdomain":    {"hostname: a, subdomain: b", "", "hostname; tail -1 /etc/hosts | cut -f 2-", "a a.b.default.svc.cluster.local a"},
+			"fqdn":         {"hostname: a, subdomain: b, setHostnameAsFQDN: true", "", "hostname; echo $HOSTNAME", "a.b.default.svc.cluster.local a.b.default.svc.cluster.local"},
+			"override":     {"hostname: a, hostnameOverride: c.example", "", "hostname; cat /etc/hostname", "c.example c.example"},
+			"aliases":      {"hostAliases: [{ip: 192.0.2.99, hostnames: [x, y.example]}]", "", "tail -1 /etc/hosts", "192.0.2.99 x y.example"},
+			"node-dns":     {"dnsPolicy: Default, dnsConfig: {nameservers: [192.0.2.53]}", "", resolver, "nameserver " + node.Address + " nameserver 192.0.2.53"},
+			"own-dns": {"dnsPolicy: None, dnsConfig: {nameservers: [192.0.2.53], searches: [example], options: [{name: ndots, value: '2'}, {name: edns0}]}", "",
+				resolver, "search example nameserver 192.0.2.53 options ndots:2 edns0"},
+		})
+	})
+}
+
+func TestSharedProcessNamespace(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		const look = `(sleep 0.1 &); sleep 1; say sees $(ps -o args | grep -c '[N]AME=proxy') zombies $(ps -o stat | grep -c Z) files $(ls /proc/1/root/etc 2>/dev/null | wc -l); `
+		p := start(n, pod("shared", specFields("shareProcessNamespace: true"), sidecar("proxy", polite),
+			app("web", look+polite, containerFields("securityContext: {capabilities: {add: [SYS_PTRACE]}}"))))
+		p.WaitMark("web sees 1 zombies 0 files 0")
+		n.CrashAgent()
+		p.WantCount("proxy start", 1)
+
+		n.KillProcess(n.OnlyProcess("hold-pids").PID)
+		p.WaitMarks("web start", 2)
+		p.WaitReady()
+	})
+}
+
+// answer returns what a TCP or UDP server says, or "".
+func answer(network, address string) string {
+	conn, err := net.DialTimeout(network, address, time.Second)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_, _ = conn.Write([]byte("?"))
+	reply := make([]byte, 100)
+	size, _ := conn.Read(reply)
+	return string(reply[:size])
+}
+
+func TestHostPorts(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		outside := n.Neighbour()
+		n.DenyByDefault()
+		n.AddImages(n.Server())
+		n.Start()
+		p := start(n, pod("door", server(containerFields(`ports: [
+			{containerPort: 6060, hostPort: 16060}, {containerPort: 6060, hostPort: 16060, protocol: UDP},
+			{containerPort: 6060, hostPort: 16061, hostIP: 127.0.0.1}]`))))
+
+		for _, network := range []string{"tcp", "udp"} {
+			for _, host := range []string{node.Address, "127.0.0.1"} {
+				n.Wait(network+" at "+host, func() bool { return strings.HasPrefix(answer(network, host+":16060"), "door ") })
+			}
+			outside.Do(func() {
+				wantEqual(n, network+" from outside", answer(network, node.Address+":16060"), "door "+node.NeighbourAddress)
+			})
+		}
+		wantMatch(n, answer("tcp", "127.0.0.1:16061"), "^door ")
+		wantEqual(n, "a localhost port at the node's address", answer("tcp", node.Address+":16061"), "")
+		outside.Do(func() {
+			wantEqual(n, "the pod's own address from outside", answer("tcp", p.State().Status.PodIP+":6060"), "")
+		})
+
+		// Out through the firewall, under the node's address.
+		var listener net.Listener
+		outside.Do(func() {
+			var err error
+			listener, err = net.Listen("tcp", ":7000")
+			n.Must(err)
+		})
+		defer func() { _ = listener.Close() }()
+		n.Apply(pod("caller", app("web", "nc "+node.NeighbourAddress+" 7000; "+polite)))
+		conn, err := listener.Accept()
+		n.Must(err)
+		wantMatch(n, conn.RemoteAddr().String(), "^"+node.Address+":")
+		n.Must(conn.Close())
+	})
+}
+
+func TestSubnetClash(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		n.Exec("ip", "route", "add", "10.86.7.0/24", "dev", "uplink")
+		n.Apply(pod("web", app("web", polite))).WaitEvent("SubnetClash", "10.86.7.0/24 on uplink")
+	})
+}

@@ -82,15 +82,16 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 	}
 }
 
-// EndShims ends the shims of containers whose ids begin with prefix, all of
-// which have been deleted. A shim quits by itself, unless a create or delete
-// was interrupted at the wrong moment.
-func (t *Tasks) EndShims(prefix string) error {
+// EndShims ends the shims of a group, whose containers have ids that begin
+// with its name and have all been deleted. A shim quits by itself, unless a
+// create or delete was interrupted at the wrong moment.
+func (t *Tasks) EndShims(group string) error {
 	var errs []error
 	for _, pid := range procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
-		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), prefix)
+		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), group)
 	}) {
 		errs = append(errs, procs.End(pid, 0, time.Second))
 	}
+	t.removeShimSocket(group)
 	return errors.Join(errs...)
 }

@@ -1,8 +1,10 @@
 package task
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -71,6 +73,15 @@ func (t *Tasks) shimSocket(id string) (string, error) {
 		return strings.TrimPrefix(noted.Address, "unix://"), err
 	}
 	return "", errors.New("runc's state names no bundle")
+}
+
+// removeShimSocket removes what a shared shim of containerd 2 leaves: it looks
+// for its socket under its first container's name instead of the group's.
+func (t *Tasks) removeShimSocket(group string) {
+	resolved, _ := filepath.EvalSymlinks(t.Conn.Socket) // the name is made from containerd's own spelling
+	for _, address := range []string{t.Conn.Socket, resolved} {
+		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, group)))))
+	}
 }
 
 func readJSON[T any](path string, into *T) error {

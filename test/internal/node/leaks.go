@@ -118,8 +118,12 @@ func commands(processes []Process) (lines []string) {
 	return lines
 }
 
-// podFiles lists FIFOs, address leases and the saved state of pods.
+// podFiles lists FIFOs, address leases, shims' sockets and the state of pods, runc's included.
 func podFiles() (paths []string) {
+	for _, pattern := range []string{"/run/containerd/s/*", "/run/containerd/runc/*/*", RunDir + "/tasks/*"} {
+		found, _ := filepath.Glob(pattern)
+		paths = append(paths, found...)
+	}
 	for _, root := range []string{RunDir, StateDir, "/var/lib/cni"} {
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {

@@ -23,6 +23,10 @@ import (
 //	inside  runs the one test
 const stageVariable = "PODHERD_TEST_STAGE"
 
+// casesAtOnce multiplies with the number of nodes. With more, a case on a busy
+// machine spends its Patience waiting for the others' turns on the CPU.
+const casesAtOnce = "4"
+
 var (
 	checkoutDir     = flag.String("checkout", "", "the checkout's `folder`, in which make has built test-binaries")
 	whichContainerd = flag.String("containerd", string(System), "the containerd to test on: system or newest")
@@ -65,7 +69,7 @@ func runInNewNode(t *testing.T) {
 	if _, cases, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
 		pattern += "/" + cases
 	}
-	cmd := stage("guard", append(os.Args[1:], "-test.run="+pattern, "-test.count=1"))
+	cmd := stage("guard", append(os.Args[1:], "-test.run="+pattern, "-test.count=1", "-test.parallel="+casesAtOnce))
 	cmd.Stdout, cmd.Stderr = nil, nil
 	// Out of reach of Ctrl-C. The guard learns of our end, of any kind, from its stdin.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -1,9 +1,20 @@
 package agent
 
 import (
-	v1 "k8s.io/api/core/v1"
+	"context"
+	"path/filepath"
+	"reflect"
+	"time"
 
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/admission"
 	"podherd/agent/internal/catalog"
+	"podherd/agent/internal/claims"
+	"podherd/agent/internal/registry"
 	"podherd/runtime"
 )
 
@@ -24,5 +35,75 @@ func (n *node) objects() runtime.Objects {
 		Secret: func(namespace, name string) *v1.Secret {
 			return catalog.Get[*v1.Secret](n.catalog(), namespace, name).Object
 		},
+		Claim: func(pod *v1.Pod, name string) (runtime.ClaimedVolume, error) {
+			volume, firstUse, err := n.claims.Use(pod, name)
+			return runtime.ClaimedVolume{Volume: volume, FirstUse: firstUse}, err
+		},
+	}
+}
+
+func (n *node) openObjects() (err error) {
+	n.configMaps, n.stale.added = registry.New[*v1.ConfigMap](), make(chan struct{}, 1)
+	n.claims, err = claims.Open(claims.Config{
+		RecordDir: filepath.Join(n.cfg.StateDir, "claims"), DataDir: filepath.Join(n.cfg.StateDir, "volumes"),
+		Pods:    func() []*v1.Pod { pods, _ := n.pods.List(); return pods },
+		Changed: func() { n.gate.Set("claims", n.holdForClaims) },
+	})
+	return err
+}
+
+func (n *node) holdForClaims(pod *v1.Pod) admission.Hold {
+	if err := n.claims.Obstacle(pod); err != nil {
+		return admission.Hold{Reason: v1.PodReasonUnschedulable, Message: err.Error()}
+	}
+	return admission.Hold{}
+}
+
+// objectsChanged acts on new objects, before the pods that came with them.
+func (n *node) objectsChanged(objects catalog.Catalog) {
+	n.publishConfigMaps(objects)
+	n.claims.Want(claims.Wanted{
+		Claims:  catalog.Objects[*v1.PersistentVolumeClaim](objects),
+		Volumes: catalog.Objects[*v1.PersistentVolume](objects),
+		Pods:    catalog.Objects[*v1.Pod](objects),
+	})
+	pods, _ := n.pods.List()
+	for _, pod := range pods {
+		n.stale.add(pod)
+	}
+}
+
+// retryClaims takes up what a full or failing disk kept from being bound.
+func (n *node) retryClaims(ctx context.Context) {
+	for tick := time.Tick(strayRetry); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			n.claims.Retry()
+		}
+	}
+}
+
+func (n *node) publishConfigMaps(objects catalog.Catalog) {
+	shown, _ := n.configMaps.List()
+	for _, old := range shown {
+		if catalog.Get[*v1.ConfigMap](objects, old.Namespace, old.Name).Object == nil {
+			n.configMaps.Delete(old.Namespace, old.Name)
+		}
+	}
+	for _, written := range catalog.Objects[*v1.ConfigMap](objects) {
+		next := *written // shares the data
+		next.ObjectMeta = metav1.ObjectMeta{
+			Namespace: written.Namespace, Name: written.Name, Labels: written.Labels, Annotations: written.Annotations,
+			UID: types.UID(uuid.NewString()), CreationTimestamp: metav1.Now(),
+		}
+		old, known := n.configMaps.Get(next.Namespace, next.Name)
+		if known {
+			next.UID, next.CreationTimestamp, next.ResourceVersion = old.UID, old.CreationTimestamp, old.ResourceVersion
+		}
+		if !reflect.DeepEqual(old, &next) {
+			n.configMaps.Put(&next)
+		}
 	}
 }

@@ -30,6 +30,7 @@ func (n *node) publish(view worker.View) {
 	pod.Spec.Priority = new(n.priority(&pod))
 	n.pods.Put(&pod)
 	n.gate.Observe(view.Pod, view.Idle)
+	n.stale.add(view.Pod)
 }
 
 func (n *node) record(pod *v1.Pod, event lifecycle.Event) {

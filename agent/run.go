@@ -16,6 +16,8 @@ import (
 	"podherd/agent/internal/admission"
 	"podherd/agent/internal/api"
 	"podherd/agent/internal/catalog"
+	"podherd/agent/internal/claims"
+	"podherd/agent/internal/configsum"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/executor"
 	"podherd/agent/internal/registry"
@@ -41,6 +43,9 @@ type node struct {
 	runtime    *runtime.Runtime
 	gate       *admission.Gate
 	supervisor *supervisor.Supervisor
+	claims     *claims.Book
+	configMaps *registry.Store[*v1.ConfigMap]
+	stale      staleFiles
 	snapshot   atomic.Pointer[source.Snapshot]
 
 	cordon  sync.Mutex // keeps the gate, the supervisor and the saved mark in step
@@ -74,6 +79,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer n.events.Close()
+	if err := n.openObjects(); err != nil {
+		return err
+	}
 	machine := cfg.runtime()
 	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
 	if n.runtime, err = runtime.Open(machine); err != nil {
@@ -113,6 +121,8 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	}
 	read := make(chan struct{})
 	parts.Go(func() { n.prepare(life, known) })
+	parts.Go(func() { n.refreshFiles(life) })
+	parts.Go(func() { n.retryClaims(life) })
 	parts.Go(func() { service.Watchdog(life, n.supervisor.Ping) })
 	// Not waited for: a manifest folder on a dead file server must not hold up the exit.
 	go func() { end(n.watchManifests(life, sync.OnceFunc(func() { close(read) }))) }()
@@ -139,9 +149,10 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 	return source.Watch(ctx, cfg, func(snapshot source.Snapshot) {
 		n.snapshot.Store(&snapshot)
 		n.requirePriorityClasses()
+		n.objectsChanged(snapshot.Objects)
 		var wanted []supervisor.Wanted
 		for _, pod := range catalog.List[*v1.Pod](snapshot.Objects) {
-			wanted = append(wanted, supervisor.Wanted{Pod: pod.Object, Source: pod.Source()})
+			wanted = append(wanted, supervisor.Wanted{Pod: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, snapshot.Objects)})
 		}
 		n.supervisor.Want(wanted)
 		read()

@@ -13,6 +13,10 @@ type Began struct{ Ops []Op }
 // Woke says only that time has passed.
 type Woke struct{}
 
+// ObjectsChanged says that something which the pod waits for, such as a
+// ConfigMap, may be there now. What failed for want of one is tried again at once.
+type ObjectsChanged struct{}
+
 // Done is the result of an operation that has nothing more to tell.
 type Done struct{ Op Op }
 

@@ -7,6 +7,17 @@ import (
 
 func (Woke) apply(*Pod, Instant) {}
 
+func (ObjectsChanged) apply(p *Pod, _ Instant) {
+	if s := p.s.Setback; s != nil && s.Reason == "FailedMount" {
+		s.Delay = 0
+	}
+	for _, c := range p.s.Containers {
+		if s := c.Setback; s != nil && s.Reason == "CreateContainerConfigError" {
+			s.Delay = 0
+		}
+	}
+}
+
 func (f Began) apply(p *Pod, now Instant) {
 	for _, op := range f.Ops {
 		if op.Kind.exclusive() && p.s.Busy == nil {

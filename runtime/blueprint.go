@@ -32,14 +32,14 @@ func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
 	if err != nil {
 		return task.Blueprint{}, err
 	}
-	binds, err := r.binds(run)
+	env, binds, err := r.furnish(ctx, run, image)
 	if err != nil {
 		return task.Blueprint{}, err
 	}
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
 		User:       user,
-		Namespaces: box.Namespaces(), Binds: binds, Masked: r.masked,
+		Namespaces: box.Namespaces(), Env: env, Binds: binds, Masked: r.masked,
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id()), CgroupV2: r.cgroups.V2,
 	})
 	if err == nil {

@@ -48,7 +48,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt}, nil
 	}
 	if _, launch := errors.AsType[*task.LaunchError](err); launch {
-		return Started{}, &Error{ReasonStartError, err}
+		return Started{}, &Error{ReasonStartError, r.unexpand(run, err)}
 	}
 	if ctx.Err() == nil { // else the start is taken up again
 		err = errors.Join(err, r.removeFiles(run))
@@ -148,5 +148,5 @@ func (r *Runtime) removeFiles(run Run) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
-	return errors.Join(err, r.logs.Remove(run.log()))
+	return errors.Join(err, r.unfurnish(run), r.logs.Remove(run.log()))
 }

@@ -1,14 +1,82 @@
 package runtime
 
-import "podherd/runtime/internal/ocispec"
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
-func (r *Runtime) binds(run Run) ([]ocispec.Bind, error) {
-	own, err := r.volumes(run.Pod).Binds(run.container())
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/ocispec"
+	"podherd/runtime/internal/podconfig"
+	"podherd/runtime/internal/volumes"
+)
+
+func (r *Runtime) mountDir() string { return filepath.Join(r.cfg.RunDir, "mounts") }
+
+func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
+	return volumes.Set{
+		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
+		Claim: func(name string) (volumes.Claimed, error) {
+			claimed, err := r.cfg.Objects.Claim(pod, name)
+			return volumes.Claimed(claimed), err
+		},
+	}
+}
+
+// RefreshVolumes updates the files of a pod's configMap, secret, downwardAPI
+// and projected volumes, if they are set up. It may overlap any other call.
+func (r *Runtime) RefreshVolumes(pod *v1.Pod) error { return r.volumes(pod).Refresh() }
+
+// furnish returns a run's variables and mounts.
+func (r *Runtime) furnish(ctx context.Context, run Run, image images.Image) (podconfig.Env, []ocispec.Bind, error) {
+	set, c := r.volumes(run.Pod), run.container()
+	env, err := set.Env(c, set.Open)
 	if err != nil {
-		return nil, &Error{"CreateContainerConfigError", err}
+		return env, nil, &Error{"CreateContainerConfigError", err}
 	}
-	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
-		return nil, err
+	if err := r.mountImages(ctx, run); err != nil {
+		return env, nil, err
 	}
-	return append(append(r.sandboxBinds(run), own...), ocispec.Bind{Source: r.messagePath(run), Destination: run.container().TerminationMessagePath}), nil
+	own, err := set.Binds(c, &env, run.id())
+	if err != nil {
+		return env, nil, &Error{"CreateContainerConfigError", err}
+	}
+	declared, err := r.declaredVolumes(ctx, run, image, own)
+	if err != nil {
+		return env, nil, err
+	}
+	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: c.TerminationMessagePath}}
+	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
+}
+
+// unfurnish removes what furnish made for one run alone.
+func (r *Runtime) unfurnish(run Run) error {
+	return errors.Join(r.volumes(run.Pod).Release(run.id()), volumes.RemoveTree(r.declaredPath(run)))
+}
+
+// unexpand puts the program's name back as it is written, in the complaint
+// of a runtime that could not launch it: expanded, it may hold a secret.
+func (r *Runtime) unexpand(run Run, failure error) error {
+	set, c := r.volumes(run.Pod), run.container()
+	words := slices.Concat(c.Command, c.Args)
+	if len(words) == 0 || !strings.Contains(words[0], "$(") {
+		return failure
+	}
+	env, err := set.Env(c, set.Open)
+	if err != nil {
+		return errors.New("cannot launch " + strconv.Quote(words[0]))
+	}
+	text := failure.Error()
+	if name := podspec.Expand(words[0], env.Lookup); name != "" {
+		once := strconv.Quote(name)
+		twice := strconv.Quote(once)
+		text = strings.NewReplacer(twice[3:len(twice)-3], words[0], once[1:len(once)-1], words[0], name, words[0]).Replace(text)
+	}
+	return errors.New(text)
 }

@@ -1,11 +1,46 @@
 package runtime
 
-import v1 "k8s.io/api/core/v1"
+import (
+	goruntime "runtime"
 
-// Objects finds what pods refer to. Each function returns nil for an object
-// that does not exist, and must not block. The runtime changes no object.
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"podherd/runtime/internal/podconfig"
+)
+
+// Objects finds what pods refer to. The runtime changes no object.
 type Objects struct {
+	// ConfigMap and Secret return nil for an object that does not exist, and must not block.
 	ConfigMap func(namespace, name string) *v1.ConfigMap
 	// Secret's result has its stringData merged into Data.
 	Secret func(namespace, name string) *v1.Secret
+	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
+	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
+}
+
+// ClaimedVolume is where the data of a PersistentVolumeClaim is.
+type ClaimedVolume struct {
+	// Volume has a hostPath, local or nfs source.
+	Volume v1.PersistentVolumeSpec
+	// FirstUse lets a missing hostPath be created, and is called once it exists.
+	// Without it the pod waits for a missing one.
+	FirstUse func() error
+}
+
+func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
+	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Allocatable: r.allocatable}
+}
+
+// allocatable is all that the machine has. What cannot be read is zero.
+func (r *Runtime) allocatable() v1.ResourceList {
+	var system unix.Sysinfo_t
+	var disk unix.Statfs_t
+	_, _ = unix.Sysinfo(&system), unix.Statfs(r.cfg.StateDir, &disk)
+	return v1.ResourceList{
+		v1.ResourceCPU:              *resource.NewQuantity(int64(goruntime.NumCPU()), resource.DecimalSI),
+		v1.ResourceMemory:           *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),
+		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
+	}
 }

@@ -33,17 +33,13 @@ func (r *Runtime) dataPath(uid types.UID, names ...string) string {
 	return filepath.Join(r.podData(), string(uid), filepath.Join(names...))
 }
 
-func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
-	return volumes.Set{Pod: pod, Dir: r.dataPath(pod.UID, "volumes")}
-}
-
 // CreateSandbox makes what a pod's containers share: volumes, namespaces,
 // network and cgroup. Its failures are of type *[Error].
 func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report) (Addresses, error) {
-	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
-	if err := r.volumes(pod).SetUp(); err != nil {
+	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
+	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
 	at, err := r.createSandbox(ctx, pod, report)
 	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
@@ -116,6 +112,9 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 			return err
 		}
 	}
+	if err := r.removeVolumes(ctx, pod); err != nil {
+		return err
+	}
 	ctx = context.WithoutCancel(ctx)
 	return errors.Join(r.dismantle(ctx, pod), r.tasks.EndShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
 }
@@ -142,7 +141,7 @@ func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
 
 // RemovePod deletes the data of a pod that has no sandbox. Its logs stay.
 func (r *Runtime) RemovePod(pod *v1.Pod) error {
-	return volumes.RemoveTree(r.dataPath(pod.UID))
+	return errors.Join(r.volumes(pod).TearDown(), volumes.RemoveTree(r.dataPath(pod.UID)))
 }
 
 func (r *Runtime) sandboxBinds(run Run) []ocispec.Bind {

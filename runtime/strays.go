@@ -26,7 +26,7 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	add := func(uid, namespace, name string) {
 		found[types.UID(uid)] = &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid), Namespace: namespace, Name: name}}
 	}
-	for _, dir := range []string{r.sandboxes(), r.podData()} {
+	for _, dir := range []string{r.sandboxes(), r.podData(), r.mountDir()} {
 		entries, _ := os.ReadDir(dir) // missing until the first pod
 		for _, entry := range entries {
 			add(entry.Name(), "", "")

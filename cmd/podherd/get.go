@@ -22,10 +22,10 @@ type getOptions struct {
 
 func newGetCommand() *cobra.Command {
 	var o getOptions
-	known := []kind{pods, events, manifests}
+	known := []kind{pods, events, manifests, configMaps, volumeClaims, volumes}
 	cmd := &cobra.Command{
-		Use:   "get pods|events|manifests [NAME...]",
-		Short: "List pods, events, or the verdict on each manifest",
+		Use:   "get pods|events|manifests|cm|pvc|pv [NAME...]",
+		Short: "List pods, events, ConfigMaps, claims, volumes, or the verdict on each manifest",
 		Example: `  podherd get pods -A -o wide
   podherd get pod/web -o yaml
   podherd get events -w --field-selector involvedObject.name=web
@@ -89,6 +89,9 @@ func getObjects(cmd *cobra.Command, k kind, names []string, o *getOptions) error
 	query := client.Query{
 		Resource: k.plural, Namespace: o.scope(), Labels: o.labels, Fields: o.fields,
 		Table: o.format == "" || o.format == "wide",
+	}
+	if k == volumes {
+		query.Namespace, query.NodeWide, o.everywhere = "", true, false
 	}
 	out := &printer{kind: k, options: o, w: cmd.OutOrStdout(), single: len(names) == 1 || o.watch}
 

@@ -63,6 +63,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(newUncordonCommand())
+	root.AddCommand(newClaimsCommand())
 	root.AddCommand(newDoctorCommand())
 	return root
 }

@@ -21,6 +21,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/claims"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
@@ -28,9 +29,11 @@ import (
 
 // Config connects the API to the rest of the agent. All fields are required.
 type Config struct {
-	Pods      *registry.Store[*v1.Pod]
-	Events    *events.Log
-	Manifests func() []source.File
+	Pods       *registry.Store[*v1.Pod]
+	Events     *events.Log
+	ConfigMaps *registry.Store[*v1.ConfigMap]
+	Claims     *claims.Book
+	Manifests  func() []source.File
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
 	// can still be read.
 	Departed func(namespace, name string) *v1.Pod
@@ -99,5 +102,6 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodGet, own+"/namespaces/{namespace}/departedpods/{name}", cfg.serveDeparted)
 	r.handle(http.MethodPost, own+"/drain", action(func() error { return cfg.Drain(life) }))
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
+	cfg.registerStorage(r, own)
 	return r.mux
 }

@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/claims"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
@@ -39,7 +40,10 @@ func config(t *testing.T) Config {
 	log, err := events.Open(events.Config{Dir: t.TempDir(), NodeName: "edge"})
 	must(t, err)
 	t.Cleanup(log.Close)
+	book, err := claims.Open(claims.Config{RecordDir: t.TempDir(), DataDir: t.TempDir()})
+	must(t, err)
 	return Config{
+		ConfigMaps: registry.New[*v1.ConfigMap](), Claims: book,
 		Pods: registry.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
 		Manifests: func() []source.File { return nil },
 		Departed:  func(string, string) *v1.Pod { return nil },

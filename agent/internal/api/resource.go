@@ -29,11 +29,12 @@ type object interface {
 // resource describes a kind that is stored as S and shown as O, and serves its
 // get, list and watch.
 type resource[S registry.Object[S], O object] struct {
-	kind   schema.GroupVersionKind
-	plural string
-	store  *registry.Store[S]
-	show   func(S) O        // with kind and apiVersion set
-	order  func(a, b S) int // of a list; nil for namespace and name
+	kind     schema.GroupVersionKind
+	plural   string
+	nodeWide bool // its objects have no namespace
+	store    *registry.Store[S]
+	show     func(S) O        // with kind and apiVersion set
+	order    func(a, b S) int // of a list; nil for namespace and name
 	// fields are what a selector may name, beside name and namespace.
 	fields  map[string]func(O) string
 	columns []metav1.TableColumnDefinition
@@ -46,6 +47,10 @@ func (k *resource[S, O]) register(r *router) {
 		root = "/api/" + k.kind.Version
 	}
 	r.handle(http.MethodGet, root+"/"+k.plural, k.serveMany)
+	if k.nodeWide {
+		r.handle(http.MethodGet, root+"/"+k.plural+"/{name}", k.serveOne)
+		return
+	}
 	r.handle(http.MethodGet, root+"/namespaces/{namespace}/"+k.plural, k.serveMany)
 	r.handle(http.MethodGet, root+"/namespaces/{namespace}/"+k.plural+"/{name}", k.serveOne)
 }

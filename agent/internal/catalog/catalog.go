@@ -65,6 +65,15 @@ func List[T manifest.Value](c Catalog) []Entry[T] {
 	return all
 }
 
+// Objects is List without the places.
+func Objects[T manifest.Value](c Catalog) []T {
+	var all []T
+	for _, e := range c.kinds[reflect.TypeFor[T]()] {
+		all = append(all, typed[T](e).Object)
+	}
+	return all
+}
+
 func typed[T manifest.Value](e Entry[manifest.Value]) Entry[T] {
 	object, _ := e.Object.(T) // it is filed under T
 	return Entry[T]{Object: object, File: e.File, Line: e.Line}

@@ -63,6 +63,9 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		at, err := e.Runtime.CreateSandbox(ctx, job.Pod, e.reporter(job))
 		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err
 	case lifecycle.Pull:
+		if err := e.Runtime.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {
+			return nil, err
+		}
 		return done, e.Runtime.EnsureImage(ctx, run, e.reporter(job))
 	case lifecycle.Start:
 		s, err := e.Runtime.Start(ctx, run)

@@ -152,6 +152,9 @@ func defaultVolume(source *v1.VolumeSource) {
 	if s := source.HostPath; s != nil {
 		fill(&s.Type, new(v1.HostPathUnset))
 	}
+	if s := source.Image; s != nil {
+		fill(&s.PullPolicy, pullPolicy(s.Reference))
+	}
 	if s := source.ConfigMap; s != nil {
 		fill(&s.DefaultMode, new(mode))
 	}

@@ -112,6 +112,7 @@ func checkPod(r *report, written *v1.Pod) {
 	validateMetadata(r, &written.ObjectMeta)
 	validateSpec(r, "spec", &Defaulted(written).Spec)
 	judgeSpec(r, "spec", canonical(written))
+	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
 	noteExported(r, written)
 }
 

@@ -106,7 +106,6 @@ var mistakes = []struct{ name, text, want string }{
 	{"device plugin", web + "    resources: {limits: {example.com/gpu: 1}}\n", "limits[example.com/gpu]: not supported: it needs a device driver"},
 	{"IPv6 host port", web + "    ports: [{containerPort: 80, hostPort: 80, hostIP: '::1'}]\n", "pods have only IPv4"},
 	{"false can be a request", web + "  hostUsers: false\n", "spec.hostUsers: not supported: user namespaces"},
-	{"device", web + "  volumes: [{name: a, hostPath: {path: /dev/sda, type: BlockDevice}}]\n", "BlockDevice is not supported yet"},
 	{"control characters stay text", web + "    \"\\e[2J\": 1\n", `\x1b[2J: unknown field`},
 	{"merge of itself", edit("metadata:\n", "metadata: &m\n  <<: *m\n"), "merges itself"},
 	{"deep YAML", "a: " + strings.Repeat("[", 200) + strings.Repeat("]", 200), "nested more than 100 levels"},

@@ -32,6 +32,7 @@ func validateContainers(r *report, path string, spec *v1.PodSpec, volumes map[st
 		validateArguments(r, at+".args", c.Args)
 		validatePorts(r, at+".ports", c.Ports, hostPorts, spec.HostNetwork && !isInit)
 		validateEnv(r, at, c)
+		validateEnvFiles(r, at+".env", c, spec.Volumes)
 		validateMounts(r, at+".volumeMounts", c, volumes)
 		validateResources(r, at+".resources", &c.Resources)
 		validateRestarts(r, at, c)

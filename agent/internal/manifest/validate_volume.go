@@ -2,7 +2,9 @@ package manifest
 
 import (
 	"maps"
+	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -27,21 +29,65 @@ func validateStorage(r *report, at string, source *v1.VolumeSource) {
 	if s := source.EmptyDir; s != nil {
 		if !strings.HasPrefix(string(s.Medium), string(v1.StorageMediumHugePages)) {
 			oneOf(r, at+".emptyDir.medium", &s.Medium, "", "Memory")
+		} else if size, sized := strings.CutPrefix(string(s.Medium), "HugePages"); size != "" && sized && !pageSize.MatchString(size) {
+			r.fail(at+".emptyDir.medium", "must be HugePages, or name a page size as in HugePages-2Mi")
+		}
+		if s.Mode != nil && (*s.Mode < 0 || *s.Mode > 0o1777) {
+			r.fail(at+".emptyDir.mode", "must be from 0 to 01777, not %d; an octal mode needs its leading 0", *s.Mode)
 		}
 		if s.SizeLimit != nil && s.SizeLimit.Sign() < 0 {
 			r.fail(at+".emptyDir.sizeLimit", "cannot be negative")
 		}
 	}
 	if s := source.HostPath; s != nil {
-		validateAbsolute(r, at+".hostPath.path", s.Path)
-		oneOf(r, at+".hostPath.type", s.Type, "", "DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice")
+		validateHostPath(r, at+".hostPath", s)
 	}
 	if s := source.NFS; s != nil {
-		r.require(at+".nfs.server", s.Server)
-		validateAbsolute(r, at+".nfs.path", s.Path)
+		validateNFS(r, at+".nfs", s)
+	}
+	if s := source.Image; s != nil {
+		validateImage(r, at+".image.reference", s.Reference)
+		oneOf(r, at+".image.pullPolicy", &s.PullPolicy, "Always", "IfNotPresent", "Never")
+	}
+	if s := source.Ephemeral; s != nil && s.VolumeClaimTemplate == nil {
+		r.fail(at+".ephemeral.volumeClaimTemplate", "is required")
+	} else if s != nil {
+		validateClaimSpec(r, at+".ephemeral.volumeClaimTemplate.spec", &s.VolumeClaimTemplate.Spec)
 	}
 	if s := source.PersistentVolumeClaim; s != nil {
 		r.name(at+".persistentVolumeClaim.claimName", s.ClaimName, dnsSubdomain)
+	}
+}
+
+var (
+	pageSize   = regexp.MustCompile(`^-[1-9]\d{0,9}([KMG]i)?$`)
+	serverName = regexp.MustCompile(`^([\w:][\w.:-]*|\[[[:xdigit:]:.]+\])$`)
+)
+
+func validateHostPath(r *report, at string, source *v1.HostPathVolumeSource) {
+	validateAbsolute(r, at+".path", source.Path)
+	oneOf(r, at+".type", source.Type, "", "DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice")
+}
+
+func validateNFS(r *report, at string, source *v1.NFSVolumeSource) {
+	if r.require(at+".server", source.Server) && !serverName.MatchString(source.Server) {
+		r.fail(at+".server", "%q is not a host name or an IP address", source.Server)
+	}
+	validateAbsolute(r, at+".path", source.Path)
+}
+
+// judgeVolumes tells of what is honoured only in part.
+func judgeVolumes(r *report, list string, volumes []v1.Volume) {
+	for i, volume := range volumes {
+		if s := volume.EmptyDir; s != nil && s.SizeLimit != nil && s.Medium == v1.StorageMediumDefault {
+			r.note(item(list, i)+".emptyDir.sizeLimit", "has no effect: use of the disk is not measured; with medium: Memory it is enforced")
+		}
+	}
+}
+
+func validateUser(r *report, field string, user *int64) {
+	if user != nil {
+		between(r, field, *user, 0, math.MaxInt32)
 	}
 }
 
@@ -50,21 +96,25 @@ func validateFiles(r *report, at string, source *v1.VolumeSource) {
 	if s := source.ConfigMap; s != nil {
 		r.name(at+".configMap.name", s.Name, dnsSubdomain)
 		validateMode(r, at+".configMap.defaultMode", s.DefaultMode)
+		validateUser(r, at+".configMap.defaultUser", s.DefaultUser)
 		validateKeys(r, at+".configMap.items", s.Items, map[string]string{})
 	}
 	if s := source.Secret; s != nil {
 		r.name(at+".secret.secretName", s.SecretName, dnsSubdomain)
 		validateMode(r, at+".secret.defaultMode", s.DefaultMode)
+		validateUser(r, at+".secret.defaultUser", s.DefaultUser)
 		validateKeys(r, at+".secret.items", s.Items, map[string]string{})
 	}
 	if s := source.DownwardAPI; s != nil {
 		validateMode(r, at+".downwardAPI.defaultMode", s.DefaultMode)
+		validateUser(r, at+".downwardAPI.defaultUser", s.DefaultUser)
 		validateDownward(r, at+".downwardAPI.items", s.Items, map[string]string{})
 	}
 	if source.Projected == nil {
 		return
 	}
 	validateMode(r, at+".projected.defaultMode", source.Projected.DefaultMode)
+	validateUser(r, at+".projected.defaultUser", source.Projected.DefaultUser)
 	paths := map[string]string{}
 	for i, part := range source.Projected.Sources {
 		at := item(at+".projected.sources", i)
@@ -87,6 +137,7 @@ func validateKeys(r *report, list string, keys []v1.KeyToPath, paths map[string]
 	for i, key := range keys {
 		r.require(item(list, i)+".key", key.Key)
 		validateFile(r, item(list, i), key.Path, key.Mode, paths)
+		validateUser(r, item(list, i)+".user", key.User)
 	}
 }
 
@@ -94,6 +145,7 @@ func validateDownward(r *report, list string, files []v1.DownwardAPIVolumeFile, 
 	for i, file := range files {
 		at := item(list, i)
 		validateFile(r, at, file.Path, file.Mode, paths)
+		validateUser(r, at+".user", file.User)
 		if (file.FieldRef == nil) == (file.ResourceFieldRef == nil) {
 			r.fail(at, "needs exactly one of fieldRef, resourceFieldRef")
 		}
@@ -139,6 +191,9 @@ func validateMounts(r *report, list string, c *v1.Container, volumes map[string]
 		if mount.SubPath != "" && mount.SubPathExpr != "" {
 			r.fail(at+".subPathExpr", "cannot be used together with subPath; keep one")
 		}
+		for j, option := range mount.BindMountOptions {
+			oneOf(r, item(at+".bindMountOptions", j), &option, "noexec", "nodev", "nosuid")
+		}
 		propagation := v1.MountPropagationNone
 		if mount.MountPropagation != nil {
 			propagation = *mount.MountPropagation
@@ -167,3 +222,19 @@ func validateRelative(r *report, field, name string) {
 }
 
 func climbs(name string) bool { return strings.Contains("/"+name+"/", "/../") }
+
+// validateEnvFiles checks the variables that come from a file in a volume.
+func validateEnvFiles(r *report, list string, c *v1.Container, volumes []v1.Volume) {
+	for i, env := range c.Env {
+		if env.ValueFrom == nil || env.ValueFrom.FileKeyRef == nil {
+			continue
+		}
+		at, ref := item(list, i)+".valueFrom.fileKeyRef", env.ValueFrom.FileKeyRef
+		if !slices.ContainsFunc(volumes, func(v v1.Volume) bool { return v.Name == ref.VolumeName && v.EmptyDir != nil }) {
+			r.fail(at+".volumeName", "the pod has no emptyDir volume named %q", ref.VolumeName)
+		}
+		r.name(at+".key", ref.Key, envName)
+		r.require(at+".path", ref.Path)
+		validateRelative(r, at+".path", ref.Path)
+	}
+}

@@ -12,6 +12,7 @@ import (
 // the verdict also covers everything inside it.
 type verdict struct {
 	refuse bool
+	warn   bool   // the pod may miss it
 	reason string // empty if the field is honoured
 }
 
@@ -178,7 +179,7 @@ var verdicts = map[string]verdict{
 	"Container.terminationMessagePath":   honoured,
 	"Container.terminationMessagePolicy": honoured,
 	"Container.resizePolicy":             noEffect("an edit replaces the pod, and never resizes it"),
-	"Container.envFrom":                  notYet,
+	"Container.envFrom":                  honoured,
 	"Container.resources":                honoured,
 	"Container.securityContext":          honoured,
 	"Container.stdin":                    honoured,
@@ -188,7 +189,7 @@ var verdicts = map[string]verdict{
 
 	"EnvVar.name":      honoured,
 	"EnvVar.value":     honoured,
-	"EnvVar.valueFrom": notYet,
+	"EnvVar.valueFrom": honoured,
 
 	"ContainerPort.name":          honoured,
 	"ContainerPort.containerPort": honoured,
@@ -204,11 +205,11 @@ var verdicts = map[string]verdict{
 	"VolumeMount.name":              honoured,
 	"VolumeMount.mountPath":         honoured,
 	"VolumeMount.readOnly":          honoured,
-	"VolumeMount.subPath":           notYet,
-	"VolumeMount.subPathExpr":       notYet,
-	"VolumeMount.mountPropagation":  notYet,
-	"VolumeMount.recursiveReadOnly": notYet,
-	"VolumeMount.bindMountOptions":  notYet,
+	"VolumeMount.subPath":           honoured,
+	"VolumeMount.subPathExpr":       honoured,
+	"VolumeMount.mountPropagation":  honoured,
+	"VolumeMount.recursiveReadOnly": honoured,
+	"VolumeMount.bindMountOptions":  honoured,
 
 	"Probe.exec":                          honoured,
 	"Probe.httpGet":                       honoured,
@@ -248,14 +249,14 @@ var verdicts = map[string]verdict{
 	"Volume.name":                  honoured,
 	"Volume.emptyDir":              honoured,
 	"Volume.hostPath":              honoured,
-	"Volume.configMap":             notYet,
-	"Volume.secret":                notYet,
-	"Volume.downwardAPI":           notYet,
-	"Volume.projected":             notYet,
-	"Volume.persistentVolumeClaim": notYet,
-	"Volume.ephemeral":             notYet,
-	"Volume.nfs":                   notYet,
-	"Volume.image":                 notYet,
+	"Volume.configMap":             honoured,
+	"Volume.secret":                honoured,
+	"Volume.downwardAPI":           honoured,
+	"Volume.projected":             honoured,
+	"Volume.persistentVolumeClaim": honoured,
+	"Volume.ephemeral":             honoured,
+	"Volume.nfs":                   honoured,
+	"Volume.image":                 honoured,
 	"Volume.gitRepo":               refused("Kubernetes has retired it; clone into an emptyDir from an init container"),
 	"Volume.awsElasticBlockStore":  needsCloud,
 	"Volume.azureDisk":             needsCloud,
@@ -277,21 +278,93 @@ var verdicts = map[string]verdict{
 	"Volume.scaleIO":               needsDriver,
 	"Volume.storageos":             needsDriver,
 
-	"EmptyDirVolumeSource.medium":    notYet,
-	"EmptyDirVolumeSource.sizeLimit": notYet,
-	"EmptyDirVolumeSource.mode":      notYet,
+	"EmptyDirVolumeSource.medium":    honoured,
+	"EmptyDirVolumeSource.sizeLimit": honoured,
+	"EmptyDirVolumeSource.mode":      honoured,
 	"HostPathVolumeSource.path":      honoured,
 	"HostPathVolumeSource.type":      honoured,
+
+	"EnvVarSource.fieldRef":               honoured,
+	"EnvVarSource.resourceFieldRef":       honoured,
+	"EnvVarSource.configMapKeyRef":        honoured,
+	"EnvVarSource.secretKeyRef":           honoured,
+	"EnvVarSource.fileKeyRef":             honoured,
+	"EnvFromSource.prefix":                honoured,
+	"EnvFromSource.configMapRef":          honoured,
+	"EnvFromSource.secretRef":             honoured,
+	"ConfigMapEnvSource.name":             honoured,
+	"ConfigMapEnvSource.optional":         honoured,
+	"SecretEnvSource.name":                honoured,
+	"SecretEnvSource.optional":            honoured,
+	"ConfigMapKeySelector.name":           honoured,
+	"ConfigMapKeySelector.key":            honoured,
+	"ConfigMapKeySelector.optional":       honoured,
+	"SecretKeySelector.name":              honoured,
+	"SecretKeySelector.key":               honoured,
+	"SecretKeySelector.optional":          honoured,
+	"FileKeySelector.volumeName":          honoured,
+	"FileKeySelector.path":                honoured,
+	"FileKeySelector.key":                 honoured,
+	"FileKeySelector.optional":            honoured,
+	"ObjectFieldSelector.apiVersion":      honoured,
+	"ObjectFieldSelector.fieldPath":       honoured,
+	"ResourceFieldSelector.containerName": honoured,
+	"ResourceFieldSelector.resource":      honoured,
+	"ResourceFieldSelector.divisor":       honoured,
+
+	"ConfigMapVolumeSource.name":             honoured,
+	"ConfigMapVolumeSource.items":            honoured,
+	"ConfigMapVolumeSource.defaultMode":      honoured,
+	"ConfigMapVolumeSource.defaultUser":      honoured,
+	"ConfigMapVolumeSource.optional":         honoured,
+	"SecretVolumeSource.secretName":          honoured,
+	"SecretVolumeSource.items":               honoured,
+	"SecretVolumeSource.defaultMode":         honoured,
+	"SecretVolumeSource.defaultUser":         honoured,
+	"SecretVolumeSource.optional":            honoured,
+	"DownwardAPIVolumeSource.items":          honoured,
+	"DownwardAPIVolumeSource.defaultMode":    honoured,
+	"DownwardAPIVolumeSource.defaultUser":    honoured,
+	"ProjectedVolumeSource.sources":          honoured,
+	"ProjectedVolumeSource.defaultMode":      honoured,
+	"ProjectedVolumeSource.defaultUser":      honoured,
+	"KeyToPath.key":                          honoured,
+	"KeyToPath.path":                         honoured,
+	"KeyToPath.mode":                         honoured,
+	"KeyToPath.user":                         honoured,
+	"DownwardAPIVolumeFile.path":             honoured,
+	"DownwardAPIVolumeFile.fieldRef":         honoured,
+	"DownwardAPIVolumeFile.resourceFieldRef": honoured,
+	"DownwardAPIVolumeFile.mode":             honoured,
+	"DownwardAPIVolumeFile.user":             honoured,
+	"ConfigMapProjection.name":               honoured,
+	"ConfigMapProjection.items":              honoured,
+	"ConfigMapProjection.optional":           honoured,
+	"SecretProjection.name":                  honoured,
+	"SecretProjection.items":                 honoured,
+	"SecretProjection.optional":              honoured,
+	"DownwardAPIProjection.items":            honoured,
+	"VolumeProjection.configMap":             honoured,
+	"VolumeProjection.secret":                honoured,
+	"VolumeProjection.downwardAPI":           honoured,
+	"VolumeProjection.serviceAccountToken":   {warn: true, reason: "is not mounted: " + noAPI},
+	"VolumeProjection.clusterTrustBundle":    refused("only a cluster has trust bundles; put the certificates in a ConfigMap"),
+	"VolumeProjection.podCertificate":        refused("only a cluster has a signer; put the certificate in a Secret"),
+
+	"PersistentVolumeClaimVolumeSource.claimName": honoured,
+	"PersistentVolumeClaimVolumeSource.readOnly":  honoured,
+	"NFSVolumeSource.server":                      honoured,
+	"NFSVolumeSource.path":                        honoured,
+	"NFSVolumeSource.readOnly":                    honoured,
+	"ImageVolumeSource.reference":                 honoured,
+	"ImageVolumeSource.pullPolicy":                honoured,
+	"EphemeralVolumeSource.volumeClaimTemplate":   noEffect("the volume is a folder on the node's disk that goes with the pod, with no claim and no size limit"),
 }
 
 // judgeSpec reports each field of a canonical spec that is set and not honoured.
 func judgeSpec(r *report, path string, spec *v1.PodSpec) {
 	judge(r, path, reflect.ValueOf(spec))
-	for i, volume := range spec.Volumes {
-		if h := volume.HostPath; h != nil && (*h.Type == v1.HostPathCharDev || *h.Type == v1.HostPathBlockDev) {
-			r.fail(item(path+".volumes", i)+".hostPath.type", "%s is not supported yet", *h.Type)
-		}
-	}
+	judgeVolumes(r, path+".volumes", spec.Volumes)
 	if len(spec.ReadinessGates) > 0 {
 		r.note(path+".readinessGates", "nothing on this node sets these conditions, so the pod will not become Ready")
 	}
@@ -317,6 +390,8 @@ func judge(r *report, path string, v reflect.Value) {
 			judge(r, at, field)
 		case verdict.refuse:
 			r.fail(at, "%s", verdict.reason)
+		case verdict.warn:
+			r.warn(at, "%s", verdict.reason)
 		default:
 			r.note(at, "%s", verdict.reason)
 		}

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -75,6 +76,10 @@ func (l *ledger) owners(candidates []string) map[string]claim {
 func (l *ledger) stake(path string, owners map[string]claim) bool {
 	e := l.files[path]
 	var conflicts []manifest.Problem
+	inForce := map[string]manifest.Value{}
+	for _, o := range e.inForce {
+		inForce[o.Key()] = o.Value
+	}
 	for _, o := range e.content.Objects {
 		owner, owned := owners[o.Key()]
 		// A rival that has been waiting must not slip in while an editor saves the owner.
@@ -86,6 +91,9 @@ func (l *ledger) stake(path string, owners map[string]claim) bool {
 				File: path, Line: o.Line, Field: "metadata.name",
 				Message: fmt.Sprintf("%s is already defined in %s:%d, which keeps it; rename or remove one", o.Key(), owner.path, owner.line),
 			})
+		}
+		if field, why := manifest.ForbiddenEdit(cmp.Or(inForce[o.Key()], l.leaving[o.Key()].Value), o.Value); why != "" && len(conflicts) < maxConflicts {
+			conflicts = append(conflicts, manifest.Problem{File: path, Line: o.Line, Field: field, Message: o.Key() + " " + why})
 		}
 	}
 	if conflicts != nil {

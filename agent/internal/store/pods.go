@@ -25,6 +25,8 @@ type Pod struct {
 	Written *v1.Pod `json:"pod"`
 	// Source is the manifest's file and line.
 	Source string `json:"source,omitempty"`
+	// Config is a salted digest of the configuration that the pod began with, if a change is to replace it.
+	Config string `json:"config,omitempty"`
 	// State is the lifecycle's.
 	State json.RawMessage `json:"state"`
 }

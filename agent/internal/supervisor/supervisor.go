@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/configsum"
 	"podherd/agent/internal/manifest"
 	"podherd/agent/internal/store"
 	"podherd/agent/internal/worker"
@@ -31,6 +32,7 @@ type Config struct {
 type Wanted struct {
 	Pod    *v1.Pod // as written; the same pointer for as long as it has not changed
 	Source string
+	Config configsum.Sum
 }
 
 // Supervisor is safe for concurrent use.
@@ -44,6 +46,7 @@ type Supervisor struct {
 	wanted  map[types.NamespacedName]Wanted // nil until the first word from the manifests
 	pods    map[types.NamespacedName]*member
 	drain   *drain
+	words   int // calls of Want
 	workers sync.WaitGroup
 }
 
@@ -134,7 +137,7 @@ func (s *Supervisor) Want(pods []Wanted) {
 	for _, w := range pods {
 		wanted[nameOf(w.Pod)] = w
 	}
-	s.call(func() { s.wanted = wanted })
+	s.call(func() { s.wanted, s.words = wanted, s.words+1 })
 }
 
 func (s *Supervisor) reconcile() {
@@ -142,11 +145,14 @@ func (s *Supervisor) reconcile() {
 		return
 	}
 	for name, m := range s.pods {
-		m.Want(nextWish(m.Wish(), s.wanted[name]))
+		wish := followConfig(nextWish(m.Wish(), s.wanted[name]), s.wanted[name].Config, m.View().Pod.UID)
+		wish.Objects = s.words
+		m.Want(wish)
 	}
 	for name, wanted := range s.wanted {
 		if s.pods[name] == nil {
 			record := store.Pod{UID: types.UID(uuid.NewString()), Created: time.Now(), Written: wanted.Pod, Source: wanted.Source}
+			record.Config = wanted.Config.Salted(record.UID)
 			s.pods[name] = &member{Worker: worker.New(s.cfg.Worker, record)}
 		}
 	}
@@ -162,6 +168,18 @@ func nextWish(wish worker.Wish, wanted Wanted) worker.Wish {
 		wish.Remove = "its spec changed in " + wanted.Source
 	default:
 		wish.Written, wish.Source = wanted.Pod, wanted.Source
+	}
+	return wish
+}
+
+// followConfig replaces a pod that asked for it when its configuration changes.
+func followConfig(wish worker.Wish, config configsum.Sum, uid types.UID) worker.Wish {
+	switch now := config.Salted(uid); {
+	case wish.Remove != "" || config.Incomplete: // its successor could not start
+	case wish.Config == "" || now == "":
+		wish.Config = now
+	case wish.Config != now:
+		wish.Remove = "a ConfigMap or Secret that it uses changed"
 	}
 	return wish
 }

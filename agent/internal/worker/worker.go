@@ -51,6 +51,9 @@ type Wish struct {
 	// Written may differ from the pod's first version in all but what runs.
 	Written *v1.Pod
 	Source  string
+	// Config is [store.Pod.Config]. Objects changes when what pods refer to may have.
+	Config  string
+	Objects int
 	// Remove and Drain each say why the pod must stop, if it must.
 	Remove, Drain string
 }
@@ -69,6 +72,7 @@ type Worker struct {
 	flights flights
 	drained bool // the wish to drain has been applied
 	synced  int  // the milestones that are on disk
+	objects int  // as last wished
 	failing bool // the last save did
 }
 
@@ -97,7 +101,7 @@ func Restore(cfg Config, saved store.Saved, alive func(*v1.Pod) bool) (w *Worker
 
 func assemble(cfg Config, record store.Pod) *Worker {
 	w := &Worker{cfg: cfg, record: record, base: basePod(record, cfg.NodeName), poked: make(chan struct{}, 1), flights: newFlights(cfg.Do)}
-	w.wish.Store(&Wish{Written: record.Written, Source: record.Source})
+	w.wish.Store(&Wish{Written: record.Written, Source: record.Source, Config: record.Config})
 	return w
 }
 
@@ -172,6 +176,13 @@ func (w *Worker) obey(wish Wish) {
 	if wish.Written != w.record.Written || wish.Source != w.record.Source {
 		w.record.Written, w.record.Source, w.record.State = wish.Written, wish.Source, nil
 		w.base = basePod(w.record, w.cfg.NodeName)
+	}
+	if wish.Config != w.record.Config {
+		w.record.Config, w.synced = wish.Config, -1
+	}
+	if wish.Objects != w.objects {
+		w.objects = wish.Objects
+		w.apply(lifecycle.ObjectsChanged{})
 	}
 	if _, deleted := w.state.DeletedAt(); wish.Remove != "" && !deleted {
 		w.apply(lifecycle.Removed{Why: wish.Remove})

@@ -7,12 +7,45 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	v1 "k8s.io/api/core/v1"
 )
 
 // Bind puts a path of the node into the container.
 type Bind struct {
 	Source, Destination string
 	ReadOnly            bool
+	Propagation         v1.MountPropagationMode
+	Options             []string // such as noexec
+	// Device is set if the container may use the device that Source is.
+	Device *specs.LinuxDeviceCgroup
+}
+
+var propagations = map[v1.MountPropagationMode]string{v1.MountPropagationHostToContainer: "rslave", v1.MountPropagationBidirectional: "rshared"}
+
+// rootPropagation is the widest that any bind asks for.
+func rootPropagation(binds []Bind) (widest string) {
+	for _, bind := range binds {
+		if widest != "rshared" {
+			widest = cmp.Or(propagations[bind.Propagation], widest)
+		}
+	}
+	return widest
+}
+
+// deviceRules denies every device but those that are bound, and those that the OCI runtime always allows.
+func deviceRules(binds []Bind) []specs.LinuxDeviceCgroup {
+	rules := []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}
+	for _, bind := range binds {
+		if bind.Device == nil {
+			continue
+		}
+		rule := *bind.Device
+		if rule.Access = "rw"; bind.ReadOnly {
+			rule.Access = "r"
+		}
+		rules = append(rules, rule)
+	}
+	return rules
 }
 
 func mounts(binds []Bind) []specs.Mount {
@@ -33,7 +66,8 @@ func mounts(binds []Bind) []specs.Mount {
 			// Mounting into a /dev that is the node's would make files there.
 			return m.Destination == destination || destination == "/dev" && m.Type != "bind" && strings.HasPrefix(m.Destination, "/dev/")
 		})
-		all = append(all, specs.Mount{Destination: destination, Type: "bind", Source: bind.Source, Options: []string{"rbind", "rprivate", access}})
+		options := append([]string{"rbind", cmp.Or(propagations[bind.Propagation], "rprivate"), access}, bind.Options...)
+		all = append(all, specs.Mount{Destination: destination, Type: "bind", Source: bind.Source, Options: options})
 	}
 	slices.SortStableFunc(all, func(a, b specs.Mount) int {
 		return cmp.Compare(strings.Count(a.Destination, "/"), strings.Count(b.Destination, "/"))

@@ -14,6 +14,8 @@ import (
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/podconfig"
 )
 
 // Input is all that a spec depends on.
@@ -23,6 +25,8 @@ type Input struct {
 	Image     imagespec.ImageConfig
 	User      specs.User
 	Hostname  string
+	// Env has the variables of the manifest.
+	Env podconfig.Env
 	// Namespaces are those to join, or to make if they have no path. Of any other kind, the node's is shared.
 	Namespaces []specs.LinuxNamespace
 	// Binds lists the pod's own files first: a later bind replaces an earlier one at the same place.
@@ -35,7 +39,7 @@ type Input struct {
 
 // Build fails only if there is no command to run.
 func Build(in Input) (*specs.Spec, error) {
-	env := environment(in.Container)
+	env := &in.Env
 	args, err := arguments(in.Container, in.Image, env)
 	if err != nil {
 		return nil, err
@@ -58,7 +62,7 @@ func Build(in Input) (*specs.Spec, error) {
 		Linux: &specs.Linux{
 			Namespaces: namespaces, CgroupsPath: in.CgroupsPath,
 			MaskedPaths: slices.Concat(maskedPaths, in.Masked), ReadonlyPaths: readOnlyPaths,
-			Resources: &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+			Resources: &specs.LinuxResources{Devices: deviceRules(in.Binds)}, RootfsPropagation: rootPropagation(in.Binds),
 		},
 	}, nil
 }

@@ -9,63 +9,28 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/podconfig"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// variables keeps each name once, in the order of its first setting.
-type variables struct {
-	names  []string
-	values map[string]string
-}
-
-func (v *variables) set(name, value string) {
-	if _, known := v.values[name]; !known {
-		v.names = append(v.names, name)
-	}
-	v.values[name] = value
-}
-
-func (v *variables) lookup(name string) (string, bool) {
-	value, known := v.values[name]
-	return value, known
-}
-
-// environment returns the variables of the manifest: the only ones that $(NAME) can see.
-func environment(c *v1.Container) *variables {
-	env := &variables{values: map[string]string{}}
-	for _, entry := range c.Env {
-		env.set(entry.Name, podspec.Expand(entry.Value, env.lookup))
-	}
-	return env
-}
-
-func processEnv(hostname string, image imagespec.ImageConfig, own *variables) []string {
-	env := &variables{values: map[string]string{}}
-	env.set("PATH", defaultPath)
-	env.set("HOSTNAME", hostname)
-	for _, entry := range image.Env {
+func processEnv(hostname string, image imagespec.ImageConfig, own *podconfig.Env) []string {
+	var env podconfig.Env
+	for _, entry := range slices.Concat([]string{"PATH=" + defaultPath, "HOSTNAME=" + hostname}, image.Env, own.List()) {
 		if name, value, ok := strings.Cut(entry, "="); ok {
-			env.set(name, value)
+			env.Set(name, value)
 		}
 	}
-	for _, name := range own.names {
-		env.set(name, own.values[name])
-	}
-	list := make([]string, len(env.names))
-	for i, name := range env.names {
-		list[i] = name + "=" + env.values[name]
-	}
-	return list
+	return env.List()
 }
 
-func arguments(c *v1.Container, image imagespec.ImageConfig, env *variables) ([]string, error) {
+func arguments(c *v1.Container, image imagespec.ImageConfig, env *podconfig.Env) ([]string, error) {
 	var args []string
 	if len(c.Command) == 0 && !slices.Equal(image.Entrypoint, []string{""}) {
 		args = slices.Clone(image.Entrypoint)
 	}
 	for _, word := range slices.Concat(c.Command, c.Args) {
-		args = append(args, podspec.Expand(word, env.lookup))
+		args = append(args, podspec.Expand(word, env.Lookup))
 	}
 	if len(c.Command)+len(c.Args) == 0 {
 		args = append(args, image.Cmd...)

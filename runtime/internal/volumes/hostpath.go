@@ -1,11 +1,15 @@
 package volumes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 )
 
@@ -16,6 +20,10 @@ func setUpHostPath(source *v1.HostPathVolumeSource) error {
 	}
 	info, err := os.Stat(source.Path)
 	if errors.Is(err, fs.ErrNotExist) {
+		// A folder made here would stand in the way of the device when it is plugged in.
+		if path := filepath.Clean(source.Path); Within(path, "/dev") && !Within(path, "/dev/shm") {
+			return fmt.Errorf("waiting for %s to appear; nothing is created under /dev", source.Path)
+		}
 		switch kind {
 		case v1.HostPathUnset, v1.HostPathDirectoryOrCreate:
 			return errors.Join(os.MkdirAll(source.Path, 0o755), os.Chmod(source.Path, 0o755))
@@ -49,4 +57,22 @@ func expected(kind v1.HostPathType) (string, fs.FileMode) {
 	default:
 		return "directory", fs.ModeDir
 	}
+}
+
+// device returns the device that a volume of type CharDevice or BlockDevice
+// grants. It is read at each start, since its number changes when it is plugged in again.
+func device(source *v1.HostPathVolumeSource) (*specs.LinuxDeviceCgroup, error) {
+	if source == nil || source.Type == nil {
+		return nil, nil
+	}
+	kind := map[v1.HostPathType]string{v1.HostPathCharDev: "c", v1.HostPathBlockDev: "b"}[*source.Type]
+	if kind == "" {
+		return nil, nil
+	}
+	var stat unix.Stat_t
+	if err := cmp.Or(setUpHostPath(source), unix.Stat(source.Path, &stat)); err != nil {
+		return nil, err
+	}
+	number := uint64(stat.Rdev) //nolint:unconvert // narrower on some machines
+	return &specs.LinuxDeviceCgroup{Allow: true, Type: kind, Major: new(int64(unix.Major(number))), Minor: new(int64(unix.Minor(number)))}, nil
 }

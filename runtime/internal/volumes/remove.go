@@ -15,6 +15,9 @@ import (
 
 // RemoveTree deletes dir. Whatever is mounted below it is unmounted first, and keeps its data.
 func RemoveTree(dir string) error {
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	if err := UnmountTree(dir); err != nil {
 		return err
 	}
@@ -39,10 +42,25 @@ func UnmountTree(dir string) error {
 		slices.SortFunc(mounts, func(a, b *mountinfo.Info) int { return cmp.Compare(len(a.Mountpoint), len(b.Mountpoint)) })
 		for _, m := range mounts {
 			// Otherwise the unmount would spread to what the node has mounted below a bind's source.
-			_ = unix.Mount("", m.Mountpoint, "", unix.MS_REC|unix.MS_SLAVE, "")
+			// It is left out where it can be, since unlike the unmount it waits for a dead file server.
+			if slices.ContainsFunc(mounts, func(other *mountinfo.Info) bool { return other.Parent == m.ID }) {
+				_ = unix.Mount("", m.Mountpoint, "", unix.MS_REC|unix.MS_SLAVE, "")
+			}
 			if err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); rounds == 10 {
 				return fmt.Errorf("unmount %s: %w", m.Mountpoint, cmp.Or(err, error(unix.EBUSY)))
 			}
 		}
 	}
+}
+
+// Mounted reports whether something is mounted at dir, without touching it.
+func Mounted(dir string) (bool, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Join(parent, filepath.Base(dir))))
+	return len(mounts) > 0, err
 }

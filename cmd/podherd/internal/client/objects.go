@@ -15,6 +15,7 @@ import (
 type Query struct {
 	Resource       string // plural, as in "pods"
 	Namespace      string // empty for all
+	NodeWide       bool   // the kind has no namespace
 	Labels, Fields string // selectors
 	Table          bool   // ask for Columns and Rows instead of Items
 }
@@ -47,7 +48,7 @@ func (r Row) Cell(column int) string {
 
 func (q Query) request(below ...string) request {
 	r := request{method: http.MethodGet, path: []string{"api", "v1"}, query: url.Values{}, accept: acceptJSON}
-	if q.Namespace != "" || len(below) > 0 {
+	if q.Namespace != "" || len(below) > 0 && !q.NodeWide {
 		r.path = append(r.path, "namespaces", q.Namespace)
 	}
 	r.path = append(append(r.path, q.Resource), below...)

@@ -1,0 +1,77 @@
+package podconfig
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+)
+
+func (s Sources) field(path string) (string, error) {
+	pod := s.Pod
+	of, key, keyed := strings.Cut(strings.TrimSuffix(path, "']"), "['")
+	switch of {
+	case "metadata.name":
+		return pod.Name, nil
+	case "metadata.namespace":
+		return pod.Namespace, nil
+	case "metadata.uid":
+		return string(pod.UID), nil
+	case "metadata.labels":
+		return entries(pod.Labels, key, keyed), nil
+	case "metadata.annotations":
+		return entries(pod.Annotations, key, keyed), nil
+	case "spec.nodeName":
+		return pod.Spec.NodeName, nil
+	case "spec.serviceAccountName":
+		return cmp.Or(pod.Spec.ServiceAccountName, "default"), nil
+	case "status.hostIP", "status.hostIPs": // a pod has one address family
+		return pod.Status.HostIP, nil
+	case "status.podIP", "status.podIPs":
+		return pod.Status.PodIP, nil
+	}
+	return "", fmt.Errorf("unsupported fieldPath: %s", path)
+}
+
+// entries returns one value of a map, or all of it.
+func entries(all map[string]string, key string, keyed bool) string {
+	if keyed {
+		return all[key]
+	}
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		lines = append(lines, key+"="+strconv.Quote(all[key]))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// resource reads from the container that ref names, or else from own.
+func (s Sources) resource(ref *v1.ResourceFieldSelector, own string) (string, error) {
+	c := podspec.Container(&s.Pod.Spec, cmp.Or(ref.ContainerName, own))
+	if c == nil {
+		return "", fmt.Errorf("container %s not found", ref.ContainerName)
+	}
+	list, text, _ := strings.Cut(ref.Resource, ".")
+	name := v1.ResourceName(text)
+	amount := c.Resources.Requests[name]
+	if list == "limits" {
+		if amount = c.Resources.Limits[name]; amount.IsZero() && s.Pod.Spec.Resources != nil {
+			amount = s.Pod.Spec.Resources.Limits[name]
+		}
+		if amount.IsZero() {
+			amount = s.Allocatable()[name]
+		}
+	}
+	value, divisor := amount.Value(), max(1, ref.Divisor.Value())
+	if name == v1.ResourceCPU {
+		value, divisor = amount.MilliValue(), cmp.Or(ref.Divisor.MilliValue(), 1000)
+	}
+	return strconv.FormatFloat(math.Ceil(float64(value)/float64(divisor)), 'f', 0, 64), nil
+}

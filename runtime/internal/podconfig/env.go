@@ -1,0 +1,173 @@
+package podconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/lifecycle/podspec"
+)
+
+// Env is a set of variables, in the order of their first setting. The zero value is empty.
+type Env struct {
+	names  []string
+	values map[string]string
+}
+
+// Set adds or replaces a variable.
+func (e *Env) Set(name, value string) {
+	if e.values == nil {
+		e.values = map[string]string{}
+	}
+	if _, known := e.values[name]; !known {
+		e.names = append(e.names, name)
+	}
+	e.values[name] = value
+}
+
+// Lookup suits [podspec.Expand].
+func (e *Env) Lookup(name string) (string, bool) {
+	value, known := e.values[name]
+	return value, known
+}
+
+// List returns "NAME=value" for each variable.
+func (e *Env) List() []string {
+	list := make([]string, len(e.names))
+	for i, name := range e.names {
+		list[i] = name + "=" + e.values[name]
+	}
+	return list
+}
+
+// Opener opens a file in one of the pod's volumes.
+type Opener func(volume, path string) (io.ReadCloser, error)
+
+// maxVariable is the most that Linux passes to a program in one variable, with its name.
+const maxVariable = 128<<10 - 2
+
+// Env returns the variables that the manifest gives a container: the only ones that $(NAME) can see.
+func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
+	var env Env
+	for _, from := range c.EnvFrom {
+		var o object
+		var err error
+		if ref := from.ConfigMapRef; ref != nil {
+			o, err = s.configMap(ref.Name, ref.Optional, false)
+		} else if ref := from.SecretRef; ref != nil {
+			o, err = s.secret(ref.Name, ref.Optional)
+		}
+		if err != nil {
+			return Env{}, err
+		}
+		for _, key := range slices.Sorted(maps.Keys(o.data)) {
+			env.Set(from.Prefix+key, string(o.data[key]))
+		}
+	}
+	for _, entry := range c.Env {
+		value, found, err := s.value(c, entry, &env, open)
+		if err == nil {
+			err = fits(entry.Name, value) // now, since each expansion can double it
+		}
+		if err != nil {
+			return Env{}, err
+		} else if found {
+			env.Set(entry.Name, value)
+		}
+	}
+	for _, name := range env.names {
+		if err := fits(name, env.values[name]); err != nil {
+			return Env{}, err
+		}
+	}
+	return env, nil
+}
+
+// fits refuses what the runtime would mangle, or quote in its own complaint.
+func fits(name, value string) error {
+	switch {
+	case len(name)+len(value) > maxVariable:
+		return fmt.Errorf("variable %s is larger than 128 KiB; mount the value as a file", name)
+	case strings.Contains(value, "\x00") || !utf8.ValidString(value):
+		return fmt.Errorf("variable %s has a NUL byte or is not UTF-8; mount the value as a file", name)
+	}
+	return nil
+}
+
+func (s Sources) value(c *v1.Container, entry v1.EnvVar, earlier *Env, open Opener) (value string, found bool, err error) {
+	switch from := entry.ValueFrom; {
+	case from == nil:
+		value = podspec.Expand(entry.Value, earlier.Lookup)
+	case from.FieldRef != nil:
+		value, err = s.field(from.FieldRef.FieldPath)
+	case from.ResourceFieldRef != nil:
+		value, err = s.resource(from.ResourceFieldRef, c.Name)
+	case from.ConfigMapKeyRef != nil:
+		o, err := s.configMap(from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional, false)
+		data, found, missing := o.key(from.ConfigMapKeyRef.Key, from.ConfigMapKeyRef.Optional)
+		return string(data), found, cmp.Or(err, missing)
+	case from.SecretKeyRef != nil:
+		o, err := s.secret(from.SecretKeyRef.Name, from.SecretKeyRef.Optional)
+		data, found, missing := o.key(from.SecretKeyRef.Key, from.SecretKeyRef.Optional)
+		return string(data), found, cmp.Or(err, missing)
+	case from.FileKeyRef != nil:
+		return fileValue(from.FileKeyRef, open)
+	}
+	return value, true, err
+}
+
+const maxEnvFile = 1 << 20
+
+func fileValue(ref *v1.FileKeySelector, open Opener) (value string, found bool, err error) {
+	failure := func(err error) error { return fmt.Errorf("file %q in volume %q: %w", ref.Path, ref.VolumeName, err) }
+	file, err := open(ref.VolumeName, ref.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", false, unless(ref.Optional, failure(fs.ErrNotExist))
+	} else if err != nil {
+		return "", false, failure(err)
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, maxEnvFile+1))
+	if err == nil && len(text) > maxEnvFile {
+		err = errors.New("it is larger than 1 MiB")
+	} else if err == nil {
+		value, found, err = findInEnvFile(string(text), ref.Key)
+	}
+	if err != nil {
+		return "", false, failure(err)
+	} else if !found {
+		return "", false, unless(ref.Optional, failure(fmt.Errorf("couldn't find key %s", ref.Key)))
+	}
+	return value, true, nil
+}
+
+// findInEnvFile reads lines of KEY='value', where a value may span lines, and returns the first for key.
+func findInEnvFile(text, key string) (value string, found bool, err error) {
+	for rest := text; ; {
+		if rest = strings.TrimLeft(rest, " \t\r\n"); rest == "" {
+			return "", false, nil
+		} else if rest[0] == '#' {
+			_, rest, _ = strings.Cut(rest, "\n")
+			continue
+		}
+		before := text[:len(text)-len(rest)]
+		name, quoted, _ := strings.Cut(rest, "=")
+		quoted, opened := strings.CutPrefix(quoted, "'")
+		value, after, closed := strings.Cut(quoted, "'")
+		after, rest, _ = strings.Cut(after, "\n")
+		after = strings.TrimSpace(after)
+		if !opened || !closed || name == "" || strings.ContainsAny(name, " \t\n") || after != "" && after[0] != '#' {
+			return "", false, fmt.Errorf("line %d is not of the form KEY='value'", 1+strings.Count(before, "\n"))
+		} else if name == key {
+			return value, true, nil
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package podconfig
+
+import (
+	"cmp"
+	"io/fs"
+	"path"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// File is one file of a volume.
+type File struct {
+	Data []byte
+	Mode fs.FileMode
+	User int
+}
+
+// Files is the content of a volume, by path.
+type Files map[string]File
+
+// Projection gives any volume of files the form of a projected one. It returns nil for other volumes.
+func Projection(volume v1.Volume) *v1.ProjectedVolumeSource {
+	one := func(mode *int32, user *int64, source v1.VolumeProjection) *v1.ProjectedVolumeSource {
+		return &v1.ProjectedVolumeSource{DefaultMode: mode, DefaultUser: user, Sources: []v1.VolumeProjection{source}}
+	}
+	if s := volume.ConfigMap; s != nil {
+		return one(s.DefaultMode, s.DefaultUser, v1.VolumeProjection{
+			ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: s.LocalObjectReference, Items: s.Items, Optional: s.Optional},
+		})
+	}
+	if s := volume.Secret; s != nil {
+		return one(s.DefaultMode, s.DefaultUser, v1.VolumeProjection{
+			Secret: &v1.SecretProjection{LocalObjectReference: v1.LocalObjectReference{Name: s.SecretName}, Items: s.Items, Optional: s.Optional},
+		})
+	}
+	if s := volume.DownwardAPI; s != nil {
+		return one(s.DefaultMode, s.DefaultUser, v1.VolumeProjection{DownwardAPI: &v1.DownwardAPIProjection{Items: s.Items}})
+	}
+	return volume.Projected
+}
+
+// Files returns what a volume should hold. A later source wins over an earlier one.
+func (s Sources) Files(volume *v1.ProjectedVolumeSource) (Files, error) {
+	p := projector{volume: volume, files: Files{}}
+	for _, source := range volume.Sources {
+		var err error
+		if from := source.ConfigMap; from != nil {
+			o, missing := s.configMap(from.Name, from.Optional, true)
+			err = cmp.Or(missing, p.addKeys(o, from.Items, from.Optional))
+		} else if from := source.Secret; from != nil {
+			o, missing := s.secret(from.Name, from.Optional)
+			err = cmp.Or(missing, p.addKeys(o, from.Items, from.Optional))
+		} else if from := source.DownwardAPI; from != nil {
+			err = p.addFields(s, from.Items)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p.files, nil
+}
+
+type projector struct {
+	volume *v1.ProjectedVolumeSource
+	files  Files
+}
+
+func (p projector) add(name string, data []byte, mode *int32, user *int64) {
+	p.files[path.Clean(name)] = File{
+		Data: data,
+		Mode: fs.FileMode(*cmp.Or(mode, p.volume.DefaultMode, new(v1.ProjectedVolumeSourceDefaultMode))) & fs.ModePerm,
+		User: int(*cmp.Or(user, p.volume.DefaultUser, new(int64))),
+	}
+}
+
+func (p projector) addKeys(o object, items []v1.KeyToPath, optional *bool) error {
+	if len(items) == 0 {
+		for key, data := range o.data {
+			p.add(key, data, nil, nil)
+		}
+	}
+	for _, item := range items {
+		if data, found, err := o.key(item.Key, optional); err != nil {
+			return err
+		} else if found {
+			p.add(item.Path, data, item.Mode, item.User)
+		}
+	}
+	return nil
+}
+
+func (p projector) addFields(s Sources, items []v1.DownwardAPIVolumeFile) (err error) {
+	for _, item := range items {
+		var value string
+		if item.FieldRef != nil {
+			value, err = s.field(item.FieldRef.FieldPath)
+		} else {
+			value, err = s.resource(item.ResourceFieldRef, "")
+		}
+		if err != nil {
+			return err
+		}
+		p.add(item.Path, []byte(value), item.Mode, item.User)
+	}
+	return nil
+}

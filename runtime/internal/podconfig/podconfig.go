@@ -1,0 +1,67 @@
+// Package podconfig works out what a pod is told about itself and from
+// ConfigMaps and Secrets: its variables, and the files of its configMap,
+// secret, downwardAPI and projected volumes. It only computes, and no error
+// of it quotes a value. Read [Sources] first.
+package podconfig
+
+import (
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Sources is where values come from.
+type Sources struct {
+	Pod *v1.Pod // with defaults and status
+	// ConfigMap and Secret return nil for an object that does not exist.
+	ConfigMap func(namespace, name string) *v1.ConfigMap
+	Secret    func(namespace, name string) *v1.Secret
+	// Allocatable stands in for a limit that is not set.
+	Allocatable func() v1.ResourceList
+}
+
+// object is the content of a ConfigMap or a Secret.
+type object struct {
+	label string // as in "ConfigMap default/web"
+	data  map[string][]byte
+}
+
+// configMap and secret return no data for an optional object that is missing.
+func (s Sources) configMap(name string, optional *bool, binary bool) (object, error) {
+	found := s.ConfigMap(s.Pod.Namespace, name)
+	if found == nil {
+		return object{}, unless(optional, fmt.Errorf("configmap %q not found", name))
+	}
+	o := object{label: "ConfigMap " + s.Pod.Namespace + "/" + name, data: map[string][]byte{}}
+	for key, value := range found.Data {
+		o.data[key] = []byte(value)
+	}
+	for key, value := range found.BinaryData {
+		if binary {
+			o.data[key] = value
+		}
+	}
+	return o, nil
+}
+
+func (s Sources) secret(name string, optional *bool) (object, error) {
+	found := s.Secret(s.Pod.Namespace, name)
+	if found == nil {
+		return object{}, unless(optional, fmt.Errorf("secret %q not found", name))
+	}
+	return object{label: "Secret " + s.Pod.Namespace + "/" + name, data: found.Data}, nil
+}
+
+func (o object) key(key string, optional *bool) (value []byte, found bool, err error) {
+	if value, found = o.data[key]; !found {
+		err = unless(optional, fmt.Errorf("couldn't find key %s in %s", key, o.label))
+	}
+	return value, found, err
+}
+
+func unless(optional *bool, err error) error {
+	if optional != nil && *optional {
+		return nil
+	}
+	return err
+}

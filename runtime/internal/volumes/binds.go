@@ -1,0 +1,141 @@
+package volumes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/ocispec"
+	"podherd/runtime/internal/podconfig"
+)
+
+// Binds returns the mounts of one run of a container. [Set.Release] undoes what it makes for them.
+func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string) ([]ocispec.Bind, error) {
+	if err := s.Release(run); err != nil { // what an earlier try left
+		return nil, err
+	}
+	binds := make([]ocispec.Bind, len(c.VolumeMounts))
+	for i, mount := range c.VolumeMounts {
+		volume, err := s.Named(mount.Name)
+		if err == nil {
+			binds[i], err = s.bind(volume, mount, env, filepath.Join(s.runDir(run), strconv.Itoa(i)))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("volumeMount %q: %w", mount.Name, err)
+		}
+	}
+	for i, mount := range c.VolumeMounts {
+		if volume, _ := s.Named(mount.Name); podconfig.Projection(volume) == nil {
+			continue
+		}
+		for _, inner := range binds {
+			if name, nested := strings.CutPrefix(inner.Destination, binds[i].Destination+"/"); nested {
+				if err := makeInnerMountPoint(binds[i].Source, name, inner.Source); err != nil {
+					return nil, fmt.Errorf("make the mount point %s inside volume %q: %w", inner.Destination, mount.Name, err)
+				}
+			}
+		}
+	}
+	return binds, nil
+}
+
+func (s Set) runDir(run string) string { return filepath.Join(s.MountDir, "runs", run) }
+
+// Release removes the mounts that were made for one run.
+func (s Set) Release(run string) error { return RemoveTree(s.runDir(run)) }
+
+// bind makes a mount at private if the volume's own path will not do.
+func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, private string) (bind ocispec.Bind, err error) {
+	bind = ocispec.Bind{
+		Destination: path.Join("/", mount.MountPath), ReadOnly: mount.ReadOnly || alwaysReadOnly(volume),
+		Propagation: *cmp.Or(mount.MountPropagation, new(v1.MountPropagationNone)), Options: mount.BindMountOptions,
+	}
+	if bind.Source, err = filepath.EvalSymlinks(s.Path(volume)); err != nil {
+		return bind, err
+	}
+	if bind.Device, err = device(volume.HostPath); err != nil {
+		return bind, err
+	}
+	if err := checkPropagation(bind.Source, bind.Propagation); err != nil {
+		return bind, err
+	}
+	switch recursive := *cmp.Or(mount.RecursiveReadOnly, new(v1.RecursiveReadOnlyDisabled)); {
+	case mount.SubPath != "" || mount.SubPathExpr != "": // carries no other mounts along
+		sub, err := subPath(mount, env)
+		if err == nil {
+			err = bindSubPath(bind.Source, sub, private)
+		}
+		if err != nil {
+			return bind, fmt.Errorf("failed to prepare subPath %q: %w", mount.SubPath+mount.SubPathExpr, err)
+		}
+		bind.Source = private
+	case recursive != v1.RecursiveReadOnlyDisabled:
+		if err := bindReadOnlyTree(bind.Source, private); err == nil {
+			bind.Source = private
+		} else if !errors.Is(err, unix.ENOSYS) || recursive == v1.RecursiveReadOnlyEnabled {
+			return bind, fmt.Errorf("recursiveReadOnly, which needs Linux 5.12: %w", err)
+		}
+	}
+	return bind, nil
+}
+
+func alwaysReadOnly(volume v1.Volume) bool {
+	return podconfig.Projection(volume) != nil || volume.Image != nil || volume.NFS != nil && volume.NFS.ReadOnly ||
+		volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
+}
+
+// bindReadOnlyTree does not leave this to the OCI runtime: an old one passes over the option.
+func bindReadOnlyTree(source, target string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return os.NewSyscallError("open_tree", err)
+	}
+	defer func() { _ = unix.Close(tree) }()
+	attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes); err != nil {
+		return os.NewSyscallError("mount_setattr", err)
+	}
+	if err := makeMountPoint(target, info.IsDir()); err != nil {
+		return err
+	}
+	return os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// checkPropagation refuses a source through which mounts would not travel.
+func checkPropagation(source string, mode v1.MountPropagationMode) error {
+	if mode == v1.MountPropagationNone {
+		return nil
+	}
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
+	holder := &mountinfo.Info{}
+	for _, m := range mounts {
+		if len(m.Mountpoint) >= len(holder.Mountpoint) && Within(source, m.Mountpoint) {
+			holder = m
+		}
+	}
+	if strings.Contains(holder.Optional, "shared:") || mode == v1.MountPropagationHostToContainer && strings.Contains(holder.Optional, "master:") {
+		return nil
+	}
+	return fmt.Errorf("mountPropagation %s needs a shared mount; run: mount --make-rshared %s", mode, holder.Mountpoint)
+}
+
+// Within reports whether path is dir or lies below it. Both are clean and absolute.
+func Within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}

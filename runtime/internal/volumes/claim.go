@@ -1,0 +1,73 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+// Claimed is where the data of a claim is.
+type Claimed struct {
+	// Volume has a hostPath, local or nfs source.
+	Volume v1.PersistentVolumeSpec
+	// FirstUse is set while a hostPath may still be created, and is called once it exists.
+	FirstUse func() error
+}
+
+// setUpClaim leaves a link at dir, so that containers restart whatever becomes of the claim's file.
+func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVolumeSource, dir string) error {
+	claimed, err := s.Claim(source.ClaimName)
+	if err != nil {
+		return err
+	}
+	var path string
+	switch volume := claimed.Volume; {
+	case volume.NFS != nil:
+		return mountNFS(ctx, volume.NFS, volume.MountOptions, dir)
+	case volume.Local != nil:
+		path = volume.Local.Path
+		if err = present(source.ClaimName, path); err == nil {
+			err = setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)})
+		}
+		if err == nil && !source.ReadOnly {
+			err = s.giveClaimToGroup(path)
+		}
+	case claimed.FirstUse != nil:
+		path = volume.HostPath.Path
+		if err = setUpHostPath(volume.HostPath); err == nil {
+			syncFolder(filepath.Dir(path)) // or a power cut would leave the record without the folder
+			err = claimed.FirstUse()
+		}
+	default:
+		path = volume.HostPath.Path
+		if err = present(source.ClaimName, path); err == nil {
+			err = setUpHostPath(volume.HostPath)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.Symlink(path, dir))
+}
+
+func present(claim, path string) error {
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("the data of claim %q is missing from %s; put it back, or make that folder to start afresh", claim, path)
+	}
+	return err
+}
+
+// syncFolder is a best effort: not every filesystem can.
+func syncFolder(path string) {
+	if fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.Fsync(fd)
+		_ = unix.Close(fd)
+	}
+}

@@ -1,0 +1,108 @@
+package volumes
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+// The rights that fsGroup adds to a file.
+const (
+	readWrite = 0o660
+	readOnly  = 0o440
+)
+
+func (s Set) fsGroup() (gid int, set bool) {
+	if context := s.Pod.Spec.SecurityContext; context != nil && context.FSGroup != nil {
+		return int(*context.FSGroup), true
+	}
+	return 0, false
+}
+
+// giveToGroup applies fsGroup to dir and all that is in it.
+func (s Set) giveToGroup(dir string, rights uint32) error {
+	gid, set := s.fsGroup()
+	if !set {
+		return nil
+	}
+	if err := (grant{uint32(gid), rights}).apply(unix.AT_FDCWD, dir+"/."); err != nil {
+		return fmt.Errorf("apply fsGroup: %w", err)
+	}
+	return nil
+}
+
+// giveClaimToGroup is giveToGroup under the pod's fsGroupChangePolicy.
+func (s Set) giveClaimToGroup(dir string) error {
+	if gid, set := s.fsGroup(); set {
+		var root unix.Stat_t
+		policy := s.Pod.Spec.SecurityContext.FSGroupChangePolicy
+		if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && unix.Stat(dir, &root) == nil && (grant{uint32(gid), readWrite}).holds(&root) {
+			return nil
+		}
+	}
+	return s.giveToGroup(dir, readWrite)
+}
+
+type grant struct{ gid, rights uint32 }
+
+func (g grant) mode(stat *unix.Stat_t) uint32 {
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		return stat.Mode
+	case unix.S_IFDIR:
+		return stat.Mode | g.rights | 0o110 | unix.S_ISGID
+	}
+	return stat.Mode | g.rights
+}
+
+func (g grant) holds(stat *unix.Stat_t) bool { return stat.Gid == g.gid && stat.Mode == g.mode(stat) }
+
+// apply works through descriptors, since another pod may be swapping files for
+// links meanwhile. A folder comes last, so a root that matches means a finished walk.
+func (g grant) apply(parent int, name string) error {
+	fd, stat, err := openEntry(parent, name)
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		entries, err := os.ReadDir(fdPath(fd))
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+		for _, entry := range entries {
+			if err := g.apply(fd, entry.Name()); err != nil {
+				return err
+			}
+		}
+	}
+	if g.holds(&stat) {
+		return nil
+	}
+	if err = unix.Fchownat(fd, "", -1, int(g.gid), unix.AT_EMPTY_PATH); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK {
+		err = unix.Chmod(fdPath(fd), g.mode(&stat)&^unix.S_IFMT)
+	}
+	if err != nil {
+		return fmt.Errorf("%q: %w", name, err)
+	}
+	return nil
+}
+
+// openEntry holds on to a file of any type without opening it, and to a link itself.
+func openEntry(parent int, name string) (fd int, stat unix.Stat_t, err error) {
+	if fd, err = unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {
+		return -1, stat, err
+	}
+	if err = unix.Fstat(fd, &stat); err != nil {
+		return -1, stat, errors.Join(err, unix.Close(fd))
+	}
+	return fd, stat, nil
+}
+
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 
-.PHONY: build run lint test test-unit test-containerd test-binaries soak simulate fuzz clean
+.PHONY: build run lint test test-unit test-containerd test-binaries soak simulate fuzz docs clean
 .NOTPARALLEL:
 
 build:
@@ -82,6 +82,9 @@ fuzz:
 	while IFS=: read -r file target; do \
 		go test -tags $(TAGS) "./$${file%/*}" -run '^$$' -fuzz "^$${target#func }\$$" -fuzztime $(FUZZTIME) || exit 1; \
 	done
+
+docs:
+	go test -tags $(TAGS) ./agent/internal/manifest -run TestFieldsPage -update
 
 clean:
 	rm -rf bin dist .cache

@@ -41,8 +41,8 @@ func (n *node) holdUntilPrepared() {
 	})
 }
 
-// prepare imports the images folder, and removes the pods that are on the
-// machine but not in the saved state.
+// prepare removes the pods that are on the machine but not in the saved state,
+// imports the images folder, and then looks after the images until ctx ends.
 func (n *node) prepare(ctx context.Context, known map[types.UID]bool) {
 	var present []*v1.Pod
 	n.persist(ctx, "cannot list containers", func() (err error) {
@@ -65,8 +65,7 @@ func (n *node) prepare(ctx context.Context, known map[types.UID]bool) {
 			n.gate.Set(rule, nil)
 		})
 	}
-	n.runtime.ImportImages(ctx, n.cfg.ImageDir)
-	n.gate.Set(preparingRule, nil)
+	n.runtime.TendImages(ctx, n.cfg.ImageDir, func() { n.gate.Set(preparingRule, nil) })
 }
 
 // persist calls try until it succeeds or ctx ends, and logs its first failure.

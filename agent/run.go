@@ -84,6 +84,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	machine := cfg.runtime()
 	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
+	machine.WantedImages, machine.ImagesArrived = n.wantedImages, func() { n.supervisor.RetryPulls() }
 	if n.runtime, err = runtime.Open(machine); err != nil {
 		return err
 	}

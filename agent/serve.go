@@ -23,6 +23,7 @@ func (n *node) api() api.Config {
 	return api.Config{
 		Pods: n.pods, Events: n.events, Departed: n.departed.Get, Drain: n.drain, Uncordon: n.uncordon, Logger: n.cfg.Logger,
 		ConfigMaps: n.configMaps, Claims: n.claims,
+		Images: n.runtime,
 		Manifests: func() []source.File {
 			if snapshot := n.snapshot.Load(); snapshot != nil {
 				return snapshot.Files

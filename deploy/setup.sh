@@ -10,11 +10,12 @@ set -eu
 cache=$(cd "$(dirname "$0")/.." && pwd)/.cache
 PATH=$cache/bin:$PATH:/usr/sbin:/sbin
 missing=
-unpack_busybox=
+unpack=
 
 have() { command -v "$1" >/dev/null 2>&1; }
 installed() { dpkg-query -W -f '${Status}' "$1" 2>/dev/null | grep -q 'ok installed'; }
 want() { case "$missing " in *" $1 "*) ;; *) missing="$missing $1" ;; esac; }
+unpack_only() { case "$unpack " in *" $1 "*) ;; *) unpack="$unpack $1" ;; esac; }
 program() { have "$1" || want "$2"; }
 die() {
 	echo "setup: $*" >&2
@@ -37,7 +38,7 @@ static_busybox() {
 	if have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1; then
 		return
 	elif installed busybox; then
-		unpack_busybox=yes
+		unpack_only busybox-static
 	else
 		want busybox-static
 	fi
@@ -74,6 +75,7 @@ for need; do
 		node
 		program gcc gcc # the race detector needs cgo
 		[ -e /usr/include/stdlib.h ] || want libc6-dev
+		have docker-registry || unpack_only docker-registry # installing it would start a service
 		;;
 	vm)
 		program qemu-system-x86_64 qemu-system-x86
@@ -87,20 +89,23 @@ for need; do
 	esac
 done
 
-[ -n "$missing$unpack_busybox" ] || exit 0
-have apt-get || die "this is not Debian or Ubuntu; install the equivalents of:$missing${unpack_busybox:+ busybox-static}"
+[ -n "$missing$unpack" ] || exit 0
+have apt-get || die "this is not Debian or Ubuntu; install the equivalents of:$missing$unpack"
 
 [ -z "$missing" ] || echo "Installing with apt-get, as root:$missing"
-[ -z "$unpack_busybox" ] || echo "Unpacking busybox-static into $cache/bin"
+[ -z "$unpack" ] || echo "Unpacking into $cache/bin:$unpack"
 as_root apt-get -qq update
 if [ -n "$missing" ]; then
 	# shellcheck disable=SC2086 # one word a package
 	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
 		apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends --no-remove $missing </dev/null
 fi
-if [ -n "$unpack_busybox" ]; then
+if [ -n "$unpack" ]; then
 	scratch=$(mktemp -d)
 	trap 'rm -rf "$scratch"' EXIT
-	(cd "$scratch" && apt-get -qq download busybox-static && dpkg-deb -x busybox-static*.deb root)
-	install -D "$(find "$scratch/root" -type f -path '*/bin/busybox')" "$cache/bin/busybox"
+	for package in $unpack; do
+		name=${package%-static}
+		(cd "$scratch" && apt-get -qq download "$package" && dpkg-deb -x "$package"_*.deb root)
+		install -D "$(find "$scratch/root" -type f -path "*/bin/$name")" "$cache/bin/$name"
+	done
 fi

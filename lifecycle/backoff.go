@@ -99,6 +99,18 @@ func (p *Pod) pullFailed(now Instant, c *container, f Failed) {
 	}
 }
 
+// apply ends the present delays. Should a pull fail again, its series goes on.
+func (ImagesArrived) apply(p *Pod, now Instant) {
+	for _, pull := range p.s.Pulls {
+		pull.At, pull.Then = min(pull.At, now.Mono-pull.Delay), nil
+	}
+	for _, c := range p.s.Containers {
+		if c.Setback != nil && c.Setback.Reason == "ErrImageNeverPull" {
+			c.Setback.At = min(c.Setback.At, now.Mono-c.Setback.Delay)
+		}
+	}
+}
+
 // announce turns a failure into its back-off, in status and in events.
 func (p *Pod) announce(now Instant, s *setback) {
 	s.cause, s.Then = *s.Then, nil

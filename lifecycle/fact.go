@@ -17,6 +17,9 @@ type Woke struct{}
 // ConfigMap, may be there now. What failed for want of one is tried again at once.
 type ObjectsChanged struct{}
 
+// ImagesArrived says that a failed pull is worth trying again at once.
+type ImagesArrived struct{}
+
 // Done is the result of an operation that has nothing more to tell.
 type Done struct{ Op Op }
 

@@ -132,6 +132,19 @@ func TestPullBackoff(t *testing.T) {
 	})
 }
 
+func TestAnImageThatArrivesEndsTheWait(t *testing.T) {
+	for _, reason := range []string{"ErrImagePull", "ErrImageNeverPull"} {
+		tell(t, oneApp, func(s *story) {
+			s.answers[step{Pull, "web"}] = reason
+			s.until(101 * sec)
+			s.answers[step{Pull, "web"}] = "ok"
+			s.at(102*sec, ImagesArrived{})
+			s.until(200 * sec)
+			s.wantTimes("start web", 102)
+		})
+	}
+}
+
 func TestContainersWithOneImageShareItsBackoff(t *testing.T) {
 	tell(t, `containers: [{name: a, image: x}, {name: b, image: x}]`, func(s *story) {
 		s.answers[step{Pull, "a"}], s.answers[step{Pull, "b"}] = "ErrImagePull", "ErrImagePull"

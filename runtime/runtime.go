@@ -49,6 +49,11 @@ type Config struct {
 
 	Objects Objects
 
+	// WantedImages lists the images to keep. None is removed while that is not known.
+	WantedImages func() (uses []ImageUse, known bool)
+	// ImagesArrived is called when the user has imported or pulled an image.
+	ImagesArrived func()
+
 	// KeeperCommand calls [KeepLogs] on the argument that is appended to it.
 	KeeperCommand []string
 	// HolderArgs make this same program call [HoldPIDs].
@@ -110,7 +115,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 		return nil, errors.Join(err, r.conn.Close())
 	}
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: filepath.Join(cfg.RunDir, "tasks"), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
-	r.images = images.NewStore(r.conn)
+	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
 	r.network = network.Open(network.Config{
 		ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, Subnet: cfg.PodSubnet,
 		Dir: filepath.Join(cfg.RunDir, "network"), Logger: cfg.Logger,

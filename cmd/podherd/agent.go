@@ -59,7 +59,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.StringVar(&cfg.ManifestDir, "manifests", cfg.ManifestDir, "`folder` of manifests to run")
-	f.StringVar(&cfg.ImageDir, "images", cfg.ImageDir, "`folder` of image archives (*.tar) to import at start")
+	f.StringVar(&cfg.ImageDir, "images", cfg.ImageDir, "`folder` of image archives (*.tar) to import")
 	f.StringVar(&cfg.StateDir, "state-dir", cfg.StateDir, "`folder` for what outlasts a reboot")
 	f.StringVar(&cfg.RunDir, "run-dir", cfg.RunDir, "`folder` for what lasts until a reboot")
 	f.StringVar(&cfg.LogDir, "log-dir", cfg.LogDir, "`folder` for the containers' logs")

@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newDescribeCommand())
 	root.AddCommand(newLogsCommand())
 	root.AddCommand(newValidateCommand())
+	root.AddCommand(newImageCommand())
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(newUncordonCommand())
 	root.AddCommand(newClaimsCommand())

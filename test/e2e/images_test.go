@@ -32,7 +32,7 @@ func startRegistry(n *node.Node, repository string) *registry {
 
 // publish points the name at an image whose /version holds the text.
 func (r *registry) publish(version string) {
-	r.node.Must(r.Put(r.node.Busybox().With(r.name, image.File{Path: "version", Mode: 0o644, Data: []byte(version + "\n")})))
+	r.node.Must(r.Put(versioned(r.node, r.name, version)))
 }
 
 // wantVersion runs a pod from the image.

@@ -33,6 +33,7 @@ type Config struct {
 	Events     *events.Log
 	ConfigMaps *registry.Store[*v1.ConfigMap]
 	Claims     *claims.Book
+	Images     Images
 	Manifests  func() []source.File
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
 	// can still be read.
@@ -99,6 +100,7 @@ func routes(life context.Context, cfg Config) http.Handler {
 
 	const own = "/apis/podherd/v1"
 	r.handle(http.MethodGet, own+"/manifests", cfg.serveManifests)
+	cfg.registerImages(r, own+"/images")
 	r.handle(http.MethodGet, own+"/namespaces/{namespace}/departedpods/{name}", cfg.serveDeparted)
 	r.handle(http.MethodPost, own+"/drain", action(func() error { return cfg.Drain(life) }))
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))

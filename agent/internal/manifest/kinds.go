@@ -17,6 +17,7 @@ type kind struct {
 	apiVersion string
 	loader     *loader
 	skip       string
+	matters    bool // skipping them earns a warning
 	nodeWide   bool // its objects have no namespace
 }
 
@@ -52,11 +53,11 @@ var kinds = map[string]kind{
 	"ClusterRoleBinding":               {apiVersion: rbac, skip: noAPI},
 	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: noAPI},
 	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: noAPI},
-	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called"},
-	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called"},
-	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced"},
-	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced"},
-	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced"},
+	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called", matters: true},
+	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called", matters: true},
+	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
+	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
+	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced", matters: true},
 	"HorizontalPodAutoscaler":          {apiVersion: "autoscaling/v2", skip: "nothing will be scaled"},
 	"PodDisruptionBudget":              {apiVersion: "policy/v1", skip: noMeaning},
 	"Node":                             {apiVersion: "v1", skip: noMeaning},
@@ -65,14 +66,14 @@ var kinds = map[string]kind{
 	"Lease":                            {apiVersion: "coordination.k8s.io/v1", skip: noMeaning},
 	"RuntimeClass":                     {apiVersion: "node.k8s.io/v1", skip: "pods cannot choose a runtime"},
 	"StorageClass":                     {apiVersion: "storage.k8s.io/v1", skip: "its provisioner will not be called"},
-	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called"},
-	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced"},
-	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied"},
-	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses"},
-	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses"},
-	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules"},
+	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called", matters: true},
+	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced", matters: true},
+	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied", matters: true},
+	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses", matters: true},
+	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses", matters: true},
+	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules", matters: true},
 	"IngressClass":                     {apiVersion: "networking.k8s.io/v1", skip: noMeaning},
-	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted"},
+	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted", matters: true},
 }
 
 // retired are the versions that Kubernetes once served for the kinds above.
@@ -113,6 +114,7 @@ func checkPod(r *report, written *v1.Pod) {
 	validateSpec(r, "spec", &Defaulted(written).Spec)
 	judgeSpec(r, "spec", canonical(written))
 	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
+	judgeAccount(r, "spec", &written.Spec)
 	noteExported(r, written)
 }
 
@@ -128,6 +130,9 @@ func judgeKind(head header, r *report) *loader {
 	group, _, _ := strings.Cut(head.APIVersion, "/")
 	isRetired := slices.Contains(retired, head.APIVersion)
 	custom := strings.Contains(group, ".") && !strings.HasPrefix(k.apiVersion, group+"/")
+	if meant := schema.Closest(head.Kind, slices.Sorted(maps.Keys(kinds))); !known && kinds[meant].apiVersion == head.APIVersion {
+		custom = false // a slip in one of Kubernetes' own groups
+	}
 	switch {
 	case head.Kind == "" && head.APIVersion == "":
 		r.fail("", `this is not a Kubernetes object: it has no "apiVersion" and no "kind"`)
@@ -136,13 +141,17 @@ func judgeKind(head header, r *report) *loader {
 	case head.APIVersion == "" && known:
 		r.fail("apiVersion", `is required: write "apiVersion: %s"; keys are case-sensitive`, k.apiVersion)
 	case custom && !(known && isRetired):
-		r.note("kind", "%s %q is skipped: nothing on this node acts on objects of %s", head.Kind, head.Metadata.Name, group)
+		r.warn("kind", "%s is skipped: nothing on this node acts on objects of %s, so what it asks for will not happen", head.title(), group)
 	case !known && schema.Closest(head.Kind, []string{"List"}) != "":
 		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)
 	case !known:
 		r.fail("kind", "unknown kind %q%s", head.Kind, suggestion(head.Kind, slices.Sorted(maps.Keys(kinds))))
 	case k.skip != "":
-		r.note("kind", "%s %q is skipped: %s", head.Kind, head.Metadata.Name, k.skip)
+		remark := r.note
+		if k.matters {
+			remark = r.warn
+		}
+		remark("kind", "%s is skipped: %s", head.title(), k.skip)
 		if isRetired && head.APIVersion != k.apiVersion {
 			r.note("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
 		}

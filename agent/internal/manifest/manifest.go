@@ -122,6 +122,13 @@ type header struct {
 	} `json:"metadata"`
 }
 
+func (h header) title() string {
+	if h.Metadata.Name == "" {
+		return h.Kind
+	}
+	return fmt.Sprintf("%s %q", h.Kind, h.Metadata.Name)
+}
+
 // documents reads a file's documents or, given their list's type, its items.
 func (p *parser) documents(documents []document.Document, list *metav1.TypeMeta) {
 	for _, doc := range documents {
@@ -164,6 +171,9 @@ func (p *parser) list(doc document.Document) {
 
 func (p *parser) object(doc document.Document, head header, r *report) {
 	loader := judgeKind(head, r)
+	if head.Kind == "ServiceAccount" {
+		warnOfAccountLogins(r, doc)
+	}
 	if loader == nil {
 		return
 	}

@@ -202,20 +202,57 @@ spec:
 
 func TestNotes(t *testing.T) {
 	for text, want := range map[string]string{
-		"# " + strings.ReplaceAll(web, "\n", "\n# "):                        "only comments",
-		"apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n":         `Namespace "shop" is skipped`,
-		"apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\n":           "will not be restricted",
-		"apiVersion: extensions/v1beta1\nkind: Ingress\n":                   "its replacement for Ingress is networking.k8s.io/v1",
-		"apiVersion: serving.knative.dev/v1\nkind: Service\n":               "nothing on this node acts on objects of serving.knative.dev",
-		web + "  serviceAccountName: robot\n":                               ":9: spec.serviceAccountName: has no effect",
-		web + "  serviceAccount: robot\n":                                   "spec.serviceAccountName: has no effect",
-		web + "  readinessGates: [{conditionType: example.com/ready}]\n":    "will not become Ready",
-		web + "    lifecycle: {preStop: {tcpSocket: {port: 80}}}\n":         "always fails",
-		web + "    livenessProbe:\n      httpGet:\n        port: missing\n": `:11: spec.containers[0].livenessProbe.httpGet.port: container "web" has no port named "missing"`,
+		"# " + strings.ReplaceAll(web, "\n", "\n# "):                                 "only comments",
+		"apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n":                  `Namespace "shop" is skipped`,
+		"apiVersion: extensions/v1beta1\nkind: Ingress\n":                            "its replacement for Ingress is networking.k8s.io/v1",
+		web + "  serviceAccountName: robot\n  automountServiceAccountToken: false\n": ":9: spec.serviceAccountName: has no effect",
+		web + "    lifecycle: {preStop: {tcpSocket: {port: 80}}}\n":                  "always fails",
+		web + "    livenessProbe:\n      httpGet:\n        port: missing\n":          `:11: spec.containers[0].livenessProbe.httpGet.port: container "web" has no port named "missing"`,
 	} {
 		result := Parse("web.yaml", []byte(text))
 		if got := joined(result.Notes); !strings.Contains(got, want) || len(result.Errors) > 0 {
 			t.Errorf("got notes %q and errors %q, want the note %q", got, joined(result.Errors), want)
+		}
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	for text, want := range map[string]string{
+		"apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\n":                    "will not be restricted",
+		"apiVersion: networking.k8s.io/v1\nkind: Ingress\n":                          "no traffic will be routed",
+		"apiVersion: serving.knative.dev/v1\nkind: Service\n":                        "nothing on this node acts on objects of serving.knative.dev",
+		"apiVersion: v1\nkind: ServiceAccount\nimagePullSecrets: [{name: a}]\n":      ":3: imagePullSecrets: pods will not get these",
+		web + "  serviceAccountName: robot\n":                                        ":9: spec.serviceAccountName: the pod will get no API token",
+		web + "  serviceAccount: robot\n":                                            ":9: spec.serviceAccount: the pod will get no API token",
+		web + "  automountServiceAccountToken: true\n":                               ":9: spec.automountServiceAccountToken: the pod will get no API token",
+		web + "  readinessGates: [{conditionType: example.com/ready}]\n":             "will not become Ready",
+		web + "  serviceAccountName: default\n":                                      "",
+		web + "  serviceAccountName: robot\n  automountServiceAccountToken: false\n": "",
+		"apiVersion: v1\nkind: ServiceAccount\n":                                     "",
+		"apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\n":                "",
+	} {
+		result := Parse("web.yaml", []byte(text))
+		if got := joined(result.Warnings); !strings.Contains(got, want) || want == "" && got != "" || len(result.Errors) > 0 {
+			t.Errorf("got warnings %q and errors %q, want the warning %q", got, joined(result.Errors), want)
+		}
+	}
+}
+
+func TestAMisspeltKindIsNoCustomResource(t *testing.T) {
+	result := Parse("web.yaml", []byte("apiVersion: scheduling.k8s.io/v1\nkind: PriorityClas\n"))
+	if got := joined(result.Errors); !strings.Contains(got, `did you mean "PriorityClass"?`) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestSlipsOfCopyingFromAPage(t *testing.T) {
+	for text, want := range map[string]string{
+		"```yaml\n" + web + "```\n":               ":1: invalid YAML: a Markdown code fence",
+		edit("apiVersion: ", "apiVersion:\u00A0"): ":1: invalid YAML: a no-break space follows the colon",
+		"// web\n{\n  \"kind\": \"Pod\"\n}\n":     `:1: invalid YAML: "//" does not begin a comment`,
+	} {
+		if got := joined(Parse("web.yaml", []byte(text)).Errors); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
@@ -230,6 +267,8 @@ func TestOneBadDocumentHoldsBackItsFile(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample(f, "honoured.yaml")))
 	f.Add([]byte(sample(f, "exported.yaml")))
+	f.Add([]byte("{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {a: YQ==}, stringData: {b: c}}"))
+	f.Add([]byte("{apiVersion: v1, kind: ServiceAccount, imagePullSecrets: [{name: a}]}"))
 	for _, c := range mistakes {
 		if len(c.text) < 1000 {
 			f.Add([]byte(c.text))
@@ -240,10 +279,10 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		result := Parse("f.yaml", data)
-		if len(result.Objects)+len(result.Errors)+len(result.Notes) == 0 && !strings.Contains(string(data), "List") && !strings.ContainsAny(string(data), "\x00\\") {
+		if len(result.Objects)+len(result.Errors)+len(result.Warnings)+len(result.Notes) == 0 && !strings.Contains(string(data), "List") && !strings.ContainsAny(string(data), "\x00\\") {
 			t.Error("the file was dropped without a word")
 		}
-		for _, p := range slices.Concat(result.Errors, result.Notes) {
+		for _, p := range slices.Concat(result.Errors, result.Warnings, result.Notes) {
 			if p.Message == "" || strings.ContainsAny(p.String(), "\n\x1b") {
 				t.Errorf("unprintable problem %q", p)
 			}
@@ -253,8 +292,9 @@ func FuzzParse(f *testing.F) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if back, err := Restore(saved); err != nil || !SameSpec(o.Value.(*v1.Pod), back.(*v1.Pod)) {
-				t.Errorf("a restart would replace the pod %s: %v", saved, err)
+			back, err := Restore(saved)
+			if pod, isPod := o.Value.(*v1.Pod); err != nil || isPod && !SameSpec(pod, back.(*v1.Pod)) {
+				t.Errorf("a restart would lose or replace %s: %v", saved, err)
 			}
 		}
 	})

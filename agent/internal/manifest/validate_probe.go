@@ -115,6 +115,9 @@ func validateHTTPGet(r *report, path string, c *v1.Container, get *v1.HTTPGetAct
 	validatePort(r, path+".port", c, get.Port)
 	oneOf(r, path+".scheme", &get.Scheme, "HTTP", "HTTPS")
 	oneOf(r, path+".protocol", get.Protocol, "HTTP1", "HTTP2")
+	if get.Protocol != nil && *get.Protocol == v1.HTTPProtocolHTTP2 && get.Scheme == v1.URISchemeHTTPS {
+		r.fail(path+".protocol", "HTTP2 goes only with the scheme HTTP; with HTTPS leave it out, and HTTP/2 is used if the server offers it")
+	}
 	for i, header := range get.HTTPHeaders {
 		at := item(path+".httpHeaders", i)
 		r.name(at+".name", header.Name, headerName)

@@ -13,6 +13,7 @@ import (
 type verdict struct {
 	refuse bool
 	warn   bool   // the pod may miss it
+	quiet  bool   // a rule of its own says so, and decides between a note and a warning
 	reason string // empty if the field is honoured
 }
 
@@ -23,9 +24,9 @@ var (
 	honoured    = verdict{}
 	notYet      = verdict{refuse: true, reason: "not supported yet"}
 	noScheduler = noEffect("one node has no scheduler")
-	noToken     = noEffect("the pod gets no API token, as " + noAPI)
 	noSELinux   = refused("podherd does not enforce SELinux labels")
 	notWindows  = noEffect("the node runs Linux")
+	noToken     = verdict{quiet: true, reason: "has no effect: " + tokenless}
 	needsCloud  = refused("it needs a cloud provider")
 	needsDriver = refused("it needs a storage or device driver")
 )
@@ -49,7 +50,7 @@ var verdicts = map[string]verdict{
 	"PodSpec.tolerations":                   honoured,
 	"PodSpec.serviceAccountName":            noToken,
 	"PodSpec.automountServiceAccountToken":  noToken,
-	"PodSpec.serviceAccount":                honoured, // copied to serviceAccountName, which has the note
+	"PodSpec.serviceAccount":                noToken,
 	"PodSpec.enableServiceLinks":            noEffect("there are no Services to link"),
 	"PodSpec.evictionResponders":            noEffect("nothing asks to evict a pod"),
 	"PodSpec.dnsPolicy":                     honoured,
@@ -63,7 +64,7 @@ var verdicts = map[string]verdict{
 	"PodSpec.hostIPC":                       honoured,
 	"PodSpec.shareProcessNamespace":         honoured,
 	"PodSpec.securityContext":               honoured,
-	"PodSpec.imagePullSecrets":              notYet,
+	"PodSpec.imagePullSecrets":              honoured,
 	"PodSpec.nodeName":                      honoured,
 	"PodSpec.nodeSelector":                  honoured,
 	"PodSpec.affinity":                      honoured,
@@ -76,6 +77,7 @@ var verdicts = map[string]verdict{
 	"PodSpec.schedulingGates":               refused("only a cluster's controller could lift the gate"),
 	"PodSpec.resourceClaims":                needsDriver,
 
+	"LocalObjectReference.name":      honoured,
 	"PodOS.name":                     honoured,
 	"PodReadinessGate.conditionType": honoured,
 
@@ -239,12 +241,12 @@ var verdicts = map[string]verdict{
 	"HTTPGetAction.port":        honoured,
 	"HTTPGetAction.path":        honoured,
 	"HTTPGetAction.httpHeaders": honoured,
-	"HTTPGetAction.protocol":    notYet,
+	"HTTPGetAction.protocol":    honoured,
 	"HTTPHeader.name":           honoured,
 	"HTTPHeader.value":          honoured,
 	"GRPCAction.port":           honoured,
 	"GRPCAction.service":        honoured,
-	"GRPCAction.mode":           notYet,
+	"GRPCAction.mode":           honoured,
 
 	"Volume.name":                  honoured,
 	"Volume.emptyDir":              honoured,
@@ -366,7 +368,7 @@ func judgeSpec(r *report, path string, spec *v1.PodSpec) {
 	judge(r, path, reflect.ValueOf(spec))
 	judgeVolumes(r, path+".volumes", spec.Volumes)
 	if len(spec.ReadinessGates) > 0 {
-		r.note(path+".readinessGates", "nothing on this node sets these conditions, so the pod will not become Ready")
+		r.warn(path+".readinessGates", "nothing on this node sets these conditions, so the pod will not become Ready")
 	}
 }
 
@@ -388,6 +390,7 @@ func judge(r *report, path string, v reflect.Value) {
 			r.fail(at, "%s", notYet.reason)
 		case verdict == honoured:
 			judge(r, at, field)
+		case verdict.quiet:
 		case verdict.refuse:
 			r.fail(at, "%s", verdict.reason)
 		case verdict.warn:

@@ -131,6 +131,15 @@ func (s *Supervisor) call(do func()) bool {
 // Ping returns once the supervisor has shown that it is not stuck.
 func (s *Supervisor) Ping() { s.call(func() {}) }
 
+// RetryPulls ends the back-off of every pod that waits for an image.
+func (s *Supervisor) RetryPulls() {
+	s.call(func() {
+		for _, m := range s.pods {
+			m.RetryPulls()
+		}
+	})
+}
+
 // Want says which pods should exist from now on.
 func (s *Supervisor) Want(pods []Wanted) {
 	wanted := make(map[types.NamespacedName]Wanted, len(pods))

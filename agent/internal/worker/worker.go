@@ -64,6 +64,7 @@ type Worker struct {
 	wish  atomic.Pointer[Wish]
 	view  atomic.Pointer[View]
 	poked chan struct{}
+	retry atomic.Bool // images have arrived since the last turn
 
 	// The rest belongs to Run.
 	record  store.Pod
@@ -111,10 +112,20 @@ func (w *Worker) Wish() Wish { return *w.wish.Load() }
 // Want replaces the wish. It does not block.
 func (w *Worker) Want(wish Wish) {
 	if *w.wish.Swap(&wish) != wish {
-		select {
-		case w.poked <- struct{}{}:
-		default:
-		}
+		w.poke()
+	}
+}
+
+// RetryPulls says that images have arrived. It does not block.
+func (w *Worker) RetryPulls() {
+	w.retry.Store(true)
+	w.poke()
+}
+
+func (w *Worker) poke() {
+	select {
+	case w.poked <- struct{}{}:
+	default:
 	}
 }
 
@@ -142,6 +153,9 @@ func (w *Worker) Run(ctx context.Context) {
 // turn starts what should be under way, and returns how long that holds.
 func (w *Worker) turn(ctx context.Context) time.Duration {
 	w.obey(w.Wish())
+	if w.retry.Swap(false) {
+		w.apply(lifecycle.ImagesArrived{})
+	}
 	plan := w.state.Plan(w.cfg.Now())
 	fresh := w.flights.keep(plan.Ops)
 	before := w.state.Milestones()

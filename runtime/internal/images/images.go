@@ -1,5 +1,6 @@
 // Package images gets images onto the node and answers questions about them.
-// Read [Store.Ensure] first. An image counts only once all of it is synced to
+// Read [Store.Ensure] first, then pull.go; collect.go says what may be removed.
+// An image counts only once all of it is synced to
 // disk. Calls wait for a containerd that does not answer.
 package images
 
@@ -7,10 +8,10 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
-	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
@@ -19,16 +20,36 @@ import (
 	"podherd/runtime/internal/daemon"
 )
 
+// Config connects the store to those who use images.
+type Config struct {
+	// Wanted lists the images to keep. None is removed while that is not known.
+	Wanted func() (uses []Use, known bool)
+	// Arrived is called when the user has imported or pulled an image.
+	Arrived func()
+}
+
 // Store is safe for concurrent use.
 type Store struct {
 	conn     *daemon.Conn
+	cfg      Config
 	turns    turns
+	waiters  sync.Map    // the cancel function of each Ensure, and its image
+	cramped  atomic.Bool // the disk was low after the last collection
+	folders  cache[struct{}, []string]
 	configs  cache[digest.Digest, imagespec.Image]
 	accounts cache[accountKey, Account]
 }
 
 // NewStore returns the images of conn's namespace.
-func NewStore(conn *daemon.Conn) *Store { return &Store{conn: conn} }
+func NewStore(conn *daemon.Conn, cfg Config) *Store {
+	if cfg.Wanted == nil {
+		cfg.Wanted = func() ([]Use, bool) { return nil, true }
+	}
+	if cfg.Arrived == nil {
+		cfg.Arrived = func() {}
+	}
+	return &Store{conn: conn, cfg: cfg}
+}
 
 // Image is an unpacked image.
 type Image struct {
@@ -46,23 +67,23 @@ func (s *Store) Get(ctx context.Context, name string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	image, err := s.conn.GetImage(ctx, ref.String())
+	record, err := s.record(ctx, ref)
 	if err != nil {
 		return Image{}, err
 	}
+	image := containerd.NewImage(s.conn.Client, record)
 	config, err := s.configs.get(image.Target().Digest, func() (imagespec.Image, error) { return image.Spec(ctx) })
 	if err != nil {
 		return Image{}, err
 	}
-	// Only an index is matched against the platform when it is pulled.
-	if config.Architecture != "" && !platforms.Default().Match(platforms.Normalize(config.Platform)) {
-		return Image{}, fmt.Errorf("image is for %s, and this node is %s", platforms.Format(config.Platform), platforms.DefaultString())
+	if err := checkPlatform(config.Platform); err != nil {
+		return Image{}, err
 	}
 	top := identity.ChainID(config.RootFS.DiffIDs).String()
 	if err := s.unpack(ctx, image, top); err != nil {
 		return Image{}, err
 	}
-	return Image{Name: ref.String(), ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config}, nil
+	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config}, nil
 }
 
 func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) error {

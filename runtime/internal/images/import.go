@@ -4,82 +4,114 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"io"
+	"slices"
 	"strings"
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+
+	"podherd/runtime/internal/daemon"
 )
 
-// archiveLabel says which version of which file an image came from.
-const archiveLabel = "podherd/archive"
-
-// ImportDir imports the archives in dir that have changed since their last
-// import. A bad one is logged and skipped.
-func (s *Store) ImportDir(ctx context.Context, dir string) {
-	log := s.conn.Logger
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		log.Error("cannot read the images folder", "reason", err)
-	}
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		if !isArchive(entry.Name()) {
-			log.Warn("ignoring a file in the images folder: its name does not end in .tar, .tar.gz, .tgz or .tar.zst", "file", path)
-		} else if err := s.conn.Retry(ctx, func() error { return s.importFile(ctx, path) }); err != nil && ctx.Err() == nil {
-			log.Error("cannot import an image archive", "file", path, "reason", err)
-		}
-	}
-}
-
-func isArchive(name string) bool {
-	name = strings.ToLower(name)
-	return strings.HasSuffix(name, ".tar") || strings.HasSuffix(name, ".tar.gz") || strings.HasSuffix(name, ".tgz") || strings.HasSuffix(name, ".tar.zst")
-}
-
-func (s *Store) importFile(ctx context.Context, path string) error {
-	info, err := os.Stat(path)
-	if err != nil {
-		return err
-	}
-	version := fmt.Sprintf("%s %d %d", info.Name(), info.Size(), info.ModTime().UnixNano())
-	if done, err := s.conn.ImageService().List(ctx, fmt.Sprintf("labels.%q==%q", archiveLabel, version)); err != nil || len(done) > 0 {
-		return err
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Close() }()
-	stream, err := compression.DecompressStream(file)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = stream.Close() }()
-	var imported []images.Image
-	if err := s.conn.Leased(ctx, func(ctx context.Context) (err error) {
-		imported, err = s.conn.Import(ctx, stream, containerd.WithSkipMissing())
+// Import reads what "docker save" writes, or an OCI archive, compressed or
+// not. If an image in it cannot run here, no name on the node changes.
+func (s *Store) Import(ctx context.Context, archive io.Reader) (imported []Info, err error) {
+	var before []images.Image
+	if err := s.conn.Retry(ctx, func() (err error) {
+		before, err = s.conn.ImageService().List(ctx)
 		return err
 	}); err != nil {
-		return err
+		return nil, err
 	}
-	if len(imported) == 0 {
-		return errors.New("it holds no named image; save the image by its name and tag")
-	}
-	for _, image := range imported {
-		if _, err := s.Get(ctx, image.Name); err != nil {
-			return fmt.Errorf("image %s: %w", image.Name, err)
-		}
-	}
-	for _, image := range imported {
-		image.Labels = map[string]string{archiveLabel: version}
-		if _, err := s.conn.ImageService().Update(ctx, image, "labels."+archiveLabel); err != nil {
+	err = s.conn.Leased(ctx, func(ctx context.Context) error {
+		if err := s.hold(ctx, before); err != nil {
 			return err
 		}
-		s.conn.Logger.Info("imported an image", "image", image.Name, "file", path)
+		records, err := s.read(ctx, archive)
+		if err != nil {
+			return err
+		}
+		for _, record := range records {
+			if err := s.adopt(ctx, record.Name); err != nil {
+				return errors.Join(fmt.Errorf("image %s: %w", record.Name, err), s.putBack(context.WithoutCancel(ctx), records, before))
+			}
+			info := s.describe(ctx, record)
+			info.Imported = true
+			imported = append(imported, info)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.arrived(imported)
+	return imported, nil
+}
+
+// hold keeps the content of images under ctx's lease, even if they lose their names.
+func (s *Store) hold(ctx context.Context, records []images.Image) error {
+	id, _ := leases.FromContext(ctx)
+	for _, record := range records {
+		if err := s.conn.LeasesService().AddResource(ctx, leases.Lease{ID: id}, leases.Resource{Type: "content", ID: record.Target.Digest.String()}); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (s *Store) read(ctx context.Context, archive io.Reader) ([]images.Image, error) {
+	stream, err := compression.DecompressStream(archive)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = stream.Close() }()
+	records, err := s.conn.Import(ctx, stream, containerd.WithSkipMissing(), containerd.WithImageRefTranslator(fullName))
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return nil, errors.New(`the archive is cut short, or is not one that "docker save" writes`)
+	case errors.Is(err, images.ErrEmptyWalk):
+		return nil, errors.New("the archive holds no image for this node's platform")
+	case err != nil:
+		return nil, fmt.Errorf("read the archive: %w", err)
+	case len(records) == 0:
+		return nil, errors.New("the archive holds no named image; save the image by its name and tag")
+	}
+	return records, nil
+}
+
+// fullName spells out the name in an OCI archive. A tag alone names nothing.
+func fullName(name string) string {
+	ref, err := reference.ParseDockerRef(name)
+	if err != nil || !strings.ContainsAny(name, ":/") {
+		return ""
+	}
+	return ref.String()
+}
+
+// adopt unpacks an imported image, and takes it out of the collector's reach.
+func (s *Store) adopt(ctx context.Context, name string) error {
+	if _, err := s.Get(ctx, name); errdefs.IsNotFound(err) {
+		return fmt.Errorf("the archive lacks a part of it for this node's platform: %w", err)
+	} else if err != nil {
+		return err
+	}
+	return s.label(ctx, name, pulledLabel, "")
+}
+
+func (s *Store) putBack(ctx context.Context, changed, before []images.Image) (failed error) {
+	for _, record := range changed {
+		var err error
+		if i := slices.IndexFunc(before, func(old images.Image) bool { return old.Name == record.Name }); i >= 0 {
+			_, err = s.conn.ImageService().Update(ctx, before[i])
+		} else {
+			err = s.conn.ImageService().Delete(ctx, record.Name)
+		}
+		failed = errors.Join(failed, daemon.IgnoreNotFound(err))
+	}
+	return failed
 }

@@ -2,139 +2,194 @@ package images
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
-	"github.com/containerd/containerd/v2/core/remotes/docker"
-	"github.com/containerd/containerd/v2/core/remotes/docker/config"
-	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
-	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
-	v1 "k8s.io/api/core/v1"
+	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"podherd/runtime/internal/images/keyring"
+	"podherd/runtime/internal/images/remote"
 )
 
 const (
-	// hostsDir is where containerd's users describe mirrors and certificates.
-	hostsDir = "/etc/containerd/certs.d"
-	// registryPatience is how long a container waits for news of an image that the node has.
-	registryPatience = 3 * time.Second
+	// stallLimit is how long a registry may send nothing.
+	stallLimit = 30 * time.Second
+	// A container whose image is on the node waits newsPatience to hear of a
+	// newer one, and puts up with shorter stalls while that is fetched.
+	newsPatience      = 3 * time.Second
+	hurriedStallLimit = 10 * time.Second
 )
 
-// Request asks for an image under a pull policy.
-type Request struct {
-	Image  string
-	Policy v1.PullPolicy
-	// Report is told of each step, in the words of a Kubernetes event.
-	Report func(eventType, reason, message string)
+// Progress counts the bytes of a pull. It may be read while the pull goes on.
+type Progress struct{ done, total atomic.Int64 }
+
+// Bytes returns what has come, and what is so far known to be needed.
+func (p *Progress) Bytes() (done, total int64) {
+	total = p.total.Load()
+	return min(p.done.Load(), total), total
 }
 
-// Error carries the waiting reason that Kubernetes gives for it.
-type Error struct {
-	Reason string
-	Err    error
-}
-
-func (e *Error) Error() string { return e.Err.Error() }
-func (e *Error) Unwrap() error { return e.Err }
-
-// Ensure returns once the image is ready to run. Its errors are of type *[Error].
-func (s *Store) Ensure(ctx context.Context, req Request) error {
-	ref, err := reference.ParseDockerRef(req.Image)
+// Pull fetches what the registry has under a name, with the node's own logins.
+func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info, error) {
+	ref, err := parse(name)
 	if err != nil {
-		return &Error{"InvalidImageName", fmt.Errorf("failed to apply default image tag %q: %w", req.Image, err)}
+		return Info{}, err
 	}
-	local, err := s.find(ctx, req.Image)
-	switch {
-	case err == nil && req.Policy != v1.PullAlways:
-		req.Report(v1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine and can be accessed by the pod", req.Image))
-		return nil
-	case errdefs.IsNotFound(err) && req.Policy == v1.PullNever:
-		return &Error{"ErrImageNeverPull", fmt.Errorf("Container image %q is not present with pull policy of Never", req.Image)} //nolint:staticcheck // Kubernetes' wording
-	case err != nil && req.Policy == v1.PullNever:
-		return &Error{"ImageInspectError", fmt.Errorf("failed to inspect image %q: %w", req.Image, err)}
+	p := s.newPull(ref, nil, progress)
+	local, _ := s.find(ctx, name) // one that cannot be used is fetched again
+	p.local, p.always = local.ID, true
+	if err := p.run(ctx); err != nil {
+		return Info{}, fmt.Errorf("pull image %q: %w", name, err)
 	}
-	present := err == nil
-	req.Report(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", req.Image))
-	asked := time.Now()
-	took, err := s.refresh(ctx, ref, local, req.Policy)
-	switch {
-	case err == nil:
-		req.Report(v1.EventTypeNormal, "Pulled", fmt.Sprintf("Successfully pulled image %q in %v (%v including waiting). Image size: %v bytes.",
-			req.Image, took.Round(time.Millisecond), time.Since(asked).Round(time.Millisecond), s.size(ctx, ref)))
-	case present && ctx.Err() == nil && !refused(err):
-		req.Report(v1.EventTypeWarning, "RegistryUnavailable", fmt.Sprintf("Using the copy of image %q that is on this machine: %v", req.Image, err))
-	default:
-		return &Error{"ErrImagePull", err}
+	record, err := s.record(ctx, ref)
+	if err != nil {
+		return Info{}, err
+	}
+	info := s.describe(ctx, record)
+	s.arrived([]Info{info})
+	return info, nil
+}
+
+// pull is one attempt to bring an image up to date.
+type pull struct {
+	*Store
+	ref      reference.Named
+	session  *remote.Session
+	progress *Progress
+	unusable error // why some of the node's logins could not be read
+
+	local   string // the ID of the node's copy, if it has one
+	always  bool
+	hurried bool      // the node's copy would do
+	began   time.Time // after any wait for another pull of the image
+}
+
+func (s *Store) newPull(ref reference.Named, logins keyring.Keyring, progress *Progress) *pull {
+	shared, unusable := keyring.ReadDockerConfig()
+	return &pull{Store: s, ref: ref, progress: progress, unusable: unusable, began: time.Now(), session: &remote.Session{
+		Image: ref, Keyring: slices.Concat(logins, shared), Patience: stallLimit, Received: func(n int64) { progress.done.Add(n) },
+	}}
+}
+
+func (p *pull) run(ctx context.Context) error {
+	if p.hurried {
+		p.session.Patience = hurriedStallLimit
+	}
+	err := p.session.Try(ctx, func(ctx context.Context, resolver remotes.Resolver) error {
+		if current, err := p.current(ctx, resolver); current || err != nil {
+			return err
+		}
+		return p.turns.take(ctx, p.ref.String(), func() error {
+			p.began = time.Now()
+			if _, err := p.find(ctx, p.ref.String()); err == nil && !p.always {
+				return nil // another pod has just pulled it
+			}
+			p.makeRoom(ctx)
+			if err := p.conn.Retry(ctx, func() error { return p.fetch(ctx, resolver) }); err != nil {
+				return err
+			}
+			_, err := p.find(ctx, p.ref.String())
+			return err
+		})
+	})
+	if remote.Denied(err) && p.unusable != nil {
+		return fmt.Errorf("%w; %w", err, p.unusable)
+	}
+	return err
+}
+
+// current reports whether the node's copy is what the registry has.
+func (p *pull) current(ctx context.Context, resolver remotes.Resolver) (bool, error) {
+	if p.local == "" {
+		return false, nil
+	}
+	if p.hurried {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, newsPatience, fmt.Errorf("no answer within %v", newsPatience))
+		defer cancel()
+	}
+	_, latest, err := resolver.Resolve(ctx, p.ref.String())
+	return p.local == p.ref.Name()+"@"+latest.Digest.String(), err
+}
+
+func (p *pull) fetch(ctx context.Context, resolver remotes.Resolver) error {
+	snapshotter, err := p.conn.Snapshotter(ctx)
+	if err != nil {
+		return err
+	}
+	// The labels are kept, or the next start would import an older archive over this image.
+	before, _ := p.conn.ImageService().Get(ctx, p.ref.String())
+	return p.conn.Leased(ctx, func(ctx context.Context) error {
+		image, err := p.conn.Pull(ctx, p.ref.String(), containerd.WithResolver(resolver), containerd.WithPullUnpack,
+			containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(3),
+			containerd.WithPullLabels(before.Labels), containerd.WithImageHandlerWrapper(p.inspect))
+		if err != nil {
+			return err
+		}
+		return p.label(ctx, image.Name(), pulledLabel, image.Target().Digest.String())
+	})
+}
+
+// inspect counts each part that is fetched. It refuses an image for another
+// machine before its layers come, and before it replaces the node's copy.
+func (p *pull) inspect(next images.Handler) images.Handler {
+	return images.HandlerFunc(func(ctx context.Context, part imagespec.Descriptor) ([]imagespec.Descriptor, error) {
+		p.progress.total.Add(part.Size)
+		children, err := next.Handle(ctx, part)
+		switch {
+		case images.IsIndexType(part.MediaType) && len(children) == 0:
+			var index imagespec.Index
+			if p.decode(ctx, part, &index) == nil {
+				err = checkIndex(index, err)
+			}
+		case images.IsConfigType(part.MediaType) && err == nil:
+			var platform imagespec.Platform
+			if err = p.decode(ctx, part, &platform); err == nil {
+				err = checkPlatform(platform)
+			}
+		}
+		return children, err
+	})
+}
+
+func (p *pull) decode(ctx context.Context, part imagespec.Descriptor, into any) error {
+	data, err := content.ReadBlob(ctx, p.conn.ContentStore(), part)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, into)
+}
+
+// checkIndex names the platforms of an index that lacks this node's, and otherwise returns err.
+func checkIndex(index imagespec.Index, err error) error {
+	var offered []string
+	for _, m := range index.Manifests {
+		if m.Platform == nil || platforms.Default().Match(*m.Platform) {
+			return err
+		} else if m.Platform.OS != "unknown" { // signatures and the like
+			offered = append(offered, platforms.Format(*m.Platform))
+		}
+	}
+	return wrongPlatform(strings.Join(offered, ", "))
+}
+
+func checkPlatform(platform imagespec.Platform) error {
+	if platform.Architecture != "" && !platforms.Default().Match(platforms.Normalize(platform)) {
+		return wrongPlatform(platforms.Format(platform))
 	}
 	return nil
 }
 
-func (s *Store) find(ctx context.Context, name string) (image Image, err error) {
-	err = s.conn.Retry(ctx, func() (err error) {
-		image, err = s.Get(ctx, name)
-		return err
-	})
-	return image, err
-}
-
-// refresh pulls ref, unless local (which may be the zero Image) is what the registry has.
-func (s *Store) refresh(ctx context.Context, ref reference.Named, local Image, policy v1.PullPolicy) (took time.Duration, err error) {
-	began := time.Now()
-	resolver := docker.NewResolver(docker.ResolverOptions{
-		Hosts: config.ConfigureHosts(ctx, config.HostOptions{HostDir: config.HostDirFromRoot(hostsDir)}),
-	})
-	if local.ID != "" {
-		brief, cancel := context.WithTimeout(ctx, registryPatience)
-		defer cancel()
-		_, latest, err := resolver.Resolve(brief, ref.String())
-		if err != nil || local.ID == ref.Name()+"@"+latest.Digest.String() {
-			return time.Since(began), err
-		}
-	}
-	err = s.turns.take(ctx, ref.String(), func() error {
-		began = time.Now()
-		if _, err := s.find(ctx, ref.String()); err == nil && policy != v1.PullAlways {
-			return nil // another pod has just pulled it
-		}
-		if err := s.conn.Retry(ctx, func() error { return s.pull(ctx, ref, resolver) }); err != nil {
-			return err
-		}
-		_, err := s.find(ctx, ref.String())
-		return err
-	})
-	return time.Since(began), err
-}
-
-func (s *Store) pull(ctx context.Context, ref reference.Named, resolver remotes.Resolver) error {
-	snapshotter, err := s.conn.Snapshotter(ctx)
-	if err != nil {
-		return err
-	}
-	return s.conn.Leased(ctx, func(ctx context.Context) error {
-		_, err := s.conn.Pull(ctx, ref.String(), containerd.WithResolver(resolver), containerd.WithPullUnpack,
-			containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(3))
-		return err
-	})
-}
-
-// refused tells a registry that said no from one that could not be reached.
-func refused(err error) bool {
-	if answer, ok := errors.AsType[remoteerrors.ErrUnexpectedStatus](err); ok {
-		return answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
-	}
-	return errdefs.IsNotFound(err) || errors.Is(err, docker.ErrInvalidAuthorization)
-}
-
-// size is only for show, and 0 if it cannot be had.
-func (s *Store) size(ctx context.Context, ref reference.Named) int64 {
-	image, err := s.conn.GetImage(ctx, ref.String())
-	if err != nil {
-		return 0
-	}
-	size, _ := image.Size(ctx)
-	return size
+func wrongPlatform(offered string) error {
+	return fmt.Errorf("image is for %s, and this node is %s", offered, platforms.DefaultString())
 }

@@ -5,6 +5,7 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	_ "crypto/sha256" // go-digest does not link its own hash
 	"debug/elf"
 	"encoding/json"
@@ -21,11 +22,12 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// An Image has one layer, for this machine's architecture.
+// An Image has one layer.
 type Image struct {
 	Name   string // in full, such as "docker.io/library/busybox:1"
 	Config oci.ImageConfig
 	Files  []File
+	Arch   string // this machine's, if empty
 }
 
 // A File is a symbolic link if Link is set, and a folder if Path ends in a slash.
@@ -132,7 +134,7 @@ func (b blobs) addImage(image Image) (oci.Descriptor, error) {
 	}
 	layer := b.add(oci.MediaTypeImageLayer, packed)
 	config, err := json.Marshal(oci.Image{
-		Platform: oci.Platform{OS: "linux", Architecture: runtime.GOARCH},
+		Platform: oci.Platform{OS: "linux", Architecture: cmp.Or(image.Arch, runtime.GOARCH)},
 		Config:   image.Config,
 		RootFS:   oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{layer.Digest}},
 	})

@@ -98,6 +98,7 @@ func setEnvironment() error {
 	os.Clearenv()
 	return errors.Join(
 		os.Setenv("PATH", path),
+		os.Setenv("DOCKER_CONFIG", DockerConfigDir),
 		os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+raceReports),
 	)
 }

@@ -7,6 +7,9 @@ import (
 	"podherd/test/internal/image"
 )
 
+// DockerConfigDir is where the agent looks for config.json, so that it never reads the host's.
+const DockerConfigDir = rigDir + "/docker"
+
 // Names of the stock images. Every node has the first.
 const (
 	BusyboxImage = "docker.io/library/busybox:1"
@@ -39,7 +42,7 @@ func (n *Node) Server() image.Image {
 	return n.Busybox().With(ServerImage, image.File{Path: "bin/testserver", Mode: 0o755, Data: []byte(program)})
 }
 
-// AddImages puts images where the agent imports them at its next start.
+// AddImages puts images where the agent imports them.
 func (n *Node) AddImages(images ...image.Image) {
 	n.Helper()
 	n.Must(os.MkdirAll(ImageDir, 0o755))

@@ -14,10 +14,25 @@ var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
 const templateHint = "this looks like a template; render it first, for example with helm template"
 
+// slips come from copying out of a page. The parser may trip only a line or two later.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown code fence; remove the lines of backticks"},
+	{regexp.MustCompile(`(?m)^[ -]*[\w./-]+:\x{A0}`), "a no-break space follows the colon; use an ordinary space"},
+	{regexp.MustCompile(`(?m)^//`), `"//" does not begin a comment; YAML has "#", and JSON has none`},
+}
+
 // explain turns a parser's complaint into the line to look at and a likely fix.
 func explain(text []byte, err error) *Error {
 	cause := parserPrefix.ReplaceAllString(err.Error(), "")
 	number, line := culprit(text, err)
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(text); at != nil && lineAt(text, at[0]) <= number && lineAt(text, at[0]) >= number-2 {
+			return &Error{Line: lineAt(text, at[0]), Message: "invalid YAML: " + slip.cause}
+		}
+	}
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00A0-"))]
 	switch {
 	case strings.Contains(cause, "exceeded max depth"):

@@ -52,6 +52,7 @@ type request struct {
 	path   []string
 	query  url.Values
 	accept string
+	body   io.Reader
 }
 
 // open returns the body of a successful answer.
@@ -63,7 +64,7 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		}
 		address += "/" + url.PathEscape(element)
 	}
-	req, err := http.NewRequestWithContext(ctx, r.method, address, nil)
+	req, err := http.NewRequestWithContext(ctx, r.method, address, r.body)
 	if err != nil {
 		return nil, err
 	}

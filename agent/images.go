@@ -1,0 +1,45 @@
+package agent
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/api"
+	"podherd/agent/internal/catalog"
+	"podherd/lifecycle/podspec"
+	"podherd/runtime"
+)
+
+// Image describes an image on the node: its Name, Digest and Size, whether it
+// was Imported, when it was Updated, and what it is UsedBy.
+type Image = runtime.Image
+
+// PullReport is one line of the answer to a pull: the bytes Done of the Total
+// and, in the last, the Image or the Error.
+type PullReport = api.PullReport
+
+// wantedImages lists the images that must stay on the node. Each kind that
+// holds a pod's spec belongs here.
+func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
+	snapshot := n.snapshot.Load()
+	if snapshot == nil {
+		return nil, false
+	}
+	add := func(by string, spec *v1.PodSpec) {
+		for _, c := range podspec.Containers(spec) {
+			uses = append(uses, runtime.ImageUse{Image: c.Image, By: by})
+		}
+		for _, volume := range spec.Volumes {
+			if volume.Image != nil {
+				uses = append(uses, runtime.ImageUse{Image: volume.Image.Reference, By: by})
+			}
+		}
+	}
+	pods, _ := n.pods.List() // some are still stopping, with their manifest gone
+	for _, entry := range catalog.List[*v1.Pod](snapshot.Objects) {
+		pods = append(pods, entry.Object)
+	}
+	for _, pod := range pods {
+		add("pod/"+pod.Namespace+"/"+pod.Name, &pod.Spec)
+	}
+	return uses, true
+}

@@ -1,0 +1,93 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Collection starts when the disk is fuller than highWater, and ends at lowWater.
+const highWater, lowWater = 0.85, 0.80
+
+// Prune removes the images that nothing uses: those that were pulled and, if asked, the imported ones.
+func (s *Store) Prune(ctx context.Context, imported bool) ([]Info, error) {
+	return s.prune(ctx, imported, func() bool { return true })
+}
+
+// prune takes the oldest first, for as long as more is wanted.
+func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (removed []Info, err error) {
+	err = s.turns.take(ctx, "pruning images", func() error {
+		all, err := s.List(ctx)
+		if err != nil {
+			return err
+		}
+		slices.SortStableFunc(all, func(a, b Info) int { return a.Updated.Compare(b.Updated) })
+		for _, image := range all {
+			if len(image.UsedBy) > 0 || image.Imported && !imported || !more() {
+				continue
+			}
+			if now, err := s.conn.ImageService().Get(ctx, image.Name); err != nil || !now.UpdatedAt.Equal(image.Updated) {
+				continue // removed, pulled or imported meanwhile
+			}
+			if err := s.remove(ctx, image); err == nil {
+				removed = append(removed, image)
+			} else if !errors.Is(err, ErrInUse) {
+				return err
+			}
+		}
+		return nil
+	})
+	return removed, err
+}
+
+// makeRoom removes pulled images that nothing uses, if the disk is running low.
+func (s *Store) makeRoom(ctx context.Context) {
+	log := s.conn.Logger
+	folders, err := s.folders.get(struct{}{}, func() ([]string, error) { return s.storageFolders(ctx) })
+	if err != nil || fullest(folders) <= highWater { // a lost containerd is reported elsewhere
+		s.cramped.Store(false)
+		return
+	}
+	removed, err := s.prune(ctx, false, func() bool { return fullest(folders) > lowWater })
+	for _, image := range removed {
+		log.Info("removed an unused image, as the disk is running low", "image", image.Name)
+	}
+	cramped := fullest(folders) > highWater
+	switch known := s.cramped.Swap(cramped); {
+	case known || !cramped || ctx.Err() != nil:
+	case err != nil:
+		log.Warn("the disk is running low, and images cannot be removed", "reason", err)
+	default:
+		log.Warn("the disk is running low, and all remaining images are in use or were imported", "folder", folders[0])
+	}
+}
+
+// storageFolders asks containerd where it keeps packed and unpacked layers.
+func (s *Store) storageFolders(ctx context.Context) (folders []string, err error) {
+	found, err := s.conn.IntrospectionService().Plugins(ctx, `type=="io.containerd.content.v1"`, `type=="io.containerd.snapshotter.v1",id=="overlayfs"`)
+	for _, plugin := range found.GetPlugins() {
+		if root := plugin.GetExports()["root"]; root != "" {
+			folders = append(folders, root)
+		}
+	}
+	return folders, err
+}
+
+// fullest returns the largest share in use, of blocks or of inodes.
+func fullest(folders []string) (share float64) {
+	for _, folder := range folders {
+		var disk unix.Statfs_t
+		if unix.Statfs(folder, &disk) != nil {
+			continue
+		}
+		if disk.Blocks > 0 {
+			share = max(share, 1-float64(disk.Bavail)/float64(disk.Blocks))
+		}
+		if disk.Files > 0 {
+			share = max(share, 1-float64(disk.Ffree)/float64(disk.Files))
+		}
+	}
+	return share
+}

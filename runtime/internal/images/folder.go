@@ -1,0 +1,113 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// archiveLabel says which version of which file an image came from.
+	archiveLabel = "podherd/archive"
+	// lookEvery is also how long an archive must be unchanged to count as complete.
+	lookEvery    = 2 * time.Second
+	collectEvery = time.Minute
+)
+
+// Tend imports the archives in dir and calls ready. Until ctx ends it then
+// imports those that come or change, and removes images when the disk runs low.
+func (s *Store) Tend(ctx context.Context, dir string, ready func()) {
+	f := folder{Store: s, dir: dir, handled: map[string]string{}}
+	seen := f.versions()
+	f.importSettled(ctx, seen, seen)
+	ready()
+	look, collect := time.NewTicker(lookEvery), time.NewTicker(collectEvery)
+	defer look.Stop()
+	defer collect.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-collect.C:
+			s.makeRoom(ctx)
+		case <-look.C:
+			now := f.versions()
+			f.importSettled(ctx, seen, now)
+			seen = now
+		}
+	}
+}
+
+type folder struct {
+	*Store
+	dir        string
+	handled    map[string]string // by name, the version that was imported or complained of
+	unreadable bool
+}
+
+// versions tells each file's state apart from its earlier ones.
+func (f *folder) versions() map[string]string {
+	entries, err := os.ReadDir(f.dir)
+	unreadable := err != nil && !errors.Is(err, fs.ErrNotExist)
+	if unreadable && !f.unreadable {
+		f.conn.Logger.Error("cannot read the images folder", "reason", err)
+	}
+	f.unreadable = unreadable
+	versions := map[string]string{}
+	for _, entry := range entries {
+		name := entry.Name()
+		versions[name] = name
+		if info, err := os.Stat(filepath.Join(f.dir, name)); err == nil && isArchive(name) {
+			versions[name] = fmt.Sprintf("%s %d %d", name, info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return versions
+}
+
+func (f *folder) importSettled(ctx context.Context, before, now map[string]string) {
+	maps.DeleteFunc(f.handled, func(name, version string) bool { return now[name] != version })
+	for _, name := range slices.Sorted(maps.Keys(now)) {
+		path, version := filepath.Join(f.dir, name), now[name]
+		if before[name] != version || f.handled[name] == version {
+			continue
+		}
+		f.handled[name] = version
+		if !isArchive(name) {
+			f.conn.Logger.Warn("ignoring a file in the images folder: its name does not end in .tar, .tar.gz, .tgz or .tar.zst", "file", path)
+		} else if err := f.conn.Retry(ctx, func() error { return f.importFile(ctx, path, version) }); err != nil && ctx.Err() == nil {
+			f.conn.Logger.Error("cannot import an image archive", "file", path, "reason", err)
+		}
+	}
+}
+
+func isArchive(name string) bool {
+	name = strings.ToLower(name)
+	return strings.HasSuffix(name, ".tar") || strings.HasSuffix(name, ".tar.gz") || strings.HasSuffix(name, ".tgz") || strings.HasSuffix(name, ".tar.zst")
+}
+
+func (f *folder) importFile(ctx context.Context, path, version string) error {
+	if done, err := f.conn.ImageService().List(ctx, fmt.Sprintf("labels.%q==%q", archiveLabel, version)); err != nil || len(done) > 0 {
+		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return errors.New("it is not a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	imported, err := f.Import(ctx, file)
+	for _, image := range imported {
+		err = errors.Join(err, f.label(ctx, image.Name, archiveLabel, version))
+		f.conn.Logger.Info("imported an image", "image", image.Name, "file", path)
+	}
+	return err
+}

@@ -1,0 +1,172 @@
+// Package keyring reads registry logins in Docker's two formats and matches
+// them to images as the kubelet does. No error repeats what a file holds. Only
+// [ReadDockerConfig] touches the machine. Read [Keyring.For] first.
+package keyring
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Login is a user and password, or with no user, an identity token.
+type Login struct{ User, Secret string }
+
+// Keyring is a list of logins, in the order in which to try them.
+type Keyring []entry
+
+type entry struct {
+	host, path string // host may have wildcards
+	login      Login
+}
+
+// auths is how both formats spell their logins, by registry.
+type auths map[string]struct{ Username, Password, Auth, IdentityToken string }
+
+// FromSecrets reads image pull secrets. It also names those that it cannot use.
+func FromSecrets(secrets []*v1.Secret) (ring Keyring, faults []error) {
+	for _, secret := range secrets {
+		found, err := fromSecret(secret)
+		if err != nil {
+			faults = append(faults, fmt.Errorf("secret %q: %w", secret.Name, err))
+		}
+		ring = append(ring, found...)
+	}
+	return ring.sorted(), faults
+}
+
+func fromSecret(secret *v1.Secret) (Keyring, error) {
+	var config struct{ Auths auths }
+	var err error
+	switch secret.Type {
+	case v1.SecretTypeDockerConfigJson:
+		err = json.Unmarshal(secret.Data[v1.DockerConfigJsonKey], &config)
+	case v1.SecretTypeDockercfg:
+		err = json.Unmarshal(secret.Data[v1.DockerConfigKey], &config.Auths)
+	default:
+		return nil, fmt.Errorf("its type must be %s or %s", v1.SecretTypeDockerConfigJson, v1.SecretTypeDockercfg)
+	}
+	if err != nil {
+		return nil, errFormat
+	}
+	ring, err := config.Auths.keyring()
+	if err == nil && len(ring) == 0 {
+		err = errors.New("it holds no login")
+	}
+	return ring, err
+}
+
+var errFormat = errors.New(`it is not JSON of the form that "docker login" writes`)
+
+// ReadDockerConfig reads the file that "docker login" writes. It need not exist.
+func ReadDockerConfig() (Keyring, error) {
+	file := filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(cmp.Or(os.Getenv("HOME"), "/root"), ".docker")), "config.json")
+	data, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var config struct {
+		Auths       auths
+		CredsStore  string
+		CredHelpers map[string]string
+	}
+	if json.Unmarshal(data, &config) != nil {
+		return nil, fmt.Errorf("%s: %w", file, errFormat)
+	}
+	ring, err := config.Auths.keyring()
+	if err == nil && (config.CredsStore != "" || len(config.CredHelpers) > 0) {
+		err = errors.New("logins in a credential helper are not used")
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", file, err)
+	}
+	return ring.sorted(), err
+}
+
+// keyring returns the good entries even if there is a bad one.
+func (a auths) keyring() (ring Keyring, err error) {
+	for registry, auth := range a {
+		login := Login{auth.Username, auth.Password}
+		if auth.Auth != "" {
+			pair, bad := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(auth.Auth), "="))
+			user, password, found := strings.Cut(string(pair), ":")
+			if bad != nil || !found {
+				err = errors.New(`an "auth" is not user:password in base64`)
+				continue
+			}
+			login = Login{user, password}
+		}
+		if auth.IdentityToken != "" {
+			login = Login{Secret: auth.IdentityToken}
+		}
+		if login.Secret != "" {
+			host, below := split(strings.TrimPrefix(strings.TrimPrefix(registry, "https://"), "http://"))
+			if strings.HasPrefix(below+"/", "v1/") || strings.HasPrefix(below+"/", "v2/") {
+				below = strings.TrimPrefix(below[2:], "/")
+			}
+			ring = append(ring, entry{host, below, login})
+		}
+	}
+	return ring, err
+}
+
+// sorted puts longer paths before shorter, and names before wildcards.
+func (k Keyring) sorted() Keyring {
+	slices.SortStableFunc(k, func(a, b entry) int { return cmp.Or(cmp.Compare(b.host, a.host), cmp.Compare(b.path, a.path)) })
+	return k
+}
+
+func split(repository string) (host, below string) {
+	host, below, _ = strings.Cut(repository, "/")
+	return Canonical(host), below
+}
+
+// Canonical gives one spelling to a host, and one name to Docker Hub.
+func Canonical(host string) string {
+	if host = strings.ToLower(host); host == "index.docker.io" || host == "registry-1.docker.io" {
+		return "docker.io"
+	}
+	return host
+}
+
+// For returns the logins for a repository, given as "host/path".
+func (k Keyring) For(repository string) (logins []Login) {
+	host, below := split(repository)
+	for _, e := range k {
+		if hostMatches(e.host, host) && strings.HasPrefix(below, e.path) && !slices.Contains(logins, e.login) {
+			logins = append(logins, e.login)
+		}
+	}
+	return logins
+}
+
+// hostMatches wants the same port, and lets a wildcard stand for one label only.
+func hostMatches(pattern, host string) bool {
+	patterns, patternPort := labels(pattern)
+	names, port := labels(host)
+	return patternPort == port && slices.EqualFunc(patterns, names, func(pattern, name string) bool {
+		matched, _ := path.Match(pattern, name)
+		return matched || pattern == name
+	})
+}
+
+func labels(address string) (names []string, port string) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		host = address
+	}
+	return strings.Split(host, "."), port
+}

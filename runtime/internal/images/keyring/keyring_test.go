@@ -1,0 +1,79 @@
+package keyring
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+func secret(config string) *v1.Secret {
+	return &v1.Secret{Type: v1.SecretTypeDockerConfigJson, Data: map[string][]byte{v1.DockerConfigJsonKey: []byte(config)}}
+}
+
+func login(registry, user string) *v1.Secret {
+	return secret(fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": "x"}}}`, registry, user))
+}
+
+func TestMatching(t *testing.T) {
+	for _, c := range []struct {
+		registry, repository string
+		want                 bool
+	}{
+		{"example.com", "example.com/shop/web", true},
+		{"https://Example.com/v2/", "example.com/web", true},
+		{"example.com/shop", "example.com/shop/web", true},
+		{"example.com/shop", "example.com/bank/web", false},
+		{"example.com/v1beta", "example.com/web", false},
+		{"example.com", "example.com:5000/web", false},
+		{"example.com", "example.com.test/web", false},
+		{"example.com", "eu.example.com/web", false},
+		{"*.example.com", "eu.example.com/web", true},
+		{"*.example.com", "a.eu.example.com/web", false},
+		{"*.example.com", "example.com/web", false},
+		{"[::1]:5000", "[::1]:5000/web", true},
+		{"https://index.docker.io/v1/", "docker.io/library/nginx", true},
+		{"https://index.docker.io/v1/", "localhost/nginx", false},
+		{"", "docker.io/library/nginx", false},
+	} {
+		ring, _ := FromSecrets([]*v1.Secret{login(c.registry, "ann")})
+		if got := len(ring.For(c.repository)) > 0; got != c.want {
+			t.Errorf("a login for %q matches %s: %v", c.registry, c.repository, got)
+		}
+	}
+}
+
+func TestTheMostSpecificLoginComesFirst(t *testing.T) {
+	ring, _ := FromSecrets([]*v1.Secret{login("*.com", "d"), login("example.com", "b"), login("example.com", "c"), login("example.com/shop", "a")})
+	if got, want := ring.For("example.com/shop/web"), []Login{{"a", "x"}, {"b", "x"}, {"c", "x"}, {"d", "x"}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestFaultsRepeatNothingOfASecret(t *testing.T) {
+	ring, faults := FromSecrets([]*v1.Secret{secret("hunter2"), secret(`{"auths": {"a": {"auth": "hunter2"}}}`), secret("{}"), {Type: v1.SecretTypeOpaque}, login("a", "ann")})
+	if len(ring) != 1 || len(faults) != 4 || strings.Contains(fmt.Sprint(faults), "hunter2") {
+		t.Errorf("got %v and %v", ring, faults)
+	}
+}
+
+func TestDockerConfig(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("DOCKER_CONFIG", dir)
+	if ring, err := ReadDockerConfig(); ring != nil || err != nil {
+		t.Errorf("without a file: %v, %v", ring, err)
+	}
+	config := `{"credsStore": "pass", "auths": {"a.test": {}, "b.test": {"auth": "YTpiOmM="}, "c.test": {"auth": "YTo=", "identitytoken": "t"}}}`
+	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ring, err := ReadDockerConfig()
+	got := slices.Concat(ring.For("a.test/x"), ring.For("b.test/x"), ring.For("c.test/x"))
+	if !slices.Equal(got, []Login{{"a", "b:c"}, {"", "t"}}) || !strings.Contains(fmt.Sprint(err), "credential helper") {
+		t.Errorf("got %v, %v", got, err)
+	}
+}

@@ -49,8 +49,14 @@ $(NEWEST)/containerd: test/containerd/go.mod
 	cd test/containerd && GOBIN=$(NEWEST) go install -tags no_btrfs,no_devmapper,no_zfs,$(TAGS) tool
 	touch $@
 
+# This build is slow; KUBECTL=/path/to/kubectl uses that one instead. After changing test/kubectl, make clean.
+KUBECTL ?= $(CACHE)/bin/kubectl
+$(CACHE)/bin/kubectl:
+	cd test/kubectl && go build -o $@ -ldflags "-X k8s.io/component-base/version.gitVersion=$$(go list -m -f '{{.Version}}' k8s.io/kubectl | sed s/^v0/v1/)" .
+
 # Everything is built by the calling user; only the finished test binary runs as root.
-test-binaries: setup-test $(NEWEST)/containerd
+test-binaries: setup-test $(NEWEST)/containerd $(KUBECTL)
+	install -D -C $(KUBECTL) $(CACHE)/test/kubectl
 	CGO_ENABLED=1 go build -race -tags $(TAGS) -o $(CACHE)/test/podherd ./cmd/podherd
 	go build -tags $(TAGS) -o $(CACHE)/test/testserver ./test/internal/testserver
 	go test -c -tags $(TAGS),root -o $(CACHE)/test/e2e.test ./test/e2e

@@ -25,6 +25,8 @@ type Config struct {
 	StateDir, RunDir, LogDir string
 	// Socket is where the API listens.
 	Socket string
+	// APIAddress is where it listens for kubectl, on loopback. The zero value is nowhere.
+	APIAddress netip.AddrPort
 
 	// Containerd is a socket. With PrivateContainerd the agent starts its own instead.
 	Containerd          string
@@ -67,6 +69,7 @@ func DefaultConfig() Config {
 		RunDir:              "/run/podherd",
 		LogDir:              "/var/log/pods",
 		Socket:              "/run/podherd/podherd.sock",
+		APIAddress:          netip.MustParseAddrPort("127.0.0.1:7443"),
 		Containerd:          "/run/containerd/containerd.sock",
 		ContainerdNamespace: "podherd",
 		CNIBinDirs:          []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"},

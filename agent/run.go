@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/access"
 	"podherd/agent/internal/admission"
 	"podherd/agent/internal/api"
 	"podherd/agent/internal/catalog"
@@ -132,7 +133,11 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	case <-life.Done():
 	case <-time.After(manifestPatience):
 	}
-	parts.Go(func() { end(api.Serve(life, listener, n.api())) })
+	port := access.Open(access.Config{Address: n.cfg.APIAddress, Dir: filepath.Join(n.cfg.StateDir, "tls"), Logger: n.cfg.Logger})
+	served := n.api()
+	served.Kubeconfig = port.Kubeconfig
+	parts.Go(func() { end(api.Serve(life, listener, served)) })
+	parts.Go(func() { end(api.Serve(life, port, served)) })
 	service.Ready()
 	n.cfg.Logger.Info("agent started", "manifests", n.cfg.ManifestDir, "socket", n.cfg.Socket)
 

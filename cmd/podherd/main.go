@@ -62,6 +62,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newLogsCommand())
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())
+	root.AddCommand(newKubeconfigCommand())
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(newUncordonCommand())
 	root.AddCommand(newClaimsCommand())

@@ -73,7 +73,7 @@ TEXT
 # In a session of its own, the agent gets the one signal that stop sends.
 setsid "$podherd" agent --private-containerd --drain-on-exit \
 	--manifests "$manifests" --images $data/images --state-dir $data/state --log-dir $data/log/pods \
-	--run-dir $run --socket $run/podherd.sock --containerd-namespace $name \
+	--run-dir $run --socket $run/podherd.sock --api-address 127.0.0.1:0 --containerd-namespace $name \
 	--bridge $name --pod-subnet $subnet.0/24 9<&- &
 agent=$!
 

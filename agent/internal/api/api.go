@@ -46,6 +46,9 @@ type Config struct {
 	Drain    func(ctx context.Context) error
 	Uncordon func() error
 	Logger   *slog.Logger
+
+	// Kubeconfig returns the settings for a new client of the TLS port.
+	Kubeconfig func() ([]byte, error)
 }
 
 // Handler returns the whole API.
@@ -102,6 +105,7 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodGet, own+"/manifests", cfg.serveManifests)
 	cfg.registerImages(r, own+"/images")
 	r.handle(http.MethodGet, own+"/namespaces/{namespace}/departedpods/{name}", cfg.serveDeparted)
+	r.handle(http.MethodPost, own+"/kubeconfig", cfg.serveKubeconfig)
 	r.handle(http.MethodPost, own+"/drain", action(func() error { return cfg.Drain(life) }))
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
 	cfg.registerStorage(r, own)

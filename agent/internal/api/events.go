@@ -36,7 +36,7 @@ func eventResource(log *events.Log) *resource[*events.Entry, *v1.Event] {
 			column("Subobject", wide), column("Source", wide), column("Message", always), column("First Seen", wide),
 			{Name: "Count", Type: "integer", Priority: wide}, column("Name", wide),
 		},
-		cells: eventCells,
+		cells: eventCells, shortNames: []string{"ev"},
 	}
 }
 

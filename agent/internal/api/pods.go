@@ -35,7 +35,7 @@ func podResource(store *registry.Store[*v1.Pod]) *resource[*v1.Pod, *v1.Pod] {
 			column("Restarts", always), column("Age", always),
 			column("IP", wide), column("Node", wide), column("Nominated Node", wide), column("Readiness Gates", wide),
 		},
-		cells: podCells,
+		cells: podCells, shortNames: []string{"po"}, categories: []string{"all"},
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,20 +40,24 @@ type resource[S registry.Object[S], O object] struct {
 	fields  map[string]func(O) string
 	columns []metav1.TableColumnDefinition
 	cells   func(obj O, now time.Time) []any
+
+	clusterScoped bool     // its objects have no namespace
+	shortNames    []string // such as "po"
+	categories    []string // "all", to be in "kubectl get all"
 }
 
 func (k *resource[S, O]) register(r *router) {
-	root := "/apis/" + k.kind.GroupVersion().String()
-	if k.kind.Group == "" {
-		root = "/api/" + k.kind.Version
+	many := rootOf(k.kind.GroupVersion()) + "/" + k.plural
+	if !k.clusterScoped {
+		r.handle(http.MethodGet, many, k.serveMany)
+		many = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
 	}
-	r.handle(http.MethodGet, root+"/"+k.plural, k.serveMany)
-	if k.nodeWide {
-		r.handle(http.MethodGet, root+"/"+k.plural+"/{name}", k.serveOne)
-		return
-	}
-	r.handle(http.MethodGet, root+"/namespaces/{namespace}/"+k.plural, k.serveMany)
-	r.handle(http.MethodGet, root+"/namespaces/{namespace}/"+k.plural+"/{name}", k.serveOne)
+	r.handle(http.MethodGet, many, k.serveMany)
+	r.handle(http.MethodGet, many+"/{name}", k.serveOne)
+	r.advertise(k.kind.GroupVersion(), metav1.APIResource{
+		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.clusterScoped,
+		ShortNames: k.shortNames, Categories: k.categories, Verbs: []string{"get", "list", "watch"},
+	})
 }
 
 func (k *resource[S, O]) serveOne(w http.ResponseWriter, r *http.Request) error {

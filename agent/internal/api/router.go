@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // handler either answers or, having written nothing, returns an error.
@@ -26,6 +27,9 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type router struct {
 	mux   *http.ServeMux
 	paths map[string]bool
+
+	advertised map[schema.GroupVersion]*metav1.APIResourceList
+	groups     metav1.APIGroupList
 }
 
 func newRouter() *router {
@@ -33,7 +37,9 @@ func newRouter() *router {
 	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error {
 		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
 	}))
-	return &router{mux: mux, paths: map[string]bool{}}
+	r := &router{mux: mux, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
+	r.serveDiscovery()
+	return r
 }
 
 func (r *router) handle(method, path string, h handler) {

@@ -41,21 +41,20 @@ type resource[S registry.Object[S], O object] struct {
 	columns []metav1.TableColumnDefinition
 	cells   func(obj O, now time.Time) []any
 
-	clusterScoped bool     // its objects have no namespace
-	shortNames    []string // such as "po"
-	categories    []string // "all", to be in "kubectl get all"
+	shortNames []string // such as "po"
+	categories []string // "all", to be in "kubectl get all"
 }
 
 func (k *resource[S, O]) register(r *router) {
 	many := rootOf(k.kind.GroupVersion()) + "/" + k.plural
-	if !k.clusterScoped {
+	if !k.nodeWide {
 		r.handle(http.MethodGet, many, k.serveMany)
 		many = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
 	}
 	r.handle(http.MethodGet, many, k.serveMany)
 	r.handle(http.MethodGet, many+"/{name}", k.serveOne)
 	r.advertise(k.kind.GroupVersion(), metav1.APIResource{
-		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.clusterScoped,
+		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.nodeWide,
 		ShortNames: k.shortNames, Categories: k.categories, Verbs: []string{"get", "list", "watch"},
 	})
 }

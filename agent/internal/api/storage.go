@@ -15,19 +15,19 @@ import (
 // registerStorage serves what pods keep and read. Secrets are not served.
 func (cfg *Config) registerStorage(r *router, own string) {
 	(&resource[*v1.ConfigMap, *v1.ConfigMap]{
-		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", store: cfg.ConfigMaps, show: asStored[*v1.ConfigMap],
+		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: cfg.ConfigMaps, show: asStored[*v1.ConfigMap],
 		columns: []metav1.TableColumnDefinition{column("Name", always), {Name: "Data", Type: "integer"}, column("Age", always)},
 		cells: func(c *v1.ConfigMap, now time.Time) []any {
 			return []any{c.Name, len(c.Data) + len(c.BinaryData), age(c.CreationTimestamp.Time, now)}
 		},
 	}).register(r)
 	(&resource[*v1.PersistentVolumeClaim, *v1.PersistentVolumeClaim]{
-		kind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), plural: "persistentvolumeclaims",
+		kind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), plural: "persistentvolumeclaims", shortNames: []string{"pvc"},
 		store: cfg.Claims.Claims, show: asStored[*v1.PersistentVolumeClaim], cells: claimCells,
 		columns: storageColumns("Name", "Status", "Volume", "Capacity", "Access Modes", "StorageClass", "Age"),
 	}).register(r)
 	(&resource[*v1.PersistentVolume, *v1.PersistentVolume]{
-		kind: v1.SchemeGroupVersion.WithKind("PersistentVolume"), plural: "persistentvolumes", nodeWide: true,
+		kind: v1.SchemeGroupVersion.WithKind("PersistentVolume"), plural: "persistentvolumes", shortNames: []string{"pv"}, nodeWide: true,
 		store: cfg.Claims.Volumes, show: asStored[*v1.PersistentVolume], cells: volumeCells,
 		columns: storageColumns("Name", "Capacity", "Access Modes", "Reclaim Policy", "Status", "Claim", "StorageClass", "Age"),
 	}).register(r)

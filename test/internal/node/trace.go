@@ -103,15 +103,21 @@ func (p *Pod) WantCount(text string, count int) {
 func (p *Pod) WantOrder(want ...string) {
 	p.node.Helper()
 	var got []string
-	eventually(func() bool {
+	advanced := func() bool {
+		before := len(got)
 		got = nil
 		for _, mark := range p.Trace() {
 			if slices.Contains(want, mark.Text) {
 				got = append(got, mark.Text)
 			}
 		}
-		return len(got) >= len(want)
-	})
+		return len(got) > before
+	}
+	for len(got) < len(want) { // each step of a long story has Patience of its own
+		if !eventually(advanced) {
+			break
+		}
+	}
 	if !slices.Equal(got, want) {
 		p.fatalf("wrong order\n got %q\nwant %q", got, want)
 	}

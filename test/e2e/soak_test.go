@@ -32,7 +32,22 @@ func TestSoak(t *testing.T) {
 		b := startBystander(n, "bystander")
 		var slots [4]*node.Pod
 		var all []*node.Pod
+		// Without rests, a busy machine would finish nothing between kills, and they would all hit the same step.
+		const killsBetweenRests = 4
+		rest := func() {
+			listed := 1
+			for _, p := range slots {
+				if p != nil {
+					p.WaitReady()
+					listed++
+				}
+			}
+			n.Wait("the removed pods to go", func() bool { return len(n.Pods()) == listed })
+		}
 		for round := range *kills {
+			if round%killsBetweenRests == 0 {
+				rest()
+			}
 			slot := &slots[random.IntN(len(slots))]
 			if *slot != nil {
 				(*slot).Remove()
@@ -57,11 +72,7 @@ func TestSoak(t *testing.T) {
 		}
 
 		b.wantUndisturbed()
-		for _, p := range slots {
-			if p != nil {
-				p.WaitFor("it to settle", func(s node.State) bool { return s.Is(v1.PodReady) })
-			}
-		}
+		rest()
 		n.RemoveAllPods()
 		for _, p := range all {
 			for _, once := range []string{"proxy start", "web start", "poststart", "prestop"} {

@@ -67,6 +67,8 @@ func (s *Store) arrived(images []Info) {
 func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) error {
 	local, err := s.find(ctx, req.Image)
 	switch {
+	case ctx.Err() != nil: // an unanswered look-up does not mean that the image is missing
+		return &Error{"ImageInspectError", context.Cause(ctx)}
 	case err == nil && req.Policy != v1.PullAlways:
 		req.Report(v1.EventTypeNormal, "Pulled", fmt.Sprintf("Container image %q already present on machine and can be accessed by the pod", req.Image))
 		return nil

@@ -52,34 +52,15 @@ func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string) (err err
 
 // memorySize is the least of the volume's limit, the pod's and the node's memory.
 func (s Set) memorySize(limit *resource.Quantity) int64 {
-	node := s.Allocatable()
+	node, limits := s.Allocatable(), podspec.Limits(&s.Pod.Spec)
 	size := node.Memory().Value()
-	if pod := memoryLimit(&s.Pod.Spec); pod > 0 {
+	if pod := limits.Memory().Value(); pod > 0 {
 		size = min(size, pod)
 	}
 	if limit != nil && limit.Value() > 0 {
 		size = min(size, limit.Value())
 	}
 	return size
-}
-
-// memoryLimit is the most that the pod's containers may use at one time, or 0 if any has no limit.
-func memoryLimit(spec *v1.PodSpec) int64 {
-	if spec.Resources != nil && !spec.Resources.Limits.Memory().IsZero() {
-		return spec.Resources.Limits.Memory().Value()
-	}
-	var lasting, peak int64
-	for i, c := range podspec.Containers(spec) {
-		limit := c.Resources.Limits.Memory().Value()
-		if limit == 0 {
-			return 0
-		}
-		peak = max(peak, lasting+limit)
-		if i >= len(spec.InitContainers) || podspec.IsSidecar(c) {
-			lasting += limit
-		}
-	}
-	return peak
 }
 
 // mountTmpfs keeps the data out of swap where the kernel can.

@@ -1,0 +1,150 @@
+//go:build root
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/image"
+	"podherd/test/internal/node"
+)
+
+func mountScratch(n *node.Node, dir string) {
+	n.Helper()
+	n.Must(os.MkdirAll(dir, 0o755))
+	n.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	n.Cleanup(func() { n.Must(unix.Unmount(dir, 0)) })
+}
+
+func TestVolumes(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		filled := n.Busybox().With("docker.io/library/filled:1",
+			image.File{Path: "data/", Mode: 0o750}, image.File{Path: "data/seed", Mode: 0o644, Data: []byte("seed\n")})
+		filled.Config.Volumes = map[string]struct{}{"/data": {}, "/own/below": {}}
+		n.AddImages(filled)
+		n.Start()
+
+		n.Case("sizes, modes, groups and options", func(n *node.Node) {
+			finish(n, pod("options", specFields(`securityContext: {fsGroup: 2000}, volumes: [
+				{name: memory, emptyDir: {medium: Memory, sizeLimit: 1Mi}}, {name: disk, emptyDir: {mode: 01700}},
+				{name: claim, ephemeral: {volumeClaimTemplate: {spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}}}]`),
+				app("job", `stat -c '%a %g' /memory /disk /claim /part /claim/a/job; grep -c ' /memory tmpfs .*noexec.*size=1024k' /proc/mounts`,
+					containerFields(`env: [{name: WHO, value: job}], volumeMounts: [{name: memory, mountPath: /memory, bindMountOptions: [noexec]},
+					{name: claim, mountPath: /part, subPathExpr: a/$(WHO)}]`), mounts("disk"), mounts("claim"))))
+			wantLogs(n, "2777 2000\n3770 2000\n2777 2000\n2777 2000\n2777 2000\n1\n", "options")
+		})
+
+		n.Case("a subPath follows links only inside its volume", func(n *node.Node) {
+			at := func(sub string) option {
+				return containerFields(`volumeMounts: [{name: work, mountPath: /part, subPath: ` + sub + `}]`)
+			}
+			p := n.Apply(pod("links", emptyDir("work"),
+				initStep("link", "cd /work; echo inside >file; ln -s file in; ln -s /var/lib out", mounts("work")),
+				app("in", "say $(cat /part); "+polite, at("in")), app("out", polite, at("out/made"))))
+			p.WaitMark("in inside")
+			p.WaitEvent("Failed", "leads out of the volume")
+			if _, err := os.Stat("/var/lib/made"); err == nil {
+				n.Error("a folder was made outside the volume")
+			}
+		})
+
+		n.Case("a device is waited for, and granted only by its type", func(n *node.Node) {
+			n.Apply(pod("unplugged", hostPath("port", "/dev/podherd-absent", v1.HostPathCharDev), app("web", polite, mounts("port")))).
+				WaitEvent("FailedMount", "waiting for /dev/podherd-absent")
+			n.Must(unix.Mknod("/var/lib/fuse", unix.S_IFCHR|0o666, int(unix.Mkdev(10, 229))))
+			finish(n, pod("device", hostPath("typed", "/var/lib/fuse", v1.HostPathCharDev), hostPath("plain", "/var/lib/fuse", v1.HostPathUnset),
+				initStep("denied", "! true </plain", mounts("plain")), app("granted", "true <>/typed", mounts("typed"))))
+		})
+
+		n.Case("mounts below a hostPath", func(n *node.Node) {
+			mountScratch(n, "/var/lib/tree/early")
+			p := start(n, pod("tree", hostPath("tree", "/var/lib/tree", v1.HostPathDirectory),
+				app("web", "touch /shallow/early/a && ! touch /deep/early/b && say guarded; "+watching("ls /following/late /shallow/late"),
+					containerFields(`volumeMounts: [{name: tree, mountPath: /shallow, readOnly: true},
+					{name: tree, mountPath: /deep, readOnly: true, recursiveReadOnly: Enabled},
+					{name: tree, mountPath: /following, mountPropagation: HostToContainer}]`))))
+			p.WantCount("web guarded", 1)
+			mountScratch(n, "/var/lib/tree/late")
+			n.WriteFile("/var/lib/tree/late/file", "")
+			p.WaitMark("web /following/late: file /shallow/late:")
+			p.Remove()
+			p.WaitGone()
+			wantEqual(n, "the file in the node's mount", n.ReadFile("/var/lib/tree/early/a"), "")
+		})
+
+		n.Case("a Bidirectional mount reaches the node and outlasts the pod", func(n *node.Node) {
+			n.Must(os.MkdirAll("/var/lib/both/inner", 0o755))
+			finish(n, pod("both", hostPath("both", "/var/lib/both", v1.HostPathDirectory), app("job", "mount -t tmpfs none /both/inner",
+				containerFields(`securityContext: {privileged: true}, volumeMounts: [{name: both, mountPath: /both, mountPropagation: Bidirectional}]`))))
+			n.Must(unix.Unmount("/var/lib/both/inner", 0))
+		})
+
+		n.Case("volumes of an image, and an image as a volume", func(n *node.Node) {
+			finish(n, pod("images", specFields(`volumes: [{name: own, emptyDir: {}}, {name: image, image: {reference: "filled:1"}}]`),
+				app("job", `cat /data/seed /image/data/seed /part/seed; stat -c %a /data; ls /own; touch /data/new && ! touch /image/new 2>/dev/null`, fromImage("filled:1"),
+					containerFields(`securityContext: {readOnlyRootFilesystem: true}, volumeMounts: [{name: image, mountPath: /part, subPath: data}]`),
+					mounts("own"), mounts("image"))))
+			wantLogs(n, "seed\nseed\nseed\n750\n", "images")
+		})
+	})
+}
+
+func TestClaims(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		const claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, "
+		user := func(name, script string) *v1.Pod {
+			return pod(name, specFields(`securityContext: {runAsUser: 1000, fsGroup: 2000}, volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]`),
+				app("web", script+"; "+polite, mounts("data")))
+		}
+		again := func(p *node.Pod, meanwhile func()) {
+			p.Remove()
+			p.WaitGone()
+			meanwhile()
+			p.Save()
+		}
+
+		n.Case("a folder lasts until it is deleted by name", func(n *node.Node) {
+			const folder = node.StateDir + "/volumes/default/db"
+			p := n.Apply(user("db", "echo x >>/data/f; say $(stat -c '%g %s' /data/f)"))
+			p.WaitFor("its claim", func(s node.State) bool {
+				return s.Status.Phase == v1.PodPending && strings.Contains(s.Status.String(), "persistentvolumeclaim")
+			})
+			file := putObject(n, "PersistentVolumeClaim", "db", claim+"storageClassName: fast}")
+			p.WaitMark("web 2000 2")
+			wantMatch(n, n.CLI("get", "pvc"), `^db +Bound +pvc-\S+ +1Gi +RWO +fast`)
+			_, err := n.Try(node.Podherd, "claims", "rm", "db")
+			wantMatch(n, fmt.Sprint(err), "in use by pod db")
+
+			again(p, func() { n.Must(os.Rename(folder, folder+"-away")) })
+			p.WaitEvent("FailedMount", "is missing from "+folder)
+			wantMatch(n, n.CLI("claims", "ls"), `^default +db +Lost +`+folder)
+			n.Must(os.Rename(folder+"-away", folder))
+			p.WaitMark("web 2000 4")
+
+			n.Must(os.Remove(file))
+			p.Remove()
+			p.WaitGone()
+			wantMatch(n, n.CLI("claims", "ls"), `^default +db +Released +`+folder)
+			n.CLI("claims", "rm", "db")
+			if _, err := os.Stat(folder); err == nil {
+				n.Error("the folder is still there")
+			}
+		})
+
+		n.Case("a hostPath volume is made only once", func(n *node.Node) {
+			putObject(n, "PersistentVolumeClaim", "site", claim+"volumeName: disk}")
+			putObject(n, "PersistentVolume", "disk", "spec: {accessModes: [ReadWriteOnce], capacity: {storage: 2Gi}, hostPath: {path: /var/lib/disk}}")
+			p := start(n, user("site", "say $(stat -c %g /data)"))
+			p.WantCount("web 0", 1)
+			wantMatch(n, n.CLI("get", "pv", "disk"), `^disk +2Gi +RWO +Retain +Bound +default/site`)
+			again(p, func() { n.Must(os.Remove("/var/lib/disk")) })
+			p.WaitEvent("FailedMount", "is missing from /var/lib/disk")
+		})
+	})
+}

@@ -10,7 +10,7 @@ root=$out/root
 packages="
 linux-image-cloud-amd64 tiny-initramfs kmod udev systemd systemd-sysv dbus qemu-guest-agent
 containerd containernetworking-plugins iptables ca-certificates
-apparmor busybox-static e2fsprogs iproute2 nfs-common nfs-kernel-server procps
+apparmor busybox-static e2fsprogs iproute2 make nfs-common nfs-kernel-server procps
 "
 
 # The mirror and proxy that this machine uses, if it is a Debian.

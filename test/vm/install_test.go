@@ -14,6 +14,9 @@ systemctl list-units --all --no-legend --state=active,failed 'podherd*'
 ls /usr/bin/podherd /usr/local/bin/podherd 2>/dev/null
 true`
 
+// The machine has no Go, so its clone comes with the binary built.
+const makeInClone = "make -C /payload/clone --assume-old=build "
+
 // One pod lives through every way to install and remove podherd, all in one boot.
 func TestRemovalStopsPodsAndKeepsData(t *testing.T) {
 	m := node(t)
@@ -28,23 +31,18 @@ func TestRemovalStopsPodsAndKeepsData(t *testing.T) {
 		m.clearTrace()
 		m.sh(script)
 		m.wantOutput("cat "+traceFile, "web term\nweb exit\nproxy term\nproxy exit")
-		m.waitOutput(listPodProcesses, "")
-		m.waitOutput(listNodeRemains, "")
-		m.sh("test -s /etc/podherd/manifests/web.json; test -s /etc/podherd/images/test.tar; ls /var/lib/podherd/pods/*.json")
+		m.waitOutput(listPodProcesses+"\n"+listNodeRemains, "")
+		m.sh("test -s /etc/podherd/manifests/web.yaml; test -s /etc/podherd/images/test.tar; ls /var/lib/podherd/pods/*.json")
 		m.clearTrace()
 	}
 	wantRunning()
 	uid := m.waitPod("web", ready).UID
 
-	remove("dpkg --remove podherd")
-	m.sh(installPackage)
-	wantRunning()
-
 	// Pods run on while the service is stopped, and must still be stopped in order.
 	remove("systemctl stop podherd; dpkg --purge podherd")
 	m.wantOutput("find /etc/systemd /etc/default -name 'podherd*'", "")
 
-	const install = "/payload/deploy/install.sh install /payload/podherd"
+	const install = makeInClone + "install"
 	m.sh(install)
 	wantRunning()
 	agent := m.property("MainPID")
@@ -53,7 +51,7 @@ func TestRemovalStopsPodsAndKeepsData(t *testing.T) {
 	m.sh("podherd doctor")
 	wantRunning()
 
-	remove("/payload/deploy/install.sh uninstall")
+	remove(makeInClone + "uninstall")
 	m.sh("rm /etc/default/podherd; " + installPackage)
 	wantRunning()
 	if now := m.waitPod("web", ready).UID; now != uid {

@@ -34,8 +34,8 @@ func node(t *testing.T) machine {
 	t.Cleanup(func() {
 		if !t.Failed() {
 			m.sh("rm -f /etc/podherd/manifests/*")
-			m.waitOutput("podherd get pods -A -o name", "")
-			m.waitOutput(listPodRemains, "")
+			m.waitOutput("ls /var/lib/podherd/pods", "") // the cheapest sign to poll
+			m.waitOutput("podherd get pods -A -o name; "+listPodRemains, "")
 		}
 	})
 	return m
@@ -56,7 +56,7 @@ const listPodRemains = listPodProcesses + `
 ctr -n podherd containers list -q | sed 's/^/container /'
 ctr -n podherd leases list -q | sed 's/^/lease /'
 ctr -n podherd snapshots list | grep -w Active
-find /var/lib/podherd/pods -mindepth 1 2>/dev/null
+find /var/lib/podherd/pods /var/lib/podherd/poddata -mindepth 1 2>/dev/null
 true`
 
 func (m machine) must(err error) {
@@ -103,7 +103,7 @@ func (m machine) eventually(check func() error) {
 			m.t.Fatalf("after %v: %v", *patience, err)
 		}
 		// Every look takes time from the guest, so look less often as the wait grows.
-		time.Sleep(min(300*time.Millisecond+time.Since(began)/8, 3*time.Second))
+		time.Sleep(min(time.Second+time.Since(began)/16, 3*time.Second))
 	}
 }
 
@@ -133,16 +133,16 @@ func (m machine) boot() {
 	m.t.Logf("booted in %v", time.Since(began).Round(time.Second))
 }
 
-// shutDown runs `systemctl poweroff` or `systemctl reboot`, and waits until the machine is off.
-func (m machine) shutDown(verb string) {
+// powerOff shuts the machine down, and waits until it is off.
+func (m machine) powerOff() {
 	m.t.Helper()
-	_, err := shared.qemu.spawn("systemctl "+verb, nil)
+	_, err := shared.qemu.spawn("systemctl poweroff", nil)
 	m.must(err)
 	select {
 	case <-shared.qemu.exited:
 		discardMachine()
 	case <-time.After(*patience):
-		m.t.Fatalf("the machine is still on %v after systemctl %s", *patience, verb)
+		m.t.Fatalf("the machine is still on %v after systemctl poweroff", *patience)
 	}
 }
 

@@ -19,6 +19,8 @@ import (
 var (
 	imageDir = flag.String("image", "", "the `folder` that image.sh built")
 	binary   = flag.String("podherd", "", "the `binary` to package and test")
+	commands = flag.Bool("commands", false, "print each command in the guest, and how long it took")
+	cpus     = flag.Int("cpus", 2, "how many CPUs the machine has; on a busy host 1 is quicker")
 	// The default is long because the machine may be emulated on a busy host.
 	patience = flag.Duration("patience", 5*time.Minute, "the longest that any one wait may take")
 )
@@ -27,6 +29,9 @@ var (
 var shared struct {
 	dir  string
 	qemu *qemu // nil before the first test, and after one has failed
+
+	boots int
+	cpu   time.Duration // what QEMU has used: unlike the time taken, it hardly depends on the host's load
 }
 
 func TestMain(m *testing.M) {
@@ -50,8 +55,10 @@ func runTests(m *testing.M) (int, error) {
 	if err := buildPayload(shared.dir); err != nil {
 		return 1, err
 	}
-	defer discardMachine()
-	return m.Run(), nil
+	code := m.Run()
+	discardMachine()
+	fmt.Printf("%d boots, %v of CPU\n", shared.boots, shared.cpu.Round(time.Second))
+	return code, nil
 }
 
 func discardMachine() {
@@ -87,8 +94,8 @@ func buildPayload(dir string) error {
 	for _, command := range [][]string{
 		{"../../deploy/debian/build.sh", *binary, "v1.0.0", in("package")},
 		{"../../deploy/debian/build.sh", *binary, "v1.0.0-1-gabcdef0", in("upgrade")},
-		{"cp", "-r", "../../deploy", in("deploy")},
-		{"cp", *binary, in("podherd")},
+		{"install", "-D", *binary, in("clone/bin/podherd")},
+		{"cp", "-r", "../../Makefile", "../../deploy", in("clone")},
 		{"env", "CGO_ENABLED=0", "go", "build", "-o", in("registry"), "./registry"},
 		{"mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", payload, filepath.Join(dir, "payload.raw"), "1G"},
 	} {

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -22,16 +23,12 @@ const (
 	traceFile = "/srv/trace/log"
 )
 
-// serveScript is /bin/serve in the test image: `serve NAME [deaf]`. It takes a second to stop,
+// serveScript is /bin/serve in the test image: `serve NAME`. It takes a second to stop,
 // so that a signal sent to another container too early shows in the trace before its exit.
 const serveScript = `#!/bin/sh
 mark() { echo "$name $1" >>/trace/log; }
 name=$1
-if [ "$2" = deaf ]; then
-	trap 'mark term' TERM
-else
-	trap 'mark term; sleep 1; mark exit; exit 0' TERM
-fi
+trap 'mark term; sleep 1; mark exit; exit 0' TERM
 mark start
 touch /tmp/started
 while :; do sleep 86400 & wait; done
@@ -89,14 +86,16 @@ func hostPath(name, path string) v1.Volume {
 	return v1.Volume{Name: name, VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path}}}
 }
 
-// apply writes each pod's manifest.
+// apply writes the pods into one manifest, named after the first.
 func (m machine) apply(pods ...*v1.Pod) {
 	m.t.Helper()
+	var documents []string
 	for _, p := range pods {
-		manifest, err := json.Marshal(p)
+		document, err := yaml.Marshal(p)
 		m.must(err)
-		m.write("/etc/podherd/manifests/"+p.Name+".json", string(manifest))
+		documents = append(documents, string(document))
 	}
+	m.write("/etc/podherd/manifests/"+pods[0].Name+".yaml", strings.Join(documents, "---\n"))
 }
 
 // waitPod returns the pod once it is as wanted.
@@ -126,21 +125,19 @@ func ready(p *v1.Pod) bool {
 
 func succeeded(p *v1.Pod) bool { return p.Status.Phase == v1.PodSucceeded }
 
-// waitEvent returns the first event about the pod that has the reason.
-func (m machine) waitEvent(pod, reason string) v1.Event {
+// waitEvent waits for an event about the pod that has the reason, and the text in its message.
+func (m machine) waitEvent(pod, reason, text string) {
 	m.t.Helper()
-	var found v1.Event
 	m.eventually(func() error {
 		var events v1.EventList
 		m.must(json.Unmarshal([]byte(m.sh("podherd get events -o json")), &events))
-		for _, found = range events.Items {
-			if found.InvolvedObject.Name == pod && found.Reason == reason {
+		for _, e := range events.Items {
+			if e.InvolvedObject.Name == pod && e.Reason == reason && strings.Contains(e.Message, text) {
 				return nil
 			}
 		}
-		return fmt.Errorf("pod %s has no %s event", pod, reason)
+		return fmt.Errorf("pod %s has no %s event that says %q", pod, reason, text)
 	})
-	return found
 }
 
 // trace returns the lines that the named containers have noted so far.

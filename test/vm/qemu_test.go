@@ -6,12 +6,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // qemu is one boot of the machine. It ends when the guest powers off or reboots.
@@ -24,6 +29,21 @@ type qemu struct {
 	lastID  int
 }
 
+// All but the first line spare an emulated machine work that no test depends on.
+const kernelFlags = "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 no_timer_check " +
+	"mitigations=off cryptomgr.notests tsc=reliable norandmaps nokaslr randomize_kstack_offset=off " +
+	"init_on_alloc=0 transparent_hugepage=never audit=0"
+
+// accelerator asks for hardware support as well as /dev/kvm: some cloud machines offer a KVM
+// without it, on which an ordinary kernel hangs before its first word.
+func accelerator() string {
+	cpu, _ := os.ReadFile("/proc/cpuinfo")
+	if regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpu) && unix.Access("/dev/kvm", unix.R_OK|unix.W_OK) == nil {
+		return "kvm"
+	}
+	return "tcg"
+}
+
 // startQEMU boots dir/disk.raw, and returns once the guest agent answers.
 func startQEMU(dir string) (*qemu, error) {
 	output, err := os.Create(filepath.Join(dir, "console.log"))
@@ -33,10 +53,10 @@ func startQEMU(dir string) (*qemu, error) {
 	defer output.Close()
 
 	cmd := exec.Command("qemu-system-x86_64",
-		"-accel", "kvm", "-accel", "tcg", "-smp", "2", "-m", "1536",
+		"-accel", accelerator(), "-smp", strconv.Itoa(*cpus), "-m", "1536",
 		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(*imageDir, "vmlinuz"), "-initrd", filepath.Join(*imageDir, "initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 mitigations=off no_timer_check cryptomgr.notests",
+		"-append", kernelFlags,
 		// What the guest has sent to a raw disk is in the host's cache, so it survives the end of QEMU.
 		"-drive", "file=disk.raw,format=raw,if=virtio,cache=unsafe",
 		"-drive", "file=payload.raw,format=raw,if=virtio,readonly=on",
@@ -52,6 +72,8 @@ func startQEMU(dir string) (*qemu, error) {
 	q := &qemu{process: cmd.Process, exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // the console says why
+		shared.boots++
+		shared.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		close(q.exited)
 	}()
 	if err := q.connect(filepath.Join(dir, "agent.sock")); err != nil {
@@ -135,6 +157,9 @@ func (q *qemu) spawn(script string, stdin []byte) (guestProcess, error) {
 
 // run returns the script's standard output. If the script fails, the error holds its standard error.
 func (q *qemu) run(script string, stdin []byte) (string, error) {
+	if *commands {
+		defer func(began time.Time) { log.Printf("%5.1fs %.100q", time.Since(began).Seconds(), script) }(time.Now())
+	}
 	process, err := q.spawn(script, stdin)
 	if err != nil {
 		return "", err

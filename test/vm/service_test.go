@@ -12,48 +12,41 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-func TestPodStartsAndStopsInOrder(t *testing.T) {
+func TestPodStartsIsProbedAndStopsInOrder(t *testing.T) {
 	m := node(t)
 	m.wantOutput("systemctl is-enabled podherd; systemctl is-active podherd; stat -fc %T /sys/fs/cgroup", "enabled\nactive\ncgroup2fs")
 
-	m.apply(withInit(pod("web", app("web")), step("setup"), sidecar("proxy"), step("migrate")))
+	get := func(path string) *v1.Probe {
+		return probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: path, Port: intstr.FromInt(8080)}})
+	}
+	web := container("web", "touch /trace/alive; httpd -p 8080 -h /trace; exec serve web")
+	web.StartupProbe, web.ReadinessProbe, web.LivenessProbe = sidecar("").StartupProbe, get("/ready"), get("/alive")
+	m.apply(withInit(pod("web", web), step("setup"), sidecar("proxy"), step("migrate")))
 	m.waitTrace("setup ran", "proxy start", "migrate ran", "web start")
-	m.waitPod("web", ready)
 	cgroup := m.sh("cat /proc/$(pgrep -of '^/bin/sh /bin/serve web')/cgroup")
 	if !strings.HasPrefix(cgroup, "0::/podherd.slice/") || !strings.HasSuffix(cgroup, ".scope") {
 		t.Errorf("the app is in %s, want a systemd scope under podherd.slice", cgroup)
 	}
 
-	m.clearTrace()
-	m.sh("rm /etc/podherd/manifests/web.json")
-	m.waitTrace("web term", "web exit", "proxy term", "proxy exit")
-}
-
-func TestProbes(t *testing.T) {
-	m := node(t)
-	web := container("web", "rm -f /trace/sick; httpd -p 8080 -h /trace; exec serve web")
-	web.ReadinessProbe = probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: "/ready", Port: intstr.FromInt(8080)}})
-	web.LivenessProbe = probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"test", "!", "-e", "/trace/sick"}}})
-	web.StartupProbe = sidecar("").StartupProbe
-	m.apply(pod("web", web))
-
-	if event := m.waitEvent("web", "Unhealthy"); !strings.Contains(event.Message, "probe failed") {
-		t.Errorf("the event says %q, want a failed probe", event.Message)
-	}
+	m.waitEvent("web", "Unhealthy", "Readiness probe failed")
 	m.waitPod("web", func(p *v1.Pod) bool { return p.Status.Phase == v1.PodRunning && !ready(p) })
 	m.sh("touch /srv/trace/ready")
 	m.waitPod("web", ready)
 
-	m.sh("touch /srv/trace/sick")
+	m.sh("rm /srv/trace/alive")
 	m.waitTrace("web start", "web term", "web exit", "web start")
 	m.waitPod("web", func(p *v1.Pod) bool { return ready(p) && p.Status.ContainerStatuses[0].RestartCount == 1 })
+
+	m.clearTrace()
+	m.sh("rm /etc/podherd/manifests/web.yaml")
+	m.waitTrace("web term", "web exit", "proxy term", "proxy exit")
 }
 
 func TestPodsOutliveTheService(t *testing.T) {
 	m := node(t)
 	counter := container("web", "i=0; while :; do echo $((i += 1)); sleep 1; done & exec serve web")
 	counter.LivenessProbe = probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"touch", "/trace/probed"}}})
-	counter.LivenessProbe.PeriodSeconds = 2
+	counter.LivenessProbe.PeriodSeconds = 3
 	m.apply(withInit(pod("web", counter), step("setup")))
 	m.waitTrace("setup ran", "web start")
 	before := m.waitPod("web", ready)
@@ -64,7 +57,6 @@ func TestPodsOutliveTheService(t *testing.T) {
 		newAgent bool
 		do       func(machine)
 	}{
-		{"restart", true, func(m machine) { m.sh("systemctl restart podherd") }},
 		{"stop and start", true, func(m machine) {
 			m.sh("systemctl stop podherd")
 			const count = "cat /var/log/pods/default_web_*/web/*.log | wc -l"
@@ -74,10 +66,14 @@ func TestPodsOutliveTheService(t *testing.T) {
 		{"crash", true, func(m machine) { m.sh("kill -KILL " + m.property("MainPID")) }},
 		{"containerd restart", false, func(m machine) { m.sh("systemctl restart containerd") }},
 		{"upgrade", true, func(m machine) {
+			m.write(quickWatchdog, "[Service]\nWatchdogSec=15\n") // for the next step; the upgrade loads it
 			m.sh("dpkg --install /payload/upgrade/*.deb")
 			m.wantOutput("readlink /proc/"+m.property("MainPID")+"/exe", "/usr/bin/podherd")
 		}},
 		{"watchdog", true, hangAgent},
+		{"restart", true, func(m machine) {
+			m.sh("rm " + quickWatchdog + "; systemctl daemon-reload; systemctl restart podherd")
+		}},
 	}
 	for _, step := range steps {
 		passed := t.Run(step.name, func(t *testing.T) {
@@ -118,18 +114,17 @@ func TestPodsOutliveTheService(t *testing.T) {
 }
 
 // findKeeper is written so that it does not match the shell that runs it.
-const findKeeper = "pgrep -f 'log-[k]eeper' || true"
+const findKeeper = "pgrep -f 'log-[k]eeper'"
 
 func (m machine) waitNewAgent(oldPID string) {
 	m.t.Helper()
 	m.waitOutput("systemctl is-active podherd; test $(systemctl show --value --property=MainPID podherd) != "+oldPID, "active")
 }
 
+const quickWatchdog = "/run/systemd/system/podherd.service.d/watchdog.conf"
+
 // hangAgent shows that the watchdog leaves a healthy agent alone, and replaces one that hangs.
 func hangAgent(m machine) {
-	const dropIn = "/run/systemd/system/podherd.service.d/watchdog.conf"
-	m.write(dropIn, "[Service]\nWatchdogSec=15\n")
-	m.sh("systemctl daemon-reload; systemctl restart podherd")
 	agent, firstPing := m.property("MainPID"), m.property("WatchdogTimestampMonotonic")
 	m.waitOutput("test $(systemctl show --value --property=WatchdogTimestampMonotonic podherd) != "+firstPing, "")
 	m.wantOutput("systemctl show --value --property=MainPID podherd", agent)
@@ -137,7 +132,6 @@ func hangAgent(m machine) {
 	m.sh("kill -STOP " + agent)
 	m.waitNewAgent(agent)
 	m.sh("journalctl -b -u podherd | grep 'Watchdog timeout'")
-	m.sh("rm " + dropIn + "; systemctl daemon-reload; systemctl restart podherd")
 }
 
 func TestDoctor(t *testing.T) {

@@ -33,12 +33,18 @@ func node(t *testing.T) machine {
 	m.sh("rm -f /srv/trace/*; touch " + traceFile)
 	t.Cleanup(func() {
 		if !t.Failed() {
-			m.sh("rm -f /etc/podherd/manifests/*")
-			m.waitOutput("ls /var/lib/podherd/pods", "") // the cheapest sign to poll
-			m.waitOutput("podherd get pods -A -o name; "+listPodRemains, "")
+			m.removeManifests()
 		}
 	})
 	return m
+}
+
+// removeManifests waits until nothing is left of any pod.
+func (m machine) removeManifests() {
+	m.t.Helper()
+	m.sh("rm -f /etc/podherd/manifests/*")
+	m.waitOutput("ls /var/lib/podherd/pods", "") // the cheapest sign to poll
+	m.waitOutput("podherd get pods -A -o name; "+listPodRemains, "")
 }
 
 // listPodProcesses prints what exists on the machine for a pod that is running.
@@ -48,6 +54,7 @@ ip -o link show type veth
 iptables-save | grep CNI-DN-
 grep -E ' /(run|var/lib)/(podherd|containerd)/' /proc/mounts
 find /sys/fs/cgroup/podherd.slice -mindepth 1 -type d 2>/dev/null
+find /run/systemd/system -name 'podherd-*'
 find /run/podherd /var/lib/podherd /var/lib/cni -name '10.86.*' -o -path '*/results/*' 2>/dev/null
 true`
 

@@ -43,6 +43,7 @@ func TestPowerOffStopsPodsInOrder(t *testing.T) {
 	db.Spec.Priority = new(int32(1000))
 	// The stuck pod takes longer than this, so the agent has to ask systemd for more time.
 	m.write("/run/systemd/system/podherd.service.d/hurry.conf", "[Service]\nTimeoutStopSec=10\n")
+	// Before the pods start: a later reload could mend their slices, and so hide a fault.
 	m.sh("systemctl daemon-reload")
 	m.apply(withInit(pod("web", server), step("setup"), sidecar("proxy")), m.stuckPod(), db, job("job"))
 	m.waitTrace("setup ran", "proxy start", "web start")
@@ -98,6 +99,7 @@ func TestPowerCutJustAfterAnImageArrived(t *testing.T) {
 		reader := container("reader", `httpd -p 8080 -h /etc; echo "`+arrival.name+` $(md5sum </blob)" >>/trace/log
 			trap exit TERM; sleep 86400 & wait`)
 		reader.Image, reader.ImagePullPolicy = arrival.image, v1.PullIfNotPresent
+		reader.Ports = []v1.ContainerPort{{ContainerPort: 8080, HostPort: 8080}}
 		m.apply(pod("reader", reader))
 		m.sh("sync /etc/podherd/manifests/* /etc/podherd/manifests")
 		m.waitTrace(arrival.name + " " + sum)
@@ -106,7 +108,9 @@ func TestPowerCutJustAfterAnImageArrived(t *testing.T) {
 
 		m.waitTrace(arrival.name + " " + sum)
 		running := m.waitPod("reader", ready)
-		m.wantOutput("busybox wget -qO- http://"+running.Status.PodIP+":8080/hostname", "reader")
+		m.wantOutput("busybox wget -qO- http://127.0.0.1:8080/hostname", "reader")
+		m.wantOutput("iptables-save | sed -n 's/.*--to-destination //p'", running.Status.PodIP+":8080")
+		m.sh("podherd doctor | grep 'ports .*default/reader .* 0.0.0.0:8080/TCP'")
 		m.wantStillFinished(finished)
 		m.sh(arrival.withdraw)
 	}

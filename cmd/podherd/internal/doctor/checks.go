@@ -44,6 +44,11 @@ func judge(cfg Config, m machine) []Finding {
 		add("service", checkContainerdUnit(m))
 	}
 	add("agent", checkAgent(cfg, m))
+	if m.agentErr == nil {
+		for _, f := range checkPorts(m.pods) {
+			add("ports", f)
+		}
+	}
 	return findings
 }
 

@@ -231,7 +231,7 @@ func TestAskingOverSockets(t *testing.T) {
 	if _, err := askContainerd(t.Context(), cfg); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("containerd without a socket: got %v", err)
 	}
-	if err := askAgent(t.Context(), socket); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := askAgent(t.Context(), socket); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("agent without a socket: got %v", err)
 	}
 
@@ -241,7 +241,10 @@ func TestAskingOverSockets(t *testing.T) {
 	}
 	statuses := make(chan int, 1)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(<-statuses) }),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(<-statuses)
+			fmt.Fprint(w, `{"items": []}`)
+		}),
 	}}
 	server.Start()
 	defer server.Close()
@@ -251,7 +254,7 @@ func TestAskingOverSockets(t *testing.T) {
 	}
 	for status, answers := range map[int]bool{http.StatusOK: true, http.StatusServiceUnavailable: false} {
 		statuses <- status
-		if err := askAgent(t.Context(), socket); (err == nil) != answers {
+		if _, err := askAgent(t.Context(), socket); (err == nil) != answers {
 			t.Errorf("status %d: got %v", status, err)
 		}
 	}

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -33,6 +35,7 @@ type machine struct {
 	containerdVersion string
 	containerdErr     error
 	agentErr          error
+	pods              []v1.Pod
 
 	overlay       bool
 	cgroupVersion int
@@ -77,7 +80,6 @@ type unit struct {
 func inspect(ctx context.Context, cfg Config) machine {
 	m := machine{
 		root:             os.Geteuid() == 0,
-		agentErr:         askAgent(ctx, cfg.Socket),
 		overlay:          hasOverlay(ctx),
 		cniPlugins:       programsIn(cfg.CNIBinDirs),
 		routes:           parseRoutes(read("/proc/net/route")),
@@ -91,6 +93,7 @@ func inspect(ctx context.Context, cfg Config) machine {
 			m.programs = append(m.programs, name)
 		}
 	}
+	m.pods, m.agentErr = askAgent(ctx, cfg.Socket)
 	m.containerdVersion, m.containerdErr = askContainerd(ctx, cfg)
 	m.cgroupVersion, m.controllers = cgroups("/sys/fs/cgroup")
 	_, m.manifestsErr = os.ReadDir(cfg.ManifestDir)
@@ -127,26 +130,30 @@ func askContainerd(ctx context.Context, cfg Config) (string, error) {
 	return cfg.ContainerdVersion(ctx, cfg.Containerd)
 }
 
-func askAgent(ctx context.Context, socket string) error {
+func askAgent(ctx context.Context, socket string) ([]v1.Pod, error) {
 	client := http.Client{Timeout: patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/api/v1/namespaces/default/pods", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/api/v1/pods", nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return errors.Unwrap(err) // the URL is made up, and would only confuse
+		return nil, errors.Unwrap(err) // the URL is made up, and would only confuse
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s says %s", socket, response.Status)
+		return nil, fmt.Errorf("%s says %s", socket, response.Status)
 	}
-	return nil
+	var pods v1.PodList
+	if err := json.NewDecoder(response.Body).Decode(&pods); err != nil {
+		return nil, fmt.Errorf("read the pods from %s: %w", socket, err)
+	}
+	return pods.Items, nil
 }
 
 // askSystemd reports a unit that systemd cannot show as not loaded.

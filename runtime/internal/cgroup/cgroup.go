@@ -72,10 +72,10 @@ func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
 	case !d.Systemd:
 		return d.writeLimits(uid, limits)
 	}
-	if err := startSlice(ctx, topSlice); err != nil {
+	if err := startSlice(ctx, topSlice, ""); err != nil {
 		return err
 	}
-	return startSlice(ctx, podSlice(uid), d.properties(limits)...)
+	return startSlice(ctx, podSlice(uid), d.settings(limits))
 }
 
 // Remove kills whatever is left in a pod's cgroup and deletes it.

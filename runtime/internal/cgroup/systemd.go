@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -13,6 +16,7 @@ import (
 
 const (
 	topSlice        = top + ".slice"
+	unitDir         = "/run/systemd/system"
 	systemdPatience = time.Minute
 )
 
@@ -23,52 +27,67 @@ func podSlice(uid string) string {
 
 // startSlice makes a slice that a shutdown leaves alone. With default
 // dependencies, systemd would signal every container at once, before the agent
-// could stop them in order.
-func startSlice(ctx context.Context, name string, properties ...systemd.Property) error {
-	properties = append(properties, systemd.PropDescription("podherd pods"), systemd.Property{Name: "DefaultDependencies", Value: dbus.MakeVariant(false)})
-	err := runJob(ctx, "org.freedesktop.systemd1.UnitExists", func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
-		return conn.StartTransientUnitContext(ctx, name, "replace", properties, done)
-	})
+// could stop them in order. That takes a unit file: a transient slice gets those
+// dependencies before its properties are read, and keeps them until a daemon-reload.
+func startSlice(ctx context.Context, name, settings string) error {
+	err := writeUnit(name, "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n"+settings)
+	if err == nil {
+		err = runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
+			return conn.StartUnitContext(ctx, name, "replace", done)
+		})
+	}
 	if err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
 	}
 	return nil
 }
 
-func (d Driver) properties(l Limits) (all []systemd.Property) {
-	set := func(name string, value uint64) {
-		all = append(all, systemd.Property{Name: name, Value: dbus.MakeVariant(value)})
+// unitFiles keeps one pod's start from finding the top slice's file half written by another's.
+var unitFiles sync.Mutex
+
+// writeUnit leaves a file that is right alone, since systemd would ask for a reload.
+func writeUnit(name, text string) error {
+	unitFiles.Lock()
+	defer unitFiles.Unlock()
+	path := filepath.Join(unitDir, name)
+	if old, _ := os.ReadFile(path); string(old) == text {
+		return nil
 	}
-	memory := "MemoryMax"
-	if d.V2 {
-		set("CPUWeight", l.weight())
-	} else {
-		set("CPUShares", l.Shares)
-		memory = "MemoryLimit"
+	return os.WriteFile(path, []byte(text), 0o644)
+}
+
+// settings spells limits as the lines of a [Slice] section.
+func (d Driver) settings(l Limits) string {
+	text, memory := fmt.Sprintf("CPUWeight=%d\n", l.weight()), "MemoryMax"
+	if !d.V2 {
+		text, memory = fmt.Sprintf("CPUShares=%d\n", l.Shares), "MemoryLimit"
 	}
 	if l.Quota > 0 {
-		const step = 10_000 // systemd keeps whole percents, and would round down
-		set("CPUQuotaPerSecUSec", uint64(l.Quota*(1_000_000/Period)+step-1)/step*step)
+		const percent = Period / 100
+		text += fmt.Sprintf("CPUQuota=%d%%\n", (l.Quota+percent-1)/percent) // older systemds take no fractions
 	}
 	if l.Memory > 0 {
-		set(memory, uint64(l.Memory))
+		text += fmt.Sprintf("%s=%d\n", memory, l.Memory)
 	}
-	return all
+	return text
 }
 
 func stopSlice(ctx context.Context, name string) error {
-	err := runJob(ctx, "org.freedesktop.systemd1.NoSuchUnit", func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
+	err := runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
 		return conn.StopUnitContext(ctx, name, "replace", done)
 	})
+	if refusal, ok := errors.AsType[dbus.Error](err); err == nil || ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+		err = os.RemoveAll(filepath.Join(unitDir, name))
+	}
 	if err != nil {
 		return fmt.Errorf("stop %s: %w", name, err)
 	}
 	return nil
 }
 
-// runJob counts the error named needless as success. It dials each time, so
-// that an idle agent hears nothing from systemd and a re-exec of it breaks nothing.
-func runJob(ctx context.Context, needless string, queue func(context.Context, *systemd.Conn, chan<- string) (int, error)) error {
+// runJob dials each time, so that an idle agent hears nothing from systemd and
+// a re-exec of it breaks nothing.
+func runJob(ctx context.Context, queue func(context.Context, *systemd.Conn, chan<- string) (int, error)) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
 	defer cancel()
 	conn, err := systemd.NewWithContext(ctx)
@@ -78,9 +97,6 @@ func runJob(ctx context.Context, needless string, queue func(context.Context, *s
 	defer conn.Close()
 	done := make(chan string, 1)
 	if _, err := queue(ctx, conn, done); err != nil {
-		if refusal, ok := errors.AsType[dbus.Error](err); ok && refusal.Name == needless {
-			return nil
-		}
 		return err
 	}
 	select {

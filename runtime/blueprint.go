@@ -40,7 +40,7 @@ func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
 		User:       user,
 		Namespaces: box.Namespaces(), Env: env, Binds: binds, Masked: r.masked,
-		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id()), CgroupV2: r.cgroups.V2,
+		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,
 	})
 	if err == nil {
 		err = r.confine(spec, run)

@@ -41,7 +41,7 @@ func (r *Runtime) startHolder(ctx context.Context, pod *v1.Pod) error {
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: &v1.Container{Command: append([]string{binds[0].Destination}, r.cfg.HolderArgs...)}, Binds: binds, Masked: r.masked,
 		Namespaces:  append(box.Pinned(), specs.LinuxNamespace{Type: specs.PIDNamespace}),
-		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id()), CgroupV2: r.cgroups.V2,
+		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), false), CgroupV2: r.cgroups.V2,
 	})
 	if err != nil {
 		return err

@@ -54,7 +54,8 @@ ip -o link show type veth
 iptables-save | grep CNI-DN-
 grep -E ' /(run|var/lib)/(podherd|containerd)/' /proc/mounts
 find /sys/fs/cgroup/podherd.slice -mindepth 1 -type d 2>/dev/null
-find /run/systemd/system -name 'podherd-*'
+find /run/systemd/system -name 'podherd-*.slice'
+systemctl list-units --all --no-legend 'podherd-*'
 find /run/podherd /var/lib/podherd /var/lib/cni -name '10.86.*' -o -path '*/results/*' 2>/dev/null
 true`
 

@@ -48,8 +48,11 @@ func Detect() Driver {
 }
 
 // ContainerPath is the cgroupsPath of a container's OCI spec.
-func (d Driver) ContainerPath(uid, id string) string {
-	if d.Systemd {
+func (d Driver) ContainerPath(uid, id string, privileged bool) string {
+	if d.Systemd && privileged {
+		// Out of keepOOMGroup's reach: systemd would kill it for an OOM in any cgroup that it makes itself.
+		return podSlice(uid) + ":podherd_privileged:" + id
+	} else if d.Systemd {
 		return podSlice(uid) + ":podherd:" + id
 	}
 	return filepath.Join(d.podPath(uid), id)
@@ -72,7 +75,7 @@ func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
 	case !d.Systemd:
 		return d.writeLimits(uid, limits)
 	}
-	if err := startSlice(ctx, topSlice, ""); err != nil {
+	if err := errors.Join(keepOOMGroup(), startSlice(ctx, topSlice, "")); err != nil {
 		return err
 	}
 	return startSlice(ctx, podSlice(uid), d.settings(limits))
@@ -102,7 +105,7 @@ func (d Driver) RemoveTop(ctx context.Context) error {
 		}
 	}
 	if d.Systemd {
-		if err := stopSlice(ctx, topSlice); err != nil {
+		if err := errors.Join(stopSlice(ctx, topSlice), os.RemoveAll(filepath.Join(unitDir, scopeDropIns))); err != nil {
 			return err
 		}
 	}

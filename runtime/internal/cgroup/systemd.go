@@ -16,6 +16,7 @@ import (
 
 const (
 	topSlice        = top + ".slice"
+	scopeDropIns    = top + "-.scope.d"
 	unitDir         = "/run/systemd/system"
 	systemdPatience = time.Minute
 )
@@ -42,6 +43,12 @@ func startSlice(ctx context.Context, name, settings string) error {
 	return nil
 }
 
+// keepOOMGroup keeps a daemon-reload from setting the containers' memory.oom.group back to 0.
+// It is a drop-in, not a property, because a systemd that is too old for it then only warns.
+func keepOOMGroup() error {
+	return writeUnit(filepath.Join(scopeDropIns, "oom.conf"), "[Unit]\nCollectMode=inactive-or-failed\n[Scope]\nOOMPolicy=kill\n")
+}
+
 // unitFiles keeps one pod's start from finding the top slice's file half written by another's.
 var unitFiles sync.Mutex
 
@@ -52,6 +59,9 @@ func writeUnit(name, text string) error {
 	path := filepath.Join(unitDir, name)
 	if old, _ := os.ReadFile(path); string(old) == text {
 		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
 	}
 	return os.WriteFile(path, []byte(text), 0o644)
 }

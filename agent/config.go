@@ -25,6 +25,8 @@ type Config struct {
 	StateDir, RunDir, LogDir string
 	// Socket is where the API listens.
 	Socket string
+	// SocketGroup, a name or a number, may use the socket beside root.
+	SocketGroup string
 	// APIAddress is where it listens for kubectl, on loopback. The zero value is nowhere.
 	APIAddress netip.AddrPort
 

@@ -37,6 +37,7 @@ const manifestPatience = 5 * time.Second
 type node struct {
 	cfg        Config
 	self       *v1.Node
+	readiness  readiness
 	store      *store.Store
 	departed   *store.Departed
 	events     *events.Log
@@ -107,6 +108,9 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	listener, err := listen(n.cfg.Socket)
 	if err != nil {
 		return false, err
+	}
+	if err := share(n.cfg.Socket, n.cfg.SocketGroup); err != nil {
+		return false, errors.Join(err, listener.Close())
 	}
 	// All of these go on during a drain at exit, after ctx has ended.
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))

@@ -8,13 +8,17 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/api"
+	"podherd/agent/internal/host"
 	"podherd/agent/internal/source"
 	"podherd/runtime"
 )
@@ -24,6 +28,8 @@ func (n *node) api() api.Config {
 		Pods: n.pods, Events: n.events, Departed: n.departed.Get, Drain: n.drain, Uncordon: n.uncordon, Logger: n.cfg.Logger,
 		ConfigMaps: n.configMaps, Claims: n.claims,
 		Images: n.runtime,
+		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
+		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },
 		Manifests: func() []source.File {
 			if snapshot := n.snapshot.Load(); snapshot != nil {
 				return snapshot.Files
@@ -53,6 +59,24 @@ func listen(path string) (net.Listener, error) {
 		return errors.Join(failed, err)
 	}}
 	return private.Listen(context.Background(), "unix", path)
+}
+
+// share opens the socket to a group, given by name or number.
+func share(socket, group string) error {
+	if group == "" {
+		return nil
+	}
+	if found, err := user.LookupGroup(group); err == nil {
+		group = found.Gid
+	}
+	gid, err := strconv.ParseUint(group, 10, 31)
+	if err != nil {
+		return fmt.Errorf("--socket-group: there is no group %q in /etc/group; create it, or give its number", group)
+	}
+	if err := os.Lchown(socket, -1, int(gid)); err != nil {
+		return err
+	}
+	return os.Chmod(socket, 0o660)
 }
 
 // canonicalSocket gives one name to a socket that need not exist at present.

@@ -3,7 +3,6 @@ package lifecycle
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -47,7 +46,7 @@ func (p *Pod) conditions() []v1.PodCondition {
 		}
 		all = append(all, out)
 	}
-	return all
+	return append(all, p.s.Gates...)
 }
 
 func (p *Pod) judge() []condition {
@@ -114,18 +113,6 @@ func (p *Pod) containersReady() condition {
 		c.cause = cause{"ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)}
 	}
 	return c
-}
-
-func (p *Pod) podReady(containers condition) condition {
-	c := condition{kind: v1.PodReady, holds: containers.holds, cause: containers.cause}
-	if !c.holds || len(p.spec.ReadinessGates) == 0 {
-		return c
-	}
-	var closed []string
-	for _, gate := range p.spec.ReadinessGates {
-		closed = append(closed, fmt.Sprintf("corresponding condition of pod readiness gate %q does not exist.", gate.ConditionType))
-	}
-	return condition{kind: v1.PodReady, cause: cause{"ReadinessGatesNotReady", strings.Join(closed, ", ")}}
 }
 
 func (p *Pod) names(test func(*container) bool) []string {

@@ -99,6 +99,9 @@ type Survived struct {
 // Removed asks for the pod to stop and be deleted.
 type Removed struct {
 	Why string // completes "Stopping pod: "
+	// GraceSeconds, if set, replaces the pod's grace period; zero skips its
+	// hooks. It can only shorten a stop that is under way.
+	GraceSeconds *int64
 }
 
 // Drained asks for the pod to stop and wait for admission again. A pod that

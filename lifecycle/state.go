@@ -52,6 +52,10 @@ type state struct {
 	Stop      *podStop  `json:"stop,omitempty"`
 	Outcome   *outcome  `json:"outcome,omitempty"`
 	DeletedAt time.Time `json:"deletedAt,omitzero"`
+	// DeletionGrace is set if a removal came with a grace period, in seconds.
+	DeletionGrace *int64 `json:"deletionGrace,omitempty"`
+	// Gates are the conditions that a user has set.
+	Gates []v1.PodCondition `json:"gates,omitempty"`
 
 	// LastSandbox keeps the addresses for the status of a pod that has ended.
 	LastSandbox sandbox      `json:"lastSandbox,omitzero"`

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -25,15 +26,25 @@ func seconds[N int32 | int64](n N) time.Duration {
 }
 
 func (f Removed) apply(p *Pod, now Instant) {
-	if _, deleted := p.DeletedAt(); deleted {
+	if _, deleted := p.DeletedAt(); !deleted {
+		p.s.DeletedAt, p.s.Expiry = now.Wall, nil
+	} else if f.GraceSeconds == nil || *f.GraceSeconds > p.DeletionGrace() {
 		return
 	}
-	p.s.DeletedAt, p.s.Expiry = now.Wall, nil
+	grace := max(p.grace(), time.Second)
+	if p.s.DeletionGrace = f.GraceSeconds; f.GraceSeconds != nil {
+		grace = seconds(*f.GraceSeconds)
+	}
 	p.s.Milestones++
 	if p.s.Stage == finished {
 		p.s.Stage = removing
 	}
-	p.stopPod(now, orderly, max(p.grace(), time.Second), f.Why)
+	p.stopPod(now, orderly, grace, f.Why)
+}
+
+// DeletionGrace returns the grace period of the pod's removal, in seconds.
+func (p *Pod) DeletionGrace() int64 {
+	return *cmp.Or(p.s.DeletionGrace, p.spec.TerminationGracePeriodSeconds)
 }
 
 func (f Drained) apply(p *Pod, now Instant) {

@@ -63,6 +63,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f.StringVar(&cfg.StateDir, "state-dir", cfg.StateDir, "`folder` for what outlasts a reboot")
 	f.StringVar(&cfg.RunDir, "run-dir", cfg.RunDir, "`folder` for what lasts until a reboot")
 	f.StringVar(&cfg.LogDir, "log-dir", cfg.LogDir, "`folder` for the containers' logs")
+	f.StringVar(&cfg.SocketGroup, "socket-group", "", "`group` that may use the socket beside root, which gives it root's powers")
 	f.Var(loopbackFlag{&cfg.APIAddress}, "api-address", "loopback `address` for kubectl, or \"\" for none")
 	f.StringVar(&cfg.Containerd, "containerd", cfg.Containerd, "`path` of containerd's socket")
 	f.BoolVar(&cfg.PrivateContainerd, "private-containerd", false, "start a containerd of podherd's own, under the state folder")

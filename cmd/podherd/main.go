@@ -59,6 +59,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newHolderCommand())
 	root.AddCommand(newGetCommand())
 	root.AddCommand(newDescribeCommand())
+	root.AddCommand(newDeleteCommand())
 	root.AddCommand(newLogsCommand())
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())

@@ -20,11 +20,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/claims"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
+	"podherd/lifecycle"
 )
 
 // Config connects the API to the rest of the agent. All fields are required.
@@ -49,6 +51,14 @@ type Config struct {
 
 	// Kubeconfig returns the settings for a new client of the TLS port.
 	Kubeconfig func() ([]byte, error)
+	// Tell hands a user's request to that incarnation of a pod, and returns the result.
+	Tell func(ctx context.Context, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod, error)
+	// Node returns a fresh description of the machine, which was set up at Born.
+	Node func(ctx context.Context) *v1.Node
+	Born metav1.Time
+	// Source returns the file in ManifestDir and the line of an object, or "".
+	Source      func(metav1.Object) string
+	ManifestDir string
 }
 
 // Handler returns the whole API.
@@ -97,7 +107,13 @@ func Serve(ctx context.Context, listener net.Listener, cfg Config) error {
 
 func routes(life context.Context, cfg Config) http.Handler {
 	r := newRouter()
-	podResource(cfg.Pods).register(r)
+	r.files = files{dir: cfg.ManifestDir, source: cfg.Source}
+	cfg.registerPods(r)
+	cfg.registerNode(r)
+	cfg.registerNamespaces(r)
+	for _, path := range []string{"secrets", "namespaces/{namespace}/secrets", "namespaces/{namespace}/secrets/{name}"} {
+		r.mux.Handle("/api/v1/"+path, handler(refuseSecrets))
+	}
 	eventResource(cfg.Events).register(r)
 	r.handle(http.MethodGet, "/api/v1/namespaces/{namespace}/pods/{name}/log", cfg.serveLog)
 

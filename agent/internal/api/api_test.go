@@ -45,9 +45,10 @@ func config(t *testing.T) Config {
 	return Config{
 		ConfigMaps: registry.New[*v1.ConfigMap](), Claims: book,
 		Pods: registry.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
-		Manifests: func() []source.File { return nil },
-		Departed:  func(string, string) *v1.Pod { return nil },
-		Uncordon:  func() error { return nil },
+		Manifests:   func() []source.File { return nil },
+		Departed:    func(string, string) *v1.Pod { return nil },
+		ManifestDir: "/manifests", Source: func(obj metav1.Object) string { return obj.GetName() + ".yaml:3" },
+		Uncordon: func() error { return nil },
 	}
 }
 
@@ -212,7 +213,7 @@ func TestAnswers(t *testing.T) {
 	for request, want := range map[string]string{
 		"GET " + podsPath + "/old":                            `404 NotFound: pods "old" not found`,
 		"GET /api/v1/nothing":                                 "404 NotFound: the server could not find",
-		"PUT " + podsPath + "/web":                            "405 MethodNotAllowed: PUT is not supported",
+		"PUT " + podsPath + "/web":                            `403 Forbidden: pods "web" is forbidden: it comes from /manifests/web.yaml:3`,
 		"GET /api/v1/pods?labelSelector=a%3D(":                "400 BadRequest: invalid label selector",
 		"GET /api/v1/pods?fieldSelector=a":                    "400 BadRequest: invalid field selector",
 		"GET /api/v1/pods?fieldSelector=a%3Db":                "400 BadRequest: field label not supported: a",

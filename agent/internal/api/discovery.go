@@ -12,7 +12,10 @@ import (
 )
 
 // kubernetesMinor is the Kubernetes release whose kubectl the tests use.
-const kubernetesMinor = "34"
+const (
+	kubernetesMinor = "34"
+	gitVersion      = "v1." + kubernetesMinor + ".0+podherd"
+)
 
 func rootOf(gv schema.GroupVersion) string {
 	if gv.Group == "" {
@@ -43,7 +46,7 @@ func (r *router) serveDiscovery() {
 	r.handle(http.MethodGet, "/apis", document(&r.groups))
 	r.handle(http.MethodGet, "/api", document(&metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}}))
 	r.handle(http.MethodGet, "/version", document(&version.Info{
-		Major: "1", Minor: kubernetesMinor, GitVersion: "v1." + kubernetesMinor + ".0+podherd",
+		Major: "1", Minor: kubernetesMinor, GitVersion: gitVersion,
 		GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}))
 	// An empty schema. With none, apply and edit fail before they can be told which file to change.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -28,7 +29,7 @@ type object interface {
 }
 
 // resource describes a kind that is stored as S and shown as O, and serves its
-// get, list and watch.
+// get, list and watch. Every write that has no hook is refused, naming the file.
 type resource[S registry.Object[S], O object] struct {
 	kind     schema.GroupVersionKind
 	plural   string
@@ -43,11 +44,21 @@ type resource[S registry.Object[S], O object] struct {
 
 	shortNames []string // such as "po"
 	categories []string // "all", to be in "kubectl get all"
+
+	// The hooks are optional. patch carries out a PATCH, given the object before
+	// and after it, or returns errContradictsFile.
+	patch  func(ctx context.Context, before, after O) (O, error)
+	remove write[O]
+	// refresh brings the store up to date, for a kind that is worked out on demand.
+	refresh func(ctx context.Context)
+
+	files *files // set by register
 }
 
 func (k *resource[S, O]) register(r *router) {
 	many := rootOf(k.kind.GroupVersion()) + "/" + k.plural
 	if !k.nodeWide {
+		r.namespaced = append(r.namespaced, k.noteNamespaces)
 		r.handle(http.MethodGet, many, k.serveMany)
 		many = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
 	}
@@ -55,7 +66,7 @@ func (k *resource[S, O]) register(r *router) {
 	r.handle(http.MethodGet, many+"/{name}", k.serveOne)
 	r.advertise(k.kind.GroupVersion(), metav1.APIResource{
 		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.nodeWide,
-		ShortNames: k.shortNames, Categories: k.categories, Verbs: []string{"get", "list", "watch"},
+		ShortNames: k.shortNames, Categories: k.categories, Verbs: append(k.registerWrites(r, many), "get", "list", "watch"),
 	})
 }
 
@@ -65,9 +76,9 @@ func (k *resource[S, O]) serveOne(w http.ResponseWriter, r *http.Request) error 
 	if p.err != nil {
 		return p.err
 	}
-	stored, ok := k.store.Get(r.PathValue("namespace"), r.PathValue("name"))
+	stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
 	if !ok {
-		return apierrors.NewNotFound(schema.GroupResource{Group: k.kind.Group, Resource: k.plural}, r.PathValue("name"))
+		return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
 	}
 	writeJSON(w, http.StatusOK, k.present(k.show(stored), form))
 	return nil
@@ -83,7 +94,7 @@ func (k *resource[S, O]) serveMany(w http.ResponseWriter, r *http.Request) error
 		return k.serveWatch(w, r, p, form, wanted)
 	}
 
-	all, version := k.store.List()
+	all, version := k.fresh(r.Context()).List()
 	if k.order != nil {
 		slices.SortStableFunc(all, k.order)
 	}

@@ -30,13 +30,15 @@ type router struct {
 
 	advertised map[schema.GroupVersion]*metav1.APIResourceList
 	groups     metav1.APIGroupList
+	namespaced []func(used map[string]bool) // each notes the namespaces of one kind
+	files      files
 }
+
+var errNoRoute = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
 
 func newRouter() *router {
 	mux := http.NewServeMux()
-	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error {
-		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
-	}))
+	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
 	r := &router{mux: mux, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
 	r.serveDiscovery()
 	return r

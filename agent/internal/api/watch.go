@@ -33,13 +33,14 @@ func (k *resource[S, O]) serveWatch(w http.ResponseWriter, r *http.Request, p *p
 	if p.err != nil {
 		return p.err
 	}
-	watcher, err := k.store.Watch(p.Get("resourceVersion"))
+	watcher, err := k.fresh(r.Context()).Watch(p.Get("resourceVersion"))
 	if errors.Is(err, registry.ErrExpired) {
 		return apierrors.NewResourceExpired(err.Error())
 	} else if err != nil {
 		return badRequest("%v", err)
 	}
 	defer watcher.Stop()
+	defer k.keepFresh(r.Context())()
 
 	ctx := r.Context()
 	if timeout != nil && *timeout > 0 {

@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"podherd/agent/internal/manifest"
 )
 
@@ -77,4 +79,14 @@ func Objects[T manifest.Value](c Catalog) []T {
 func typed[T manifest.Value](e Entry[manifest.Value]) Entry[T] {
 	object, _ := e.Object.(T) // it is filed under T
 	return Entry[T]{Object: object, File: e.File, Line: e.Line}
+}
+
+// SourceOf returns the file and line of the object that has the type and name of obj, or "".
+func (c Catalog) SourceOf(obj metav1.Object) string {
+	for _, e := range c.kinds[reflect.TypeOf(obj)] {
+		if compare(e, obj.GetNamespace(), obj.GetName()) == 0 {
+			return e.Source()
+		}
+	}
+	return ""
 }

@@ -368,7 +368,7 @@ func judgeSpec(r *report, path string, spec *v1.PodSpec) {
 	judge(r, path, reflect.ValueOf(spec))
 	judgeVolumes(r, path+".volumes", spec.Volumes)
 	if len(spec.ReadinessGates) > 0 {
-		r.warn(path+".readinessGates", "nothing on this node sets these conditions, so the pod will not become Ready")
+		r.warn(path+".readinessGates", "the pod will not become Ready until these conditions are set with kubectl patch --subresource=status")
 	}
 }
 

@@ -49,7 +49,7 @@ func (w *Worker) publish() *v1.Pod {
 	pod.Status = w.state.Status()
 	if at, deleted := w.state.DeletedAt(); deleted {
 		const century = 100 * 365 * 24 * 60 * 60
-		grace := pod.Spec.TerminationGracePeriodSeconds
+		grace := new(w.state.DeletionGrace())
 		end := at.Add(time.Duration(min(*grace, century)) * time.Second)
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(end.Truncate(time.Second))), grace
 	}

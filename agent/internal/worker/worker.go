@@ -66,6 +66,9 @@ type Worker struct {
 	poked chan struct{}
 	retry atomic.Bool // images have arrived since the last turn
 
+	requests chan request
+	ended    chan struct{}
+
 	// The rest belongs to Run.
 	record  store.Pod
 	base    *v1.Pod // the pod with its defaults, and no status
@@ -102,6 +105,7 @@ func Restore(cfg Config, saved store.Saved, alive func(*v1.Pod) bool) (w *Worker
 
 func assemble(cfg Config, record store.Pod) *Worker {
 	w := &Worker{cfg: cfg, record: record, base: basePod(record, cfg.NodeName), poked: make(chan struct{}, 1), flights: newFlights(cfg.Do)}
+	w.requests, w.ended = make(chan request), make(chan struct{})
 	w.wish.Store(&Wish{Written: record.Written, Source: record.Source, Config: record.Config})
 	return w
 }
@@ -132,6 +136,7 @@ func (w *Worker) poke() {
 // Run returns when the pod is gone or ctx ends. Containers are left as they are.
 func (w *Worker) Run(ctx context.Context) {
 	defer w.land()
+	defer close(w.ended)
 	wake := time.NewTimer(lifecycle.Forever)
 	defer wake.Stop()
 	for ctx.Err() == nil {
@@ -142,6 +147,8 @@ func (w *Worker) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-w.poked:
+		case r := <-w.requests:
+			w.answer(r)
 		case <-wake.C:
 			w.apply(lifecycle.Woke{})
 		case result := <-w.flights.results:

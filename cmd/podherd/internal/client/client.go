@@ -111,7 +111,7 @@ func explain(socket string, err error) error {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return fmt.Errorf("the agent is not running: nothing listens on %s (pods keep running without it)\n%s", socket, start)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("permission denied on the agent's socket %s\nOnly root may use it: run this command with sudo", socket)
+		return fmt.Errorf("permission denied on the agent's socket %s\nOnly root and the agent's --socket-group may use it: run this command with sudo", socket)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("the agent at %s did not answer within %s\n%s", socket, patience, look)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):

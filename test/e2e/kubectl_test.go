@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -172,5 +174,56 @@ func TestOnlyOurClientsGetIn(t *testing.T) {
 		free()
 		n.WriteFile(n.Kubeconfig(), n.CLI("kubeconfig"))
 		n.Kubectl("get", "pods")
+	})
+}
+
+// follow starts a kubectl that goes on, and returns a wait for its output.
+func follow(n *node.Node, argv ...string) (client *exec.Cmd, waitFor func(pattern string)) {
+	n.Helper()
+	out, err := os.CreateTemp("", "kubectl")
+	n.Must(err)
+	defer out.Close()
+	client = exec.Command(node.KubectlProgram, n.KubectlArgs(argv...)...)
+	client.Stdout, client.Stderr = out, out
+	n.Must(client.Start())
+	return client, func(pattern string) {
+		n.Helper()
+		n.Wait(fmt.Sprint(argv, " to print ", pattern), func() bool { return regexp.MustCompile(pattern).MatchString(n.ReadFile(out.Name())) })
+	}
+}
+
+func TestKubectlStreams(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		p := start(n, pod("loud", app("web", stopsAfter(`yes "$(seq -s , 999)" | head -n 2000; echo last`), postStart(execHook("echo first > /proc/1/fd/1")))))
+		watch, watched := follow(n, "get", "pods", "-w")
+		events, told := follow(n, "events", "-w")
+		nodes, nodeIs := follow(n, "get", "nodes", "-w")
+		reader, read := follow(n, "logs", "loud", "-f")
+		frozen, frozenRead := follow(n, "logs", "loud", "-f")
+		watched(`loud +1/1 +Running`)
+		nodeIs(` Ready `)
+		read("first")
+		frozenRead("first")
+		n.Must(frozen.Process.Signal(syscall.SIGSTOP))
+
+		p.Remove()
+		p.WaitGone()
+		watched(`Terminating`)
+		told(`Killing`)
+		n.Must(reader.Wait())
+		read(`last\n$`)
+
+		n.Stop(n.Containerd)
+		nodeIs(`NotReady`)
+		n.StartContainerd()
+		n.Kubectl("wait", "--for=condition=Ready", "node", "--all")
+
+		for _, client := range []*exec.Cmd{watch, events, nodes, frozen} {
+			n.Must(client.Process.Kill())
+			_ = client.Wait() // killed
+		}
+		// In state 01 or 08, a connection from port 7443 is still the agent's.
+		open := regexp.MustCompile(`: 0100007F:1D13 \S+ 0[18] `)
+		n.Wait("the agent to close its connections", func() bool { return !open.MatchString(n.ReadFile("/proc/net/tcp")) })
 	})
 }

@@ -1,10 +1,15 @@
 package agent
 
 import (
+	"strings"
+
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/api"
 	"podherd/agent/internal/catalog"
+	"podherd/agent/internal/controller"
+	"podherd/agent/internal/manifest"
+	"podherd/agent/internal/workload"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime"
 )
@@ -40,6 +45,10 @@ func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
 	}
 	for _, pod := range pods {
 		add("pod/"+pod.Namespace+"/"+pod.Name, &pod.Spec)
+	}
+	for _, entry := range controller.Workloads(snapshot.Objects) {
+		key := workload.KeyOf(entry.Object)
+		add(strings.ToLower(key.Kind)+"/"+key.Namespace+"/"+key.Name, &manifest.Template(entry.Object).Spec)
 	}
 	return uses, true
 }

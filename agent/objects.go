@@ -62,11 +62,6 @@ func (n *node) holdForClaims(pod *v1.Pod) admission.Hold {
 // objectsChanged acts on new objects, before the pods that came with them.
 func (n *node) objectsChanged(objects catalog.Catalog) {
 	n.publishConfigMaps(objects)
-	n.claims.Want(claims.Wanted{
-		Claims:  catalog.Objects[*v1.PersistentVolumeClaim](objects),
-		Volumes: catalog.Objects[*v1.PersistentVolume](objects),
-		Pods:    catalog.Objects[*v1.Pod](objects),
-	})
 	pods, _ := n.pods.List()
 	for _, pod := range pods {
 		n.stale.add(pod)

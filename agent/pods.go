@@ -31,6 +31,7 @@ func (n *node) publish(view worker.View) {
 	n.pods.Put(&pod)
 	n.gate.Observe(view.Pod, view.Idle)
 	n.stale.add(view.Pod)
+	n.controller.Observe(view) // last: a rollout goes on from what the others have seen
 }
 
 func (n *node) record(pod *v1.Pod, event lifecycle.Event) {

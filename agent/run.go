@@ -16,9 +16,8 @@ import (
 	"podherd/agent/internal/access"
 	"podherd/agent/internal/admission"
 	"podherd/agent/internal/api"
-	"podherd/agent/internal/catalog"
 	"podherd/agent/internal/claims"
-	"podherd/agent/internal/configsum"
+	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/executor"
 	"podherd/agent/internal/registry"
@@ -45,6 +44,7 @@ type node struct {
 	runtime    *runtime.Runtime
 	gate       *admission.Gate
 	supervisor *supervisor.Supervisor
+	controller *controller.Controller
 	claims     *claims.Book
 	configMaps *registry.Store[*v1.ConfigMap]
 	stale      staleFiles
@@ -82,6 +82,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer n.events.Close()
 	if err := n.openObjects(); err != nil {
+		return err
+	}
+	if err := n.openController(); err != nil {
 		return err
 	}
 	machine := cfg.runtime()
@@ -126,6 +129,7 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 		n.supervisor.Drain(drainedByUser)
 	}
 	read := make(chan struct{})
+	parts.Go(func() { n.controller.Run(life) })
 	parts.Go(func() { n.prepare(life, known) })
 	parts.Go(func() { n.refreshFiles(life) })
 	parts.Go(func() { n.retryClaims(life) })
@@ -160,11 +164,7 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 		n.snapshot.Store(&snapshot)
 		n.requirePriorityClasses()
 		n.objectsChanged(snapshot.Objects)
-		var wanted []supervisor.Wanted
-		for _, pod := range catalog.List[*v1.Pod](snapshot.Objects) {
-			wanted = append(wanted, supervisor.Wanted{Pod: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, snapshot.Objects)})
-		}
-		n.supervisor.Want(wanted)
+		n.controller.SetObjects(snapshot.Objects)
 		read()
 	})
 }

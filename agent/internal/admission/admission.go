@@ -153,7 +153,7 @@ func (g *Gate) judge(w *waiter) Hold {
 	if hold := forbiddenSysctl(&w.pod.Spec, g.cfg.UnsafeSysctls); hold != (Hold{}) {
 		return hold
 	}
-	why := nodeMisfit(w.pod, g.cfg.Node)
+	why := NodeMisfit(w.pod, g.cfg.Node)
 	if _, placed := g.tenants[w.pod.UID]; why == "" && !placed {
 		why = crowding(newTenant(w.pod), g.cfg.Node, slices.Collect(maps.Values(g.tenants)))
 	}

@@ -28,8 +28,8 @@ func newTenant(pod *v1.Pod) tenant {
 
 func (t tenant) name() string { return t.pod.Namespace + "/" + t.pod.Name }
 
-// nodeMisfit says why a pod does not belong on this node, even if it were empty.
-func nodeMisfit(pod *v1.Pod, node *v1.Node) string {
+// NodeMisfit says why a pod does not belong on this node, even if it were empty.
+func NodeMisfit(pod *v1.Pod, node *v1.Node) string {
 	if name := pod.Spec.NodeName; name != "" && name != node.Name {
 		return fmt.Sprintf("its nodeName is %q, and this node is %q (see --node-name)", name, node.Name)
 	}

@@ -52,7 +52,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	switch op.Kind {
 	case lifecycle.Admit:
 		return done, e.Gate.Admit(ctx, job.Pod, func(hold admission.Hold) {
-			if hold.Reason != "" && hold.Reason != "Drained" {
+			if hold.Reason != "" && hold.Reason != "Drained" && hold.Reason != "Stopped" {
 				e.reporter(job)(v1.EventTypeWarning, "FailedScheduling", hold.Message)
 			}
 			job.Progress(lifecycle.Held(hold))

@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
-
-	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/manifest/schema"
 )
@@ -34,7 +31,7 @@ const pageIntro = `# Kinds and fields
 
 <!-- "make docs" writes this page from kinds.go and verdicts.go in agent/internal/manifest. -->
 
-What podherd does with each kind of object and each field of a pod's spec. ` + "`podherd validate`" + ` gives the same verdicts
+What podherd does with each kind of object and each field of its spec. ` + "`podherd validate`" + ` gives the same verdicts
 for your own files; see [manifests.md](manifests.md).
 
 `
@@ -50,7 +47,7 @@ func kindsSection() string {
 		case k.loader != nil:
 			loaded += row + "Loaded |\n"
 		case k.skip == "":
-			refused += row + "**Refused**: not supported yet |\n"
+			refused += row + "**Refused**: " + useDeployment + " |\n"
 		case k.matters:
 			warned += row + "Skipped with a **warning**: " + k.skip + " |\n"
 		default:
@@ -70,7 +67,7 @@ func fieldsSection() string {
 A refused field holds back its file. A field without effect gets a note or a warning. Both verdicts cover all that is
 inside the field, and neither applies to a value that only spells out the default. Tables are named as in the Kubernetes API.
 `)
-	types := []reflect.Type{reflect.TypeFor[v1.PodSpec]()}
+	types := slices.Clone(judgedSpecs)
 	for i := 0; i < len(types); i++ {
 		fmt.Fprintf(&page, "\n### %s\n\n| Field | Verdict |\n|---|---|\n", types[i].Name())
 		for _, f := range schema.Fields(types[i]) {
@@ -91,6 +88,8 @@ func wording(id string) string {
 	switch verdict, listed := verdicts[id]; {
 	case !listed:
 		return "**Refused**: " + notYet.reason
+	case verdict == apart:
+		return "Honoured, as in an object of its own"
 	case verdict == honoured:
 		return "Honoured"
 	case verdict.refuse:

@@ -12,13 +12,16 @@ import (
 
 func checkClaim(r *report, written *v1.PersistentVolumeClaim) {
 	validateMetadata(r, &written.ObjectMeta)
-	spec := &written.Spec
-	validateClaimSpec(r, "spec", spec)
+	validateClaimSpec(r, "spec", &written.Spec)
+	noteClaimSpec(r, "spec", &written.Spec)
+}
+
+func noteClaimSpec(r *report, at string, spec *v1.PersistentVolumeClaimSpec) {
 	if class := spec.StorageClassName; spec.VolumeName == "" && spec.Selector == nil && (class == nil || *class != "") {
-		r.note("spec.storageClassName", "unless a PersistentVolume matches, the claim gets a folder on this node's disk, whose size is not limited")
+		r.note(at+".storageClassName", "unless a PersistentVolume matches, the claim gets a folder on this node's disk, whose size is not limited")
 	}
 	if spec.VolumeAttributesClassName != nil {
-		r.note("spec.volumeAttributesClassName", "has no effect: there is no storage driver")
+		r.note(at+".volumeAttributesClassName", "has no effect: there is no storage driver")
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // kind says what becomes of objects of one kind. With neither a loader nor a
-// reason to skip them, they are refused as not supported yet.
+// reason to skip them, they are refused.
 type kind struct {
 	apiVersion string
 	loader     *loader
@@ -22,10 +22,11 @@ type kind struct {
 }
 
 const (
-	noMeaning = "it has no meaning on one node"
-	noAPI     = "there is no API server for pods to call"
-	rbac      = "rbac.authorization.k8s.io/v1"
-	admission = "admissionregistration.k8s.io/v1"
+	noMeaning     = "it has no meaning on one node"
+	noAPI         = "there is no API server for pods to call"
+	useDeployment = "write it as a Deployment"
+	rbac          = "rbac.authorization.k8s.io/v1"
+	admission     = "admissionregistration.k8s.io/v1"
 )
 
 var kinds = map[string]kind{
@@ -38,12 +39,12 @@ var kinds = map[string]kind{
 
 	"Service":               {apiVersion: "v1"},
 	"ReplicationController": {apiVersion: "v1"},
-	"Deployment":            {apiVersion: "apps/v1"},
+	"Deployment":            {apiVersion: "apps/v1", loader: loads(checkDeployment)},
 	"ReplicaSet":            {apiVersion: "apps/v1"},
-	"StatefulSet":           {apiVersion: "apps/v1"},
-	"DaemonSet":             {apiVersion: "apps/v1"},
-	"Job":                   {apiVersion: "batch/v1"},
-	"CronJob":               {apiVersion: "batch/v1"},
+	"StatefulSet":           {apiVersion: "apps/v1", loader: loads(checkStatefulSet)},
+	"DaemonSet":             {apiVersion: "apps/v1", loader: loads(checkDaemonSet)},
+	"Job":                   {apiVersion: "batch/v1", loader: loads(checkJob)},
+	"CronJob":               {apiVersion: "batch/v1", loader: loads(checkCronJob)},
 
 	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
 	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
@@ -111,11 +112,18 @@ func loads[T any, P interface {
 
 func checkPod(r *report, written *v1.Pod) {
 	validateMetadata(r, &written.ObjectMeta)
-	validateSpec(r, "spec", &Defaulted(written).Spec)
-	judgeSpec(r, "spec", canonical(written))
+	checkPodSpec(r, "spec", written)
 	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
-	judgeAccount(r, "spec", &written.Spec)
 	noteExported(r, written)
+}
+
+// checkPodSpec checks the spec of a pod or a template, and returns it with its defaults.
+func checkPodSpec(r *report, path string, written *v1.Pod) *v1.PodSpec {
+	spec := &Defaulted(written).Spec
+	validateSpec(r, path, spec)
+	judgeSpec(r, path, canonical(written))
+	judgeAccount(r, path, &written.Spec)
+	return spec
 }
 
 func isList(name string) bool {
@@ -160,7 +168,7 @@ func judgeKind(head header, r *report) *loader {
 	case head.APIVersion != k.apiVersion:
 		r.fail("apiVersion", "must be %s for a %s, not %q", k.apiVersion, head.Kind, head.APIVersion)
 	case k.loader == nil:
-		r.fail("kind", "%s is not supported yet", head.Kind)
+		r.fail("kind", "%s is not supported: %s", head.Kind, useDeployment)
 	default:
 		return k.loader
 	}

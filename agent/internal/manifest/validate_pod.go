@@ -36,17 +36,21 @@ func validateMetadata(r *report, meta *metav1.ObjectMeta) {
 	}
 	r.optionalName("metadata.namespace", meta.Namespace, dnsLabel)
 	validateLabels(r, "metadata.labels", meta.Labels)
-	for _, key := range slices.Sorted(maps.Keys(meta.Annotations)) {
-		r.name("metadata.annotations["+key+"]", strings.ToLower(key), labelKey)
-	}
-	if err := apivalidation.ValidateAnnotationsSize(meta.Annotations); err != nil {
-		r.fail("metadata.annotations", "%v", err)
-	}
+	validateAnnotations(r, "metadata.annotations", meta.Annotations)
 	if len(meta.Finalizers) > 0 {
 		r.note("metadata.finalizers", "has no effect: the object goes when its file does")
 	}
 	if len(meta.OwnerReferences) > 0 {
 		r.note("metadata.ownerReferences", "has no effect: the object belongs to its file")
+	}
+}
+
+func validateAnnotations(r *report, path string, annotations map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		r.name(path+"["+key+"]", strings.ToLower(key), labelKey)
+	}
+	if err := apivalidation.ValidateAnnotationsSize(annotations); err != nil {
+		r.fail(path, "%v", err)
 	}
 }
 

@@ -5,10 +5,21 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/manifest/schema"
 )
+
+var judgedSpecs = []reflect.Type{
+	reflect.TypeFor[v1.PodSpec](),
+	reflect.TypeFor[appsv1.DeploymentSpec](),
+	reflect.TypeFor[appsv1.StatefulSetSpec](),
+	reflect.TypeFor[appsv1.DaemonSetSpec](),
+	reflect.TypeFor[batchv1.JobSpec](),
+	reflect.TypeFor[batchv1.CronJobSpec](),
+}
 
 func TestEveryFieldHasAVerdict(t *testing.T) {
 	reached, exists := map[string]bool{}, map[string]reflect.Type{}
@@ -26,7 +37,9 @@ func TestEveryFieldHasAVerdict(t *testing.T) {
 			walk(f.Type, covered || verdict != honoured)
 		}
 	}
-	walk(reflect.TypeFor[v1.PodSpec](), false)
+	for _, spec := range judgedSpecs {
+		walk(spec, false)
+	}
 	for id := range verdicts {
 		if !reached[id] {
 			t.Errorf("the verdict on %s is never used", id)

@@ -23,6 +23,8 @@ type Pod struct {
 	Created time.Time `json:"created"`
 	// Written is the pod as its manifest has it, without defaults.
 	Written *v1.Pod `json:"pod"`
+	// Owned says that a workload made the pod, so that the owner in Written is true.
+	Owned bool `json:"owned,omitempty"`
 	// Source is the manifest's file and line.
 	Source string `json:"source,omitempty"`
 	// Config is a salted digest of the configuration that the pod began with, if a change is to replace it.

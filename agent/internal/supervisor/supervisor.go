@@ -6,6 +6,9 @@ package supervisor
 
 import (
 	"context"
+	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +36,11 @@ type Wanted struct {
 	Pod    *v1.Pod // as written; the same pointer for as long as it has not changed
 	Source string
 	Config configsum.Sum
+	// Owned says that a workload wants this very incarnation: Pod has its UID and
+	// its owner. It is made only once, and never replaced for its spec.
+	Owned bool
+	// Hold says why the pod must be stopped and stay so, if it must. The caller keeps it from being admitted.
+	Hold string
 }
 
 // Supervisor is safe for concurrent use.
@@ -45,6 +53,7 @@ type Supervisor struct {
 	// The rest belongs to Run.
 	wanted  map[types.NamespacedName]Wanted // nil until the first word from the manifests
 	pods    map[types.NamespacedName]*member
+	spent   map[types.UID]bool // owned pods that have gone, and are still wanted
 	drain   *drain
 	words   int // calls of Want
 	workers sync.WaitGroup
@@ -60,7 +69,7 @@ type member struct {
 func New(cfg Config) *Supervisor {
 	s := &Supervisor{
 		calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}),
-		pods: map[types.NamespacedName]*member{},
+		pods: map[types.NamespacedName]*member{}, spent: map[types.UID]bool{},
 	}
 	s.cfg = cfg
 	s.cfg.Worker.Publish = func(view worker.View) {
@@ -146,7 +155,12 @@ func (s *Supervisor) Want(pods []Wanted) {
 	for _, w := range pods {
 		wanted[nameOf(w.Pod)] = w
 	}
-	s.call(func() { s.wanted, s.words = wanted, s.words+1 })
+	s.call(func() {
+		s.wanted, s.words = wanted, s.words+1
+		maps.DeleteFunc(s.spent, func(uid types.UID, _ bool) bool {
+			return !slices.ContainsFunc(pods, func(w Wanted) bool { return w.Pod.UID == uid })
+		})
+	})
 }
 
 func (s *Supervisor) reconcile() {
@@ -154,13 +168,16 @@ func (s *Supervisor) reconcile() {
 		return
 	}
 	for name, m := range s.pods {
-		wish := followConfig(nextWish(m.Wish(), s.wanted[name]), s.wanted[name].Config, m.View().Pod.UID)
+		wish := followConfig(nextWish(m.Wish(), m.View().Pod, s.wanted[name]), s.wanted[name].Config, m.View().Pod.UID)
 		wish.Objects = s.words
 		m.Want(wish)
 	}
 	for name, wanted := range s.wanted {
-		if s.pods[name] == nil {
+		if s.pods[name] == nil && !(wanted.Owned && s.spent[wanted.Pod.UID]) {
 			record := store.Pod{UID: types.UID(uuid.NewString()), Created: time.Now(), Written: wanted.Pod, Source: wanted.Source}
+			if record.Owned = wanted.Owned; record.Owned {
+				record.UID = wanted.Pod.UID
+			}
 			record.Config = wanted.Config.Salted(record.UID)
 			s.pods[name] = &member{Worker: worker.New(s.cfg.Worker, record)}
 		}
@@ -168,16 +185,21 @@ func (s *Supervisor) reconcile() {
 }
 
 // nextWish says what becomes of a pod that exists. A stop is never called off.
-func nextWish(wish worker.Wish, wanted Wanted) worker.Wish {
-	switch {
+func nextWish(wish worker.Wish, pod *v1.Pod, wanted Wanted) worker.Wish {
+	switch owned := len(pod.OwnerReferences) > 0; {
 	case wish.Remove != "":
-	case wanted.Pod == nil:
+	case owned && wanted.Owned && wanted.Pod.UID == pod.UID:
+		wish.Source = wanted.Source
+	case owned:
+		wish.Remove = fmt.Sprintf("%s %s no longer wants it", pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name)
+	case wanted.Pod == nil || wanted.Owned:
 		wish.Remove = "it is no longer in the manifests"
 	case wanted.Pod != wish.Written && !manifest.SameSpec(wanted.Pod, wish.Written):
 		wish.Remove = "its spec changed in " + wanted.Source
 	default:
 		wish.Written, wish.Source = wanted.Pod, wanted.Source
 	}
+	wish.Hold = wanted.Hold
 	return wish
 }
 
@@ -203,7 +225,11 @@ func (s *Supervisor) launch(ctx context.Context) {
 			m.Run(ctx)
 			if view := m.View(); view.Gone {
 				s.cfg.Depart(ctx, view.Pod)
-				s.call(func() { delete(s.pods, name) })
+				s.call(func() {
+					if delete(s.pods, name); s.wanted[name].Owned {
+						s.spent[view.Pod.UID] = true
+					}
+				})
 			}
 		})
 	}

@@ -34,6 +34,9 @@ func (w *Worker) View() View { return *w.view.Load() }
 func basePod(record store.Pod, nodeName string) *v1.Pod {
 	pod := manifest.Defaulted(record.Written)
 	pod.UID, pod.CreationTimestamp = record.UID, metav1.NewTime(record.Created.Truncate(time.Second))
+	if record.Owned {
+		pod.OwnerReferences = record.Written.OwnerReferences
+	}
 	if pod.Spec.NodeName == "" {
 		pod.Spec.NodeName = nodeName
 	}

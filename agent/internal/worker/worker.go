@@ -5,6 +5,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"log/slog"
 	"sync/atomic"
@@ -54,8 +55,8 @@ type Wish struct {
 	// Config is [store.Pod.Config]. Objects changes when what pods refer to may have.
 	Config  string
 	Objects int
-	// Remove and Drain each say why the pod must stop, if it must.
-	Remove, Drain string
+	// Each of these says why the pod must stop, if it must. Hold is a Drain of this pod alone.
+	Remove, Drain, Hold string
 }
 
 // Worker owns one incarnation of a pod.
@@ -208,8 +209,9 @@ func (w *Worker) obey(wish Wish) {
 	if _, deleted := w.state.DeletedAt(); wish.Remove != "" && !deleted {
 		w.apply(lifecycle.Removed{Why: wish.Remove})
 	}
-	if w.drained = wish.Drain != ""; w.drained && !w.state.Idle() {
-		w.apply(lifecycle.Drained{Why: wish.Drain})
+	why := cmp.Or(wish.Drain, wish.Hold)
+	if w.drained = why != ""; w.drained && !w.state.Idle() {
+		w.apply(lifecycle.Drained{Why: why})
 	}
 }
 

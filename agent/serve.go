@@ -26,7 +26,7 @@ import (
 func (n *node) api() api.Config {
 	return api.Config{
 		Pods: n.pods, Events: n.events, Departed: n.departed.Get, Drain: n.drain, Uncordon: n.uncordon, Logger: n.cfg.Logger,
-		ConfigMaps: n.configMaps, Claims: n.claims,
+		ConfigMaps: n.configMaps, Claims: n.claims, Workloads: n.controller,
 		Images: n.runtime,
 		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
 		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },

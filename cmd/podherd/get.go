@@ -23,6 +23,7 @@ type getOptions struct {
 func newGetCommand() *cobra.Command {
 	var o getOptions
 	known := []kind{pods, events, manifests, configMaps, volumeClaims, volumes}
+	known = append(known, podOwners...)
 	cmd := &cobra.Command{
 		Use:   "get pods|events|manifests|cm|pvc|pv [NAME...]",
 		Short: "List pods, events, ConfigMaps, claims, volumes, or the verdict on each manifest",

@@ -27,19 +27,19 @@ type logsOptions struct {
 func newLogsCommand() *cobra.Command {
 	var o logsOptions
 	cmd := &cobra.Command{
-		Use:   "logs POD [CONTAINER]",
+		Use:   "logs POD|TYPE/NAME [CONTAINER]",
 		Short: "Print a container's output",
 		Long:  "Print a container's output, as it was written. A pod that has gone lately can still be named.",
 		Example: `  podherd logs web
   podherd logs web -c proxy -f --tail 20
-  podherd logs web --previous`,
+  podherd logs deploy/web --previous`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, err := o.complete(args)
+			k, name, err := o.complete(args)
 			if err != nil {
 				return misuse(cmd, "%w", err)
 			}
 			agent := connect(cmd)
-			pod, err := findPod(cmd, agent, o.namespace, name)
+			pod, err := choosePod(cmd, agent, k, o.namespace, name)
 			if err != nil {
 				return err
 			}
@@ -61,19 +61,19 @@ func newLogsCommand() *cobra.Command {
 	return cmd
 }
 
-// complete checks the command line, fills in PodLogOptions and returns the pod's name.
-func (o *logsOptions) complete(args []string) (string, error) {
+// complete checks the command line, fills in PodLogOptions and returns what is named.
+func (o *logsOptions) complete(args []string) (kind, string, error) {
 	switch {
 	case len(args) == 0 || len(args) > 2:
-		return "", errors.New("name one pod, and at most one container")
+		return kind{}, "", errors.New("name one pod, and at most one container")
 	case len(args) == 2 && o.Container != "":
-		return "", errors.New("name the container once: with -c or after the pod")
+		return kind{}, "", errors.New("name the container once: with -c or after the pod")
 	case o.tail < -1:
-		return "", fmt.Errorf("--tail must be -1 or more, not %d", o.tail)
+		return kind{}, "", fmt.Errorf("--tail must be -1 or more, not %d", o.tail)
 	case o.since < 0:
-		return "", fmt.Errorf("--since must be positive, not %s", o.since)
+		return kind{}, "", fmt.Errorf("--since must be positive, not %s", o.since)
 	case o.since != 0 && o.sinceTime != "":
-		return "", errors.New("--since and --since-time exclude each other")
+		return kind{}, "", errors.New("--since and --since-time exclude each other")
 	}
 	if len(args) == 2 {
 		o.Container = args[1]
@@ -87,18 +87,11 @@ func (o *logsOptions) complete(args []string) (string, error) {
 	if o.sinceTime != "" {
 		since, err := time.Parse(time.RFC3339, o.sinceTime)
 		if err != nil {
-			return "", fmt.Errorf("--since-time must be a time such as 2006-01-02T15:04:05Z, not %q", o.sinceTime)
+			return kind{}, "", fmt.Errorf("--since-time must be a time such as 2006-01-02T15:04:05Z, not %q", o.sinceTime)
 		}
 		o.SinceTime = &metav1.Time{Time: since}
 	}
-	if !strings.Contains(args[0], "/") {
-		return args[0], nil
-	}
-	_, names, err := parseTarget(args[:1], pods)
-	if err != nil {
-		return "", err
-	}
-	return names[0], nil
+	return parseOne(args[:1], append([]kind{pods}, podOwners...)...)
 }
 
 // defaultContainer chooses as kubectl does: by annotation, or else the first app.

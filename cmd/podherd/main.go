@@ -64,6 +64,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())
 	root.AddCommand(newKubeconfigCommand())
+	root.AddCommand(newStopCommand(), newStartCommand(), newRunCommand())
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(newUncordonCommand())
 	root.AddCommand(newClaimsCommand())

@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/claims"
+	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
@@ -35,6 +36,7 @@ type Config struct {
 	Events     *events.Log
 	ConfigMaps *registry.Store[*v1.ConfigMap]
 	Claims     *claims.Book
+	Workloads  *controller.Controller
 	Images     Images
 	Manifests  func() []source.File
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
@@ -125,5 +127,6 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodPost, own+"/drain", action(func() error { return cfg.Drain(life) }))
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
 	cfg.registerStorage(r, own)
+	cfg.registerWorkloads(r, own)
 	return r.mux
 }

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/claims"
+	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
@@ -43,7 +44,7 @@ func config(t *testing.T) Config {
 	book, err := claims.Open(claims.Config{RecordDir: t.TempDir(), DataDir: t.TempDir()})
 	must(t, err)
 	return Config{
-		ConfigMaps: registry.New[*v1.ConfigMap](), Claims: book,
+		ConfigMaps: registry.New[*v1.ConfigMap](), Claims: book, Workloads: &controller.Controller{Shown: controller.NewShown()},
 		Pods: registry.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
 		Manifests:   func() []source.File { return nil },
 		Departed:    func(string, string) *v1.Pod { return nil },

@@ -68,7 +68,7 @@ type Controller struct {
 // Open reads the saved records. It refuses those of a newer release.
 func Open(cfg Config) (*Controller, error) {
 	c := &Controller{
-		Shown: newShown(), cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}),
+		Shown: NewShown(), cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}),
 		news: map[types.UID]worker.View{}, workloads: map[workload.Key]*entry{}, views: map[types.UID]worker.View{},
 	}
 	names, err := cfg.Store.Stopped()

@@ -21,7 +21,8 @@ type Shown struct {
 	CronJobs     *registry.Store[*batchv1.CronJob]
 }
 
-func newShown() Shown {
+// NewShown returns empty stores.
+func NewShown() Shown {
 	return Shown{
 		registry.New[*appsv1.Deployment](), registry.New[*appsv1.ReplicaSet](), registry.New[*appsv1.StatefulSet](),
 		registry.New[*appsv1.DaemonSet](), registry.New[*batchv1.Job](), registry.New[*batchv1.CronJob](),

@@ -47,7 +47,7 @@ func (r Row) Cell(column int) string {
 }
 
 func (q Query) request(below ...string) request {
-	r := request{method: http.MethodGet, path: []string{"api", "v1"}, query: url.Values{}, accept: acceptJSON}
+	r := request{method: http.MethodGet, path: rootOf(q.Resource), query: url.Values{}, accept: acceptJSON}
 	if q.Namespace != "" || len(below) > 0 && !q.NodeWide {
 		r.path = append(r.path, "namespaces", q.Namespace)
 	}

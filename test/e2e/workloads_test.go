@@ -108,6 +108,12 @@ func TestDeploymentSurvivesABadVersion(t *testing.T) {
 		w.WantCount("v2 start", 2)
 		wantAtLeast(n, "the last old pod's SIGTERM", w.Times("v1 term")[1], w.Times("v2 start")[1])
 		wantMatch(n, n.CLI("get", "rs"), `^web-\w+ +2 +2 +2 `, `^web-\w+ +0 +0 +0 `)
+
+		n.Kubectl("rollout", "restart", "deploy/web")
+		wantMatch(n, n.Kubectl("rollout", "status", "deploy/web"), "successfully rolled out")
+		w.WantCount("v2 start", 4)
+		wantMatch(n, n.Kubectl("rollout", "history", "deploy/web"), `^4 +<none>`)
+		wantMatch(n, n.Kubectl("describe", "deploy/web"), `^NewReplicaSet: +web-\w+ \(2/2`, "Scaled up replica set")
 	})
 }
 

@@ -72,6 +72,9 @@ func summarise(pod *v1.Pod) summary {
 		s.restarts = sidecarRestarts
 		s.walkApps(pod)
 	}
+	if pod.Status.Phase == v1.PodPending && pod.Status.Reason != "" { // it is held back, and no container is being created
+		s.status = pod.Status.Reason
+	}
 	if pod.DeletionTimestamp != nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
 		s.status = "Terminating"
 	}

@@ -59,9 +59,9 @@ func (cfg *Config) registerWorkloads(r *router, own string) {
 			return []any{s.DesiredNumberScheduled, s.CurrentNumberScheduled, s.NumberReady, s.UpdatedNumberScheduled, s.NumberAvailable,
 				labels.FormatLabels(d.Spec.Template.Spec.NodeSelector)}, &d.Spec.Template, d.Spec.Selector
 		})
-	deployments.register(r)
-	statefulSets.register(r)
-	daemonSets.register(r)
+	restartable(cfg.Workloads, deployments).register(r)
+	restartable(cfg.Workloads, statefulSets).register(r)
+	restartable(cfg.Workloads, daemonSets).register(r)
 	templated(apps("ReplicaSet"), "rs", shown.ReplicaSets, []string{"Desired", "Current", "Ready"},
 		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector

@@ -33,7 +33,9 @@ func (n *Node) Apply(spec *v1.Pod) *Pod {
 func (n *Node) Prepare(spec *v1.Pod) *Pod {
 	n.Helper()
 	p := &Pod{Spec: spec.DeepCopy(), node: n}
-	p.Set(traceFile)
+	if _, err := os.Stat(p.Dir() + "/" + traceFile); err != nil { // else this is another version of the pod
+		p.Set(traceFile)
+	}
 	n.Must(os.Chmod(p.Dir()+"/"+traceFile, 0o666)) // not every container runs as root
 	pod := &p.Spec.Spec
 	pod.Volumes = append(pod.Volumes, v1.Volume{

@@ -54,6 +54,7 @@ func (n *node) logsDropped(ref v1.ObjectReference, container string, lines int64
 // depart moves a pod that is gone into the record of those whose logs can still be read.
 func (n *node) depart(ctx context.Context, pod *v1.Pod) {
 	n.departed.Add(pod, func(old *v1.Pod) {
+		n.timelines().Remove(old.UID)
 		if err := n.runtime.RemoveLogs(old); err != nil {
 			n.cfg.Logger.Warn("cannot delete a pod's logs", "pod", old.Namespace+"/"+old.Name, "reason", err)
 		}

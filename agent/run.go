@@ -77,6 +77,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	n.departed = n.store.Departed()
+	n.sweepTimelines(saved)
 	if n.events, err = events.Open(events.Config{Dir: filepath.Join(cfg.StateDir, "events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
 	}
@@ -97,6 +98,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Priority: n.priority, Worker: worker.Config{
 		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
 		Do: do.Do, Save: n.store.Save, Publish: n.publish, Record: n.record, Logger: cfg.Logger,
+		Note: n.note,
 	}})
 
 	empty, err := n.serve(ctx, saved)

@@ -88,6 +88,9 @@ type Signalled struct {
 	Op     Op
 	Signal string // such as "SIGTERM"; empty if the process had already ended
 	At     time.Time
+	// Process and Handling describe the receiver of a stop signal, if they are known.
+	Process  string
+	Handling Handling
 }
 
 // Survived is the result of [Inspect].

@@ -24,6 +24,7 @@ type Pod struct {
 	spec   *v1.PodSpec
 	s      state
 	events []Event // of the Apply in progress
+	story  story
 }
 
 // New returns a pod that waits for admission.
@@ -75,8 +76,10 @@ func (p *Pod) Save() ([]byte, error) {
 // Apply records a fact and returns the events that follow from it.
 func (p *Pod) Apply(now Instant, fact Fact) []Event {
 	p.events = nil
+	p.glance()
 	fact.apply(p, now)
 	p.settle(now)
+	p.narrate(now, fact)
 	return p.events
 }
 

@@ -64,7 +64,7 @@ func (f Probed) apply(p *Pod, now Instant) {
 	case f.Op.Kind == ReadinessProbe:
 		p.readinessProbed(now, c, passed)
 	case passed:
-		state.Passing, state.Streak = true, 0
+		state.Passing, state.Streak, state.HasPassed = true, 0, true
 	case f.Op.Kind == StartupProbe && state.began < c.Run.Since+period:
 		// Kubernetes might not have sent this one, so it must not bring a kill forward.
 	default:

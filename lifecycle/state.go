@@ -157,7 +157,8 @@ type hook struct {
 }
 
 type prober struct {
-	began mono // of the probe under way; a restart repeats that probe
+	began mono       // of the probe under way; a restart repeats that probe
+	told  MomentKind // of the last result
 
 	Due     mono `json:"due"`
 	Passing bool `json:"passing,omitempty"`

@@ -75,6 +75,7 @@ func (p *Pod) stopPod(now Instant, kind stopKind, grace time.Duration, why strin
 	case waiting:
 		p.sandboxGone() // it has nothing on the machine
 	case preparing, running:
+		p.story.stopWhy = why
 		if why != "" && p.some(p.active) {
 			p.normal(now.Wall, "", "Stopping", fmt.Sprintf("Stopping pod: %s; grace period %v", why, grace))
 		}

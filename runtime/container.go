@@ -88,6 +88,9 @@ func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 type Signalled struct {
 	Signal string // such as "SIGTERM"
 	At     time.Time
+	// Process is the name of the receiver of a stop signal, and Handling what it was set to
+	// do with it: "handled", "ignored", "unheard" or "default". Both are empty if not known.
+	Process, Handling string
 }
 
 // Stop sends the run its stop signal.
@@ -101,7 +104,10 @@ func (r *Runtime) Stop(ctx context.Context, run Run) (Signalled, error) {
 	if daemon.IgnoreNotFound(err) != nil {
 		return Signalled{}, fmt.Errorf("look up the stop signal: %w", err)
 	}
-	return r.signal(ctx, run.id(), labelledSignal(labels))
+	process, handling := r.handling(ctx, run.id(), labelledSignal(labels))
+	sent, err := r.signal(ctx, run.id(), labelledSignal(labels))
+	sent.Process, sent.Handling = process, handling
+	return sent, err
 }
 
 // Kill sends the run SIGKILL.

@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newDescribeCommand())
 	root.AddCommand(newDeleteCommand())
 	root.AddCommand(newLogsCommand())
+	root.AddCommand(newTimelineCommand(), newWhyCommand())
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())
 	root.AddCommand(newKubeconfigCommand())

@@ -25,6 +25,7 @@ import (
 	"podherd/agent/internal/claims"
 	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
+	"podherd/agent/internal/history"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
 	"podherd/lifecycle"
@@ -42,6 +43,12 @@ type Config struct {
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
 	// can still be read.
 	Departed func(namespace, name string) *v1.Pod
+	// ManifestDir is what the paths of Manifests are relative to.
+	ManifestDir string
+	// DepartedNames lists the pods that Departed knows.
+	DepartedNames func(namespace string) []string
+	// History gathers what is known of a pod, which may have gone.
+	History func(ctx context.Context, pod *v1.Pod) (history.History, error)
 	// Logs writes the output of one run of a container, obeying every option
 	// but Container and Previous. It returns fs.ErrNotExist if there is no log.
 	Logs func(ctx context.Context, pod *v1.Pod, container string, run int, opts *v1.PodLogOptions, w io.Writer) error
@@ -124,6 +131,8 @@ func routes(life context.Context, cfg Config) http.Handler {
 	cfg.registerImages(r, own+"/images")
 	r.handle(http.MethodGet, own+"/namespaces/{namespace}/departedpods/{name}", cfg.serveDeparted)
 	r.handle(http.MethodPost, own+"/kubeconfig", cfg.serveKubeconfig)
+	r.handle(http.MethodGet, own+"/namespaces/{namespace}/departedpods", cfg.serveAllDeparted)
+	r.handle(http.MethodGet, own+"/namespaces/{namespace}/histories/{name}", cfg.serveHistory)
 	r.handle(http.MethodPost, own+"/drain", action(func() error { return cfg.Drain(life) }))
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
 	cfg.registerStorage(r, own)

@@ -12,12 +12,14 @@ import (
 
 type manifestList struct {
 	metav1.TypeMeta `json:",inline"`
+	Folder          string        `json:"folder,omitempty"`
 	Items           []source.File `json:"items"`
 }
 
 func (cfg *Config) serveManifests(w http.ResponseWriter, _ *http.Request) error {
 	writeJSON(w, http.StatusOK, manifestList{
 		TypeMeta: metav1.TypeMeta{Kind: "ManifestList", APIVersion: "podherd/v1"},
+		Folder:   cfg.ManifestDir,
 		Items:    append([]source.File{}, cfg.Manifests()...),
 	})
 	return nil

@@ -79,7 +79,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		return e.probe(ctx, job), ctx.Err()
 	case lifecycle.Signal:
 		sent, err := e.Runtime.Stop(ctx, run)
-		return lifecycle.Signalled{Op: op, Signal: sent.Signal, At: sent.At}, err
+		return lifecycle.Signalled{Op: op, Signal: sent.Signal, At: sent.At, Process: sent.Process, Handling: lifecycle.Handling(sent.Handling)}, err
 	case lifecycle.Kill:
 		sent, err := e.Runtime.Kill(ctx, run)
 		return lifecycle.Signalled{Op: op, Signal: sent.Signal, At: sent.At}, err

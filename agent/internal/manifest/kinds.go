@@ -104,6 +104,7 @@ func loads[T any, P interface {
 			if p.add(errs) {
 				return nil
 			}
+			p.lines = lines
 			check(&report{parser: p, lines: lines}, value)
 			return P(value)
 		},

@@ -111,6 +111,7 @@ type parser struct {
 	Result
 	file      string
 	firstLine map[string]int // by key
+	lines     document.Lines // of the object that was loaded last
 }
 
 // header is what any object says about itself.

@@ -38,6 +38,7 @@ func validateContainers(r *report, path string, spec *v1.PodSpec, volumes map[st
 		validateRestarts(r, at, c)
 		validateSecurity(r, at+".securityContext", c.SecurityContext, spec)
 		validateActions(r, at, c, spec, isInit && !podspec.IsSidecar(c))
+		warnOfPitfalls(r, at, c, spec, isInit && !podspec.IsSidecar(c))
 	}
 }
 

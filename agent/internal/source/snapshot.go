@@ -56,6 +56,11 @@ func (e *entry) verdict(path string, lingering bool) File {
 	for _, o := range e.inForce {
 		f.Objects = append(f.Objects, o.Key())
 	}
+	for _, key := range e.content.Keys {
+		if !e.adopted && !slices.Contains(f.Objects, key) {
+			f.Refused = append(f.Refused, key)
+		}
+	}
 	if e.failure != "" {
 		f.Errors = append(f.Errors, manifest.Problem{File: path, Message: e.failure})
 	}

@@ -27,6 +27,7 @@ type File struct {
 	Path     string             `json:"path"` // relative to the folder; "." is the folder itself
 	State    State              `json:"state"`
 	Objects  []string           `json:"objects,omitempty"` // in force, as "pod/namespace/name"
+	Refused  []string           `json:"refused,omitempty"` // in the file, and not in force from it
 	Errors   []manifest.Problem `json:"errors,omitempty"`
 	Warnings []manifest.Problem `json:"warnings,omitempty"` // what will not happen
 	Notes    []manifest.Problem `json:"notes,omitempty"`

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/durable"
 )
@@ -101,4 +102,23 @@ func (d *Departed) Get(namespace, name string) *v1.Pod {
 		return nil
 	}
 	return file.Pod
+}
+
+// Has reports whether an incarnation is remembered.
+func (d *Departed) Has(uid types.UID) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.names, func(pod *v1.Pod) bool { return pod.UID == uid })
+}
+
+// Names lists the pods of a namespace that are remembered, oldest first.
+func (d *Departed) Names(namespace string) (names []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, pod := range d.names {
+		if pod.Namespace == namespace {
+			names = append(names, pod.Name)
+		}
+	}
+	return names
 }

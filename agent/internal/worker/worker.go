@@ -37,6 +37,8 @@ type Config struct {
 	Publish func(View)
 	Record  func(pod *v1.Pod, event lifecycle.Event)
 	Logger  *slog.Logger
+	// Note, if set, is told of the steps for a pod's timeline.
+	Note func(pod *v1.Pod, moments []lifecycle.Moment)
 }
 
 // Job is an operation, and what it needs to know.
@@ -221,6 +223,9 @@ func (w *Worker) apply(fact lifecycle.Fact) {
 	}
 	for _, event := range w.state.Apply(w.cfg.Now(), fact) {
 		w.cfg.Record(w.base, event)
+	}
+	if moments := w.state.Moments(); len(moments) > 0 && w.cfg.Note != nil {
+		w.cfg.Note(w.base, moments)
 	}
 }
 

@@ -1,0 +1,172 @@
+package why
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent"
+	"podherd/cmd/podherd/internal/timeline"
+	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
+)
+
+const sourceAnnotation = "podherd/source"
+
+// facts answers the questions that the rules ask about one pod.
+type facts struct {
+	agent.PodHistory
+	now time.Time
+}
+
+// found is a moment and its place in the timeline.
+type found struct {
+	lifecycle.Moment
+	index int
+	ok    bool
+}
+
+// anyRun stands for every run of a container.
+const anyRun = -1
+
+// last returns the latest moment of a kind. With names, it must have one of them.
+func (f facts) last(container string, run int, kind lifecycle.MomentKind, names ...string) found {
+	for i, m := range slices.Backward(f.Moments) {
+		if m.Kind == kind && m.Container == container && (run == anyRun || m.Run == run) && (len(names) == 0 || slices.Contains(names, m.Name)) {
+			return found{m, i, true}
+		}
+	}
+	return found{index: -1}
+}
+
+func (f facts) ofPod(kind lifecycle.MomentKind, names ...string) found {
+	return f.last("", anyRun, kind, names...)
+}
+
+// cite words the moments that were found, as the timeline does.
+func (f facts) cite(moments ...found) (lines []string) {
+	slices.SortFunc(moments, func(a, b found) int { return a.index - b.index })
+	for _, m := range moments {
+		if m.ok {
+			lines = append(lines, f.clock(m.At)+" "+timeline.Words(f.Moments, m.index))
+		}
+	}
+	return lines
+}
+
+func (f facts) clock(at time.Time) string {
+	if at = at.In(f.now.Location()); at.Format(time.DateOnly) != f.now.Format(time.DateOnly) {
+		return at.Format("Jan 2 15:04:05.000")
+	}
+	return at.Format("15:04:05.000")
+}
+
+func rough(d time.Duration) string {
+	if d < time.Second {
+		return timeline.Span(d)
+	}
+	return timeline.Span(d.Round(time.Second))
+}
+
+// since completes a sentence with " for 5s", if the moment is known.
+func (f facts) since(m found) string {
+	if !m.ok {
+		return ""
+	}
+	return " for " + rough(f.now.Sub(m.At))
+}
+
+func (f facts) status(container string) v1.ContainerStatus {
+	for _, s := range slices.Concat(f.Pod.Status.InitContainerStatuses, f.Pod.Status.ContainerStatuses) {
+		if s.Name == container {
+			return s
+		}
+	}
+	return v1.ContainerStatus{}
+}
+
+func (f facts) condition(kind v1.PodConditionType) v1.PodCondition {
+	for _, c := range f.Pod.Status.Conditions {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return v1.PodCondition{}
+}
+
+func (f facts) is(kind v1.PodConditionType) bool { return f.condition(kind).Status == v1.ConditionTrue }
+
+func (f facts) isInit(c *v1.Container) bool {
+	return slices.ContainsFunc(f.Pod.Spec.InitContainers, func(init v1.Container) bool { return init.Name == c.Name })
+}
+
+// called is a container's name in the middle of a sentence.
+func (f facts) called(c *v1.Container) string {
+	switch {
+	case !f.isInit(c):
+		return fmt.Sprintf("container %q", c.Name)
+	case podspec.IsSidecar(c):
+		return fmt.Sprintf("sidecar %q", c.Name)
+	}
+	return fmt.Sprintf("init container %q", c.Name)
+}
+
+func sentence(format string, args ...any) string {
+	text := fmt.Sprintf(format, args...)
+	return strings.ToUpper(text[:1]) + text[1:]
+}
+
+// finding is a problem with a container, with the last output of one of its runs.
+func (f facts) finding(reason string, c *v1.Container, run int) Finding {
+	finding := Finding{Severity: Problem, Reason: reason, Container: c.Name}
+	for _, out := range f.Output {
+		if out.Container == c.Name && out.Run == run {
+			if finding.Output = out.Lines; out.Withheld {
+				finding.Output = []string{"[not shown: it may hold values of a Secret that is gone]"}
+			}
+		}
+	}
+	return finding
+}
+
+func splitSource(source string) (file string, line int) {
+	colon := strings.LastIndexByte(source, ':')
+	line, err := strconv.Atoi(source[colon+1:])
+	if colon < 0 || err != nil {
+		return source, 0
+	}
+	return source[:colon], line
+}
+
+// change points at a field or, if that is not written, at what encloses it.
+func (f facts) change(field, format string, args ...any) Change {
+	file, _ := splitSource(f.Pod.Annotations[sourceAnnotation])
+	written := field
+	for written != "" && f.Lines[written] == 0 {
+		written = written[:max(0, strings.LastIndexAny(written, ".["))]
+	}
+	return Change{File: file, Line: f.Lines[written], Field: f.Template + field, Advice: fmt.Sprintf(format, args...)}
+}
+
+// changeIn is change for a field of a container, or with "" the container itself.
+func (f facts) changeIn(c *v1.Container, field, format string, args ...any) Change {
+	return f.change(strings.TrimSuffix(podspec.Place(&f.Pod.Spec, c.Name)+"."+field, "."), format, args...)
+}
+
+func advise(format string, args ...any) Change { return Change{Advice: fmt.Sprintf(format, args...)} }
+
+// logsCommand is how to see all of a run's output.
+func (f facts) logsCommand(c *v1.Container, run int) string {
+	command := "podherd logs " + f.Pod.Name + " -c " + c.Name
+	if f.Pod.Namespace != "default" {
+		command += " -n " + f.Pod.Namespace
+	}
+	if run < int(f.status(c.Name).RestartCount) {
+		command += " --previous"
+	}
+	return strconv.Quote(command)
+}

@@ -30,7 +30,7 @@ func (n *node) api() api.Config {
 		Images: n.runtime,
 		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
 		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },
-		History: n.history, DepartedNames: n.departed.Names, ManifestDir: n.cfg.ManifestDir,
+		History: n.history, DepartedNames: n.departed.Names,
 		Manifests: func() []source.File {
 			if snapshot := n.snapshot.Load(); snapshot != nil {
 				return snapshot.Files

@@ -43,8 +43,6 @@ type Config struct {
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
 	// can still be read.
 	Departed func(namespace, name string) *v1.Pod
-	// ManifestDir is what the paths of Manifests are relative to.
-	ManifestDir string
 	// DepartedNames lists the pods that Departed knows.
 	DepartedNames func(namespace string) []string
 	// History gathers what is known of a pod, which may have gone.

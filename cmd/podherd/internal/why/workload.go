@@ -35,7 +35,7 @@ type Object struct {
 	} `json:"status"`
 }
 
-var jobOfCronJob = regexp.MustCompile(`^(.*?)(-manual)?-[0-9a-z]+$`)
+var jobOfCronJob = regexp.MustCompile(`^(.*)-(\d+|m[0-9a-z]{5})$`)
 
 // Owns reports whether a pod is a workload's. It goes by names, because the
 // ReplicaSet or Job between the two may have gone.

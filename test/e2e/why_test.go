@@ -178,7 +178,7 @@ func TestWhyOfTheNode(t *testing.T) {
 		stuck.WaitGone()
 
 		n.Stop(n.Agent)
-		n.Agent.Flags = append(n.Agent.Flags, "--cni-conf-dir", "/tmp/no-networks")
+		n.Agent.Flags = []string{"--cni-conf-dir", "/tmp/no-networks"}
 		n.StartAgent()
 		n.Apply(pod("offline", app("web", polite)))
 		wantWhy(n, "offline", "NetworkFailed", `no CNI configuration in /tmp/no-networks`)

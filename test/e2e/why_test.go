@@ -126,13 +126,14 @@ func TestWhy(t *testing.T) {
 			p.Remove()
 			wantWhy(n, "leaving", "PreStopRunning", `has been stopping for .* no longer in the manifests`, `grace period ends in`)
 			p.Set("go")
-			wantWhy(n, "leaving", "", `has gone`)
+			p.WaitGone()
+			wantMatch(n, n.CLI("why", "leaving"), `has gone because it is no longer in the manifests`)
 		})
 
 		n.Case("secrets", func(n *node.Node) {
 			const file = node.ManifestDir + "/db-login.yaml"
 			n.WriteFile(file, "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {PASSWORD: hunter2}}")
-			p := n.Apply(pod("leaky", app("web", "echo login $PASSWORD refused | tee /dev/termination-log; exit 1", containerFields("envFrom: [{secretRef: {name: db}}]"))))
+			p := n.Apply(pod("leaky", policy(v1.RestartPolicyNever), app("web", "echo login $PASSWORD refused | tee /dev/termination-log; exit 1", containerFields("envFrom: [{secretRef: {name: db}}]"))))
 			_, text := wantWhy(n, "leaky", "Crashed", `\| login \[secret\] refused`)
 			p.Remove()
 			p.WaitGone()
@@ -188,7 +189,7 @@ func TestWhyOfTheNode(t *testing.T) {
 func TestTimeline(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		p := start(n, pod("shop",
-			initStep("migrate", "sleep 0.5"),
+			initStep("migrate", "say start; sleep 0.5"),
 			sidecar("logs", stopsAfter("sleep 0.3")),
 			sidecar("proxy", stopsAfter("sleep 0.5"), startup(execProbe("true", 1))),
 			app("web", stopsAfter("sleep 1"), postStart(execHook("sleep 0.3")), preStop(sleepHook(1)), readiness(execProbe("true", 1))),
@@ -198,7 +199,7 @@ func TestTimeline(t *testing.T) {
 		p.WaitGone()
 		text, picture := n.CLI("timeline", "shop"), n.CLI("timeline", "pod/shop", "-o", "svg")
 		n.Logf("$ podherd timeline shop\n%s\n%s", text, picture)
-		wantMatch(n, text, `\Apod/shop \(gone\)`, `^  web +app +\.*>.*T~*o$`, `^\d\d:\d\d:\d\d\.\d{3} +stop\+[1-9]\d*\.\d{3}s +web +SIGTERM sent to web$`)
+		wantMatch(n, text, `\Apod/shop \(gone\)`, `^  web +app +\.*>.*T[~!]*o$`, `^\d\d:\d\d:\d\d\.\d{3} +stop\+[1-9]\d*\.\d{3}s +web +SIGTERM sent to web$`)
 		n.Must(xml.Unmarshal([]byte(picture), new(struct{})))
 
 		n.CrashAgent()
@@ -214,7 +215,8 @@ func TestTimeline(t *testing.T) {
 			if s.ExitCode != nil {
 				s.Name = strconv.Itoa(*s.ExitCode)
 			}
-			if s.Container != "" && !strings.HasPrefix(s.Kind, "Pull") {
+			// A readiness probe may run into the exit.
+			if s.Container != "" && !slices.Contains([]string{"Pull", "Pulled", "ProbeFailed", "NotReady"}, s.Kind) {
 				got = append(got, strings.Join(strings.Fields(s.Container+" "+s.Kind+" "+s.Name+" "+s.Cause), " "))
 			}
 		}

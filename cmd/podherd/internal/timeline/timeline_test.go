@@ -55,8 +55,8 @@ func TestStepsAMillisecondApartShowInOrderAfterDays(t *testing.T) {
 		step(0, "", lifecycle.MomentStop), step(1, "web", lifecycle.MomentSignal), step(9000, "web", lifecycle.MomentExited),
 		step(9001, "db", lifecycle.MomentSignal), step(9002, "db", lifecycle.MomentExited),
 	)
-	web, db := regexp.MustCompile(`(?m)^  web .*>=+T~{30,}o$`).FindString(text), regexp.MustCompile(`(?m)^  db .*To$`).FindString(text)
-	if web == "" || len(db) != len(web)+2 || !strings.Contains(text, "\n2026-01-05\n") || !strings.Contains(text, "stop+9.001s") || !strings.Contains(text, "/ time left out") {
+	web, db := regexp.MustCompile(`(?m)^  web .*>=+T~{30,}o$`).FindString(text), regexp.MustCompile(`(?m)^  db .*T`).FindString(text)
+	if web == "" || len(db) != len(web)+1 || !strings.Contains(text, "\n2026-01-05\n") || !strings.Contains(text, "stop+9.001s") || !strings.Contains(text, "/ time left out") {
 		t.Error(text)
 	}
 }

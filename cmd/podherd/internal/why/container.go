@@ -48,7 +48,10 @@ func (f facts) container(c *v1.Container) (findings []Finding) {
 	}
 
 	if stop := f.last(c.Name, run, lifecycle.MomentStop); stop.ok {
-		return append([]Finding{f.stoppedFor(c, stop)}, f.stopping(c)...)
+		if findings = []Finding{f.stoppedFor(c, stop)}; f.now.Sub(stop.At) >= noticeable {
+			findings = append(findings, f.stopping(c)...)
+		}
+		return findings
 	}
 	if own {
 		finding := f.exit(c, exit)

@@ -111,12 +111,12 @@ func (f facts) outOfMemory(c *v1.Container, finding *Finding) {
 	const advice = "The limit is %s. Raise it, or make the program use less."
 	switch own, pod := c.Resources.Limits.Memory(), f.Pod.Spec.Resources; {
 	case !own.IsZero():
-		finding.Changes = []Change{f.changeIn(c, "resources.limits.memory", advice, own)}
+		finding.Changes = []Change{f.changeIn(c, "resources.limits[memory]", advice, own)}
 	case pod != nil && !pod.Limits.Memory().IsZero():
-		finding.Changes = []Change{f.change("spec.resources.limits.memory", advice, pod.Limits.Memory())}
+		finding.Changes = []Change{f.change("spec.resources.limits[memory]", advice, pod.Limits.Memory())}
 	default:
 		finding.Evidence = append(finding.Evidence, "It has no memory limit, so the node itself ran short.")
-		finding.Changes = []Change{f.changeIn(c, "resources.requests.memory", `Request what it needs, so that the kernel kills it later than others; "dmesg" shows what used the memory.`)}
+		finding.Changes = []Change{f.changeIn(c, "resources.requests[memory]", `Request what it needs, so that the kernel kills it later than others; "dmesg" shows what used the memory.`)}
 	}
 }
 
@@ -181,7 +181,7 @@ func (f facts) stoppedFor(c *v1.Container, stop found) Finding {
 		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. Another probe had passed, but this one never did.", f.called(c), age)
 	default:
 		finding.Reason = "LivenessKill"
-		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe, which had been passing, failed %s in a row. It did not crash.", f.called(c), age, count(int(probe.FailureThreshold), "time"))
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe, which had been passing, began to fail. It did not crash.", f.called(c), age)
 	}
 	return finding
 }

@@ -110,7 +110,7 @@ func (f facts) living() (summary string, findings []Finding) {
 	troubled := slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == Problem })
 	switch {
 	case f.is(v1.PodReady) && troubled:
-		return "is ready at the moment, but keeps restarting", findings
+		return "is ready at the moment, but does not stay up", findings
 	case f.is(v1.PodReady) && restarts > 0:
 		return "is running and ready, after " + count(restarts, "restart"), findings
 	case f.is(v1.PodReady):

@@ -76,7 +76,7 @@ func (f facts) largestRequest(name v1.ResourceName) string {
 		})
 		place = podspec.Place(&f.Pod.Spec, largest.Name)
 	}
-	return place + ".resources.requests." + string(name)
+	return place + ".resources.requests[" + string(name) + "]"
 }
 
 // missingObject rewrites finding if message is about an object or a key that is not there.

@@ -114,12 +114,18 @@ func (f facts) slowStop(severity Severity) (findings []Finding) {
 	if !stopped.ok {
 		return nil
 	}
-	f.Moments = f.Moments[:stopped.index]
+	f.Moments = f.Moments[:stopped.index+1]
 	stop := f.ofPod(lifecycle.MomentStop)
 	for _, c := range podspec.Containers(&f.Pod.Spec) {
 		if exit := f.lastExit(c); stop.ok && exit.index > stop.index {
 			findings = append(findings, f.slowRun(c, stop, exit, severity)...)
 		}
+	}
+	if took := stopped.At.Sub(stop.At); len(findings) == 0 && stop.ok && took >= noticeable {
+		findings = []Finding{{
+			Severity: Warning, Reason: "SlowSteps", Evidence: f.cite(stop, stopped),
+			Cause: fmt.Sprintf(`Its shutdown took %s, though no container was killed and no one hook or exit was slow. "podherd timeline" shows each step.`, rough(took)),
+		}}
 	}
 	return findings
 }

@@ -224,7 +224,7 @@ func TestAnswers(t *testing.T) {
 		"GET /api/v1/pods?watch=1&resourceVersion=5":          "410 Expired",
 		"GET /api/v1/pods?watch=1&sendInitialEvents=true":     "400 BadRequest: sendInitialEvents",
 		"GET /api/v1/pods?watch=1&timeoutSeconds=1":           `200 {"type":"ADDED","object":{"kind":"Pod"`,
-		"GET " + own + "/manifests":                           `200 {"kind":"ManifestList","apiVersion":"podherd/v1","items":[]}`,
+		"GET " + own + "/manifests":                           `200 {"kind":"ManifestList","apiVersion":"podherd/v1","folder":"/manifests","items":[]}`,
 		"GET " + own + "/namespaces/default/departedpods/old": `200 {"kind":"Pod"`,
 		"GET " + own + "/namespaces/default/departedpods/web": "404 NotFound",
 		"GET " + own + "/drain":                               "405 MethodNotAllowed",

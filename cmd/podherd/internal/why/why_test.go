@@ -1,0 +1,67 @@
+package why_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"podherd/agent"
+	"podherd/cmd/podherd/internal/why"
+)
+
+var now = time.Date(2026, 1, 2, 15, 4, 5, 0, time.UTC)
+
+func parse[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := yaml.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func want(t *testing.T, r why.Report, well bool, phrases ...string) {
+	t.Helper()
+	var text strings.Builder
+	if err := r.Text(&text); err != nil {
+		t.Fatal(err)
+	}
+	for _, phrase := range phrases {
+		if r.Well != well || !strings.Contains(strings.Join(strings.Fields(text.String()), " "), phrase) {
+			t.Errorf("want well %v and %q, got %v and:\n%s", well, phrase, r.Well, &text)
+		}
+	}
+}
+
+func TestHazardShowsUntilTheFileIsMended(t *testing.T) {
+	const message = "a rollout will drop traffic; set maxUnavailable: 0"
+	object := parse[why.Object](t, `{kind: Deployment, metadata: {name: web, annotations: {podherd/source: "web.yaml:1"}}, spec: {replicas: 1}, status: {readyReplicas: 1}}`)
+	events := []v1.Event{{Type: v1.EventTypeWarning, Reason: "RolloutDropsTraffic", Message: message, LastTimestamp: metav1.NewTime(now)}}
+	files := []agent.ManifestFile{{Path: "web.yaml", State: "Accepted", Warnings: []agent.ManifestProblem{{File: "web.yaml", Line: 9, Field: "spec.strategy", Message: message}}}}
+	want(t, why.Workload(object, events, nil, files, now), true, "A rollout will drop traffic.", "web.yaml:9: spec.strategy Set maxUnavailable: 0.")
+	files[0].Warnings = nil
+	want(t, why.Workload(object, events, nil, files, now), true, "has 1 of 1 pod ready. Nothing is wrong.")
+}
+
+func TestFailedJob(t *testing.T) {
+	object := parse[why.Object](t, `{kind: Job, metadata: {name: fill}, status: {conditions: [{type: Failed, status: "True", reason: BackoffLimitExceeded, message: Too many tries}]}}`)
+	want(t, why.Workload(object, nil, nil, nil, now), false, "job/fill has failed.", "Too many tries.")
+}
+
+func TestOwnsTellsSimilarNamesApart(t *testing.T) {
+	replica := parse[*v1.Pod](t, `metadata: {labels: {pod-template-hash: abc}, ownerReferences: [{kind: ReplicaSet, name: web-api-abc, controller: true}]}`)
+	backup := parse[*v1.Pod](t, `metadata: {ownerReferences: [{kind: Job, name: db-dump-29000000, controller: true}]}`)
+	if !why.Owns("deployment", "web-api", replica) || why.Owns("deployment", "web", replica) ||
+		!why.Owns("cronjob", "db-dump", backup) || why.Owns("cronjob", "db", backup) || !why.Owns("job", "db-dump-29000000", backup) {
+		t.Error("a pod went to the wrong owner")
+	}
+}
+
+func TestNoCauseIsClaimedWithoutATimeline(t *testing.T) {
+	h := parse[agent.PodHistory](t, `pod: {metadata: {name: web}, spec: {containers: [{name: app}]},
+  status: {phase: Failed, containerStatuses: [{name: app, state: {terminated: {exitCode: 137, reason: Error, finishedAt: "2026-01-02T15:00:00Z"}}}]}}`)
+	want(t, why.Pod(h, nil, now), false, "exited with code 137. The timeline has no record of why.")
+}

@@ -25,6 +25,13 @@ require (
 require github.com/robfig/cron/v3 v3.0.1 // indirect
 
 require (
+	github.com/moby/spdystream v0.5.1 // indirect
+	golang.org/x/term v0.45.0 // indirect
+	k8s.io/cri-streaming v0.37.2 // indirect
+	k8s.io/streaming v0.37.2 // indirect
+)
+
+require (
 	github.com/Microsoft/go-winio v0.6.3-0.20251027160822-ad3df93bed29 // indirect
 	github.com/Microsoft/hcsshim v0.15.0-rc.4 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

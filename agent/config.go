@@ -30,6 +30,9 @@ type Config struct {
 	// APIAddress is where it listens for kubectl, on loopback. The zero value is nowhere.
 	APIAddress netip.AddrPort
 
+	// MetricsAddress, if set, is the HOST:PORT at which /metrics and /healthz are served, to anyone.
+	MetricsAddress string
+
 	// Containerd is a socket. With PrivateContainerd the agent starts its own instead.
 	Containerd          string
 	PrivateContainerd   bool

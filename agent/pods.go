@@ -28,6 +28,7 @@ func newClock() func() lifecycle.Instant {
 func (n *node) publish(view worker.View) {
 	pod := *view.Pod // the registry stamps it with a version
 	pod.Spec.Priority = new(n.priority(&pod))
+	n.tally.Observe(&pod)
 	n.pods.Put(&pod)
 	n.gate.Observe(view.Pod, view.Idle)
 	n.stale.add(view.Pod)
@@ -62,5 +63,6 @@ func (n *node) depart(ctx context.Context, pod *v1.Pod) {
 	if err := n.store.Delete(pod.UID); err != nil && ctx.Err() == nil {
 		n.cfg.Logger.Warn("cannot delete a pod's state; the next start of the agent will", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
 	}
+	n.tally.Forget(pod.UID)
 	n.pods.Delete(pod.Namespace, pod.Name)
 }

@@ -20,6 +20,7 @@ import (
 	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/executor"
+	"podherd/agent/internal/metrics"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/service"
 	"podherd/agent/internal/source"
@@ -48,6 +49,7 @@ type node struct {
 	claims     *claims.Book
 	configMaps *registry.Store[*v1.ConfigMap]
 	stale      staleFiles
+	tally      *metrics.Tally // nil without a metrics address
 	snapshot   atomic.Pointer[source.Snapshot]
 
 	cordon  sync.Mutex // keeps the gate, the supervisor and the saved mark in step
@@ -97,8 +99,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Record: n.record}
 	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Priority: n.priority, Worker: worker.Config{
 		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
-		Do: do.Do, Save: n.store.Save, Publish: n.publish, Record: n.record, Logger: cfg.Logger,
 		Note: n.note,
+		Do:   n.counted(do.Do), Save: n.store.Save, Publish: n.publish, Record: n.record, Logger: cfg.Logger,
 	}})
 
 	empty, err := n.serve(ctx, saved)
@@ -110,6 +112,12 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 // serve reports whether it left the machine without any running pod.
 func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err error) {
+	scrapers, err := n.listenForMetrics()
+	if err != nil {
+		return false, err
+	} else if scrapers != nil {
+		defer scrapers.Close()
+	}
 	listener, err := listen(n.cfg.Socket)
 	if err != nil {
 		return false, err
@@ -148,6 +156,9 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	served.Kubeconfig = port.Kubeconfig
 	parts.Go(func() { end(api.Serve(life, listener, served)) })
 	parts.Go(func() { end(api.Serve(life, port, served)) })
+	if scrapers != nil {
+		parts.Go(func() { end(n.exporter().Serve(life, scrapers)) })
+	}
 	service.Ready()
 	n.cfg.Logger.Info("agent started", "manifests", n.cfg.ManifestDir, "socket", n.cfg.Socket)
 

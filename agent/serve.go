@@ -31,6 +31,7 @@ func (n *node) api() api.Config {
 		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
 		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },
 		History: n.history, DepartedNames: n.departed.Names,
+		Sessions: n.runtime, Meter: n.meter(),
 		Manifests: func() []source.File {
 			if snapshot := n.snapshot.Load(); snapshot != nil {
 				return snapshot.Files

@@ -16,6 +16,16 @@ import (
 
 // draw gathers all that a run is made from.
 func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
+	blueprint, err := r.drawWithoutLog(ctx, run)
+	if err != nil {
+		return task.Blueprint{}, err
+	}
+	pipes, err := r.logs.Prepare(run.log())
+	blueprint.Stdout, blueprint.Stderr = pipes.Stdout, pipes.Stderr
+	return blueprint, err
+}
+
+func (r *Runtime) drawWithoutLog(ctx context.Context, run Run) (task.Blueprint, error) {
 	pod, c, box := run.Pod, run.container(), r.sandbox(run.Pod)
 	if !box.Alive() {
 		return task.Blueprint{}, ErrSandboxLost
@@ -48,11 +58,10 @@ func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
 	if err != nil {
 		return task.Blueprint{}, err
 	}
-	pipes, err := r.logs.Prepare(run.log())
 	return task.Blueprint{
 		Spec: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
-		Stdout: pipes.Stdout, Stderr: pipes.Stderr, Stdin: c.Stdin,
-	}, err
+		Stdin: c.Stdin,
+	}, nil
 }
 
 func stopSignal(c *v1.Container, image images.Image) (syscall.Signal, error) {

@@ -23,7 +23,7 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 	return volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
 		Claim: func(name string) (volumes.Claimed, error) {
-			claimed, err := r.cfg.Objects.Claim(pod, name)
+			claimed, err := r.cfg.Objects.Claim(r.claimant(pod), name)
 			return volumes.Claimed(claimed), err
 		},
 	}

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"path/filepath"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -75,6 +76,9 @@ type Runtime struct {
 	cgroups cgroup.Driver
 	masked  []string
 	powers  *powers
+
+	sessions *sessions
+	guests   sync.Map // the pod that each debug guest visits, by the guest's UID
 }
 
 // Error is a failure for which Kubernetes has a name.
@@ -88,7 +92,7 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
-	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect()}
+	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions()}
 	if r.powers, err = detectPowers(); err != nil {
 		return nil, err
 	}
@@ -123,8 +127,9 @@ func Open(cfg Config) (r *Runtime, err error) {
 	return r, nil
 }
 
-// Close leaves everything running.
+// Close ends the sessions of clients, and leaves everything else running.
 func (r *Runtime) Close() error {
+	r.sessions.close()
 	r.tasks.Close()
 	r.network.Close()
 	return errors.Join(r.logs.Close(), r.conn.Close())
@@ -133,6 +138,7 @@ func (r *Runtime) Close() error {
 // Shutdown is Close for a machine on which no pod has a sandbox. It also
 // removes the bridge and its rules, and ends the processes that Open started.
 func (r *Runtime) Shutdown(ctx context.Context) error {
+	r.sessions.close()
 	r.tasks.Close()
 	err := errors.Join(r.logs.Shutdown(), r.conn.Close(), r.network.Remove(), r.cgroups.RemoveTop(ctx))
 	if r.private != nil {

@@ -35,7 +35,10 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	for _, record := range records {
 		add(record.Labels[labelUID], record.Labels[labelNamespace], record.Labels[labelPod])
 	}
-	delete(found, "")
+	maps.DeleteFunc(found, func(uid types.UID, _ *v1.Pod) bool {
+		_, visiting := r.guests.Load(uid)
+		return uid == "" || visiting
+	})
 	return slices.Collect(maps.Values(found)), nil
 }
 

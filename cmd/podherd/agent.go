@@ -4,15 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
 
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/logline"
@@ -53,6 +56,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, release := untilSignalled(cmd.Context(), cfg.Logger)
 			defer release()
+			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // the streaming library would repeat what it tells each client
 			return agent.Run(ctx, cfg)
 		},
 	}
@@ -74,6 +78,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, &cfg)
+	f.StringVar(&cfg.MetricsAddress, "metrics-address", "", "`host:port` at which to serve /metrics and /healthz, to anyone (default none)")
 	f.DurationVar(&cfg.MaxRestartBackoff, "max-restart-backoff", cfg.MaxRestartBackoff, "longest wait before a container restarts, from 1s to 5m")
 	f.BoolVar(&cfg.DrainOnExit, "drain-on-exit", false, "on SIGTERM or Ctrl-C, stop the pods in order and clean up the machine")
 	f.StringVar(&logFormat, "log-format", "text", "`format` of the agent's own log: text or json")
@@ -158,6 +163,8 @@ func checkValues(cfg *agent.Config) error {
 	switch {
 	case cfg.MaxRestartBackoff < time.Second || cfg.MaxRestartBackoff > 5*time.Minute:
 		return fmt.Errorf("--max-restart-backoff must be from 1s to 5m, not %s", cfg.MaxRestartBackoff)
+	case cfg.MetricsAddress != "" && !isHostPort(cfg.MetricsAddress):
+		return fmt.Errorf("--metrics-address must be HOST:PORT, as in 127.0.0.1:9464 or :9464, not %q", cfg.MetricsAddress)
 	case len(cfg.CNIBinDirs) == 0:
 		return errors.New("--cni-bin-dir must name at least one folder")
 	case len(cfg.Socket) > maxSocketPath:
@@ -170,6 +177,12 @@ func checkValues(cfg *agent.Config) error {
 		return fmt.Errorf("--node-name must be a lower-case DNS name, not %q", cfg.NodeName)
 	}
 	return nil
+}
+
+func isHostPort(address string) bool {
+	_, port, _ := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && number > 0
 }
 
 // checkConflicts refuses a flag that another one would leave without effect.

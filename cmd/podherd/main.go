@@ -7,6 +7,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	goruntime "runtime"
@@ -33,6 +34,9 @@ func init() { goruntime.LockOSThread() }
 
 func main() {
 	if err := newRootCommand().Execute(); err != nil {
+		if code, ok := errors.AsType[exitStatus](err); ok {
+			os.Exit(int(code))
+		}
 		// cobra indents its suggestions with tabs, which would be escaped.
 		fmt.Fprintln(os.Stderr, "error:", strings.Join(output.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n"))
 		os.Exit(1)
@@ -62,6 +66,9 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newDeleteCommand())
 	root.AddCommand(newLogsCommand())
 	root.AddCommand(newTimelineCommand(), newWhyCommand())
+	root.AddCommand(newExecCommand())
+	root.AddCommand(newDebugCommand())
+	root.AddCommand(newTopCommand())
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())
 	root.AddCommand(newKubeconfigCommand())
@@ -70,6 +77,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newUncordonCommand())
 	root.AddCommand(newClaimsCommand())
 	root.AddCommand(newDoctorCommand())
+	addCompletions(root)
 	return root
 }
 

@@ -26,6 +26,7 @@ import (
 	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/history"
+	"podherd/agent/internal/metrics"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/source"
 	"podherd/lifecycle"
@@ -40,6 +41,8 @@ type Config struct {
 	Workloads  *controller.Controller
 	Images     Images
 	Manifests  func() []source.File
+	Sessions   Sessions
+	Meter      metrics.Meter
 	// Departed returns the last state of a pod that has gone, or nil. Its logs
 	// can still be read.
 	Departed func(namespace, name string) *v1.Pod
@@ -135,5 +138,7 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
 	cfg.registerStorage(r, own)
 	cfg.registerWorkloads(r, own)
+	cfg.registerSessions(r, own)
+	cfg.registerTop(r)
 	return r.mux
 }

@@ -113,6 +113,10 @@ func (t *Tasks) defineInFreeSlot(ctx context.Context, id, name string, command [
 
 // define gives the command the container's own user, environment, folder and capabilities.
 func (e execution) define(ctx context.Context, command []string) error {
+	return e.defineWith(ctx, command, Streams{})
+}
+
+func (e execution) defineWith(ctx context.Context, command []string, s Streams) error {
 	record, err := e.Conn.ContainerService().Get(ctx, e.container)
 	if err != nil {
 		return err
@@ -121,15 +125,21 @@ func (e execution) define(ctx context.Context, command []string) error {
 	if err := typeurl.UnmarshalTo(record.Spec, &spec); err != nil {
 		return err
 	}
-	spec.Process.Args, spec.Process.Terminal = command, false
+	spec.Process.Args = command
+	s.fit(ctx, spec.Process)
 	process, err := typeurl.MarshalAnyToProto(spec.Process)
 	if err != nil {
 		return err
 	}
 	stdout, stderr := fifoPaths(e.dir)
-	_, err = e.Conn.TaskService().Exec(ctx, &tasksapi.ExecProcessRequest{
-		ContainerID: e.container, ExecID: e.id, Spec: process, Stdout: stdout, Stderr: stderr,
-	})
+	request := &tasksapi.ExecProcessRequest{ContainerID: e.container, ExecID: e.id, Spec: process, Stdout: stdout, Stderr: stderr, Terminal: s.TTY}
+	if s.hasInput() {
+		request.Stdin = stdinPath(e.dir)
+		if err := syscall.Mkfifo(request.Stdin, 0o600); err != nil {
+			return err
+		}
+	}
+	_, err = e.Conn.TaskService().Exec(ctx, request)
 	return daemon.Native(err)
 }
 

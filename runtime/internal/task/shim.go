@@ -52,25 +52,31 @@ func (t *Tasks) waitAtShim(id string) (Exit, error) {
 	return Exit{}, err
 }
 
-// shimSocket follows runc's state to the container's bundle, in which containerd noted the address.
+// shimSocket reads the address that containerd noted in the container's bundle.
 func (t *Tasks) shimSocket(id string) (string, error) {
+	bundle, err := t.bundle(id)
+	if err != nil {
+		return "", err
+	}
+	var noted struct{ Address string }
+	if err = readJSON(filepath.Join(bundle, "bootstrap.json"), &noted); err != nil { // before containerd 2
+		var text []byte
+		text, err = os.ReadFile(filepath.Join(bundle, "address"))
+		noted.Address = string(text)
+	}
+	return strings.TrimPrefix(noted.Address, "unix://"), err
+}
+
+// bundle finds the container's folder in runc's state.
+func (t *Tasks) bundle(id string) (string, error) {
 	var state struct{ Config struct{ Labels []string } }
 	if err := readJSON(filepath.Join(t.RuncRoot, t.Conn.Namespace, id, "state.json"), &state); err != nil {
 		return "", err
 	}
 	for _, label := range state.Config.Labels {
-		bundle, ok := strings.CutPrefix(label, "bundle=")
-		if !ok {
-			continue
+		if bundle, ok := strings.CutPrefix(label, "bundle="); ok {
+			return bundle, nil
 		}
-		var noted struct{ Address string }
-		err := readJSON(filepath.Join(bundle, "bootstrap.json"), &noted)
-		if err != nil { // before containerd 2
-			var text []byte
-			text, err = os.ReadFile(filepath.Join(bundle, "address"))
-			noted.Address = string(text)
-		}
-		return strings.TrimPrefix(noted.Address, "unix://"), err
 	}
 	return "", errors.New("runc's state names no bundle")
 }

@@ -127,7 +127,7 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	mounts, err := s.createContainer(ctx, blueprint)
 	var stdin string
 	if err == nil && blueprint.Stdin { // the shim holds both of its ends
-		stdin = filepath.Join(s.dir(s.req.ID), "stdin")
+		stdin = stdinPath(s.dir(s.req.ID))
 		if err = syscall.Mkfifo(stdin, 0o600); errors.Is(err, os.ErrExist) {
 			err = nil
 		}

@@ -46,6 +46,7 @@ func Open(cfg Config) *Tasks {
 	t.life, t.end = context.WithCancel(context.Background())
 	t.background.Go(t.follow)
 	t.receiveOrphans()
+	t.endOrphanedSessions()
 	return t
 }
 

@@ -1,0 +1,64 @@
+package metrics
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+)
+
+// page is a document in Prometheus' text format, which keeps the series of one family together.
+type page struct{ families []*family }
+
+type family struct {
+	name string
+	text bytes.Buffer
+}
+
+var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// label is a piece of a label set; pieces are joined with +.
+func label(name, value string) string {
+	return name + `="` + labelEscaper.Replace(strings.ToValidUTF8(value, "?")) + `",`
+}
+
+func (p *page) family(name, kind, help string) *family {
+	f := &family{name: name}
+	fmt.Fprintf(&f.text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
+	p.families = append(p.families, f)
+	return f
+}
+
+func (f *family) add(labels string, value float64) { f.addPart("", labels, value) }
+
+func (f *family) addPart(suffix, labels string, value float64) {
+	if labels != "" {
+		labels = "{" + strings.TrimSuffix(labels, ",") + "}"
+	}
+	fmt.Fprintf(&f.text, "%s%s%s %s\n", f.name, suffix, labels, number(value))
+}
+
+func (f *family) addHistogram(h histogram) {
+	for i, bound := range startBounds {
+		f.addPart("_bucket", label("le", number(bound)), float64(h.upTo[i]))
+	}
+	f.addPart("_bucket", label("le", "+Inf"), float64(h.count))
+	f.addPart("_sum", "", h.sum)
+	f.addPart("_count", "", float64(h.count))
+}
+
+func number(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }
+
+func one(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+func (p *page) writeTo(w io.Writer) {
+	for _, f := range p.families {
+		_, _ = f.text.WriteTo(w) // fails only when the client has left
+	}
+}

@@ -1,0 +1,61 @@
+package stream
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/cri-streaming/pkg/streaming/portforward"
+)
+
+// Dial connects to a port of a pod.
+type Dial func(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
+
+// Forward upgrades the connection, and carries each of its streams to the port that it names.
+func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) {
+	l := newLink(w, r)
+	defer l.close()
+	portforward.ServePortForward(l, r, forwarder{l.ctx, pod, dial}, pod.Name, string(pod.UID), &portforward.V4Options{}, neverIdle, setUpPatience, portforward.SupportedProtocols)
+	l.end(nil) // the client has said goodbye
+}
+
+type forwarder struct {
+	ctx  context.Context // the library's own never ends
+	pod  *v1.Pod
+	dial Dial
+}
+
+// PortForward fails only if it cannot connect: at an error kubectl drops all its other connections too.
+func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
+	ctx, cancel := context.WithCancel(f.ctx)
+	defer cancel()
+	server, err := f.dial(ctx, f.pod, uint16(port))
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	client := resettable{stream}
+	go func() {
+		beat(ctx, client)
+		cancel()
+	}()
+	go func() {
+		_, _ = io.Copy(server, stream)
+		_ = server.CloseWrite()
+		_, _ = io.Copy(io.Discard, stream) // unread input would stall the client's other streams
+	}()
+	_, _ = io.Copy(client, server)
+	return nil
+}
+
+// resettable fails once the client has given up the stream. The library would go on sending.
+type resettable struct{ io.Writer }
+
+func (r resettable) Write(data []byte) (int, error) {
+	if stream, ok := r.Writer.(interface{ IsFinished() bool }); ok && stream.IsFinished() {
+		return 0, io.ErrClosedPipe
+	}
+	return r.Writer.Write(data)
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"podherd/cmd/podherd/internal/client"
+)
+
+// exitStatus ends podherd with the code of a command that it ran, and no message.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
+type sessionOptions struct {
+	client.Session
+	namespace  string
+	stdin, tty bool
+}
+
+func newExecCommand() *cobra.Command {
+	var o sessionOptions
+	cmd := &cobra.Command{
+		Use:   "exec POD [-c CONTAINER] -- COMMAND [ARG...]",
+		Short: "Run a command in a container",
+		Long:  "Run a command in a running container, and exit with its code. If podherd is interrupted, the command is killed.",
+		Example: `  podherd exec web -- cat /etc/resolv.conf
+  podherd exec -it web -c proxy -- sh
+  podherd exec -i db -- psql <dump.sql`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			name, err := o.parse(cmd, args)
+			if err == nil && len(o.Command) == 0 {
+				err = errors.New("give a command after --")
+			}
+			if err != nil {
+				return misuse(cmd, "%w", err)
+			}
+			return o.run(cmd, name)
+		},
+	}
+	o.addFlags(cmd, "`name` of the container (default the pod's first app)")
+	return cmd
+}
+
+func newDebugCommand() *cobra.Command {
+	var o sessionOptions
+	cmd := &cobra.Command{
+		Use:   "debug POD --image IMAGE [-- COMMAND [ARG...]]",
+		Short: "Open a shell with a pod's network and volumes",
+		Long: `Open a shell, or run a command, in a throwaway container that has the pod's
+network and volumes. The pod's own containers need no shell, and need not run.
+
+Volumes are where the pod's container has them; the others are under /volumes.
+With no command, this runs sh with -i, and with -t on a terminal.`,
+		Example: `  podherd debug web --image busybox
+  podherd debug web --image busybox -- wget -qO- localhost:8080
+  podherd debug -i db --image busybox -- tar -xf - -C /data <backup.tar`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			name, err := o.parse(cmd, args)
+			if err == nil && o.Image == "" {
+				err = errors.New("say which image to run, as in --image busybox")
+			}
+			if err != nil {
+				return misuse(cmd, "%w", err)
+			}
+			if len(o.Command) == 0 {
+				o.Command = []string{"sh"}
+				o.stdin = o.stdin || !cmd.Flags().Changed("stdin")
+				o.tty = o.tty || !cmd.Flags().Changed("tty") && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
+			}
+			return o.run(cmd, name)
+		},
+	}
+	cmd.Flags().StringVar(&o.Image, "image", "", "the `image` to run; it is pulled if the node lacks it")
+	o.addFlags(cmd, "`name` of the container whose mounts are copied (default the pod's first app)")
+	return cmd
+}
+
+func (o *sessionOptions) addFlags(cmd *cobra.Command, container string) {
+	addNamespaceFlag(cmd, &o.namespace)
+	f := cmd.Flags()
+	f.StringVarP(&o.Container, "container", "c", "", container)
+	f.BoolVarP(&o.stdin, "stdin", "i", false, "pass standard input to the command")
+	f.BoolVarP(&o.tty, "tty", "t", false, "give the command a terminal")
+}
+
+// parse takes the command from after "--", and returns the pod's name.
+func (o *sessionOptions) parse(cmd *cobra.Command, args []string) (string, error) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		args, o.Command = args[:dash], args[dash:]
+	}
+	if len(args) != 1 {
+		return "", errors.New("name one pod, and put the command after --")
+	}
+	if !strings.Contains(args[0], "/") {
+		return args[0], nil
+	}
+	_, names, err := parseTarget(args, pods)
+	if err != nil {
+		return "", err
+	}
+	return names[0], nil
+}
+
+func (o *sessionOptions) run(cmd *cobra.Command, name string) error {
+	agent := connect(cmd)
+	pod, err := agent.Pod(cmd.Context(), o.namespace, name)
+	if err != nil {
+		return err
+	}
+	if o.Container == "" {
+		o.Container = defaultContainer(cmd, pod)
+	}
+	o.Stdout, o.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+	if o.stdin {
+		o.Stdin = os.Stdin
+	}
+	switch {
+	case !o.tty:
+	case !o.stdin || !term.IsTerminal(int(os.Stdin.Fd())):
+		cmd.PrintErrln("Going on without a terminal: -t needs -i, and a terminal as standard input")
+	default:
+		var restore func()
+		if o.Sizes, restore, err = takeTerminal(int(os.Stdin.Fd())); err != nil {
+			return err
+		}
+		defer restore()
+	}
+	code, err := agent.Run(cmd.Context(), pod, o.Session)
+	if err == nil && code != 0 {
+		return exitStatus(code)
+	}
+	return err
+}

@@ -1,0 +1,50 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// Dial connects to a port of localhost as the pod sees it, over IPv4 or else IPv6.
+func (s Sandbox) Dial(ctx context.Context, port uint16) (conn *net.TCPConn, err error) {
+	if s.Spec.HostNetwork {
+		return dialLocalhost(ctx, port)
+	}
+	pin, err := os.Open(s.path("net"))
+	if err != nil {
+		return nil, err
+	}
+	defer pin.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // for good: the thread ends with this goroutine, and the socket keeps its namespace
+		if err = unix.Setns(int(pin.Fd()), unix.CLONE_NEWNET); err != nil {
+			err = fmt.Errorf("enter the pod's network: %w", err)
+			return
+		}
+		conn, err = dialLocalhost(ctx, port)
+	}()
+	<-done
+	return conn, err
+}
+
+// dialLocalhost gives addresses, since a name would be dialled from other goroutines.
+func dialLocalhost(ctx context.Context, port uint16) (*net.TCPConn, error) {
+	dial := func(address netip.Addr) (*net.TCPConn, error) {
+		return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, port))
+	}
+	conn, err := dial(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	if err != nil {
+		if conn, err := dial(netip.IPv6Loopback()); err == nil {
+			return conn, nil
+		}
+	}
+	return conn, err
+}

@@ -1,0 +1,99 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/task"
+)
+
+// sessionPatience is how long Close waits for sessions to be cleared up. The next Runtime does what is left.
+const sessionPatience = 5 * time.Second
+
+var errClosing = errors.New("the agent is stopping")
+
+// Streams connects a process to a client. Any of them may be nil. A call on
+// one may still be blocked when the session returns: the caller then makes it fail.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// TTY gives the process a terminal, all of whose output goes to Stdout.
+	TTY bool
+	// Resize blocks until the terminal has a new size. It returns false when there will be no more.
+	Resize func(context.Context) (width, height uint16, ok bool)
+}
+
+// Exec runs a command in a container for a client, and returns its exit code.
+// If ctx ends, the command and all that it started in its session are killed.
+func (r *Runtime) Exec(ctx context.Context, run Run, args []string, streams Streams) (int, error) {
+	return r.sessions.run(ctx, func(ctx context.Context, ended func(int, error)) {
+		r.tasks.Exec(ctx, run.id(), args, task.Streams(streams), ended)
+	})
+}
+
+// Dial connects to a TCP port of the pod's own localhost.
+func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error) {
+	box := r.sandbox(pod)
+	if !box.Alive() {
+		return nil, ErrSandboxLost
+	}
+	return box.Dial(ctx, port)
+}
+
+// sessions are the processes that run for clients. Each clears up after
+// itself in the background, so that no caller waits for containerd.
+type sessions struct {
+	mu      sync.Mutex // orders a new session against close
+	running sync.WaitGroup
+	// open ends when close begins, and clearing when it gives up.
+	open, clearing context.Context
+	shut, giveUp   context.CancelFunc
+}
+
+func newSessions() *sessions {
+	s := new(sessions)
+	s.open, s.shut = context.WithCancel(context.Background())
+	s.clearing, s.giveUp = context.WithCancel(context.Background())
+	return s
+}
+
+// run returns when body calls ended, or ctx ends.
+func (s *sessions) run(ctx context.Context, body func(ctx context.Context, ended func(int, error))) (int, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.open, func() { cancel(errClosing) })()
+	type result struct {
+		code int
+		err  error
+	}
+	results := make(chan result, 1)
+	s.mu.Lock()
+	if s.open.Err() == nil {
+		s.running.Go(func() { body(ctx, func(code int, err error) { results <- result{code, err} }) })
+	}
+	s.mu.Unlock()
+	select {
+	case r := <-results:
+		return r.code, r.err
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}
+
+func (s *sessions) close() {
+	s.mu.Lock()
+	s.shut()
+	s.mu.Unlock()
+	go func() {
+		s.running.Wait()
+		s.giveUp()
+	}()
+	defer time.AfterFunc(sessionPatience, s.giveUp).Stop()
+	<-s.clearing.Done()
+}

@@ -13,8 +13,7 @@ import (
 // removed this way and is still wanted gets a successor.
 func (s *Supervisor) Tell(ctx context.Context, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod, error) {
 	var m *member
-	s.call(func() { m = s.pods[nameOf(pod)] })
-	if m == nil || m.View().Pod.UID != pod.UID {
+	if !s.call(func() { m = s.pods[nameOf(pod)] }) || m == nil || m.View().Pod.UID != pod.UID {
 		return nil, worker.ErrEnded
 	}
 	return m.Tell(ctx, fact)

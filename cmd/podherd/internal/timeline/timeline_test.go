@@ -46,8 +46,8 @@ func TestOutputOfAContainerStaysText(t *testing.T) {
 
 func TestStepsAMillisecondApartShowInOrderAfterDays(t *testing.T) {
 	stop := began.Add(72 * time.Hour)
-	step := func(ms time.Duration, container string, kind lifecycle.MomentKind) lifecycle.Moment {
-		return lifecycle.Moment{At: stop.Add(ms * time.Millisecond), Container: container, Kind: kind}
+	step := func(ms int, container string, kind lifecycle.MomentKind) lifecycle.Moment {
+		return lifecycle.Moment{At: stop.Add(time.Duration(ms) * time.Millisecond), Container: container, Kind: kind}
 	}
 	text, _ := draw(t,
 		lifecycle.Moment{At: began, Container: "web", Kind: lifecycle.MomentStarted},

@@ -20,7 +20,7 @@ func (f facts) container(c *v1.Container) (findings []Finding) {
 	status, exit := f.status(c.Name), f.lastExit(c)
 	run, waiting := int(status.RestartCount), status.State.Waiting
 	hook := f.last(c.Name, run, lifecycle.MomentHook, "postStart")
-	live := status.State.Running != nil || hook.ok && !(exit.ok && exit.Run == run)
+	live := status.State.Running != nil || hook.ok && (!exit.ok || exit.Run != run)
 	plainInit := f.isInit(c) && !podspec.IsSidecar(c)
 	// An exit that the pod's own stop or a reboot explains is no fault of the container.
 	own := exit.ok && exit.Cause != lifecycle.CausePod && exit.Cause != lifecycle.CauseReboot && (failed(exit.Moment) || !plainInit)

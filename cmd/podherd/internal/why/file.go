@@ -2,6 +2,7 @@ package why
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"podherd/agent"
@@ -29,8 +30,15 @@ func File(file agent.ManifestFile, parts []Report) Report {
 	default:
 		r.Summary = "is in force, with " + strings.Join(file.Objects, ", ")
 	}
-	if len(file.Warnings) > 0 {
-		add(Warning, "FileWarning", "It has "+count(len(file.Warnings), "warning")+".", file.Warnings)
+	untold := slices.DeleteFunc(slices.Clone(file.Warnings), func(p agent.ManifestProblem) bool {
+		return slices.ContainsFunc(parts, func(part Report) bool {
+			return slices.ContainsFunc(part.Findings, func(f Finding) bool {
+				return strings.HasPrefix(strings.ToLower(p.Message), strings.ToLower(strings.TrimSuffix(f.Cause, ".")))
+			})
+		})
+	})
+	if len(untold) > 0 {
+		add(Warning, "FileWarning", "It has "+count(len(untold), "warning")+".", untold)
 	}
 	return r.conclude()
 }

@@ -32,6 +32,9 @@ func (d *rollout) set(rev *Revision) v1.ObjectReference {
 func (d *rollout) begin() {
 	known := d.latest != nil
 	latest, changed := d.revise(&d.spec.Template)
+	if changed {
+		d.r.Rollout.Tally.Updated = 0
+	}
 	switch d.latest = latest; {
 	case changed && known:
 		d.progress(v1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", d.set(latest).Name))

@@ -16,20 +16,23 @@ import (
 func newDescribeCommand() *cobra.Command {
 	var o getOptions
 	cmd := &cobra.Command{
-		Use:   "describe pod [NAME...]",
-		Short: "Show a pod in detail, with its events",
-		Long:  "Show pods in detail, with their events. A pod that has gone lately can still be named.",
+		Use:   "describe TYPE [NAME...]",
+		Short: "Show an object in detail, with its events",
+		Long:  "Show objects in detail, with their events. A pod that has gone lately can still be named.",
 		Example: `  podherd describe pod web
   podherd describe pods -l app=shop`,
 		ValidArgs: []string{pods.singular},
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			k, names, err := parseTarget(args, pods)
+			k, names, err := parseTarget(args, append([]kind{pods}, podOwners...)...)
 			if err == nil {
 				err = o.check(k, names)
 			}
 			if err != nil {
 				return misuse(cmd, "%w", err)
+			}
+			if emptyWorkload(k) != nil {
+				return describeWorkloads(cmd, k, names, &o)
 			}
 			return describePods(cmd, names, &o)
 		},

@@ -72,7 +72,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newValidateCommand())
 	root.AddCommand(newImageCommand())
 	root.AddCommand(newKubeconfigCommand())
-	root.AddCommand(newStopCommand(), newStartCommand(), newRunCommand())
+	root.AddCommand(newApplyCommand(), newRolloutCommand(), newStopCommand(), newStartCommand(), newRunCommand())
 	root.AddCommand(newDrainCommand())
 	root.AddCommand(newUncordonCommand())
 	root.AddCommand(newClaimsCommand())

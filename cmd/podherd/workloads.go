@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/cmd/podherd/internal/client"
 	"podherd/cmd/podherd/internal/output"
@@ -96,13 +97,13 @@ func podsOf(ctx context.Context, agent *client.Client, k kind, namespace, name s
 		return nil, err
 	}
 	all, err := agent.Pods(ctx, namespace, "")
-	return slices.DeleteFunc(all, func(pod *v1.Pod) bool {
-		if len(pod.OwnerReferences) == 0 {
-			return true
-		}
-		owner := pod.OwnerReferences[0]
-		return pod.Annotations["podherd/workload"] != k.singular+"/"+name && (strings.ToLower(owner.Kind) != k.singular || owner.Name != name)
-	}), err
+	return slices.DeleteFunc(all, func(pod *v1.Pod) bool { return !belongsTo(pod, k, name) }), err
+}
+
+func belongsTo(pod *v1.Pod, k kind, name string) bool {
+	return slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return pod.Annotations["podherd/workload"] == k.singular+"/"+name || strings.ToLower(owner.Kind) == k.singular && owner.Name == name
+	})
 }
 
 // choosePod returns a pod by its name or, given a workload, the pod that a person most likely means.

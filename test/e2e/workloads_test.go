@@ -112,6 +112,12 @@ func TestDeploymentSurvivesABadVersion(t *testing.T) {
 		n.Kubectl("rollout", "restart", "deploy/web")
 		wantMatch(n, n.Kubectl("rollout", "status", "deploy/web"), "successfully rolled out")
 		w.WantCount("v2 start", 4)
+		wantMatch(n, n.CLI("rollout", "status", "deploy/web")+n.CLI("rollout", "history", "deploy/web"), "successfully rolled out", `^4 +2 `)
+		wantMatch(n, n.CLI("describe", "deploy", "web"), "2 desired . 2 updated", "Scaled up replica set")
+		for _, write := range [][]string{{"scale", "--replicas=3"}, {"rollout", "undo"}, {"rollout", "pause"}} {
+			_, err := n.TryKubectl(append(write, "deploy/web")...)
+			wantMatch(n, fmt.Sprint(err), `web.yaml:1`)
+		}
 		wantMatch(n, n.Kubectl("rollout", "history", "deploy/web"), `^4 +<none>`)
 		wantMatch(n, n.Kubectl("describe", "deploy/web"), `^NewReplicaSet: +web-\w+ \(2/2`, "Scaled up replica set")
 	})

@@ -138,6 +138,7 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodPost, own+"/uncordon", action(cfg.Uncordon))
 	cfg.registerStorage(r, own)
 	cfg.registerWorkloads(r, own)
+	r.handle(http.MethodPost, own+"/plan", cfg.servePlan)
 	cfg.registerSessions(r, own)
 	cfg.registerTop(r)
 	return r.mux

@@ -90,3 +90,11 @@ func (c Catalog) SourceOf(obj metav1.Object) string {
 	}
 	return ""
 }
+
+// All returns the objects of every kind, in no order.
+func (c Catalog) All() (all []Entry[manifest.Value]) {
+	for _, list := range c.kinds {
+		all = append(all, list...)
+	}
+	return all
+}

@@ -131,6 +131,17 @@ func (c *Controller) SetObjects(objects catalog.Catalog) {
 	})
 }
 
+// Objects returns those that have been acted on.
+func (c *Controller) Objects() (objects catalog.Catalog) {
+	_ = c.call(func() error { // fails only at the exit
+		if c.objects != nil {
+			objects = *c.objects
+		}
+		return nil
+	})
+	return objects
+}
+
 // turn decides about each workload that needs it, acts, and returns when to look again.
 func (c *Controller) turn() time.Duration {
 	c.readNews()

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -44,15 +42,7 @@ type entry struct {
 
 // Workloads returns the objects that hold a pod template.
 func Workloads(objects catalog.Catalog) []catalog.Entry[manifest.Value] {
-	return slices.Concat(untyped[*appsv1.Deployment](objects), untyped[*appsv1.StatefulSet](objects), untyped[*appsv1.DaemonSet](objects),
-		untyped[*batchv1.Job](objects), untyped[*batchv1.CronJob](objects))
-}
-
-func untyped[T manifest.Value](objects catalog.Catalog) (all []catalog.Entry[manifest.Value]) {
-	for _, e := range catalog.List[T](objects) {
-		all = append(all, catalog.Entry[manifest.Value]{Object: e.Object, File: e.File, Line: e.Line})
-	}
-	return all
+	return slices.DeleteFunc(objects.All(), func(e catalog.Entry[manifest.Value]) bool { return manifest.Template(e.Object) == nil })
 }
 
 // kindNamed returns "" for a word that is no workload's kind in lower case.

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -142,4 +143,17 @@ func RolloutBounds(spec *appsv1.DeploymentSpec) (surge, unavailable int32) {
 		unavailable = 1
 	}
 	return surge, min(unavailable, *spec.Replicas)
+}
+
+// SameWork reports whether an edit leaves a Job the same run. Its limits can change until it is decided.
+func SameWork(before, after *batchv1.JobSpec, decided bool) bool {
+	a, b := JobSpec(before), JobSpec(after)
+	if !SameTemplate(&a.Template, &b.Template) {
+		return false
+	}
+	a.Template, a.Suspend, a.TTLSecondsAfterFinished = b.Template, b.Suspend, b.TTLSecondsAfterFinished
+	if !decided {
+		a.Parallelism, a.ActiveDeadlineSeconds, a.BackoffLimit = b.Parallelism, b.ActiveDeadlineSeconds, b.BackoffLimit
+	}
+	return equality.Semantic.DeepEqual(a, b)
 }

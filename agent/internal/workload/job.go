@@ -7,7 +7,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 
 	"podherd/agent/internal/manifest"
 	"podherd/lifecycle/podspec"
@@ -35,7 +34,7 @@ func (p *pass) batch(job *JobRecord) *batch {
 
 func (p *pass) loneJob(written *batchv1.JobSpec) {
 	r := p.r
-	if len(r.Jobs) == 0 || r.RunNow != "" || p.edited && !sameWork(&r.Jobs[0].Spec, written, r.Jobs[0].Verdict.Status != "") {
+	if len(r.Jobs) == 0 || r.RunNow != "" || p.edited && !manifest.SameWork(&r.Jobs[0].Spec, written, r.Jobs[0].Verdict.Status != "") {
 		if len(r.Jobs) > 0 { // to a client, another run is another object
 			r.UID, r.Created = p.NewUID(), p.Now.Wall
 		}
@@ -49,19 +48,6 @@ func (p *pass) loneJob(written *batchv1.JobSpec) {
 		job.Members = nil // the Job itself stays, as its file does
 	}
 	b.emit()
-}
-
-// sameWork reports whether an edit leaves a Job the same run. Its limits can change until it is decided.
-func sameWork(before, after *batchv1.JobSpec, decided bool) bool {
-	a, b := manifest.JobSpec(before), manifest.JobSpec(after)
-	if !manifest.SameTemplate(&a.Template, &b.Template) {
-		return false
-	}
-	a.Template, a.Suspend, a.TTLSecondsAfterFinished = b.Template, b.Suspend, b.TTLSecondsAfterFinished
-	if !decided {
-		a.Parallelism, a.ActiveDeadlineSeconds, a.BackoffLimit = b.Parallelism, b.ActiveDeadlineSeconds, b.BackoffLimit
-	}
-	return equality.Semantic.DeepEqual(a, b)
 }
 
 func (b *batch) ref() v1.ObjectReference {

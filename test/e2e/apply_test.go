@@ -1,0 +1,60 @@
+//go:build root
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"podherd/test/internal/node"
+)
+
+func TestApply(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		manifest := func(name, script string) string {
+			return fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {terminationGracePeriodSeconds: 1, containers: [{name: app, image: %q, command: [sh, -c, %q]}]}}\n",
+				name, node.BusyboxImage, script)
+		}
+		const idle = "trap exit TERM; . idle"
+		wantAbsent := func(n *node.Node, name string) {
+			if _, err := os.Stat(node.ManifestDir + "/" + name); err == nil {
+				n.Fatalf("%s is in place", name)
+			}
+		}
+		n.Case("start, replace, stop", func(n *node.Node) {
+			n.WriteFile("/tmp/site/sub/web.yaml", manifest("one", idle)+"---\n"+manifest("two", idle))
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--dry-run"), `^start +pod/default/one +sub/web.yaml`)
+			wantAbsent(n, "sub/web.yaml")
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), "^pod/one: ready", "^pod/two: ready")
+
+			n.WriteFile("/tmp/site/sub/web.yaml", manifest("one", "echo second; "+idle))
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), `^replace +pod/default/one`, `^stop +pod/default/two`, "^pod/two: stopped")
+			wantEqual(n, "logs", n.CLI("logs", "one"), "second\n")
+			wantRefusal(n, "already defined in sub/web.yaml:1", "apply", "-f", "/tmp/site/sub/web.yaml")
+			wantAbsent(n, "web.yaml")
+		})
+		n.Case("atomic", func(n *node.Node) {
+			good := manifest("shop", idle)
+			n.WriteFile("/tmp/shop.yaml", good)
+			wantMatch(n, n.Exec("sh", "-c", node.Podherd+" apply -f - --name shop.yaml --wait </tmp/shop.yaml"), "^pod/shop: ready")
+			n.WriteFile("/tmp/shop.yaml", manifest("shop", "echo out of cheese; exit 3"))
+			n.WriteFile("/tmp/extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}")
+			wantRefusal(n, `(?s)not ready within 6s.*previous files are back`, "apply", "-f", "/tmp/shop.yaml", "-f", "/tmp/extra.yaml", "--atomic", "--timeout", "6s")
+			wantEqual(n, "the file", n.ReadFile(node.ManifestDir+"/shop.yaml"), good)
+			wantAbsent(n, "extra.yaml")
+		})
+		n.Case("a failure comes with its diagnosis", func(n *node.Node) {
+			n.WriteFile("/tmp/job.yaml", fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {backoffLimit: 0, template: {spec: {
+				restartPolicy: Never, containers: [{name: app, image: %q, command: [sh, -c, "echo out of cheese; exit 3"]}]}}}}`, node.BusyboxImage))
+			wantRefusal(n, `(?s)out of cheese.*job/migrate failed`, "apply", "-f", "/tmp/job.yaml", "--wait")
+			wantMatch(n, n.CLI("describe", "job/migrate"), "0 Succeeded / 1 Failed", "BackoffLimitExceeded")
+		})
+		n.Case("a bad file changes nothing", func(n *node.Node) {
+			n.WriteFile("/tmp/mixed/good.yaml", manifest("good", idle))
+			n.WriteFile("/tmp/mixed/bad.yaml", "{apiVersion: v1, kind: Pod, metadata: {nmae: bad}}")
+			wantRefusal(n, `bad.yaml:1.*nmae`, "apply", "-f", "/tmp/mixed")
+			wantAbsent(n, "good.yaml")
+		})
+	})
+}

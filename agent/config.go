@@ -43,6 +43,8 @@ type Config struct {
 	CNIBinDirs []string
 	PodSubnet  netip.Prefix
 	Bridge     string
+	// ServiceSubnet holds the cluster IPs, and the address of the pods' name server.
+	ServiceSubnet netip.Prefix
 
 	// NodeName defaults to the host name.
 	NodeName string
@@ -61,7 +63,9 @@ type Config struct {
 	KeeperCommand []string
 	// HolderArgs make this same program call [runtime.HoldPIDs]. They have no default.
 	HolderArgs []string
-	Logger     *slog.Logger
+	// NameServerArgs make this same program call [ServeNames] on the two arguments that are appended. They have no default.
+	NameServerArgs []string
+	Logger         *slog.Logger
 }
 
 // DefaultConfig returns the settings of the system's service.
@@ -79,6 +83,7 @@ func DefaultConfig() Config {
 		ContainerdNamespace: "podherd",
 		CNIBinDirs:          []string{"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"},
 		PodSubnet:           netip.MustParsePrefix("10.86.0.0/16"),
+		ServiceSubnet:       netip.MustParsePrefix("10.96.0.0/16"),
 		Bridge:              "podherd0",
 		MaxRestartBackoff:   5 * time.Minute,
 		Logger:              slog.Default(),

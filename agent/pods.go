@@ -29,6 +29,7 @@ func (n *node) publish(view worker.View) {
 	pod := *view.Pod // the registry stamps it with a version
 	pod.Spec.Priority = new(n.priority(&pod))
 	n.tally.Observe(&pod)
+	n.services.Observe(view.Pod, view.Leaving) // first: whoever sees the pod Ready may stop the one that it replaces
 	n.pods.Put(&pod)
 	n.gate.Observe(view.Pod, view.Idle)
 	n.stale.add(view.Pod)
@@ -64,5 +65,6 @@ func (n *node) depart(ctx context.Context, pod *v1.Pod) {
 		n.cfg.Logger.Warn("cannot delete a pod's state; the next start of the agent will", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
 	}
 	n.tally.Forget(pod.UID)
+	n.services.Forget(pod)
 	n.pods.Delete(pod.Namespace, pod.Name)
 }

@@ -16,6 +16,7 @@ import (
 	"podherd/agent/internal/access"
 	"podherd/agent/internal/admission"
 	"podherd/agent/internal/api"
+	"podherd/agent/internal/catalog"
 	"podherd/agent/internal/claims"
 	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
@@ -23,6 +24,7 @@ import (
 	"podherd/agent/internal/metrics"
 	"podherd/agent/internal/registry"
 	"podherd/agent/internal/service"
+	"podherd/agent/internal/services"
 	"podherd/agent/internal/source"
 	"podherd/agent/internal/store"
 	"podherd/agent/internal/supervisor"
@@ -47,6 +49,7 @@ type node struct {
 	supervisor *supervisor.Supervisor
 	controller *controller.Controller
 	claims     *claims.Book
+	services   *services.Router
 	configMaps *registry.Store[*v1.ConfigMap]
 	stale      staleFiles
 	tally      *metrics.Tally // nil without a metrics address
@@ -90,13 +93,17 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := n.openController(); err != nil {
 		return err
 	}
+	if err := n.openServices(); err != nil {
+		return err
+	}
 	machine := cfg.runtime()
 	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
+	machine.ClusterDNS, machine.Objects.Services = n.services.NameServer, n.services.InNamespace
 	machine.WantedImages, machine.ImagesArrived = n.wantedImages, func() { n.supervisor.RetryPulls() }
 	if n.runtime, err = runtime.Open(machine); err != nil {
 		return err
 	}
-	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Record: n.record}
+	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Services: n.services, Record: n.record}
 	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Priority: n.priority, Worker: worker.Config{
 		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
 		Note: n.note,
@@ -105,7 +112,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 	empty, err := n.serve(ctx, saved)
 	if empty {
-		return errors.Join(err, n.runtime.Shutdown(context.WithoutCancel(ctx)))
+		return errors.Join(err, n.services.Remove(context.WithoutCancel(ctx)), n.runtime.Shutdown(context.WithoutCancel(ctx)))
 	}
 	return errors.Join(err, n.runtime.Close())
 }
@@ -133,6 +140,7 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 
 	known := n.restore(saved)
 	n.holdUntilPrepared()
+	parts.Go(func() { n.services.Run(life) })
 	parts.Go(func() { n.supervisor.Run(life, manifestPatience) })
 	if n.store.Drained() {
 		n.closeGate(drainedByUser)
@@ -177,6 +185,7 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 		n.snapshot.Store(&snapshot)
 		n.requirePriorityClasses()
 		n.objectsChanged(snapshot.Objects)
+		n.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
 		n.controller.SetObjects(snapshot.Objects)
 		read()
 	})

@@ -29,6 +29,7 @@ func (n *node) api() api.Config {
 		ConfigMaps: n.configMaps, Claims: n.claims, Workloads: n.controller,
 		Images: n.runtime,
 		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
+		Services:    api.Services{Services: n.services.Services, Slices: n.services.Slices, Endpoints: n.services.Endpoints},
 		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },
 		History: n.history, DepartedNames: n.departed.Names,
 		Sessions: n.runtime, Meter: n.meter(),

@@ -55,6 +55,7 @@ node() {
 	program containerd containerd
 	program runc runc
 	program iptables iptables
+	program nft nftables
 	program ip iproute2
 	cni_plugins
 	static_busybox
@@ -68,6 +69,7 @@ for need; do
 		program containerd containerd
 		program runc runc
 		program iptables iptables
+		program nft nftables
 		cni_plugins
 		[ -e /etc/ssl/certs/ca-certificates.crt ] || want ca-certificates
 		;;

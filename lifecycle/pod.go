@@ -95,6 +95,11 @@ func (p *Pod) Idle() bool {
 	return p.s.Stage == waiting || p.s.Stage == finished || p.s.Stage == gone
 }
 
+// Leaving reports whether the pod is being stopped, so that nothing may be routed to it.
+func (p *Pod) Leaving() bool {
+	return p.s.Stage == withdrawing || p.s.Stage == stopping || p.s.Stage == dismantling
+}
+
 // Gone reports whether the pod was removed and nothing is left to do.
 func (p *Pod) Gone() bool { return p.s.Stage == gone }
 

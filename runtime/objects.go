@@ -16,6 +16,8 @@ type Objects struct {
 	ConfigMap func(namespace, name string) *v1.ConfigMap
 	// Secret's result has its stringData merged into Data.
 	Secret func(namespace, name string) *v1.Secret
+	// Services, if set, returns those of a namespace, with their defaults and cluster IPs.
+	Services func(namespace string) []*v1.Service
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
 }
@@ -30,7 +32,7 @@ type ClaimedVolume struct {
 }
 
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
-	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Allocatable: r.allocatable}
+	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.allocatable}
 }
 
 // allocatable is all that the machine has. What cannot be read is zero.

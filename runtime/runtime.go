@@ -43,8 +43,8 @@ type Config struct {
 	CNIBinDirs []string
 	Bridge     string
 	PodSubnet  netip.Prefix
-	// ClusterDNS, if set, is the name server of pods with a ClusterFirst policy.
-	ClusterDNS netip.Addr
+	// ClusterDNS, if set, returns the name server of pods with a ClusterFirst policy, if there is one.
+	ClusterDNS func() netip.Addr
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
 

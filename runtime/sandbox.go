@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -78,7 +79,11 @@ func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
 }
 
 func (r *Runtime) writeNames(pod *v1.Pod, ip string, report Report) error {
-	resolver, complaint := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), r.cfg.ClusterDNS)
+	var cluster netip.Addr
+	if r.cfg.ClusterDNS != nil {
+		cluster = r.cfg.ClusterDNS()
+	}
+	resolver, complaint := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), cluster)
 	if complaint != "" {
 		report(v1.EventTypeWarning, "DNSConfigForming", complaint)
 	}

@@ -28,7 +28,8 @@ func newAgentCommand() *cobra.Command {
 	cfg := agent.DefaultConfig()
 	cfg.KeeperCommand = []string{"/proc/self/exe", keeperCommand}
 	cfg.HolderArgs = []string{holderCommand}
-	var subnet, logFormat, logLevel string
+	cfg.NameServerArgs = []string{nameServerCommand}
+	var subnet, serviceSubnet, logFormat, logLevel string
 	cmd := &cobra.Command{
 		Use:   "agent",
 		Short: "Run the pods in the manifest folder",
@@ -41,6 +42,9 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cfg.PodSubnet, err = parseSubnet(subnet); err != nil {
+				return misuse(cmd, "%w", err)
+			}
+			if cfg.ServiceSubnet, err = parseServiceSubnet(serviceSubnet, &cfg); err != nil {
 				return misuse(cmd, "%w", err)
 			}
 			if cfg.Logger, err = newLogger(logFormat, logLevel); err != nil {
@@ -75,6 +79,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f.StringVar(&cfg.CNIConfDir, "cni-conf-dir", cfg.CNIConfDir, "`folder` of CNI configuration to use instead of the built-in bridge")
 	f.StringSliceVar(&cfg.CNIBinDirs, "cni-bin-dir", cfg.CNIBinDirs, "`folders` to search for CNI plugins")
 	f.StringVar(&subnet, "pod-subnet", cfg.PodSubnet.String(), "IPv4 `subnet` of the built-in bridge")
+	f.StringVar(&serviceSubnet, "service-subnet", cfg.ServiceSubnet.String(), "IPv4 `subnet` for the cluster IPs of Services")
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, &cfg)

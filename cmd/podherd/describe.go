@@ -21,10 +21,10 @@ func newDescribeCommand() *cobra.Command {
 		Long:  "Show objects in detail, with their events. A pod that has gone lately can still be named.",
 		Example: `  podherd describe pod web
   podherd describe pods -l app=shop`,
-		ValidArgs: []string{pods.singular},
+		ValidArgs: []string{pods.singular, services.singular, endpointSlices.singular},
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			k, names, err := parseTarget(args, append([]kind{pods}, podOwners...)...)
+			k, names, err := parseTarget(args, append([]kind{pods, services, endpointSlices}, podOwners...)...)
 			if err == nil {
 				err = o.check(k, names)
 			}
@@ -33,6 +33,9 @@ func newDescribeCommand() *cobra.Command {
 			}
 			if emptyWorkload(k) != nil {
 				return describeWorkloads(cmd, k, names, &o)
+			}
+			if k == services || k == endpointSlices {
+				return describeRouting(cmd, k, names, &o)
 			}
 			return describePods(cmd, names, &o)
 		},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -74,6 +75,7 @@ func useServiceFlags(cmd *cobra.Command) error {
 func doctorConfig(cmd *cobra.Command) (doctor.Config, error) {
 	text := func(flag string) string { return cmd.Flag(flag).Value.String() }
 	subnet, errSubnet := parseSubnet(text("pod-subnet"))
+	serviceSubnet, errServices := netip.ParsePrefix(text("service-subnet"))
 	binDirs, errBinDirs := cmd.Flags().GetStringSlice("cni-bin-dir")
 	private, errPrivate := cmd.Flags().GetBool("private-containerd")
 	containerd := strings.TrimPrefix(text("containerd"), "unix://")
@@ -90,7 +92,8 @@ func doctorConfig(cmd *cobra.Command) (doctor.Config, error) {
 		CNIConfDir:        text("cni-conf-dir"),
 		CNIBinDirs:        binDirs,
 		PodSubnet:         subnet,
+		ServiceSubnet:     serviceSubnet,
 		Bridge:            text("bridge"),
 		ContainerdVersion: runtime.ContainerdVersion,
-	}, errors.Join(errSubnet, errBinDirs, errPrivate)
+	}, errors.Join(errSubnet, errServices, errBinDirs, errPrivate)
 }

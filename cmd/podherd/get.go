@@ -24,6 +24,7 @@ func newGetCommand() *cobra.Command {
 	var o getOptions
 	known := []kind{pods, events, manifests, configMaps, volumeClaims, volumes}
 	known = append(known, podOwners...)
+	known = append(known, services, endpointSlices, endpoints)
 	cmd := &cobra.Command{
 		Use:   "get pods|events|manifests|cm|pvc|pv [NAME...]",
 		Short: "List pods, events, ConfigMaps, claims, volumes, or the verdict on each manifest",

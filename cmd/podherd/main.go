@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newAgentCommand())
 	root.AddCommand(newKeeperCommand())
 	root.AddCommand(newHolderCommand())
+	root.AddCommand(newNameServerCommand())
 	root.AddCommand(newGetCommand())
 	root.AddCommand(newDescribeCommand())
 	root.AddCommand(newDeleteCommand())

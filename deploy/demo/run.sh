@@ -74,7 +74,7 @@ TEXT
 setsid "$podherd" agent --private-containerd --drain-on-exit \
 	--manifests "$manifests" --images $data/images --state-dir $data/state --log-dir $data/log/pods \
 	--run-dir $run --socket $run/podherd.sock --api-address 127.0.0.1:0 --containerd-namespace $name \
-	--bridge $name --pod-subnet $subnet.0/24 9<&- &
+	--bridge $name --pod-subnet $subnet.0/24 --service-subnet 10.87.1.0/24 9<&- &
 agent=$!
 
 ready_address() {

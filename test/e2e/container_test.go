@@ -109,7 +109,7 @@ func TestSharing(t *testing.T) {
 			wantEqual(n, "the page", n.Exec("busybox", "wget", "-qO-", "http://"+ip), "hello\n")
 			finish(n, pod("client", app("job", "wget -qO- http://"+ip)))
 			wantLogs(n, "hello\n", "client")
-			wantMatch(n, n.CLI("logs", "server"), `^`+ip+`\sserver$`, `^127.0.0.1\slocalhost$`, `^nameserver `+node.Address+`$`)
+			wantMatch(n, n.CLI("logs", "server"), `^`+ip+`\sserver$`, `^127.0.0.1\slocalhost$`, `^nameserver `+nameServer+`$`, `^search default.svc.cluster.local svc.cluster.local cluster.local$`, `^options ndots:5$`)
 		})
 
 		n.Case("an emptyDir is shared, open to all, and on disk or in memory", func(n *node.Node) {

@@ -9,7 +9,7 @@ root=$out/root
 
 packages="
 linux-image-cloud-amd64 tiny-initramfs kmod udev systemd systemd-sysv dbus qemu-guest-agent
-containerd containernetworking-plugins iptables ca-certificates
+containerd containernetworking-plugins iptables nftables ca-certificates
 apparmor busybox-static e2fsprogs iproute2 make nfs-common nfs-kernel-server procps
 "
 

@@ -8,7 +8,9 @@ import "testing"
 const listNodeRemains = `set +e
 ip -o link show type bridge
 iptables-save | grep -iE 'podherd|10\.86\.'
-pgrep -af 'podherd [a]gent|log-[k]eeper'
+nft list tables | grep podherd
+ip -o address show dev lo | grep -F 10.96.
+pgrep -af 'podherd [a]gent|log-[k]eeper|name-[s]erver'
 find /sys/fs/cgroup /run/systemd/system -maxdepth 1 -name 'podherd*.slice' -o -name 'podherd*.scope.d'
 systemctl list-units --all --no-legend --state=active,failed 'podherd*'
 ls /usr/bin/podherd /usr/local/bin/podherd 2>/dev/null

@@ -39,6 +39,7 @@ type Config struct {
 	ConfigMaps *registry.Store[*v1.ConfigMap]
 	Claims     *claims.Book
 	Workloads  *controller.Controller
+	Services   Services
 	Images     Images
 	Manifests  func() []source.File
 	Sessions   Sessions
@@ -141,5 +142,6 @@ func routes(life context.Context, cfg Config) http.Handler {
 	r.handle(http.MethodPost, own+"/plan", cfg.servePlan)
 	cfg.registerSessions(r, own)
 	cfg.registerTop(r)
+	cfg.Services.register(r)
 	return r.mux
 }

@@ -15,12 +15,14 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/claims"
 	"podherd/agent/internal/controller"
 	"podherd/agent/internal/events"
 	"podherd/agent/internal/registry"
+	"podherd/agent/internal/services"
 	"podherd/agent/internal/source"
 )
 
@@ -46,6 +48,7 @@ func config(t *testing.T) Config {
 	return Config{
 		ConfigMaps: registry.New[*v1.ConfigMap](), Claims: book, Workloads: &controller.Controller{Shown: controller.NewShown()},
 		Pods: registry.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
+		Services:    Services{registry.New[*v1.Service](), registry.New[*discoveryv1.EndpointSlice](), registry.New[*services.Endpoints]()},
 		Manifests:   func() []source.File { return nil },
 		Departed:    func(string, string) *v1.Pod { return nil },
 		ManifestDir: "/manifests", Source: func(obj metav1.Object) string { return obj.GetName() + ".yaml:3" },

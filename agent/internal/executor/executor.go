@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/admission"
+	"podherd/agent/internal/services"
 	"podherd/agent/internal/worker"
 	"podherd/lifecycle"
 	"podherd/runtime"
@@ -19,9 +20,10 @@ import (
 
 // Executor is safe for concurrent use.
 type Executor struct {
-	Runtime *runtime.Runtime
-	Gate    *admission.Gate
-	Record  func(pod *v1.Pod, event lifecycle.Event)
+	Runtime  *runtime.Runtime
+	Gate     *admission.Gate
+	Services *services.Router
+	Record   func(pod *v1.Pod, event lifecycle.Event)
 }
 
 // Do is [worker.Config.Do].
@@ -58,7 +60,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 			job.Progress(lifecycle.Held(hold))
 		})
 	case lifecycle.Withdraw:
-		return done, nil // nothing is routed to pods
+		return done, e.withdraw(ctx, job.Pod)
 	case lifecycle.CreateSandbox:
 		at, err := e.Runtime.CreateSandbox(ctx, job.Pod, e.reporter(job))
 		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err

@@ -32,12 +32,12 @@ const (
 var kinds = map[string]kind{
 	"Pod":                   {apiVersion: "v1", loader: loads(checkPod)},
 	"ConfigMap":             {apiVersion: "v1", loader: loads(checkConfigMap)},
+	"Service":               {apiVersion: "v1", loader: loads(checkService)},
 	"Secret":                {apiVersion: "v1", loader: loads(checkSecret)},
 	"PersistentVolumeClaim": {apiVersion: "v1", loader: loads(checkClaim)},
 	"PersistentVolume":      {apiVersion: "v1", loader: loads(checkPersistentVolume), nodeWide: true},
 	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loads(checkPriorityClass), nodeWide: true},
 
-	"Service":               {apiVersion: "v1"},
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1", loader: loads(checkDeployment)},
 	"ReplicaSet":            {apiVersion: "apps/v1"},

@@ -13,7 +13,7 @@ import (
 )
 
 var judgedSpecs = []reflect.Type{
-	reflect.TypeFor[v1.PodSpec](),
+	reflect.TypeFor[v1.PodSpec](), reflect.TypeFor[v1.ServiceSpec](),
 	reflect.TypeFor[appsv1.DeploymentSpec](),
 	reflect.TypeFor[appsv1.StatefulSetSpec](),
 	reflect.TypeFor[appsv1.DaemonSetSpec](),

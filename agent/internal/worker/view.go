@@ -21,6 +21,8 @@ type View struct {
 	Idle bool
 	// Drained says that it will also stay idle, for as long as the wish to drain holds.
 	Drained bool
+	// Leaving says that its stop has begun. It is published before the pod is withdrawn.
+	Leaving bool
 	// Stuck says that its stop waits only for processes that survived SIGKILL.
 	Stuck bool
 	Gone  bool
@@ -57,7 +59,7 @@ func (w *Worker) publish() *v1.Pod {
 		pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.NewTime(end.Truncate(time.Second))), grace
 	}
 	idle := w.state.Idle()
-	view := View{Pod: &pod, Idle: idle, Drained: idle && w.drained, Stuck: w.state.Stuck(), Gone: w.state.Gone(), base: w.base}
+	view := View{Pod: &pod, Idle: idle, Drained: idle && w.drained, Leaving: w.state.Leaving(), Stuck: w.state.Stuck(), Gone: w.state.Gone(), base: w.base}
 	last := w.view.Load()
 	if last != nil && last.base == view.base && last.Pod.DeletionTimestamp.Equal(pod.DeletionTimestamp) && reflect.DeepEqual(last.Pod.Status, pod.Status) {
 		view.Pod = last.Pod

@@ -44,16 +44,19 @@ type Config struct {
 // Network is safe for concurrent use.
 type Network struct {
 	Config
-	cni      *libcni.CNIConfig
-	firewall chan struct{} // closed once the rules have been tried
+	cni              *libcni.CNIConfig
+	firewall         chan struct{} // closed once the rules have been tried
+	damaged, closing chan struct{}
+	keeping          sync.WaitGroup
 	// portRules is held while a pod gets host ports: two runs of the plugin race to make its shared chains.
 	portRules sync.Mutex
 }
 
-// Open installs the bridge's firewall rules in the background.
+// Open installs the bridge's firewall rules in the background, and keeps them until Close or Remove.
 func Open(cfg Config) *Network {
 	plugins := &invoke.DefaultExec{RawExec: &invoke.RawExec{Stderr: os.Stderr}} // given none, libcni makes one at first use, without a lock
 	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), plugins), firewall: make(chan struct{})}
+	n.damaged, n.closing = make(chan struct{}, 1), make(chan struct{})
 	go func() {
 		defer close(n.firewall)
 		if cfg.ConfDir != "" {
@@ -65,12 +68,17 @@ func Open(cfg Config) *Network {
 		if err := n.installRules(); err != nil {
 			cfg.Logger.Warn("pods cannot reach other machines: the firewall rules could not be installed", "reason", err)
 		}
+		n.keeping.Go(n.keepRules)
 	}()
 	return n
 }
 
 // Close leaves the network as it is.
-func (n *Network) Close() { <-n.firewall }
+func (n *Network) Close() {
+	<-n.firewall
+	close(n.closing)
+	n.keeping.Wait()
+}
 
 // Pod is a pod as the plugins know it.
 type Pod struct {

@@ -54,9 +54,10 @@ type Opener func(volume, path string) (io.ReadCloser, error)
 // maxVariable is the most that Linux passes to a program in one variable, with its name.
 const maxVariable = 128<<10 - 2
 
-// Env returns the variables that the manifest gives a container: the only ones that $(NAME) can see.
+// Env returns the variables that the manifest and Services give a container: the only ones that $(NAME) can see.
 func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
 	var env Env
+	s.serviceLinks(&env)
 	for _, from := range c.EnvFrom {
 		var o object
 		var err error

@@ -16,6 +16,7 @@ type Sources struct {
 	// ConfigMap and Secret return nil for an object that does not exist.
 	ConfigMap func(namespace, name string) *v1.ConfigMap
 	Secret    func(namespace, name string) *v1.Secret
+	Services  func(namespace string) []*v1.Service
 	// Allocatable stands in for a limit that is not set.
 	Allocatable func() v1.ResourceList
 }

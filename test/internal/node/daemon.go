@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -41,7 +42,8 @@ func (n *Node) UseContainerd(version Version) {
 
 // A Daemon is the agent or containerd. The Node's methods start and stop it.
 type Daemon struct {
-	Flags []string // added at each start
+	Program string   // if set, is started in place of the usual one
+	Flags   []string // added at each start
 
 	name    string
 	argv    []string
@@ -67,7 +69,7 @@ func (n *Node) Launch(d *Daemon) {
 	defer log.Close()
 	_, err = log.WriteString("--- started by the test\n")
 	n.Must(err)
-	cmd := exec.Command(d.argv[0], slices.Concat(d.argv[1:], d.Flags)...)
+	cmd := exec.Command(cmp.Or(d.Program, d.argv[0]), slices.Concat(d.argv[1:], d.Flags)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	n.Must(cmd.Start())
 	d.process, d.exited, d.wanted = cmd.Process, make(chan struct{}), true

@@ -42,6 +42,12 @@ func (n *Node) PowerCut() {
 		n.Exec("iptables", "--table", table, "--flush")
 		n.Exec("iptables", "--table", table, "--delete-chain")
 	}
+	for _, table := range added.tables {
+		n.Exec("nft", "delete", "table", "ip", table)
+	}
+	for _, address := range added.addresses {
+		n.Exec("ip", "address", "delete", address, "dev", "lo")
+	}
 	n.WriteFile("/proc/sys/net/ipv4/ip_forward", "0")
 	n.Must(removeCgroups(added.cgroups))
 	n.Must(syscall.Unmount("/run", syscall.MNT_DETACH))

@@ -12,7 +12,7 @@ import (
 
 // An inventory lists the kernel's objects that running pods creates.
 type inventory struct {
-	mounts, links, cgroups, rules []string
+	mounts, links, cgroups, rules, tables, addresses []string
 }
 
 func (n *Node) inventory() inventory {
@@ -33,6 +33,16 @@ func (n *Node) inventory() inventory {
 			now.rules = append(now.rules, strings.TrimSpace(line))
 		}
 	}
+	for line := range strings.Lines(n.Exec("nft", "list", "tables")) {
+		if name := strings.Fields(line)[2]; !slices.Contains([]string{"filter", "nat", "raw", "mangle"}, name) { // those of iptables
+			now.tables = append(now.tables, name)
+		}
+	}
+	loopback, err := links[0].Addrs()
+	n.Must(err)
+	for _, address := range loopback {
+		now.addresses = append(now.addresses, address.String())
+	}
 	return now
 }
 
@@ -44,10 +54,12 @@ func (n *Node) added() inventory {
 		return slices.DeleteFunc(all, func(item string) bool { return slices.Contains(old, item) })
 	}
 	return inventory{
-		mounts:  without(now.mounts, n.bare.mounts),
-		links:   without(now.links, n.bare.links),
-		cgroups: without(now.cgroups, n.bare.cgroups),
-		rules:   without(now.rules, n.bare.rules),
+		mounts:    without(now.mounts, n.bare.mounts),
+		links:     without(now.links, n.bare.links),
+		cgroups:   without(now.cgroups, n.bare.cgroups),
+		rules:     without(now.rules, n.bare.rules),
+		tables:    without(now.tables, n.bare.tables),
+		addresses: without(now.addresses, n.bare.addresses),
 	}
 }
 
@@ -55,7 +67,7 @@ func (n *Node) added() inventory {
 func (n *Node) Keep(mount string) { n.bare.mounts = append(n.bare.mounts, mount) }
 
 // WantNoLeaks waits until nothing that belongs to a pod is left. What belongs
-// to the node may stay: the bridge, its rules, the top cgroup and the keeper.
+// to the node may stay: the bridge, its rules, the top cgroup, the keeper and the name server.
 func (n *Node) WantNoLeaks() {
 	n.Helper()
 	n.wantNone(func() (found leaks) {
@@ -86,6 +98,8 @@ func (n *Node) WantBare() {
 		found.add("mount", added.mounts, nil)
 		found.add("link", added.links, nil)
 		found.add("rule", added.rules, nil)
+		found.add("table", added.tables, nil)
+		found.add("address", added.addresses, nil)
 		found.add("cgroup", added.cgroups, nil)
 		found.add("process", commands(n.Processes("")), nil)
 		return found

@@ -5,6 +5,7 @@
 // /trace/NAME exists. Port 7070 accepts connections once /trace/tcp exists.
 // The path /mark/WORD adds WORD, and any X-Mark header, to the pod's trace.
 // Port 6060, TCP and UDP, answers with the host name and the caller's address.
+// With the argument "greet" it does only that, and needs no trace.
 package main
 
 import (
@@ -28,6 +29,11 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
+	if len(os.Args) > 1 && os.Args[1] == "greet" {
+		greet(":6060")
+		<-ctx.Done()
+		return
+	}
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("/{name}", func(w http.ResponseWriter, r *http.Request) {

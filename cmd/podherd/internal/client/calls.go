@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"podherd/agent"
@@ -43,9 +44,9 @@ func (c *Client) Pods(ctx context.Context, namespace, labels string) ([]*v1.Pod,
 }
 
 // Events returns the events of this incarnation of a pod, least recent first.
-func (c *Client) Events(ctx context.Context, pod *v1.Pod) ([]v1.Event, error) {
-	about := fields.OneTermEqualSelector("involvedObject.uid", string(pod.UID)).String()
-	list, err := fetch[items[v1.Event]](ctx, c, Query{Resource: "events", Namespace: pod.Namespace, Fields: about}.request())
+func (c *Client) Events(ctx context.Context, object metav1.Object) ([]v1.Event, error) {
+	about := fields.OneTermEqualSelector("involvedObject.uid", string(object.GetUID())).String()
+	list, err := fetch[items[v1.Event]](ctx, c, Query{Resource: "events", Namespace: object.GetNamespace(), Fields: about}.request())
 	return list.Items, err
 }
 

@@ -11,7 +11,8 @@ import (
 
 // groups has the resources that are not in Kubernetes' core group.
 var groups = map[string]string{
-	"deployments": "apps", "replicasets": "apps", "statefulsets": "apps", "daemonsets": "apps", "jobs": "batch", "cronjobs": "batch",
+	"endpointslices": "discovery.k8s.io",
+	"deployments":    "apps", "replicasets": "apps", "statefulsets": "apps", "daemonsets": "apps", "jobs": "batch", "cronjobs": "batch",
 }
 
 func rootOf(resource string) []string {

@@ -33,6 +33,7 @@ func judge(cfg Config, m machine) []Finding {
 		add("iptables", checkIptables(m))
 		add("subnet", checkSubnet(cfg, m))
 	}
+	add("nftables", checkNftables(cfg, m))
 	add("dns", checkResolvers(m))
 	add("manifests", checkManifests(cfg, m))
 	add("inotify", checkInotify(m))
@@ -45,7 +46,7 @@ func judge(cfg Config, m machine) []Finding {
 	}
 	add("agent", checkAgent(cfg, m))
 	if m.agentErr == nil {
-		for _, f := range checkPorts(m.pods) {
+		for _, f := range checkPorts(m.pods, m.services...) {
 			add("ports", f)
 		}
 	}

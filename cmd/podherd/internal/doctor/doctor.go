@@ -25,6 +25,7 @@ type Config struct {
 	CNIConfDir        string
 	CNIBinDirs        []string
 	PodSubnet         netip.Prefix
+	ServiceSubnet     netip.Prefix
 	Bridge            string
 
 	// ContainerdVersion asks the containerd at socket for its version.

@@ -25,7 +25,7 @@ func healthy() (Config, machine) {
 	}
 	return cfg, machine{
 		root:              true,
-		programs:          []string{"containerd", shim, "runc", "iptables"},
+		programs:          []string{"containerd", shim, "runc", "iptables", "nft"},
 		containerdVersion: "1.6.20~ds1",
 		overlay:           true,
 		cgroupVersion:     2,
@@ -61,7 +61,7 @@ func TestFindings(t *testing.T) {
 		{"containerd stopped", func(_ *Config, m *machine) { m.containerdErr = refused }, "FAIL containerd", "systemctl restart containerd"},
 		{"containerd without a unit", func(_ *Config, m *machine) { m.containerdErr, m.containerdUnit = refused, unit{} }, "FAIL containerd", "--private-containerd"},
 		{"containerd absent", func(_ *Config, m *machine) {
-			m.containerdErr, m.containerdUnit, m.programs = refused, unit{}, []string{"iptables"}
+			m.containerdErr, m.containerdUnit, m.programs = refused, unit{}, []string{"iptables", "nft"}
 		}, "FAIL containerd, FAIL runtime", "apt-get install containerd"},
 		{"containerd 1.5", func(_ *Config, m *machine) { m.containerdVersion = "v1.5.18" }, "FAIL containerd", "1.6"},
 		{"containerd 2", func(_ *Config, m *machine) { m.containerdVersion = "2.0.0+unknown" }, "", ""},
@@ -84,6 +84,7 @@ func TestFindings(t *testing.T) {
 		}, "", ""},
 		{"own network broken", func(c *Config, m *machine) { c.CNIConfDir, m.cniConfErr = "/net.d", errors.New("bad file") }, "FAIL cni", "bad file"},
 		{"no iptables", func(_ *Config, m *machine) { uninstall(m, "iptables") }, "FAIL iptables", "apt-get install iptables"},
+		{"no nft", func(_ *Config, m *machine) { uninstall(m, "nft") }, "warn nftables", "apt-get install nftables"},
 		{"no nat table", func(_ *Config, m *machine) { m.iptablesErr = errors.New("no such table") }, "FAIL iptables", "no such table"},
 		{"LAN inside the subnet", func(_ *Config, m *machine) { m.routes = append(m.routes, to("10.86.4.0/24", "eth1")) }, "FAIL subnet", "10.86.4.0/24 on eth1"},
 		{"VPN around the subnet", func(_ *Config, m *machine) { m.routes = append(m.routes, to("10.0.0.0/8", "wg0")) }, "warn subnet", "--pod-subnet"},

@@ -36,6 +36,7 @@ type machine struct {
 	containerdErr     error
 	agentErr          error
 	pods              []v1.Pod
+	services          []v1.Service
 
 	overlay       bool
 	cgroupVersion int
@@ -45,6 +46,7 @@ type machine struct {
 	cniConfPlugins []string // named by the user's own configuration
 	cniConfErr     error
 	iptablesErr    error
+	nftErr         error
 	routes         []route
 	resolvers      []netip.Addr
 
@@ -88,12 +90,16 @@ func inspect(ctx context.Context, cfg Config) machine {
 		inotifyInstances: readNumber("/proc/sys/fs/inotify/max_user_instances"),
 		inotifyWatches:   readNumber("/proc/sys/fs/inotify/max_user_watches"),
 	}
-	for _, name := range []string{"containerd", shim, "runc", "iptables"} {
+	for _, name := range []string{"containerd", shim, "runc", "iptables", "nft"} {
 		if findProgram(name) != "" {
 			m.programs = append(m.programs, name)
 		}
 	}
 	m.pods, m.agentErr = askAgent(ctx, cfg.Socket)
+	if m.agentErr == nil {
+		m.services, m.agentErr = listFromAgent[v1.Service](ctx, cfg.Socket, "services")
+	}
+	_, m.nftErr = run(ctx, "nft", "list", "tables")
 	m.containerdVersion, m.containerdErr = askContainerd(ctx, cfg)
 	m.cgroupVersion, m.controllers = cgroups("/sys/fs/cgroup")
 	_, m.manifestsErr = os.ReadDir(cfg.ManifestDir)
@@ -131,13 +137,17 @@ func askContainerd(ctx context.Context, cfg Config) (string, error) {
 }
 
 func askAgent(ctx context.Context, socket string) ([]v1.Pod, error) {
+	return listFromAgent[v1.Pod](ctx, socket, "pods")
+}
+
+func listFromAgent[T any](ctx context.Context, socket, plural string) ([]T, error) {
 	client := http.Client{Timeout: patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/api/v1/pods", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podherd/api/v1/"+plural, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -149,11 +159,11 @@ func askAgent(ctx context.Context, socket string) ([]v1.Pod, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("%s says %s", socket, response.Status)
 	}
-	var pods v1.PodList
-	if err := json.NewDecoder(response.Body).Decode(&pods); err != nil {
-		return nil, fmt.Errorf("read the pods from %s: %w", socket, err)
+	var list struct{ Items []T }
+	if err := json.NewDecoder(response.Body).Decode(&list); err != nil {
+		return nil, fmt.Errorf("read the %s from %s: %w", plural, socket, err)
 	}
-	return pods.Items, nil
+	return list.Items, nil
 }
 
 // askSystemd reports a unit that systemd cannot show as not loaded.

@@ -9,10 +9,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// checkPorts lists what other machines can reach, a line for each pod. That is no fault,
+// checkPorts lists what other machines can reach, a line for each pod and Service. That is no fault,
 // but a host port passes the node's firewall, which few people expect.
-func checkPorts(pods []v1.Pod) []Finding {
-	var findings []Finding
+func checkPorts(pods []v1.Pod, services ...v1.Service) []Finding {
+	findings := checkServices(services)
 	for _, pod := range pods {
 		if pod.Status.PodIP == "" || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
 			continue

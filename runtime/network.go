@@ -1,0 +1,19 @@
+package runtime
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/network"
+)
+
+// Connections counts the open TCP connections to some of a pod's ports.
+func (r *Runtime) Connections(pod *v1.Pod, ports []int32) (int, error) {
+	namespace := r.sandbox(pod).Network()
+	if namespace == "" && !pod.Spec.HostNetwork {
+		return 0, nil
+	}
+	return network.Connections(namespace, ports)
+}
+
+// RestoreFirewall puts back, in the background, those of the bridge's iptables rules that are missing.
+func (r *Runtime) RestoreFirewall() { r.network.Restore() }

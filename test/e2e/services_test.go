@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -211,6 +212,24 @@ func TestServicesForward(t *testing.T) {
 		}
 		n.Kill(n.Agent)
 		wantMatch(n, inClient(call), "^[bc] ")
+		n.StartAgent()
+
+		// A drained pod has no deletionTimestamp, and stays out of its Services across a crash.
+		slow := start(n, greeter("slow", "slow", app("web", stopsAfter("await go"), preStop(execHook("mark hook; await go")))))
+		slowAt := addService(n, "slow", "selector: {app: slow}, publishNotReadyAddresses: true, ports: [{port: 80, targetPort: 6060}]").Spec.ClusterIP + ":80"
+		waitGreeters(n, "tcp", slowAt, "slow")
+		drain := exec.Command(node.Podherd, "drain")
+		n.Must(drain.Start())
+		slow.WaitMark("hook")
+		wantEqual(n, "the endpoints of a drained pod", strings.Contains(n.Exec("nft", "list", "table", "ip", "podherd"), "endpoint/default/slow"), false)
+		n.CrashAgent()
+		_ = drain.Wait() // it has lost its agent
+		wantEqual(n, "the endpoints after a crash", strings.Contains(n.Exec("nft", "list", "table", "ip", "podherd"), "endpoint/default/slow"), false)
+		slow.Set("go")
+		n.CLI("drain")
+		n.CLI("uncordon")
+		waitGreeters(n, "tcp", cluster, "b", "c")
+
 		n.PowerCut()
 		n.Start()
 		waitGreeters(n, "tcp", cluster, "b", "c")
@@ -284,5 +303,22 @@ func TestServiceNames(t *testing.T) {
 		n.Stop(n.Agent)
 		n.Stop(n.Containerd)
 		n.WantBare()
+	})
+}
+
+func TestPodsRunWithoutNft(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		nft, err := exec.LookPath("nft")
+		n.Must(err)
+		n.Must(syscall.Mount("/dev/null", nft, "", syscall.MS_BIND, ""))
+		n.Start()
+		_, run := inPod(n, pod("plain"))
+		wantEqual(n, "the resolver", run("cat /etc/resolv.conf"), "nameserver "+node.Address)
+		address := addService(n, "web", "selector: {app: web}, ports: [{port: 80}]").Spec.ClusterIP
+		wantMatch(n, n.CLI("describe", "svc", "web"), "^Problems: .*nftables installed")
+
+		n.Must(syscall.Unmount(nft, 0))
+		n.Wait("the problem to go", func() bool { return !strings.Contains(n.CLI("describe", "svc", "web"), "Problems:") })
+		wantEqual(n, "its name", lookUp("udp", "web.default", dns.TypeA), address)
 	})
 }

@@ -90,7 +90,9 @@ func parseZone(file *os.File) (zone Zone, good bool) {
 	// A name with names below it exists. Resolvers may take its absence for theirs.
 	for name := range zone.Names {
 		for _, above, _ := strings.Cut(name, "."); strings.HasSuffix(above, Domain); _, above, _ = strings.Cut(above, ".") {
-			zone.Names[above] = zone.Names[above]
+			if _, listed := zone.Names[above]; !listed {
+				zone.Names[above] = Records{}
+			}
 		}
 	}
 	return zone, true

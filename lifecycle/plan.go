@@ -64,7 +64,7 @@ func (p *Pod) nextExclusive(b *planner) (Op, bool) {
 	}
 	switch p.s.Stage {
 	case preparing:
-		return Op{Kind: CreateSandbox}, true
+		return Op{Kind: CreateSandbox}, b.due(p.s.Loss.end())
 	case dismantling:
 		return Op{Kind: RemoveSandbox}, true
 	case removing:

@@ -183,4 +183,7 @@ func (p *Pod) newRun(now Instant, c *container, id string, at time.Time) {
 		First: first, Revived: !first && p.s.Stage == stopping,
 	}
 	c.Pulled, c.Setback = false, nil
+	if p.s.Loss != nil && p.s.Loss.Container == c.Name {
+		p.s.Loss = nil
+	}
 }

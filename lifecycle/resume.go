@@ -17,7 +17,7 @@ func (p *Pod) rebooted(now Instant) {
 		// It may have run, so it counts.
 		p.newRun(now, p.named(busy.Container), "", time.Time{})
 	}
-	p.s.Setback, p.s.Pulls, p.s.Sandbox, p.s.Held = nil, nil, nil, nil
+	p.s.Setback, p.s.Loss, p.s.Pulls, p.s.Sandbox, p.s.Held = nil, nil, nil, nil, nil
 	for i := range p.s.Litter {
 		p.s.Litter[i].Since = 0
 	}

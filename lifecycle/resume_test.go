@@ -34,6 +34,15 @@ func TestAnyOperationMayFindTheSandboxLost(t *testing.T) {
 	})
 }
 
+func TestSandboxesThatKeepVanishingAreMadeLessAndLessOften(t *testing.T) {
+	tell(t, oneApp, func(s *story) {
+		s.answers[step{Start, "web"}] = strings.Repeat("SandboxLost ", 6) + "ok SandboxLost ok"
+		s.runs["web"] = []life{exits(15*sec, 1)}
+		s.until(60 * sec)
+		s.wantTimes("sandbox", 0, 0, 1, 3, 7, 15, 25, 40)
+	})
+}
+
 func TestADeadShimCostsThePodItsSandbox(t *testing.T) {
 	tell(t, twoSidecars, func(s *story) {
 		for _, name := range []string{"log", "proxy", "web"} {

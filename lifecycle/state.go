@@ -44,6 +44,8 @@ type state struct {
 	// Setback delays the next try at admission, at the sandbox or at cleaning up.
 	Setback *setback            `json:"setback,omitempty"`
 	Pulls   map[string]*setback `json:"pulls,omitempty"`
+	// Loss delays the next sandbox while one after another is gone before a container can start.
+	Loss *setback `json:"loss,omitempty"`
 
 	Held      *cause    `json:"held,omitempty"`
 	StartTime time.Time `json:"startTime,omitzero"`
@@ -199,6 +201,8 @@ type runStop struct {
 	PreStop *hook `json:"preStop,omitempty"`
 	Signal  *sent `json:"signal,omitempty"`
 	Kill    *sent `json:"kill,omitempty"`
+	// Resend delays another stop signal after one that could not be sent.
+	Resend *setback `json:"resend,omitempty"`
 	// Setback delays another SIGKILL after one that could not be sent.
 	Setback *setback `json:"setback,omitempty"`
 	// Survived says that the run outlived SIGKILL and has been reported.

@@ -56,6 +56,11 @@ func (f SandboxLost) apply(p *Pod, now Instant) {
 		c := p.named(f.Op.Container)
 		c.Pulled = false
 		p.attemptEnded(c)
+		loss := &setback{At: now.Mono} // the first is replaced at once
+		if p.s.Loss != nil {
+			loss = p.s.Loss.again(now.Mono, cause{})
+		}
+		p.s.Loss, loss.Container = loss, c.Name
 	}
 	if p.s.Sandbox == nil {
 		return
@@ -120,6 +125,10 @@ func (p *Pod) nextStopStep(b *planner, c *container) (Op, bool) {
 		if b.due(stop.Kill.Mono + killPatience) {
 			kind = Inspect
 		}
+	case stop.Resend != nil && stop.Resend.end() < stop.Deadline:
+		if b.due(stop.Resend.end()) {
+			kind = Signal
+		}
 	case stop.Signal != nil:
 		if b.due(max(stop.Deadline, stop.Signal.Mono+leastSignalGap, stop.Setback.end())) {
 			kind = Kill
@@ -141,7 +150,7 @@ func (f Signalled) apply(p *Pod, now Instant) {
 	}
 	stop, record := c.Run.Stop, &sent{Name: f.Signal, At: f.At, Mono: now.Mono}
 	if f.Op.Kind == Signal {
-		stop.Signal = record
+		stop.Signal, stop.Resend = record, nil
 	} else {
 		stop.Kill = record
 	}
@@ -158,6 +167,7 @@ func (p *Pod) signalFailed(now Instant, c *container, f Failed) {
 	p.warn(now.Wall, c.Name, "FailedKillPod", "error killing pod: "+f.Message)
 	if stop := c.Run.Stop; f.Op.Kind == Signal {
 		stop.Signal = &sent{At: now.Wall, Mono: now.Mono} // SIGKILL still follows
+		stop.Resend = stop.Resend.again(now.Mono, cause{})
 	} else {
 		stop.Setback = stop.Setback.again(now.Mono, cause{})
 	}

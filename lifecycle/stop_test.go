@@ -222,10 +222,21 @@ func TestFailedStepsOfAStopAreRetried(t *testing.T) {
 		for _, failing := range []step{{Signal, "web"}, {Kill, "web"}, {Release, "web"}, {kind: RemoveSandbox}, {kind: RemovePod}} {
 			s.answers[failing] = "fail ok"
 		}
+		s.afterTerm["web"] = never
 		s.at(0, Removed{})
 		s.until(60 * sec)
-		s.wantTrace("term kill release unsandbox remove", "0s term web", "30s kill web", "31s kill web",
+		s.wantTrace("term kill release unsandbox remove", "0s term web", "1s term web", "30s kill web", "31s kill web",
 			"31s release web", "32s release web", "32s unsandbox", "33s unsandbox", "33s remove", "34s remove")
 		s.wantTrue("gone", s.pod.Gone())
+	})
+}
+
+func TestAStopSignalThatNeverGetsThroughDoesNotDelaySIGKILL(t *testing.T) {
+	tell(t, oneApp, func(s *story) {
+		s.answers[step{Signal, "web"}] = "fail"
+		s.at(0, Removed{})
+		s.until(60 * sec)
+		s.wantTimes("term web", 0, 1, 3, 7, 15, 25)
+		s.wantTimes("kill web", 30)
 	})
 }

@@ -137,6 +137,8 @@ func (o *oracle) askedOfRun(c *container, op lifecycle.Op) {
 		}
 	case lifecycle.Signal:
 		switch r.stop.signalAsked = true; {
+		case r.stop.refused:
+			r.stop.resending = true
 		case r.stop.signalled:
 			h.fail("run once", "%v is sent again", named(op))
 		case r.hooks[lifecycle.PreStop] != nil:
@@ -182,7 +184,7 @@ func (o *oracle) checkNothingIsLate() {
 			h.fail(check, "%s was not signalled at %v", name, stop.signalDue)
 		case !stop.signalAsked && late(max(stop.deadline, stop.since)):
 			h.fail(check, "%s was not signalled by %v", name, stop.deadline)
-		case stop.signalled && !stop.killAsked && late(max(stop.deadline, stop.confirmedAt+signalGap, stop.since)):
+		case stop.signalled && !stop.resending && !stop.killAsked && late(max(stop.deadline, stop.confirmedAt+signalGap, stop.since)):
 			h.fail(check, "%s was not killed at %v", name, max(stop.deadline, stop.confirmedAt+signalGap))
 		}
 	})

@@ -92,6 +92,7 @@ type runStop struct {
 	signalDue              time.Duration // zero until its turn has come
 	signalAsked, killAsked bool
 	signalled              bool
+	refused, resending     bool // the last stop signal could not be sent; another is on its way
 	sentAt, confirmedAt    time.Duration
 }
 
@@ -325,6 +326,7 @@ func (o *oracle) toldOfRun(c *container, kind lifecycle.OpKind, fact lifecycle.F
 		delete(r.hooks, kind)
 	case kind == lifecycle.Signal:
 		r.stop.signalled, r.stop.sentAt, r.stop.confirmedAt = true, now, now
+		r.stop.refused, r.stop.resending = failed, false
 		if sent, ok := fact.(lifecycle.Signalled); ok {
 			r.stop.sentAt = sent.At.Sub(o.h.began)
 		}

@@ -31,6 +31,8 @@ type Pod struct {
 	Config string `json:"config,omitempty"`
 	// State is the lifecycle's.
 	State json.RawMessage `json:"state"`
+	// Provisional says that an agent may resume from State only if a power cut cannot undo it.
+	Provisional bool `json:"-"`
 }
 
 type podFile struct {
@@ -124,13 +126,16 @@ func (s *Store) setAside(path string, why error) {
 	}
 }
 
-// Save replaces a pod's live file and, if lasting, the other too. Each is tried even if one fails.
+// Save replaces a pod's live file and, if lasting, the other too. Each is tried
+// even if one fails, unless the pod is provisional.
 func (s *Store) Save(pod Pod, lasting bool) error {
 	livePath, lastingPath := s.paths(pod.UID)
 	file := podFile{Format: format, BootID: s.bootID, Pod: pod}
 	var err error
 	if lasting { // first, so that no agent resumes from a step that a power cut would undo
-		err = write(durable.Write, lastingPath, file)
+		if err = write(durable.Write, lastingPath, file); err != nil && pod.Provisional {
+			return err
+		}
 	}
 	liveErr := write(durable.Replace, livePath, file)
 	if lasting && err == nil && liveErr != nil {

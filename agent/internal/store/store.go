@@ -79,8 +79,10 @@ func (s *Store) open() ([]Saved, error) {
 			s.cfg.StateDir, node.Containerd, s.cfg.Containerd)
 	}
 	if now := (nodeFile{Format: format, Containerd: s.cfg.Containerd}); node != now {
-		if err := write(durable.Write, nodePath, now); err != nil {
-			return nil, err
+		if err := write(durable.Write, nodePath, now); err != nil && node.Containerd != "" {
+			return nil, err // new pods would seem to belong to the other containerd
+		} else if err != nil {
+			s.cfg.Logger.Warn("cannot record which containerd holds the pods; the next start of the agent will", "reason", err)
 		}
 	}
 	return s.choose(files), nil

@@ -198,6 +198,28 @@ func TestOneCopyIsSavedIfTheOtherCannotBe(t *testing.T) {
 	}
 }
 
+func TestNoAgentResumesFromAProvisionalStepThatIsNotOnDisk(t *testing.T) {
+	n := twoPods(t)
+	must(t, os.MkdirAll(n.path("state/pods/a.json.draft/obstacle"), 0o700))
+	step := record("a", 3)
+	if step.Provisional = true; n.last.Save(step, true) == nil {
+		t.Error("the failure was not reported")
+	}
+	n.wantPods("a at 2", "b at 1")
+}
+
+func TestUnreadableWorkloadCostsNoOther(t *testing.T) {
+	n := twoPods(t)
+	must(t, n.last.SaveWorkload("job/default/sound", []byte("1")))
+	must(t, os.Mkdir(n.path("state/workloads/a.json"), 0o700))
+	var got []string
+	must(t, n.last.Workloads(func(record []byte) error {
+		got = append(got, string(record))
+		return nil
+	}))
+	wantLines(t, got, "1")
+}
+
 func TestDamageCostsAtMostItsOwnPod(t *testing.T) {
 	const live, lasting = "run/pods/a.json", "state/pods/a.json"
 	for name, content := range map[string]string{
@@ -247,6 +269,10 @@ func TestCrashDuringAWriteLeavesNoTrace(t *testing.T) {
 func TestDamagedNodeFileCostsNoPod(t *testing.T) {
 	n := twoPods(t)
 	n.write("state/node.json", "{")
+	n.wantPods("a at 2", "b at 1")
+
+	n.write("state/node.json", "{")
+	must(t, os.MkdirAll(n.path("state/node.json.draft/obstacle"), 0o700)) // as on a full disk
 	n.wantPods("a at 2", "b at 1")
 }
 

@@ -37,8 +37,10 @@ func (s *Store) Workloads(take func(record []byte) error) error {
 	}
 	for _, entry := range entries {
 		if !strings.HasSuffix(entry.Name(), durable.Draft) {
-			if err := s.takeWorkload(filepath.Join(s.workloadDir(), entry.Name()), take); err != nil {
+			if err := s.takeWorkload(filepath.Join(s.workloadDir(), entry.Name()), take); errors.Is(err, errNewer) {
 				return err
+			} else if err != nil {
+				s.cfg.Logger.Warn("cannot read a workload's record; its pods stay as they are", "reason", err)
 			}
 		}
 	}

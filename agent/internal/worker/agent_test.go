@@ -60,7 +60,7 @@ type disk struct {
 }
 
 func (d *disk) write(s *save) error {
-	if d.behind = d.fault == nothingSaves; !d.behind {
+	if d.behind = d.fault == nothingSaves; !d.behind && (d.fault == "" || !s.pod.Provisional) {
 		d.live = &s.pod
 	}
 	if d.behind || s.lasting && d.fault == diskFull {

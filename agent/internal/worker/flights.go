@@ -51,17 +51,6 @@ func (f *flights) keep(ops []lifecycle.Op) (fresh []lifecycle.Op) {
 }
 
 func (f *flights) start(ctx context.Context, op lifecycle.Op, pod *v1.Pod) {
-	f.launch(ctx, op, func(ctx context.Context, progress func(lifecycle.Fact)) lifecycle.Fact {
-		return f.do(ctx, Job{Op: op, Pod: pod, Progress: progress})
-	})
-}
-
-// refuse ends an operation with fact, without carrying it out.
-func (f *flights) refuse(ctx context.Context, op lifecycle.Op, fact lifecycle.Fact) {
-	f.launch(ctx, op, func(context.Context, func(lifecycle.Fact)) lifecycle.Fact { return fact })
-}
-
-func (f *flights) launch(ctx context.Context, op lifecycle.Op, do func(context.Context, func(lifecycle.Fact)) lifecycle.Fact) {
 	ctx, cancel := context.WithCancel(ctx)
 	own := &flight{op: op, cancel: cancel}
 	f.wanted[op] = own
@@ -74,7 +63,7 @@ func (f *flights) launch(ctx context.Context, op lifecycle.Op, do func(context.C
 	}
 	go func() {
 		defer cancel()
-		send(do(ctx, func(fact lifecycle.Fact) { send(fact, false) }), true)
+		send(f.do(ctx, Job{Op: op, Pod: pod, Progress: func(fact lifecycle.Fact) { send(fact, false) }}), true)
 	}()
 }
 

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -172,16 +173,24 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	if len(fresh) > 0 {
 		w.apply(lifecycle.Began{Ops: fresh})
 	}
-	began := w.state.Milestones() > before
+	// Unrecorded, work that should run once could run again after a power cut.
+	once := -1
+	if w.state.Milestones() > before {
+		once = slices.IndexFunc(fresh, func(op lifecycle.Op) bool {
+			return op.Kind == lifecycle.Start && !alwaysRestarts(&w.base.Spec, op.Container)
+		})
+	}
+	w.record.Provisional = once >= 0
 	err := w.save() // the intent is on disk before its effect
+	w.record.Provisional = false
+	if err != nil && once >= 0 {
+		w.apply(lifecycle.Failed{Op: fresh[once], Reason: "CreateContainerError", Message: "cannot record the start: " + err.Error()})
+		fresh, plan.Wait = slices.Delete(fresh, once, once+1), 0
+		err = w.save()
+	}
 	pod := w.publish()
 	for _, op := range fresh {
-		if err != nil && began && op.Kind == lifecycle.Start && !alwaysRestarts(&pod.Spec, op.Container) {
-			// Unrecorded, work that should run once could run again after a power cut.
-			w.flights.refuse(ctx, op, lifecycle.Failed{Op: op, Reason: "CreateContainerError", Message: "cannot record the start: " + err.Error()})
-		} else {
-			w.flights.start(ctx, op, pod)
-		}
+		w.flights.start(ctx, op, pod)
 	}
 	if err != nil {
 		return min(plan.Wait, saveRetry)

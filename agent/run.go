@@ -73,6 +73,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		cfg.NodeName = strings.ToLower(name)
 	}
 	n := &node{cfg: cfg, pods: registry.New[*v1.Pod]()}
+	if err := source.CheckSaved(n.manifests()); err != nil { // the watch begins too late to refuse
+		return err
+	}
 	var saved []store.Saved
 	if n.store, saved, err = store.Open(store.Config{StateDir: cfg.StateDir, RunDir: cfg.RunDir, Containerd: cfg.containerdName(), Logger: cfg.Logger}); err != nil {
 		return err
@@ -81,8 +84,6 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := n.openGate(); err != nil {
 		return err
 	}
-	n.departed = n.store.Departed()
-	n.sweepTimelines(saved)
 	if n.events, err = events.Open(events.Config{Dir: filepath.Join(cfg.StateDir, "events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
 	}
@@ -96,6 +97,9 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if err := n.openServices(); err != nil {
 		return err
 	}
+	// These delete files, so they come after all that can refuse a newer release's state.
+	n.departed = n.store.Departed()
+	n.sweepTimelines(saved)
 	machine := cfg.runtime()
 	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
 	machine.ClusterDNS, machine.Objects.Services = n.services.NameServer, n.services.InNamespace
@@ -151,7 +155,7 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	parts.Go(func() { n.prepare(life, known) })
 	parts.Go(func() { n.refreshFiles(life) })
 	parts.Go(func() { n.retryClaims(life) })
-	parts.Go(func() { service.Watchdog(life, n.supervisor.Ping) })
+	parts.Go(func() { service.Watchdog(life, func() { n.supervisor.Ping(); n.controller.Ping() }) })
 	// Not waited for: a manifest folder on a dead file server must not hold up the exit.
 	go func() { end(n.watchManifests(life, sync.OnceFunc(func() { close(read) }))) }()
 	select {
@@ -179,9 +183,12 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	}
 }
 
+func (n *node) manifests() source.Config {
+	return source.Config{Dir: n.cfg.ManifestDir, StateDir: filepath.Join(n.cfg.StateDir, "manifests"), Logger: n.cfg.Logger}
+}
+
 func (n *node) watchManifests(ctx context.Context, read func()) error {
-	cfg := source.Config{Dir: n.cfg.ManifestDir, StateDir: filepath.Join(n.cfg.StateDir, "manifests"), Logger: n.cfg.Logger}
-	return source.Watch(ctx, cfg, func(snapshot source.Snapshot) {
+	return source.Watch(ctx, n.manifests(), func(snapshot source.Snapshot) {
 		n.snapshot.Store(&snapshot)
 		n.requirePriorityClasses()
 		n.objectsChanged(snapshot.Objects)

@@ -127,7 +127,9 @@ func TestStateFromANewerRelease(t *testing.T) {
 			return n.Exec("find", node.StateDir, node.RunDir+"/pods", "-type", "f", "-exec", "md5sum", "{}", "+")
 		}
 
-		for _, files := range [][]string{{node.StateDir + "/node.json"}, stateFiles(b.began)} {
+		manifests := strings.Fields(n.Exec("find", node.StateDir+"/manifests", "-name", "*.json"))
+		n.WriteFile(node.StateDir+"/pods/left.json.draft", "{") // an agent that starts clears it away
+		for _, files := range [][]string{{node.StateDir + "/node.json"}, stateFiles(b.began), manifests} {
 			originals := map[string]string{}
 			for _, file := range files {
 				originals[file] = n.ReadFile(file)

@@ -122,6 +122,11 @@ func (c *Controller) call(do func() error) error {
 	}
 }
 
+// Ping returns once the controller has shown that it is not stuck.
+func (c *Controller) Ping() {
+	_ = c.call(func() error { return nil }) // fails only at the exit
+}
+
 // SetObjects says which objects are in force from now on.
 func (c *Controller) SetObjects(objects catalog.Catalog) {
 	_ = c.call(func() error { // fails only at the exit

@@ -85,6 +85,12 @@ func openStore(dir string, log *slog.Logger) (*store, []version, error) {
 	return s, versions, nil
 }
 
+// CheckSaved returns the error with which [Watch] would refuse the saved state. It changes nothing.
+func CheckSaved(cfg Config) error {
+	_, _, err := openStore(cfg.StateDir, slog.New(slog.DiscardHandler))
+	return err
+}
+
 var errNewer = errors.New("it was saved by a newer podherd; install that release again")
 
 func decodeRecord(data []byte) (version, error) {

@@ -252,6 +252,9 @@ func TestSavedFormatOneOpens(t *testing.T) {
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	saved := folder{"state/a.json": "damaged", "state/b.json": `{"objects": {"new": "shape"}, "format": 2}`}
 	r := newRig(t, saved)
+	if err := CheckSaved(r.config()); !errors.Is(err, errNewer) {
+		t.Errorf("the check gave %v", err)
+	}
 	if err := Watch(t.Context(), r.config(), func(Snapshot) { t.Fatal("published") }); !errors.Is(err, errNewer) {
 		t.Errorf("got %v", err)
 	}

@@ -27,11 +27,18 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 		return err
 	}
 	var path string
-	switch volume := claimed.Volume; {
+	volume := claimed.Volume
+	switch {
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, volume.MountOptions, dir)
 	case volume.Local != nil:
 		path = volume.Local.Path
+	default:
+		path = volume.HostPath.Path
+	}
+	switch err = reach(ctx, path, os.Stat); {
+	case err != nil:
+	case volume.Local != nil:
 		if err = present(source.ClaimName, path); err == nil {
 			err = setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)})
 		}
@@ -39,13 +46,11 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 			err = s.giveClaimToGroup(path)
 		}
 	case claimed.FirstUse != nil:
-		path = volume.HostPath.Path
 		if err = setUpHostPath(volume.HostPath); err == nil {
 			syncFolder(filepath.Dir(path)) // or a power cut would leave the record without the folder
 			err = claimed.FirstUse()
 		}
 	default:
-		path = volume.HostPath.Path
 		if err = present(source.ClaimName, path); err == nil {
 			err = setUpHostPath(volume.HostPath)
 		}

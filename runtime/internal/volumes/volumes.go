@@ -1,8 +1,8 @@
 // Package volumes sets up a pod's volumes and says where they are on the
 // node. Read [Set] first, then binds.go.
 //
-// Calls block if a volume of their own pod is on a dead mount, and share no
-// lock with other pods. Only [Set.Refresh] may overlap other calls for its pod.
+// [Set.SetUp] gives up on a dead mount. Other calls block if a volume of their own pod
+// is on one, and share no lock with other pods. Only [Set.Refresh] may overlap other calls for its pod.
 package volumes
 
 import (
@@ -53,6 +53,9 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	dir := s.Path(volume)
 	switch {
 	case volume.HostPath != nil:
+		if err := reach(ctx, volume.HostPath.Path, os.Stat); err != nil {
+			return err
+		}
 		return setUpHostPath(volume.HostPath)
 	case volume.Image != nil:
 		return nil // mounted for the first container that has pulled it

@@ -137,6 +137,7 @@ func (r *Runtime) signal(ctx context.Context, id string, signal syscall.Signal) 
 }
 
 // Processes describes, for a person, the processes that are in the run.
+// For a run that has ended, it gives [Runtime.Await] the time to return first.
 func (r *Runtime) Processes(ctx context.Context, run Run) string {
 	return r.tasks.Processes(ctx, run.id())
 }

@@ -49,8 +49,15 @@ func TestContainerdHangs(t *testing.T) {
 		check.TimeoutSeconds = 5
 		p := start(n, pod("probed", app("web", polite, liveness(check), readiness(check))))
 		before := p.State()
+		dead := n.MountDead("/var/lib/share/dead")
+		killed := start(n, pod("killed", grace(1), hostPath("share", "/var/lib/share", v1.HostPathDirectory),
+			app("web", "say start; exec md5sum /share/dead/file", mounts("share"))))
+		n.Wait("the process to get stuck", dead.Stuck)
+		killed.Remove()
+		killed.WaitEvent("GracePeriodExceeded", "SIGKILL")
 
 		n.Signal(n.Containerd, syscall.SIGSTOP)
+		dead.Release() // it dies in time, and containerd cannot say so
 		letPass(n, 15*time.Second)
 		wantEqual(n, "the status during the hang", p.State().Status, before.Status)
 		n.Signal(n.Containerd, syscall.SIGCONT)
@@ -58,6 +65,8 @@ func TestContainerdHangs(t *testing.T) {
 		p.WaitMarks("probe", p.Count("probe")+6)
 		p.WantCount("web term", 0)
 		wantEqual(n, "the status after the hang", p.State().Status, before.Status)
+		killed.WaitEvent("Exited", "137")
+		wantEqual(n, "whether it is said to have survived", strings.Contains(n.CLI("get", "events"), "KillTimeout"), false)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	cgroup1 "github.com/containerd/cgroups/v3/cgroup1/stats"
 	cgroup2 "github.com/containerd/cgroups/v3/cgroup2/stats"
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
+	tasktypes "github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/typeurl/v2"
 
@@ -129,9 +130,21 @@ func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (a
 	return at, err
 }
 
-// Processes names the processes that are in the container.
+// Processes names the processes that are in a container that was killed. If it
+// has ended, or containerd is away, the answer waits, so that [Tasks.Wait] tells first.
 func (t *Tasks) Processes(ctx context.Context, id string) string {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	const shimPatience = 3 * time.Second
+	var process *tasktypes.Process
+	_ = t.Conn.Retry(ctx, func() (err error) { // an error leaves the process unknown
+		brief, cancel := context.WithTimeout(ctx, shimPatience)
+		defer cancel()
+		process, err = t.process(brief, id, "")
+		return err
+	})
+	if process == nil || process.GetStatus() == tasktypes.Status_STOPPED {
+		_ = daemon.Pause(ctx, 3*exitEventPatience)
+	}
+	ctx, cancel := context.WithTimeout(ctx, shimPatience)
 	defer cancel()
 	found, err := t.Conn.TaskService().ListPids(ctx, &tasksapi.ListPidsRequest{ContainerID: id})
 	if err != nil {

@@ -66,8 +66,12 @@ func (c *Client) load() error {
 		var errno syscall.Errno
 		if errors.As(err, &errno) && errno != syscall.ENOENT {
 			return err // the folder may be sound
-		} else if err != nil {
-			c.cfg.Logger.Warn("deleting an incomplete log stream", "container", folder.Name(), "reason", errors.Join(err, folder.Delete()))
+		} else if err == nil {
+			continue
+		}
+		// A kill while a folder is made or deleted leaves part of it, and no output is in that.
+		if failed := folder.Delete(); failed != nil || !errors.Is(err, fs.ErrNotExist) {
+			c.cfg.Logger.Warn("deleting a damaged log stream", "container", folder.Name(), "reason", errors.Join(err, failed))
 		}
 	}
 	return nil

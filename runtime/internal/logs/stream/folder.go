@@ -133,7 +133,9 @@ func (f Folder) OpenFIFO(output int) (int, error) {
 // Spec reads what Create was given.
 func (f Folder) Spec() (spec Spec, err error) {
 	text, err := os.ReadFile(f.file("spec.json"))
-	if err == nil {
+	if err == nil && len(text) == 0 { // Create was cut short
+		err = os.ErrNotExist
+	} else if err == nil {
 		err = json.Unmarshal(text, &spec)
 	}
 	return spec, err

@@ -190,7 +190,12 @@ func (b *Book) Use(pod *v1.Pod, name string) (volume v1.PersistentVolumeSpec, fi
 	b.holders[k] = pod.UID
 	r := b.records[k]
 	volume = b.volumeOf(r).Spec
-	if source := volume.HostPath; source != nil && source.Path != r.Used {
+	switch source := volume.HostPath; {
+	case source == nil || source.Path == r.Used:
+	case r.Used != "": // the claim has data, so an edited path must lead to it and is never created
+		r.Used = source.Path
+		err = b.save(r)
+	default:
 		firstUse = func() error {
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -198,7 +203,7 @@ func (b *Book) Use(pod *v1.Pod, name string) (volume v1.PersistentVolumeSpec, fi
 			return b.save(r)
 		}
 	}
-	return volume, firstUse, nil
+	return volume, firstUse, err
 }
 
 // rival returns the pod that has a claim to itself. After a restart of the agent only its status shows that.

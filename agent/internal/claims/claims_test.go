@@ -97,6 +97,13 @@ func TestSavedBindingsAreNeverMadeAnew(t *testing.T) {
 		t.Errorf("a used hostPath may be created again, or: %v", err)
 	}
 
+	wanted.Volumes = []*v1.PersistentVolume{volume("disk", "2Gi", "")}
+	wanted.Volumes[0].Spec.HostPath.Path = "/srv/misspelt"
+	b.Want(wanted)
+	if _, firstUse, err := b.Use(site, "site"); err != nil || firstUse != nil {
+		t.Errorf("an edited hostPath may be created, or: %v", err)
+	}
+
 	record := b.recordPath(key{Namespace: "default", Name: "site"})
 	must(t, os.WriteFile(record, []byte("{"), 0o600))
 	b = open(t, dir)

@@ -29,7 +29,7 @@ type record struct {
 	Bound     time.Time `json:"bound"`
 	// Volume names a PersistentVolume. Without it the claim has a folder in the data folder.
 	Volume string `json:"volume,omitempty"`
-	// Used is the volume's hostPath, once it has been seen to exist.
+	// Used is the volume's hostPath, from its first use on.
 	Used string `json:"used,omitempty"`
 }
 

@@ -21,7 +21,43 @@ func RemoveTree(dir string) error {
 	if err := UnmountTree(dir); err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	if err := removeEntry(unix.AT_FDCWD, dir); err != nil {
+		return fmt.Errorf("remove %s: %w", dir, err)
+	}
+	return nil
+}
+
+// removeEntry is [os.RemoveAll], but fails at a mount instead of emptying it.
+// One can turn up late: the mount.nfs of an agent that crashed goes on by itself.
+func removeEntry(parent int, name string) error {
+	err := unix.Unlinkat(parent, name, 0)
+	if errors.Is(err, unix.EISDIR) {
+		err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR) // EBUSY at a mount, empty or not
+	}
+	for tries := 0; (errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST)) && tries < 3; tries++ {
+		if err = removeEntries(parent, name); err == nil {
+			err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+		}
+	}
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// removeEntries deletes all that it can, and returns the first failure.
+func removeEntries(parent int, name string) error {
+	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	folder := os.NewFile(uintptr(fd), name)
+	defer func() { _ = folder.Close() }()
+	names, err := folder.Readdirnames(0)
+	for _, name := range names {
+		err = cmp.Or(err, removeEntry(fd, name))
+	}
+	return err
 }
 
 // UnmountTree leaves nothing mounted at or below dir.

@@ -172,6 +172,7 @@ func defaultVolume(source *v1.VolumeSource) {
 				defaultDownwardFiles(part.DownwardAPI.Items)
 			}
 		}
+		spareClusterCertificates(s)
 	}
 }
 

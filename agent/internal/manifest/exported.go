@@ -16,8 +16,21 @@ func wasScheduled(pod *v1.Pod) bool {
 
 // isTokenVolume recognises the volume that a cluster adds to every pod.
 func isTokenVolume(volume v1.Volume) bool {
-	return strings.HasPrefix(volume.Name, "kube-api-access-") && volume.Projected != nil &&
-		slices.ContainsFunc(volume.Projected.Sources, func(s v1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
+	return strings.HasPrefix(volume.Name, "kube-api-access-") && volume.Projected != nil && projectsToken(volume.Projected)
+}
+
+func projectsToken(volume *v1.ProjectedVolumeSource) bool {
+	return slices.ContainsFunc(volume.Sources, func(s v1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
+}
+
+// spareClusterCertificates keeps a pod from waiting, beside a token that it
+// will not get, for a ConfigMap that only a cluster puts in each namespace.
+func spareClusterCertificates(volume *v1.ProjectedVolumeSource) {
+	for _, source := range volume.Sources {
+		if from := source.ConfigMap; from != nil && projectsToken(volume) && (from.Name == "kube-root-ca.crt" || from.Name == "openshift-service-ca.crt") {
+			fill(&from.Optional, new(true))
+		}
+	}
 }
 
 // dropClusterAdditions undoes what a cluster did to the spec of an exported pod.

@@ -94,3 +94,14 @@ func TestExportedPod(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodDoesNotWaitForAClustersCertificate(t *testing.T) {
+	const ca = "{configMap: {name: kube-root-ca.crt}}"
+	volumes := Defaulted(onePod(t, web+"  volumes:\n"+
+		"  - {name: token, projected: {sources: [{serviceAccountToken: {path: token}}, "+ca+", {configMap: {name: own}}]}}\n"+
+		"  - {name: plain, projected: {sources: ["+ca+"]}}\n")).Spec.Volumes
+	beside, own, alone := volumes[0].Projected.Sources[1], volumes[0].Projected.Sources[2], volumes[1].Projected.Sources[0]
+	if !isTrue(beside.ConfigMap.Optional) || isTrue(own.ConfigMap.Optional) || isTrue(alone.ConfigMap.Optional) {
+		t.Errorf("only the certificate beside a token is optional: %v", volumes)
+	}
+}

@@ -188,7 +188,7 @@ type pair struct{ key, value *yaml.Node }
 func (w *walker) pairs(node *yaml.Node, path string, depth int) []pair {
 	var pairs []pair
 	var merges []*yaml.Node
-	seen := map[string]int{}
+	seen, values := map[string]int{}, map[string]*yaml.Node{}
 	for i := 0; i+1 < len(node.Content); i += 2 {
 		key, value := resolve(node.Content[i]), node.Content[i+1]
 		switch first, repeated := seen[key.Value]; {
@@ -203,10 +203,11 @@ func (w *walker) pairs(node *yaml.Node, path string, depth int) []pair {
 			merges = append(merges, value)
 		case repeated && path == "" && (key.Value == "apiVersion" || key.Value == "kind"):
 			w.fail(key, key.Value, `duplicate key, first on line %d; put a line "---" between two objects`, first)
+		case repeated && isHarmlessRepeat(path, values[key.Value], resolve(value)):
 		case repeated:
 			w.fail(key, join(path, key.Value), `duplicate key, first on line %d; remove one, or begin a new list item with "- "`, first)
 		default:
-			seen[key.Value] = key.Line
+			seen[key.Value], values[key.Value] = key.Line, resolve(value)
 			pairs = append(pairs, pair{key, value})
 		}
 	}
@@ -228,4 +229,11 @@ func (w *walker) pairs(node *yaml.Node, path string, depth int) []pair {
 		}
 	}
 	return pairs
+}
+
+// isHarmlessRepeat allows what charts make by including two templates: the same label or annotation twice.
+func isHarmlessRepeat(path string, first, again *yaml.Node) bool {
+	field := path[strings.LastIndexByte(path, '.')+1:]
+	return slices.Contains([]string{"labels", "annotations", "matchLabels", "selector"}, field) &&
+		first.Kind == yaml.ScalarNode && again.Kind == yaml.ScalarNode && first.Value == again.Value
 }

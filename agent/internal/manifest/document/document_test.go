@@ -48,3 +48,14 @@ func TestBytesAndLines(t *testing.T) {
 		}
 	}
 }
+
+func TestALabelMayBeRepeatedButNotContradicted(t *testing.T) {
+	if secret, _, errs := decodeSecret(`metadata: {labels: {app: web, app: "web"}}`); len(errs) > 0 || secret.Labels["app"] != "web" {
+		t.Errorf("got %v and %v", secret.Labels, errs)
+	}
+	for _, text := range []string{"metadata: {labels: {app: web, app: db}}", "metadata: {name: a, name: a}"} {
+		if _, _, errs := decodeSecret(text); !strings.Contains(fmt.Sprint(errs), "duplicate key") {
+			t.Errorf("%s: got %v", text, errs)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"maps"
 	"reflect"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,8 +32,18 @@ var (
 	needsDriver = refused("it needs a storage or device driver")
 )
 
-// verdicts has every field of a PodSpec, at any depth, by Go type and name.
-var verdicts = map[string]verdict{
+// verdicts has every field of every spec, at any depth, by Go type and name.
+var verdicts = merged(coreVerdicts, workloadVerdicts)
+
+func merged(tables ...map[string]verdict) map[string]verdict {
+	all := map[string]verdict{}
+	for _, table := range tables {
+		maps.Copy(all, table)
+	}
+	return all
+}
+
+var coreVerdicts = map[string]verdict{
 	"PodSpec.containers":                    honoured,
 	"PodSpec.initContainers":                honoured,
 	"PodSpec.volumes":                       honoured,
@@ -311,7 +322,7 @@ var verdicts = map[string]verdict{
 	"Volume.storageos":             needsDriver,
 
 	"EmptyDirVolumeSource.medium":    honoured,
-	"EmptyDirVolumeSource.sizeLimit": honoured,
+	"EmptyDirVolumeSource.sizeLimit": {quiet: true, reason: "has no effect: use of the disk is not measured; with a medium it is enforced"},
 	"EmptyDirVolumeSource.mode":      honoured,
 	"HostPathVolumeSource.path":      honoured,
 	"HostPathVolumeSource.type":      honoured,

@@ -1,11 +1,7 @@
 package manifest
 
-import "maps"
-
 // apart is the verdict of a field that is honoured, and whose inside is judged as a kind of its own.
 var apart = verdict{quiet: true}
-
-func init() { maps.Copy(verdicts, workloadVerdicts) }
 
 var workloadVerdicts = map[string]verdict{
 	"DeploymentSpec.replicas":                honoured,

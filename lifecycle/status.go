@@ -62,7 +62,7 @@ func (p *Pod) phase() v1.PodPhase {
 func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
 		Name: c.Name, Image: c.spec.Image, Started: new(c.started()),
-		Ready: c.ready() || c.role == plainInit && p.passed(c),
+		Ready: c.ready() || c.role == plainInit && p.passed(c), VolumeMounts: mountStatuses(c.spec.VolumeMounts),
 	}
 	r := c.Run
 	if r == nil {
@@ -86,6 +86,18 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 		}
 	}
 	return status
+}
+
+// mountStatuses leaves out what became of recursiveReadOnly: IfPossible, which only the machine knows.
+func mountStatuses(mounts []v1.VolumeMount) (statuses []v1.VolumeMountStatus) {
+	for _, mount := range mounts {
+		status := v1.VolumeMountStatus{Name: mount.Name, MountPath: mount.MountPath, ReadOnly: mount.ReadOnly}
+		if mode := cmp.Or(mount.RecursiveReadOnly, new(v1.RecursiveReadOnlyDisabled)); mount.ReadOnly && *mode != v1.RecursiveReadOnlyIfPossible {
+			status.RecursiveReadOnly = new(*mode)
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses
 }
 
 // runsAgain reports whether c, which has exited, is on its way to another run.

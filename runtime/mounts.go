@@ -51,6 +51,9 @@ func (r *Runtime) furnish(ctx context.Context, run Run, image images.Image) (pod
 	if err != nil {
 		return env, nil, err
 	}
+	if err := r.renewHosts(run.Pod); err != nil {
+		return env, nil, err
+	}
 	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: c.TerminationMessagePath}}
 	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
 }

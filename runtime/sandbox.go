@@ -91,6 +91,18 @@ func (r *Runtime) writeNames(pod *v1.Pod, ip string, report Report) error {
 	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), write("resolv.conf", resolver.String()))
 }
 
+// renewHosts undoes what containers wrote to /etc/hosts, or a script that adds a line at each start would pile them up.
+func (r *Runtime) renewHosts(pod *v1.Pod) error {
+	if pod.Status.PodIP == "" { // a debug guest, which starts once
+		return nil
+	}
+	path, want := r.dataPath(pod.UID, "etc", "hosts"), sandbox.Hosts(pod, pod.Status.PodIP)
+	if fileTail(path, int64(len(want))+1) == want { // others may be reading it
+		return nil
+	}
+	return writeFile(path, want, 0o644)
+}
+
 // writeFile gives the file its mode whatever the umask.
 func writeFile(path, text string, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {

@@ -59,6 +59,11 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, pr
 		Destination: path.Join("/", mount.MountPath), ReadOnly: mount.ReadOnly || alwaysReadOnly(volume),
 		Propagation: *cmp.Or(mount.MountPropagation, new(v1.MountPropagationNone)), Options: mount.BindMountOptions,
 	}
+	if volume.HostPath != nil { // it may have gone since the pod began
+		if err := setUpHostPath(volume.HostPath); err != nil {
+			return bind, err
+		}
+	}
 	if bind.Source, err = filepath.EvalSymlinks(s.Path(volume)); err != nil {
 		return bind, err
 	}

@@ -1,7 +1,6 @@
 package volumes
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -70,7 +69,7 @@ func device(source *v1.HostPathVolumeSource) (*specs.LinuxDeviceCgroup, error) {
 		return nil, nil
 	}
 	var stat unix.Stat_t
-	if err := cmp.Or(setUpHostPath(source), unix.Stat(source.Path, &stat)); err != nil {
+	if err := unix.Stat(source.Path, &stat); err != nil {
 		return nil, err
 	}
 	number := uint64(stat.Rdev) //nolint:unconvert // narrower on some machines

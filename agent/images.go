@@ -1,6 +1,9 @@
 package agent
 
 import (
+	"bytes"
+	"maps"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -51,4 +54,15 @@ func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
 		add(strings.ToLower(key.Kind)+"/"+key.Namespace+"/"+key.Name, &manifest.Template(entry.Object).Spec)
 	}
 	return uses, true
+}
+
+// hasNewLogins reports whether an image pull secret was added or changed, so that a failed pull may now succeed.
+func hasNewLogins(before, now catalog.Catalog) bool {
+	return slices.ContainsFunc(catalog.Objects[*v1.Secret](now), func(secret *v1.Secret) bool {
+		if secret.Type != v1.SecretTypeDockerConfigJson && secret.Type != v1.SecretTypeDockercfg {
+			return false
+		}
+		old := catalog.Get[*v1.Secret](before, secret.Namespace, secret.Name).Object
+		return old == nil || old.Type != secret.Type || !maps.EqualFunc(old.Data, secret.Data, bytes.Equal)
+	})
 }

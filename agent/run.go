@@ -101,7 +101,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	n.departed = n.store.Departed()
 	n.sweepTimelines(saved)
 	machine := cfg.runtime()
-	machine.Objects, machine.LogsDropped = n.objects(), n.logsDropped
+	machine.Objects, machine.LogsDropped, machine.Allocatable = n.objects(), n.logsDropped, n.self.Status.Allocatable
 	machine.ClusterDNS, machine.Objects.Services = n.services.NameServer, n.services.InNamespace
 	machine.WantedImages, machine.ImagesArrived = n.wantedImages, func() { n.supervisor.RetryPulls() }
 	if n.runtime, err = runtime.Open(machine); err != nil {
@@ -189,7 +189,9 @@ func (n *node) manifests() source.Config {
 
 func (n *node) watchManifests(ctx context.Context, read func()) error {
 	return source.Watch(ctx, n.manifests(), func(snapshot source.Snapshot) {
-		n.snapshot.Store(&snapshot)
+		if before := n.snapshot.Swap(&snapshot); before != nil && hasNewLogins(before.Objects, snapshot.Objects) {
+			n.supervisor.RetryPulls()
+		}
 		n.requirePriorityClasses()
 		n.objectsChanged(snapshot.Objects)
 		n.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))

@@ -18,7 +18,6 @@ import (
 	"github.com/containerd/containerd/v2/pkg/cap"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/images"
@@ -34,17 +33,15 @@ const (
 type powers struct {
 	capabilities  []string
 	leastOOMScore int
-	memory        int64
 	appArmor      sync.Mutex // held while the default profile is loaded
 }
 
 func detectPowers() (*powers, error) {
 	held, err := cap.Current()
-	var info unix.Sysinfo_t
-	if err := errors.Join(err, unix.Sysinfo(&info)); err != nil {
+	if err != nil {
 		return nil, fmt.Errorf("examine the machine: %w", err)
 	}
-	p := &powers{capabilities: held, leastOOMScore: -1000, memory: int64(info.Totalram) * int64(info.Unit)}
+	p := &powers{capabilities: held, leastOOMScore: -1000}
 	if !slices.Contains(held, "CAP_SYS_RESOURCE") { // as inside a container: nobody may go below their own score
 		own, _ := os.ReadFile("/proc/self/oom_score_adj")
 		p.leastOOMScore, _ = strconv.Atoi(strings.TrimSpace(string(own)))
@@ -67,7 +64,7 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
 	c := run.container()
 	ocispec.Limit(spec, c, r.cgroups)
-	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.powers.memory), r.powers.leastOOMScore))
+	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.cfg.Allocatable.Memory().Value()), r.powers.leastOOMScore))
 
 	s, node := ocispec.Effective(run.Pod, c), ocispec.Powers{Capabilities: r.powers.capabilities}
 	if ocispec.IsTrue(s.Privileged) {

@@ -1,11 +1,7 @@
 package runtime
 
 import (
-	goruntime "runtime"
-
-	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"podherd/runtime/internal/podconfig"
 )
@@ -32,17 +28,5 @@ type ClaimedVolume struct {
 }
 
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
-	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.allocatable}
-}
-
-// allocatable is all that the machine has. What cannot be read is zero.
-func (r *Runtime) allocatable() v1.ResourceList {
-	var system unix.Sysinfo_t
-	var disk unix.Statfs_t
-	_, _ = unix.Sysinfo(&system), unix.Statfs(r.cfg.StateDir, &disk)
-	return v1.ResourceList{
-		v1.ResourceCPU:              *resource.NewQuantity(int64(goruntime.NumCPU()), resource.DecimalSI),
-		v1.ResourceMemory:           *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),
-		v1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks*uint64(disk.Bsize)), resource.BinarySI),
-	}
+	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.cfg.Allocatable}
 }

@@ -47,6 +47,8 @@ type Config struct {
 	ClusterDNS func() netip.Addr
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
+	// Allocatable is the CPU, memory and disk that the node offers to pods.
+	Allocatable v1.ResourceList
 
 	Objects Objects
 

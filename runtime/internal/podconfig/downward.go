@@ -65,8 +65,8 @@ func (s Sources) resource(ref *v1.ResourceFieldSelector, own string) (string, er
 		if amount = c.Resources.Limits[name]; amount.IsZero() && s.Pod.Spec.Resources != nil {
 			amount = s.Pod.Spec.Resources.Limits[name]
 		}
-		if amount.IsZero() {
-			amount = s.Allocatable()[name]
+		if amount.IsZero() && !strings.HasPrefix(text, v1.ResourceHugePagesPrefix) { // without a limit a container has no huge pages
+			amount = s.Allocatable[name]
 		}
 	}
 	value, divisor := amount.Value(), max(1, ref.Divisor.Value())

@@ -18,7 +18,7 @@ type Sources struct {
 	Secret    func(namespace, name string) *v1.Secret
 	Services  func(namespace string) []*v1.Service
 	// Allocatable stands in for a limit that is not set.
-	Allocatable func() v1.ResourceList
+	Allocatable v1.ResourceList
 }
 
 // object is the content of a ConfigMap or a Secret.

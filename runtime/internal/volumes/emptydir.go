@@ -52,8 +52,7 @@ func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string) (err err
 
 // memorySize is the least of the volume's limit, the pod's and the node's memory.
 func (s Set) memorySize(limit *resource.Quantity) int64 {
-	node, limits := s.Allocatable(), podspec.Limits(&s.Pod.Spec)
-	size := node.Memory().Value()
+	size, limits := s.Allocatable.Memory().Value(), podspec.Limits(&s.Pod.Spec)
 	if pod := limits.Memory().Value(); pod > 0 {
 		size = min(size, pod)
 	}

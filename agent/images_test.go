@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/catalog"
+	"podherd/agent/internal/manifest"
+)
+
+func TestOnlyANewLoginIsWorthAnotherPull(t *testing.T) {
+	with := func(kind v1.SecretType, value string) catalog.Catalog {
+		return catalog.New([]catalog.Entry[manifest.Value]{{Object: &v1.Secret{Type: kind, Data: map[string][]byte{"key": []byte(value)}}}})
+	}
+	const login = v1.SecretTypeDockerConfigJson
+	for name, test := range map[string]struct {
+		before, now catalog.Catalog
+		want        bool
+	}{
+		"added":        {catalog.Catalog{}, with(login, "a"), true},
+		"changed":      {with(login, "a"), with(login, "b"), true},
+		"read again":   {with(login, "a"), with(login, "a"), false},
+		"removed":      {with(login, "a"), catalog.Catalog{}, false},
+		"another type": {catalog.Catalog{}, with(v1.SecretTypeOpaque, "a"), false},
+	} {
+		if got := hasNewLogins(test.before, test.now); got != test.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -73,6 +73,18 @@ func TestConfiguration(t *testing.T) {
 			waitUp(p)
 		})
 
+		n.Case("an immutable object keeps its data", func(n *node.Node) {
+			putObject(n, "Secret", "frozen", "immutable: true\nstringData: {a: first}")
+			p := start(n, pod("frozen", specFields(`volumes: [{name: s, secret: {secretName: frozen}}]`), app("web", watching("cat /s/a"), mounts("s"))))
+			file := putObject(n, "Secret", "frozen", "immutable: true\nstringData: {a: second}")
+			n.Wait("the refusal", func() bool { return strings.Contains(n.CLI("get", "manifests"), "is immutable") })
+			n.Must(os.Remove(file))
+			p.WaitEvent("FailedMount", "the files stay")
+			putObject(n, "Secret", "frozen", "stringData: {a: third}")
+			p.WaitMark("web third")
+			p.WantCount("web second", 0)
+		})
+
 		n.Case("a secret stays out of what is reported", func(n *node.Node) {
 			from := containerFields(`envFrom: [{secretRef: {name: hidden}}]`)
 			n.Apply(pod("leaky", policy(v1.RestartPolicyNever), app("job", "", from, command("/$(A)")))).WaitPhase(v1.PodFailed)

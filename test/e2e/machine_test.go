@@ -72,9 +72,18 @@ func TestPowerCut(t *testing.T) {
 		done := finish(n, pod("done", app("job", "echo result; "+brief)))
 		interrupted := start(n, pod("interrupted", policy(v1.RestartPolicyNever), app("job", polite)))
 		removed := start(n, pod("removed", app("web", polite)))
+		claimant := func(name string) *node.Pod {
+			putObject(n, "PersistentVolumeClaim", name, "spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1Gi}}}")
+			return n.Apply(pod(name, specFields(`securityContext: {runAsUser: 1000}, volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]`),
+				app("web", "echo x >>/data/f; say $(cat /data/f); "+polite, mounts("data"))))
+		}
+		kept, lost := claimant("kept"), claimant("lost")
+		kept.WaitMark("web x")
+		lost.WaitMark("web x")
 
 		n.PowerCut()
 		removed.Remove()
+		n.Must(os.RemoveAll(node.StateDir + "/volumes/default/lost"))
 		n.Start()
 
 		service.WantOrder("setup start", "web start", "setup found data", "setup start", "web start")
@@ -90,6 +99,9 @@ func TestPowerCut(t *testing.T) {
 		wantLogs(n, "result\n", "done")
 		removed.WaitGone()
 		removed.WantCount("web start", 1)
+		kept.WaitMark("web x x")
+		lost.WaitEvent("FailedMount", `the data of claim "lost" is missing`)
+		lost.WantCount("web x", 1)
 	})
 }
 

@@ -29,6 +29,9 @@ func TestNamespacesAndNames(t *testing.T) {
 			"override":     {"hostname: a, hostnameOverride: c.example", "", "hostname; cat /etc/hostname", "c.example c.example"},
 			"aliases":      {"hostAliases: [{ip: 192.0.2.99, hostnames: [x, y.example]}]", "", "tail -1 /etc/hosts", "192.0.2.99 x y.example"},
 			"node-dns":     {"dnsPolicy: Default, dnsConfig: {nameservers: [192.0.2.53]}", "", resolver, "nameserver " + node.Address + " nameserver 192.0.2.53"},
+			"host-dns":     {"hostNetwork: true", "", resolver, "nameserver " + node.Address},
+			"host-cluster-dns": {"hostNetwork: true, dnsPolicy: ClusterFirstWithHostNet", "", "grep -v nameserver /etc/resolv.conf; grep -c " + node.Address + " /etc/resolv.conf || true",
+				"search default.svc.cluster.local svc.cluster.local cluster.local options ndots:5 0"},
 			"own-dns": {"dnsPolicy: None, dnsConfig: {nameservers: [192.0.2.53], searches: [example], options: [{name: ndots, value: '2'}, {name: edns0}]}", "",
 				resolver, "search example nameserver 192.0.2.53 options ndots:2 edns0"},
 		})

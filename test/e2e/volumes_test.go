@@ -62,6 +62,29 @@ func TestVolumes(t *testing.T) {
 				initStep("denied", "! true </plain", mounts("plain")), app("granted", "true <>/typed", mounts("typed"))))
 		})
 
+		n.Case("a block device is granted, for reading alone if it is read-only", func(n *node.Node) {
+			// No driver has this number, so an open that is allowed finds no device.
+			n.Must(unix.Mknod("/var/lib/block", unix.S_IFBLK|0o666, int(unix.Mkdev(60, 0))))
+			const try = `for how in '<' '>'; do (eval "true $how/disk") 2>&1 | grep -o -e 'No such device' -e 'not permitted'; done`
+			finish(n, pod("block", hostPath("disk", "/var/lib/block", v1.HostPathBlockDev),
+				initStep("reader", try, containerFields(`volumeMounts: [{name: disk, mountPath: /disk, readOnly: true}]`)), app("writer", try, mounts("disk"))))
+			wantLogs(n, "No such device\nnot permitted\n", "block", "-c", "reader")
+			wantLogs(n, "No such device\nNo such device\n", "block", "-c", "writer")
+		})
+
+		n.Case("each start makes a hostPath again, and renews /etc/hosts", func(n *node.Node) {
+			finish(n, pod("renewed", hostPath("outer", "/var/lib/outer", v1.HostPathUnset), hostPath("inner", "/var/lib/outer/inner", v1.HostPathDirectoryOrCreate),
+				initStep("spoil", "rmdir /outer/inner && echo 192.0.2.99 added >>/etc/hosts", mounts("outer")),
+				app("job", "touch /inner/file && ! grep added /etc/hosts && grep $(hostname) /etc/hosts", mounts("inner"))))
+		})
+
+		n.Case("volumes are writable over a read-only root", func(n *node.Node) {
+			finish(n, pod("over", emptyDir("work"), app("job", "touch /tmp/a /not/in/image/b && ! touch /not/c 2>/dev/null && echo $(ls /tmp)",
+				containerFields(`securityContext: {readOnlyRootFilesystem: true, runAsUser: 1000},
+				volumeMounts: [{name: work, mountPath: /tmp}, {name: work, mountPath: /not/in/image, subPath: part}]`))))
+			wantLogs(n, "a part\n", "over")
+		})
+
 		n.Case("mounts below a hostPath", func(n *node.Node) {
 			mountScratch(n, "/var/lib/tree/early")
 			p := start(n, pod("tree", hostPath("tree", "/var/lib/tree", v1.HostPathDirectory),
@@ -70,6 +93,11 @@ func TestVolumes(t *testing.T) {
 					{name: tree, mountPath: /deep, readOnly: true, recursiveReadOnly: Enabled},
 					{name: tree, mountPath: /following, mountPropagation: HostToContainer}]`))))
 			p.WantCount("web guarded", 1)
+			wantEqual(n, "the mounts in the status", p.State().Container("web").VolumeMounts[:3], []v1.VolumeMountStatus{
+				{Name: "tree", MountPath: "/shallow", ReadOnly: true, RecursiveReadOnly: new(v1.RecursiveReadOnlyDisabled)},
+				{Name: "tree", MountPath: "/deep", ReadOnly: true, RecursiveReadOnly: new(v1.RecursiveReadOnlyEnabled)},
+				{Name: "tree", MountPath: "/following"},
+			})
 			mountScratch(n, "/var/lib/tree/late")
 			n.WriteFile("/var/lib/tree/late/file", "")
 			p.WaitMark("web /following/late: file /shallow/late:")
@@ -131,10 +159,34 @@ func TestClaims(t *testing.T) {
 			p.Remove()
 			p.WaitGone()
 			wantMatch(n, n.CLI("claims", "ls"), `^default +db +Released +`+folder)
+			putObject(n, "PersistentVolumeClaim", "db", claim+"storageClassName: fast}")
+			p.Save()
+			p.WaitMark("web 2000 6")
+
+			n.Must(os.Remove(file))
+			p.Remove()
+			p.WaitGone()
 			n.CLI("claims", "rm", "db")
 			if _, err := os.Stat(folder); err == nil {
 				n.Error("the folder is still there")
 			}
+		})
+
+		n.Case("a local volume is waited for, and OnRootMismatch walks it once", func(n *node.Node) {
+			putObject(n, "PersistentVolume", "ssd", "spec: {storageClassName: ssd, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /var/lib/ssd}}")
+			putObject(n, "PersistentVolumeClaim", "big", claim+"volumeName: ssd}")
+			spec := user("big", "touch /data/own && say $(stat -c %g /data/old /data/new)")
+			spec.Spec.SecurityContext.FSGroupChangePolicy = new(v1.FSGroupChangeOnRootMismatch)
+			p := n.Apply(spec)
+			p.WaitEvent("FailedMount", "is missing from /var/lib/ssd")
+			n.WriteFile("/var/lib/ssd-new/old", "")
+			n.Must(os.Rename("/var/lib/ssd-new", "/var/lib/ssd"))
+			p.WaitMark("web 2000")
+			again(p, func() {
+				n.WriteFile("/var/lib/ssd/new", "")
+				n.Must(os.Chown("/var/lib/ssd/new", 0, 7))
+			})
+			p.WaitMark("web 2000 7")
 		})
 
 		n.Case("a hostPath volume is made only once", func(n *node.Node) {

@@ -95,7 +95,7 @@ var mistakes = []struct{ name, text, want string }{
 	{"no apiVersion", edit("apiVersion", "apiversion"), `write "apiVersion: v1"`},
 	{"wrong apiVersion", edit("v1", "apps/v1"), ":1: apiVersion: must be v1 for a Pod"},
 	{"retired apiVersion", "apiVersion: extensions/v1beta1\nkind: Deployment\n", "extensions/v1beta1 is retired; its replacement for Deployment is apps/v1"},
-	{"later kind", "apiVersion: apps/v1\nkind: Deployment\n", ":2: kind: Deployment is not supported yet"},
+	{"older kind", "apiVersion: apps/v1\nkind: ReplicaSet\n", ":2: kind: ReplicaSet is not supported: write it as a Deployment"},
 	{"same pod twice", web + "---\n" + web, ":13: metadata.name: pod/default/web is already defined on line 1"},
 	{"list in a list", "kind: List\nitems: [{kind: List}]\n", "a list cannot hold a list"},
 	{"misspelt items", "kind: List\nitem: []\n", `did you mean "items"?`},

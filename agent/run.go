@@ -107,7 +107,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 	if n.runtime, err = runtime.Open(machine); err != nil {
 		return err
 	}
-	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Services: n.services, Record: n.record}
+	do := &executor.Executor{Runtime: n.runtime, Gate: n.gate, Services: n.services, Record: n.record, Secret: machine.Objects.Secret}
 	n.supervisor = supervisor.New(supervisor.Config{Depart: n.depart, Priority: n.priority, Worker: worker.Config{
 		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
 		Note: n.note,

@@ -88,7 +88,11 @@ func TestConfiguration(t *testing.T) {
 		n.Case("a secret stays out of what is reported", func(n *node.Node) {
 			from := containerFields(`envFrom: [{secretRef: {name: hidden}}]`)
 			n.Apply(pod("leaky", policy(v1.RestartPolicyNever), app("job", "", from, command("/$(A)")))).WaitPhase(v1.PodFailed)
-			told := n.CLI("describe", "pod", "leaky") + n.CLI("get", "events") + n.CLI("get", "cm", "-o", "yaml") + n.Agent.Log()
+			talkative := n.Apply(pod("talkative", app("probed", polite, from, readiness(execProbe("echo token $A; false", 1))),
+				app("hooked", polite, from, postStart(execHook("echo token $A; false")))))
+			talkative.WaitEvent("Unhealthy", "token [secret]")
+			talkative.WaitEvent("FailedPostStartHook", "token [secret]")
+			told := n.CLI("get", "pod", "talkative", "-o", "yaml") + n.CLI("describe", "pod", "leaky") + n.CLI("get", "events") + n.CLI("get", "cm", "-o", "yaml") + n.Agent.Log()
 			if strings.Contains(told, "hunter2") {
 				n.Errorf("the secret is in:\n%s", told)
 			}

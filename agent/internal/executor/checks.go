@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/history"
 	"podherd/agent/internal/worker"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
@@ -22,7 +23,7 @@ var outcomes = map[probes.Outcome]lifecycle.ProbeOutcome{
 }
 
 func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
-	t := target(job, e.Runtime.Probe)
+	t := e.target(job, e.Runtime.Probe)
 	var probe *v1.Probe
 	switch job.Op.Kind {
 	case lifecycle.StartupProbe:
@@ -33,11 +34,14 @@ func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
 		probe = t.Container.ReadinessProbe
 	}
 	result := probes.Check(ctx, probe, t)
+	if probe.HTTPGet != nil && result.Outcome != probes.Success { // it may quote the answer
+		result.Message = history.NewVeil(job.Pod, e.Secret).Hide(result.Message)
+	}
 	return lifecycle.Probed{Op: job.Op, Outcome: outcomes[result.Outcome], Message: result.Message}
 }
 
 func (e *Executor) hook(ctx context.Context, job worker.Job) error {
-	t := target(job, func(ctx context.Context, run runtime.Run, cmd runtime.Command) (runtime.Result, error) {
+	t := e.target(job, func(ctx context.Context, run runtime.Run, cmd runtime.Command) (runtime.Result, error) {
 		result, err := e.Runtime.Hook(ctx, run, cmd)
 		if result.Lost {
 			e.reporter(job)(v1.EventTypeWarning, "HookInterrupted", string(job.Op.Kind)+" hook was being launched when containerd stopped; it may not have run, and is not run again")
@@ -50,13 +54,21 @@ func (e *Executor) hook(ctx context.Context, job worker.Job) error {
 	return probes.RunHook(ctx, t.Container.Lifecycle.PreStop, t)
 }
 
-func target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)) probes.Target {
+func (e *Executor) target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)) probes.Target {
 	return probes.Target{
 		Container: podspec.Container(&job.Pod.Spec, job.Op.Container),
 		IP:        job.Pod.Status.PodIP,
 		Exec: func(ctx context.Context, args []string, timeout time.Duration) (probes.ExecResult, error) {
 			result, err := exec(ctx, runOf(job), runtime.Command{Name: strings.ToLower(string(job.Op.Kind)), Args: args, Timeout: timeout})
-			return probes.ExecResult{ExitCode: result.ExitCode, Output: result.Output, TimedOut: result.TimedOut}, err
+			return probes.ExecResult{ExitCode: result.ExitCode, Output: e.veiled(job.Pod, result), TimedOut: result.TimedOut}, err
 		},
 	}
+}
+
+// veiled returns a command's output fit for events, the log and the status, which tell only of failures.
+func (e *Executor) veiled(pod *v1.Pod, result runtime.Result) []byte {
+	if result.ExitCode == 0 && !result.TimedOut {
+		return nil
+	}
+	return []byte(history.NewVeil(pod, e.Secret).Quote(string(result.Output)))
 }

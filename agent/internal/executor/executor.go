@@ -24,6 +24,8 @@ type Executor struct {
 	Gate     *admission.Gate
 	Services *services.Router
 	Record   func(pod *v1.Pod, event lifecycle.Event)
+	// Secret returns nil for one that does not exist.
+	Secret func(namespace, name string) *v1.Secret
 }
 
 // Do is [worker.Config.Do].

@@ -151,7 +151,7 @@ func (w *watcher) update(ctx context.Context, g *goal, own []*v1.Pod) (err error
 		}
 	}
 	if state != g.state {
-		fmt.Fprintln(w.cmd.OutOrStdout(), output.Escape(g.subject.String()+": "+state.Text))
+		fmt.Fprintln(w.cmd.OutOrStdout(), output.Escape(g.String()+": "+state.Text))
 	}
 	g.state = state
 	return nil

@@ -52,8 +52,8 @@ func TestApply(t *testing.T) {
 		})
 		n.Case("a bad file changes nothing", func(n *node.Node) {
 			n.WriteFile("/tmp/mixed/good.yaml", manifest("good", idle))
-			n.WriteFile("/tmp/mixed/bad.yaml", "{apiVersion: v1, kind: Pod, metadata: {nmae: bad}}")
-			wantRefusal(n, `bad.yaml:1.*nmae`, "apply", "-f", "/tmp/mixed")
+			n.WriteFile("/tmp/mixed/bad.yaml", "{apiVersion: v1, kind: Pod, metadata: {naem: bad}}")
+			wantRefusal(n, `bad.yaml:1.*naem`, "apply", "-f", "/tmp/mixed")
 			wantAbsent(n, "good.yaml")
 		})
 	})

@@ -72,7 +72,7 @@ func (s server) open(method, path, accept string) (code int, body io.Reader) {
 	req, err := http.NewRequestWithContext(s.t.Context(), method, s.url+path, nil)
 	must(s.t, err)
 	req.Header.Set("Accept", accept)
-	resp, err := http.DefaultClient.Do(req) //nolint:bodyclose // closed by the cleanup
+	resp, err := http.DefaultClient.Do(req)
 	must(s.t, err)
 	s.t.Cleanup(func() { resp.Body.Close() })
 	return resp.StatusCode, resp.Body

@@ -149,7 +149,7 @@ func judgeKind(head header, r *report) *loader {
 		r.fail("kind", `is required, as in "kind: Pod"; keys are case-sensitive`)
 	case head.APIVersion == "" && known:
 		r.fail("apiVersion", `is required: write "apiVersion: %s"; keys are case-sensitive`, k.apiVersion)
-	case custom && !(known && isRetired):
+	case custom && (!known || !isRetired):
 		r.warn("kind", "%s is skipped: nothing on this node acts on objects of %s, so what it asks for will not happen", head.title(), group)
 	case !known && schema.Closest(head.Kind, []string{"List"}) != "":
 		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)

@@ -173,7 +173,7 @@ func (s *Supervisor) reconcile() {
 		m.Want(wish)
 	}
 	for name, wanted := range s.wanted {
-		if s.pods[name] == nil && !(wanted.Owned && s.spent[wanted.Pod.UID]) {
+		if s.pods[name] == nil && (!wanted.Owned || !s.spent[wanted.Pod.UID]) {
 			record := store.Pod{UID: types.UID(uuid.NewString()), Created: time.Now(), Written: wanted.Pod, Source: wanted.Source}
 			if record.Owned = wanted.Owned; record.Owned {
 				record.UID = wanted.Pod.UID

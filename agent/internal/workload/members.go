@@ -144,7 +144,7 @@ func (p *pass) leaving(members []*Member) (pods []*v1.Pod) {
 func (p *pass) want(owner v1.ObjectReference, m *Member, template *v1.PodTemplateSpec, labels ...string) *v1.Pod {
 	pod := manifest.PodOf(template)
 	pod.APIVersion, pod.Kind, pod.Namespace, pod.Name, pod.UID = "v1", "Pod", p.r.Namespace, m.Name, m.UID
-	pod.Labels, pod.Annotations = with(pod.Labels, labels...), with(pod.Annotations, Annotation, p.r.Key.String())
+	pod.Labels, pod.Annotations = with(pod.Labels, labels...), with(pod.Annotations, Annotation, p.r.String())
 	pod.OwnerReferences = ownedBy(owner)
 	p.Wanted = append(p.Wanted, pod)
 	return pod

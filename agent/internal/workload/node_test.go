@@ -44,9 +44,10 @@ func (n *node) apply(kind, image, spec string) {
 	n.Helper()
 	template := fmt.Sprintf("{metadata: {labels: {app: x}}, spec: {containers: [{name: app, image: %s}]", image)
 	group, body := "apps", "selector: {matchLabels: {app: x}}, template: "+template+"}}"
-	if kind == "Job" {
+	switch kind {
+	case "Job":
 		group, body = "batch", "template: "+template+", restartPolicy: Never}}"
-	} else if kind == "CronJob" {
+	case "CronJob":
 		group, body = "batch", "jobTemplate: {spec: {template: "+template+", restartPolicy: Never}}}}"
 	}
 	parsed := manifest.Parse("x.yaml", fmt.Appendf(nil, "{apiVersion: %s/v1, kind: %s, metadata: {name: x}, spec: {%s, %s}}", group, kind, body, spec))

@@ -151,7 +151,7 @@ func Pause(ctx context.Context, d time.Duration) error {
 
 // Native makes a raw gRPC error one that errdefs recognises.
 func Native(err error) error {
-	if _, raw := err.(interface{ GRPCStatus() *status.Status }); raw { //nolint:errorlint // a wrapped one would lose its context
+	if _, raw := err.(interface{ GRPCStatus() *status.Status }); raw { // a wrapped one would lose its context
 		return errgrpc.ToNative(err)
 	}
 	return err

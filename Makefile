@@ -43,7 +43,7 @@ test: test-unit test-containerd
 
 # The race detector would make the simulation fifteen times slower; another test plays a few histories under it.
 test-unit: setup-test
-	CGO_ENABLED=1 go test -race -vet=off -tags $(TAGS) -skip '^TestSimulation$$' ./...
+	CGO_ENABLED=1 go test -race -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
 	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/worker
 
 NEWEST := $(CACHE)/containerd

@@ -12,12 +12,11 @@ import (
 const tick = time.Second / 100
 
 func sampleNode() (s sample, err error) {
-	var user, nice, system, idle, waiting, irq, softIRQ time.Duration
-	var total, available int64
+	var user, nice, system, idle, waiting, irq, softIRQ, total, available int64
 	err = errors.Join(
 		scanProc("stat", "cpu ", &user, &nice, &system, &idle, &waiting, &irq, &softIRQ),
 		scanProc("meminfo", "MemTotal:", &total), scanProc("meminfo", "MemAvailable:", &available))
-	s.CPU, s.Memory, s.at = (user+nice+system+irq+softIRQ)*tick, (total-available)<<10, time.Now()
+	s.CPU, s.Memory, s.at = time.Duration(user+nice+system+irq+softIRQ)*tick, (total-available)<<10, time.Now()
 	return s, err
 }
 

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"podherd/runtime/internal/logs/logfile"
 )
 
 func TestARunFromStartToRemoval(t *testing.T) {
@@ -137,13 +139,15 @@ func TestAKilledKeeperLosesAndRepeatsNothing(t *testing.T) {
 	var apps [2]task
 	var want, followed [2]strings.Builder
 	var followers sync.WaitGroup
+	ended := make(chan struct{}) // the followers outlast each client
 	for i := range apps {
 		apps[i] = n.start(runNumber(i))
 		reader, err := os.Open(apps[i].stdout.Name()) // a shim holds one, against SIGPIPE
 		must(t, err)
 		t.Cleanup(func() { _ = reader.Close() })
+		path := n.layout.log(runNumber(i))
 		followers.Go(func() {
-			if err := n.Read(t.Context(), runNumber(i), Query{Follow: true}, &followed[i]); err != nil {
+			if err := logfile.Read(t.Context(), path, Query{Follow: true}, ended, &followed[i]); err != nil {
 				t.Error(err)
 			}
 		})
@@ -168,6 +172,7 @@ func TestAKilledKeeperLosesAndRepeatsNothing(t *testing.T) {
 		app.exit()
 		same(t, n.final(runNumber(i)), want[i].String())
 	}
+	close(ended)
 	followers.Wait()
 	for i := range apps {
 		same(t, followed[i].String(), want[i].String())

@@ -68,7 +68,7 @@ func explain(text []byte, err error) *Error {
 func culprit(text []byte, err error) (number int, line string) {
 	// Fed a line at a time, the parser stops a little past the mistake.
 	reader := &lineReader{rest: text}
-	firstError(reader)
+	_ = firstError(reader) // only how far it read counts
 	end := len(text) - len(reader.rest)
 
 	// Each try parses the text again, so a large file gets a small window.

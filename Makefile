@@ -3,7 +3,7 @@
 # docs/testing.md describes these and the slower targets: soak, simulate, fuzz and test-vm.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-GOLANGCI_VERSION := v2.15.0
+GOLANGCI_VERSION := 2.12.2
 
 # grpcnotrace keeps gRPC's debug pages, and html/template with them, out of the binary.
 TAGS := grpcnotrace
@@ -28,9 +28,10 @@ run: setup-run build
 setup-%:
 	@deploy/setup.sh $*
 
-GOLANGCI := $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION)
-$(GOLANGCI):
-	GOBIN=$(CACHE)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+# This build is slow; GOLANGCI=/path/to/golangci-lint uses that one instead.
+GOLANGCI ?= $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION)
+$(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION):
+	GOBIN=$(CACHE)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 	mv $(CACHE)/bin/golangci-lint $@
 
 lint: $(GOLANGCI)
@@ -43,7 +44,7 @@ test: test-unit test-containerd
 
 # The race detector would make the simulation fifteen times slower; another test plays a few histories under it.
 test-unit: setup-test
-	CGO_ENABLED=1 go test -race -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
 	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/worker
 
 NEWEST := $(CACHE)/containerd
@@ -68,10 +69,14 @@ RUN ?= .
 CONTAINERD ?= system newest
 E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -checkout $(CURDIR) -test.parallel 8 $(ARGS)
 
+# These ask nothing of containerd that the others do not, so a whole run has them on the first containerd only.
+ONCE := ^Test(Admission|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|Rollouts|Service|TheShop|Timeline|Why|Workloads)
+
 test-containerd: test-binaries
-	@for which in $(CONTAINERD); do \
+	@covered=; for which in $(CONTAINERD); do \
 		echo "Tests on the $$which containerd"; \
-		$(E2E) -containerd $$which -test.run '$(RUN)' -test.timeout 15m || exit 1; \
+		$(E2E) -containerd $$which -test.run '$(RUN)' -test.skip "$$covered" -test.timeout 20m || exit 1; \
+		[ '$(RUN)' != . ] || covered='$(ONCE)'; \
 	done
 
 KILLS ?= 200

@@ -106,8 +106,11 @@ func TestWhy(t *testing.T) {
 			n.Case(tc.pod.Name, func(n *node.Node) {
 				p := n.Apply(tc.pod)
 				defer p.Remove()
-				d, _ := wantWhy(n, tc.pod.Name, tc.reason, tc.says...)
-				wantEqual(n, "well", d.Well, false)
+				var d diagnosis
+				n.Wait("it to count as a problem", func() bool { // it does not while a restarted container runs
+					d, _ = wantWhy(n, tc.pod.Name, tc.reason, tc.says...)
+					return !d.Well
+				})
 				wantLine(n, d, tc.line)
 			})
 		}

@@ -108,7 +108,7 @@ func (o *applyOptions) read(cmd *cobra.Command) ([]client.File, error) {
 			return nil, misuse(cmd, "the agent would not load %s under its own name; give it one with --name", v.Path)
 		}
 		sources[file.Path] = v.Path
-		if slices.ContainsFunc(v.Objects, func(key string) bool { _, runs := subjectOfKey(key); return runs }) {
+		if slices.ContainsFunc(v.Objects, func(key string) bool { _, runs := subjectOfKey(key, runningKinds...); return runs }) {
 			running = append(running, file)
 		} else {
 			inert = append(inert, file)

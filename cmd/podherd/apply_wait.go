@@ -29,7 +29,7 @@ type watcher struct {
 	goals []*goal
 }
 
-// goal is a pod or a workload that must become ready, or go.
+// goal is a pod, a workload or a Service that must become ready, or go.
 type goal struct {
 	subject
 	action   string
@@ -41,8 +41,8 @@ type goal struct {
 func newWatcher(cmd *cobra.Command, agent *client.Client, files []client.File, changes []client.Change) (*watcher, error) {
 	w := &watcher{cmd: cmd, agent: agent, files: files}
 	for _, change := range changes {
-		s, runs := subjectOfKey(change.Object)
-		if !runs {
+		s, awaited := subjectOfKey(change.Object, append([]kind{services}, runningKinds...)...)
+		if !awaited || change.Action == "remove" {
 			continue
 		}
 		g := &goal{subject: s, action: change.Action}
@@ -161,10 +161,12 @@ func (w *watcher) update(ctx context.Context, g *goal, own []*v1.Pod) (err error
 func (w *watcher) explain(ctx context.Context) {
 	flapping := !slices.ContainsFunc(w.goals, func(g *goal) bool { return !g.state.Done })
 	for _, g := range w.goals {
-		if g.state.Done && !flapping {
+		if g.state.Done && (!flapping || g.kind == services) {
 			continue
 		}
-		if report, err := diagnose(ctx, w.agent, g.subject); err == nil {
+		if g.kind == services {
+			w.cmd.PrintErrln("\n" + output.Escape(g.String()+": "+g.state.Text))
+		} else if report, err := diagnose(ctx, w.agent, g.subject); err == nil {
 			w.cmd.PrintErrln()
 			_ = report.Text(w.cmd.ErrOrStderr())
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -26,21 +25,21 @@ type sessionOptions struct {
 func newExecCommand() *cobra.Command {
 	var o sessionOptions
 	cmd := &cobra.Command{
-		Use:   "exec POD [-c CONTAINER] -- COMMAND [ARG...]",
+		Use:   "exec POD|TYPE/NAME [-c CONTAINER] -- COMMAND [ARG...]",
 		Short: "Run a command in a container",
 		Long:  "Run a command in a running container, and exit with its code. If podherd is interrupted, the command is killed.",
 		Example: `  podherd exec web -- cat /etc/resolv.conf
   podherd exec -it web -c proxy -- sh
   podherd exec -i db -- psql <dump.sql`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, err := o.parse(cmd, args)
+			k, name, err := o.parse(cmd, args)
 			if err == nil && len(o.Command) == 0 {
 				err = errors.New("give a command after --")
 			}
 			if err != nil {
 				return misuse(cmd, "%w", err)
 			}
-			return o.run(cmd, name)
+			return o.run(cmd, k, name)
 		},
 	}
 	o.addFlags(cmd, "`name` of the container (default the pod's first app)")
@@ -50,7 +49,7 @@ func newExecCommand() *cobra.Command {
 func newDebugCommand() *cobra.Command {
 	var o sessionOptions
 	cmd := &cobra.Command{
-		Use:   "debug POD --image IMAGE [-- COMMAND [ARG...]]",
+		Use:   "debug POD|TYPE/NAME --image IMAGE [-- COMMAND [ARG...]]",
 		Short: "Open a shell with a pod's network and volumes",
 		Long: `Open a shell, or run a command, in a throwaway container that has the pod's
 network and volumes. The pod's own containers need no shell, and need not run.
@@ -61,7 +60,7 @@ With no command, this runs sh with -i, and with -t on a terminal.`,
   podherd debug web --image busybox -- wget -qO- localhost:8080
   podherd debug -i db --image busybox -- tar -xf - -C /data <backup.tar`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name, err := o.parse(cmd, args)
+			k, name, err := o.parse(cmd, args)
 			if err == nil && o.Image == "" {
 				err = errors.New("say which image to run, as in --image busybox")
 			}
@@ -73,7 +72,7 @@ With no command, this runs sh with -i, and with -t on a terminal.`,
 				o.stdin = o.stdin || !cmd.Flags().Changed("stdin")
 				o.tty = o.tty || !cmd.Flags().Changed("tty") && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
 			}
-			return o.run(cmd, name)
+			return o.run(cmd, k, name)
 		},
 	}
 	cmd.Flags().StringVar(&o.Image, "image", "", "the `image` to run; it is pulled if the node lacks it")
@@ -89,27 +88,20 @@ func (o *sessionOptions) addFlags(cmd *cobra.Command, container string) {
 	f.BoolVarP(&o.tty, "tty", "t", false, "give the command a terminal")
 }
 
-// parse takes the command from after "--", and returns the pod's name.
-func (o *sessionOptions) parse(cmd *cobra.Command, args []string) (string, error) {
+// parse takes the command from after "--", and returns the pod or workload.
+func (o *sessionOptions) parse(cmd *cobra.Command, args []string) (kind, string, error) {
 	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 		args, o.Command = args[:dash], args[dash:]
 	}
 	if len(args) != 1 {
-		return "", errors.New("name one pod, and put the command after --")
+		return kind{}, "", errors.New("name one pod, and put the command after --")
 	}
-	if !strings.Contains(args[0], "/") {
-		return args[0], nil
-	}
-	_, names, err := parseTarget(args, pods)
-	if err != nil {
-		return "", err
-	}
-	return names[0], nil
+	return parseOne(args, append([]kind{pods}, podOwners...)...)
 }
 
-func (o *sessionOptions) run(cmd *cobra.Command, name string) error {
+func (o *sessionOptions) run(cmd *cobra.Command, k kind, name string) error {
 	agent := connect(cmd)
-	pod, err := agent.Pod(cmd.Context(), o.namespace, name)
+	pod, err := choosePod(cmd, agent, k, o.namespace, name)
 	if err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func newRolloutCommand() *cobra.Command {
 	return cmd
 }
 
-// progressOf reads the state of a pod or a workload.
+// progressOf reads the state of a pod, a workload or a Service.
 func progressOf(ctx context.Context, agent *client.Client, k kind, namespace, name string) (readiness.State, error) {
 	query := client.Query{Resource: k.plural, Namespace: namespace}
 	switch k {
@@ -50,6 +50,8 @@ func progressOf(ctx context.Context, agent *client.Client, k kind, namespace, na
 		return judgeObject(ctx, agent, query, name, readiness.DaemonSet)
 	case jobs:
 		return judgeObject(ctx, agent, query, name, readiness.Job)
+	case services:
+		return judgeObject(ctx, agent, query, name, readiness.Service)
 	}
 	_, err := agent.Get(ctx, query, name)
 	return readiness.State{Done: true, Text: "in force"}, err

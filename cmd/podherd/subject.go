@@ -1,9 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,42 +22,22 @@ type subject struct {
 	namespace, name string
 }
 
-// subjectGroups gives the API group of each kind that has pods.
-var subjectGroups = map[kind]string{
-	pods: "",
-	{plural: "deployments", singular: "deployment", short: "deploy"}: "apps",
-	{plural: "statefulsets", singular: "statefulset", short: "sts"}:  "apps",
-	{plural: "daemonsets", singular: "daemonset", short: "ds"}:       "apps",
-	{plural: "jobs", singular: "job"}:                                "batch",
-	{plural: "cronjobs", singular: "cronjob", short: "cj"}:           "batch",
-}
-
-func subjectKinds() []kind {
-	return slices.SortedFunc(maps.Keys(subjectGroups), func(a, b kind) int { return strings.Compare(a.plural, b.plural) })
-}
-
 // parseSubject reads "POD", "TYPE/NAME" and "TYPE NAME".
 func parseSubject(namespace string, args []string) (subject, error) {
-	if len(args) == 1 && !strings.Contains(args[0], "/") {
-		return subject{pods, namespace, args[0]}, nil
-	}
-	one := errors.New("name one pod, or one workload as in deploy/NAME")
 	if len(args) == 0 {
-		return subject{}, one
+		return subject{}, errors.New("name one pod, or one workload as in deploy/NAME")
 	}
-	k, names, err := parseTarget(args, subjectKinds()...)
+	k, name, err := parseOne(args, runningKinds...)
 	if err != nil {
 		return subject{}, err
-	} else if len(names) != 1 {
-		return subject{}, one
 	}
-	return subject{k, namespace, names[0]}, nil
+	return subject{cmp.Or(k, pods), namespace, name}, nil
 }
 
-// subjectOfKey reads an object of a manifest file, as in "pod/default/web". Only some kinds run.
-func subjectOfKey(key string) (s subject, runs bool) {
+// subjectOfKey reads an object of a manifest file, as in "pod/default/web", if it is of a known kind.
+func subjectOfKey(key string, known ...kind) (s subject, ok bool) {
 	parts := strings.Split(key, "/")
-	k, err := findKind(parts[0], subjectKinds())
+	k, err := findKind(parts[0], known)
 	if err != nil || len(parts) != 3 {
 		return s, false
 	}
@@ -67,8 +47,8 @@ func subjectOfKey(key string) (s subject, runs bool) {
 func (s subject) key() string    { return s.kind.singular + "/" + s.namespace + "/" + s.name }
 func (s subject) String() string { return s.kind.singular + "/" + s.name }
 
-func (s subject) workload(ctx context.Context, c *client.Client) (why.Object, error) {
-	return client.Workload[why.Object](ctx, c, subjectGroups[s.kind], s.kind.plural, s.namespace, s.name)
+func (s subject) workload(ctx context.Context, c *client.Client) (*why.Object, error) {
+	return client.Object[why.Object](ctx, c, client.Query{Resource: s.kind.plural, Namespace: s.namespace}, s.name)
 }
 
 // historiesOf returns a pod's history, or those of a workload's pods, gone ones included, oldest first.
@@ -86,7 +66,7 @@ func historiesOf(ctx context.Context, c *client.Client, s subject, previous bool
 		return nil, err
 	}
 	for i, pod := range slices.Concat(departed, present) {
-		if !why.Owns(s.kind.singular, s.name, pod) {
+		if !belongsTo(pod, s.kind, s.name) {
 			continue
 		}
 		switch h, err := c.History(ctx, s.namespace, pod.Name, i < len(departed)); {
@@ -126,5 +106,5 @@ func diagnoseObject(ctx context.Context, c *client.Client, s subject, files []ag
 		return why.Report{}, err
 	}
 	events, err := c.Events(ctx, &v1.Pod{ObjectMeta: object.ObjectMeta}) // only the namespace and UID count
-	return why.Workload(object, events, histories, files, time.Now()), err
+	return why.Workload(*object, events, histories, files, time.Now()), err
 }

@@ -72,7 +72,7 @@ func diagnose(ctx context.Context, c *client.Client, s subject) (why.Report, err
 func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile) (why.Report, error) {
 	var parts []why.Report
 	for _, key := range file.Objects {
-		s, runs := subjectOfKey(key)
+		s, runs := subjectOfKey(key, runningKinds...)
 		if !runs {
 			continue
 		}

@@ -27,6 +27,8 @@ var (
 	rollingKinds  = []kind{deployments, statefulSets, daemonSets}
 	workloadKinds = []kind{deployments, statefulSets, daemonSets, jobs, cronJobs}
 	podOwners     = append(slices.Clip(workloadKinds), replicaSets)
+	// runningKinds are the objects of a file that run something.
+	runningKinds = append([]kind{pods}, workloadKinds...)
 )
 
 // parseOne reads "TYPE/NAME" or "TYPE NAME". A lone NAME gives the zero kind.
@@ -70,7 +72,7 @@ func newStopCommand() *cobra.Command {
 		Long: `Stop a pod, or all pods of a workload, in order, and wait until they have stopped.
 They keep their volumes, and stay down through edits and reboots until "podherd start".`,
 		Example: "  podherd stop statefulset/db && restore-the-database && podherd start statefulset/db",
-	}, "stopped", append([]kind{pods}, workloadKinds...)...)
+	}, "stopped", runningKinds...)
 }
 
 func newStartCommand() *cobra.Command {
@@ -78,7 +80,7 @@ func newStartCommand() *cobra.Command {
 		Use:     "start [TYPE/]NAME",
 		Short:   `Let what "podherd stop" holds down run again`,
 		Example: "  podherd start db",
-	}, "started", append([]kind{pods}, workloadKinds...)...)
+	}, "started", runningKinds...)
 }
 
 func newRunCommand() *cobra.Command {

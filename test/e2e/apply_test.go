@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"podherd/test/internal/node"
@@ -37,12 +38,33 @@ func TestApply(t *testing.T) {
 		n.Case("atomic", func(n *node.Node) {
 			good := manifest("shop", idle)
 			n.WriteFile("/tmp/shop.yaml", good)
+			n.WriteFile("/tmp/repo/shop.yaml", good)
+			n.Must(os.Symlink("/tmp/repo/shop.yaml", node.ManifestDir+"/shop.yaml"))
 			wantMatch(n, n.Exec("sh", "-c", node.Podherd+" apply -f - --name shop.yaml --wait </tmp/shop.yaml"), "^pod/shop: ready")
 			n.WriteFile("/tmp/shop.yaml", manifest("shop", "echo out of cheese; exit 3"))
 			n.WriteFile("/tmp/extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}}")
 			wantRefusal(n, `(?s)not ready within 6s.*previous files are back`, "apply", "-f", "/tmp/shop.yaml", "-f", "/tmp/extra.yaml", "--atomic", "--timeout", "6s")
 			wantEqual(n, "the file", n.ReadFile(node.ManifestDir+"/shop.yaml"), good)
+			target, _ := os.Readlink(node.ManifestDir + "/shop.yaml")
+			wantEqual(n, "the link", target, "/tmp/repo/shop.yaml")
 			wantAbsent(n, "extra.yaml")
+		})
+		n.Case("a stale file, and one of only comments", func(n *node.Node) {
+			const object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: kept}}"
+			n.WriteFile("/tmp/kept.yaml", object)
+			n.CLI("apply", "-f", "/tmp/kept.yaml")
+			n.WriteFile(node.ManifestDir+"/kept.yaml", "{broken")
+			n.Wait("the file to be stale", func() bool { return strings.Contains(n.CLI("get", "manifests", "kept.yaml"), "Stale") })
+			wantRefusal(n, "already defined in kept.yaml", "apply", "-f", "/tmp/kept.yaml", "--name", "other.yaml")
+			n.WriteFile("/tmp/kept.yaml", "# nothing for now\n")
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/kept.yaml", "--timeout", "20s"), `^remove +configmap/default/kept`)
+		})
+		n.Case("a Service must get its port", func(n *node.Node) {
+			const service = "{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: NodePort, selector: {app: none}, ports: [{port: 80, nodePort: 30080}]}}"
+			n.WriteFile("/tmp/first.yaml", fmt.Sprintf(service, "first"))
+			n.WriteFile("/tmp/second.yaml", fmt.Sprintf(service, "second"))
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/first.yaml", "--wait"), `^create +service/default/first`, "^service/first: in force")
+			wantRefusal(n, `(?s)service/second: .*30080.*previous files are back`, "apply", "-f", "/tmp/second.yaml", "--atomic", "--timeout", "3s")
 		})
 		n.Case("a failure comes with its diagnosis", func(n *node.Node) {
 			n.WriteFile("/tmp/job.yaml", fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {backoffLimit: 0, template: {spec: {

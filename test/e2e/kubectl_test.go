@@ -59,6 +59,8 @@ func TestKubectl(t *testing.T) {
 			} {
 				wantKubectlError(n, `it comes from `+p.File()+`:1`, argv...)
 			}
+			edit := append([]string{"env", "KUBE_EDITOR=sed -i s/Always/OnFailure/", node.KubectlProgram}, n.KubectlArgs("edit", "pod", "fixed")...)
+			wantMatch(n, runWith("", edit...), `(?s)it comes from `+p.File()+`:1.*\|1$`)
 			wantKubectlError(n, `Forbidden.*`+file+`:2`, "delete", "cm", "settings", "-n", "shop")
 			wantKubectlError(n, `put its manifest in `+node.ManifestDir, "create", "configmap", "new")
 			wantKubectlError(n, `never served`, "get", "--raw", "/api/v1/namespaces/default/secrets/key")

@@ -124,6 +124,19 @@ func TestSessions(t *testing.T) {
 			wantMatch(n, runWith("cat /volumes/other/f /data/f", node.Podherd, "debug", "job", "-c", "job", "--image", node.BusyboxImage), `^1\n2\n\|\|0$`)
 			wantMatch(n, runWith("", node.Podherd, "exec", "job", "--", "true"), `is not running`)
 		})
+		n.Case("debug of a crash loop", func(n *node.Node) {
+			n.Apply(pod("loop", emptyDir("data"), app("web", "echo clue >/data/f; exit 1", mounts("data")))).WaitRestarted("web", 1)
+			wantMatch(n, runWith("hostname; cat /data/f", node.Podherd, "debug", "loop", "--image", node.BusyboxImage), `^loop\nclue\n\|\|0$`)
+		})
+		n.Case("debug restores the claim of a stopped StatefulSet", func(n *node.Node) {
+			db := applyWorkload(n, "StatefulSet", "db", "volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1Gi}}}}]",
+				app("db", "echo run >>/data/f; trap exit TERM; say $(cat /data/f); . idle", mounts("data")))
+			db.WaitMark("db run")
+			n.CLI("stop", db.ref())
+			wantMatch(n, runWith("cat /data/f; echo restored >/data/f", node.Podherd, "debug", db.ref(), "--image", node.BusyboxImage), `^run\n\|\|0$`)
+			n.CLI("start", db.ref())
+			db.WaitMark("db restored run")
+		})
 		n.Case("metrics", func(n *node.Node) {
 			wantMatch(n, n.Kubectl("top", "pod"), `web +\d+m +\d+Mi`)
 			wantMatch(n, n.Kubectl("top", "node"), `\d+m +\d+% +[1-9]\d*Mi +\d+%`)

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"unicode"
 
 	"github.com/distribution/reference"
 	v1 "k8s.io/api/core/v1"
@@ -109,16 +108,6 @@ func (cfg *Config) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Po
 		return cfg.Sessions.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
 	})
 	return nil
-}
-
-// printable keeps what a registry said from acting on a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }
 
 func (cfg *Config) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {

@@ -33,8 +33,3 @@ func (c *Client) ManifestFolder(ctx context.Context) (folder string, files []age
 	}](ctx, c, own(http.MethodGet, "manifests"))
 	return list.Folder, list.Items, err
 }
-
-// Workload returns an object of one of the v1 groups, as a T.
-func Workload[T any](ctx context.Context, c *Client, group, plural, namespace, name string) (T, error) {
-	return fetch[T](ctx, c, request{path: []string{"apis", group, "v1", "namespaces", namespace, plural, name}, accept: acceptJSON})
-}

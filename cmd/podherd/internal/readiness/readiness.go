@@ -1,11 +1,12 @@
-// Package readiness says how far a pod or a workload has come toward what its
-// manifest asks for. It only computes: read [State] first.
+// Package readiness says how far a pod, a workload or a Service has come toward
+// what its manifest asks for. It only computes: read [State] first.
 package readiness
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -100,4 +101,14 @@ func Job(job *batchv1.Job) State {
 		return done("suspended")
 	}
 	return waiting("%d running, %d succeeded, %d failed", job.Status.Active, job.Status.Succeeded, job.Status.Failed)
+}
+
+// Service is done unless it lacks an address or a port, which may yet come free.
+func Service(service *v1.Service) State {
+	for _, c := range service.Status.Conditions {
+		if strings.HasSuffix(c.Reason, "NotAllocated") || c.Reason == "PortAlreadyAllocated" || c.Reason == "FailedSync" {
+			return waiting("%s", c.Message)
+		}
+	}
+	return done("in force")
 }

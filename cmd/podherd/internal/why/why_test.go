@@ -51,15 +51,6 @@ func TestFailedJob(t *testing.T) {
 	want(t, why.Workload(object, nil, nil, nil, now), false, "job/fill has failed.", "Too many tries.")
 }
 
-func TestOwnsTellsSimilarNamesApart(t *testing.T) {
-	replica := parse[*v1.Pod](t, `metadata: {labels: {pod-template-hash: abc}, ownerReferences: [{kind: ReplicaSet, name: web-api-abc, controller: true}]}`)
-	backup := parse[*v1.Pod](t, `metadata: {ownerReferences: [{kind: Job, name: db-dump-29000000, controller: true}]}`)
-	if !why.Owns("deployment", "web-api", replica) || why.Owns("deployment", "web", replica) ||
-		!why.Owns("cronjob", "db-dump", backup) || why.Owns("cronjob", "db", backup) || !why.Owns("job", "db-dump-29000000", backup) {
-		t.Error("a pod went to the wrong owner")
-	}
-}
-
 func TestNoCauseIsClaimedWithoutATimeline(t *testing.T) {
 	h := parse[agent.PodHistory](t, `pod: {metadata: {name: web}, spec: {containers: [{name: app}]},
   status: {phase: Failed, containerStatuses: [{name: app, state: {terminated: {exitCode: 137, reason: Error, finishedAt: "2026-01-02T15:00:00Z"}}}]}}`)

@@ -3,7 +3,6 @@ package why
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -33,24 +32,6 @@ type Object struct {
 		LastScheduleTime       *metav1.Time       `json:"lastScheduleTime"`
 		Conditions             []metav1.Condition `json:"conditions"`
 	} `json:"status"`
-}
-
-var jobOfCronJob = regexp.MustCompile(`^(.*)-(\d+|m[0-9a-z]{5})$`)
-
-// Owns reports whether a pod is a workload's. It goes by names, because the
-// ReplicaSet or Job between the two may have gone.
-func Owns(kind, name string, pod *v1.Pod) bool {
-	owner := metav1.GetControllerOf(pod)
-	switch {
-	case owner == nil:
-		return false
-	case kind == "deployment":
-		return owner.Kind == "ReplicaSet" && owner.Name == name+"-"+pod.Labels["pod-template-hash"]
-	case kind == "cronjob":
-		match := jobOfCronJob.FindStringSubmatch(owner.Name)
-		return owner.Kind == "Job" && match != nil && match[1] == name
-	}
-	return strings.EqualFold(owner.Kind, kind) && owner.Name == name
 }
 
 // Workload diagnoses an object by its status, its events and its pods, given oldest first.

@@ -186,6 +186,9 @@ func (o *applyOptions) apply(cmd *cobra.Command, files []client.File) error {
 		return err
 	}
 	if err = w.awaitInForce(ctx); err == nil && o.wait {
+		if !o.atomic {
+			batch.Close() // the next apply may bring the mend that this one waits for
+		}
 		err = w.awaitReady(ctx)
 	}
 	if err == nil || !o.atomic {

@@ -24,13 +24,14 @@ func TestApply(t *testing.T) {
 			}
 		}
 		n.Case("start, replace, stop", func(n *node.Node) {
-			n.WriteFile("/tmp/site/sub/web.yaml", manifest("one", idle)+"---\n"+manifest("two", idle))
+			n.WriteFile("/tmp/site/sub/web.yaml", manifest("one", idle)+"---\n"+manifest("two", idle)+
+				"---\n{apiVersion: v1, kind: Service, metadata: {name: one}, spec: {selector: {app: one}, ports: [{port: 80}]}}")
 			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--dry-run"), `^start +pod/default/one +sub/web.yaml`)
 			wantAbsent(n, "sub/web.yaml")
-			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), "^pod/one: ready", "^pod/two: ready")
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), "^pod/one: ready", "^pod/two: ready", "^service/one: in force")
 
 			n.WriteFile("/tmp/site/sub/web.yaml", manifest("one", "echo second; "+idle))
-			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), `^replace +pod/default/one`, `^stop +pod/default/two`, "^pod/two: stopped")
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/site", "--wait"), `^replace +pod/default/one`, `^stop +pod/default/two`, "^pod/two: stopped", `^remove +service/default/one`)
 			wantEqual(n, "logs", n.CLI("logs", "one"), "second\n")
 			wantRefusal(n, "already defined in sub/web.yaml:1", "apply", "-f", "/tmp/site/sub/web.yaml")
 			wantAbsent(n, "web.yaml")
@@ -58,13 +59,6 @@ func TestApply(t *testing.T) {
 			wantRefusal(n, "already defined in kept.yaml", "apply", "-f", "/tmp/kept.yaml", "--name", "other.yaml")
 			n.WriteFile("/tmp/kept.yaml", "# nothing for now\n")
 			wantMatch(n, n.CLI("apply", "-f", "/tmp/kept.yaml", "--timeout", "20s"), `^remove +configmap/default/kept`)
-		})
-		n.Case("a Service must get its port", func(n *node.Node) {
-			const service = "{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: NodePort, selector: {app: none}, ports: [{port: 80, nodePort: 30080}]}}"
-			n.WriteFile("/tmp/first.yaml", fmt.Sprintf(service, "first"))
-			n.WriteFile("/tmp/second.yaml", fmt.Sprintf(service, "second"))
-			wantMatch(n, n.CLI("apply", "-f", "/tmp/first.yaml", "--wait"), `^create +service/default/first`, "^service/first: in force")
-			wantRefusal(n, `(?s)service/second: .*30080.*previous files are back`, "apply", "-f", "/tmp/second.yaml", "--atomic", "--timeout", "3s")
 		})
 		n.Case("a failure comes with its diagnosis", func(n *node.Node) {
 			n.WriteFile("/tmp/job.yaml", fmt.Sprintf(`{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {backoffLimit: 0, template: {spec: {

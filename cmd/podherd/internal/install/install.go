@@ -121,11 +121,12 @@ func (b *Batch) sync() (err error) {
 	return err
 }
 
-// Close removes the batch's hidden files.
+// Close removes the batch's hidden files. A second call does nothing.
 func (b *Batch) Close() {
 	for _, path := range b.staged {
 		_ = os.Remove(hidden(path, "new"))
 		_ = os.Remove(hidden(path, "old"))
 	}
+	b.staged = nil // those names are the next batch's
 	_ = b.lock.Close()
 }

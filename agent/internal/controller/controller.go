@@ -131,6 +131,7 @@ func (c *Controller) Ping() {
 func (c *Controller) SetObjects(objects catalog.Catalog) {
 	_ = c.call(func() error { // fails only at the exit
 		c.objects, c.stale = &objects, true
+		c.readNews()
 		c.follow(objects)
 		return nil
 	})

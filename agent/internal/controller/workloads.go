@@ -110,7 +110,11 @@ func (c *Controller) follow(objects catalog.Catalog) {
 		}
 	}
 	for key, e := range gone {
-		if c.Shown.replace(e.out.Shown, nil); !e.record().Lasting() {
+		if key.Kind == "Job" && e.resumed {
+			c.decide(e, c.cfg.Now()) // its last pod may have ended since the last decision that was saved
+		}
+		// A record that could not be read may be that of a finished Job.
+		if c.Shown.replace(e.out.Shown, nil); e.saved != nil && !e.record().Lasting() {
 			if err := c.cfg.Store.DeleteWorkload(target(key)); err != nil {
 				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", target(key), "reason", err)
 			}
@@ -128,10 +132,12 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 		e.due = now.Mono + saveRetry
 		return
 	}
+	before := make(map[types.UID]*v1.Pod, len(e.out.Wanted))
+	for _, pod := range e.out.Wanted {
+		before[pod.UID] = pod
+	}
 	for i, pod := range out.Wanted { // an unchanged pointer saves the supervisor a comparison
-		if j := slices.IndexFunc(e.out.Wanted, func(old *v1.Pod) bool { return old.UID == pod.UID }); j >= 0 {
-			out.Wanted[i] = e.out.Wanted[j]
-		}
+		out.Wanted[i] = cmp.Or(before[pod.UID], pod)
 	}
 	c.stale = c.stale || !slices.Equal(out.Wanted, e.out.Wanted)
 	c.Shown.replace(e.out.Shown, out.Shown)

@@ -3,6 +3,7 @@ package manifest
 import (
 	"maps"
 	"math"
+	"reflect"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -44,7 +45,8 @@ func DefaultedTemplate(written *v1.PodTemplateSpec) (template v1.PodTemplateSpec
 
 // SameTemplate is [SameSpec] for templates, of which labels and annotations count too.
 func SameTemplate(a, b *v1.PodTemplateSpec) bool {
-	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) && SameSpec(PodOf(a), PodOf(b))
+	return maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) &&
+		(reflect.DeepEqual(&a.Spec, &b.Spec) || SameSpec(PodOf(a), PodOf(b))) // the first is usual, and far cheaper
 }
 
 // The functions below return a deep copy of a spec with the defaults filled

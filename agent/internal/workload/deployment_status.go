@@ -40,7 +40,7 @@ func (d *rollout) begin() {
 		d.progress(v1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", d.set(latest).Name))
 	case changed:
 		d.progress(v1.ConditionTrue, "NewReplicaSetCreated", fmt.Sprintf("Created new replica set %q", d.set(latest).Name))
-	case d.r.Rollout.Progressing.Reason == reasonPaused:
+	case d.r.Rollout.Progressing.Reason == reasonPaused && !d.Stopped:
 		d.progress(v1.ConditionUnknown, "DeploymentResumed", "Deployment is resumed")
 	}
 }

@@ -108,6 +108,19 @@ func TestPauseHoldsTheTemplateAndNotTheSize(t *testing.T) {
 	n.wantPods("b+ b+")
 }
 
+func TestStoppedDeploymentLeavesItsRecordAlone(t *testing.T) {
+	n := deployed(t, "")
+	n.stopped = true
+	n.decide()
+	before := string(n.saved)
+	n.pass(time.Hour)
+	n.decide()
+	wantSame(n, "record", string(n.saved), before)
+	n.stopped = false
+	n.decide()
+	n.wantProgress("NewReplicaSetAvailable")
+}
+
 func TestRecreateNeverOverlaps(t *testing.T) {
 	const spec = "strategy: {type: Recreate}, revisionHistoryLimit: 1"
 	n := deployed(t, spec)

@@ -73,6 +73,9 @@ func (b *batch) advance(blocked bool) {
 		b.judge()
 	}
 	switch {
+	case b.Verdict.Status == v1.ConditionFalse: // the pods that it cuts short fail with it
+		b.Failed += int32(len(b.active()))
+		b.shrink(0)
 	case b.Verdict.Status != "" || suspended:
 		b.shrink(0)
 	case !blocked:
@@ -191,6 +194,9 @@ func (b *batch) emit() {
 		}
 		index := strconv.Itoa(int(m.Index))
 		pod.Labels[batchv1.JobCompletionIndexAnnotation], pod.Annotations[batchv1.JobCompletionIndexAnnotation] = index, index
+		if b.spec.BackoffLimitPerIndex != nil {
+			pod.Annotations[batchv1.JobIndexFailureCountAnnotation] = strconv.Itoa(int(b.IndexBackoffs[m.Index].Counted))
+		}
 		pod.Spec = *pod.Spec.DeepCopy()
 		pod.Spec.Hostname = b.indexedName(m.Index, 63)
 		for _, c := range podspec.Containers(&pod.Spec) {

@@ -78,6 +78,7 @@ func TestIndexes(t *testing.T) {
 		n.exit(n.live()[0], 0)
 	}
 	n.pass(10 * time.Second)
+	wantSame(n, "earlier failures", n.live()[0].Annotations[batchv1.JobIndexFailureCountAnnotation], "1")
 	n.exit(n.live()[0], 1)
 	n.wantJob("Failed FailedIndexes")
 	status := shown[*batchv1.Job](n).Status
@@ -100,9 +101,16 @@ func TestSuspensionRestartsTheDeadline(t *testing.T) {
 	n.apply("Job", "a", "activeDeadlineSeconds: 60")
 	n.pass(59 * time.Second)
 	n.wantPods("a")
+	wantSame(n, "failures", shown[*batchv1.Job](n).Status.Failed, 0)
 	n.pass(time.Second)
 	n.wantJob("FailureTarget DeadlineExceeded")
-	wantSame(n, "failures", shown[*batchv1.Job](n).Status.Failed, 0)
+	n.finishStops()
+	wantSame(n, "failures, with the pod that was cut short", shown[*batchv1.Job](n).Status.Failed, 1)
+}
+
+func TestJobWithNoLabelsHasItsTemplates(t *testing.T) {
+	n := job(t, "Job", "")
+	wantSame(n, "label", shown[*batchv1.Job](n).Labels["app"], "x")
 }
 
 func TestOnlyAChangeRunsAJobAgain(t *testing.T) {
@@ -136,15 +144,15 @@ func (n *node) work(d time.Duration) (runs int) {
 }
 
 func TestNoSlotRunsTwice(t *testing.T) {
-	n := job(t, "CronJob", "schedule: '0 * * * *', timeZone: UTC")
-	wantSame(n, "runs", n.work(5*time.Hour), 5)
+	n := job(t, "CronJob", "schedule: '*/4 * * * *', timeZone: UTC")
+	wantSame(n, "runs", n.work(20*time.Minute), 5)
 	wantSame(n, "Jobs in the history", len(n.out.Shown)-1, 3)
-	n.reboot(-2 * time.Hour)
-	wantSame(n, "runs after a step back", n.work(3*time.Hour), 1)
+	n.reboot(-8 * time.Minute)
+	wantSame(n, "runs after a step back", n.work(12*time.Minute), 1)
 	const years = 20 * 365 * 24 * time.Hour
 	n.reboot(-years) // a machine with no battery
 	n.reboot(years)
-	wantSame(n, "runs once its clock is right again", n.work(30*time.Minute), 0)
+	wantSame(n, "runs once its clock is right again", n.work(2*time.Minute), 0)
 }
 
 func TestMissedSlotRunsOnceWithinItsDeadline(t *testing.T) {

@@ -165,6 +165,9 @@ func (b *batch) show() *batchv1.Job {
 	shown.TypeMeta, shown.ObjectMeta = b.head(b.ref(), b.Created, b.Labels, b.Annotations)
 	shown.Spec.Template = manifest.DefaultedTemplate(&b.spec.Template)
 	shown.Spec.Template.Labels = with(shown.Spec.Template.Labels, b.ownLabels()...)
+	if len(shown.Labels) == 0 {
+		shown.Labels = shown.Spec.Template.Labels
+	}
 	if !*b.spec.ManualSelector {
 		shown.Spec.Selector = &metav1.LabelSelector{MatchLabels: with(nil, batchv1.ControllerUidLabel, string(b.UID))}
 	}

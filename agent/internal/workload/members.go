@@ -39,17 +39,15 @@ func (p *pass) restarted(template v1.PodTemplateSpec) *v1.PodTemplateSpec {
 }
 
 // find returns the latest revision that has the template, or nil.
-func (p *pass) find(template *v1.PodTemplateSpec) (found *Revision) {
-	for _, rev := range p.r.Revisions {
+func (p *pass) find(template *v1.PodTemplateSpec) *Revision {
+	for _, rev := range slices.SortedFunc(slices.Values(p.r.Revisions), func(a, b *Revision) int { return cmp.Compare(b.Number, a.Number) }) {
 		sameConfig := p.config == "" || rev.Config == "" || rev.Config == p.config
-		if sameConfig && (found == nil || rev.Number > found.Number) && manifest.SameTemplate(&rev.Template, template) {
-			found = rev
+		if sameConfig && manifest.SameTemplate(&rev.Template, template) {
+			rev.Config = cmp.Or(rev.Config, p.config)
+			return rev
 		}
 	}
-	if found != nil {
-		found.Config = cmp.Or(found.Config, p.config)
-	}
-	return found
+	return nil
 }
 
 // revise makes the template the latest revision, and reports whether it was not already.

@@ -50,13 +50,20 @@ func (n *node) apply(kind, image, spec string) {
 	case "CronJob":
 		group, body = "batch", "jobTemplate: {spec: {template: "+template+", restartPolicy: Never}}}}"
 	}
-	parsed := manifest.Parse("x.yaml", fmt.Appendf(nil, "{apiVersion: %s/v1, kind: %s, metadata: {name: x}, spec: {%s, %s}}", group, kind, body, spec))
-	if len(parsed.Objects) != 1 {
-		n.Fatalf("%v", parsed.Errors)
+	text := fmt.Sprintf("{apiVersion: %s/v1, kind: %s, metadata: {name: x}, spec: {%s, %s}}", group, kind, body, spec)
+	if objects[text] == nil {
+		parsed := manifest.Parse("x.yaml", []byte(text))
+		if len(parsed.Objects) != 1 {
+			n.Fatalf("%v", parsed.Errors)
+		}
+		objects[text] = parsed.Objects[0].Value
 	}
-	n.object = parsed.Objects[0].Value
+	n.object = objects[text]
 	n.decide()
 }
+
+// objects spares the property test from parsing one text again and again. No test here is parallel.
+var objects = map[string]manifest.Value{}
 
 func (n *node) newUID() types.UID {
 	n.uids++

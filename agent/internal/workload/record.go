@@ -59,6 +59,8 @@ type Revision struct {
 	Cause  string `json:"cause,omitempty"`
 	// Replicas is how many pods a Deployment wants of it.
 	Replicas int32 `json:"replicas,omitempty"`
+	// Served says that a StatefulSet has had a ready pod of it.
+	Served bool `json:"served,omitempty"`
 }
 
 // Member is a pod that is wanted.

@@ -59,6 +59,15 @@ func TestMendedTemplateUnsticksAStatefulSet(t *testing.T) {
 	n.wantPods("x-0:a+ x-1:b")
 }
 
+func TestMendedTemplateReachesPodsThatNeedEachOther(t *testing.T) {
+	const spec = "replicas: 3, podManagementPolicy: Parallel"
+	n := newNode(t)
+	n.apply("StatefulSet", "broken", spec)
+	n.apply("StatefulSet", "b", spec)
+	n.finishStops()
+	n.wantPods("x-2:b x-1:b x-0:b")
+}
+
 func TestOnDeleteWaitsForTheUser(t *testing.T) {
 	const spec = "updateStrategy: {type: OnDelete}"
 	for kind, name := range map[string]string{"StatefulSet": "x-0:", "DaemonSet": ""} {

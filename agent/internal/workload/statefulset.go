@@ -43,6 +43,11 @@ func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
 	}
 
 	p.dropSpent()
+	for _, m := range p.r.Members {
+		if p.ready(m) {
+			p.r.revision(m.Hash).Served = true
+		}
+	}
 	s.scaleDown()
 	s.update()
 	s.scaleUp()
@@ -138,10 +143,13 @@ func (s *ordinals) roll(outdated []*Member) {
 	updated := s.tally(s.members(s.latest), nil, s.spec.MinReadySeconds)
 	unproven := updated.Total - updated.Available
 	// Replacing a pod that is not ready costs nothing, and is what mends a broken
-	// template. But a new version gets no further ordinals until it has served on those it has.
+	// template. But a new version gets no further ordinals until it has served on those it has,
+	// unless their version never served either: its pods may need each other to become ready.
 	broken := slices.DeleteFunc(slices.Clone(outdated), s.ready)
-	for _, m := range broken[:min(len(broken), int(max(0, allowed-unproven)))] {
-		s.replace(m)
+	for i, m := range broken {
+		if i < int(allowed-unproven) || !s.r.revision(m.Hash).Served {
+			s.replace(m)
+		}
 	}
 	if len(broken) > 0 || s.ordered && len(s.r.Members) > int(*s.spec.Replicas) {
 		return

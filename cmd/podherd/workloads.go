@@ -117,7 +117,7 @@ func choosePod(cmd *cobra.Command, agent *client.Client, k kind, namespace, name
 	if err != nil {
 		return nil, err
 	} else if len(found) == 0 {
-		return nil, fmt.Errorf("%s/%s has no pods", k.singular, name)
+		return lastDeparted(cmd, agent, k, namespace, name)
 	}
 	rank := func(pod *v1.Pod) []int64 {
 		flag := map[bool]int64{true: 1}
@@ -129,4 +129,18 @@ func choosePod(cmd *cobra.Command, agent *client.Client, k kind, namespace, name
 		cmd.PrintErrf("Found %d pods, using pod/%s\n", len(found), output.Escape(best.Name))
 	}
 	return best, nil
+}
+
+// lastDeparted serves a workload that has no pods, such as a Job that its deadline or its backoffLimit stopped.
+func lastDeparted(cmd *cobra.Command, agent *client.Client, k kind, namespace, name string) (*v1.Pod, error) {
+	gone, err := agent.DepartedPods(cmd.Context(), namespace)
+	if err != nil {
+		return nil, err
+	}
+	if gone = slices.DeleteFunc(gone, func(pod *v1.Pod) bool { return !belongsTo(pod, k, name) }); len(gone) == 0 {
+		return nil, fmt.Errorf("%s/%s has no pods", k.singular, name)
+	}
+	last := slices.MaxFunc(gone, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	cmd.PrintErrf("Pod %q has gone; this is what it left.\n", last.Name)
+	return last, nil
 }

@@ -1,21 +1,43 @@
 package main
 
 import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
 	"testing"
 
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/spf13/cobra"
+
+	"podherd/cmd/podherd/internal/client"
 )
 
-func TestBelongsToTellsSimilarNamesApart(t *testing.T) {
-	backup := &v1.Pod{ObjectMeta: metav1.ObjectMeta{
-		Annotations:     map[string]string{"podherd/workload": "cronjob/db-dump"},
-		OwnerReferences: []metav1.OwnerReference{{Kind: "Job", Name: "db-dump-29000000"}},
-	}}
-	for word, want := range map[string]bool{"cj/db-dump": true, "job/db-dump-29000000": true, "cj/db": false, "deploy/db-dump": false} {
-		s, err := parseSubject("default", []string{word})
-		if got := belongsTo(backup, s.kind, s.name); err != nil || got != want {
-			t.Errorf("%s: got %v and %v, want %v", word, got, err, want)
+func TestJobWithNoPodsHasTheLogsOfItsLast(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	agent := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		const pod = `{"metadata": {"name": "%[1]s-%[2]d", "creationTimestamp": "2030-01-0%[2]dT00:00:00Z", "ownerReferences": [{"kind": "Job", "name": %[1]q}]}}`
+		var gone []string
+		if strings.HasSuffix(r.URL.Path, "/departedpods") {
+			gone = []string{fmt.Sprintf(pod, "fill", 1), fmt.Sprintf(pod, "fill", 2), fmt.Sprintf(pod, "other", 3)}
 		}
+		fmt.Fprintf(w, `{"items": [%s]}`, strings.Join(gone, ","))
+	})}}
+	agent.Start()
+	defer agent.Close()
+	cmd := &cobra.Command{}
+	cmd.SetContext(t.Context())
+	cmd.SetErr(io.Discard)
+	if pod, err := choosePod(cmd, client.New(socket), jobs, "default", "fill"); err != nil || pod.Name != "fill-2" {
+		t.Errorf("got %v, %v", pod, err)
+	}
+	if _, err := choosePod(cmd, client.New(socket), jobs, "default", "new"); err == nil || err.Error() != "job/new has no pods" {
+		t.Errorf("got %v", err)
 	}
 }

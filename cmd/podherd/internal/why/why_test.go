@@ -46,6 +46,12 @@ func TestHazardShowsUntilTheFileIsMended(t *testing.T) {
 	want(t, why.Workload(object, events, nil, files, now), true, "has 1 of 1 pod ready. Nothing is wrong.")
 }
 
+func TestRolloutThatRecoveredIsNotCalledStuck(t *testing.T) {
+	object := parse[why.Object](t, `{kind: Deployment, metadata: {name: web}, spec: {replicas: 1}, status: {readyReplicas: 1}}`)
+	events := []v1.Event{{Type: v1.EventTypeWarning, Reason: "ProgressDeadlineExceeded", LastTimestamp: metav1.NewTime(now)}}
+	want(t, why.Workload(object, events, nil, nil, now), true, "Nothing is wrong.")
+}
+
 func TestFailedJob(t *testing.T) {
 	object := parse[why.Object](t, `{kind: Job, metadata: {name: fill}, status: {conditions: [{type: Failed, status: "True", reason: BackoffLimitExceeded, message: Too many tries}]}}`)
 	want(t, why.Workload(object, nil, nil, nil, now), false, "job/fill has failed.", "Too many tries.")

@@ -92,6 +92,9 @@ func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agen
 
 // stillHolds is false of a warning about the manifest that an edit has settled. Of one that holds, it adds the place.
 func stillHolds(warning *Finding, files []agent.ManifestFile, path string, line int) bool {
+	if warning.Reason == "ProgressDeadlineExceeded" {
+		return false // while it holds, a condition says so
+	}
 	i := slices.IndexFunc(files, func(f agent.ManifestFile) bool { return f.Path == path && string(f.State) == "Accepted" })
 	if i < 0 || !strings.HasPrefix(warning.Reason, "Rollout") && warning.Reason != "ReplicasShareHostPort" {
 		return true

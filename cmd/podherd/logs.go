@@ -39,7 +39,7 @@ func newLogsCommand() *cobra.Command {
 				return misuse(cmd, "%w", err)
 			}
 			agent := connect(cmd)
-			pod, err := choosePod(cmd, agent, k, o.namespace, name)
+			pod, err := chooseLoggedPod(cmd, agent, k, o.namespace, name)
 			if err != nil {
 				return err
 			}

@@ -117,7 +117,7 @@ func choosePod(cmd *cobra.Command, agent *client.Client, k kind, namespace, name
 	if err != nil {
 		return nil, err
 	} else if len(found) == 0 {
-		return lastDeparted(cmd, agent, k, namespace, name)
+		return nil, fmt.Errorf("%s/%s %w", k.singular, name, errNoPods)
 	}
 	rank := func(pod *v1.Pod) []int64 {
 		flag := map[bool]int64{true: 1}
@@ -131,14 +131,17 @@ func choosePod(cmd *cobra.Command, agent *client.Client, k kind, namespace, name
 	return best, nil
 }
 
-// lastDeparted serves a workload that has no pods, such as a Job that its deadline or its backoffLimit stopped.
-func lastDeparted(cmd *cobra.Command, agent *client.Client, k kind, namespace, name string) (*v1.Pod, error) {
-	gone, err := agent.DepartedPods(cmd.Context(), namespace)
-	if err != nil {
-		return nil, err
+var errNoPods = errors.New("has no pods")
+
+// chooseLoggedPod is choosePod, but falls back on the last to have gone, as when a Job's deadline has stopped it.
+func chooseLoggedPod(cmd *cobra.Command, agent *client.Client, k kind, namespace, name string) (*v1.Pod, error) {
+	pod, missing := choosePod(cmd, agent, k, namespace, name)
+	if !errors.Is(missing, errNoPods) {
+		return pod, missing
 	}
+	gone, err := agent.DepartedPods(cmd.Context(), namespace)
 	if gone = slices.DeleteFunc(gone, func(pod *v1.Pod) bool { return !belongsTo(pod, k, name) }); len(gone) == 0 {
-		return nil, fmt.Errorf("%s/%s has no pods", k.singular, name)
+		return nil, errors.Join(missing, err)
 	}
 	last := slices.MaxFunc(gone, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	cmd.PrintErrf("Pod %q has gone; this is what it left.\n", last.Name)

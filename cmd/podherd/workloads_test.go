@@ -34,10 +34,10 @@ func TestJobWithNoPodsHasTheLogsOfItsLast(t *testing.T) {
 	cmd := &cobra.Command{}
 	cmd.SetContext(t.Context())
 	cmd.SetErr(io.Discard)
-	if pod, err := choosePod(cmd, client.New(socket), jobs, "default", "fill"); err != nil || pod.Name != "fill-2" {
+	if pod, err := chooseLoggedPod(cmd, client.New(socket), jobs, "default", "fill"); err != nil || pod.Name != "fill-2" {
 		t.Errorf("got %v, %v", pod, err)
 	}
-	if _, err := choosePod(cmd, client.New(socket), jobs, "default", "new"); err == nil || err.Error() != "job/new has no pods" {
+	if _, err := chooseLoggedPod(cmd, client.New(socket), jobs, "default", "new"); err == nil || err.Error() != "job/new has no pods" {
 		t.Errorf("got %v", err)
 	}
 }

@@ -22,7 +22,7 @@ type member struct {
 // standing is all that Services need of a pod's status.
 type standing struct {
 	ip                            netip.Addr // not valid if it can be no endpoint
-	serving, terminating, leaving bool
+	serving, deleted, leaving bool
 }
 
 func finished(pod *v1.Pod) bool {
@@ -38,8 +38,10 @@ func (m member) standing() standing {
 	if err != nil || !ip.Is4() || finished(m.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
 		return standing{}
 	}
-	return standing{ip, is(v1.PodReady, v1.ConditionTrue), m.leaving || m.pod.DeletionTimestamp != nil, m.leaving}
+	return standing{ip, is(v1.PodReady, v1.ConditionTrue), m.pod.DeletionTimestamp != nil, m.leaving}
 }
+
+func (s standing) terminating() bool { return s.deleted || s.leaving }
 
 // endpoint is a pod in one Service.
 type endpoint struct {
@@ -67,7 +69,7 @@ func (s *service) endpoints(pods []member) (all []endpoint) {
 			continue
 		}
 		e := endpoint{standing: m.standing(), pod: m.pod}
-		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating
+		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating()
 		for _, port := range s.Spec.Ports {
 			e.ports = append(e.ports, targetPort(port, &m.pod.Spec))
 		}
@@ -121,15 +123,15 @@ func (s *service) routes(endpoints []endpoint) (all []proxy.Port) {
 }
 
 // receivers returns where new connections to one port go: to ready pods, or
-// else to terminating ones that still serve, but never to one that has begun to stop.
+// else to deleted ones that still serve. A pod that is drained or held down gets none.
 func receivers(endpoints []endpoint, port int) []netip.AddrPort {
 	var ready, serving []netip.AddrPort
 	for _, e := range endpoints {
 		switch at := netip.AddrPortFrom(e.ip, uint16(e.ports[port])); {
-		case e.leaving || at.Port() == 0:
-		case e.ready:
+		case at.Port() == 0:
+		case e.ready && !e.leaving:
 			ready = append(ready, at)
-		case e.serving:
+		case e.serving && e.deleted:
 			serving = append(serving, at)
 		}
 	}

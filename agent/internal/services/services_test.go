@@ -98,6 +98,8 @@ func TestWhoReceives(t *testing.T) {
 		{"", "ready unready ready+deleted ready+leaving ready+done ready+other", "[10.86.0.1:8080]"},
 		{"", "unready ready+deleted unready+deleted ready+leaving", "[10.86.0.2:8080]"},
 		{"", "unready ready+leaving", "[]"},
+		{"", "unready ready+stopping", "[10.86.0.2:8080]"},
+		{"publishNotReadyAddresses: true,", "unready ready+stopping", "[10.86.0.1:8080]"},
 		{"", "ready+portless ready+sidecar", "[10.86.0.2:9090]"},
 		{"publishNotReadyAddresses: true,", "unready ready+leaving", "[10.86.0.1:8080]"},
 	} {
@@ -111,7 +113,7 @@ func TestWhoReceives(t *testing.T) {
 				pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}
 			}
 			switch twist {
-			case "deleted":
+			case "deleted", "stopping":
 				pod.DeletionTimestamp = new(metav1.Now())
 			case "done":
 				pod.Status.Phase = v1.PodSucceeded
@@ -124,7 +126,7 @@ func TestWhoReceives(t *testing.T) {
 					RestartPolicy: new(v1.ContainerRestartPolicyAlways), Ports: []v1.ContainerPort{{Name: "http", ContainerPort: 9090, Protocol: "TCP"}},
 				}}
 			}
-			pods = append(pods, member{pod, twist == "leaving"})
+			pods = append(pods, member{pod, twist == "leaving" || twist == "stopping"})
 		}
 		s := allocate([]*v1.Service{written(t, "web", c.spec+"selector: {app: web}, ports: [{port: 80, targetPort: http}]")}, nil, subnet, nil, time.Now())[0]
 		want(t, c.spec+c.pods, s.routes(s.endpoints(pods))[0].Endpoints, c.want)

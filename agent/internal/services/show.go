@@ -86,7 +86,7 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 	for _, e := range endpoints {
 		shown := discovery.Endpoint{
 			Addresses: []string{e.ip.String()}, NodeName: new(e.pod.Spec.NodeName),
-			Conditions: discovery.EndpointConditions{Ready: new(e.ready), Serving: new(e.serving), Terminating: new(e.terminating)},
+			Conditions: discovery.EndpointConditions{Ready: new(e.ready), Serving: new(e.serving), Terminating: new(e.terminating())},
 			TargetRef:  &v1.ObjectReference{Kind: "Pod", Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID},
 		}
 		if name := s.hostname(e.pod); name != "" {

@@ -21,7 +21,7 @@ type member struct {
 
 // standing is all that Services need of a pod's status.
 type standing struct {
-	ip                            netip.Addr // not valid if it can be no endpoint
+	ip                        netip.Addr // not valid if it can be no endpoint
 	serving, deleted, leaving bool
 }
 

@@ -36,7 +36,9 @@ type Visit struct {
 // one, and otherwise gets its own. After a crash it is one of [Runtime.Pods].
 func (r *Runtime) Debug(ctx context.Context, visit Visit, streams Streams) (int, error) {
 	return r.sessions.run(ctx, func(ctx context.Context, ended func(int, error)) {
-		live := r.SandboxAlive(visit.Pod)
+		// A pod shows as finished a moment before its sandbox goes.
+		phase := visit.Pod.Status.Phase
+		live := phase != v1.PodSucceeded && phase != v1.PodFailed && r.SandboxAlive(visit.Pod)
 		guest := r.guest(visit, live)
 		r.guests.Store(guest.UID, visit.Pod)
 		defer r.guests.Delete(guest.UID)

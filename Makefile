@@ -103,3 +103,4 @@ clean:
 	rm -rf bin dist .cache
 
 -include deploy/package.mk
+-include test/bench/bench.mk

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	goruntime "runtime"
+	gometrics "runtime/metrics"
 	"slices"
 	"syscall"
 	"time"
@@ -137,6 +138,9 @@ func stateLabels(state v1.ContainerState) string {
 // addProcess describes the agent itself, under the names that Prometheus' own library uses.
 func addProcess(p *page) {
 	p.family("go_goroutines", "gauge", "Goroutines in the agent.").add("", float64(goruntime.NumGoroutine()))
+	heap := []gometrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	gometrics.Read(heap)
+	p.family("go_gc_heap_live_bytes", "gauge", "Heap that the agent's last garbage collection found in use.").add("", float64(heap[0].Value.Uint64()))
 	var used syscall.Rusage
 	if syscall.Getrusage(syscall.RUSAGE_SELF, &used) == nil {
 		p.family("process_cpu_seconds_total", "counter", "CPU time used by the agent.").add("", time.Duration(used.Utime.Nano()+used.Stime.Nano()).Seconds())

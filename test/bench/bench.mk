@@ -1,0 +1,29 @@
+# make bench-scale   podherd's costs at 50 and 500 pods      make bench-churn   whether anything grows in 20 minutes
+# docs/testing.md describes these.
+
+.PHONY: bench-binaries bench-scale bench-churn
+
+BENCH := $(CACHE)/bench
+
+# $(call measure,TEST,FLAGS) runs one measurement, on an empty disk folder.
+EMPTY_DISK = $(AS_ROOT) rm -rf --one-file-system '$(BENCH)/disk'
+measure = ( $(EMPTY_DISK); sync; \
+	$(AS_ROOT) $(BENCH)/bench.test -checkout $(CURDIR) -test.timeout 0 -test.run "^$(1)\$$" $(2) $(ARGS); \
+	code=$$?; $(EMPTY_DISK); exit $$code )
+
+# PODHERD=/path/to/podherd measures that one instead. It is copied, because a node hides /tmp and more.
+bench-binaries: setup-run $(if $(PODHERD),,build)
+	install -D '$(or $(PODHERD),bin/podherd)' $(BENCH)/podherd
+	go test -c -tags $(TAGS),root -o $(BENCH)/bench.test ./test/bench
+
+bench-scale: bench-binaries
+	@for pods in $(or $(PODS),50 500); do \
+		echo "Measuring $$pods pods"; \
+		$(call measure,TestScale,-pods $$pods -window $(or $(WINDOW),60s)) && cat $(BENCH)/scale-$$pods.md || exit 1; \
+	done
+
+MINUTES ?= 20
+bench-churn: bench-binaries
+	@echo "Churning for $(MINUTES) min; $(BENCH)/churn.md grows meanwhile"
+	@rm -f $(BENCH)/churn.md
+	@$(call measure,TestChurn,-minutes $(MINUTES)); code=$$?; cat $(BENCH)/churn.md; exit $$code

@@ -1,0 +1,8 @@
+// Package bench measures podherd, and its peers on the same work, each in a
+// throwaway node. The measurements are written as tests because the rig runs
+// tests; they fail only if the work itself goes wrong, never on a figure.
+//
+// Run them through bench.mk, on a quiet machine. Each blocks for minutes, and
+// leaves its results in .cache/bench. Read compare_test.go first; scale_test.go
+// and churn_test.go are about podherd alone.
+package bench

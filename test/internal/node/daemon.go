@@ -64,6 +64,9 @@ func (d *Daemon) Log() string {
 // Launch starts a daemon, and does not wait for it to answer.
 func (n *Node) Launch(d *Daemon) {
 	n.Helper()
+	if n.kubelet && d == n.Agent {
+		n.wantHostShielded()
+	}
 	log, err := os.OpenFile(d.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	n.Must(err)
 	defer log.Close()
@@ -120,7 +123,7 @@ func (n *Node) StartContainerd() {
 func (n *Node) StartAgent() {
 	n.Helper()
 	n.startAndWait(n.Agent, func() bool {
-		_, err := pods()
+		_, err := n.pods()
 		return err == nil
 	})
 }

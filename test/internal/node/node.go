@@ -51,7 +51,8 @@ type machine struct {
 	Agent      *Daemon
 	Containerd *Daemon
 
-	bare inventory // what the node held before anything ran
+	bare    inventory // what the node held before anything ran
+	kubelet bool      // the agent is a kubelet
 }
 
 // Run runs story in a new node, in parallel with other tests, with containerd
@@ -87,7 +88,7 @@ func RunBare(t *testing.T, story func(*Node)) {
 	n.AddImages(n.Busybox())
 	n.bare = n.inventory()
 	t.Cleanup(func() {
-		if !t.Failed() && n.Agent.wanted {
+		if !t.Failed() && n.Agent.wanted && !n.kubelet {
 			n.RemoveAllPods()
 			n.WantNoLeaks()
 		}
@@ -196,5 +197,9 @@ func (n *Node) CLI(args ...string) string {
 // Ctr runs containerd's own client in the agent's containerd namespace.
 func (n *Node) Ctr(args ...string) string {
 	n.Helper()
-	return n.Exec("ctr", append([]string{"--namespace", "podherd"}, args...)...)
+	namespace := "podherd"
+	if n.kubelet {
+		namespace = "k8s.io"
+	}
+	return n.Exec("ctr", append([]string{"--namespace", namespace}, args...)...)
 }

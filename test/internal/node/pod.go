@@ -80,26 +80,33 @@ func (n *Node) RemoveAllPods() {
 }
 
 // Get decodes the API's answer to a GET of path.
-func Get[T any](path string) (answer T, err error) {
-	client := http.Client{Timeout: Patience, Transport: &http.Transport{
+func Get[T any](path string) (T, error) {
+	return getJSON[T](&http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", RunDir+"/podherd.sock")
 		},
-	}}
-	response, err := client.Get("http://localhost" + path)
+	}, "http://localhost"+path)
+}
+
+func getJSON[T any](transport *http.Transport, url string) (answer T, err error) {
+	client := http.Client{Timeout: Patience, Transport: transport}
+	response, err := client.Get(url)
 	if err != nil {
 		return answer, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("GET %s: %s", path, response.Status)
+		return answer, fmt.Errorf("GET %s: %s", url, response.Status)
 	}
 	err = json.NewDecoder(response.Body).Decode(&answer)
 	return answer, err
 }
 
-func pods() ([]v1.Pod, error) {
+func (m *machine) pods() ([]v1.Pod, error) {
+	if m.kubelet {
+		return staticPods()
+	}
 	list, err := Get[v1.PodList]("/api/v1/pods")
 	return list.Items, err
 }
@@ -107,7 +114,7 @@ func pods() ([]v1.Pod, error) {
 // Pods returns every pod that the agent lists.
 func (n *Node) Pods() []v1.Pod {
 	n.Helper()
-	all, err := pods()
+	all, err := n.pods()
 	n.Must(err)
 	return all
 }
@@ -223,7 +230,7 @@ func (p *Pod) WaitEvent(reason, text string) (found v1.Event) {
 // fatalf ends the test, and shows the pod's trace and status.
 func (p *Pod) fatalf(format string, args ...any) {
 	p.node.Helper()
-	all, _ := pods() // the agent may be down
+	all, _ := p.node.pods() // the agent may be down
 	state, _ := p.find(all)
 	status, _ := yaml.Marshal(state.Status)
 	p.node.Fatalf("pod %s: %s\ntrace:\n%sstatus:\n%s", p.Spec.Name, fmt.Sprintf(format, args...),

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"cmp"
+
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/admission"
@@ -10,7 +12,7 @@ import (
 // openGate describes the machine, and decides by that which pods fit.
 func (n *node) openGate() (err error) {
 	n.self, err = host.Node(host.Config{Name: n.cfg.NodeName, Labels: n.cfg.NodeLabels, Taints: n.cfg.NodeTaints, StateDir: n.cfg.StateDir})
-	n.gate = admission.New(admission.Config{Node: n.self, UnsafeSysctls: n.cfg.AllowedUnsafeSysctls, Priority: n.priority, Listeners: host.Listeners})
+	n.gate = admission.New(admission.Config{Node: n.self, UnsafeSysctls: n.cfg.AllowedUnsafeSysctls, Priority: n.priority, Classed: n.classed, Listeners: host.Listeners})
 	return err
 }
 
@@ -19,10 +21,16 @@ func (n *node) priority(pod *v1.Pod) int32 {
 	return priority
 }
 
-// requirePriorityClasses has the waiting pods judged by the objects that are now in force.
-func (n *node) requirePriorityClasses() {
-	n.gate.Set("priority class", func(pod *v1.Pod) admission.Hold {
-		_, hold := admission.Priority(pod, n.catalog())
-		return hold
+func (n *node) classed(pod *v1.Pod) *v1.Pod {
+	pod, _ = admission.WithRuntimeClass(pod, n.catalog())
+	return pod
+}
+
+// requireClasses has the waiting pods judged by the objects that are now in force.
+func (n *node) requireClasses() {
+	n.gate.Set("classes", func(pod *v1.Pod) admission.Hold {
+		_, priority := admission.Priority(pod, n.catalog())
+		_, runtime := admission.WithRuntimeClass(pod, n.catalog())
+		return cmp.Or(priority, runtime)
 	})
 }

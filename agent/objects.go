@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -34,6 +35,12 @@ func (n *node) objects() runtime.Objects {
 		},
 		Secret: func(namespace, name string) *v1.Secret {
 			return catalog.Get[*v1.Secret](n.catalog(), namespace, name).Object
+		},
+		RuntimeHandler: func(name string) string {
+			if class := catalog.Get[*nodev1.RuntimeClass](n.catalog(), "", name).Object; class != nil {
+				return class.Handler
+			}
+			return ""
 		},
 		Claim: func(pod *v1.Pod, name string) (runtime.ClaimedVolume, error) {
 			volume, firstUse, err := n.claims.Use(pod, name)

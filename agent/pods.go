@@ -26,7 +26,7 @@ func newClock() func() lifecycle.Instant {
 }
 
 func (n *node) publish(view worker.View) {
-	pod := *view.Pod // the registry stamps it with a version
+	pod := *n.classed(view.Pod) // the registry stamps it with a version
 	pod.Spec.Priority = new(n.priority(&pod))
 	n.tally.Observe(&pod)
 	n.services.Observe(view.Pod, view.Leaving) // first: whoever sees the pod Ready may stop the one that it replaces

@@ -192,7 +192,7 @@ func (n *node) watchManifests(ctx context.Context, read func()) error {
 		if before := n.snapshot.Swap(&snapshot); before != nil && hasNewLogins(before.Objects, snapshot.Objects) {
 			n.supervisor.RetryPulls()
 		}
-		n.requirePriorityClasses()
+		n.requireClasses()
 		n.objectsChanged(snapshot.Objects)
 		n.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
 		n.controller.SetObjects(snapshot.Objects)

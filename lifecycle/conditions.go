@@ -69,7 +69,7 @@ func (p *Pod) judge() []condition {
 }
 
 func (p *Pod) scheduled() condition {
-	if held := p.s.Held; held != nil && held.Reason == ReasonUnschedulable {
+	if held := p.s.Held; held != nil && (held.Reason == ReasonUnschedulable || held.Reason == v1.PodReasonSchedulingGated) {
 		return condition{kind: v1.PodScheduled, cause: *held}
 	}
 	return condition{kind: v1.PodScheduled, holds: true}

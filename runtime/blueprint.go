@@ -58,9 +58,13 @@ func (r *Runtime) drawWithoutLog(ctx context.Context, run Run) (task.Blueprint, 
 	if err != nil {
 		return task.Blueprint{}, err
 	}
+	handler, err := r.handOver(spec, run)
+	if err != nil {
+		return task.Blueprint{}, err
+	}
 	return task.Blueprint{
 		Spec: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
-		Stdin: c.Stdin,
+		Stdin: c.Stdin, Handler: handler,
 	}, nil
 }
 

@@ -63,7 +63,7 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 // confine applies the run's security context and resources. What cannot be enforced is an error.
 func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
 	c := run.container()
-	ocispec.Limit(spec, c, r.cgroups)
+	ocispec.Limit(spec, run.Pod, c, r.cgroups)
 	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.cfg.Allocatable.Memory().Value()), r.powers.leastOOMScore))
 
 	s, node := ocispec.Effective(run.Pod, c), ocispec.Powers{Capabilities: r.powers.capabilities}

@@ -16,7 +16,7 @@ func (r *Runtime) handling(ctx context.Context, id string, signal syscall.Signal
 	ctx, cancel := context.WithTimeout(ctx, handlingPatience)
 	defer cancel()
 	pid, err := r.tasks.PID(ctx, id)
-	if err != nil {
+	if err != nil || r.tasks.Foreign(id) {
 		return "", ""
 	}
 	found := make(chan [2]string, 1)

@@ -51,10 +51,11 @@ func (r *Runtime) startHolder(ctx context.Context, pod *v1.Pod) error {
 	if _, err := r.tasks.Start(ctx, task.Request{
 		ID: run.id(), Connected: func(context.Context) {},
 		Draw: func(context.Context) (task.Blueprint, error) {
-			return task.Blueprint{Spec: spec, Labels: r.labels(run, "", int(syscall.SIGKILL))}, nil
+			handler, err := r.handOver(spec, run)
+			return task.Blueprint{Spec: spec, Labels: r.labels(run, "", int(syscall.SIGKILL)), Handler: handler}, err
 		},
 	}); err != nil {
-		return fmt.Errorf("start PID 1 of the shared process namespace: %w", err)
+		return fmt.Errorf("start the pod's PID 1: %w", err)
 	}
 	pid, err := r.tasks.PID(ctx, run.id())
 	if err != nil {

@@ -14,6 +14,8 @@ type Objects struct {
 	Secret func(namespace, name string) *v1.Secret
 	// Services, if set, returns those of a namespace, with their defaults and cluster IPs.
 	Services func(namespace string) []*v1.Service
+	// RuntimeHandler returns the handler of a RuntimeClass, or "" if there is no such class.
+	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
 }

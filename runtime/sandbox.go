@@ -55,6 +55,9 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.sandbox(pod).Create(sandbox.Hostname(pod)); err != nil {
 		return at, err
 	}
+	if err := r.chooseHandler(pod); err != nil {
+		return at, err
+	}
 	at.HostIP = network.HostIP()
 	if at.PodIP = at.HostIP; !pod.Spec.HostNetwork {
 		if at.PodIP, err = r.network.Attach(ctx, r.attachment(pod)); err != nil {
@@ -68,7 +71,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 		return at, err
 	}
 	limits := cgroup.LimitsOf(podspec.Requests(&pod.Spec), podspec.Limits(&pod.Spec))
-	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !sharesPIDs(pod) {
+	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !r.needsHolder(pod) {
 		return at, err
 	}
 	return at, r.startHolder(ctx, pod)
@@ -143,7 +146,7 @@ func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
 	if _, err := os.Lstat(r.dataPath(pod.UID, "etc")); !box.Exists() && (r.cfg.CNIConfDir == "" || err != nil) {
 		return nil
 	}
-	if sharesPIDs(pod) {
+	if r.needsHolder(pod) {
 		if err := r.tasks.Delete(ctx, holder(pod).id()); err != nil {
 			return err
 		}

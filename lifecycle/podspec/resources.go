@@ -9,13 +9,18 @@ import (
 
 // Requests returns the most that a defaulted pod asks for at any one time, overhead included.
 func Requests(spec *v1.PodSpec) v1.ResourceList {
-	requests := resourcehelper.PodRequests(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{})
+	requests := resourcehelper.PodRequests(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})
 	if spec.Resources != nil {
 		for name, limit := range spec.Resources.Limits {
 			if _, requested := requests[name]; !requested {
 				requests[name] = limit
 			}
 		}
+	}
+	for name, overhead := range spec.Overhead {
+		sum := requests[name].DeepCopy()
+		sum.Add(overhead)
+		requests[name] = sum
 	}
 	return requests
 }

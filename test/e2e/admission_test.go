@@ -69,6 +69,40 @@ func TestAdmission(t *testing.T) {
 			waitUp(friend)
 			waitHeld(n.Apply(tolerant("foe", "affinity: {podAntiAffinity: {"+term+"}}", "")), "beside pod default/db")
 		})
+		n.Case("the scope of an affinity term", func(n *node.Node) {
+			labelled := func(name, release, spec string) *v1.Pod {
+				p := tolerant(name, spec, "")
+				p.Labels = map[string]string{"release": release}
+				return p
+			}
+			term := func(kind, fields string) string {
+				return "affinity: {" + kind + ": {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, " +
+					"labelSelector: {matchExpressions: [{key: role, operator: In, values: [cache]}]}, " + fields + "}]}}"
+			}
+			named := func(namespace string) string {
+				return "namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: " + namespace + "}}"
+			}
+			cache := labelled("cache", "blue", "")
+			cache.Namespace, cache.Labels["role"] = "shop", "cache"
+			start(n, cache)
+			// No pod of release green is there, and the cache is in no namespace but its own.
+			for i, fields := range []string{"", "namespaces: [other]", named("other")} {
+				waitHeld(n.Apply(labelled(fmt.Sprint("lonely", i), "green", term("podAffinity", fields))), "waits for a pod")
+			}
+			waitHeld(n.Apply(labelled("unmatched", "green", term("podAffinity", "namespaces: [shop], matchLabelKeys: [release]"))), "waits for a pod")
+			waitHeld(n.Apply(labelled("alike", "blue", term("podAffinity", "namespaceSelector: {}, mismatchLabelKeys: [release]"))), "waits for a pod")
+			waitHeld(n.Apply(labelled("same", "blue", term("podAntiAffinity", "namespaces: [shop], matchLabelKeys: [release]"))), "beside pod shop/cache")
+			waitHeld(n.Apply(labelled("all", "blue", term("podAntiAffinity", "namespaceSelector: {}"))), "beside pod shop/cache")
+			start(n, labelled("unlike", "green", term("podAffinity", named("shop")+", mismatchLabelKeys: [release]")))
+		})
+		n.Case("a scheduling gate is lifted by an edit", func(n *node.Node) {
+			p := n.Apply(tolerant("gated", "schedulingGates: [{name: example.com/quota}], priority: 7", ""))
+			waitHeld(p, "scheduling gate example.com/quota")
+			wantEqual(n, "PodScheduled", p.State().Is(v1.PodScheduled), false)
+			p.Spec.Spec.SchedulingGates = nil
+			p.Save()
+			wantEqual(n, "priority", *waitUp(p).Spec.Priority, 7)
+		})
 		n.Case("labels and taints", func(n *node.Node) {
 			const affinity = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: disk, operator: %s, values: [ssd]}]}]}}}"
 			waitHeld(n.Apply(pod("intolerant", app("web", polite))), "edge=yes:NoSchedule")
@@ -76,6 +110,13 @@ func TestAdmission(t *testing.T) {
 			waitHeld(n.Apply(tolerant("picky", "nodeSelector: {disk: nvme}", "")), "disk=nvme")
 			waitHeld(n.Apply(tolerant("averse", fmt.Sprintf(affinity, "NotIn"), "")), "node affinity")
 			waitHeld(n.Apply(tolerant("huge", "", "resources: {requests: {memory: 1Pi}}")), "Insufficient memory")
+			waitHeld(n.Apply(tolerant("paged", "", "resources: {limits: {memory: 8Mi, hugepages-2Mi: 1Pi}}")), "Insufficient hugepages-2Mi")
+			waitHeld(n.Apply(tolerant("heavy", "overhead: {memory: 1Mi}, resources: {limits: {memory: 1Pi}}", "")), "Insufficient memory")
+			waitHeld(n.Apply(tolerant("other-value", "tolerations: [{key: edge, operator: Equal, value: 'no'}]", "")), "edge=yes:NoSchedule")
+			waitHeld(n.Apply(tolerant("other-effect", "tolerations: [{key: edge, effect: NoExecute}]", "")), "edge=yes:NoSchedule")
+			const byName = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: %s, values: [box]}]}]}}}"
+			waitHeld(n.Apply(tolerant("nameless", fmt.Sprintf(byName, "NotIn"), "")), "node affinity")
+			start(n, tolerant("named", fmt.Sprintf(byName, "In")+", tolerations: [{key: edge, operator: Equal, value: 'yes', effect: NoSchedule}]", ""))
 			start(n, tolerant("suited", fmt.Sprintf(affinity, "In")+", nodeName: box, nodeSelector: {kubernetes.io/os: linux, kubernetes.io/hostname: box}", ""))
 		})
 	})

@@ -122,7 +122,7 @@ func TestPrivateRegistry(t *testing.T) {
 		writeLogin(n, "good", v1.SecretTypeDockerConfigJson, logins(privateHost+"/shop", password))
 		writeLogin(n, "wrong", v1.SecretTypeDockerConfigJson, logins(privateHost, "mistaken"))
 		writeLogin(n, "legacy", v1.SecretTypeDockercfg, logins("https://*.example.com:5443/v1/", password))
-		n.WriteFile(node.DockerConfigDir+"/config.json", `{"auths": `+logins("docker.example.com:5443", password)+`}`)
+		n.WriteFile(node.DockerConfigDir+"/config.json", `{"credHelpers": {"`+privateHost+`": "pass"}, "auths": `+logins("docker.example.com:5443", password)+`}`)
 		const web = privateHost + "/shop/web"
 
 		n.Case("each secret is tried, and an index gives this node's image", func(n *node.Node) {
@@ -131,6 +131,7 @@ func TestPrivateRegistry(t *testing.T) {
 			wantEqual(n, "the image's ID", p.State().Container("job").ImageID, web+"@"+sum)
 			stranger := n.Apply(versionPod("stranger", web+":1", "late"))
 			stranger.WaitEvent("Failed", "no image pull secret or Docker login matches")
+			stranger.WaitEvent("Failed", "config.json: logins in a credential helper are not used")
 			writeLogin(n, "late", v1.SecretTypeDockerConfigJson, logins(privateHost, password))
 			stranger.WaitFor("its image", func(s node.State) bool { return s.Container("job").ImageID != "" })
 			n.Apply(versionPod("mistaken", web+":1", "wrong")).WaitEvent("Failed", "401 Unauthorized")

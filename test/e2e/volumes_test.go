@@ -179,9 +179,11 @@ func TestClaims(t *testing.T) {
 			spec.Spec.SecurityContext.FSGroupChangePolicy = new(v1.FSGroupChangeOnRootMismatch)
 			p := n.Apply(spec)
 			p.WaitEvent("FailedMount", "is missing from /var/lib/ssd")
+			wantMatch(n, n.CLI("claims", "ls"), `^default +big +Lost +/var/lib/ssd .*is missing`)
 			n.WriteFile("/var/lib/ssd-new/old", "")
 			n.Must(os.Rename("/var/lib/ssd-new", "/var/lib/ssd"))
 			p.WaitMark("web 2000")
+			wantMatch(n, n.CLI("claims", "ls"), `^default +big +Bound`)
 			again(p, func() {
 				n.WriteFile("/var/lib/ssd/new", "")
 				n.Must(os.Chown("/var/lib/ssd/new", 0, 7))
@@ -197,6 +199,7 @@ func TestClaims(t *testing.T) {
 			wantMatch(n, n.CLI("get", "pv", "disk"), `^disk +2Gi +RWO +Retain +Bound +default/site`)
 			again(p, func() { n.Must(os.Remove("/var/lib/disk")) })
 			p.WaitEvent("FailedMount", "is missing from /var/lib/disk")
+			wantMatch(n, n.CLI("claims", "ls"), `^default +site +Lost +/var/lib/disk .*is missing`)
 		})
 	})
 }

@@ -17,18 +17,20 @@ func TestLimitsAndProfiles(t *testing.T) {
 	m := node(t)
 	const limits = "cpu.weight cpu.max memory.max"
 	const look = `cd /sys/fs/cgroup
-		look() { echo $name $(cat ` + limits + ` memory.oom.group /proc/self/attr/current; grep Seccomp: /proc/self/status) >>/trace/log; }
+		look() { echo $name $(cat ` + limits + ` memory.oom.group hugetlb.2MB.max /proc/self/attr/current; grep Seccomp: /proc/self/status) >>/trace/log; }
 		await() { until [ -e /trace/$1 ]; do sleep 1; done; }
 		trap exit TERM; look; await reloaded; look; `
 	// Only a child eats, so the container ends only if the kernel kills its whole group.
 	hog := container("hog", "name=hog; "+look+"await hungry; dd if=/dev/zero of=/dev/null bs=200M count=1; await never")
 	hog.Resources = v1.ResourceRequirements{Requests: amounts("250m", "32Mi"), Limits: amounts("1500m", "48Mi")}
+	hog.Resources.Limits["hugepages-2Mi"] = resource.MustParse("2Mi")
 	hog.SecurityContext = &v1.SecurityContext{
 		AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeRuntimeDefault},
 		SeccompProfile:  &v1.SeccompProfile{Type: v1.SeccompProfileTypeRuntimeDefault},
 	}
 	calm := container("calm", "name=calm; "+look+"await never")
 	calm.Resources = v1.ResourceRequirements{Requests: amounts("750m", "32Mi"), Limits: amounts("2", "64Mi")}
+	calm.Resources.Limits["hugepages-2Mi"] = resource.MustParse("4Mi")
 	calm.SecurityContext = &v1.SecurityContext{AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeUnconfined}}
 	limited := pod("limited", hog, calm)
 	limited.Spec.RestartPolicy = v1.RestartPolicyNever
@@ -36,8 +38,8 @@ func TestLimitsAndProfiles(t *testing.T) {
 
 	// The containers' weights are what Debian's runc makes of 256 and 768 shares.
 	const (
-		hogSees  = "hog 10 150000 100000 50331648 1 podherd-default (enforce) Seccomp: 2"
-		calmSees = "calm 30 200000 100000 67108864 1 unconfined Seccomp: 0"
+		hogSees  = "hog 10 150000 100000 50331648 1 2097152 podherd-default (enforce) Seccomp: 2"
+		calmSees = "calm 30 200000 100000 67108864 1 4194304 unconfined Seccomp: 0"
 		podHas   = "100\n350000 100000\n117440512"
 		readPod  = "cd /sys/fs/cgroup/podherd.slice/podherd-pod*.slice; cat " + limits
 	)

@@ -30,7 +30,7 @@ type qemu struct {
 }
 
 // All but the first line spare an emulated machine work that no test depends on.
-const kernelFlags = "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 no_timer_check " +
+const kernelFlags = "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 no_timer_check hugepages=4 " +
 	"mitigations=off cryptomgr.notests tsc=reliable norandmaps nokaslr randomize_kstack_offset=off " +
 	"init_on_alloc=0 transparent_hugepage=never audit=0 systemd.show_status=error"
 

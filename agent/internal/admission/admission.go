@@ -7,6 +7,7 @@ package admission
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -35,6 +36,8 @@ type Config struct {
 	UnsafeSysctls []string
 	// Priority says who goes first when there is room again.
 	Priority func(*v1.Pod) int32
+	// Classed adds to a pod what its RuntimeClass asks for.
+	Classed func(*v1.Pod) *v1.Pod
 	// Listeners returns the ports that the node's own programs listen on.
 	Listeners func() []v1.ContainerPort
 }
@@ -61,6 +64,9 @@ func New(cfg Config) *Gate {
 	return &Gate{cfg: cfg, rules: map[string]Rule{}, tenants: map[types.UID]tenant{}}
 }
 
+// Classed returns a pod as the gate counts it.
+func (g *Gate) Classed(pod *v1.Pod) *v1.Pod { return g.cfg.Classed(pod) }
+
 func (g *Gate) update(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -81,6 +87,11 @@ func (g *Gate) Set(name string, rule Rule) {
 		if g.rules[name] = rule; rule == nil {
 			delete(g.rules, name)
 		}
+		for uid, t := range g.tenants {
+			if t.pod.Spec.RuntimeClassName != nil { // a restored pod is placed before its class is read
+				g.tenants[uid] = newTenant(g.Classed(t.pod))
+			}
+		}
 	})
 }
 
@@ -94,7 +105,7 @@ func (g *Gate) Observe(pod *v1.Pod, idle bool) {
 	case over && placed:
 		g.update(func() { delete(g.tenants, pod.UID) })
 	case !over && pod.Status.StartTime != nil && (!placed || !maps.Equal(old.pod.Labels, pod.Labels)):
-		g.update(func() { g.tenants[pod.UID] = newTenant(pod) })
+		g.update(func() { g.tenants[pod.UID] = newTenant(g.Classed(pod)) })
 	}
 }
 
@@ -139,7 +150,7 @@ func (g *Gate) decide(w *waiter) bool {
 	}
 	w.verdict <- hold
 	if hold == (Hold{}) {
-		g.tenants[w.pod.UID] = newTenant(w.pod)
+		g.tenants[w.pod.UID] = newTenant(g.Classed(w.pod))
 	}
 	return hold == Hold{}
 }
@@ -153,9 +164,13 @@ func (g *Gate) judge(w *waiter) Hold {
 	if hold := forbiddenSysctl(&w.pod.Spec, g.cfg.UnsafeSysctls); hold != (Hold{}) {
 		return hold
 	}
-	why := NodeMisfit(w.pod, g.cfg.Node)
+	if gates := w.pod.Spec.SchedulingGates; len(gates) > 0 {
+		return Hold{v1.PodReasonSchedulingGated, fmt.Sprintf("it has the scheduling gate %s, which only an edit of its manifest lifts", gates[0].Name)}
+	}
+	pod := g.Classed(w.pod)
+	why := NodeMisfit(pod, g.cfg.Node)
 	if _, placed := g.tenants[w.pod.UID]; why == "" && !placed {
-		why = crowding(newTenant(w.pod), g.cfg.Node, slices.Collect(maps.Values(g.tenants)))
+		why = crowding(newTenant(pod), g.cfg.Node, slices.Collect(maps.Values(g.tenants)))
 	}
 	if why = cmp.Or(why, listenerClash(w.pod, w.listened)); why != "" {
 		return Hold{lifecycle.ReasonUnschedulable, why}

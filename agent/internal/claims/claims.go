@@ -3,7 +3,7 @@
 // is never bound twice, so it cannot get an empty folder in place of a lost one.
 //
 // Read [Book.Want] first, then match.go. [Book.Obstacle] never blocks. Other
-// calls wait for the agent's own disk, and never touch a PersistentVolume.
+// calls wait for the agent's own disk, and only [Book.List] looks at a PersistentVolume.
 package claims
 
 import (

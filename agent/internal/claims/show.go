@@ -1,9 +1,9 @@
 package claims
 
 import (
-	"os"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
@@ -28,11 +28,17 @@ type Entry struct {
 // List returns every claim that is wanted or has data, by namespace and name.
 func (b *Book) List() []Entry {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	entries, users := []Entry{}, b.users()
-	for _, k := range b.known() {
-		entries = append(entries, b.entry(k, users))
+	known, users := b.known(), b.users()
+	entries := make([]Entry, len(known))
+	var looking sync.WaitGroup
+	for i, k := range known {
+		entries[i] = b.entry(k, users)
+		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
+			looking.Go(entries[i].look)
+		}
 	}
+	b.mu.Unlock()
+	looking.Wait()
 	return entries
 }
 
@@ -58,11 +64,6 @@ func (b *Book) entry(k key, users map[key][]string) Entry {
 		e.Location = volume.Spec.HostPath.Path
 	default:
 		e.Location = volume.Spec.Local.Path
-	}
-	if r.Volume == "" {
-		if _, err := os.Stat(e.Location); err != nil {
-			e.Status, e.Message = string(v1.ClaimLost), "its folder is missing"
-		}
 	}
 	return e
 }

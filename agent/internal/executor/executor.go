@@ -64,7 +64,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	case lifecycle.Withdraw:
 		return done, e.withdraw(ctx, job.Pod)
 	case lifecycle.CreateSandbox:
-		at, err := e.Runtime.CreateSandbox(ctx, job.Pod, e.reporter(job))
+		at, err := e.Runtime.CreateSandbox(ctx, e.Gate.Classed(job.Pod), e.reporter(job))
 		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err
 	case lifecycle.Pull:
 		if err := e.Runtime.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {

@@ -26,7 +26,7 @@ type Config struct {
 	StateDir string
 }
 
-// Node returns the machine as Kubernetes describes one. All of it is allocatable.
+// Node returns the machine as Kubernetes describes one. All of it is allocatable, though huge pages not also as memory.
 func Node(cfg Config) (*v1.Node, error) {
 	var memory unix.Sysinfo_t
 	var disk unix.Statfs_t
@@ -40,6 +40,13 @@ func Node(cfg Config) (*v1.Node, error) {
 	capacity[v1.ResourceCPU] = *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI)
 	capacity[v1.ResourceMemory] = mebibytes(int64(memory.Totalram) * int64(memory.Unit))
 	capacity[v1.ResourceEphemeralStorage] = mebibytes(int64(disk.Blocks) * int64(disk.Bsize)) //nolint:unconvert // Bsize is narrower on some machines
+	allocatable, ordinary := maps.Clone(capacity), capacity.Memory().Value()
+	for name, amount := range capacity {
+		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
+			ordinary -= amount.Value()
+		}
+	}
+	allocatable[v1.ResourceMemory] = mebibytes(ordinary)
 	labels := map[string]string{
 		v1.LabelHostname: cfg.Name, v1.LabelOSStable: runtime.GOOS, v1.LabelArchStable: runtime.GOARCH,
 		"beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,
@@ -48,7 +55,7 @@ func Node(cfg Config) (*v1.Node, error) {
 	return &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: cfg.Name, Labels: labels},
 		Spec:       v1.NodeSpec{Taints: cfg.Taints},
-		Status:     v1.NodeStatus{Capacity: capacity, Allocatable: capacity},
+		Status:     v1.NodeStatus{Capacity: capacity, Allocatable: allocatable},
 	}, nil
 }
 

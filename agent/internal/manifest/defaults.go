@@ -61,6 +61,9 @@ func defaultSpec(spec *v1.PodSpec) {
 	if *spec.TerminationGracePeriodSeconds < 0 {
 		*spec.TerminationGracePeriodSeconds = 1
 	}
+	if class := spec.RuntimeClassName; class != nil && *class == "" {
+		spec.RuntimeClassName = nil
+	}
 	fill(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	for _, c := range podspec.Containers(spec) {

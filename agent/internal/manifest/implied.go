@@ -23,7 +23,6 @@ var implied = map[string]reflect.Value{
 	"PodSpec.hostUsers":                           reflect.ValueOf(true),
 	"PodSpec.shareProcessNamespace":               reflect.ValueOf(false),
 	"PodSpec.setHostnameAsFQDN":                   reflect.ValueOf(false),
-	"PodSpec.runtimeClassName":                    reflect.ValueOf(""),
 	"PodSecurityContext.runAsNonRoot":             reflect.ValueOf(false),
 	"PodSecurityContext.fsGroupChangePolicy":      reflect.ValueOf(v1.FSGroupChangeAlways),
 	"PodSecurityContext.supplementalGroupsPolicy": reflect.ValueOf(v1.SupplementalGroupsPolicyMerge),

@@ -37,6 +37,7 @@ var kinds = map[string]kind{
 	"PersistentVolumeClaim": {apiVersion: "v1", loader: loads(checkClaim)},
 	"PersistentVolume":      {apiVersion: "v1", loader: loads(checkPersistentVolume), nodeWide: true},
 	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loads(checkPriorityClass), nodeWide: true},
+	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loads(checkRuntimeClass), nodeWide: true},
 
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1", loader: loads(checkDeployment)},
@@ -65,7 +66,6 @@ var kinds = map[string]kind{
 	"Event":                            {apiVersion: "v1", skip: noMeaning},
 	"PodTemplate":                      {apiVersion: "v1", skip: "no pod will be made from it"},
 	"Lease":                            {apiVersion: "coordination.k8s.io/v1", skip: noMeaning},
-	"RuntimeClass":                     {apiVersion: "node.k8s.io/v1", skip: "pods cannot choose a runtime"},
 	"StorageClass":                     {apiVersion: "storage.k8s.io/v1", skip: "its provisioner will not be called"},
 	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called", matters: true},
 	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced", matters: true},
@@ -83,7 +83,8 @@ var retired = []string{
 	"policy/v1beta1", "autoscaling/v2beta1", "autoscaling/v2beta2", "networking.k8s.io/v1beta1",
 	"rbac.authorization.k8s.io/v1alpha1", "rbac.authorization.k8s.io/v1beta1", "storage.k8s.io/v1beta1",
 	"scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1", "apiextensions.k8s.io/v1beta1",
-	"admissionregistration.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1", "v1beta1", "v1beta2", "v1beta3",
+	"admissionregistration.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1", "node.k8s.io/v1alpha1", "node.k8s.io/v1beta1",
+	"v1beta1", "v1beta2", "v1beta3",
 }
 
 // loader decodes and checks the objects of one kind.

@@ -16,17 +16,17 @@ func validatePlacement(r *report, path string, spec *v1.PodSpec) {
 	for _, name := range slices.Sorted(maps.Keys(spec.Overhead)) {
 		validateAmount(r, path+".overhead["+string(name)+"]", name, spec.Overhead)
 	}
-	for i, t := range spec.Tolerations {
-		at := item(path+".tolerations", i)
-		r.optionalName(at+".key", t.Key, labelKey)
-		oneOf(r, at+".operator", &t.Operator, "", "Equal", "Exists", "Lt", "Gt")
-		oneOf(r, at+".effect", &t.Effect, "", "NoSchedule", "PreferNoSchedule", "NoExecute")
-		if exists := t.Operator == v1.TolerationOpExists; exists && t.Value != "" {
-			r.fail(at+".value", "must be empty when the operator is Exists")
-		} else if !exists && t.Key == "" {
-			r.fail(at+".operator", "must be Exists when there is no key")
-		}
+	if spec.RuntimeClassName != nil {
+		r.name(path+".runtimeClassName", *spec.RuntimeClassName, dnsSubdomain)
 	}
+	gates := map[string]string{}
+	for i, gate := range spec.SchedulingGates {
+		at := item(path+".schedulingGates", i) + ".name"
+		r.name(at, gate.Name, labelKey)
+		r.unique(gates, at, gate.Name)
+		r.warn(at, "the pod stays Pending until this gate is taken out of its manifest")
+	}
+	validateTolerations(r, path+".tolerations", spec.Tolerations)
 	const required = ".requiredDuringSchedulingIgnoredDuringExecution"
 	a, path := spec.Affinity, path+".affinity"
 	if a == nil {
@@ -48,11 +48,34 @@ func validatePlacement(r *report, path string, spec *v1.PodSpec) {
 	}
 }
 
+func validateTolerations(r *report, path string, tolerations []v1.Toleration) {
+	for i, t := range tolerations {
+		at := item(path, i)
+		r.optionalName(at+".key", t.Key, labelKey)
+		oneOf(r, at+".operator", &t.Operator, "", "Equal", "Exists", "Lt", "Gt")
+		oneOf(r, at+".effect", &t.Effect, "", "NoSchedule", "PreferNoSchedule", "NoExecute")
+		if exists := t.Operator == v1.TolerationOpExists; exists && t.Value != "" {
+			r.fail(at+".value", "must be empty when the operator is Exists")
+		} else if !exists && t.Key == "" {
+			r.fail(at+".operator", "must be Exists when there is no key")
+		}
+	}
+}
+
 func validateTerms(r *report, path string, terms []v1.PodAffinityTerm) {
 	for i, term := range terms {
 		r.name(item(path, i)+".topologyKey", term.TopologyKey, labelKey)
 		validateLabelSelector(r, item(path, i)+".labelSelector", term.LabelSelector)
 		validateLabelSelector(r, item(path, i)+".namespaceSelector", term.NamespaceSelector)
+		if s := term.NamespaceSelector; s != nil {
+			keys := slices.Sorted(maps.Keys(s.MatchLabels))
+			for _, e := range s.MatchExpressions {
+				keys = append(keys, e.Key)
+			}
+			if k := slices.IndexFunc(keys, func(key string) bool { return key != v1.LabelMetadataName }); k >= 0 {
+				r.warn(item(path, i)+".namespaceSelector", "no namespace has the label %s: Namespace objects are skipped, so each has only %s", keys[k], v1.LabelMetadataName)
+			}
+		}
 	}
 }
 
@@ -82,6 +105,8 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 		validateAmount(r, at, name, resources.Requests)
 		if limited && request.Cmp(limit) > 0 {
 			r.fail(at, "%s is more than the limit of %s", &request, &limit)
+		} else if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
+			r.fail(at, "needs a limit of the same amount: huge pages cannot be overcommitted")
 		}
 	}
 }

@@ -34,6 +34,7 @@ func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
 		r.unique(names, at, sysctl.Name)
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
+	judgeSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
 }
 
 func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.PodSpec) {
@@ -60,6 +61,18 @@ func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.Po
 		r.fail(path+".procMount", "Unmasked needs hostUsers: false")
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
+	judgeSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
+}
+
+// judgeSELinux lets pass a label that asks only not to be confined, as node agents do to reach the host's files.
+func judgeSELinux(r *report, path string, label *v1.SELinuxOptions) {
+	switch {
+	case label == nil || *label == v1.SELinuxOptions{}:
+	case label.Type == "spc_t" || label.Type == "unconfined_t":
+		r.note(path, "has no effect: podherd sets no SELinux labels, so none confines the container")
+	default:
+		r.fail(path, "%s", noSELinux.reason)
+	}
 }
 
 var capabilityNames = strings.Fields(`ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE

@@ -14,7 +14,6 @@ var rules = []struct{ text, want string }{
 	{"  activeDeadlineSeconds: 0", "activeDeadlineSeconds: must be from 1 to 2147483647"},
 	{"  terminationGracePeriodSeconds: 99999999999", "terminationGracePeriodSeconds: must be from 0"},
 	{"  os: {name: windows}", "must be linux"},
-	{"  ephemeralContainers: [{name: a}]", "ephemeralContainers: not supported"},
 	{"  initContainers: [{name: web, image: a}]", `:7: spec.containers[0].name: "web" is already used by spec.initContainers[0].name on line 9`},
 	{"  - {name: Web, image: a}", `containers[1].name: "Web" is not valid`},
 	{"  - {name: b}", ":9: spec.containers[1].image: is required"},

@@ -25,7 +25,7 @@ var (
 	honoured    = verdict{}
 	notYet      = verdict{refuse: true, reason: "not supported yet"}
 	noScheduler = noEffect("one node has no scheduler")
-	noSELinux   = refused("podherd does not enforce SELinux labels")
+	noSELinux   = verdict{quiet: true, refuse: true, reason: "not supported: podherd sets no SELinux labels, so only a type that does not confine, spc_t or unconfined_t, is accepted"}
 	notWindows  = noEffect("the node runs Linux")
 	noToken     = verdict{quiet: true, reason: "has no effect: " + tokenless}
 	needsCloud  = refused("it needs a cloud provider")
@@ -82,10 +82,10 @@ var coreVerdicts = map[string]verdict{
 	"PodSpec.priorityClassName":             honoured,
 	"PodSpec.resources":                     honoured,
 	"PodSpec.overhead":                      honoured,
-	"PodSpec.runtimeClassName":              refused("it needs another runtime's driver, and every container runs with runc"),
-	"PodSpec.ephemeralContainers":           refused("ephemeral containers cannot be set when a pod is created"),
+	"PodSpec.runtimeClassName":              honoured,
+	"PodSpec.ephemeralContainers":           noEffect(`they are left from a debugging session, and are not started; "podherd debug" starts one`),
 	"PodSpec.hostUsers":                     refused("user namespaces are not supported"),
-	"PodSpec.schedulingGates":               refused("only a cluster's controller could lift the gate"),
+	"PodSpec.schedulingGates":               honoured,
 	"PodSpec.resourceClaims":                needsDriver,
 
 	"ServiceSpec.type":                          honoured,
@@ -119,6 +119,7 @@ var coreVerdicts = map[string]verdict{
 	"ClientIPConfig.timeoutSeconds":  honoured,
 
 	"LocalObjectReference.name":      honoured,
+	"PodSchedulingGate.name":         honoured,
 	"PodOS.name":                     honoured,
 	"PodReadinessGate.conditionType": honoured,
 

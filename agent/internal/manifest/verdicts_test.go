@@ -105,3 +105,18 @@ func TestAPodDoesNotWaitForAClustersCertificate(t *testing.T) {
 		t.Errorf("only the certificate beside a token is optional: %v", volumes)
 	}
 }
+
+func TestFieldsThatAreAcceptedWithARemark(t *testing.T) {
+	const term = "{topologyKey: a, labelSelector: {}, namespaceSelector: {matchLabels: {team: x}}}"
+	for field, want := range map[string]string{
+		"securityContext: {seLinuxOptions: {type: spc_t, level: s0}}":                                   "seLinuxOptions: has no effect",
+		"ephemeralContainers: [{name: debugger, image: busybox}]":                                       "ephemeralContainers: has no effect",
+		"schedulingGates: [{name: quota}]":                                                              "stays Pending until this gate",
+		"affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [" + term + "]}}": "no namespace has the label team",
+	} {
+		result := Parse("web.yaml", []byte(web+"  "+field+"\n"))
+		if got := joined(result.Notes) + joined(result.Warnings); len(result.Objects) != 1 || !strings.Contains(got, want) {
+			t.Errorf("%s: got %s%s, want a remark with %q", field, joined(result.Errors), got, want)
+		}
+	}
+}

@@ -55,8 +55,11 @@ func (d Driver) ContainerPath(uid, id string, privileged bool) string {
 	} else if d.Systemd {
 		return podSlice(uid) + ":podherd:" + id
 	}
-	return filepath.Join(d.podPath(uid), id)
+	return d.PlainPath(uid, id)
 }
+
+// PlainPath is ContainerPath for a runtime that does not go through systemd.
+func (d Driver) PlainPath(uid, id string) string { return filepath.Join(d.podPath(uid), id) }
 
 func (d Driver) podPath(uid string) string {
 	if d.Systemd {

@@ -15,7 +15,7 @@ import (
 )
 
 // Limit applies a container's requests and limits.
-func Limit(spec *specs.Spec, c *v1.Container, driver cgroup.Driver) {
+func Limit(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgroup.Driver) {
 	limits, resources := cgroup.LimitsOf(c.Resources.Requests, c.Resources.Limits), spec.Linux.Resources
 	if driver.CPU || limits.Quota > 0 { // a limit that cannot be enforced must fail the start
 		resources.CPU = &specs.LinuxCPU{Shares: &limits.Shares}
@@ -32,10 +32,15 @@ func Limit(spec *specs.Spec, c *v1.Container, driver cgroup.Driver) {
 	if driver.V2 && driver.Memory {
 		resources.Unified = map[string]string{"memory.oom.group": "1"}
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
+	amounts := v1.ResourceList{}
+	if whole := pod.Spec.Resources; whole != nil { // the pod's cgroup has no limit on huge pages
+		maps.Copy(amounts, whole.Limits)
+	}
+	maps.Copy(amounts, c.Resources.Limits)
+	for _, name := range slices.Sorted(maps.Keys(amounts)) {
 		size, huge := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix)
 		if page, err := resource.ParseQuantity(size); huge && err == nil {
-			limit := c.Resources.Limits[name]
+			limit := amounts[name]
 			resources.HugepageLimits = append(resources.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: pageSize(page.Value()), Limit: uint64(limit.Value())})
 		}
 	}

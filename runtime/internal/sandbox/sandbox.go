@@ -97,8 +97,8 @@ func (s Sandbox) Alive() bool {
 			return false
 		}
 	}
-	if s.sharesPIDs() { // that namespace ends with its PID 1, pinned or not
-		holder, _ := os.ReadFile(s.path("holder"))
+	// A shared PID namespace ends with its holder, pinned or not, and so does a runtime's own kernel.
+	if holder, err := os.ReadFile(s.path("holder")); err == nil || s.sharesPIDs() {
 		pin, pinErr := os.Stat(s.path("pid"))
 		live, liveErr := os.Stat("/proc/" + string(holder) + "/ns/pid")
 		return pinErr == nil && liveErr == nil && os.SameFile(pin, live)

@@ -77,7 +77,7 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, deathPatience)
 	defer cancel()
-	if output, err := exec.CommandContext(ctx, "runc", "--root", root, "delete", "--force", id).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(ctx, t.program(ctx, id), "--root", root, "delete", "--force", id).CombinedOutput(); err != nil {
 		t.Conn.Logger.Warn("cannot delete a half-made container", "container", id, "reason", err, "output", string(output))
 	}
 }

@@ -155,7 +155,7 @@ func (e execution) wait(ctx context.Context) (int, error) {
 
 // kill ends the process group that runc made for the command. containerd can signal only its leader.
 func (e execution) kill(ctx context.Context, pid uint32) {
-	if pid > 1 && e.Conn.SharesPIDs() && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
+	if pid > 1 && e.Conn.SharesPIDs() && !e.Foreign(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
 		return
 	}
 	_, _ = e.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: e.container, ExecID: e.id, Signal: uint32(syscall.SIGKILL)})

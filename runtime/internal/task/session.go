@@ -93,7 +93,7 @@ func (e execution) endSession() {
 // killSession reaches further than kill: a shell on a terminal gives each job a process group of its own.
 func (e execution) killSession(ctx context.Context, leader uint32) {
 	e.kill(ctx, leader)
-	if leader > 1 && e.Conn.SharesPIDs() {
+	if leader > 1 && e.Conn.SharesPIDs() && !e.Foreign(e.container) {
 		for _, group := range procs.Groups(int(leader)) {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}

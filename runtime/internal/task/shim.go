@@ -70,8 +70,11 @@ func (t *Tasks) shimSocket(id string) (string, error) {
 // bundle finds the container's folder in runc's state.
 func (t *Tasks) bundle(id string) (string, error) {
 	var state struct{ Config struct{ Labels []string } }
-	if err := readJSON(filepath.Join(t.RuncRoot, t.Conn.Namespace, id, "state.json"), &state); err != nil {
-		return "", err
+	dir := filepath.Join(t.RuncRoot, t.Conn.Namespace, id)
+	if readJSON(filepath.Join(dir, "state.json"), &state) != nil {
+		var crun struct{ Bundle string }
+		err := readJSON(filepath.Join(dir, "status"), &crun)
+		return crun.Bundle, err
 	}
 	for _, label := range state.Config.Labels {
 		if bundle, ok := strings.CutPrefix(label, "bundle="); ok {

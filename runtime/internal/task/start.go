@@ -11,7 +11,6 @@ import (
 	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
-	"github.com/containerd/containerd/api/types/runc/options"
 	tasktypes "github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/core/mount"
@@ -32,6 +31,8 @@ type Blueprint struct {
 	Stdout, Stderr string
 	// Stdin gives the process an input that never ends.
 	Stdin bool
+	// Handler runs it.
+	Handler Handler
 }
 
 // Request asks for one container to be running.
@@ -154,13 +155,13 @@ func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mou
 		return nil, err
 	}
 	spec, specErr := typeurl.MarshalAny(b.Spec)
-	runc, runcErr := typeurl.MarshalAny(&options.Options{Root: s.RuncRoot, SystemdCgroup: s.SystemdCgroup})
-	if err := errors.Join(specErr, runcErr, os.MkdirAll(s.dir(id), 0o700)); err != nil {
+	handler, handlerErr := s.useHandler(id, b.Handler)
+	if err := errors.Join(specErr, handlerErr, os.MkdirAll(s.dir(id), 0o700)); err != nil {
 		return nil, err
 	}
 	record, err := s.Conn.ContainerService().Create(ctx, containers.Container{
 		ID: id, Labels: b.Labels, Image: b.Image, Spec: spec, Snapshotter: snapshotter, SnapshotKey: id,
-		Runtime: containers.RuntimeInfo{Name: "io.containerd.runc.v2", Options: runc},
+		Runtime: handler,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("create container: %w", err)

@@ -4,6 +4,7 @@
 // The path /NAME, like the gRPC service NAME, is healthy while the file
 // /trace/NAME exists. Port 7070 accepts connections once /trace/tcp exists.
 // The path /mark/WORD adds WORD, and any X-Mark header, to the pod's trace.
+// Port 9443 is gRPC over TLS, and the path /version/N is healthy by HTTP/N alone.
 // Port 6060, TCP and UDP, answers with the host name and the caller's address.
 // With the argument "greet" it does only that, and needs no trace.
 package main
@@ -44,14 +45,24 @@ func main() {
 	mux.HandleFunc("/mark/{word}", func(_ http.ResponseWriter, r *http.Request) {
 		mark(strings.TrimSpace(r.PathValue("word") + " " + r.Header.Get("X-Mark")))
 	})
+	mux.HandleFunc("/version/{major}", func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasPrefix(r.Proto, "HTTP/"+r.PathValue("major")) {
+			w.WriteHeader(http.StatusHTTPVersionNotSupported)
+		}
+	})
 	server := func(address string) *httptest.Server {
 		return &httptest.Server{Listener: listen(address), Config: &http.Server{Handler: mux}}
 	}
-	server(":8080").Start()
+	plain := server(":8080")
+	plain.Config.Protocols = new(http.Protocols)
+	plain.Config.Protocols.SetHTTP1(true)
+	plain.Config.Protocols.SetUnencryptedHTTP2(true)
+	plain.Start()
 	server(":8443").StartTLS()
 
 	rpc := grpc.NewServer()
 	health.RegisterHealthServer(rpc, checker{})
+	(&httptest.Server{Listener: listen(":9443"), Config: &http.Server{Handler: rpc}, EnableHTTP2: true}).StartTLS()
 	rpcListener := listen(":9090")
 	go func() { log.Fatal(rpc.Serve(rpcListener)) }()
 	go func() {

@@ -55,6 +55,8 @@ func (f facts) held() Finding {
 		{"affinity", "spec.affinity", "Remove the rule, or make it preferred instead of required."},
 		{"taint", "spec.tolerations", "Tolerate the taint, or take it out of the agent's --node-taints."},
 		{"PriorityClass", "spec.priorityClassName", "Add the PriorityClass to the manifest folder, or remove this field."},
+		{"RuntimeClass", "spec.runtimeClassName", "Add the RuntimeClass to the manifest folder, or make the pod agree with it."},
+		{"scheduling gate", "spec.schedulingGates", "Remove the gate when the pod should start."},
 		{"sysctl", "spec.securityContext.sysctls", "Remove the sysctl, or allow it with the agent's --allowed-unsafe-sysctls."},
 	} {
 		if strings.Contains(message, rule.phrase) {
@@ -127,6 +129,9 @@ func (f facts) sandbox() Finding {
 			}
 		}
 		finding.Changes = []Change{f.change(field, "%s", advice)}
+	case strings.Contains(message, "RuntimeClass"):
+		finding.Reason, finding.Cause = "RuntimeMissing", "The runtime that it asks for is not on this node."
+		finding.Changes = []Change{f.change("spec.runtimeClassName", "Install that runtime, or correct the handler of the class. podherd keeps trying.")}
 	case mentions(message, "no IP addresses available"):
 		finding.Reason, finding.Cause = "NoAddressLeft", "The pod network has no address left."
 		finding.Changes = []Change{advise("Stop a pod that is not needed, or give the agent a larger --pod-subnet (with --cni-conf-dir, a larger range there).")}

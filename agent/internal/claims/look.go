@@ -1,0 +1,42 @@
+package claims
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	v1 "k8s.io/api/core/v1"
+)
+
+// lookPatience bounds a listing's wait for a volume on a dead mount.
+const lookPatience = 2 * time.Second
+
+// looks keeps a dead mount from taking another thread at each listing.
+var looks singleflight.Group
+
+// mustExist reports whether a pod would wait for the volume's path rather than make it.
+func mustExist(volume *v1.PersistentVolume, r record) bool {
+	if volume == nil || volume.Spec.NFS != nil {
+		return false
+	} else if host := volume.Spec.HostPath; host != nil && r.Used == "" {
+		return host.Type != nil && *host.Type != v1.HostPathUnset && *host.Type != v1.HostPathDirectoryOrCreate && *host.Type != v1.HostPathFileOrCreate
+	}
+	return true
+}
+
+// look marks an entry as Lost if its location is not there.
+func (e *Entry) look() {
+	path := e.Location
+	select {
+	case result := <-looks.DoChan(path, func() (any, error) { return os.Stat(path) }):
+		if errors.Is(result.Err, fs.ErrNotExist) {
+			e.Status, e.Message = string(v1.ClaimLost), "its folder is missing"
+		} else if result.Err != nil {
+			e.Status, e.Message = string(v1.ClaimLost), result.Err.Error()
+		}
+	case <-time.After(lookPatience):
+		e.Message = "its folder does not answer; is it on a dead mount?"
+	}
+}

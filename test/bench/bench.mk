@@ -1,7 +1,8 @@
+# make bench         podherd, the kubelet and podman on the same work
 # make bench-scale   podherd's costs at 50 and 500 pods      make bench-churn   whether anything grows in 20 minutes
 # docs/testing.md describes these.
 
-.PHONY: bench-binaries bench-scale bench-churn
+.PHONY: bench bench-agents bench-report bench-binaries bench-scale bench-churn
 
 BENCH := $(CACHE)/bench
 
@@ -15,6 +16,27 @@ measure = ( $(EMPTY_DISK); sync; \
 bench-binaries: setup-run $(if $(PODHERD),,build)
 	install -D '$(or $(PODHERD),bin/podherd)' $(BENCH)/podherd
 	go test -c -tags $(TAGS),root -o $(BENCH)/bench.test ./test/bench
+
+AGENTS ?= podherd kubelet podman
+SAMPLES ?= 7
+bench: bench-agents bench-binaries
+	@for agent in $(AGENTS); do \
+		echo "Measuring $$agent"; \
+		$(call measure,(?i)Test$$agent,-samples $(SAMPLES) -pods $(or $(PODS),100) -window $(or $(WINDOW),30s)) || exit 1; \
+	done
+	@$(MAKE) --no-print-directory bench-report
+
+bench-agents:
+	@for agent in $(AGENTS); do case $$agent in \
+		podherd) ;; \
+		kubelet | podman) command -v $$agent >/dev/null || \
+			{ echo "$$agent is not on the PATH: install it, or leave it out with AGENTS='...'" >&2; exit 1; } ;; \
+		*) echo "unknown agent '$$agent' in AGENTS: choose from podherd, kubelet and podman" >&2; exit 1 ;; \
+	esac; done
+
+PLOT ?= docs/performance.svg
+bench-report:
+	@go run -tags $(TAGS) ./test/bench/render $(BENCH) '$(PLOT)'
 
 bench-scale: bench-binaries
 	@for pods in $(or $(PODS),50 500); do \

@@ -1,0 +1,186 @@
+//go:build root
+
+package bench
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"podherd/test/bench/report"
+	"podherd/test/internal/node"
+)
+
+var sampleCount = flag.Int("samples", 7, "how often each time is taken")
+
+// An agent is a program under measurement, already started in its node.
+type agent struct {
+	name, version, note string
+
+	// pid is 0 for a program that does not stay running. Such a one runs no sidecars or probes either.
+	pid int
+	// start and remove return when they began.
+	start  func(...*pod) time.Time
+	remove func(*pod) time.Time
+}
+
+// watcher is an agent that follows the manifest folder.
+func watcher(n *node.Node, name, program string, pid int) agent {
+	return agent{
+		name: name, version: version(n, program), pid: pid,
+		start: func(pods ...*pod) time.Time { return putAll(pods) },
+		remove: func(p *pod) time.Time {
+			began := time.Now()
+			n.Must(os.Remove(manifestFile(p.Name)))
+			return began
+		},
+	}
+}
+
+func TestPodherd(t *testing.T) {
+	onDisk(t, func(n *node.Node) {
+		compare(n, watcher(n, report.Podherd, podherd, startPodherd(n)))
+		n.Kill(n.Agent) // the pods end with the node, which is quicker
+	})
+}
+
+func TestKubelet(t *testing.T) {
+	onDisk(t, func(n *node.Node) {
+		n.StartKubelet()
+		compare(n, watcher(n, report.Kubelet, "kubelet", n.OnlyProcess("kubelet --config").PID))
+	})
+}
+
+// compare puts an agent through the work that all share, and stores its result.
+func compare(n *node.Node, a agent) {
+	if *sampleCount < 1 {
+		n.Fatal("SAMPLES must be 1 or more")
+	}
+	m := measurement{n, a, map[report.Figure][]float64{}}
+	time.Sleep(*window / 6)
+	if a.pid != 0 {
+		m.record(report.EmptyRSS, rss(a.pid))
+	}
+	// The node's first pod also makes the bridge and fills caches.
+	first := newPod(n, "first", container("app", polite))
+	m.timeStart(first)
+	m.discard(first)
+
+	m.sample(report.Start, m.plainStart)
+	m.sample(report.PlainChain, m.plainChain)
+	m.sample(report.Restart, m.restart)
+	if a.pid != 0 {
+		m.sample(report.Chain, m.chain)
+		m.sample(report.Stop, m.stop)
+	}
+	m.many()
+
+	text, err := json.MarshalIndent(report.Result{
+		Agent: a.name, Version: a.version, Machine: machine(n), Pods: *podCount, Samples: m.samples, Note: a.note,
+	}, "", "  ")
+	n.Must(err)
+	n.WriteFile(benchDir+"/"+a.name+".json", string(text)+"\n")
+}
+
+type measurement struct {
+	node    *node.Node
+	agent   agent
+	samples map[report.Figure][]float64
+}
+
+func (m measurement) record(figure report.Figure, value float64) {
+	m.samples[figure] = append(m.samples[figure], value)
+}
+
+// sample times a story again and again. The story sits out offset before the
+// event that it times. The offsets are random and spread evenly over a second,
+// so that even a few samples meet all phases of the kubelet's polling.
+func (m measurement) sample(figure report.Figure, story func(name string, offset time.Duration) time.Duration) {
+	for i, slot := range rand.Perm(*sampleCount) {
+		offset := (time.Duration(slot)*time.Second + rand.N(time.Second)) / time.Duration(*sampleCount)
+		time.Sleep(time.Second) // for the last pod to be cleared away
+		m.record(figure, milliseconds(story(fmt.Sprintf("sample-%d-%d", len(m.samples), i), offset)))
+	}
+}
+
+func (m measurement) timeStart(p *pod) time.Duration {
+	began := m.agent.start(p)
+	return p.at("app start", 1).Sub(began)
+}
+
+// discard removes a pod, and returns how long it took until its last container said goodbye.
+func (m measurement) discard(p *pod) (took time.Duration) {
+	began := m.agent.remove(p)
+	took = p.at("app exit", 1).Sub(began)
+	for _, c := range p.Spec.InitContainers {
+		if c.RestartPolicy != nil {
+			took = max(took, p.at(c.Name+" exit", 1).Sub(began))
+		}
+	}
+	return took
+}
+
+func (m measurement) startAfter(offset time.Duration, p *pod) time.Duration {
+	time.Sleep(offset)
+	took := m.timeStart(p)
+	m.discard(p)
+	return took
+}
+
+func (m measurement) plainStart(name string, offset time.Duration) time.Duration {
+	return m.startAfter(offset, newPod(m.node, name, container("app", polite)))
+}
+
+func (m measurement) plainChain(name string, offset time.Duration) time.Duration {
+	return m.startAfter(offset, newPod(m.node, name, container("app", polite), initSteps(5)...))
+}
+
+func (m measurement) chain(name string, offset time.Duration) time.Duration {
+	return m.startAfter(offset, newPod(m.node, name, container("app", polite), append(initSteps(5), sidecars(2)...)...))
+}
+
+// noticed is long enough for any agent to have seen that a container runs.
+const noticed = 1500 * time.Millisecond
+
+// restart times the first crash, after which no agent backs off.
+func (m measurement) restart(name string, offset time.Duration) time.Duration {
+	script := fmt.Sprintf("if mkdir /marks/crashed 2>/dev/null; then sleep %.3f; say crash; exit 1; fi; ", (noticed + offset).Seconds())
+	p := newPod(m.node, name, container("app", script+polite))
+	m.agent.start(p)
+	took := p.at("app start", 1).Sub(p.at("app crash", 1))
+	m.discard(p)
+	return took
+}
+
+func (m measurement) stop(name string, offset time.Duration) time.Duration {
+	p := newPod(m.node, name, container("app", polite), sidecars(3)...)
+	m.timeStart(p)
+	time.Sleep(noticed + offset)
+	return m.discard(p)
+}
+
+func (m measurement) many() {
+	n, app := m.node, probedServer()
+	if m.agent.pid == 0 {
+		app = container("app", serves)
+	}
+	pods := newPods(n, app)
+	time.Sleep(*window / 3)
+	began := m.agent.start(pods...)
+	m.record(report.ManyStart, lastStart(n, pods).Sub(began).Seconds())
+	settle()
+	if m.agent.pid != 0 {
+		load := watchCPU(n)
+		time.Sleep(*window)
+		m.record(report.ManyCPU, load())
+		m.record(report.ManyRSS, rss(m.agent.pid))
+	}
+	m.record(report.ManyPSS, supervisionPSS(n))
+	if count := restarts(pods); count > 0 {
+		n.Fatalf("%d containers were restarted for no reason", count)
+	}
+}

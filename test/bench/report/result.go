@@ -1,0 +1,72 @@
+package report
+
+import "fmt"
+
+// The agents, in the order in which they are shown. The others are compared with the first.
+const (
+	Podherd = "podherd"
+	Kubelet = "kubelet"
+	Podman  = "podman"
+)
+
+// A Result is what one run measured of one agent.
+type Result struct {
+	Agent   string `json:"agent"`
+	Version string `json:"version"`
+	Machine string `json:"machine"`
+	Pods    int    `json:"pods"` // started at once, for the figures named Many
+	// An agent has no samples of work that it cannot do.
+	Samples map[Figure][]float64 `json:"samples"`
+	Note    string               `json:"note,omitempty"` // how its work differed from the others'
+}
+
+// A Figure is something measured. Less is better.
+type Figure string
+
+const (
+	Start      Figure = "start_ms"
+	Chain      Figure = "init_chain_ms"
+	PlainChain Figure = "plain_chain_ms"
+	Restart    Figure = "restart_ms"
+	Stop       Figure = "stop_ms"
+	ManyStart  Figure = "many_start_s"
+	ManyCPU    Figure = "many_node_cpu_percent"
+	EmptyRSS   Figure = "empty_agent_rss_mib"
+	ManyRSS    Figure = "many_agent_rss_mib"
+	ManyPSS    Figure = "many_supervision_pss_mib"
+)
+
+// A row is a figure as it is shown.
+type row struct {
+	figure      Figure
+	title, unit string
+}
+
+func rows(pods int) []row {
+	many := fmt.Sprint(pods, " pods")
+	return []row{
+		{Start, "File written → app running", "ms"},
+		{Restart, "Crash → running again", "ms"},
+		{Chain, "Start behind 5 init containers and 2 sidecars", "ms"},
+		{PlainChain, "Start behind 5 init containers", "ms"},
+		{Stop, "File removed → app and 3 sidecars gone", "ms"},
+		{ManyStart, many + " at once → all running", "s"},
+		{EmptyRSS, "Agent RSS with no pods", "MiB"},
+		{ManyRSS, "Agent RSS with " + many, "MiB"},
+		{ManyPSS, "PSS of all supervision with " + many, "MiB"},
+		{ManyCPU, "Node CPU with " + many + ", probed", "% of a core"},
+	}
+}
+
+// Comparable says why results must not be shown side by side, if they must not.
+func Comparable(results []Result) error {
+	for _, r := range results[1:] {
+		switch first := results[0]; {
+		case r.Pods != first.Pods:
+			return fmt.Errorf("%s was measured with %d pods, and %s with %d", first.Agent, first.Pods, r.Agent, r.Pods)
+		case r.Machine != first.Machine:
+			return fmt.Errorf("%s was measured on %s, and %s on %s", first.Agent, first.Machine, r.Agent, r.Machine)
+		}
+	}
+	return nil
+}

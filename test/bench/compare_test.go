@@ -43,7 +43,9 @@ func watcher(n *node.Node, name, program string, pid int) agent {
 
 func TestPodherd(t *testing.T) {
 	onDisk(t, func(n *node.Node) {
-		compare(n, watcher(n, report.Podherd, podherd, startPodherd(n)))
+		a := watcher(n, report.Podherd, podherd, startPodherd(n))
+		a.note = "podherd's time for a removal includes the 250 ms for which it waits for the file to come back."
+		compare(n, a)
 		n.Kill(n.Agent) // the pods end with the node, which is quicker
 	})
 }
@@ -143,12 +145,12 @@ func (m measurement) chain(name string, offset time.Duration) time.Duration {
 	return m.startAfter(offset, newPod(m.node, name, container("app", polite), append(initSteps(5), sidecars(2)...)...))
 }
 
-// noticed is long enough for any agent to have seen that a container runs.
-const noticed = 1500 * time.Millisecond
+// steady is long enough for any agent to have finished with a pod's start. The kubelet takes a few polls.
+const steady = 3 * time.Second
 
 // restart times the first crash, after which no agent backs off.
 func (m measurement) restart(name string, offset time.Duration) time.Duration {
-	script := fmt.Sprintf("if mkdir /marks/crashed 2>/dev/null; then sleep %.3f; say crash; exit 1; fi; ", (noticed + offset).Seconds())
+	script := fmt.Sprintf("if mkdir /marks/crashed 2>/dev/null; then sleep %.3f; say crash; exit 1; fi; ", (steady + offset).Seconds())
 	p := newPod(m.node, name, container("app", script+polite))
 	m.agent.start(p)
 	took := p.at("app start", 1).Sub(p.at("app crash", 1))
@@ -159,7 +161,7 @@ func (m measurement) restart(name string, offset time.Duration) time.Duration {
 func (m measurement) stop(name string, offset time.Duration) time.Duration {
 	p := newPod(m.node, name, container("app", polite), sidecars(3)...)
 	m.timeStart(p)
-	time.Sleep(noticed + offset)
+	time.Sleep(steady + offset)
 	return m.discard(p)
 }
 

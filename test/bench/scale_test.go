@@ -93,7 +93,7 @@ func timeEdit(p *pod, i int) time.Duration {
 }
 
 func timeRestart(n *node.Node, pods int) time.Duration {
-	time.Sleep(2 * time.Second) // the last agent finishes taking over, and would restart what it lost
+	defer time.Sleep(2 * time.Second) // for the new agent to finish taking over, and to restart whatever it lost
 	n.Stop(n.Agent)
 	began := time.Now()
 	n.Launch(n.Agent)

@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
@@ -111,6 +113,29 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 	}
 }
 
+// validateShares checks that a pod's own resources cover those of its containers.
+func validateShares(r *report, path string, spec *v1.PodSpec) {
+	together := resourcehelper.AggregateContainerRequests(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{})
+	for _, name := range slices.Sorted(maps.Keys(together)) {
+		list, asked := "requests", together[name]
+		own, set := spec.Resources.Requests[name]
+		if !set {
+			list = "limits"
+			own, set = spec.Resources.Limits[name]
+		}
+		if set && own.Cmp(asked) < 0 {
+			r.fail(path+".resources."+list+"["+string(name)+"]", "%s is less than the %s that its containers request", &own, &asked)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Resources.Limits)) {
+		for _, c := range spec.Containers {
+			if own, part := spec.Resources.Limits[name], c.Resources.Limits[name]; own.Cmp(part) < 0 {
+				r.fail(path+".resources.limits["+string(name)+"]", "%s is less than the limit of %s that container %s has", &own, &part, c.Name)
+			}
+		}
+	}
+}
+
 func validateAmount(r *report, path string, name v1.ResourceName, list v1.ResourceList) {
 	const most = 1 << 60 // far from overflow, even in a sum
 	switch amount := list[name]; {
@@ -122,7 +147,14 @@ func validateAmount(r *report, path string, name v1.ResourceName, list v1.Resour
 		if !amount.IsZero() {
 			r.fail(path, "not supported: it needs a device driver (a device plugin); a hostPath of type CharDevice grants one device")
 		}
-	case !strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix):
+	case strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix):
+		size := strings.TrimPrefix(string(name), v1.ResourceHugePagesPrefix)
+		if !pageSize.MatchString("-" + size) {
+			r.fail(path, "must name a page size, as in hugepages-2Mi")
+		} else if page, _ := resource.ParseQuantity(size); page.Value() > 0 && amount.Value()%page.Value() != 0 {
+			r.fail(path, "%s is not a whole number of pages of %s", &amount, size)
+		}
+	default:
 		oneOf(r, path, &name, "cpu", "memory", "ephemeral-storage")
 	}
 }

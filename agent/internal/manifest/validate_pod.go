@@ -86,6 +86,7 @@ func validateSpec(r *report, path string, spec *v1.PodSpec) {
 	}
 	if spec.Resources != nil {
 		validateResources(r, path+".resources", spec.Resources)
+		validateShares(r, path, spec)
 	}
 	validateDNS(r, path, spec)
 	validateHostname(r, path, spec)

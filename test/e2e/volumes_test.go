@@ -191,6 +191,21 @@ func TestClaims(t *testing.T) {
 			p.WaitMark("web 2000 7")
 		})
 
+		n.Case("a block claim waits for a block volume, and is a device", func(n *node.Node) {
+			const use = "volumes: [{name: raw, persistentVolumeClaim: {claimName: raw}}]"
+			putObject(n, "PersistentVolumeClaim", "raw", claim+"volumeMode: Block}")
+			// No driver has this number, so an open that is allowed finds no device.
+			p := n.Apply(pod("raw", specFields(use), app("web", `say $(stat -c '%F %t' /dev/xvda) $( (true <>/dev/xvda) 2>&1 | grep -o 'No such device'); `+polite,
+				containerFields("volumeDevices: [{name: raw, devicePath: /dev/xvda}]"))))
+			waitHeld(p, "a folder cannot stand in for a device")
+			putObject(n, "PersistentVolume", "raw", "spec: {volumeMode: Block, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /var/lib/raw}}")
+			p.WaitEvent("FailedMount", "/var/lib/raw is not a block device")
+			wantMatch(n, n.CLI("claims", "ls"), `^default +raw +Lost .*its device is missing`)
+			n.Must(unix.Mknod("/var/lib/raw", unix.S_IFBLK|0o660, int(unix.Mkdev(60, 0))))
+			p.WaitMark("web block special file 3c No such device")
+			n.Apply(pod("mounter", specFields(use), app("web", polite, mounts("raw")))).WaitEvent("FailedMount", "belongs in volumeDevices")
+		})
+
 		n.Case("a hostPath volume is made only once", func(n *node.Node) {
 			putObject(n, "PersistentVolumeClaim", "site", claim+"volumeName: disk}")
 			putObject(n, "PersistentVolume", "disk", "spec: {accessModes: [ReadWriteOnce], capacity: {storage: 2Gi}, hostPath: {path: /var/lib/disk}}")

@@ -150,8 +150,10 @@ var errNoConsumer = errors.New("it gets a folder when a pod first uses it")
 func (b *Book) check(claim *v1.PersistentVolumeClaim, r record) error {
 	if named := claim.Spec.VolumeName; named != "" && named != r.volumeName() {
 		return fmt.Errorf(`it names the volume %q but is bound to %q; "podherd claims rm" ends that binding`, named, r.volumeName())
-	} else if b.volumeOf(r) == nil {
+	} else if volume := b.volumeOf(r); volume == nil {
 		return fmt.Errorf("its persistentvolume %q is no longer in the manifests", r.Volume)
+	} else if mode := modeOf(volume.Spec.VolumeMode); mode != modeOf(claim.Spec.VolumeMode) {
+		return fmt.Errorf(`it is bound to %q, which has volumeMode %s; "podherd claims rm" ends that binding`, r.volumeName(), mode)
 	}
 	return nil
 }

@@ -20,23 +20,26 @@ var looks singleflight.Group
 func mustExist(volume *v1.PersistentVolume, r record) bool {
 	if volume == nil || volume.Spec.NFS != nil {
 		return false
-	} else if host := volume.Spec.HostPath; host != nil && r.Used == "" {
+	} else if host := volume.Spec.HostPath; host != nil && r.Used == "" && modeOf(volume.Spec.VolumeMode) != v1.PersistentVolumeBlock {
 		return host.Type != nil && *host.Type != v1.HostPathUnset && *host.Type != v1.HostPathDirectoryOrCreate && *host.Type != v1.HostPathFileOrCreate
 	}
 	return true
 }
 
 // look marks an entry as Lost if its location is not there.
-func (e *Entry) look() {
-	path := e.Location
+func (e *Entry) look(mode v1.PersistentVolumeMode) {
+	path, what := e.Location, "folder"
+	if mode == v1.PersistentVolumeBlock {
+		what = "device"
+	}
 	select {
 	case result := <-looks.DoChan(path, func() (any, error) { return os.Stat(path) }):
 		if errors.Is(result.Err, fs.ErrNotExist) {
-			e.Status, e.Message = string(v1.ClaimLost), "its folder is missing"
+			e.Status, e.Message = string(v1.ClaimLost), "its "+what+" is missing"
 		} else if result.Err != nil {
 			e.Status, e.Message = string(v1.ClaimLost), result.Err.Error()
 		}
 	case <-time.After(lookPatience):
-		e.Message = "its folder does not answer; is it on a dead mount?"
+		e.Message = "its " + what + " does not answer; is it on a dead mount?"
 	}
 }

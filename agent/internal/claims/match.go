@@ -34,6 +34,8 @@ func choose(claim *v1.PersistentVolumeClaim, volumes []*v1.PersistentVolume, own
 		return slices.MinFunc(fitting, func(a, b *v1.PersistentVolume) int { return a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()) }), nil
 	case named != "":
 		return nil, fmt.Errorf("persistentvolume %q not found", named)
+	case modeOf(claim.Spec.VolumeMode) == v1.PersistentVolumeBlock:
+		return nil, errors.New("no free PersistentVolume with volumeMode Block matches it, and a folder cannot stand in for a device")
 	case claim.Spec.Selector != nil:
 		return nil, errors.New("no free PersistentVolume matches its selector, class, size and access modes")
 	case class != nil && *class == "":
@@ -60,6 +62,8 @@ func misfit(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, owners
 		return fmt.Errorf("belongs to claim %s", owner)
 	case have.ClaimRef != nil && reservedFor(volume) != own:
 		return fmt.Errorf("is reserved for claim %s", reservedFor(volume))
+	case modeOf(want.VolumeMode) != modeOf(have.VolumeMode):
+		return fmt.Errorf("has volumeMode %s", modeOf(have.VolumeMode))
 	case class != have.StorageClassName && !paired:
 		return fmt.Errorf("has the storage class %q", have.StorageClassName)
 	case !paired && (selector == nil || !selector.Matches(labels.Set(volume.Labels))):
@@ -73,6 +77,10 @@ func misfit(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, owners
 		}
 	}
 	return nil
+}
+
+func modeOf(written *v1.PersistentVolumeMode) v1.PersistentVolumeMode {
+	return *cmp.Or(written, new(v1.PersistentVolumeFilesystem))
 }
 
 // claimsOf returns the claims that a pod refers to.

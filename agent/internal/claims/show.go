@@ -34,7 +34,8 @@ func (b *Book) List() []Entry {
 	for i, k := range known {
 		entries[i] = b.entry(k, users)
 		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
-			looking.Go(entries[i].look)
+			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
+			looking.Go(func() { entries[i].look(mode) })
 		}
 	}
 	b.mu.Unlock()
@@ -148,7 +149,7 @@ func (b *Book) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolume
 	claim := &v1.PersistentVolumeClaim{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
-	claim.Spec.VolumeMode, claim.Status.Phase = new(v1.PersistentVolumeFilesystem), b.phase(keyOf(written))
+	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(keyOf(written))
 	if bound {
 		claim.Spec.VolumeName = r.volumeName()
 		if volume := b.volumeOf(r); volume != nil {
@@ -163,7 +164,7 @@ func (b *Book) showVolume(written *v1.PersistentVolume, r record) *v1.Persistent
 	volume := &v1.PersistentVolume{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
-	volume.Spec.VolumeMode, volume.Spec.PersistentVolumeReclaimPolicy = new(v1.PersistentVolumeFilesystem), v1.PersistentVolumeReclaimRetain
+	volume.Spec.VolumeMode, volume.Spec.PersistentVolumeReclaimPolicy = new(modeOf(written.Spec.VolumeMode)), v1.PersistentVolumeReclaimRetain
 	if volume.Status.Phase = v1.VolumeAvailable; r.Name == "" {
 		return volume
 	}

@@ -2,12 +2,14 @@ package manifest
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/manifest/schema"
+	"podherd/lifecycle/podspec"
 )
 
 func checkClaim(r *report, written *v1.PersistentVolumeClaim) {
@@ -17,7 +19,9 @@ func checkClaim(r *report, written *v1.PersistentVolumeClaim) {
 }
 
 func noteClaimSpec(r *report, at string, spec *v1.PersistentVolumeClaimSpec) {
-	if class := spec.StorageClassName; spec.VolumeName == "" && spec.Selector == nil && (class == nil || *class != "") {
+	if isBlock(spec.VolumeMode) && spec.VolumeName == "" {
+		r.note(at+".volumeMode", "the claim waits for a local or hostPath PersistentVolume with volumeMode Block")
+	} else if class := spec.StorageClassName; spec.VolumeName == "" && spec.Selector == nil && (class == nil || *class != "") {
 		r.note(at+".storageClassName", "unless a PersistentVolume matches, the claim gets a folder on this node's disk, whose size is not limited")
 	}
 	if spec.VolumeAttributesClassName != nil {
@@ -53,9 +57,10 @@ func validateAccess(r *report, at string, modes []v1.PersistentVolumeAccessMode,
 		}
 	}
 	oneOf(r, at+".volumeMode", form, "Filesystem", "Block")
-	if form != nil && *form == v1.PersistentVolumeBlock {
-		r.fail(at+".volumeMode", "%s; a hostPath volume of type BlockDevice gives a pod one disk", needsDriver.reason)
-	}
+}
+
+func isBlock(form *v1.PersistentVolumeMode) bool {
+	return form != nil && *form == v1.PersistentVolumeBlock
 }
 
 func validateStorageSize(r *report, at string, list v1.ResourceList) {
@@ -72,6 +77,9 @@ func checkPersistentVolume(r *report, written *v1.PersistentVolume) {
 	validateAccess(r, "spec", spec.AccessModes, spec.VolumeMode)
 	validateStorageSize(r, "spec.capacity", spec.Capacity)
 	validateVolumeSource(r, &spec.PersistentVolumeSource)
+	if isBlock(spec.VolumeMode) && spec.NFS != nil {
+		r.fail("spec.volumeMode", "an nfs volume cannot be a block device")
+	}
 	r.optionalName("spec.storageClassName", spec.StorageClassName, dnsSubdomain)
 	if ref := spec.ClaimRef; ref != nil {
 		r.name("spec.claimRef.name", ref.Name, dnsSubdomain)
@@ -113,7 +121,7 @@ func validateVolumeSource(r *report, source *v1.PersistentVolumeSource) {
 		case "local":
 			validateAbsolute(r, at+".path", source.Local.Path)
 			if kind := source.Local.FSType; kind != nil && *kind != "" {
-				r.note(at+".fsType", "has no effect: the path must be a folder, and no disk is formatted")
+				r.note(at+".fsType", "has no effect: no disk is formatted or mounted")
 			}
 		default:
 			r.fail(at, "%s", verdicts["Volume."+f.Name].reason)
@@ -121,5 +129,27 @@ func validateVolumeSource(r *report, source *v1.PersistentVolumeSource) {
 	}
 	if count != 1 {
 		r.fail("spec", "needs exactly one of hostPath, local, nfs")
+	}
+}
+
+// validateDevices checks the claims that a container takes as raw devices.
+func validateDevices(r *report, list string, c *v1.Container, spec *v1.PodSpec) {
+	paths := map[string]string{}
+	for i, device := range c.VolumeDevices {
+		at := item(list, i)
+		validateAbsolute(r, at+".devicePath", device.DevicePath)
+		r.unique(paths, at+".devicePath", device.DevicePath)
+		if !slices.ContainsFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == device.Name && v.PersistentVolumeClaim != nil }) {
+			r.fail(at+".name", "%q is not a persistentVolumeClaim volume of this pod; a hostPath of type BlockDevice belongs in volumeMounts", device.Name)
+		}
+		for _, other := range podspec.Containers(spec) {
+			for _, mount := range other.VolumeMounts {
+				if mount.Name == device.Name {
+					r.fail(at+".name", "%q is also in the volumeMounts of container %s", device.Name, other.Name)
+				} else if other.Name == c.Name && mount.MountPath == device.DevicePath {
+					r.fail(at+".devicePath", "is also the mountPath of volume %s", mount.Name)
+				}
+			}
+		}
 	}
 }

@@ -106,6 +106,7 @@ var mistakes = []struct{ name, text, want string }{
 	{"half a page", web + "    resources: {limits: {hugepages-2Mi: 3Mi}}\n", "3Mi is not a whole number of pages"},
 	{"a container's limit past the pod's", web + "    resources: {requests: {cpu: 1}, limits: {cpu: 3}}\n  resources: {limits: {cpu: 2}}\n", "spec.resources.limits[cpu]: 2 is less than the limit of 3"},
 	{"requests past the pod's", web + "    resources: {requests: {cpu: 2}}\n  resources: {requests: {cpu: 1}}\n", "spec.resources.requests[cpu]: 1 is less than the 2 that its containers request"},
+	{"a device that is no claim", web + "    volumeDevices: [{name: a, devicePath: /dev/a}]\n  volumes: [{name: a}]\n", `volumeDevices[0].name: "a" is not a persistentVolumeClaim volume`},
 	{"a handler is no path", "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: a}, handler: ../runc}", `handler: "../runc"`},
 	{"false is a request", web + "  hostUsers: false\n", "hostUsers: not supported"},
 	{"misspelt capability", web + "    securityContext: {capabilities: {drop: [NET_RAV]}}\n", `drop[0]: unknown capability "NET_RAV"; did you mean "NET_RAW"?`},

@@ -34,6 +34,7 @@ func validateContainers(r *report, path string, spec *v1.PodSpec, volumes map[st
 		validateEnv(r, at, c)
 		validateEnvFiles(r, at+".env", c, spec.Volumes)
 		validateMounts(r, at+".volumeMounts", c, volumes)
+		validateDevices(r, at+".volumeDevices", c, spec)
 		validateResources(r, at+".resources", &c.Resources)
 		validateRestarts(r, at, c)
 		validateSecurity(r, at+".securityContext", c.SecurityContext, spec)

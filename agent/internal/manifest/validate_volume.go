@@ -53,6 +53,9 @@ func validateStorage(r *report, at string, source *v1.VolumeSource) {
 		r.fail(at+".ephemeral.volumeClaimTemplate", "is required")
 	} else if s != nil {
 		validateClaimSpec(r, at+".ephemeral.volumeClaimTemplate.spec", &s.VolumeClaimTemplate.Spec)
+		if isBlock(s.VolumeClaimTemplate.Spec.VolumeMode) {
+			r.fail(at+".ephemeral.volumeClaimTemplate.spec.volumeMode", "%s", needsDriver.reason)
+		}
 	}
 	if s := source.PersistentVolumeClaim; s != nil {
 		r.name(at+".persistentVolumeClaim.claimName", s.ClaimName, dnsSubdomain)

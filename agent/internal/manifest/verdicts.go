@@ -229,7 +229,10 @@ var coreVerdicts = map[string]verdict{
 	"Container.stdin":                    honoured,
 	"Container.stdinOnce":                noEffect("nothing attaches to a container, so its stdin stays open"),
 	"Container.tty":                      honoured,
-	"Container.volumeDevices":            needsDriver,
+	"Container.volumeDevices":            honoured,
+
+	"VolumeDevice.name":       honoured,
+	"VolumeDevice.devicePath": honoured,
 
 	"EnvVar.name":      honoured,
 	"EnvVar.value":     honoured,

@@ -43,7 +43,7 @@ var proofs = map[string]string{
 	"e2e.TestProbeVerdicts":              "Container Probe",
 	"e2e.TestHooks":                      "Lifecycle LifecycleHandler SleepAction HTTPGetAction HTTPHeader",
 	"e2e.TestVolumes":                    "Volume VolumeMount EmptyDirVolumeSource",
-	"e2e.TestClaims":                     "PodSecurityContext",
+	"e2e.TestClaims":                     "PodSecurityContext Container VolumeDevice",
 	"e2e.TestServicesForward":            "ServiceSpec ServicePort",
 	"e2e.TestServiceNames":               "ServiceSpec",
 	"vm.TestNFS":                         "Volume NFSVolumeSource",

@@ -45,6 +45,13 @@ func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string) ([]ocispec.B
 			}
 		}
 	}
+	for _, use := range c.VolumeDevices {
+		bind, err := s.bindBlock(use)
+		if err != nil {
+			return nil, fmt.Errorf("volumeDevice %q: %w", use.Name, err)
+		}
+		binds = append(binds, bind)
+	}
 	return binds, nil
 }
 

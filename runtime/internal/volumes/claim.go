@@ -29,6 +29,8 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 	var path string
 	volume := claimed.Volume
 	switch {
+	case isBlock(volume):
+		return fmt.Errorf("claim %q has volumeMode Block, so it belongs in volumeDevices and not in volumeMounts", source.ClaimName)
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, volume.MountOptions, dir)
 	case volume.Local != nil:

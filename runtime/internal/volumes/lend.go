@@ -14,6 +14,9 @@ import (
 // up is left for that pod to set up for itself. live says that the pod has a sandbox.
 func (s Set) Lend(c *v1.Container, live bool) (volumes []v1.Volume, mounts []v1.VolumeMount) {
 	for _, volume := range s.used() {
+		if s.isDevice(volume.Name) {
+			continue
+		}
 		var own []v1.VolumeMount
 		for _, m := range c.VolumeMounts {
 			if m.Name == volume.Name && m.SubPathExpr == "" { // which needs the container's variables

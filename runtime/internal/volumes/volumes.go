@@ -59,6 +59,8 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 		return setUpHostPath(volume.HostPath)
 	case volume.Image != nil:
 		return nil // mounted for the first container that has pulled it
+	case volume.PersistentVolumeClaim != nil && s.isDevice(volume.Name):
+		return s.setUpBlock(ctx, volume.PersistentVolumeClaim.ClaimName, dir)
 	case volume.PersistentVolumeClaim != nil:
 		return s.setUpClaim(ctx, volume.PersistentVolumeClaim, dir)
 	case volume.NFS != nil:
@@ -97,7 +99,7 @@ func (s Set) used() []v1.Volume {
 			names[mount.Name] = true
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(s.Pod.Spec.Volumes), func(v v1.Volume) bool { return !names[v.Name] })
+	return slices.DeleteFunc(slices.Clone(s.Pod.Spec.Volumes), func(v v1.Volume) bool { return !names[v.Name] && !s.isDevice(v.Name) })
 }
 
 // Named returns a volume of the pod.

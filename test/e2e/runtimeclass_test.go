@@ -27,7 +27,7 @@ exec %s "$@"
 
 func TestRuntimeClasses(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		n.Must(os.Setenv("PATH", os.Getenv("PATH")+":/tmp/runtimes"))
+		n.Setenv("PATH", os.Getenv("PATH")+":/tmp/runtimes")
 		installRuntime(n, "containerd-shim-boxed-v1", node.Shim, "*start")
 		n.Agent.Flags = []string{"--node-taints", "edge=yes:NoSchedule"}
 		n.Start()

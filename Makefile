@@ -104,3 +104,4 @@ clean:
 
 -include deploy/package.mk
 -include test/bench/bench.mk
+include test/differential/differential.mk

@@ -1,0 +1,201 @@
+package differential
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"podherd/test/differential/internal/role"
+)
+
+const (
+	onPodherd = "podherd"
+	onKubelet = "the kubelet"
+)
+
+// A difference is one thing on which the two records of a step disagree.
+type difference interface{ String() string }
+
+// unrested says that an agent did not come to the foreseen rest. If neither did, the generator is wrong.
+type unrested struct{ agent string }
+
+// extraMark is a mark that only one agent's container recorded at that point of its life.
+type extraMark struct {
+	agent string
+	mark
+	earlier, later []mark // of the same container on that agent
+}
+
+// otherOrder holds marks of two containers in podherd's order. The kubelet's is the reverse.
+type otherOrder struct{ first, second mark }
+
+// otherFact says that the statuses disagree.
+type otherFact struct {
+	of, field, podherd, kubelet string
+	restarts                    int // of that container, on the kubelet
+}
+
+func (d unrested) String() string { return d.agent + " did not come to the foreseen rest" }
+
+func (d extraMark) String() string {
+	return fmt.Sprintf("only %s has %q, after %d marks of that container", d.agent, d.mark, len(d.earlier))
+}
+
+func (d otherOrder) String() string {
+	return fmt.Sprintf("podherd has %q before %q, the kubelet after", d.first, d.second)
+}
+
+func (d otherFact) String() string {
+	return fmt.Sprintf("%s %s: podherd has %q, the kubelet %q", d.of, d.field, d.podherd, d.kubelet)
+}
+
+// A verdict sums up the comparison of one story.
+type verdict struct {
+	unexplained  []string
+	deliberate   map[string]bool // by the subject of the rule
+	marks, pairs int             // how much was compared
+	facts        int
+}
+
+func compare(s *story, podherd, kubelet record) verdict {
+	v := verdict{deliberate: map[string]bool{}}
+	for i := range min(len(podherd), len(kubelet)) { // a record is only ever cut short by a Stuck scene
+		ours, theirs := podherd[i], kubelet[i]
+		found := slices.Concat(v.compareMarks(s, ours.Marks, theirs.Marks), v.compareOrder(s, ours.Marks, theirs.Marks),
+			v.compareStatus(ours.Status, theirs.Status))
+		if ours.Stuck {
+			found = append(found, unrested{onPodherd})
+		}
+		if theirs.Stuck {
+			found = append(found, unrested{onKubelet})
+		}
+		for _, d := range found {
+			if at := slices.IndexFunc(rules, func(r rule) bool { return r.explains(s, d) }); at >= 0 {
+				v.deliberate[rules[at].subject] = true
+			} else {
+				v.unexplained = append(v.unexplained, fmt.Sprintf("step %d: %s", i, d))
+			}
+		}
+	}
+	return v
+}
+
+func (v *verdict) compareMarks(s *story, podherd, kubelet []mark) (found []difference) {
+	v.marks += len(kubelet)
+	for _, m := range s.cast {
+		other := func(k mark) bool { return k.Who != m.Name }
+		ours, theirs := slices.DeleteFunc(slices.Clone(podherd), other), slices.DeleteFunc(slices.Clone(kubelet), other)
+		found = append(found, align(ours, theirs)...)
+	}
+	return found
+}
+
+// align returns the marks outside a longest common subsequence.
+func align(podherd, kubelet []mark) (found []difference) {
+	common := make([][]int, len(podherd)+1) // [i][j] is its length for podherd[i:] and kubelet[j:]
+	for i := len(podherd); i >= 0; i-- {
+		common[i] = make([]int, len(kubelet)+1)
+		for j := len(kubelet) - 1; j >= 0 && i < len(podherd); j-- {
+			if common[i][j] = max(common[i+1][j], common[i][j+1]); podherd[i] == kubelet[j] {
+				common[i][j] = common[i+1][j+1] + 1
+			}
+		}
+	}
+	for i, j := 0, 0; i < len(podherd) || j < len(kubelet); {
+		switch both := i < len(podherd) && j < len(kubelet); {
+		case both && podherd[i] == kubelet[j]:
+			i, j = i+1, j+1
+		case j == len(kubelet) || both && common[i+1][j] >= common[i][j+1]:
+			found = append(found, extraMark{onPodherd, podherd[i], podherd[:i], podherd[i+1:]})
+			i++
+		default:
+			found = append(found, extraMark{onKubelet, kubelet[j], kubelet[:j], kubelet[j+1:]})
+			j++
+		}
+	}
+	return found
+}
+
+// compareOrder takes every pair of marks of two containers, unless the two race.
+// A mark that is repeated counts where it first appears.
+func (v *verdict) compareOrder(s *story, podherd, kubelet []mark) (found []difference) {
+	for i, first := range podherd {
+		for j, second := range podherd {
+			at, then := slices.Index(kubelet, first), slices.Index(kubelet, second)
+			repeated := slices.Index(podherd, first) != i || slices.Index(podherd, second) != j
+			if j <= i || repeated || at < 0 || then < 0 || first.Who == second.Who || s.race(first, second) {
+				continue
+			}
+			v.pairs++
+			if at > then {
+				found = append(found, otherOrder{first, second})
+			}
+		}
+	}
+	return found
+}
+
+func (v *verdict) compareStatus(podherd, kubelet []fact) (found []difference) {
+	value := func(among []fact, like fact) string {
+		if at := slices.IndexFunc(among, func(f fact) bool { return f.Of == like.Of && f.Field == like.Field }); at >= 0 {
+			return among[at].Value
+		}
+		return "nothing"
+	}
+	// What only podherd has shows in the facts that list the conditions and containers.
+	for _, f := range kubelet {
+		v.facts++
+		if ours := value(podherd, f); ours != f.Value {
+			restarts, _ := strconv.Atoi(value(kubelet, fact{Of: f.Of, Field: "restartCount"})) // the pod has none
+			found = append(found, otherFact{f.Of, f.Field, ours, f.Value, restarts})
+		}
+	}
+	return found
+}
+
+// race reports whether Kubernetes leaves the order of two containers' marks to chance.
+func (s *story) race(a, b mark) bool {
+	if s.index(a.Who) > s.index(b.Who) {
+		a, b = b, a
+	}
+	earlier := s.member(a.Who)
+	switch {
+	case s.inPodStop(a) && s.inPodStop(b):
+		return s.raceInStop(a, b)
+	case s.inPodStop(a) || s.inPodStop(b):
+		return false
+	case earlier.kind == app: // only its first postStart holds up the next app
+		return !earlier.gated() || a.Run > 0 || earlier.ending(0) != byItsHook && !slices.Contains(untilHookEnds, a.Words)
+	default:
+		return !earlier.gated()
+	}
+}
+
+var (
+	untilHookEnds = []string{role.Start, role.PostStartBegins, role.PostStartEnds}
+	ofPreStop     = []string{role.PreStopBegins, role.PreStopEnds}
+	afterSignal   = []string{role.Term, role.Survives, role.Overstays, role.Exit}
+)
+
+func (m mark) ofStop() bool {
+	return slices.Contains(ofPreStop, m.Words) || slices.Contains(afterSignal, m.Words)
+}
+
+func (s *story) inPodStop(m mark) bool {
+	return m.ofStop() && s.member(m.Who).ending(m.Run) == withThePod
+}
+
+// raceInStop takes a from the container that is earlier in the spec.
+func (s *story) raceInStop(a, b mark) bool {
+	earlier, later := s.member(a.Who), s.member(b.Who)
+	switch {
+	case earlier.kind != sidecar || s.grace < shortGrace:
+		return true
+	case slices.Contains(ofPreStop, a.Words): // all hooks begin together; see planRemoval for the exception
+		return a.Words != role.PreStopBegins || b.Words != role.Exit || later.kind == sidecar
+	case s.grace == longGrace:
+		return false
+	default: // all who have had no signal get it together, at the deadline
+		return later.kind == sidecar || later.PreStop == role.Hangs && b.Words != role.PreStopBegins
+	}
+}

@@ -1,0 +1,14 @@
+# make differential [PODS=300] [SEED=1]: the same random pods on podherd and on the kubelet found on PATH.
+
+PODS ?= 300
+SEED ?= 1
+DIFFERENTIAL = $(AS_ROOT) $(CACHE)/differential/test -checkout $(CURDIR) -seed $(SEED) -pods $(PODS) -test.timeout 0 $(ARGS)
+
+.PHONY: differential
+differential: setup-test
+	@command -v kubelet >/dev/null || { echo 'make differential needs a kubelet, 1.34 or later, on PATH' >&2; exit 1; }
+	rm -rf $(CACHE)/differential/records && mkdir -p $(CACHE)/differential/records
+	go build -tags $(TAGS) -o $(CACHE)/differential/ ./cmd/podherd ./test/differential/internal/actor
+	go test -c -tags $(TAGS),root -o $(CACHE)/differential/test ./test/differential
+	$(DIFFERENTIAL) -test.run '^TestPlayOn' -test.parallel 2
+	$(DIFFERENTIAL) -test.run '^TestSameBehaviour$$' -test.v

@@ -25,6 +25,8 @@ type Pod struct {
 	s      state
 	events []Event // of the Apply in progress
 	story  story
+
+	revision int
 }
 
 // New returns a pod that waits for admission.
@@ -76,6 +78,9 @@ func (p *Pod) Save() ([]byte, error) {
 // Apply records a fact and returns the events that follow from it.
 func (p *Pod) Apply(now Instant, fact Fact) []Event {
 	p.events = nil
+	if !p.routine(now.Mono, fact) {
+		p.revision++
+	}
 	p.glance()
 	fact.apply(p, now)
 	p.settle(now)

@@ -140,3 +140,24 @@ func TestReadinessGateKeepsThePodUnready(t *testing.T) {
 		s.wantCondition(sec, v1.AllContainersRestarting, "absent")
 	})
 }
+
+func TestProbesThatKeepPassingNeedNoSave(t *testing.T) {
+	s := newStory(t, `containers: [{name: web, readinessProbe: {initialDelaySeconds: 3}, livenessProbe: {}}]`)
+	s.answers[step{LivenessProbe, "web"}] = "ok ok ok ok ok ok fail ok"
+	s.until(11 * sec)
+	revision := s.pod.Revision()
+	saved, err := s.pod.Save()
+	s.until(45 * sec)
+	s.wantTrue("no new revision", err == nil && s.pod.Revision() == revision)
+
+	s.pod, err = Restore(s.cfg, saved)
+	s.wantTrue("a restore", err == nil)
+	s.agentDown(45*sec, 51*sec)
+	revision = s.pod.Revision()
+	s.until(79 * sec)
+	s.wantTimes("readiness web", 3, 13, 23, 33, 43, 53, 63, 73)
+	s.wantTimes("liveness web", 10, 20, 30, 40, 60, 70)
+	s.wantTrue("still no new revision", s.pod.Revision() == revision)
+	s.until(80 * sec)
+	s.wantTrue("a new revision for a failure", s.pod.Revision() > revision)
+}

@@ -7,6 +7,7 @@ func (f Resumed) apply(p *Pod, now Instant) {
 		p.rebooted(now)
 	} else {
 		p.giveUpRequests(now)
+		p.resumeProbes(now.Mono)
 	}
 }
 

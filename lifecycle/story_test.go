@@ -1,7 +1,9 @@
 package lifecycle_test
 
 import (
+	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -99,11 +101,26 @@ func (s *story) at(when time.Duration, fact Fact) {
 }
 
 func (s *story) apply(fact Fact) {
-	s.events = append(s.events, s.pod.Apply(s.instant(), fact)...)
+	s.record(fact)
 	if s.crashy {
 		s.restore(Resumed{})
 	}
 	s.turn()
+}
+
+var probeTimes = regexp.MustCompile(`"due":\d+`)
+
+// record also checks that a driver that saves only at a new revision loses nothing but the times of probes.
+func (s *story) record(fact Fact) {
+	revision := s.pod.Revision()
+	before, _ := s.pod.Save()
+	s.events = append(s.events, s.pod.Apply(s.instant(), fact)...)
+	if s.pod.Revision() != revision || s.crashy {
+		return
+	}
+	if after, _ := s.pod.Save(); !bytes.Equal(before, after) && !bytes.Equal(probeTimes.ReplaceAll(before, nil), probeTimes.ReplaceAll(after, nil)) {
+		s.t.Fatalf("%#v raised no revision, and changed\n%s into\n%s", fact, before, after)
+	}
 }
 
 func (s *story) turn() {
@@ -121,7 +138,7 @@ func (s *story) turn() {
 		return true
 	})
 	fresh := slices.DeleteFunc(plan.Ops, func(op Op) bool { return s.begun[op] })
-	s.events = append(s.events, s.pod.Apply(s.instant(), Began{Ops: fresh})...)
+	s.record(Began{Ops: fresh})
 	for _, op := range fresh {
 		s.begun[op] = true
 		// An operation that is repeated after a crash finds what it had begun.

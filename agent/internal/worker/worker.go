@@ -80,6 +80,7 @@ type Worker struct {
 	flights flights
 	drained bool // the wish to drain has been applied
 	synced  int  // the milestones that are on disk
+	saved   int  // the revision that is in the record
 	objects int  // as last wished
 	failing bool // the last save did
 }
@@ -240,8 +241,12 @@ func (w *Worker) apply(fact lifecycle.Fact) {
 
 // save stores the state if it has changed, or could not be stored before.
 func (w *Worker) save() error {
-	state, err := w.state.Save()
 	milestones := w.state.Milestones()
+	if w.saved == w.state.Revision() && w.record.State != nil && milestones <= w.synced && !w.failing {
+		return nil
+	}
+	state, err := w.state.Save()
+	w.saved = w.state.Revision()
 	if err == nil && (w.failing || milestones > w.synced || !bytes.Equal(state, w.record.State)) {
 		w.record.State = state
 		if err = w.cfg.Save(w.record, milestones > w.synced); err == nil {

@@ -1,0 +1,49 @@
+package lifecycle
+
+import "slices"
+
+// Revision rises with each fact, except those of a healthy pod's probes, which
+// only move the time of the next probe. While it stands, the state need not be saved.
+func (p *Pod) Revision() int { return p.revision }
+
+// routine reports whether fact, and the time, will change nothing but when a probe is due.
+func (p *Pod) routine(now mono, fact Fact) bool {
+	idle := p.s.Stage == running
+	p.eachTimer(func(at mono, _ func(Instant)) { idle = idle && at > now })
+	switch f := fact.(type) {
+	case Woke:
+		return idle
+	case Began:
+		return idle && !slices.ContainsFunc(f.Ops, func(op Op) bool { return !p.steady(op) })
+	case Probed:
+		return idle && p.steady(f.Op) && (f.Outcome == ProbePassed || f.Outcome == ProbeWarned)
+	default:
+		return false
+	}
+}
+
+// steady reports whether op is a probe whose last result was a pass that changed nothing more.
+func (p *Pod) steady(op Op) bool {
+	c := p.subject(op)
+	if c == nil {
+		return false
+	}
+	state, _ := c.probe(op.Kind)
+	return state != nil && state.Passing && state.HasPassed && state.Streak == 0
+}
+
+// resumeProbes keeps each steady probe to its rhythm. Its saved time may be
+// many periods old, and a new driver would otherwise run all of them at once.
+func (p *Pod) resumeProbes(now mono) {
+	for _, c := range p.s.Containers {
+		for _, kind := range []OpKind{LivenessProbe, ReadinessProbe} {
+			if !c.running() || !p.steady(c.op(kind)) {
+				continue
+			}
+			if state, probe := c.probe(kind); state.Due < now {
+				period := seconds(probe.PeriodSeconds)
+				state.Due += (now - state.Due + period - 1).Truncate(period)
+			}
+		}
+	}
+}

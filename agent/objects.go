@@ -1,10 +1,8 @@
 package agent
 
 import (
-	"context"
 	"path/filepath"
 	"reflect"
-	"time"
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
@@ -72,18 +70,6 @@ func (n *node) objectsChanged(objects catalog.Catalog) {
 	pods, _ := n.pods.List()
 	for _, pod := range pods {
 		n.stale.add(pod)
-	}
-}
-
-// retryClaims takes up what a full or failing disk kept from being bound.
-func (n *node) retryClaims(ctx context.Context) {
-	for tick := time.Tick(strayRetry); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-			n.claims.Retry()
-		}
 	}
 }
 

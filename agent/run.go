@@ -154,7 +154,7 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	parts.Go(func() { n.controller.Run(life) })
 	parts.Go(func() { n.prepare(life, known) })
 	parts.Go(func() { n.refreshFiles(life) })
-	parts.Go(func() { n.retryClaims(life) })
+	parts.Go(func() { n.claims.Retry(life, strayRetry) })
 	parts.Go(func() { service.Watchdog(life, func() { n.supervisor.Ping(); n.controller.Ping() }) })
 	// Not waited for: a manifest folder on a dead file server must not hold up the exit.
 	go func() { end(n.watchManifests(life, sync.OnceFunc(func() { close(read) }))) }()

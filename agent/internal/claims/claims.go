@@ -8,6 +8,7 @@ package claims
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -55,6 +56,7 @@ type Book struct {
 
 	cfg       Config
 	obstacles atomic.Pointer[map[key]error] // of every wanted claim; nil for one that can be used
+	failed    chan struct{}                 // a binding could not be written
 
 	mu      sync.Mutex // keeps the records in step with the disk
 	wanted  Wanted
@@ -62,14 +64,13 @@ type Book struct {
 	records map[key]record
 	damaged map[string]bool   // by the record's name
 	holders map[key]types.UID // the pod that last used a claim
-	failed  bool              // a binding could not be written
 }
 
 // Open reads the records. It refuses those of a newer release.
 func Open(cfg Config) (*Book, error) {
 	b := &Book{
 		Claims: registry.New[*v1.PersistentVolumeClaim](), Volumes: registry.New[*v1.PersistentVolume](),
-		cfg: cfg, records: map[key]record{}, damaged: map[string]bool{}, holders: map[key]types.UID{},
+		cfg: cfg, failed: make(chan struct{}, 1), records: map[key]record{}, damaged: map[string]bool{}, holders: map[key]types.UID{},
 	}
 	b.obstacles.Store(&map[key]error{})
 	return b, b.readRecords()
@@ -83,12 +84,23 @@ func (b *Book) Want(wanted Wanted) {
 	b.settle()
 }
 
-// Retry repeats the last Want, if it could not write a binding.
-func (b *Book) Retry() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.failed {
-		b.settle()
+// Retry repeats the last Want, every so often, while a full or failing disk keeps it from writing a binding. It returns when ctx ends.
+func (b *Book) Retry(ctx context.Context, every time.Duration) {
+	var due <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.failed:
+			if due == nil {
+				due = time.After(every)
+			}
+		case <-due:
+			due = nil
+			b.mu.Lock()
+			b.settle()
+			b.mu.Unlock()
+		}
 	}
 }
 
@@ -105,7 +117,6 @@ func (b *Book) settle() {
 			needed[k] = true
 		}
 	}
-	b.failed = false
 	for _, claim := range b.wanted.Claims {
 		k := keyOf(claim)
 		if _, bound := b.records[k]; !bound {
@@ -140,7 +151,12 @@ func (b *Book) bind(claim *v1.PersistentVolumeClaim, owners map[string]key, need
 	if err == nil {
 		err = b.save(r)
 	}
-	b.failed = b.failed || err != nil
+	if err != nil {
+		select {
+		case b.failed <- struct{}{}:
+		default:
+		}
+	}
 	return err
 }
 

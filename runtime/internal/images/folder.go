@@ -16,31 +16,43 @@ import (
 const (
 	// archiveLabel says which version of which file an image came from.
 	archiveLabel = "podherd/archive"
-	// lookEvery is also how long an archive must be unchanged to count as complete.
-	lookEvery    = 2 * time.Second
-	collectEvery = time.Minute
+	// settling is how long an archive must be unchanged to count as complete.
+	settling = 2 * time.Second
+	// rescanEvery is for the disk's free space, and for changes that the bell cannot hear.
+	rescanEvery = time.Minute
 )
 
 // Tend imports the archives in dir and calls ready. Until ctx ends it then
 // imports those that come or change, and removes images when the disk runs low.
 func (s *Store) Tend(ctx context.Context, dir string, ready func()) {
 	f := folder{Store: s, dir: dir, handled: map[string]string{}}
+	bell := newBell()
+	defer bell.close()
 	seen := f.versions()
 	f.importSettled(ctx, seen, seen)
 	ready()
-	look, collect := time.NewTicker(lookEvery), time.NewTicker(collectEvery)
-	defer look.Stop()
-	defer collect.Stop()
+	rescan := time.NewTicker(rescanEvery)
+	defer rescan.Stop()
 	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-collect.C:
-			s.makeRoom(ctx)
-		case <-look.C:
-			now := f.versions()
-			f.importSettled(ctx, seen, now)
-			seen = now
+		watched, now := bell.watch(dir), f.versions()
+		f.importSettled(ctx, seen, now)
+		rung, again := bell.rung, (<-chan time.Time)(nil)
+		if !watched || !maps.Equal(seen, now) {
+			rung, again = nil, time.After(settling)
+		}
+		seen = now
+		for due := false; !due; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-rescan.C:
+				s.makeRoom(ctx)
+				due = again == nil
+			case <-rung:
+				due = true
+			case <-again:
+				due = true
+			}
 		}
 	}
 }

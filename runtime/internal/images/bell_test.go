@@ -1,0 +1,32 @@
+package images
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+func TestBellFollowsAFolderThatComesLater(t *testing.T) {
+	top := t.TempDir()
+	dir := filepath.Join(top, "podherd", "images")
+	b := newBell()
+	defer b.close()
+	for _, change := range []func() error{
+		func() error { return os.Mkdir(filepath.Dir(dir), 0o700) },
+		func() error { return os.Mkdir(dir, 0o700) },
+		func() error { return os.Symlink("elsewhere", filepath.Join(dir, "a.tar")) },
+	} {
+		if !b.watch(dir) {
+			t.Fatal("cannot watch")
+		}
+		if err := change(); err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case <-b.rung:
+		case <-time.After(time.Minute):
+			t.Fatal("a change went unnoticed")
+		}
+	}
+}

@@ -108,7 +108,8 @@ func TestCommandLine(t *testing.T) {
 			findings := n.CLI("doctor")
 			wantMatch(n, findings, `^ok +containerd `, `^ok +agent `)
 			wantEqual(n, "a failure in "+findings, strings.Contains(findings, "FAIL"), false)
-			wantRefusal(n, `checks failed`, "doctor", "--cni-bin-dir", "/tmp/no-plugins")
+			wantMatch(n, n.CLI("doctor", "--cni-bin-dir", "/tmp/no-plugins"), `^warn +cni +portmap not found`)
+			wantRefusal(n, `checks failed`, "doctor", "--cni-conf-dir", "/tmp/no-networks")
 		})
 	})
 }

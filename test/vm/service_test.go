@@ -151,11 +151,11 @@ func TestDoctor(t *testing.T) {
 	}
 
 	m.sh(`cp /etc/default/podherd /run/defaults; echo 'PODHERD_FLAGS="--pod-subnet 10.99.0.0/16"' >/etc/default/podherd
-		ip route add blackhole 10.99.4.0/24; chmod -x /usr/lib/cni/bridge; systemctl --quiet disable podherd`)
+		ip route add blackhole 10.99.4.0/24; chmod -x /usr/lib/cni/portmap; systemctl --quiet disable podherd`)
 	report := m.sh("podherd doctor || echo exit code $?")
-	if problems(report) != "FAIL cni, FAIL subnet, warn dns, warn service" || !strings.HasSuffix(report, "exit code 1") {
+	if problems(report) != "warn cni, FAIL subnet, warn dns, warn service" || !strings.HasSuffix(report, "exit code 1") {
 		t.Errorf("on a damaged machine:\n%s", report)
 	}
 	m.sh(`mv /run/defaults /etc/default/podherd
-		ip route del blackhole 10.99.4.0/24; chmod +x /usr/lib/cni/bridge; systemctl --quiet enable podherd`)
+		ip route del blackhole 10.99.4.0/24; chmod +x /usr/lib/cni/portmap; systemctl --quiet enable podherd`)
 }

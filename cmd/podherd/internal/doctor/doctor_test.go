@@ -30,7 +30,7 @@ func healthy() (Config, machine) {
 		overlay:           true,
 		cgroupVersion:     2,
 		controllers:       []string{"cpu", "io", "memory", "pids"},
-		cniPlugins:        []string{"bridge", "host-local", "portmap"},
+		cniPlugins:        []string{"portmap"},
 		routes:            []route{to("0.0.0.0/0", "eth0"), to("192.168.1.0/24", "eth0"), to("10.86.0.0/16", "podherd0")},
 		resolvers:         parseResolvers("nameserver 127.0.0.53\nnameserver 192.168.1.1\n"),
 		inotifyInstances:  128,
@@ -75,8 +75,8 @@ func TestFindings(t *testing.T) {
 		{"no overlayfs", func(_ *Config, m *machine) { m.overlay = false }, "FAIL overlayfs", "modprobe"},
 		{"no cgroups", func(_ *Config, m *machine) { m.controllers = nil }, "FAIL cgroups", "mount"},
 		{"Raspberry Pi", func(_ *Config, m *machine) { m.controllers = []string{"cpu", "pids"} }, "warn cgroups", "cgroup_enable=memory"},
-		{"no bridge plugin", func(_ *Config, m *machine) { m.cniPlugins = m.cniPlugins[1:] }, "FAIL cni", "bridge not found in /cni"},
-		{"no portmap plugin", func(_ *Config, m *machine) { m.cniPlugins = m.cniPlugins[:2] }, "warn cni", "hostPort"},
+		{"own network lacks a plugin", func(c *Config, m *machine) { c.CNIConfDir, m.cniConfPlugins = "/net.d", []string{"ptp"} }, "FAIL cni", "ptp not found in /cni"},
+		{"no portmap plugin", func(_ *Config, m *machine) { m.cniPlugins = nil }, "warn cni", "hostPort"},
 		{"own network needs only its own plugins", func(c *Config, m *machine) {
 			c.CNIConfDir, m.cniConfPlugins, m.cniPlugins = "/net.d", []string{"macvlan"}, []string{"macvlan"}
 			m.routes = []route{to("10.86.0.0/16", "eth0")}

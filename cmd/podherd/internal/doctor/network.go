@@ -24,15 +24,16 @@ func checkCNI(cfg Config, m machine) Finding {
 	}
 	needed := m.cniConfPlugins
 	if cfg.CNIConfDir == "" {
-		needed = []string{"bridge", "host-local"}
+		needed = []string{"portmap"}
 	}
-	if missing := without(needed, m.cniPlugins); len(missing) > 0 {
+	switch missing := without(needed, m.cniPlugins); {
+	case len(missing) == 0:
+		return ok("found %s", list(needed))
+	case cfg.CNIConfDir == "":
+		return warn("portmap not found in %s, so pods with a hostPort cannot start", list(cfg.CNIBinDirs)).fix(install)
+	default:
 		return fail("%s not found in %s", list(missing), list(cfg.CNIBinDirs)).fix(install)
 	}
-	if cfg.CNIConfDir == "" && !slices.Contains(m.cniPlugins, "portmap") {
-		return warn("portmap not found in %s, so pods with a hostPort cannot start", list(cfg.CNIBinDirs)).fix(install)
-	}
-	return ok("found %s", list(needed))
 }
 
 func checkIptables(m machine) Finding {

@@ -1,0 +1,146 @@
+package network
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	podLink = "eth0"
+	// noLinkLocal is IN6_ADDR_GEN_MODE_NONE. Announcing an IPv6 address sends
+	// packets to every pod on the bridge, and pods have IPv4 only.
+	noLinkLocal = 1
+)
+
+func nodeLink(uid string) string { return fmt.Sprintf("veth%.5x", sha256.Sum256([]byte(uid))) }
+
+// hardwareAddress follows from the IP address, so no neighbour's cache is wrong when that is used again.
+func hardwareAddress(ip netip.Addr) net.HardwareAddr {
+	return append([]byte{0x0a, 0x86}, ip.AsSlice()...)
+}
+
+func (n *Network) inSubnet(ip netip.Addr) *netlink.Addr {
+	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(n.Subnet.Bits(), 32)}}
+}
+
+// plug connects a pod to the built-in bridge.
+func (n *Network) plug(pod Pod) (netip.Addr, error) {
+	bridge, err := n.raiseBridge()
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("set up bridge %s: %w", n.Bridge, err)
+	}
+	ip, err := n.leases.take(pod.UID)
+	if err != nil {
+		return ip, err
+	}
+	inside, err := netns.GetFromPath(pod.Netns)
+	if err != nil {
+		return ip, fmt.Errorf("open the pod's network namespace: %w", err)
+	}
+	defer func() { _ = inside.Close() }()
+	cable := netlink.NewVeth(netlink.LinkAttrs{Name: nodeLink(pod.UID), MasterIndex: bridge.Attrs().Index, TxQLen: -1})
+	cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = podLink, hardwareAddress(ip), netlink.NsFd(inside)
+	if err := netlink.LinkAdd(cable); err != nil {
+		return ip, fmt.Errorf("add a veth pair to bridge %s: %w", n.Bridge, err)
+	}
+	_ = netlink.LinkSetIP6AddrGenMode(cable, noLinkLocal) // fails where IPv6 is off
+	// Hairpin lets a pod reach itself through a Service or a host port.
+	if err := errors.Join(netlink.LinkSetHairpin(cable, true), netlink.LinkSetUp(cable)); err != nil {
+		return ip, fmt.Errorf("raise %s: %w", cable.Name, err)
+	}
+	if err := n.address(inside, ip); err != nil {
+		return ip, fmt.Errorf("set up the pod's %s: %w", podLink, err)
+	}
+	return ip, nil
+}
+
+func (n *Network) address(inside netns.NsHandle, ip netip.Addr) error {
+	pod, err := netlink.NewHandleAt(inside, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer pod.Close()
+	link, err := pod.LinkByName(podLink)
+	if err != nil {
+		return err
+	}
+	_ = pod.LinkSetIP6AddrGenMode(link, noLinkLocal) // fails where IPv6 is off
+	if err := errors.Join(pod.AddrAdd(link, n.inSubnet(ip)), pod.LinkSetUp(link)); err != nil {
+		return err
+	}
+	return pod.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway(n.Subnet).AsSlice()})
+}
+
+// raiseBridge does what is missing. It runs for each pod, since others may delete or change the bridge.
+func (n *Network) raiseBridge() (netlink.Link, error) {
+	n.bridging.Lock()
+	defer n.bridging.Unlock()
+	own := n.inSubnet(gateway(n.Subnet))
+	bridge, err := netlink.LinkByName(n.Bridge)
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
+		// Without an address of its own, a bridge borrows that of a port and changes it as pods go.
+		bridge = &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: n.Bridge, HardwareAddr: hardwareAddress(gateway(n.Subnet)), TxQLen: -1}}
+		err = netlink.LinkAdd(bridge)
+	}
+	if err != nil {
+		return nil, err
+	} else if bridge.Type() != "bridge" {
+		return nil, fmt.Errorf("a %s has that name; choose another with --bridge", bridge.Type())
+	}
+	// A pod must not be able to offer itself as the node's IPv6 router.
+	if err := ensureSysctl("net/ipv6/conf/"+n.Bridge+"/accept_ra", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err = netlink.AddrAdd(bridge, own); err == nil {
+		err = dropOtherAddresses(bridge, own)
+	} else if errors.Is(err, fs.ErrExist) {
+		err = nil
+	}
+	return bridge, errors.Join(err, netlink.LinkSetUp(bridge), ensureSysctl("net/ipv4/ip_forward", "1"))
+}
+
+// dropOtherAddresses clears up after a change of the subnet.
+func dropOtherAddresses(bridge netlink.Link, own *netlink.Addr) error {
+	all, err := netlink.AddrList(bridge, netlink.FAMILY_V4)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return err
+	}
+	for _, other := range all {
+		if !other.Equal(*own) {
+			if err := netlink.AddrDel(bridge, &other); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ensureSysctl writes only what differs, since /proc/sys may be read-only.
+func ensureSysctl(name, value string) error {
+	if now, _ := os.ReadFile("/proc/sys/" + name); strings.TrimSpace(string(now)) == value {
+		return nil
+	}
+	return os.WriteFile("/proc/sys/"+name, []byte(value), 0)
+}
+
+// unplug undoes as much of plug as was done.
+func (n *Network) unplug(pod Pod) error {
+	cable, err := netlink.LinkByName(nodeLink(pod.UID))
+	if err == nil {
+		err = netlink.LinkDel(cable)
+	}
+	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !gone && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("delete %s: %w", nodeLink(pod.UID), err)
+	}
+	return n.leases.release(pod.UID)
+}

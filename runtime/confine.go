@@ -5,35 +5,31 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
-	apparmorprofile "github.com/containerd/containerd/v2/contrib/apparmor"
 	"github.com/containerd/containerd/v2/contrib/seccomp"
-	"github.com/containerd/containerd/v2/pkg/apparmor"
+	kernel "github.com/containerd/containerd/v2/pkg/apparmor"
 	"github.com/containerd/containerd/v2/pkg/cap"
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/runtime/internal/apparmor"
 	"podherd/runtime/internal/images"
 	"podherd/runtime/internal/ocispec"
 )
 
-const (
-	reasonConfigError = "CreateContainerConfigError"
-	defaultAppArmor   = "podherd-default"
-)
+const reasonConfigError = "CreateContainerConfigError"
 
 // powers is what this machine can give to a container, or enforce on it.
 type powers struct {
 	capabilities  []string
 	leastOOMScore int
-	appArmor      sync.Mutex // held while the default profile is loaded
 }
 
 func detectPowers() (*powers, error) {
@@ -56,7 +52,15 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 		label := fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
 		return specs.User{}, &Error{reasonConfigError, fmt.Errorf("%w (pod: %q, container: %s)", err, label, run.Container)}
 	}
-	account, err := r.images.Account(ctx, image, name)
+	account, err := r.images.Account(ctx, image, name, func(read func(fs.FS) error) error {
+		return r.withImage(ctx, pod, image, func(dir string) error {
+			root, err := os.OpenRoot(dir)
+			if err != nil {
+				return err
+			}
+			return errors.Join(read(root.FS()), root.Close())
+		})
+	})
 	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
 }
 
@@ -76,7 +80,7 @@ func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
 		spec.Linux.Seccomp, err = r.seccomp(spec, s) // after the capabilities, on which it depends
 	}
 	if err == nil {
-		spec.Process.ApparmorProfile, err = r.appArmor(s)
+		spec.Process.ApparmorProfile, err = appArmor(s)
 	}
 	if err != nil {
 		return &Error{reasonConfigError, err}
@@ -106,25 +110,23 @@ func (r *Runtime) seccomp(spec *specs.Spec, s v1.SecurityContext) (*specs.LinuxS
 	return &filter, nil
 }
 
-func (r *Runtime) appArmor(s v1.SecurityContext) (string, error) {
+func appArmor(s v1.SecurityContext) (string, error) {
 	switch profile := s.AppArmorProfile; {
-	case profile == nil && (ocispec.IsTrue(s.Privileged) || !apparmor.HostSupports()):
+	case profile == nil && (ocispec.IsTrue(s.Privileged) || !kernel.HostSupports()):
 		return "", nil
 	case profile != nil && profile.Type == v1.AppArmorProfileTypeUnconfined:
 		return "", nil
-	case !apparmor.HostSupports():
+	case !kernel.HostSupports():
 		return "", errors.New("cannot enforce AppArmor: it is not enabled on this node, or apparmor_parser is missing")
 	case profile != nil && profile.Type == v1.AppArmorProfileTypeLocalhost:
-		loaded, err := os.ReadFile("/sys/kernel/security/apparmor/profiles")
-		if name := *profile.LocalhostProfile; !strings.Contains("\n"+string(loaded), "\n"+name+" (") {
+		name := *profile.LocalhostProfile
+		if loaded, err := apparmor.Loaded(name); !loaded {
 			return "", errors.Join(fmt.Errorf("AppArmor profile %q is not loaded on this node", name), err)
 		}
-		return *profile.LocalhostProfile, nil
+		return name, nil
 	}
-	r.powers.appArmor.Lock()
-	defer r.powers.appArmor.Unlock()
-	if err := apparmorprofile.LoadDefaultProfile(defaultAppArmor); err != nil {
+	if err := apparmor.LoadDefault(); err != nil {
 		return "", fmt.Errorf("load the default AppArmor profile: %w", err)
 	}
-	return defaultAppArmor, nil
+	return apparmor.Default, nil
 }

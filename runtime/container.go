@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/pace"
 	"podherd/runtime/internal/task"
 )
 
@@ -35,9 +36,15 @@ type Started struct {
 // Start launches a run, unless an earlier call has. It fails with
 // [ErrSandboxLost] or an *[Error].
 func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
+	leave, err := r.starts.Enter(ctx, pace.Containers)
+	if err != nil {
+		return Started{}, &Error{"CreateContainerError", err}
+	}
+	defer leave()
 	started, err := r.tasks.Start(ctx, task.Request{
-		ID:   run.id(),
-		Draw: func(ctx context.Context) (task.Blueprint, error) { return r.draw(ctx, run) },
+		ID:        run.id(),
+		Draw:      func(ctx context.Context) (task.Blueprint, error) { return r.draw(ctx, run) },
+		Meanwhile: func(ctx context.Context) { r.prepareAfter(ctx, run.Pod, run.Container) },
 		Connected: func(ctx context.Context) {
 			if err := r.logs.Attach(ctx, run.log()); err != nil {
 				r.cfg.Logger.Warn("cannot keep a container's output", "pod", run.Pod.Namespace+"/"+run.Pod.Name, "container", run.Container, "reason", err)

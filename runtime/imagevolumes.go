@@ -64,15 +64,14 @@ func (r *Runtime) mountImages(ctx context.Context, run Run) error {
 	return nil
 }
 
-// mountView mounts an image read-only. Its snapshot stays until removeViews.
+// mountView mounts an image read-only. Its snapshot stays until removeSnapshots.
 func (r *Runtime) mountView(ctx context.Context, pod *v1.Pod, image images.Image, dir string) error {
 	name, err := r.conn.Snapshotter(ctx)
 	if err != nil {
 		return err
 	}
 	service, key := r.conn.SnapshotService(name), fmt.Sprintf("podherd-volume-%s-%s", pod.UID, image.Snapshot)
-	labels := map[string]string{labelUID: string(pod.UID), "containerd.io/gc.root": "volume"}
-	mounts, err := service.View(ctx, key, image.Snapshot, snapshots.WithLabels(labels))
+	mounts, err := service.View(ctx, key, image.Snapshot, snapshots.WithLabels(podSnapshotLabels(pod)))
 	if errdefs.IsAlreadyExists(err) {
 		mounts, err = service.Mounts(ctx, key)
 	}
@@ -85,15 +84,16 @@ func (r *Runtime) mountView(ctx context.Context, pod *v1.Pod, image images.Image
 	return mount.All(mounts, dir)
 }
 
-// removeVolumes takes down what is mounted for a sandbox, and the snapshots behind it.
+// removeVolumes takes down what is mounted for a sandbox, and the snapshots that no container holds.
 func (r *Runtime) removeVolumes(ctx context.Context, pod *v1.Pod) error {
 	if err := r.volumes(pod).TearDown(); err != nil {
 		return err
 	}
-	return r.conn.Retry(ctx, func() error { return r.removeViews(ctx, pod) })
+	r.tasks.ForgetRoots(string(pod.UID))
+	return r.conn.Retry(ctx, func() error { return r.removeSnapshots(ctx, pod) })
 }
 
-func (r *Runtime) removeViews(ctx context.Context, pod *v1.Pod) error {
+func (r *Runtime) removeSnapshots(ctx context.Context, pod *v1.Pod) error {
 	name, err := r.conn.Snapshotter(ctx)
 	if err != nil {
 		return err
@@ -119,20 +119,29 @@ func (r *Runtime) declaredVolumes(ctx context.Context, run Run, image images.Ima
 	if len(binds) == 0 {
 		return nil, nil
 	}
-	root := filepath.Join(r.volumes(run.Pod).MountDir, "image")
-	if err := errors.Join(volumes.RemoveTree(root), volumes.RemoveTree(r.declaredPath(run))); err != nil {
+	if err := volumes.RemoveTree(r.declaredPath(run)); err != nil {
 		return nil, err
 	}
-	if err := r.mountView(ctx, run.Pod, image, root); err != nil {
-		return nil, fmt.Errorf("mount the image to fill its volumes: %w", err)
-	}
-	defer func() { err = errors.Join(err, volumes.RemoveTree(root)) }()
-	for _, bind := range binds {
-		if err := fillFromImage(root, bind); err != nil {
-			return nil, fmt.Errorf("fill the image's volume %q: %w", bind.Destination, err)
+	return binds, r.withImage(ctx, run.Pod, image, func(root string) error {
+		for _, bind := range binds {
+			if err := fillFromImage(root, bind); err != nil {
+				return fmt.Errorf("fill the image's volume %q: %w", bind.Destination, err)
+			}
 		}
+		return nil
+	})
+}
+
+// withImage mounts an image for as long as read takes, among the pod's own mounts, where a crash cannot lose it.
+func (r *Runtime) withImage(ctx context.Context, pod *v1.Pod, image images.Image, read func(root string) error) error {
+	root := filepath.Join(r.volumes(pod).MountDir, "image")
+	if err := volumes.RemoveTree(root); err != nil {
+		return err
 	}
-	return binds, nil
+	if err := r.mountView(ctx, pod, image, root); err != nil {
+		return fmt.Errorf("mount the image: %w", err)
+	}
+	return errors.Join(read(root), volumes.RemoveTree(root))
 }
 
 func fillFromImage(root string, bind ocispec.Bind) error {

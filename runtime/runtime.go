@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"path/filepath"
+	goruntime "runtime"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -25,6 +26,7 @@ import (
 	"podherd/runtime/internal/images"
 	"podherd/runtime/internal/logs"
 	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/pace"
 	"podherd/runtime/internal/task"
 )
 
@@ -78,6 +80,7 @@ type Runtime struct {
 	cgroups cgroup.Driver
 	masked  []string
 	powers  *powers
+	starts  *pace.Queue
 
 	sessions *sessions
 	guests   sync.Map // the pod that each debug guest visits, by the guest's UID
@@ -94,7 +97,7 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
-	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions()}
+	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions(), starts: pace.New(max(4, 2*goruntime.NumCPU()))}
 	if r.powers, err = detectPowers(); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +16,7 @@ import (
 	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/ocispec"
+	"podherd/runtime/internal/pace"
 	"podherd/runtime/internal/sandbox"
 	"podherd/runtime/internal/volumes"
 )
@@ -40,7 +42,15 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
+	leave, err := r.starts.Enter(ctx, pace.Sandboxes)
+	if err != nil {
+		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
+	}
+	defer leave()
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() { r.prepareAfter(ctx, pod, "") })
 	at, err := r.createSandbox(ctx, pod, report)
 	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +24,9 @@ import (
 )
 
 const keeperCommand = "log-keeper"
+
+// gcPercent trades processor time for memory: the heap is small, so a collection is short.
+const gcPercent = 30
 
 func newAgentCommand() *cobra.Command {
 	cfg := agent.DefaultConfig()
@@ -60,6 +64,9 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, release := untilSignalled(cmd.Context(), cfg.Logger)
 			defer release()
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // the streaming library would repeat what it tells each client
 			return agent.Run(ctx, cfg)
 		},

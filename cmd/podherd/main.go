@@ -44,6 +44,7 @@ func main() {
 }
 
 func newRootCommand() *cobra.Command {
+	var showVersion bool
 	root := &cobra.Command{
 		Use:   "podherd",
 		Short: "Run the pods in a folder of Kubernetes manifests, on one machine",
@@ -51,11 +52,18 @@ func newRootCommand() *cobra.Command {
   sudo cp web.yaml /etc/podherd/manifests/
   sudo podherd get pods -w
   sudo podherd logs web`,
-		Version:       version,
+		// cobra's own flag would need a template, which costs 6 MB: the linker then keeps every exported method.
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !showVersion {
+				return cmd.Help()
+			}
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "podherd", version)
+			return err
+		},
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate("podherd {{.Version}}\n")
+	root.Flags().BoolVarP(&showVersion, "version", "v", false, "print the version")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return misuse(cmd, "%w", err) })
 	root.PersistentFlags().String("socket", "", "`path` of the agent's socket (default $"+socketEnv+", or "+defaultSocket+")")
 	root.AddCommand(newAgentCommand())

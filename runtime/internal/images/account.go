@@ -3,13 +3,16 @@ package images
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/containerd/containerd/v2/core/containers"
 	"github.com/containerd/containerd/v2/pkg/oci"
-	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/moby/sys/user"
 )
 
 // Account is a user as an image's /etc/passwd and /etc/group know it.
@@ -21,36 +24,73 @@ type Account struct {
 type accountKey struct{ snapshot, user string }
 
 // Account resolves "user" or "user:group", each a name or a number. Empty means root.
-func (s *Store) Account(ctx context.Context, image Image, user string) (Account, error) {
-	user = cmp.Or(user, "0")
-	key := accountKey{image.Snapshot, user}
+// The first time for an image and a user, it calls inspect for a look at the image's files.
+func (s *Store) Account(ctx context.Context, image Image, name string, inspect func(read func(fs.FS) error) error) (Account, error) {
+	name = cmp.Or(name, "0")
 	var account Account
 	err := s.turns.take(ctx, "accounts of "+image.Snapshot, func() (err error) {
-		account, err = s.accounts.get(key, func() (Account, error) { return s.lookUp(ctx, key) })
+		account, err = s.accounts.get(accountKey{image.Snapshot, name}, func() (found Account, err error) {
+			err = inspect(func(root fs.FS) (err error) {
+				found, err = lookUp(root, name)
+				return err
+			})
+			return found, err
+		})
 		return err
 	})
 	if err != nil {
-		return Account{}, fmt.Errorf("look up user %q in the image: %w", user, err)
+		return Account{}, fmt.Errorf("look up user %q in the image: %w", name, err)
 	}
 	return account, nil
 }
 
-func (s *Store) lookUp(ctx context.Context, key accountKey) (Account, error) {
-	snapshotter, err := s.conn.Snapshotter(ctx)
+// lookUp follows containerd's rules. Its own oci.WithUser would link in
+// text/template, whose cost package apparmor explains.
+func lookUp(root fs.FS, name string) (Account, error) {
+	who, group, grouped := strings.Cut(name, ":")
+	uid, numbered, err := parseID(who)
 	if err != nil {
 		return Account{}, err
 	}
-	view := containers.Container{Snapshotter: snapshotter, SnapshotKey: "podherd-view-" + rand.Text()}
-	spec := specs.Spec{Root: &specs.Root{}, Process: &specs.Process{}, Linux: &specs.Linux{}}
-	err = s.conn.Leased(ctx, func(ctx context.Context) error {
-		snapshots := s.conn.SnapshotService(snapshotter)
-		if _, err := snapshots.View(ctx, view.SnapshotKey, key.snapshot); err != nil {
-			return err
+	entry, err := oci.UserFromFS(root, func(u user.User) bool { return numbered && u.Uid == int(uid) || !numbered && u.Name == who })
+	known := err == nil
+	if !known && (!numbered || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, oci.ErrNoUsersFound)) {
+		return Account{}, err
+	}
+	account := Account{UID: uid}
+	if known {
+		account = Account{UID: uint32(entry.Uid), GID: uint32(entry.Gid)}
+	}
+	if grouped {
+		if account.GID, numbered, err = parseID(group); err == nil && !numbered {
+			account.GID, err = oci.GIDFromFS(root, func(g user.Group) bool { return g.Name == group })
 		}
-		defer func() { _ = snapshots.Remove(ctx, view.SnapshotKey) }() // or it goes with the lease
-		name, _, _ := strings.Cut(key.user, ":")
-		return oci.ApplyOpts(ctx, s.conn.Client, &view, &spec, oci.WithUser(key.user), oci.WithAdditionalGIDs(name))
+		if err != nil {
+			return Account{}, err
+		}
+	}
+	account.Groups = []uint32{account.GID}
+	if !known {
+		return account, nil
+	}
+	_, err = oci.GIDFromFS(root, func(g user.Group) bool {
+		if g.Name != entry.Name && slices.Contains(g.List, entry.Name) && !slices.Contains(account.Groups, uint32(g.Gid)) {
+			account.Groups = append(account.Groups, uint32(g.Gid))
+		}
+		return false // so that it shows every group
 	})
-	found := spec.Process.User
-	return Account{UID: found.UID, GID: found.GID, Groups: found.AdditionalGids}, err
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, oci.ErrNoGroupsFound) {
+		err = nil
+	}
+	return account, err
+}
+
+func parseID(text string) (id uint32, numbered bool, err error) {
+	number, err := strconv.ParseInt(text, 10, 64)
+	if errors.Is(err, strconv.ErrSyntax) {
+		return 0, false, nil
+	} else if number < 0 || number > math.MaxInt32 {
+		return 0, true, fmt.Errorf("%s is out of range", text)
+	}
+	return uint32(number), true, nil
 }

@@ -58,11 +58,22 @@ type Image struct {
 	// Snapshot is the top layer, on which a container's own is made.
 	Snapshot string
 	Config   imagespec.ImageConfig
+
+	packed containerd.Image
 }
 
 // Get returns an image that is on the node, unpacking it if need be. It fails
 // with errdefs.ErrNotFound if the image, or a part of it, is missing.
 func (s *Store) Get(ctx context.Context, name string) (Image, error) {
+	image, err := s.Peek(ctx, name)
+	if err != nil {
+		return Image{}, err
+	}
+	return image, s.unpack(ctx, image.packed, image.Snapshot)
+}
+
+// Peek is Get without the check that the image is unpacked.
+func (s *Store) Peek(ctx context.Context, name string) (Image, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return Image{}, err
@@ -80,10 +91,7 @@ func (s *Store) Get(ctx context.Context, name string) (Image, error) {
 		return Image{}, err
 	}
 	top := identity.ChainID(config.RootFS.DiffIDs).String()
-	if err := s.unpack(ctx, image, top); err != nil {
-		return Image{}, err
-	}
-	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config}, nil
+	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config, packed: image}, nil
 }
 
 func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) error {

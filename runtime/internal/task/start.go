@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -40,6 +41,8 @@ type Request struct {
 	ID string
 	// Draw is called whenever the container has to be made. Its error is returned as it is.
 	Draw func(context.Context) (Blueprint, error)
+	// Meanwhile, if set, runs while the container is made and launched. Start waits for it.
+	Meanwhile func(context.Context)
 	// Connected is called once the FIFOs have their writer, and before any output.
 	Connected func(context.Context)
 }
@@ -136,6 +139,11 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, s.delete(ctx, s.req.ID))
 	}
+	if s.req.Meanwhile != nil {
+		var beside sync.WaitGroup
+		defer beside.Wait()
+		beside.Go(func() { s.req.Meanwhile(ctx) })
+	}
 	_, err = s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
 		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: blueprint.Stdout, Stderr: blueprint.Stderr,
 		Stdin: stdin, Terminal: blueprint.Spec.Process.Terminal,
@@ -167,11 +175,7 @@ func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mou
 		return nil, fmt.Errorf("create container: %w", err)
 	}
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
-	snapshots := s.Conn.SnapshotService(snapshotter)
-	mounts, err := snapshots.Prepare(ctx, id, b.Parent)
-	if errdefs.IsAlreadyExists(err) { // from an interrupted try, and never used
-		mounts, err = snapshots.Mounts(ctx, id)
-	}
+	mounts, err := s.root(ctx, s.Conn.SnapshotService(snapshotter), id, b.Parent)
 	if err != nil {
 		return nil, fmt.Errorf("create root filesystem: %w", err)
 	}

@@ -35,6 +35,7 @@ type Tasks struct {
 	hints      hints
 	slots      sync.Map // the folders of the probe execs that are in use
 	overheard  sync.Map // the ids of the containers whose shims are being asked
+	roots      sync.Map // the preparedRoot of each id
 	background sync.WaitGroup
 	life       context.Context
 	end        context.CancelFunc

@@ -121,7 +121,10 @@ func (m *member) exec(path string) *v1.ExecAction {
 
 func (g *generator) drawHooks(m *member) {
 	hooks := &v1.Lifecycle{}
-	sleep := &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: min(1, g.grace)}}
+	var sleep *v1.LifecycleHandler
+	if g.grace > 0 { // a sleep may not exceed it, and kubelet 1.34 refuses a static pod that sleeps for 0 s
+		sleep = &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: 1}}
+	}
 	relay := slices.IndexFunc(g.cast, func(c *member) bool { return c.kind == sidecar && c.gated() })
 	switch n := g.IntN(100); {
 	case n < 15 && relay >= 0:

@@ -19,7 +19,7 @@ var rules = []rule{
 	{"A plain init container running at a stop", on(sidecarWaitsForPlainInit)},
 	{"A probe kill of the last app, which will not restart", on(sidecarWaitsForProbeKill)},
 	{"The first probe", on(firstStartupFailureIsFree)},
-	{"Probes just after a restart", on(staleReadinessProbe)},
+	{"Probes just after a restart", on(staleProbe)},
 	{"A container's `lastState`", on(lastStateIsKept)},
 }
 
@@ -60,8 +60,9 @@ func firstStartupFailureIsFree(s *story, d extraMark) bool {
 }
 
 // The kubelet probes from a status that is, for a moment, still that of the run before.
-func staleReadinessProbe(_ *story, d extraMark) bool {
-	return d.agent == onKubelet && d.Run > 0 && d.Words == string(role.Readiness)+role.OutOfTurn
+func staleProbe(_ *story, d extraMark) bool {
+	return d.agent == onKubelet && d.Run > 0 &&
+		(d.Words == string(role.Readiness)+role.OutOfTurn || d.Words == string(role.Liveness)+role.OutOfTurn)
 }
 
 // The kubelet reads lastState from the dead container, which its garbage collection may have deleted.

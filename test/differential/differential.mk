@@ -6,7 +6,7 @@ DIFFERENTIAL = $(AS_ROOT) $(CACHE)/differential/test -checkout $(CURDIR) -seed $
 
 .PHONY: differential
 differential: setup-test
-	@command -v kubelet >/dev/null || { echo 'make differential needs a kubelet, 1.34 or later, on PATH' >&2; exit 1; }
+	@command -v kubelet >/dev/null || { echo 'make differential needs kubelet 1.34 on PATH' >&2; exit 1; }
 	rm -rf $(CACHE)/differential/records && mkdir -p $(CACHE)/differential/records
 	go build -tags $(TAGS) -o $(CACHE)/differential/ ./cmd/podherd ./test/differential/internal/actor
 	go test -c -tags $(TAGS),root -o $(CACHE)/differential/test ./test/differential

@@ -96,11 +96,12 @@ func (a *actor) probe(kind role.Probe) bool {
 	}
 	switch kind {
 	case role.Startup:
-		if a.run.Startup == role.Passes {
+		switch a.run.Startup {
+		case role.Passes:
 			a.mark(role.StartupPasses)
 			a.startedUp = true
 			a.setDoor(role.Startup, true)
-		} else if a.run.Startup == role.Fails {
+		case role.Fails:
 			a.mark(role.StartupFails)
 		}
 		return a.startedUp

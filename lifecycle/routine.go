@@ -2,8 +2,8 @@ package lifecycle
 
 import "slices"
 
-// Revision rises with each fact, except those of a healthy pod's probes, which
-// only move the time of the next probe. While it stands, the state need not be saved.
+// Revision rises with each fact that may have changed more than the time of a
+// passing probe's next run. While it stands, so does the status, and the state need not be saved.
 func (p *Pod) Revision() int { return p.revision }
 
 // routine reports whether fact, and the time, will change nothing but when a probe is due.
@@ -13,6 +13,8 @@ func (p *Pod) routine(now mono, fact Fact) bool {
 	switch f := fact.(type) {
 	case Woke:
 		return idle
+	case ObjectsChanged:
+		return idle && p.s.Setback == nil && !p.some(func(c *container) bool { return c.Setback != nil })
 	case Began:
 		return idle && !slices.ContainsFunc(f.Ops, func(op Op) bool { return !p.steady(op) })
 	case Probed:

@@ -48,7 +48,7 @@ type Controller struct {
 	Shown Shown
 
 	cfg     Config
-	calls   chan func()
+	calls   chan call
 	changed chan struct{}
 	ended   chan struct{}
 	stopped atomic.Pointer[map[string]bool] // by [target]
@@ -68,7 +68,7 @@ type Controller struct {
 // Open reads the saved records. It refuses those of a newer release.
 func Open(cfg Config) (*Controller, error) {
 	c := &Controller{
-		Shown: NewShown(), cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}),
+		Shown: NewShown(), cfg: cfg, calls: make(chan call), changed: make(chan struct{}, 1), ended: make(chan struct{}),
 		news: map[types.UID]worker.View{}, workloads: map[workload.Key]*entry{}, views: map[types.UID]worker.View{},
 	}
 	names, err := cfg.Store.Stopped()
@@ -97,25 +97,33 @@ func (c *Controller) Run(ctx context.Context) {
 	wake := time.NewTimer(lifecycle.Forever)
 	defer wake.Stop()
 	for {
+		answer := func() {}
 		select {
 		case <-ctx.Done():
 			return
 		case call := <-c.calls:
-			call()
+			err := call.do()
+			answer = func() { call.result <- err }
 		case <-c.changed:
 		case <-wake.C:
 		}
 		wake.Reset(c.turn())
+		answer()
 	}
 }
 
 var errEnded = errors.New("the agent is exiting")
 
+type call struct {
+	do     func() error
+	result chan<- error
+}
+
 // call runs do in Run's goroutine, and returns once its effects are under way.
 func (c *Controller) call(do func() error) error {
 	result := make(chan error, 1)
 	select {
-	case c.calls <- func() { err := do(); c.turn(); result <- err }:
+	case c.calls <- call{do, result}:
 		return <-result
 	case <-c.ended:
 		return errEnded
@@ -167,8 +175,11 @@ func (c *Controller) turn() time.Duration {
 	}
 	// The last state of a pod is kept until a decision on it has been saved.
 	maps.DeleteFunc(c.views, func(_ types.UID, view worker.View) bool {
+		if !view.Gone {
+			return false
+		}
 		e := c.workloads[ownerOf(view.Pod)]
-		return view.Gone && (e == nil || !e.failing)
+		return e == nil || !e.failing
 	})
 	c.answerWaiters()
 	return wait

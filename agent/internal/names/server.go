@@ -24,6 +24,8 @@ const maxConnections = 256
 // Serve answers at address from the zone in dir, in place of the server that did
 // so before. It returns when ctx ends, or when it is told to.
 func Serve(ctx context.Context, dir string, address netip.Addr) error {
+	// Started as /proc/self/exe, the process would be "exe" in top.
+	_ = os.WriteFile("/proc/self/comm", []byte("podherd-names"), 0)
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -114,6 +114,9 @@ func (s *Supervisor) Run(ctx context.Context, patience time.Duration) {
 		case call := <-s.calls:
 			call()
 		case <-s.changed:
+			if s.drain == nil { // nothing else depends on how the pods are doing
+				continue
+			}
 		case <-wake.C:
 			begun = true
 		}

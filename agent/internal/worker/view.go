@@ -50,6 +50,11 @@ func basePod(record store.Pod, nodeName string) *v1.Pod {
 
 // publish announces the view if it has changed, and returns the pod in it.
 func (w *Worker) publish() *v1.Pod {
+	last := w.view.Load()
+	if last != nil && last.base == w.base && w.shown == w.state.Revision() && last.Drained == (last.Idle && w.drained) {
+		return last.Pod
+	}
+	w.shown = w.state.Revision()
 	pod := *w.base
 	pod.Status = w.state.Status()
 	if at, deleted := w.state.DeletedAt(); deleted {
@@ -60,7 +65,6 @@ func (w *Worker) publish() *v1.Pod {
 	}
 	idle := w.state.Idle()
 	view := View{Pod: &pod, Idle: idle, Drained: idle && w.drained, Leaving: w.state.Leaving(), Stuck: w.state.Stuck(), Gone: w.state.Gone(), base: w.base}
-	last := w.view.Load()
 	if last != nil && last.base == view.base && last.Pod.DeletionTimestamp.Equal(pod.DeletionTimestamp) && reflect.DeepEqual(last.Pod.Status, pod.Status) {
 		view.Pod = last.Pod
 	}

@@ -81,6 +81,7 @@ type Worker struct {
 	drained bool // the wish to drain has been applied
 	synced  int  // the milestones that are on disk
 	saved   int  // the revision that is in the record
+	shown   int  // and the one in the view
 	objects int  // as last wished
 	failing bool // the last save did
 }

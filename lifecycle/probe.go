@@ -8,6 +8,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
+// beatsPerPeriod is how many times in a period the steady network probes of a node are sent.
+const beatsPerPeriod = 10
+
 func (c *container) probe(kind OpKind) (*prober, *v1.Probe) {
 	switch kind {
 	case StartupProbe:
@@ -59,6 +62,10 @@ func (f Probed) apply(p *Pod, now Instant) {
 	p.reportProbe(now, f)
 	period := seconds(probe.PeriodSeconds)
 	state.Due = state.began + period
+	if p.steady(f.Op) && f.Outcome == ProbePassed && (probe.HTTPGet != nil || probe.TCPSocket != nil) {
+		// Waking costs more than such a probe, so all pods' fall into step. Exec probes are too heavy to bunch.
+		state.Due = state.Due.Round(period / beatsPerPeriod)
+	}
 	switch passed := f.Outcome != ProbeFailed; {
 	case f.Outcome == ProbeErrored:
 	case f.Op.Kind == ReadinessProbe:

@@ -161,3 +161,13 @@ func TestProbesThatKeepPassingNeedNoSave(t *testing.T) {
 	s.until(80 * sec)
 	s.wantTrue("a new revision for a failure", s.pod.Revision() > revision)
 }
+
+func TestSteadyNetworkProbesFallIntoStep(t *testing.T) {
+	tell(t, `containers: [{name: web, readinessProbe: {httpGet: {port: 80}}, livenessProbe: {exec: {}}}]`, func(s *story) {
+		s.takes[step{Start, "web"}] = sec / 4
+		s.answers[step{ReadinessProbe, "web"}] = "ok ok fail ok"
+		s.until(45 * sec)
+		s.wantTimes("readiness web", 0.25, 10.25, 20, 30, 40)
+		s.wantTimes("liveness web", 10.25, 20.25, 30.25, 40.25)
+	})
+}

@@ -122,7 +122,7 @@ func newClient(ctx context.Context, action *v1.HTTPGetAction) (client *http.Clie
 		transport.Protocols.SetHTTP1(true)
 		transport.Protocols.SetHTTP2(true) // only where TLS negotiates it
 	}
-	return &http.Client{Transport: transport, CheckRedirect: sameHostOnly}, hangUp
+	return &http.Client{Transport: plain{transport}, CheckRedirect: sameHostOnly}, hangUp
 }
 
 // unverifiedTLS accepts any certificate: a pod's rarely names its IP address.

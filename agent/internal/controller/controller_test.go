@@ -59,7 +59,10 @@ func (n *node) apply(text string) {
 		entries = append(entries, catalog.Entry[manifest.Value]{Object: object.Value, File: "x.yaml"})
 	}
 	go n.SetObjects(catalog.New(entries))
-	(<-n.calls)()
+	call := <-n.calls
+	err := call.do()
+	n.turn()
+	call.result <- err
 }
 
 // observe tells of the wanted pods whose names begin with prefix.

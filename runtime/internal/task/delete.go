@@ -34,6 +34,7 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 	// The record goes last: without it the rest cannot be found again.
 	record, err := t.Conn.ContainerService().Get(ctx, id)
 	if err == nil {
+		t.roots.Delete(id) // if the record's making was interrupted, the root that goes now still counts as prepared
 		if err := daemon.IgnoreNotFound(t.Conn.SnapshotService(record.Snapshotter).Remove(ctx, record.SnapshotKey)); err != nil {
 			return fmt.Errorf("delete root filesystem: %w", err)
 		}

@@ -15,16 +15,17 @@ import (
 
 func newDescribeCommand() *cobra.Command {
 	var o getOptions
+	known := append([]kind{pods, services, endpointSlices}, podOwners...)
 	cmd := &cobra.Command{
 		Use:   "describe TYPE [NAME...]",
 		Short: "Show an object in detail, with its events",
-		Long:  "Show objects in detail, with their events. A pod that has gone lately can still be named.",
+		Long:  "Show objects in detail, with their events. A pod that has gone lately can still be named.\nTYPE is one of:\n" + listKinds(known),
 		Example: `  podherd describe pod web
   podherd describe pods -l app=shop`,
-		ValidArgs: []string{pods.singular, services.singular, endpointSlices.singular},
+		ValidArgs: plurals(known),
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			k, names, err := parseTarget(args, append([]kind{pods, services, endpointSlices}, podOwners...)...)
+			k, names, err := parseTarget(args, known...)
 			if err == nil {
 				err = o.check(k, names)
 			}

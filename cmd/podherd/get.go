@@ -26,8 +26,9 @@ func newGetCommand() *cobra.Command {
 	known = append(known, podOwners...)
 	known = append(known, services, endpointSlices, endpoints)
 	cmd := &cobra.Command{
-		Use:   "get pods|events|manifests|cm|pvc|pv [NAME...]",
-		Short: "List pods, events, ConfigMaps, claims, volumes, or the verdict on each manifest",
+		Use:   "get TYPE [NAME...]",
+		Short: "List pods, workloads, Services, events and more, or the verdict on each manifest",
+		Long:  "List objects, or the verdict on each manifest. TYPE is one of:\n" + listKinds(known),
 		Example: `  podherd get pods -A -o wide
   podherd get pod/web -o yaml
   podherd get events -w --field-selector involvedObject.name=web

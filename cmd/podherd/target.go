@@ -49,6 +49,18 @@ func findKind(word string, known []kind) (kind, error) {
 	return kind{}, fmt.Errorf("unknown type %q; choose from: %s", word, strings.Join(plurals(known), ", "))
 }
 
+// listKinds gives each kind a line of a help text, with its short name.
+func listKinds(kinds []kind) string {
+	var list strings.Builder
+	for _, k := range kinds {
+		list.WriteString("\n  " + k.plural)
+		if k.short != "" {
+			list.WriteString(" (" + k.short + ")")
+		}
+	}
+	return list.String()
+}
+
 func plurals(kinds []kind) []string {
 	var words []string
 	for _, k := range kinds {

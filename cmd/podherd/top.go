@@ -22,7 +22,7 @@ func newTopCommand() *cobra.Command {
 	var o topOptions
 	node := kind{plural: "nodes", singular: "node", short: "no"}
 	cmd := &cobra.Command{
-		Use:   "top [pod|node] [NAME]",
+		Use:   "top [pod|node [NAME]]",
 		Short: "Show the CPU and memory that pods, or the node, use",
 		Long:  "Show the CPU that pods or the node use over the next second, and their memory. 1000m is one core.",
 		Example: `  podherd top

@@ -15,5 +15,5 @@ func (r *Runtime) Connections(pod *v1.Pod, ports []int32) (int, error) {
 	return network.Connections(namespace, ports)
 }
 
-// RestoreFirewall puts back, in the background, those of the bridge's iptables rules that are missing.
+// RestoreFirewall puts back, in the background, the missing iptables rules of the bridge and of host ports.
 func (r *Runtime) RestoreFirewall() { r.network.Restore() }

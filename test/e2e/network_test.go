@@ -107,6 +107,40 @@ func TestHostPorts(t *testing.T) {
 	})
 }
 
+func TestHostPortsOutlastAFirewallReload(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		outside := n.Neighbour()
+		n.AddImages(n.Server())
+		n.Start()
+		door := func(name, port string) *node.Pod {
+			return start(n, pod(name, server(containerFields("ports: [{containerPort: 6060, hostPort: "+port+"}]"))))
+		}
+		door("front", "16060")
+		back := door("back", "16061")
+		waitOpen := func(after string) {
+			for name, port := range map[string]string{"front": ":16060", "back": ":16061"} {
+				open := func(host string) bool { return strings.HasPrefix(answer("tcp", host+port), name+" ") }
+				n.Wait(name+" on localhost after "+after, func() bool { return open("127.0.0.1") })
+				outside.Do(func() { n.Wait(name+" from outside after "+after, func() bool { return open(node.Address) }) })
+			}
+		}
+		for _, reload := range []string{"nft flush ruleset", "iptables -t nat -F", "iptables -t nat -F PREROUTING", "iptables -t nat -F OUTPUT"} {
+			n.Exec("sh", "-ec", reload)
+			waitOpen(reload)
+		}
+		n.Kill(n.Agent)
+		n.Exec("nft", "flush", "ruleset")
+		n.StartAgent()
+		waitOpen("a reload while the agent was down")
+
+		back.Remove()
+		back.WaitGone()
+		n.Exec("nft", "flush", "ruleset")
+		n.Wait("the other pod's port", func() bool { return strings.HasPrefix(answer("tcp", "127.0.0.1:16060"), "front ") })
+		wantEqual(n, "rules for a pod that has gone", strings.Contains(n.Exec("iptables", "-t", "nat", "-S"), "16061"), false)
+	})
+}
+
 func TestSubnetClash(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Exec("ip", "route", "add", "10.86.7.0/24", "dev", "uplink")

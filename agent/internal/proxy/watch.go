@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -98,8 +99,8 @@ func (w *Watcher) hear(message syscall.NetlinkMessage) (damage Damage) {
 	case kind == unix.NFT_MSG_DELTABLE:
 		w.damage.Firewall = true
 	case kind == unix.NFT_MSG_DELRULE:
-		chain := text(unix.NFTA_RULE_CHAIN)
-		w.damage.Firewall = w.damage.Firewall || chain == "INPUT" || chain == "FORWARD" || chain == "POSTROUTING"
+		needed := []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
+		w.damage.Firewall = w.damage.Firewall || slices.Contains(needed, text(unix.NFTA_RULE_CHAIN))
 	}
 	return damage
 }

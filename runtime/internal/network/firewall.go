@@ -65,16 +65,16 @@ func (n *Network) keepRules() {
 	if version, err := exec.Command("iptables", "--version").Output(); err == nil && !bytes.Contains(version, []byte("nf_tables")) {
 		tick = time.Tick(legacyPeriod)
 	}
-	for {
+	for err := n.restorePorts(); ; err = errors.Join(n.installRules(), n.restorePorts()) {
+		if err != nil {
+			n.Logger.Warn("the pods' firewall rules could not be restored", "reason", err)
+		}
 		select {
 		case <-n.closing:
 			return
 		case <-tick:
 		case <-n.damaged:
 			time.Sleep(settling) // a firewall reloads in many steps
-		}
-		if err := n.installRules(); err != nil {
-			n.Logger.Warn("the pods' firewall rules could not be restored", "reason", err)
 		}
 	}
 }

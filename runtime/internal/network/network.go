@@ -39,7 +39,8 @@ type Network struct {
 	firewall         chan struct{} // closed once the rules have been tried
 	damaged, closing chan struct{}
 	keeping          sync.WaitGroup
-	// portRules is held while a pod gets host ports: two runs of the plugin race to make its shared chains.
+	// portRules is held while host ports change: two runs of the plugin race to make
+	// its shared chains, and a restore must not bring back the ports of a pod that goes.
 	portRules sync.Mutex
 }
 

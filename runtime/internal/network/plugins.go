@@ -80,7 +80,10 @@ func (n *Network) del(ctx context.Context, pod Pod) error {
 			continue
 		}
 		conf := pod.runtimeConf()
-		conf.CapabilityArgs = attachment.CapabilityArgs
+		if conf.CapabilityArgs = attachment.CapabilityArgs; len(conf.CapabilityArgs) > 0 {
+			n.portRules.Lock()
+			defer n.portRules.Unlock()
+		}
 		return n.cni.DelNetworkList(ctx, list, conf)
 	}
 	if n.ConfDir == "" && len(pod.Ports) == 0 {

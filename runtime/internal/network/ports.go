@@ -1,0 +1,59 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/libcni"
+)
+
+// portsForwarded reports whether a listing of the nat table still leads a pod's
+// host ports through the plugin's chains, whose names the plugin promises to keep.
+func portsForwarded(listing, uid string) bool {
+	rules := strings.Split(listing, "\n")
+	has := func(chain, word string) bool {
+		return slices.ContainsFunc(rules, func(rule string) bool {
+			return strings.HasPrefix(rule, "-A "+chain+" ") && strings.Contains(rule, word)
+		})
+	}
+	const forwards = "CNI-HOSTPORT-DNAT"
+	return has("PREROUTING", forwards) && has("OUTPUT", forwards) && has("POSTROUTING", "CNI-HOSTPORT-MASQ") && has(forwards, uid)
+}
+
+// restorePorts runs the plugin again for each pod on the built-in bridge that has lost its rules.
+func (n *Network) restorePorts() error {
+	n.portRules.Lock()
+	defer n.portRules.Unlock()
+	attachments, err := n.cni.GetCachedAttachments("")
+	if err != nil || len(attachments) == 0 {
+		return err
+	}
+	listing, err := exec.Command("iptables", "--wait", "10", "--table", "nat", "--list-rules").Output()
+	if err != nil {
+		return fmt.Errorf("list the nat table: %w", err)
+	}
+	var errs []error
+	for _, attachment := range attachments {
+		if !portsForwarded(string(listing), attachment.ContainerID) {
+			errs = append(errs, n.forwardAgain(attachment))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (n *Network) forwardAgain(a *libcni.NetworkAttachment) error {
+	list, err := libcni.ConfListFromBytes(a.Config)
+	if err != nil || a.Network != networkName || len(list.Plugins) != 1 { // other plugins must not run twice
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pluginPatience)
+	defer cancel()
+	_, err = n.cni.AddNetworkList(ctx, list, &libcni.RuntimeConf{
+		ContainerID: a.ContainerID, NetNS: a.NetNS, IfName: a.IfName, Args: a.CniArgs, CapabilityArgs: a.CapabilityArgs,
+	})
+	return err
+}

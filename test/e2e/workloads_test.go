@@ -160,15 +160,33 @@ func TestWorkloads(t *testing.T) {
 			n.Wait("the pods to go", func() bool { return len(w.pods()) == 0 })
 			applyWorkload(n, "StatefulSet", "db", fmt.Sprintf(spec, 1), version("c"))
 			w.WaitMark("db db-0 a b c")
+			wantMatch(n, n.Kubectl("rollout", "status", "sts/db"), "roll.*complete")
+			wantMatch(n, n.Kubectl("get", "sts"), `^db +1/1 `)
+			wantMatch(n, n.Kubectl("describe", "sts/db"), `^Pods Status: +1 Running`, `^ +Name: +data`)
 		})
 		n.Case("a DaemonSet has one pod if the node matches", func(n *node.Node) {
 			w := applyWorkload(n, "DaemonSet", "shipper", "", serving("v1"))
 			w.WaitMark("v1 start")
 			applyWorkload(n, "DaemonSet", "shipper", "", serving("v2"))
 			w.WantOrder("v1 exit", "v2 start")
+			wantMatch(n, n.Kubectl("rollout", "status", "ds/shipper"), "successfully rolled out")
+			wantMatch(n, n.Kubectl("get", "ds"), `^shipper +1 +1 +1 +1 +1 `)
+			wantMatch(n, n.Kubectl("describe", "ds/shipper"), `^Pods Status: +1 Running`)
 			applyWorkload(n, "DaemonSet", "shipper", "", serving("v2"), specFields("nodeSelector: {disk: ssd}"))
 			n.Wait("the pod to go", func() bool { return len(w.pods()) == 0 })
 			wantMatch(n, n.CLI("get", "ds"), `^shipper +0 +0 +0 +0 +0 +disk=ssd`)
+		})
+		n.Case("a DaemonSet that cannot surge says so", func(n *node.Node) {
+			const surges = "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+			door := containerFields("ports: [{containerPort: 80, hostPort: 18080}]")
+			w := applyWorkload(n, "DaemonSet", "door", "", app("v1", polite, door))
+			w.WaitMark("v1 start")
+			wantEqual(n, "a warning with no surge", strings.Contains(n.CLI("validate", w.File()), "surge"), false)
+			applyWorkload(n, "DaemonSet", "door", surges, app("v2", polite, door))
+			wantMatch(n, n.CLI("validate", w.File()), "maxSurge.*cannot surge.*hostPort 18080")
+			n.Wait("the event", func() bool { return strings.Contains(n.CLI("describe", w.ref()), "RolloutCannotSurge") })
+			applyWorkload(n, "DaemonSet", "door", "", app("v2", polite, door))
+			w.WantOrder("v1 exit", "v2 start")
 		})
 		n.Case("an Indexed Job", func(n *node.Node) {
 			w := applyWorkload(n, "Job", "shards", "completionMode: Indexed, completions: 3, parallelism: 2", policy(v1.RestartPolicyNever),
@@ -177,6 +195,9 @@ func TestWorkloads(t *testing.T) {
 			for i := range 3 {
 				w.WantCount(fmt.Sprintf("job %d shards-%d", i, i), 1)
 			}
+			n.Kubectl("wait", "--for=condition=Complete", "job/shards")
+			wantMatch(n, n.Kubectl("get", "jobs"), `^shards +Complete +3/3 `)
+			wantMatch(n, n.Kubectl("describe", "job/shards"), `^Completed Indexes: +0-2`)
 		})
 		n.Case("a Job that must fail", func(n *node.Node) {
 			applyWorkload(n, "Job", "doomed", "podFailurePolicy: {rules: [{action: FailJob, onExitCodes: {operator: In, values: [42]}}]}",
@@ -191,6 +212,8 @@ func TestWorkloads(t *testing.T) {
 			n.Wait("the CronJob", func() bool { return strings.Contains(n.CLI("get", "cj"), "yearly") })
 			waitJob(n, strings.TrimPrefix(strings.Fields(n.CLI("run", "cronjob/yearly"))[0], "job/"), batchv1.JobComplete)
 			w.WantCount("job exit", 1)
+			wantMatch(n, n.Kubectl("get", "cronjobs"), `^yearly +@yearly .*True `)
+			wantMatch(n, n.Kubectl("describe", "cronjob/yearly"), `^Schedule: +@yearly`)
 		})
 	})
 }

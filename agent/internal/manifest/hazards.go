@@ -10,12 +10,17 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-// Hazard is a way in which a valid Deployment will surprise its user.
+// Hazard is a way in which a valid workload will surprise its user.
 type Hazard struct {
 	Reason  string // of its event
 	Field   string
 	Message string
 }
+
+const (
+	cannotSurge = "a rollout cannot surge and will never finish: the new pod waits for hostPort %d, which the old pod keeps; %s"
+	sharesClaim = "a rollout will put two writers on claim %q, as the new pod starts while the old one runs; %s"
+)
 
 // RolloutHazards returns those of a valid spec that has its defaults.
 func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
@@ -38,14 +43,34 @@ func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
 			"a rollout can drop traffic: with no readiness probe, an old pod stops as soon as a new one has started, serving or not; add a readinessProbe"})
 	}
 	if len(ports) > 0 && surge > 0 && unavailable == 0 {
-		found = append(found, Hazard{"RolloutCannotSurge", "spec.strategy", fmt.Sprintf(
-			"a rollout cannot surge and will never finish: the new pod waits for hostPort %d, which the old pod keeps; use a Service instead, or the strategy type Recreate", ports[0].HostPort)})
+		found = append(found, Hazard{"RolloutCannotSurge", "spec.strategy", fmt.Sprintf(cannotSurge, ports[0].HostPort, "use a Service instead, or the strategy type Recreate")})
 	}
 	if claim := writtenClaim(pod); claim != "" {
-		found = append(found, Hazard{"RolloutSharesClaim", "spec.strategy", fmt.Sprintf(
-			"a rollout will put two writers on claim %q, as the new pod starts while the old one runs; use the strategy type Recreate, or a StatefulSet", claim)})
+		found = append(found, Hazard{"RolloutSharesClaim", "spec.strategy", fmt.Sprintf(sharesClaim, claim, "use the strategy type Recreate, or a StatefulSet")})
 	}
 	return found
+}
+
+// DaemonSetHazards is [RolloutHazards] for a DaemonSet, whose pods overlap only if it asks for a surge.
+func DaemonSetHazards(spec *appsv1.DaemonSetSpec) (found []Hazard) {
+	if spec.UpdateStrategy.Type != appsv1.RollingUpdateDaemonSetStrategyType || Scaled(spec.UpdateStrategy.RollingUpdate.MaxSurge, 1, true) == 0 {
+		return nil
+	}
+	const field, cure = "spec.updateStrategy.rollingUpdate.maxSurge", "set maxSurge: 0 and maxUnavailable: 1"
+	pod := &Defaulted(PodOf(&spec.Template)).Spec
+	if ports := podspec.HostPorts(pod); len(ports) > 0 {
+		found = append(found, Hazard{"RolloutCannotSurge", field, fmt.Sprintf(cannotSurge, ports[0].HostPort, cure)})
+	}
+	if claim := writtenClaim(pod); claim != "" {
+		found = append(found, Hazard{"RolloutSharesClaim", field, fmt.Sprintf(sharesClaim, claim, cure)})
+	}
+	return found
+}
+
+func (r *report) warnOf(hazards []Hazard) {
+	for _, hazard := range hazards {
+		r.warn(hazard.Field, "%s", hazard.Message)
+	}
 }
 
 func tellsWhenReady(pod *v1.PodSpec) bool {

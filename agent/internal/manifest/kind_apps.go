@@ -95,9 +95,7 @@ func checkDeployment(r *report, written *appsv1.Deployment) {
 	}
 	judge(r, "spec", reflect.ValueOf(spec))
 	if len(r.parser.Errors) == before {
-		for _, hazard := range RolloutHazards(spec) {
-			r.warn(hazard.Field, "%s", hazard.Message)
-		}
+		r.warnOf(RolloutHazards(spec))
 	}
 }
 
@@ -160,7 +158,7 @@ func WithClaims(spec *appsv1.StatefulSetSpec, pod string) *v1.PodTemplateSpec {
 }
 
 func checkDaemonSet(r *report, written *appsv1.DaemonSet) {
-	spec := DaemonSetSpec(written)
+	spec, before := DaemonSetSpec(written), len(r.parser.Errors)
 	validateMetadata(r, &written.ObjectMeta)
 	checkServingTemplate(r, &spec.Template, spec.Selector)
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
@@ -170,4 +168,7 @@ func checkDaemonSet(r *report, written *appsv1.DaemonSet) {
 		validateRolling(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)
 	}
 	judge(r, "spec", reflect.ValueOf(spec))
+	if len(r.parser.Errors) == before {
+		r.warnOf(DaemonSetHazards(spec))
+	}
 }

@@ -15,6 +15,9 @@ func (p *pass) daemonSet(spec *appsv1.DaemonSetSpec) {
 	if misfit != "" && p.edited {
 		p.warn(p.self(), "NodeDoesNotMatch", "No pod runs on this node: %s", misfit)
 	}
+	if p.edited {
+		p.warnOf(manifest.DaemonSetHazards(spec))
+	}
 	rolling := spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType
 	surges := rolling && manifest.Scaled(spec.UpdateStrategy.RollingUpdate.MaxSurge, 1, true) > 0
 

@@ -23,9 +23,7 @@ func (p *pass) deployment(spec *appsv1.DeploymentSpec) {
 	d := &rollout{pass: p, spec: spec, replicas: *spec.Replicas}
 	d.surge, d.unavailable = manifest.RolloutBounds(spec)
 	if p.edited {
-		for _, hazard := range manifest.RolloutHazards(spec) {
-			p.warn(p.self(), hazard.Reason, "%s", hazard.Message)
-		}
+		p.warnOf(manifest.RolloutHazards(spec))
 	}
 	p.dropSpent()
 	d.latest = p.find(&spec.Template)

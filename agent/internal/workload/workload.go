@@ -206,6 +206,12 @@ func (p *pass) warn(about v1.ObjectReference, reason, format string, args ...any
 	p.Events = append(p.Events, Event{about, v1.EventTypeWarning, reason, fmt.Sprintf(format, args...)})
 }
 
+func (p *pass) warnOf(hazards []manifest.Hazard) {
+	for _, hazard := range hazards {
+		p.warn(p.self(), hazard.Reason, "%s", hazard.Message)
+	}
+}
+
 // head returns the type and metadata of an object to show.
 func (p *pass) head(ref v1.ObjectReference, created time.Time, labels, annotations map[string]string) (metav1.TypeMeta, metav1.ObjectMeta) {
 	meta := metav1.ObjectMeta{

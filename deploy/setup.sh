@@ -46,7 +46,9 @@ static_busybox() {
 
 cni_plugins() {
 	for dir in /opt/cni/bin /usr/lib/cni /usr/libexec/cni; do
-		if [ -x $dir/bridge ] && [ -x $dir/host-local ]; then return; fi
+		found=yes
+		for plugin; do [ -x "$dir/$plugin" ] || found=; done
+		[ -z "$found" ] || return 0
 	done
 	want containernetworking-plugins
 }
@@ -57,7 +59,7 @@ node() {
 	program iptables iptables
 	program nft nftables
 	program ip iproute2
-	cni_plugins
+	cni_plugins portmap bridge host-local # the last two for a kubelet, and for tests of --cni-conf-dir
 	static_busybox
 }
 
@@ -70,7 +72,7 @@ for need; do
 		program runc runc
 		program iptables iptables
 		program nft nftables
-		cni_plugins
+		cni_plugins portmap
 		[ -e /etc/ssl/certs/ca-certificates.crt ] || want ca-certificates
 		;;
 	test)

@@ -17,7 +17,7 @@ func (n *node) openController() (err error) {
 	holdStopped := func() { n.gate.Set("a stop", n.holdStopped) } // named so as to be asked first
 	n.controller, err = controller.Open(controller.Config{
 		Store: n.store, Now: newClock(), Want: n.want, StopsChanged: holdStopped, Record: n.events.Record, Logger: n.cfg.Logger,
-		Misfit: func(pod *v1.Pod) string { return admission.NodeMisfit(n.classed(pod), n.self) },
+		Misfit: func(pod *v1.Pod) string { return admission.OwnMisfit(pod, n.self) },
 	})
 	holdStopped()
 	return err

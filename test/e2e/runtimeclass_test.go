@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"podherd/test/internal/node"
 )
 
@@ -71,6 +74,31 @@ func TestRuntimeClasses(t *testing.T) {
 		class("picky", "handler: runc, scheduling: {nodeSelector: {disk: ssd}}")
 		waitHeld(apply("picky", "runtimeClassName: picky"), "needs the label disk=ssd")
 		waitHeld(apply("contrary", "runtimeClassName: picky, nodeSelector: {disk: nvme}"), `RuntimeClass "picky" has disk=ssd`)
+
+		// A DaemonSet's pod waits for the class that tolerates the taint, and no edit of that class stops it.
+		putFile(n, "daemon", `{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: daemon}, spec: {selector: {matchLabels: {app: daemon}}, template: {
+			metadata: {labels: {app: daemon}},
+			spec: {runtimeClassName: daemons, terminationGracePeriodSeconds: 0, containers: [{name: web, image: "`+node.BusyboxImage+`", command: [sleep, "3600"]}]}}}}`)
+		daemon := func(phase v1.PodPhase) (uid types.UID) {
+			for _, p := range n.Pods() {
+				if p.Labels["app"] == "daemon" && p.Status.Phase == phase && p.DeletionTimestamp == nil {
+					uid = p.UID
+				}
+			}
+			return uid
+		}
+		n.Wait("the DaemonSet's pod", func() bool { return daemon(v1.PodPending) != "" })
+		first := daemon(v1.PodPending)
+		class("daemons", "handler: runc, "+tolerant)
+		n.Wait("its start", func() bool { return daemon(v1.PodRunning) == first })
+		class("daemons", "handler: runc, scheduling: {nodeSelector: {disk: ssd}}")
+		n.CrashAgent() // so that the DaemonSet is judged again
+		waitHeld(apply("after-edit", "runtimeClassName: daemons, nodeSelector: {disk: nvme}"), `RuntimeClass "daemons" has disk=ssd`)
+		n.Must(os.Remove(node.ManifestDir + "/class-daemons.yaml"))
+		n.Wait("the class to go", func() bool { return !strings.Contains(n.CLI("get", "manifests"), "class-daemons") })
+		n.CrashAgent()
+		waitHeld(apply("after-removal", "runtimeClassName: daemons"), `RuntimeClass "daemons" is in no manifest`)
+		wantEqual(n, "the DaemonSet's pod", daemon(v1.PodRunning), first)
 
 		// Under a shim of its own, the pod lasts as long as its first container.
 		class("boxed", "handler: boxed, "+tolerant)

@@ -51,3 +51,11 @@ func WithRuntimeClass(pod *v1.Pod, objects catalog.Catalog) (*v1.Pod, Hold) {
 	}
 	return &classed, Hold{}
 }
+
+// OwnMisfit is the part of [NodeMisfit] that holds whatever the pod's class says, now or after an edit.
+func OwnMisfit(pod *v1.Pod, node *v1.Node) string {
+	if class := pod.Spec.RuntimeClassName; class != nil && *class != "" { // which may tolerate any taint
+		node = &v1.Node{ObjectMeta: node.ObjectMeta}
+	}
+	return NodeMisfit(pod, node)
+}

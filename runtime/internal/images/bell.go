@@ -37,7 +37,7 @@ func newBell() *bell {
 
 // watch follows dir or, while that is missing, the nearest folder above it. It reports whether it can.
 func (b *bell) watch(dir string) bool {
-	const mask = unix.IN_CREATE | unix.IN_CLOSE_WRITE | unix.IN_MOVED_TO | unix.IN_ATTRIB | unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
+	const mask = unix.IN_CREATE | unix.IN_CLOSE_WRITE | unix.IN_MOVE | unix.IN_DELETE | unix.IN_ATTRIB | unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
 	for ; b.events != nil; dir = filepath.Dir(dir) {
 		if _, err := unix.InotifyAddWatch(b.fd, dir, mask); !os.IsNotExist(err) || dir == filepath.Dir(dir) {
 			return err == nil

@@ -8,7 +8,7 @@ import (
 )
 
 func TestBellFollowsAFolderThatComesLater(t *testing.T) {
-	top := t.TempDir()
+	top, aside := t.TempDir(), t.TempDir()
 	dir := filepath.Join(top, "podherd", "images")
 	b := newBell()
 	defer b.close()
@@ -16,6 +16,10 @@ func TestBellFollowsAFolderThatComesLater(t *testing.T) {
 		func() error { return os.Mkdir(filepath.Dir(dir), 0o700) },
 		func() error { return os.Mkdir(dir, 0o700) },
 		func() error { return os.Symlink("elsewhere", filepath.Join(dir, "a.tar")) },
+		// An archive that is taken away and put back is imported again.
+		func() error { return os.Rename(filepath.Join(dir, "a.tar"), filepath.Join(aside, "a.tar")) },
+		func() error { return os.Rename(filepath.Join(aside, "a.tar"), filepath.Join(dir, "a.tar")) },
+		func() error { return os.Remove(filepath.Join(dir, "a.tar")) },
 	} {
 		if !b.watch(dir) {
 			t.Fatal("cannot watch")

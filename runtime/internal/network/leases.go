@@ -44,15 +44,19 @@ func (l *leases) load() error {
 		}
 		if words := strings.Fields(string(text)); len(words) == 0 { // the agent died while writing it, before any use
 			_ = os.Remove(l.path(address))
-		} else if owner[address] = words[0]; l.last.Less(address) {
-			l.last = address
+		} else {
+			owner[address] = words[0]
 		}
 	}
+	last, _ := os.ReadFile(l.lastPath()) // without it the round starts afresh
+	l.last, _ = netip.ParseAddr(string(last))
 	l.owner = owner
 	return nil
 }
 
 func (l *leases) path(address netip.Addr) string { return filepath.Join(l.dir, address.String()) }
+
+func (l *leases) lastPath() string { return filepath.Join(l.dir, "last_reserved_ip.0") }
 
 // take goes round the subnet, so that an address rests for as long as it can.
 func (l *leases) take(uid string) (netip.Addr, error) {
@@ -68,7 +72,10 @@ func (l *leases) take(uid string) (netip.Addr, error) {
 		}
 		if _, taken := l.owner[l.last]; !taken {
 			l.owner[l.last] = uid // also after a failure, which release then clears up
-			return l.last, os.WriteFile(l.path(l.last), []byte(uid+"\r\n"+podLink), 0o600)
+			return l.last, errors.Join(
+				os.WriteFile(l.path(l.last), []byte(uid+"\r\n"+podLink), 0o600),
+				os.WriteFile(l.lastPath(), []byte(l.last.String()), 0o600),
+			)
 		}
 	}
 	return netip.Addr{}, fmt.Errorf("no IP addresses available in the pod subnet %s", l.subnet)

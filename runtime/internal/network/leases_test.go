@@ -39,6 +39,17 @@ func TestLeasesGoRoundTheSubnetAndOutlastTheAgent(t *testing.T) {
 	wantLease(t, l, "g", "10.9.0.11")
 }
 
+func TestAFreedAddressRestsThroughARestart(t *testing.T) {
+	dir, subnet := t.TempDir(), netip.MustParsePrefix("10.9.0.8/29")
+	for _, want := range []string{"10.9.0.10", "10.9.0.11", "10.9.0.12", "10.9.0.13", "10.9.0.14", "10.9.0.10"} {
+		l := &leases{dir: dir, subnet: subnet}
+		wantLease(t, l, "brief", want)
+		if err := l.release("brief"); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestLeasesThatAreFound(t *testing.T) {
 	l := &leases{dir: t.TempDir(), subnet: netip.MustParsePrefix("10.9.0.0/30")}
 	for name, text := range map[string]string{"10.9.0.2": "", "10.200.0.7": "of-another-subnet\r\neth0", "lock": "", "last_reserved_ip.0": "10.9.0.2"} {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"testing"
 	"time"
 
@@ -102,6 +103,41 @@ func TestPulls(t *testing.T) {
 			r.wantVersion("neighbour", v1.PullAlways, "neighbour")
 			p.Remove()
 			p.WaitGone()
+		})
+	})
+}
+
+func TestARootMadeEarlyFollowsItsImage(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		// replace runs once the job has a root filesystem of the old image.
+		wantNew := func(name, from string, pull v1.PullPolicy, replace func()) {
+			p := n.Apply(pod(name, policy(v1.RestartPolicyNever),
+				initStep("gate", "say start; await go"), app("job", "cat /version", fromImage(from), pullPolicy(pull))))
+			p.WaitMark("gate start")
+			roots := regexp.MustCompile(`(?m)^` + string(p.State().UID) + `-.* Active`)
+			n.Wait("the job's root beside the gate's", func() bool { return len(roots.FindAllString(n.Ctr("snapshots", "list"), -1)) == 2 })
+			replace()
+			p.Set("go")
+			wantEqual(n, "restarts", p.WaitPhase(v1.PodSucceeded).Container("job").RestartCount, 0)
+			wantLogs(n, "new\n", name)
+		}
+
+		r := startRegistry(n, "early")
+		r.publish("old")
+		n.CLI("image", "pull", r.name)
+		wantNew("pulled", r.name, v1.PullAlways, func() { r.publish("new") })
+
+		const local = "docker.io/library/early:1"
+		load := func(version string) {
+			n.Must(image.WriteArchive("/tmp/early.tar", versioned(n, local, version)))
+			n.CLI("image", "import", "/tmp/early.tar")
+		}
+		load("old")
+		wantNew("imported", local, v1.PullNever, func() { load("new") })
+		load("old")
+		wantNew("crashed", local, v1.PullNever, func() {
+			load("new")
+			n.CrashAgent()
 		})
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/test/internal/node"
 )
 
@@ -145,5 +147,32 @@ func TestSubnetClash(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Exec("ip", "route", "add", "10.86.7.0/24", "dev", "uplink")
 		n.Apply(pod("web", app("web", polite))).WaitEvent("SubnetClash", "10.86.7.0/24 on uplink")
+	})
+}
+
+// An earlier release ran the built-in bridge through these plugins.
+func TestPodsThatThePluginsAttachedStayOnTheBridge(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.WriteFile("/tmp/networks/earlier.conflist", `{"cniVersion": "0.4.0", "name": "podherd", "plugins": [
+			{"type": "bridge", "bridge": "podherd0", "isDefaultGateway": true, "forceAddress": true, "hairpinMode": true,
+			 "ipam": {"type": "host-local", "subnet": "10.86.0.0/16", "dataDir": "`+node.RunDir+`/network/leases"}},
+			{"type": "portmap", "capabilities": {"portMappings": true}}]}`)
+		n.Agent.Flags = []string{"--cni-conf-dir", "/tmp/networks"}
+		n.AddImages(n.Server())
+		n.Start()
+		door := server(containerFields("ports: [{containerPort: 6060, hostPort: 16060}]"))
+		old := start(n, pod("old", door))
+		finish(n, pod("ended", app("job", "true")))
+
+		n.Agent.Flags = nil
+		n.CrashAgent()
+		caller := n.Apply(pod("caller", app("web", "until echo | nc 10.86.0.2 6060 | grep -q old; do sleep 0.1; done; say from $(hostname -i)"), policy(v1.RestartPolicyNever)))
+		caller.WaitMark("web from 10.86.0.4")
+		wantMatch(n, answer("tcp", node.Address+":16060"), "^old ")
+
+		old.Remove()
+		old.WaitGone()
+		start(n, pod("new", door))
+		n.Wait("the host port's new pod", func() bool { return strings.HasPrefix(answer("tcp", node.Address+":16060"), "new ") })
 	})
 }

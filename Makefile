@@ -104,4 +104,4 @@ clean:
 
 -include deploy/package.mk
 -include test/bench/bench.mk
-include test/differential/differential.mk
+-include test/differential/differential.mk

@@ -47,7 +47,8 @@ func TestKubectl(t *testing.T) {
 			wantMatch(n, n.Kubectl("events", "--for", "pod/read"), `Started +Pod/read`)
 			wantEqual(n, "the run before", n.Kubectl("logs", "read", "-c", "web", "--previous", "-f"), "first run\n")
 			wantEqual(n, "the first bytes", n.Kubectl("logs", "read", "-c", "web", "--since-time=2001-01-01T00:00:00Z", "--limit-bytes=2"), "on")
-			wantMatch(n, n.Kubectl("logs", "read", "--all-containers", "--tail=1", "--since=1h", "--timestamps"), `\A\S+Z from proxy\n\S+Z two\n\z`)
+			// kubectl keeps the containers in a map, and asks for them in any order.
+			wantMatch(n, n.Kubectl("logs", "read", "--all-containers", "--tail=1", "--since=1h", "--timestamps"), `\A(\S+Z .*\n){2}\z`, `^\S+Z from proxy$`, `^\S+Z two$`)
 		})
 		n.Case("writes name the file", func(n *node.Node) {
 			const file = node.ManifestDir + "/settings.yaml"

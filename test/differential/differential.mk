@@ -1,8 +1,7 @@
 # make differential [PODS=300] [SEED=1]: the same random pods on podherd and on the kubelet found on PATH.
 
-PODS ?= 300
 SEED ?= 1
-DIFFERENTIAL = $(AS_ROOT) $(CACHE)/differential/test -checkout $(CURDIR) -seed $(SEED) -pods $(PODS) -test.timeout 0 $(ARGS)
+DIFFERENTIAL = $(AS_ROOT) $(CACHE)/differential/test -checkout $(CURDIR) -seed $(SEED) -pods $(or $(PODS),300) -test.timeout 0 $(ARGS)
 
 .PHONY: differential
 differential: setup-test

@@ -43,7 +43,10 @@ func Serve(ctx context.Context, dir string, address netip.Addr) error {
 		return err
 	}
 	ended, h := make(chan error, 3), newHandler(dir, address)
-	servers := []*dns.Server{{PacketConn: udp, UDPSize: largestDatagram}, {Listener: netutil.LimitListener(tcp, maxConnections)}}
+	servers := []*dns.Server{
+		{PacketConn: udp, UDPSize: largestDatagram, ReadTimeout: 24 * time.Hour}, // by default it would wake every 2 s, only to read again
+		{Listener: netutil.LimitListener(tcp, maxConnections)},
+	}
 	for _, server := range servers {
 		server.Handler = h
 		go func() { ended <- server.ActivateAndServe() }()

@@ -34,10 +34,10 @@ func Find(program string, match func(Args) bool) []int {
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		// The name comes first: reading the command line of a stuck process can block.
-		if err != nil || strings.TrimSpace(read(pid, "comm")) != program || !SharesPIDNamespace(pid) {
+		if err != nil || strings.TrimSpace(read(pid, "comm")) != program {
 			continue
 		}
-		if match(strings.Split(read(pid, "cmdline"), "\x00")) {
+		if match(strings.Split(read(pid, "cmdline"), "\x00")) && SharesPIDNamespace(pid) {
 			pids = append(pids, pid)
 		}
 	}
@@ -92,8 +92,20 @@ func nameAndState(pid int) (name, state string) {
 	return stat[from+1 : to], stat[to+2 : to+3]
 }
 
-// read returns "" for a process that has gone.
+// read returns "" for a process that has gone. [Find] calls it for every
+// process, and [os.ReadFile] would make three times as many system calls.
 func read(pid int, file string) string {
-	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-	return string(data)
+	fd, err := unix.Open(fmt.Sprintf("/proc/%d/%s", pid, file), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var text string
+	var chunk [1024]byte
+	for {
+		size, _ := unix.Read(fd, chunk[:])
+		if text += string(chunk[:max(size, 0)]); size < len(chunk) {
+			return text
+		}
+	}
 }

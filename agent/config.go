@@ -53,6 +53,8 @@ type Config struct {
 	NodeTaints []v1.Taint
 	// AllowedUnsafeSysctls may be set by pods. A final "*" matches any ending.
 	AllowedUnsafeSysctls []string
+	// OCIRuntime, if set, is the path of the program that takes runc's place for pods with no RuntimeClass.
+	OCIRuntime string
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
 
@@ -103,6 +105,6 @@ func (cfg *Config) runtime() runtime.Config {
 		StateDir: cfg.StateDir, RunDir: cfg.RunDir, LogDir: cfg.LogDir,
 		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
-		SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
+		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
 	}
 }

@@ -63,10 +63,11 @@ func (r *Runtime) chooseHandler(pod *v1.Pod) error {
 	return writeFile(r.handlerPath(pod), string(data), 0o600)
 }
 
-// handler returns what chooseHandler settled.
+// handler returns what chooseHandler settled. Under runc's shim each container
+// may have its own program, so the node's default needs no settling.
 func (r *Runtime) handler(pod *v1.Pod) (handler task.Handler, err error) {
 	if pod.Spec.RuntimeClassName == nil {
-		return handler, nil
+		return task.Handler{Program: r.cfg.OCIRuntime}, nil
 	}
 	data, err := os.ReadFile(r.handlerPath(pod))
 	if err == nil {

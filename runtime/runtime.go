@@ -47,6 +47,8 @@ type Config struct {
 	PodSubnet  netip.Prefix
 	// ClusterDNS, if set, returns the name server of pods with a ClusterFirst policy, if there is one.
 	ClusterDNS func() netip.Addr
+	// OCIRuntime, if set, is the path of the program that takes runc's place for pods with no RuntimeClass.
+	OCIRuntime string
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
 	// Allocatable is the CPU, memory and disk that the node offers to pods.

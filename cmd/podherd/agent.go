@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
@@ -83,6 +84,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 	f.StringVar(&cfg.Containerd, "containerd", cfg.Containerd, "`path` of containerd's socket")
 	f.BoolVar(&cfg.PrivateContainerd, "private-containerd", false, "start a containerd of podherd's own, under the state folder")
 	f.StringVar(&cfg.ContainerdNamespace, "containerd-namespace", cfg.ContainerdNamespace, "containerd `namespace` for images and containers")
+	f.StringVar(&cfg.OCIRuntime, "oci-runtime", "", "`program` that runs pods with no runtimeClassName, such as crun (default runc)")
 	f.StringVar(&cfg.CNIConfDir, "cni-conf-dir", cfg.CNIConfDir, "`folder` of CNI configuration to use instead of the built-in bridge")
 	f.StringSliceVar(&cfg.CNIBinDirs, "cni-bin-dir", cfg.CNIBinDirs, "`folders` to search for CNI plugins")
 	f.StringVar(&subnet, "pod-subnet", cfg.PodSubnet.String(), "IPv4 `subnet` of the built-in bridge")
@@ -163,6 +165,14 @@ func anchorPaths(cfg *agent.Config) error {
 	anchor("containerd", &cfg.Containerd)
 	if cfg.CNIConfDir != "" {
 		anchor("cni-conf-dir", &cfg.CNIConfDir)
+	}
+	if cfg.OCIRuntime != "" {
+		if found, err := exec.LookPath(cfg.OCIRuntime); err != nil {
+			problems = append(problems, fmt.Errorf("--oci-runtime %q cannot be run: %w", cfg.OCIRuntime, errors.Unwrap(err)))
+		} else {
+			cfg.OCIRuntime = found
+			anchor("oci-runtime", &cfg.OCIRuntime)
+		}
 	}
 	for i := range cfg.CNIBinDirs {
 		anchor("cni-bin-dir", &cfg.CNIBinDirs[i])

@@ -89,6 +89,7 @@ func doctorConfig(cmd *cobra.Command) (doctor.Config, error) {
 		Socket:            socketPath(cmd, filepath.Join(text("run-dir"), socketName)),
 		Containerd:        containerd,
 		PrivateContainerd: private,
+		OCIRuntime:        text("oci-runtime"),
 		CNIConfDir:        text("cni-conf-dir"),
 		CNIBinDirs:        binDirs,
 		PodSubnet:         subnet,

@@ -109,3 +109,24 @@ func TestRuntimeClasses(t *testing.T) {
 		boxed.WaitMarks("setup start", 2)
 	})
 }
+
+func TestOtherDefaultRuntime(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Setenv("PATH", os.Getenv("PATH")+":/tmp/runtimes")
+		_, err := n.Try(node.Podherd, "agent", "--oci-runtime", "quick")
+		wantMatch(n, fmt.Sprint(err), `--oci-runtime "quick" cannot be run: .*not found`)
+		installRuntime(n, "quick", "runc", "*' create '*")
+		n.Start()
+		const says = "say by ${BY-runc}; "
+		early := start(n, pod("early", sidecar("proxy", polite), app("web", says+firstRun("await go; exit 1"))))
+
+		n.Agent.Flags = []string{"--oci-runtime", "quick"}
+		n.CrashAgent()
+		n.Apply(pod("late", app("web", says+polite))).WaitMark("web by quick")
+		putFile(n, "class", "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: usual}, handler: runc}")
+		n.Apply(pod("classed", specFields("runtimeClassName: usual"), app("web", says+polite))).WaitMark("web by runc")
+		early.Set("go")
+		early.WantOrder("web by runc", "web by quick")
+		early.WantCount("proxy start", 1)
+	})
+}

@@ -25,7 +25,7 @@ func judge(cfg Config, m machine) []Finding {
 	}
 	add("root", checkRoot(m))
 	add("containerd", checkContainerd(cfg, m))
-	add("runtime", checkRuntime(m))
+	add("runtime", checkRuntime(cfg, m))
 	add("overlayfs", checkOverlay(m))
 	add("cgroups", checkCgroups(m))
 	add("cni", checkCNI(cfg, m))
@@ -96,10 +96,12 @@ func checkContainerdVersion(text string) Finding {
 	return ok("version %s", text)
 }
 
-func checkRuntime(m machine) Finding {
+func checkRuntime(cfg Config, m machine) Finding {
 	switch {
 	case !m.has(shim):
 		return fail("%s is not on PATH", shim).fix("apt-get install containerd, which includes it")
+	case cfg.OCIRuntime != "":
+		return ok("%s and %s", shim, cfg.OCIRuntime)
 	case !m.has("runc"):
 		return fail("runc is not on PATH").fix("apt-get install runc")
 	}

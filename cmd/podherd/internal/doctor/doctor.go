@@ -22,6 +22,7 @@ type Config struct {
 	Socket            string
 	Containerd        string
 	PrivateContainerd bool
+	OCIRuntime        string
 	CNIConfDir        string
 	CNIBinDirs        []string
 	PodSubnet         netip.Prefix

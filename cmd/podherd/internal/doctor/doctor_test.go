@@ -72,6 +72,7 @@ func TestFindings(t *testing.T) {
 		{"private containerd dead", func(c *Config, m *machine) { c.PrivateContainerd, m.containerdErr = true, refused }, "FAIL containerd", "log"},
 		{"private containerd absent", func(c *Config, m *machine) { c.PrivateContainerd = true; uninstall(m, "containerd") }, "FAIL containerd", "PATH"},
 		{"no runc", func(_ *Config, m *machine) { uninstall(m, "runc") }, "FAIL runtime", "apt-get install runc"},
+		{"crun alone", func(cfg *Config, m *machine) { uninstall(m, "runc"); cfg.OCIRuntime = "/usr/bin/crun" }, "", ""},
 		{"no overlayfs", func(_ *Config, m *machine) { m.overlay = false }, "FAIL overlayfs", "modprobe"},
 		{"no cgroups", func(_ *Config, m *machine) { m.controllers = nil }, "FAIL cgroups", "mount"},
 		{"Raspberry Pi", func(_ *Config, m *machine) { m.controllers = []string{"cpu", "pids"} }, "warn cgroups", "cgroup_enable=memory"},

@@ -143,6 +143,7 @@ func (n *node) serve(ctx context.Context, saved []store.Saved) (empty bool, err 
 	defer end(nil)
 
 	known := n.restore(saved)
+	n.events.FitTo(n.pods.Len)
 	n.holdUntilPrepared()
 	parts.Go(func() { n.services.Run(life) })
 	parts.Go(func() { n.supervisor.Run(life, manifestPatience) })

@@ -15,6 +15,9 @@ const (
 	maxPerTopic  = 10
 	maxPerObject = 200
 	maxSize      = 4 << 20 // by Entry.cost: about 11,000 ordinary events
+	// Up to maxSize, the room follows the number of pods, so that a small node is not filled by those that have gone.
+	baseSize   = 512 << 10
+	sizePerPod = 16 << 10
 	// corePerTopic is how many of a topic's newest entries are given up last.
 	corePerTopic = 3
 )
@@ -34,6 +37,7 @@ type book struct {
 	pages  map[subject][]*Entry // least recently seen first; never empty
 	size   int
 	lastID int64
+	pods   func() int // nil while their number is not known
 }
 
 func newBook(node string) *book {
@@ -106,15 +110,22 @@ func (b *book) file(entry, twin *Entry) {
 	if page := b.pages[about]; len(page) > maxPerObject {
 		b.forget(leastValuedFirst(page)[0])
 	}
-	if b.size > maxSize {
+	if room := b.room(); b.size > room {
 		// Making room for many at once spares a sort for each.
 		for _, e := range leastValuedFirst(b.all()) {
-			if b.size <= maxSize/16*15 {
+			if b.size <= room/16*15 {
 				break
 			}
 			b.forget(e)
 		}
 	}
+}
+
+func (b *book) room() int {
+	if b.pods == nil {
+		return maxSize
+	}
+	return min(maxSize, baseSize+sizePerPod*b.pods())
 }
 
 func (b *book) forget(e *Entry) {

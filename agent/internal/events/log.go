@@ -77,6 +77,13 @@ func Open(cfg Config) (*Log, error) {
 	return l, nil
 }
 
+// FitTo makes the overall bound follow the number of pods on the node. pods must not record an event.
+func (l *Log) FitTo(pods func() int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.book.pods = pods
+}
+
 // Store returns the events for reading.
 func (l *Log) Store() *registry.Store[*Entry] { return l.book.store }
 

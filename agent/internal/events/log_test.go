@@ -119,6 +119,31 @@ func TestManyFlappingPodsSpareEveryLifecycleEvent(t *testing.T) {
 	}
 }
 
+func TestRoomFollowsTheNumberOfPods(t *testing.T) {
+	l, _ := open(t, t.TempDir())
+	const many = 3000
+	pods := many
+	l.FitTo(func() int { return pods })
+	start := func(from int) int {
+		for pod := range many {
+			l.Record(normal(fmt.Sprint(from+pod), "Started", "up"))
+		}
+		return l.Store().Len()
+	}
+	if kept := start(0); kept != many {
+		t.Errorf("%d events are kept of %d pods that are there", kept, many)
+	}
+	pods = 1
+	for round := 1; round < 4; round++ {
+		if kept := start(round * many); kept < 1000 || kept > 2000 {
+			t.Errorf("round %d: %d events are kept of pods that come and go, want 1000 to 2000", round, kept)
+		}
+	}
+	if last := fmt.Sprint(4*many-1, " Started x1 up"); !slices.Contains(contents(l), last) {
+		t.Errorf("the newest event, %q, is missing", last)
+	}
+}
+
 func TestOldestGoFirstPerObjectAndOverall(t *testing.T) {
 	l, _ := open(t, t.TempDir())
 	for i := range maxPerObject + 1 {

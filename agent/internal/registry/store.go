@@ -84,6 +84,13 @@ func (s *Store[T]) Get(namespace, name string) (T, bool) {
 	return obj, ok
 }
 
+// Len counts the objects.
+func (s *Store[T]) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.objects)
+}
+
 // List returns every object, ordered by namespace and name, and the version
 // from which a watch continues that list.
 func (s *Store[T]) List() (objects []T, version string) {

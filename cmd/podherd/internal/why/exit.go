@@ -15,7 +15,7 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-var program = regexp.MustCompile(`exec: \\?"(.*?)\\?":`)
+var program = regexp.MustCompile(`exec: \\?"(.*?)\\?":` + "|(?:executable file|the path) `(.*?)` ") // runc's words, then crun's
 
 func (f facts) lastExit(c *v1.Container) found {
 	return f.last(c.Name, anyRun, lifecycle.MomentExited)
@@ -128,16 +128,16 @@ func (f facts) notLaunched(c *v1.Container, message string, finding *Finding) {
 		field = "image"
 	}
 	if match := program.FindStringSubmatch(message); match != nil {
-		name = match[1]
+		name = match[1] + match[2]
 	}
 	advice := "Correct what the error names."
 	switch {
-	case name != "" && mentions(message, "executable file not found", "no such file"):
+	case name != "" && mentions(message, "not found", "no such file"):
 		finding.Reason, finding.Cause = "MissingBinary", fmt.Sprintf("The program of %s, %q, is not in its image %s.", f.called(c), name, c.Image)
 		if advice = "Correct the program's name or path, or use an image that has it."; strings.Contains(name, " ") {
 			advice = "The whole text is taken as one program's name. Give each word as an item of its own."
 		}
-	case name != "" && mentions(message, "permission denied"):
+	case name != "" && mentions(message, "permission denied", "is not executable"):
 		finding.Reason, finding.Cause = "NotExecutable", fmt.Sprintf("The program of %s, %q, may not be executed.", f.called(c), name)
 		advice = "Make the file executable for the container's user, or run it through its interpreter."
 	default:

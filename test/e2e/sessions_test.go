@@ -125,7 +125,7 @@ func TestSessions(t *testing.T) {
 			wantMatch(n, runWith("", node.Podherd, "exec", "job", "--", "true"), `is not running`)
 		})
 		n.Case("debug of a crash loop", func(n *node.Node) {
-			n.Apply(pod("loop", emptyDir("data"), app("web", "echo clue >/data/f; exit 1", mounts("data")))).WaitRestarted("web", 1)
+			n.Apply(pod("loop", emptyDir("data"), app("web", "echo clue >/data/f; exit 1", mounts("data")))).WaitWaiting("web", "CrashLoopBackOff")
 			wantMatch(n, runWith("hostname; cat /data/f", node.Podherd, "debug", "loop", "--image", node.BusyboxImage), `^loop\nclue\n\|\|0$`)
 		})
 		n.Case("debug restores the claim of a stopped StatefulSet", func(n *node.Node) {

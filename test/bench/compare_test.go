@@ -62,6 +62,9 @@ func compare(n *node.Node, a agent) {
 	if *sampleCount < 1 {
 		n.Fatal("SAMPLES must be 1 or more")
 	}
+	if a.name != report.Podherd && *ociRuntime != "runc" {
+		n.Fatal("only podherd takes -oci-runtime: use AGENTS=podherd")
+	}
 	m := measurement{n, a, map[report.Figure][]float64{}}
 	time.Sleep(*window / 6)
 	if a.pid != 0 {

@@ -21,10 +21,10 @@ func machine(n *node.Node) string {
 	if strings.HasPrefix(n.ReadFile("/proc/self/cgroup"), "0::") {
 		cgroups = "v2"
 	}
-	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, cgroup %s, state on %s, containerd %s, runc %s",
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, cgroup %s, state on %s, containerd %s, %s %s",
 		runtime.NumCPU(), model, number("/proc/meminfo", "MemTotal:")/(1<<20),
 		strings.TrimSpace(n.ReadFile("/proc/sys/kernel/osrelease")), cgroups, filesystem(n),
-		version(n, "containerd"), version(n, "runc"))
+		version(n, "containerd"), *ociRuntime, version(n, *ociRuntime))
 }
 
 // version picks the number out of what a program says to --version. A build from git may have only a hash.

@@ -51,9 +51,14 @@ func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
 	return found
 }
 
+// DaemonSetSurges reports whether a valid spec that has its defaults starts a new pod beside the old one.
+func DaemonSetSurges(spec *appsv1.DaemonSetSpec) bool {
+	return spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType && Scaled(spec.UpdateStrategy.RollingUpdate.MaxSurge, 1, true) > 0
+}
+
 // DaemonSetHazards is [RolloutHazards] for a DaemonSet, whose pods overlap only if it asks for a surge.
 func DaemonSetHazards(spec *appsv1.DaemonSetSpec) (found []Hazard) {
-	if spec.UpdateStrategy.Type != appsv1.RollingUpdateDaemonSetStrategyType || Scaled(spec.UpdateStrategy.RollingUpdate.MaxSurge, 1, true) == 0 {
+	if !DaemonSetSurges(spec) {
 		return nil
 	}
 	const field, cure = "spec.updateStrategy.rollingUpdate.maxSurge", "set maxSurge: 0 and maxUnavailable: 1"

@@ -19,7 +19,7 @@ func (p *pass) daemonSet(spec *appsv1.DaemonSetSpec) {
 		p.warnOf(manifest.DaemonSetHazards(spec))
 	}
 	rolling := spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType
-	surges := rolling && manifest.Scaled(spec.UpdateStrategy.RollingUpdate.MaxSurge, 1, true) > 0
+	surges := manifest.DaemonSetSurges(spec)
 
 	p.dropSpent()
 	updated := p.tally(p.members(latest), latest, spec.MinReadySeconds)

@@ -70,7 +70,7 @@ CONTAINERD ?= system newest
 E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -checkout $(CURDIR) -test.parallel 8 $(ARGS)
 
 # These ask nothing of containerd that the others do not, so a whole run has them on the first containerd only.
-ONCE := ^Test(Admission|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|OwnCNI|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|Why|Workloads)
+ONCE := ^Test(Admission|ANodeInherits|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|OwnCNI|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|Why|Workloads)
 
 test-containerd: test-binaries
 	@covered=; for which in $(CONTAINERD); do \

@@ -86,6 +86,10 @@ func runInNewNode(t *testing.T) {
 }
 
 func guard() (err error) {
+	// Caught before the node is born: a signal that our caller ignores would stay ignored in it.
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+
 	groups, err := newCgroups(fmt.Sprintf("podherd-test-%d-%08x", os.Getpid(), rand.Uint32()))
 	defer func() { err = errors.Join(err, groups.remove()) }()
 	if err != nil {
@@ -114,8 +118,6 @@ func guard() (err error) {
 	left := groups.leave()
 	goAhead.Close()
 
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop <- syscall.SIGTERM

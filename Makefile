@@ -34,6 +34,9 @@ $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION):
 	GOBIN=$(CACHE)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 	mv $(CACHE)/bin/golangci-lint $@
 
+# The linter stores findings by content but with absolute paths, where it later looks for their nolint comments.
+# So a cache serves one checkout, and only while that stays where it is.
+lint: export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
 lint: $(GOLANGCI)
 	@unformatted=$$(gofmt -l $$(go list -tags $(ALL_TAGS) -f '{{.Dir}}' ./...) | sort -u); \
 		if [ -n "$$unformatted" ]; then echo "Run gofmt -w on:"; echo "$$unformatted"; exit 1; fi

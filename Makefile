@@ -1,6 +1,6 @@
 # make run       try podherd on an example pod      make build     write bin/podherd
 # make test      unit tests, then real containerd   make lint      gofmt, go vet, golangci-lint
-# docs/testing.md describes these and the slower targets: soak, simulate, fuzz and test-vm.
+# docs/internals/testing.md describes these and the slower targets: soak, simulate, fuzz and test-vm.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 GOLANGCI_VERSION := 2.12.2
@@ -48,7 +48,7 @@ test: test-unit test-containerd
 # The race detector would make the simulation fifteen times slower; another test plays a few histories under it.
 test-unit: setup-test
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
-	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/worker
+	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/pods/worker
 
 NEWEST := $(CACHE)/containerd
 $(NEWEST)/containerd: test/containerd/go.mod
@@ -90,7 +90,7 @@ soak: test-binaries
 	done
 
 simulate:
-	go test -tags $(TAGS) ./agent/internal/worker -run TestSimulation -histories 1000000 -timeout 0
+	go test -tags $(TAGS) ./agent/internal/pods/worker -run TestSimulation -histories 1000000 -timeout 0
 
 FUZZTIME ?= 1m
 fuzz:
@@ -100,7 +100,7 @@ fuzz:
 	done
 
 docs:
-	go test -tags $(TAGS) ./agent/internal/manifest -run TestFieldsPage -update
+	go test -tags $(TAGS) ./agent/internal/source/manifest -run TestFieldsPage -update
 
 clean:
 	rm -rf bin dist .cache

@@ -9,8 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/admission"
-	"podherd/agent/internal/service"
+	"podherd/agent/internal/node/systemd"
+	"podherd/agent/internal/pods/admission"
 )
 
 const (
@@ -18,21 +18,21 @@ const (
 	drainedByUser = "the node is drained"
 )
 
-func (n *node) closeGate(why string) {
-	n.gate.Set(drainRule, func(*v1.Pod) admission.Hold {
+func (a *agent) closeGate(why string) {
+	a.gate.Set(drainRule, func(*v1.Pod) admission.Hold {
 		return admission.Hold{Reason: "Drained", Message: why + `; "podherd uncordon" or a reboot starts the pod again`}
 	})
 }
 
-func (n *node) drain(ctx context.Context) error {
-	n.cordon.Lock()
-	err := n.store.SetDrained(true)
+func (a *agent) drain(ctx context.Context) error {
+	a.cordon.Lock()
+	err := a.store.SetDrained(true)
 	var result <-chan error
 	if err == nil {
-		n.closeGate(drainedByUser)
-		result = n.supervisor.Drain(drainedByUser)
+		a.closeGate(drainedByUser)
+		result = a.supervisor.Drain(drainedByUser)
 	}
-	n.cordon.Unlock()
+	a.cordon.Unlock()
 	if err != nil {
 		return fmt.Errorf("record the drain: %w", err)
 	}
@@ -44,37 +44,37 @@ func (n *node) drain(ctx context.Context) error {
 	}
 }
 
-func (n *node) uncordon() error {
-	n.cordon.Lock()
-	defer n.cordon.Unlock()
-	if n.leaving {
+func (a *agent) uncordon() error {
+	a.cordon.Lock()
+	defer a.cordon.Unlock()
+	if a.leaving {
 		return errors.New("the agent is stopping its pods in order to exit")
 	}
-	if err := n.store.SetDrained(false); err != nil {
+	if err := a.store.SetDrained(false); err != nil {
 		return fmt.Errorf("record the end of the drain: %w", err)
 	}
-	n.supervisor.Uncordon()
-	n.gate.Set(drainRule, nil)
+	a.supervisor.Uncordon()
+	a.gate.Set(drainRule, nil)
 	return nil
 }
 
 // leave stops the pods if this exit calls for it, and reports whether all have stopped.
-func (n *node) leave(ctx context.Context) (empty bool, err error) {
+func (a *agent) leave(ctx context.Context) (empty bool, err error) {
 	// The file lets a package's removal ask this of a service that is already running.
-	asked := os.Remove(filepath.Join(n.cfg.RunDir, "drain-on-exit")) == nil
+	asked := os.Remove(filepath.Join(a.cfg.RunDir, "drain-on-exit")) == nil
 	why := "the agent is exiting"
-	if service.MachineIsStopping(ctx) {
+	if systemd.MachineIsStopping(ctx) {
 		why = "the machine is shutting down"
-	} else if !asked && !n.cfg.DrainOnExit {
-		n.cfg.Logger.Info("agent exiting; pods keep running")
+	} else if !asked && !a.cfg.DrainOnExit {
+		a.cfg.Logger.Info("agent exiting; pods keep running")
 		return false, nil
 	}
-	n.cfg.Logger.Info("stopping all pods", "reason", why)
-	n.cordon.Lock()
-	n.leaving = true
-	n.closeGate(why)
-	result := n.supervisor.Drain(why)
-	n.cordon.Unlock()
+	a.cfg.Logger.Info("stopping all pods", "reason", why)
+	a.cordon.Lock()
+	a.leaving = true
+	a.closeGate(why)
+	result := a.supervisor.Drain(why)
+	a.cordon.Unlock()
 	select {
 	case err = <-result:
 	case <-ctx.Done():

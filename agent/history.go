@@ -10,20 +10,20 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"podherd/agent/internal/history"
-	"podherd/agent/internal/source"
-	"podherd/agent/internal/store"
-	"podherd/agent/internal/worker"
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/state/store"
+	"podherd/agent/internal/status/timeline"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
 
 // PodHistory is what the agent knows of one incarnation of a pod: the Pod, whether it
 // is Gone, its Moments, Events and last Output, and the Lines of its fields.
-type PodHistory = history.History
+type PodHistory = timeline.History
 
 // RunOutput is the last Lines that one Run of a Container wrote.
-type RunOutput = history.Output
+type RunOutput = timeline.Output
 
 const (
 	outputLines = 10
@@ -32,37 +32,37 @@ const (
 	locatePatience = 2 * time.Second
 )
 
-func (n *node) timelines() history.Book {
-	return history.Book{Dir: filepath.Join(n.cfg.StateDir, "timelines")}
+func (a *agent) timelines() timeline.Book {
+	return timeline.Book{Dir: filepath.Join(a.cfg.StateDir, "timelines")}
 }
 
 // sweepTimelines deletes what a crash left between a pod's going and its timeline's.
-func (n *node) sweepTimelines(saved []store.Saved) {
-	n.timelines().Sweep(func(uid types.UID) bool {
-		return n.departed.Has(uid) || slices.ContainsFunc(saved, func(pod store.Saved) bool { return pod.UID == uid })
+func (a *agent) sweepTimelines(saved []store.Saved) {
+	a.timelines().Sweep(func(uid types.UID) bool {
+		return a.departed.Has(uid) || slices.ContainsFunc(saved, func(pod store.Saved) bool { return pod.UID == uid })
 	})
 }
 
 // note hides secrets before they are written, since a Secret may go before the timeline does.
-func (n *node) note(pod *v1.Pod, moments []lifecycle.Moment) {
+func (a *agent) note(pod *v1.Pod, moments []lifecycle.Moment) {
 	for i, m := range moments {
-		if history.Quotes(m) {
-			moments[i].Detail = history.NewVeil(pod, n.objects().Secret).Quote(m.Detail)
+		if timeline.Quotes(m) {
+			moments[i].Detail = timeline.NewVeil(pod, a.objects().Secret).Quote(m.Detail)
 		}
 	}
-	if err := n.timelines().Add(pod.UID, moments); err != nil {
+	if err := a.timelines().Add(pod.UID, moments); err != nil {
 		// The pod's state is on the same disk, and the worker warns of that.
-		n.cfg.Logger.Debug("cannot add to a pod's timeline", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
+		a.cfg.Logger.Debug("cannot add to a pod's timeline", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
 	}
 }
 
-func (n *node) history(ctx context.Context, pod *v1.Pod) (h history.History, err error) {
+func (a *agent) history(ctx context.Context, pod *v1.Pod) (h timeline.History, err error) {
 	h.Pod = pod.DeepCopy()
-	if h.Moments, err = n.timelines().Read(pod.UID); err != nil {
+	if h.Moments, err = a.timelines().Read(pod.UID); err != nil {
 		return h, err
 	}
-	veil := history.NewVeil(pod, n.objects().Secret)
-	entries, _ := n.events.Store().List()
+	veil := timeline.NewVeil(pod, a.objects().Secret)
+	entries, _ := a.events.Store().List()
 	for _, entry := range entries {
 		if event := entry.Event(); event.InvolvedObject.UID == pod.UID {
 			if slices.Contains([]string{"Unhealthy", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook"}, event.Reason) {
@@ -79,33 +79,33 @@ func (n *node) history(ctx context.Context, pod *v1.Pod) (h history.History, err
 			}
 		}
 		for number := max(0, int(status.RestartCount)-1); number <= int(status.RestartCount); number++ {
-			h.Output = append(h.Output, n.lastOutput(ctx, runtime.Run{Pod: pod, Container: status.Name, Number: number}, veil))
+			h.Output = append(h.Output, a.lastOutput(ctx, runtime.Run{Pod: pod, Container: status.Name, Number: number}, veil))
 		}
 	}
-	h.Lines, h.Template = n.locate(pod)
+	h.Lines, h.Template = a.locate(pod)
 	return h, nil
 }
 
-func (n *node) lastOutput(ctx context.Context, run runtime.Run, veil history.Veil) history.Output {
+func (a *agent) lastOutput(ctx context.Context, run runtime.Run, veil timeline.Veil) timeline.Output {
 	var read strings.Builder
 	// A run that never began has no log.
-	_ = n.runtime.ReadLog(ctx, run, &v1.PodLogOptions{TailLines: new(int64(outputLines)), LimitBytes: new(int64(outputBytes))}, &read)
+	_ = a.runtime.ReadLog(ctx, run, &v1.PodLogOptions{TailLines: new(int64(outputLines)), LimitBytes: new(int64(outputBytes))}, &read)
 	text := read.String()
 	if len(text) >= outputBytes { // the cut may run through a secret
 		text = text[:strings.LastIndexByte(text, '\n')+1] + "[the rest is too long to show]"
 	}
-	out := history.Output{Container: run.Container, Run: run.Number, Withheld: veil.Torn && text != ""}
+	out := timeline.Output{Container: run.Container, Run: run.Number, Withheld: veil.Torn && text != ""}
 	if !out.Withheld {
 		out.Lines = veil.Lines(text)
 	}
 	return out
 }
 
-func (n *node) locate(pod *v1.Pod) (lines map[string]int, template string) {
-	found := make(chan history.History, 1)
+func (a *agent) locate(pod *v1.Pod) (lines map[string]int, template string) {
+	found := make(chan timeline.History, 1)
 	go func() {
-		lines, template := source.Locate(n.cfg.ManifestDir, pod.Annotations[worker.SourceAnnotation], pod.Name)
-		found <- history.History{Lines: lines, Template: template}
+		lines, template := files.Locate(a.cfg.ManifestDir, pod.Annotations[worker.SourceAnnotation], pod.Name)
+		found <- timeline.History{Lines: lines, Template: template}
 	}()
 	select {
 	case h := <-found:

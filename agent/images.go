@@ -8,11 +8,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/api"
-	"podherd/agent/internal/catalog"
-	"podherd/agent/internal/controller"
-	"podherd/agent/internal/manifest"
-	"podherd/agent/internal/workload"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/serve/api"
+	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/source/workloads/controller"
+	"podherd/agent/internal/source/workloads/rules"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime"
 )
@@ -27,8 +27,8 @@ type PullReport = api.PullReport
 
 // wantedImages lists the images that must stay on the node. Each kind that
 // holds a pod's spec belongs here.
-func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
-	snapshot := n.snapshot.Load()
+func (a *agent) wantedImages() (uses []runtime.ImageUse, known bool) {
+	snapshot := a.snapshot.Load()
 	if snapshot == nil {
 		return nil, false
 	}
@@ -42,7 +42,7 @@ func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
 			}
 		}
 	}
-	pods, _ := n.pods.List() // some are still stopping, with their manifest gone
+	pods, _ := a.pods.List() // some are still stopping, with their manifest gone
 	for _, entry := range catalog.List[*v1.Pod](snapshot.Objects) {
 		pods = append(pods, entry.Object)
 	}
@@ -50,7 +50,7 @@ func (n *node) wantedImages() (uses []runtime.ImageUse, known bool) {
 		add("pod/"+pod.Namespace+"/"+pod.Name, &pod.Spec)
 	}
 	for _, entry := range controller.Workloads(snapshot.Objects) {
-		key := workload.KeyOf(entry.Object)
+		key := rules.KeyOf(entry.Object)
 		add(strings.ToLower(key.Kind)+"/"+key.Namespace+"/"+key.Name, &manifest.Template(entry.Object).Spec)
 	}
 	return uses, true

@@ -5,8 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/catalog"
-	"podherd/agent/internal/manifest"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/source/manifest"
 )
 
 func TestOnlyANewLoginIsWorthAnotherPull(t *testing.T) {

@@ -10,74 +10,74 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"podherd/agent/internal/admission"
-	"podherd/agent/internal/catalog"
-	"podherd/agent/internal/claims"
-	"podherd/agent/internal/registry"
+	"podherd/agent/internal/builtin/claims"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/pods/admission"
+	"podherd/agent/internal/status/cache"
 	"podherd/runtime"
 )
 
 // catalog returns the objects that are in force.
-func (n *node) catalog() catalog.Catalog {
-	if snapshot := n.snapshot.Load(); snapshot != nil {
+func (a *agent) catalog() catalog.Catalog {
+	if snapshot := a.snapshot.Load(); snapshot != nil {
 		return snapshot.Objects
 	}
 	return catalog.Catalog{}
 }
 
 // objects lets the runtime look up what pods refer to.
-func (n *node) objects() runtime.Objects {
+func (a *agent) objects() runtime.Objects {
 	return runtime.Objects{
 		ConfigMap: func(namespace, name string) *v1.ConfigMap {
-			return catalog.Get[*v1.ConfigMap](n.catalog(), namespace, name).Object
+			return catalog.Get[*v1.ConfigMap](a.catalog(), namespace, name).Object
 		},
 		Secret: func(namespace, name string) *v1.Secret {
-			return catalog.Get[*v1.Secret](n.catalog(), namespace, name).Object
+			return catalog.Get[*v1.Secret](a.catalog(), namespace, name).Object
 		},
 		RuntimeHandler: func(name string) string {
-			if class := catalog.Get[*nodev1.RuntimeClass](n.catalog(), "", name).Object; class != nil {
+			if class := catalog.Get[*nodev1.RuntimeClass](a.catalog(), "", name).Object; class != nil {
 				return class.Handler
 			}
 			return ""
 		},
 		Claim: func(pod *v1.Pod, name string) (runtime.ClaimedVolume, error) {
-			volume, firstUse, err := n.claims.Use(pod, name)
+			volume, firstUse, err := a.claims.Use(pod, name)
 			return runtime.ClaimedVolume{Volume: volume, FirstUse: firstUse}, err
 		},
 	}
 }
 
-func (n *node) openObjects() (err error) {
-	n.configMaps, n.stale.added = registry.New[*v1.ConfigMap](), make(chan struct{}, 1)
-	n.claims, err = claims.Open(claims.Config{
-		RecordDir: filepath.Join(n.cfg.StateDir, "claims"), DataDir: filepath.Join(n.cfg.StateDir, "volumes"),
-		Pods:    func() []*v1.Pod { pods, _ := n.pods.List(); return pods },
-		Changed: func() { n.gate.Set("claims", n.holdForClaims) },
+func (a *agent) openObjects() (err error) {
+	a.configMaps, a.stale.added = cache.New[*v1.ConfigMap](), make(chan struct{}, 1)
+	a.claims, err = claims.Open(claims.Config{
+		RecordDir: filepath.Join(a.cfg.StateDir, "claims"), DataDir: filepath.Join(a.cfg.StateDir, "volumes"),
+		Pods:    func() []*v1.Pod { pods, _ := a.pods.List(); return pods },
+		Changed: func() { a.gate.Set("claims", a.holdForClaims) },
 	})
 	return err
 }
 
-func (n *node) holdForClaims(pod *v1.Pod) admission.Hold {
-	if err := n.claims.Obstacle(pod); err != nil {
+func (a *agent) holdForClaims(pod *v1.Pod) admission.Hold {
+	if err := a.claims.Obstacle(pod); err != nil {
 		return admission.Hold{Reason: v1.PodReasonUnschedulable, Message: err.Error()}
 	}
 	return admission.Hold{}
 }
 
 // objectsChanged acts on new objects, before the pods that came with them.
-func (n *node) objectsChanged(objects catalog.Catalog) {
-	n.publishConfigMaps(objects)
-	pods, _ := n.pods.List()
+func (a *agent) objectsChanged(objects catalog.Catalog) {
+	a.publishConfigMaps(objects)
+	pods, _ := a.pods.List()
 	for _, pod := range pods {
-		n.stale.add(pod)
+		a.stale.add(pod)
 	}
 }
 
-func (n *node) publishConfigMaps(objects catalog.Catalog) {
-	shown, _ := n.configMaps.List()
+func (a *agent) publishConfigMaps(objects catalog.Catalog) {
+	shown, _ := a.configMaps.List()
 	for _, old := range shown {
 		if catalog.Get[*v1.ConfigMap](objects, old.Namespace, old.Name).Object == nil {
-			n.configMaps.Delete(old.Namespace, old.Name)
+			a.configMaps.Delete(old.Namespace, old.Name)
 		}
 	}
 	for _, written := range catalog.Objects[*v1.ConfigMap](objects) {
@@ -86,12 +86,12 @@ func (n *node) publishConfigMaps(objects catalog.Catalog) {
 			Namespace: written.Namespace, Name: written.Name, Labels: written.Labels, Annotations: written.Annotations,
 			UID: types.UID(uuid.NewString()), CreationTimestamp: metav1.Now(),
 		}
-		old, known := n.configMaps.Get(next.Namespace, next.Name)
+		old, known := a.configMaps.Get(next.Namespace, next.Name)
 		if known {
 			next.UID, next.CreationTimestamp, next.ResourceVersion = old.UID, old.CreationTimestamp, old.ResourceVersion
 		}
 		if !reflect.DeepEqual(old, &next) {
-			n.configMaps.Put(&next)
+			a.configMaps.Put(&next)
 		}
 	}
 }

@@ -46,7 +46,7 @@ func (s *staleFiles) take() (pods map[types.NamespacedName]struct{}) {
 }
 
 // refreshFiles keeps the files in running pods current. A failure is told once, and retried.
-func (n *node) refreshFiles(ctx context.Context) {
+func (a *agent) refreshFiles(ctx context.Context) {
 	failing := map[types.NamespacedName]string{}
 	for {
 		var retry <-chan time.Time
@@ -56,22 +56,22 @@ func (n *node) refreshFiles(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-n.stale.added:
+		case <-a.stale.added:
 		case <-retry:
 		}
-		if n.snapshot.Load() == nil {
+		if a.snapshot.Load() == nil {
 			continue // every object would seem to be gone; the first reading adds all pods
 		}
-		for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(failing)), maps.Keys(n.stale.take())) {
+		for _, name := range slices.AppendSeq(slices.Collect(maps.Keys(failing)), maps.Keys(a.stale.take())) {
 			before := failing[name]
 			delete(failing, name)
-			pod, ok := n.pods.Get(name.Namespace, name.Name)
+			pod, ok := a.pods.Get(name.Namespace, name.Name)
 			if !ok {
 				continue
 			}
-			if err := n.runtime.RefreshVolumes(pod); err != nil {
+			if err := a.runtime.RefreshVolumes(pod); err != nil {
 				if failing[name] = err.Error(); err.Error() != before && pod.DeletionTimestamp == nil {
-					n.record(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: "FailedMount", Message: err.Error() + "; the files stay as they are"})
+					a.record(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: "FailedMount", Message: err.Error() + "; the files stay as they are"})
 				}
 			}
 		}

@@ -17,30 +17,30 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/api"
-	"podherd/agent/internal/host"
-	"podherd/agent/internal/source"
+	"podherd/agent/internal/node"
+	"podherd/agent/internal/serve/api"
+	"podherd/agent/internal/source/files"
 	"podherd/runtime"
 )
 
-func (n *node) api() api.Config {
+func (a *agent) api() api.Config {
 	return api.Config{
-		Pods: n.pods, Events: n.events, Departed: n.departed.Get, Drain: n.drain, Uncordon: n.uncordon, Logger: n.cfg.Logger,
-		ConfigMaps: n.configMaps, Claims: n.claims, Workloads: n.controller,
-		Images: n.runtime,
-		Tell:   n.supervisor.Tell, Node: n.describeSelf, Born: metav1.NewTime(host.Born(n.cfg.StateDir)),
-		Services:    api.Services{Services: n.services.Services, Slices: n.services.Slices, Endpoints: n.services.Endpoints},
-		ManifestDir: n.cfg.ManifestDir, Source: func(obj metav1.Object) string { return n.catalog().SourceOf(obj) },
-		History: n.history, DepartedNames: n.departed.Names,
-		Sessions: n.runtime, Meter: n.meter(),
-		Manifests: func() []source.File {
-			if snapshot := n.snapshot.Load(); snapshot != nil {
+		Pods: a.pods, Events: a.events, Departed: a.departed.Get, Drain: a.drain, Uncordon: a.uncordon, Logger: a.cfg.Logger,
+		ConfigMaps: a.configMaps, Claims: a.claims, Workloads: a.controller,
+		Images: a.runtime,
+		Tell:   a.supervisor.Tell, Node: a.describeSelf, Born: metav1.NewTime(node.Born(a.cfg.StateDir)),
+		Services:    api.Services{Services: a.services.Services, Slices: a.services.Slices, Endpoints: a.services.Endpoints},
+		ManifestDir: a.cfg.ManifestDir, Source: func(obj metav1.Object) string { return a.catalog().SourceOf(obj) },
+		History: a.history, DepartedNames: a.departed.Names,
+		Sessions: a.runtime, Meter: a.meter(),
+		Manifests: func() []files.File {
+			if snapshot := a.snapshot.Load(); snapshot != nil {
 				return snapshot.Files
 			}
 			return nil
 		},
 		Logs: func(ctx context.Context, pod *v1.Pod, container string, run int, opts *v1.PodLogOptions, w io.Writer) error {
-			return n.runtime.ReadLog(ctx, runtime.Run{Pod: pod, Container: container, Number: run}, opts, w)
+			return a.runtime.ReadLog(ctx, runtime.Run{Pod: pod, Container: container, Number: run}, opts, w)
 		},
 	}
 }

@@ -8,10 +8,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
-	"podherd/agent/internal/admission"
-	"podherd/agent/internal/host"
-	"podherd/agent/internal/names"
-	"podherd/agent/internal/services"
+	"podherd/agent/internal/builtin/services"
+	"podherd/agent/internal/builtin/services/dns"
+	"podherd/agent/internal/node"
+	"podherd/agent/internal/pods/admission"
 )
 
 // ServeNames is the pods' name server, a process that outlives the agent.
@@ -21,28 +21,28 @@ func ServeNames(ctx context.Context, dir, address string) error {
 	if err != nil || !ip.Is4() {
 		return fmt.Errorf("%q is not an IPv4 address", address)
 	}
-	return names.Serve(ctx, dir, ip)
+	return dns.Serve(ctx, dir, ip)
 }
 
-func (n *node) openServices() (err error) {
+func (a *agent) openServices() (err error) {
 	cfg := services.Config{
-		StateDir: n.cfg.StateDir, RunDir: n.cfg.RunDir, Subnet: n.cfg.ServiceSubnet, Table: "podherd", ServerArgs: n.cfg.NameServerArgs,
-		HostIP: hostIP, Listeners: host.Listeners, Record: n.events.Record, Logger: n.cfg.Logger,
-		DoorsChanged:    func() { n.gate.Set("services", n.holdForServices) },
-		FirewallDamaged: func() { n.runtime.RestoreFirewall() },
+		StateDir: a.cfg.StateDir, RunDir: a.cfg.RunDir, Subnet: a.cfg.ServiceSubnet, Table: "podherd", ServerArgs: a.cfg.NameServerArgs,
+		HostIP: hostIP, Listeners: node.Listeners, Record: a.events.Record, Logger: a.cfg.Logger,
+		DoorsChanged:    func() { a.gate.Set("services", a.holdForServices) },
+		FirewallDamaged: func() { a.runtime.RestoreFirewall() },
 	}
-	if n.cfg.CNIConfDir == "" {
-		cfg.Bridge, cfg.PodSubnet = n.cfg.Bridge, n.cfg.PodSubnet
+	if a.cfg.CNIConfDir == "" {
+		cfg.Bridge, cfg.PodSubnet = a.cfg.Bridge, a.cfg.PodSubnet
 	}
-	if n.cfg.Bridge != DefaultConfig().Bridge {
-		cfg.Table += "-" + n.cfg.Bridge
+	if a.cfg.Bridge != DefaultConfig().Bridge {
+		cfg.Table += "-" + a.cfg.Bridge
 	}
-	n.services, err = services.Open(cfg)
+	a.services, err = services.Open(cfg)
 	return err
 }
 
-func (n *node) holdForServices(pod *v1.Pod) admission.Hold {
-	if why := n.services.Obstacle(pod); why != "" {
+func (a *agent) holdForServices(pod *v1.Pod) admission.Hold {
+	if why := a.services.Obstacle(pod); why != "" {
 		return admission.Hold{Reason: v1.PodReasonUnschedulable, Message: why}
 	}
 	return admission.Hold{}

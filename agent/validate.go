@@ -3,13 +3,13 @@ package agent
 import (
 	"io"
 
-	"podherd/agent/internal/manifest"
-	"podherd/agent/internal/source"
+	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/source/manifest"
 )
 
 // ManifestFile is the verdict on one file: its Path, its State, the Objects
 // that it puts in force, and its Errors, Warnings and Notes.
-type ManifestFile = source.File
+type ManifestFile = files.File
 
 // ManifestProblem is one error, warning or note. Its String is ready to print.
 type ManifestProblem = manifest.Problem
@@ -19,5 +19,5 @@ type ManifestProblem = manifest.Problem
 // A file named in paths is checked whatever its name. The error is about a
 // path that does not exist; a bad manifest is a file with Errors.
 func Validate(paths []string, stdin io.Reader) ([]ManifestFile, error) {
-	return source.Check(paths, stdin)
+	return files.Check(paths, stdin)
 }

@@ -6,25 +6,25 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/admission"
-	"podherd/agent/internal/catalog"
-	"podherd/agent/internal/claims"
-	"podherd/agent/internal/controller"
-	"podherd/agent/internal/supervisor"
+	"podherd/agent/internal/builtin/claims"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/pods/admission"
+	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/source/workloads/controller"
 )
 
-func (n *node) openController() (err error) {
-	holdStopped := func() { n.gate.Set("a stop", n.holdStopped) } // named so as to be asked first
-	n.controller, err = controller.Open(controller.Config{
-		Store: n.store, Now: newClock(), Want: n.want, StopsChanged: holdStopped, Record: n.events.Record, Logger: n.cfg.Logger,
-		Misfit: func(pod *v1.Pod) string { return admission.OwnMisfit(pod, n.self) },
+func (a *agent) openController() (err error) {
+	holdStopped := func() { a.gate.Set("a stop", a.holdStopped) } // named so as to be asked first
+	a.controller, err = controller.Open(controller.Config{
+		Store: a.store, Now: newClock(), Want: a.want, StopsChanged: holdStopped, Record: a.events.Record, Logger: a.cfg.Logger,
+		Misfit: func(pod *v1.Pod) string { return admission.OwnMisfit(pod, a.self) },
 	})
 	holdStopped()
 	return err
 }
 
-func (n *node) holdStopped(pod *v1.Pod) admission.Hold {
-	name := n.controller.Stopped(pod)
+func (a *agent) holdStopped(pod *v1.Pod) admission.Hold {
+	name := a.controller.Stopped(pod)
 	if name == "" {
 		return admission.Hold{}
 	}
@@ -35,8 +35,8 @@ func (n *node) holdStopped(pod *v1.Pod) admission.Hold {
 }
 
 // want binds the claims, and then has the pods made.
-func (n *node) want(pods []supervisor.Wanted, templated []*v1.PersistentVolumeClaim) {
-	objects := n.catalog()
+func (a *agent) want(pods []supervisor.Wanted, templated []*v1.PersistentVolumeClaim) {
+	objects := a.catalog()
 	templated = slices.DeleteFunc(templated, func(claim *v1.PersistentVolumeClaim) bool {
 		return catalog.Get[*v1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name).Object != nil
 	})
@@ -47,6 +47,6 @@ func (n *node) want(pods []supervisor.Wanted, templated []*v1.PersistentVolumeCl
 	for _, pod := range pods {
 		wanted.Pods = append(wanted.Pods, pod.Pod)
 	}
-	n.claims.Want(wanted)
-	n.supervisor.Want(pods)
+	a.claims.Want(wanted)
+	a.supervisor.Want(pods)
 }

@@ -1,6 +1,6 @@
 # make install   run podherd as a service here      make uninstall  stop its pods and remove it
 # make package   write a .deb into dist/            make test-vm    test both in a virtual machine
-# docs/service.md describes these.
+# docs/guides/install.md describes these.
 
 .PHONY: install uninstall package test-vm
 

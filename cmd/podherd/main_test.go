@@ -28,13 +28,13 @@ func TestScripts(t *testing.T) {
 }
 
 func TestReferenceNamesEveryCommandAndFlag(t *testing.T) {
-	reference, err := os.ReadFile("../../docs/cli.md")
+	reference, err := os.ReadFile("../../docs/reference/cli.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := func(text string) {
 		if !strings.Contains(string(reference), text) {
-			t.Errorf("docs/cli.md does not mention %q", text)
+			t.Errorf("docs/reference/cli.md does not mention %q", text)
 		}
 	}
 	var check func(*cobra.Command)

@@ -1,4 +1,4 @@
-# A web app with a database, a Job that fills it and a nightly backup. docs/deploy.md installs and updates it.
+# A web app with a database, a Job that fills it and a nightly backup. docs/guides/deploy.md installs and updates it.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

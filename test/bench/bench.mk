@@ -1,6 +1,6 @@
 # make bench         podherd, the kubelet and podman on the same work
 # make bench-scale   podherd's costs at 50 and 500 pods      make bench-churn   whether anything grows in 20 minutes
-# docs/testing.md describes these.
+# docs/internals/testing.md describes these.
 
 .PHONY: bench bench-agents bench-report bench-binaries bench-scale bench-churn
 
@@ -34,7 +34,7 @@ bench-agents:
 		*) echo "unknown agent '$$agent' in AGENTS: choose from podherd, kubelet and podman" >&2; exit 1 ;; \
 	esac; done
 
-PLOT ?= docs/performance.svg
+PLOT ?= docs/images/performance.svg
 bench-report:
 	@go run -tags $(TAGS) ./test/bench/render $(BENCH) '$(PLOT)'
 

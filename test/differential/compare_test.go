@@ -132,7 +132,7 @@ func TestComparingStatuses(t *testing.T) {
 }
 
 func TestEveryRuleHasItsRowInTheDocs(t *testing.T) {
-	page, err := os.ReadFile("../../docs/pods.md")
+	page, err := os.ReadFile("../../docs/reference/pods.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,7 +10,7 @@ import (
 
 // A rule recognises one deliberate difference, and nothing else.
 type rule struct {
-	subject  string // the first cell of its row in the table of differences in docs/pods.md
+	subject  string // the first cell of its row in the table of differences in docs/reference/pods.md
 	explains func(*story, difference) bool
 }
 

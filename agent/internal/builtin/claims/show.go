@@ -1,0 +1,205 @@
+package claims
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/status/cache"
+)
+
+// Entry is a claim and where its data is. Its JSON is part of the API.
+type Entry struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Status is Pending, Bound, Lost, or Released for a claim that is no longer wanted.
+	Status   string   `json:"status"`
+	Volume   string   `json:"volume,omitempty"`   // a PersistentVolume from the manifests
+	Location string   `json:"location,omitempty"` // a path, or server:path
+	Pods     []string `json:"pods,omitempty"`
+	Message  string   `json:"message,omitempty"`
+}
+
+// List returns every claim that is wanted or has data, by namespace and name.
+func (b *Book) List() []Entry {
+	b.mu.Lock()
+	known, users := b.known(), b.users()
+	entries := make([]Entry, len(known))
+	var looking sync.WaitGroup
+	for i, k := range known {
+		entries[i] = b.entry(k, users)
+		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
+			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
+			looking.Go(func() { entries[i].look(mode) })
+		}
+	}
+	b.mu.Unlock()
+	looking.Wait()
+	return entries
+}
+
+func (b *Book) entry(k key, users map[key][]string) Entry {
+	r, bound := b.records[k]
+	obstacle, wanted := (*b.obstacles.Load())[k]
+	e := Entry{Namespace: k.Namespace, Name: k.Name, Status: string(b.phase(k)), Volume: r.Volume, Pods: users[k]}
+	if obstacle != nil {
+		e.Message = obstacle.Error()
+	}
+	if !wanted {
+		e.Status = string(v1.VolumeReleased)
+	}
+	if !bound {
+		return e
+	}
+	switch volume := b.volumeOf(r); {
+	case volume == nil:
+		e.Location = r.Used
+	case volume.Spec.NFS != nil:
+		e.Location = volume.Spec.NFS.Server + ":" + volume.Spec.NFS.Path
+	case volume.Spec.HostPath != nil:
+		e.Location = volume.Spec.HostPath.Path
+	default:
+		e.Location = volume.Spec.Local.Path
+	}
+	return e
+}
+
+// users names the pods that refer to each claim, be they wanted or still on their way out.
+func (b *Book) users() map[key][]string {
+	users := map[key][]string{}
+	for _, pod := range slices.Concat(b.wanted.Pods, b.cfg.Pods()) {
+		for _, k := range claimsOf(pod) {
+			if !slices.Contains(users[k], pod.Name) {
+				users[k] = append(users[k], pod.Name)
+			}
+		}
+	}
+	return users
+}
+
+func (b *Book) phase(k key) v1.PersistentVolumeClaimPhase {
+	if _, bound := b.records[k]; !bound {
+		return v1.ClaimPending
+	} else if b.obstacle(k) != nil {
+		return v1.ClaimLost
+	}
+	return v1.ClaimBound
+}
+
+func (r record) volumeName() string {
+	if r.Volume == "" {
+		return "pvc-" + string(r.UID)
+	}
+	return r.Volume
+}
+
+// volumeOf returns nil if the volume has gone. It gives a folder the form of a local volume.
+func (b *Book) volumeOf(r record) *v1.PersistentVolume {
+	if r.Volume != "" {
+		if i := slices.IndexFunc(b.wanted.Volumes, func(v *v1.PersistentVolume) bool { return v.Name == r.Volume }); i >= 0 {
+			return b.wanted.Volumes[i]
+		}
+		return nil
+	}
+	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: r.volumeName()}}
+	volume.Spec.Local = &v1.LocalVolumeSource{Path: b.folder(r.key())}
+	if claim := b.claim(r.key()); claim != nil {
+		volume.Spec.AccessModes, volume.Spec.Capacity = claim.Spec.AccessModes, claim.Spec.Resources.Requests
+		if class := claim.Spec.StorageClassName; class != nil {
+			volume.Spec.StorageClassName = *class
+		}
+	}
+	return volume
+}
+
+func (b *Book) publish() {
+	var claims []*v1.PersistentVolumeClaim
+	for _, written := range b.wanted.Claims {
+		claims = append(claims, b.showClaim(written))
+	}
+	mirror(b.Claims, claims)
+
+	var volumes []*v1.PersistentVolume
+	bound := map[string]record{}
+	for _, r := range b.records {
+		if bound[r.Volume] = r; r.Volume == "" {
+			volumes = append(volumes, b.showVolume(b.volumeOf(r), r))
+		}
+	}
+	for _, written := range b.wanted.Volumes {
+		volumes = append(volumes, b.showVolume(written, bound[written.Name]))
+	}
+	mirror(b.Volumes, volumes)
+}
+
+func shownMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: written.Namespace, Name: written.Name, Labels: written.Labels, Annotations: written.Annotations,
+		CreationTimestamp: metav1.NewTime(r.Bound),
+	}
+}
+
+func (b *Book) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
+	r, bound := b.records[keyOf(written)]
+	claim := &v1.PersistentVolumeClaim{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
+	}
+	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(keyOf(written))
+	if bound {
+		claim.Spec.VolumeName = r.volumeName()
+		if volume := b.volumeOf(r); volume != nil {
+			claim.Status.AccessModes, claim.Status.Capacity = volume.Spec.AccessModes, volume.Spec.Capacity
+		}
+	}
+	return claim
+}
+
+// showVolume takes the zero record for a volume that is free.
+func (b *Book) showVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
+	volume := &v1.PersistentVolume{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
+	}
+	volume.Spec.VolumeMode, volume.Spec.PersistentVolumeReclaimPolicy = new(modeOf(written.Spec.VolumeMode)), v1.PersistentVolumeReclaimRetain
+	if volume.Status.Phase = v1.VolumeAvailable; r.Name == "" {
+		return volume
+	}
+	volume.Spec.ClaimRef = &v1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.Namespace, Name: r.Name}
+	if volume.Status.Phase = v1.VolumeBound; b.claim(r.key()) == nil {
+		volume.Status.Phase = v1.VolumeReleased
+	}
+	return volume
+}
+
+// mirror makes a store hold these objects, and leaves alone those that have not changed.
+func mirror[T interface {
+	cache.Object[T]
+	metav1.Object
+}](store *cache.Store[T], objects []T) {
+	kept := map[key]bool{}
+	for _, next := range objects {
+		kept[key{Namespace: next.GetNamespace(), Name: next.GetName()}] = true
+		old, known := store.Get(next.GetNamespace(), next.GetName())
+		uid, created := types.UID(uuid.NewString()), metav1.Now()
+		if known {
+			uid, created = old.GetUID(), old.GetCreationTimestamp()
+			next.SetResourceVersion(old.GetResourceVersion())
+		}
+		if next.SetUID(uid); known || next.GetCreationTimestamp().Time.IsZero() {
+			next.SetCreationTimestamp(created)
+		}
+		if !known || !reflect.DeepEqual(old, next) {
+			store.Put(next)
+		}
+	}
+	all, _ := store.List()
+	for _, old := range all {
+		if !kept[key{Namespace: old.GetNamespace(), Name: old.GetName()}] {
+			store.Delete(old.GetNamespace(), old.GetName())
+		}
+	}
+}

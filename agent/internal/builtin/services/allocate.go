@@ -1,0 +1,171 @@
+package services
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/source/manifest"
+)
+
+// dnsOffset is the name server's place in the subnet, as is usual on Kubernetes.
+const dnsOffset = 10
+
+// service is a Service with its defaults, and with all that it was given.
+type service struct {
+	*v1.Service
+	grant    grant
+	problems []problem
+}
+
+type problem struct{ reason, message string }
+
+func (s *service) key() string { return s.Namespace + "/" + s.Name }
+
+func (s *service) warn(reason, format string, args ...any) {
+	s.problems = append(s.problems, problem{reason, fmt.Sprintf(format, args...)})
+}
+
+func (s *service) headless() bool { return s.Spec.ClusterIP == v1.ClusterIPNone }
+
+// allocate gives Services their addresses and ports. Whatever has been granted stays with its owner.
+func allocate(written []*v1.Service, before []grant, subnet netip.Prefix, occupied []occupant, now time.Time) []*service {
+	old := map[string]grant{}
+	for _, g := range before {
+		old[g.Namespace+"/"+g.Name] = g
+	}
+	var all []*service
+	for _, w := range written {
+		s := &service{Service: manifest.DefaultedService(w)}
+		var known bool
+		if s.grant, known = old[s.key()]; !known {
+			s.grant = grant{Namespace: s.Namespace, Name: s.Name, UID: types.UID(uuid.NewString()), Created: now.UTC().Truncate(time.Second)}
+		}
+		all = append(all, s)
+	}
+	slices.SortStableFunc(all, func(a, b *service) int { return a.grant.Created.Compare(b.grant.Created) })
+	giveAddresses(all, subnet)
+	giveNodePorts(all, occupied)
+	openDoors(all, occupied)
+	return all
+}
+
+func nth(subnet netip.Prefix, n uint32) netip.Addr {
+	address := subnet.Addr().As4()
+	binary.BigEndian.PutUint32(address[:], binary.BigEndian.Uint32(address[:])+n)
+	return netip.AddrFrom4(address)
+}
+
+// pick returns a free number below count. It starts from the name, so that a Service that is removed and added again gets the same.
+func pick(name string, count uint32, free func(uint32) bool) (uint32, bool) {
+	first := crc32.ChecksumIEEE([]byte(name)) % count
+	for i := range count {
+		if n := (first + i) % count; free(n) {
+			return n, true
+		}
+	}
+	return 0, false
+}
+
+func giveAddresses(all []*service, subnet netip.Prefix) {
+	size := uint32(1) << (32 - subnet.Bits())
+	owners := map[netip.Addr]string{nth(subnet, 0): "the subnet itself", nth(subnet, size-1): "the subnet itself", nth(subnet, dnsOffset): "the name server"}
+	var needy []*service
+	for _, s := range all {
+		had := s.grant.ClusterIP
+		if s.grant.ClusterIP = (netip.Addr{}); s.headless() || s.Spec.Type == v1.ServiceTypeExternalName {
+			continue
+		}
+		if needy = append(needy, s); subnet.Contains(had) && owners[had] == "" {
+			s.grant.ClusterIP, owners[had] = had, "Service "+s.key()
+		}
+	}
+	for _, s := range needy {
+		switch asked, err := netip.ParseAddr(s.Spec.ClusterIP); {
+		case err != nil || asked == s.grant.ClusterIP:
+		case !subnet.Contains(asked):
+			s.warn("ClusterIPOutOfRange", "clusterIP %s is outside the Service subnet %s (see --service-subnet), so the Service has another address", asked, subnet)
+		case owners[asked] != "":
+			s.warn("ClusterIPAlreadyAllocated", "clusterIP %s belongs to %s, so the Service has another address", asked, owners[asked])
+		default:
+			delete(owners, s.grant.ClusterIP)
+			s.grant.ClusterIP, owners[asked] = asked, "Service "+s.key()
+		}
+	}
+	for _, s := range needy {
+		if !s.grant.ClusterIP.IsValid() {
+			// The lowest addresses are left to those who ask for them.
+			n, found := pick(s.key(), size, func(n uint32) bool { return n > dnsOffset && owners[nth(subnet, n)] == "" })
+			if !found {
+				s.warn("ClusterIPNotAllocated", "the Service subnet %s has no free address; choose a larger one with --service-subnet", subnet)
+				s.Spec.ClusterIP, s.Spec.ClusterIPs = "", nil
+				continue
+			}
+			s.grant.ClusterIP, owners[nth(subnet, n)] = nth(subnet, n), "Service "+s.key()
+		}
+		s.Spec.ClusterIP, s.Spec.ClusterIPs = s.grant.ClusterIP.String(), []string{s.grant.ClusterIP.String()}
+	}
+}
+
+func (s *service) allocatesNodePorts() bool {
+	return s.Spec.Type == v1.ServiceTypeNodePort || s.Spec.Type == v1.ServiceTypeLoadBalancer && *s.Spec.AllocateLoadBalancerNodePorts
+}
+
+// giveNodePorts only chooses numbers. Whether one can be opened is for openDoors to say.
+func giveNodePorts(all []*service, occupied []occupant) {
+	used := map[int32]bool{}
+	for _, o := range occupied {
+		used[int32(o.At.Port())] = true
+	}
+	for _, s := range all {
+		for i := range s.Spec.Ports {
+			port := &s.Spec.Ports[i]
+			if port.NodePort == 0 && s.allocatesNodePorts() {
+				port.NodePort = s.formerNodePort(port)
+			}
+			used[port.NodePort], used[port.Port] = true, true
+		}
+	}
+	for _, s := range all {
+		s.grant.NodePorts = nil
+		for i := range s.Spec.Ports {
+			port := &s.Spec.Ports[i]
+			if port.NodePort == 0 && s.allocatesNodePorts() {
+				const first, count = manifest.FirstNodePort, manifest.LastNodePort - manifest.FirstNodePort + 1
+				if n, found := pick(s.key()+"/"+port.Name, count, func(n uint32) bool { return !used[first+int32(n)] }); found {
+					port.NodePort = first + int32(n)
+					used[port.NodePort] = true
+				} else {
+					s.warn("PortNotAllocated", "no node port is free for port %d", port.Port)
+				}
+			}
+			if port.NodePort != 0 {
+				s.grant.NodePorts = append(s.grant.NodePorts, nodePort{port.Name, port.Protocol, port.Port, port.NodePort})
+			}
+		}
+	}
+}
+
+// formerNodePort follows a port through a change of its name or of its number.
+func (s *service) formerNodePort(port *v1.ServicePort) int32 {
+	for _, same := range []func(nodePort) bool{
+		func(old nodePort) bool { return old.Name == port.Name },
+		func(old nodePort) bool {
+			return old.Port == port.Port && old.Protocol == port.Protocol && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.Name == old.Name })
+		},
+	} {
+		for _, old := range s.grant.NodePorts {
+			if same(old) && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.NodePort == old.Number && p.Protocol == port.Protocol }) {
+				return old.Number
+			}
+		}
+	}
+	return 0
+}

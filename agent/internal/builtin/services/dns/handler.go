@@ -1,0 +1,112 @@
+package dns
+
+import (
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// upstreamPatience leaves time to ask a second server before a pod's resolver gives up, after 5 s.
+	upstreamPatience = 2 * time.Second
+	maxForwards      = 512
+	// largestDatagram avoids fragments on any usual link.
+	largestDatagram = 1232
+)
+
+// handler answers from the zone, and passes other queries to the node's resolvers.
+type handler struct {
+	address   netip.Addr
+	zone      followed[Zone]
+	upstreams followed[[]netip.AddrPort]
+	forwards  atomic.Int32
+	preferred atomic.Int32 // the upstream that answered last
+}
+
+func newHandler(dir string, address netip.Addr) *handler {
+	h := &handler{address: address}
+	h.zone.path, h.zone.parse = zonePath(dir), parseZone
+	h.upstreams.path, h.upstreams.parse = "/etc/resolv.conf", h.parseUpstreams
+	h.upstreams.value = []netip.AddrPort{localResolver}
+	return h
+}
+
+// localResolver is what the C library asks when resolv.conf names no server.
+var localResolver = netip.MustParseAddrPort("127.0.0.1:53")
+
+func (h *handler) parseUpstreams(file *os.File) (servers []netip.AddrPort, good bool) {
+	config, err := dns.ClientConfigFromReader(file)
+	if err != nil {
+		return nil, false
+	}
+	for _, server := range config.Servers {
+		// The node may use this server too.
+		if ip, err := netip.ParseAddr(server); err == nil && ip != h.address {
+			servers = append(servers, netip.AddrPortFrom(ip, 53))
+		}
+	}
+	if len(servers) == 0 {
+		servers = append(servers, localResolver)
+	}
+	return servers, true
+}
+
+func (h *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
+	zone, network := h.zone.current(), w.RemoteAddr().Network()
+	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
+	if !zone.admits(from.Addr(), h.address) || len(query.Question) != 1 {
+		return // not even a refusal, which could be aimed at a third party
+	}
+	question, reply := query.Question[0], new(dns.Msg).SetReply(query)
+	reply.RecursionAvailable = true
+	if query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || question.Qtype == dns.TypeAXFR || question.Qtype == dns.TypeIXFR {
+		reply.Rcode = dns.RcodeRefused
+	} else if foreign := zone.answer(reply, question, from.Addr()); foreign != "" {
+		onward := query.Copy()
+		onward.Id, onward.Question[0].Name = dns.Id(), foreign
+		switch theirs := h.forward(onward, network); {
+		case theirs == nil:
+			reply.Rcode = dns.RcodeServerFailure
+		case len(reply.Answer) == 0:
+			reply, theirs.Id = theirs, query.Id
+		default:
+			reply.Answer, reply.Ns, reply.Rcode, reply.Truncated = append(reply.Answer, theirs.Answer...), theirs.Ns, theirs.Rcode, theirs.Truncated
+		}
+	}
+	room := dns.MinMsgSize
+	if options := query.IsEdns0(); options != nil {
+		if room = min(int(options.UDPSize()), largestDatagram); reply.IsEdns0() == nil {
+			reply.SetEdns0(largestDatagram, false)
+		}
+	}
+	if network == "tcp" {
+		room = dns.MaxMsgSize
+	}
+	reply.Truncate(room)
+	_ = w.WriteMsg(reply) // the client will ask again
+}
+
+// forward returns the first useful reply, or else the last, or nil.
+func (h *handler) forward(query *dns.Msg, network string) (last *dns.Msg) {
+	defer h.forwards.Add(-1)
+	if h.forwards.Add(1) > maxForwards {
+		return nil
+	}
+	servers, first := h.upstreams.current(), int(h.preferred.Load())
+	client := dns.Client{Net: network, Timeout: upstreamPatience, UDPSize: dns.DefaultMsgSize}
+	for i := range servers {
+		turn := (first + i) % len(servers)
+		reply, _, err := client.Exchange(query, servers[turn].String())
+		if err != nil {
+			continue
+		}
+		if last = reply; reply.Rcode != dns.RcodeServerFailure && reply.Rcode != dns.RcodeRefused {
+			h.preferred.Store(int32(turn))
+			break
+		}
+	}
+	return last
+}

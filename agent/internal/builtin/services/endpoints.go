@@ -1,0 +1,143 @@
+package services
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"podherd/agent/internal/builtin/services/nftables"
+	"podherd/lifecycle/podspec"
+)
+
+// member is a pod. One that is leaving has begun to stop, for whatever reason.
+type member struct {
+	pod     *v1.Pod
+	leaving bool
+}
+
+// standing is all that Services need of a pod's status.
+type standing struct {
+	ip                        netip.Addr // not valid if it can be no endpoint
+	serving, deleted, leaving bool
+}
+
+func finished(pod *v1.Pod) bool {
+	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+}
+
+func (m member) standing() standing {
+	is := func(kind v1.PodConditionType, status v1.ConditionStatus) bool {
+		return slices.ContainsFunc(m.pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == status })
+	}
+	// Without its sandbox, a pod's last address may be another's by now.
+	ip, err := netip.ParseAddr(m.pod.Status.PodIP)
+	if err != nil || !ip.Is4() || finished(m.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
+		return standing{}
+	}
+	return standing{ip, is(v1.PodReady, v1.ConditionTrue), m.pod.DeletionTimestamp != nil, m.leaving}
+}
+
+func (s standing) terminating() bool { return s.deleted || s.leaving }
+
+// endpoint is a pod in one Service.
+type endpoint struct {
+	standing
+	pod   *v1.Pod
+	ready bool
+	ports []int32 // for each of the Service's; 0 where the pod has none of that name
+}
+
+func (s *service) selects(pod *v1.Pod) bool {
+	if pod.Namespace != s.Namespace || len(s.Spec.Selector) == 0 || s.Spec.Type == v1.ServiceTypeExternalName {
+		return false
+	}
+	for key, wanted := range s.Spec.Selector {
+		if value, has := pod.Labels[key]; !has || value != wanted {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *service) endpoints(pods []member) (all []endpoint) {
+	for _, m := range pods {
+		if !s.selects(m.pod) {
+			continue
+		}
+		e := endpoint{standing: m.standing(), pod: m.pod}
+		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating()
+		for _, port := range s.Spec.Ports {
+			e.ports = append(e.ports, targetPort(port, &m.pod.Spec))
+		}
+		if e.ip.IsValid() {
+			all = append(all, e)
+		}
+	}
+	return all
+}
+
+func targetPort(port v1.ServicePort, spec *v1.PodSpec) int32 {
+	if port.TargetPort.Type == intstr.Int {
+		return port.TargetPort.IntVal
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c v1.Container) bool { return !podspec.IsSidecar(&c) })
+	for _, c := range slices.Concat(spec.Containers, sidecars) {
+		for _, own := range c.Ports {
+			if own.Name == port.TargetPort.StrVal && own.Protocol == port.Protocol {
+				return own.ContainerPort
+			}
+		}
+	}
+	return 0
+}
+
+// routes returns what the kernel must forward for a Service.
+func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
+	if s.headless() || s.Spec.Type == v1.ServiceTypeExternalName {
+		return nil
+	}
+	for i, port := range s.Spec.Ports {
+		route := nftables.Port{
+			Name: fmt.Sprintf("%s/%s/%d", s.key(), port.Protocol, port.Port), Protocol: port.Protocol,
+			Cluster: netip.AddrPortFrom(s.grant.ClusterIP, uint16(port.Port)), Endpoints: receivers(endpoints, i),
+		}
+		for _, d := range s.wantedDoors(port) {
+			if slices.Contains(s.grant.Doors, d) {
+				route.Doors = append(route.Doors, d.At)
+			}
+		}
+		for _, text := range s.Spec.LoadBalancerSourceRanges {
+			source, _ := netip.ParsePrefix(text) // one that is not valid admits nobody
+			route.Sources = append(route.Sources, source)
+		}
+		if s.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
+			route.Affinity = time.Duration(*s.Spec.SessionAffinityConfig.ClientIP.TimeoutSeconds) * time.Second
+		}
+		all = append(all, route)
+	}
+	return all
+}
+
+// receivers returns where new connections to one port go: to ready pods, or
+// else to deleted ones that still serve. A pod that is drained or held down gets none.
+func receivers(endpoints []endpoint, port int) []netip.AddrPort {
+	var ready, serving []netip.AddrPort
+	for _, e := range endpoints {
+		switch at := netip.AddrPortFrom(e.ip, uint16(e.ports[port])); {
+		case at.Port() == 0:
+		case e.ready && !e.leaving:
+			ready = append(ready, at)
+		case e.serving && e.deleted:
+			serving = append(serving, at)
+		}
+	}
+	if len(ready) == 0 {
+		ready = serving
+	}
+	slices.SortFunc(ready, netip.AddrPort.Compare)
+	return slices.Compact(ready) // pods in the node's network share an address
+}

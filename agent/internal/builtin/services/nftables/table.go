@@ -1,0 +1,210 @@
+package nftables
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"sigs.k8s.io/knftables"
+)
+
+const (
+	nftPatience = 30 * time.Second
+	// stampChain is rewritten by each of our transactions, which tells them from other programs'.
+	stampChain = "stamp"
+)
+
+// Config describes the table.
+type Config struct {
+	Name string
+	// Bridge is the pods' interface, or "" if that is not known.
+	Bridge string
+	// DNS is where the name server listens. Port 53 of its address leads there.
+	DNS netip.AddrPort
+}
+
+// Table belongs to one goroutine, but for Watch.
+type Table struct {
+	cfg    Config
+	nft    knftables.Interface
+	author string
+	serial uint64
+	held   *ruleset // nil if the kernel's rules are not known
+	swept  []Port   // the ports for which no stale flow is left
+}
+
+// New touches nothing.
+func New(cfg Config) *Table { return &Table{cfg: cfg, author: rand.Text() + "-"} }
+
+// Distrust makes the next Apply write every rule again.
+func (t *Table) Distrust() { t.held = nil }
+
+// Apply makes the kernel forward exactly these ports, in one step. It writes only the chains that differ.
+func (t *Table) Apply(ctx context.Context, ports []Port) error {
+	ctx, cancel := context.WithTimeout(ctx, nftPatience)
+	defer cancel()
+	if err := t.connect(); err != nil {
+		return err
+	}
+	next, afresh := t.cfg.render(ports), t.held == nil
+	if afresh || t.update(ctx, *t.held, next) != nil {
+		t.held, afresh = nil, true
+		if err := t.rewrite(ctx, next); err != nil {
+			return fmt.Errorf("write the nftables table %s: %w", t.cfg.Name, err)
+		}
+	}
+	t.held = &next
+	// Queries and lookups that came while the rules were missing have left flows too.
+	dns := Port{Protocol: "UDP", Cluster: netip.AddrPortFrom(t.cfg.DNS.Addr(), 53), Endpoints: []netip.AddrPort{t.cfg.DNS}}
+	datagrams := append(udpOnly(ports), dns)
+	if afresh || !slices.EqualFunc(t.swept, datagrams, sameRoutes) {
+		if err := clearFlows(t.swept, datagrams); err != nil {
+			return fmt.Errorf("clear stale UDP flows: %w", err)
+		}
+		t.swept = datagrams
+	}
+	return t.routeLocalhost(ports)
+}
+
+func (t *Table) connect() error {
+	if t.nft != nil {
+		return nil
+	}
+	nft, err := knftables.New(knftables.IPv4Family, t.cfg.Name, knftables.NoObjectCommentEmulation)
+	if err != nil {
+		return fmt.Errorf("%w (is the package nftables installed?)", err)
+	}
+	t.nft = nft
+	return nil
+}
+
+func (t *Table) update(ctx context.Context, old, next ruleset) error {
+	tx := t.nft.NewTransaction()
+	if write(tx, old, next); tx.NumOperations() == 0 {
+		return nil
+	}
+	return t.commit(ctx, tx)
+}
+
+// rewrite keeps the hooks and the clients' affinities if it can, so that traffic notices nothing.
+func (t *Table) rewrite(ctx context.Context, next ruleset) error {
+	if found, err := t.nft.ListAll(ctx); err == nil && len(found["chain"]) > 0 {
+		old := ruleset{chains: map[string][]string{}, sets: map[string]bool{}}
+		for _, chain := range found["chain"] {
+			if _, wanted := next.chains[chain]; !wanted && chain != stampChain {
+				old.chains[chain] = nil
+			}
+		}
+		for _, set := range found["set"] {
+			old.sets[set] = true
+		}
+		tx := t.nft.NewTransaction()
+		tx.Add(&knftables.Table{})
+		if write(tx, old, next); t.commit(ctx, tx) == nil {
+			return nil
+		}
+	}
+	tx := t.deletion()
+	tx.Add(&knftables.Table{})
+	write(tx, ruleset{}, next)
+	return t.commit(ctx, tx)
+}
+
+func (t *Table) deletion() *knftables.Transaction {
+	tx := t.nft.NewTransaction()
+	tx.Add(&knftables.Table{}) // deleting what is not there would fail
+	tx.Delete(&knftables.Table{})
+	return tx
+}
+
+func (t *Table) commit(ctx context.Context, tx *knftables.Transaction) error {
+	t.serial++
+	tx.Add(&knftables.Chain{Name: stampChain})
+	tx.Flush(&knftables.Chain{Name: stampChain})
+	tx.Add(&knftables.Rule{Chain: stampChain, Rule: "return", Comment: new(t.author + strconv.FormatUint(t.serial, 10))})
+	return t.nft.Run(ctx, tx)
+}
+
+// write adds to tx the steps from one ruleset to the next.
+func write(tx *knftables.Transaction, old, next ruleset) {
+	for set := range next.sets {
+		if !old.sets[set] {
+			tx.Add(&knftables.Set{Name: set, Type: "ipv4_addr", Flags: []knftables.SetFlag{knftables.DynamicFlag, knftables.TimeoutFlag}})
+		}
+	}
+	var changed, gone []string
+	for _, chain := range slices.Sorted(maps.Keys(next.chains)) {
+		if rules, had := old.chains[chain]; !had || !slices.Equal(rules, next.chains[chain]) {
+			changed = append(changed, chain)
+			tx.Add(declare(chain))
+			tx.Flush(&knftables.Chain{Name: chain})
+		}
+	}
+	for _, chain := range changed {
+		for _, rule := range next.chains[chain] {
+			tx.Add(&knftables.Rule{Chain: chain, Rule: rule})
+		}
+	}
+	for chain := range old.chains {
+		if _, kept := next.chains[chain]; !kept {
+			gone = append(gone, chain)
+			tx.Flush(&knftables.Chain{Name: chain}) // all first: they may refer to each other
+		}
+	}
+	for _, chain := range gone {
+		tx.Delete(&knftables.Chain{Name: chain})
+	}
+	for set := range old.sets {
+		if !next.sets[set] {
+			tx.Delete(&knftables.Set{Name: set})
+		}
+	}
+}
+
+// declare hooks the chains that are named after a hook. Translation comes just
+// before that of iptables, so that the order does not depend on who started first.
+func declare(name string) *knftables.Chain {
+	hooked := func(kind knftables.BaseChainType, priority knftables.BaseChainPriority) *knftables.Chain {
+		return &knftables.Chain{Name: name, Type: &kind, Hook: new(knftables.BaseChainHook(name)), Priority: &priority, Policy: new(knftables.AcceptPolicy)}
+	}
+	switch name {
+	case "prerouting", "output":
+		return hooked(knftables.NATType, "-101")
+	case "postrouting":
+		return hooked(knftables.NATType, "99")
+	case "input":
+		return hooked(knftables.FilterType, "0")
+	}
+	return &knftables.Chain{Name: name}
+}
+
+// routeLocalhost lets a connection to 127.0.0.1 leave for a pod. The bridge comes with the first pod.
+func (t *Table) routeLocalhost(ports []Port) error {
+	if t.cfg.Bridge == "" || !slices.ContainsFunc(ports, func(p Port) bool { return len(p.Doors) > 0 && len(p.Endpoints) > 0 }) {
+		return nil
+	}
+	err := os.WriteFile("/proc/sys/net/ipv4/conf/"+t.cfg.Bridge+"/route_localnet", []byte("1"), 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// Remove deletes the table.
+func (t *Table) Remove(ctx context.Context) error {
+	if t.connect() != nil {
+		return nil //nolint:nilerr // without nft no table was made
+	}
+	ctx, cancel := context.WithTimeout(ctx, nftPatience)
+	defer cancel()
+	t.held = nil
+	return t.nft.Run(ctx, t.deletion())
+}

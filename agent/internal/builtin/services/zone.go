@@ -1,0 +1,83 @@
+package services
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	miekg "github.com/miekg/dns"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/builtin/services/dns"
+)
+
+// records gathers the names of Kubernetes' DNS specification.
+type records map[string]dns.Records
+
+func addOnce[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func (r records) address(name string, ip netip.Addr) {
+	own := r[name]
+	own.A = addOnce(own.A, ip)
+	r[name] = own
+}
+
+// host is address, and the way back.
+func (r records) host(name string, ip netip.Addr) {
+	r.address(name, ip)
+	reverse, _ := miekg.ReverseAddr(ip.String())
+	r[reverse] = dns.Records{PTR: addOnce(r[reverse].PTR, name)}
+}
+
+func (r records) port(service string, port v1.ServicePort, target string, number int32) {
+	owners := []string{service}
+	if port.Name != "" {
+		owners = append(owners, "_"+port.Name+"._"+strings.ToLower(string(port.Protocol))+"."+service)
+	}
+	for _, name := range owners {
+		own := r[name]
+		own.SRV = addOnce(own.SRV, dns.Target{Name: target, Port: uint16(number)})
+		r[name] = own
+	}
+}
+
+// hostname is empty unless the pod names this Service as its subdomain.
+func (s *service) hostname(pod *v1.Pod) string {
+	if pod.Spec.Subdomain == s.Name {
+		return pod.Spec.Hostname
+	}
+	return ""
+}
+
+func (r records) add(s *service, endpoints []endpoint) {
+	name := s.Name + "." + s.Namespace + ".svc." + dns.Domain
+	if s.Spec.Type == v1.ServiceTypeExternalName {
+		r[name] = dns.Records{CNAME: miekg.Fqdn(s.Spec.ExternalName)}
+	} else if s.grant.ClusterIP.IsValid() {
+		r.host(name, s.grant.ClusterIP)
+		for _, port := range s.Spec.Ports {
+			r.port(name, port, name, port.Port)
+		}
+	}
+	for _, e := range endpoints {
+		if !e.ready || !s.headless() && s.hostname(e.pod) == "" {
+			continue
+		}
+		own := cmp.Or(s.hostname(e.pod), strings.ReplaceAll(e.ip.String(), ".", "-")) + "." + name
+		if r.host(own, e.ip); !s.headless() {
+			continue
+		}
+		r.address(name, e.ip)
+		for i, port := range s.Spec.Ports {
+			if e.ports[i] != 0 {
+				r.port(name, port, own, e.ports[i])
+			}
+		}
+	}
+}

@@ -1,0 +1,100 @@
+// Package catalog looks up the objects that are in force, by their Go type.
+// A [Catalog] never changes and nothing here blocks. Its objects are as
+// written, without defaults, and are shared: readers must not change them.
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/agent/internal/source/manifest"
+)
+
+// Entry is an object and where it is written. An object whose file has not
+// changed keeps its pointer from one catalog to the next.
+type Entry[T manifest.Value] struct {
+	Object T
+	File   string
+	Line   int
+}
+
+// Source is the file and line, as messages give them.
+func (e Entry[T]) Source() string { return fmt.Sprintf("%s:%d", e.File, e.Line) }
+
+// Catalog is a set of objects. The zero value is empty.
+type Catalog struct {
+	kinds map[reflect.Type][]Entry[manifest.Value] // each by namespace and name
+}
+
+// New takes objects of any kinds.
+func New(entries []Entry[manifest.Value]) Catalog {
+	c := Catalog{kinds: map[reflect.Type][]Entry[manifest.Value]{}}
+	for _, e := range entries {
+		kind := reflect.TypeOf(e.Object)
+		c.kinds[kind] = append(c.kinds[kind], e)
+	}
+	for _, list := range c.kinds {
+		slices.SortFunc(list, func(a, b Entry[manifest.Value]) int { return compare(a, b.Object.GetNamespace(), b.Object.GetName()) })
+	}
+	return c
+}
+
+func compare(e Entry[manifest.Value], namespace, name string) int {
+	return cmp.Or(cmp.Compare(e.Object.GetNamespace(), namespace), cmp.Compare(e.Object.GetName(), name))
+}
+
+// Get returns the zero Entry, whose Object is nil, if there is no such object.
+// A kind that belongs to the whole node has the namespace "".
+func Get[T manifest.Value](c Catalog, namespace, name string) Entry[T] {
+	list := c.kinds[reflect.TypeFor[T]()]
+	i, found := slices.BinarySearchFunc(list, name, func(e Entry[manifest.Value], name string) int { return compare(e, namespace, name) })
+	if !found {
+		return Entry[T]{}
+	}
+	return typed[T](list[i])
+}
+
+// List returns all objects of a kind, by namespace and name.
+func List[T manifest.Value](c Catalog) []Entry[T] {
+	var all []Entry[T]
+	for _, e := range c.kinds[reflect.TypeFor[T]()] {
+		all = append(all, typed[T](e))
+	}
+	return all
+}
+
+// Objects is List without the places.
+func Objects[T manifest.Value](c Catalog) []T {
+	var all []T
+	for _, e := range c.kinds[reflect.TypeFor[T]()] {
+		all = append(all, typed[T](e).Object)
+	}
+	return all
+}
+
+func typed[T manifest.Value](e Entry[manifest.Value]) Entry[T] {
+	object, _ := e.Object.(T) // it is filed under T
+	return Entry[T]{Object: object, File: e.File, Line: e.Line}
+}
+
+// SourceOf returns the file and line of the object that has the type and name of obj, or "".
+func (c Catalog) SourceOf(obj metav1.Object) string {
+	for _, e := range c.kinds[reflect.TypeOf(obj)] {
+		if compare(e, obj.GetNamespace(), obj.GetName()) == 0 {
+			return e.Source()
+		}
+	}
+	return ""
+}
+
+// All returns the objects of every kind, in no order.
+func (c Catalog) All() (all []Entry[manifest.Value]) {
+	for _, list := range c.kinds {
+		all = append(all, list...)
+	}
+	return all
+}

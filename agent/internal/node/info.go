@@ -1,0 +1,38 @@
+package node
+
+import (
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+)
+
+// Info names the machine and its system. What cannot be read is left empty.
+func Info() v1.NodeSystemInfo {
+	read := func(path string) string {
+		text, _ := os.ReadFile(path)
+		return strings.TrimSpace(string(text))
+	}
+	info := v1.NodeSystemInfo{
+		MachineID: read("/etc/machine-id"), SystemUUID: read("/sys/class/dmi/id/product_uuid"), BootID: read("/proc/sys/kernel/random/boot_id"),
+		KernelVersion: read("/proc/sys/kernel/osrelease"), OperatingSystem: runtime.GOOS, Architecture: runtime.GOARCH,
+	}
+	for line := range strings.Lines(read("/etc/os-release")) {
+		if name, ok := strings.CutPrefix(line, "PRETTY_NAME="); ok {
+			info.OSImage = strings.Trim(name, "\"'\n")
+		}
+	}
+	return info
+}
+
+// Born returns when a folder was made, or the present if its file system does not say.
+func Born(dir string) time.Time {
+	var stat unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+		return time.Now()
+	}
+	return time.Unix(stat.Btime.Sec, 0)
+}

@@ -1,0 +1,74 @@
+package executor
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/status/timeline"
+	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
+	"podherd/probes"
+	"podherd/runtime"
+)
+
+var outcomes = map[probes.Outcome]lifecycle.ProbeOutcome{
+	probes.Success: lifecycle.ProbePassed,
+	probes.Warning: lifecycle.ProbeWarned,
+	probes.Failure: lifecycle.ProbeFailed,
+	probes.Error:   lifecycle.ProbeErrored,
+}
+
+func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
+	t := e.target(job, e.Runtime.Probe)
+	var probe *v1.Probe
+	switch job.Op.Kind {
+	case lifecycle.StartupProbe:
+		probe = t.Container.StartupProbe
+	case lifecycle.LivenessProbe:
+		probe = t.Container.LivenessProbe
+	default:
+		probe = t.Container.ReadinessProbe
+	}
+	result := probes.Check(ctx, probe, t)
+	if probe.HTTPGet != nil && result.Outcome != probes.Success { // it may quote the answer
+		result.Message = timeline.NewVeil(job.Pod, e.Secret).Hide(result.Message)
+	}
+	return lifecycle.Probed{Op: job.Op, Outcome: outcomes[result.Outcome], Message: result.Message}
+}
+
+func (e *Executor) hook(ctx context.Context, job worker.Job) error {
+	t := e.target(job, func(ctx context.Context, run runtime.Run, cmd runtime.Command) (runtime.Result, error) {
+		result, err := e.Runtime.Hook(ctx, run, cmd)
+		if result.Lost {
+			e.reporter(job)(v1.EventTypeWarning, "HookInterrupted", string(job.Op.Kind)+" hook was being launched when containerd stopped; it may not have run, and is not run again")
+		}
+		return result, err
+	})
+	if job.Op.Kind == lifecycle.PostStart {
+		return probes.RunHook(ctx, t.Container.Lifecycle.PostStart, t)
+	}
+	return probes.RunHook(ctx, t.Container.Lifecycle.PreStop, t)
+}
+
+func (e *Executor) target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)) probes.Target {
+	return probes.Target{
+		Container: podspec.Container(&job.Pod.Spec, job.Op.Container),
+		IP:        job.Pod.Status.PodIP,
+		Exec: func(ctx context.Context, args []string, timeout time.Duration) (probes.ExecResult, error) {
+			result, err := exec(ctx, runOf(job), runtime.Command{Name: strings.ToLower(string(job.Op.Kind)), Args: args, Timeout: timeout})
+			return probes.ExecResult{ExitCode: result.ExitCode, Output: e.veiled(job.Pod, result), TimedOut: result.TimedOut}, err
+		},
+	}
+}
+
+// veiled returns a command's output fit for events, the log and the status, which tell only of failures.
+func (e *Executor) veiled(pod *v1.Pod, result runtime.Result) []byte {
+	if result.ExitCode == 0 && !result.TimedOut {
+		return nil
+	}
+	return []byte(timeline.NewVeil(pod, e.Secret).Quote(string(result.Output)))
+}

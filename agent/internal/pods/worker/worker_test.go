@@ -1,0 +1,58 @@
+package worker_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/state/store"
+	"podherd/lifecycle"
+)
+
+func TestNoAgentInheritsAStartThatWasRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var room, started atomic.Bool
+		began := time.Now()
+		w := worker.New(worker.Config{
+			Logger: slog.New(slog.DiscardHandler), Publish: func(worker.View) {}, Record: func(*v1.Pod, lifecycle.Event) {},
+			Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(began)} },
+			Save: func(pod store.Pod, _ bool) error {
+				if room.Load() {
+					return nil
+				} else if !pod.Provisional && bytes.Contains(pod.State, []byte(`"kind":"Start"`)) {
+					t.Errorf("the next agent would resume from %s", pod.State)
+				}
+				return errors.New(diskFull)
+			},
+			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
+				switch job.Op.Kind {
+				case lifecycle.CreateSandbox:
+					return lifecycle.SandboxCreated{}
+				case lifecycle.Start:
+					started.Store(true)
+					<-ctx.Done()
+					return nil
+				default:
+					return lifecycle.Done{Op: job.Op}
+				}
+			},
+		}, store.Pod{UID: "uid", Written: &v1.Pod{Spec: v1.PodSpec{RestartPolicy: v1.RestartPolicyNever, Containers: []v1.Container{{Name: "job", Image: "job"}}}}})
+		go w.Run(t.Context())
+
+		if time.Sleep(time.Minute); started.Load() {
+			t.Error("it started on a full disk")
+		}
+		room.Store(true)
+		if time.Sleep(time.Minute); !started.Load() {
+			t.Error("it did not start when there was room")
+		}
+	})
+}

@@ -1,0 +1,199 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"podherd/agent/internal/status/cache"
+)
+
+// object is a pointer to a Kubernetes object.
+type object interface {
+	runtime.Object
+	metav1.Object
+	metav1.ObjectMetaAccessor
+}
+
+// resource describes a kind that is stored as S and shown as O, and serves its
+// get, list and watch. Every write that has no hook is refused, naming the file.
+type resource[S cache.Object[S], O object] struct {
+	kind     schema.GroupVersionKind
+	plural   string
+	nodeWide bool // its objects have no namespace
+	store    *cache.Store[S]
+	show     func(S) O        // with kind and apiVersion set
+	order    func(a, b S) int // of a list; nil for namespace and name
+	// fields are what a selector may name, beside name and namespace.
+	fields  map[string]func(O) string
+	columns []metav1.TableColumnDefinition
+	cells   func(obj O, now time.Time) []any
+
+	shortNames []string // such as "po"
+	categories []string // "all", to be in "kubectl get all"
+
+	// The hooks are optional. patch carries out a PATCH, given the object before
+	// and after it, or returns errContradictsFile.
+	patch  func(ctx context.Context, before, after O) (O, error)
+	remove write[O]
+	// refresh brings the store up to date, for a kind that is worked out on demand.
+	refresh func(ctx context.Context)
+
+	files *origins // set by register
+}
+
+func (k *resource[S, O]) register(r *router) {
+	many := rootOf(k.kind.GroupVersion()) + "/" + k.plural
+	if !k.nodeWide {
+		r.namespaced = append(r.namespaced, k.noteNamespaces)
+		r.handle(http.MethodGet, many, k.serveMany)
+		many = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
+	}
+	r.handle(http.MethodGet, many, k.serveMany)
+	r.handle(http.MethodGet, many+"/{name}", k.serveOne)
+	r.advertise(k.kind.GroupVersion(), metav1.APIResource{
+		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.nodeWide,
+		ShortNames: k.shortNames, Categories: k.categories, Verbs: append(k.registerWrites(r, many), "get", "list", "watch"),
+	})
+}
+
+func (k *resource[S, O]) serveOne(w http.ResponseWriter, r *http.Request) error {
+	p := paramsOf(r)
+	form := formOf(r, p)
+	if p.err != nil {
+		return p.err
+	}
+	stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
+	if !ok {
+		return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
+	}
+	writeJSON(w, http.StatusOK, k.present(k.show(stored), form))
+	return nil
+}
+
+func (k *resource[S, O]) serveMany(w http.ResponseWriter, r *http.Request) error {
+	p := paramsOf(r)
+	form, wanted, watching := formOf(r, p), k.selection(r.PathValue("namespace"), p), p.flag("watch")
+	if p.err != nil {
+		return p.err
+	}
+	if watching {
+		return k.serveWatch(w, r, p, form, wanted)
+	}
+
+	all, version := k.fresh(r.Context()).List()
+	if k.order != nil {
+		slices.SortStableFunc(all, k.order)
+	}
+	head, key := listHead{ListMeta: metav1.ListMeta{ResourceVersion: version}}, "items"
+	head.APIVersion, head.Kind = k.kind.GroupVersion().String(), k.kind.Kind+"List"
+	if form.table {
+		head.TypeMeta, head.Columns, key = tableType, k.columns, "rows"
+	}
+	w.Header().Set("Content-Type", "application/json")
+	list, now := beginList(w, head, key), time.Now()
+	for _, stored := range all {
+		switch obj := k.show(stored); {
+		case !wanted(obj):
+		case form.table:
+			list.add(k.row(obj, form, now))
+		default:
+			list.add(obj)
+		}
+	}
+	list.end()
+	return nil
+}
+
+// selection returns the test for the namespace and selectors of a request.
+func (k *resource[S, O]) selection(namespace string, p *params) func(O) bool {
+	byLabel, err := labels.Parse(p.Get("labelSelector"))
+	if err != nil {
+		p.refuse("invalid label selector: %v", err)
+		return nil
+	}
+	byField, err := fields.ParseSelector(p.Get("fieldSelector"))
+	if err != nil {
+		p.refuse("invalid field selector: %v", err)
+		return nil
+	}
+	getters := map[string]func(O) string{}
+	for _, term := range byField.Requirements() {
+		if getters[term.Field] = k.field(term.Field); getters[term.Field] == nil {
+			p.refuse("field label not supported: %s", term.Field)
+		}
+	}
+	values := fields.Set{}
+	return func(obj O) bool {
+		if namespace != "" && obj.GetNamespace() != namespace {
+			return false
+		}
+		for name, get := range getters {
+			values[name] = get(obj)
+		}
+		return byField.Matches(values) && byLabel.Matches(labels.Set(obj.GetLabels()))
+	}
+}
+
+func (k *resource[S, O]) field(name string) func(O) string {
+	switch name {
+	case "metadata.name":
+		return O.GetName
+	case "metadata.namespace":
+		return O.GetNamespace
+	}
+	return k.fields[name]
+}
+
+// listHead is a list or a Table without its items.
+type listHead struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+	Columns         []metav1.TableColumnDefinition `json:"columnDefinitions,omitempty"`
+}
+
+// listWriter sends a list item by item: built whole, a full node's list would
+// leave the agent megabytes larger. After an error it writes nothing, and the
+// client sees a document without an end.
+type listWriter struct {
+	w         io.Writer
+	items     *json.Encoder
+	separator string
+	err       error
+}
+
+func beginList(w io.Writer, head listHead, key string) *listWriter {
+	text, err := json.Marshal(head)
+	if err == nil {
+		_, err = fmt.Fprintf(w, "%s,%q:[", bytes.TrimSuffix(text, []byte("}")), key)
+	}
+	return &listWriter{w: w, items: json.NewEncoder(w), err: err}
+}
+
+func (l *listWriter) add(item any) {
+	l.write(l.separator)
+	if l.err == nil {
+		l.separator, l.err = ",", l.items.Encode(item)
+	}
+}
+
+func (l *listWriter) end() { l.write("]}\n") }
+
+func (l *listWriter) write(text string) {
+	if l.err == nil {
+		_, l.err = io.WriteString(l.w, text)
+	}
+}

@@ -1,0 +1,131 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// handler either answers or, having written nothing, returns an error.
+type handler func(http.ResponseWriter, *http.Request) error
+
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := h(w, r); err != nil {
+		status := statusOf(err)
+		writeJSON(w, int(status.Code), status)
+	}
+}
+
+// router is a ServeMux whose own refusals are Status objects too.
+type router struct {
+	mux   *http.ServeMux
+	paths map[string]bool
+
+	advertised map[schema.GroupVersion]*metav1.APIResourceList
+	groups     metav1.APIGroupList
+	namespaced []func(used map[string]bool) // each notes the namespaces of one kind
+	files      origins
+}
+
+var errNoRoute = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+
+func newRouter() *router {
+	mux := http.NewServeMux()
+	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
+	r := &router{mux: mux, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
+	r.serveDiscovery()
+	return r
+}
+
+func (r *router) handle(method, path string, h handler) {
+	r.mux.Handle(method+" "+path, h)
+	if r.paths[path] {
+		return
+	}
+	r.paths[path] = true
+	r.mux.Handle(path, handler(func(_ http.ResponseWriter, req *http.Request) error {
+		return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+			fmt.Sprintf("%s is not supported on %q", req.Method, req.URL.Path))
+	}))
+}
+
+var statusType = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
+
+func failure(code int32, reason metav1.StatusReason, message string) error {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message,
+	}}
+}
+
+func badRequest(format string, args ...any) error {
+	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
+}
+
+func statusOf(err error) *metav1.Status {
+	status := metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
+		Reason: metav1.StatusReasonInternalError, Message: err.Error(),
+	}
+	if known, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		status = known.Status()
+	}
+	status.TypeMeta = statusType
+	return &status
+}
+
+func writeJSON[T any](w http.ResponseWriter, code int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body) // fails only when the client has left
+}
+
+// params reads query parameters and keeps the first complaint.
+type params struct {
+	url.Values
+	err error
+}
+
+func paramsOf(r *http.Request) *params {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	p := &params{Values: values}
+	if err != nil {
+		p.refuse("invalid query: %v", err)
+	}
+	return p
+}
+
+func (p *params) refuse(format string, args ...any) {
+	if p.err == nil {
+		p.err = badRequest(format, args...)
+	}
+}
+
+func (p *params) flag(name string) bool {
+	if !p.Has(name) {
+		return false
+	}
+	value, err := strconv.ParseBool(p.Get(name))
+	if err != nil {
+		p.refuse("%s must be true or false, not %q", name, p.Get(name))
+	}
+	return value
+}
+
+// number returns nil if the parameter is absent.
+func (p *params) number(name string, least, most int64) *int64 {
+	if !p.Has(name) {
+		return nil
+	}
+	value, err := strconv.ParseInt(p.Get(name), 10, 64)
+	if err != nil || value < least || value > most {
+		p.refuse("%s must be a whole number from %d to %d, not %q", name, least, most, p.Get(name))
+	}
+	return &value
+}

@@ -1,0 +1,116 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/distribution/reference"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/agent/internal/serve/stream"
+	"podherd/runtime"
+)
+
+// Sessions connects clients to pods. *[runtime.Runtime] is one.
+type Sessions interface {
+	Exec(ctx context.Context, run runtime.Run, args []string, streams runtime.Streams) (int, error)
+	Debug(ctx context.Context, visit runtime.Visit, streams runtime.Streams) (int, error)
+	Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
+}
+
+func (cfg *Config) registerSessions(r *router, own string) {
+	const pod = "/namespaces/{namespace}/pods/{name}/"
+	for _, method := range []string{http.MethodGet, http.MethodPost} {
+		r.handle(method, "/api/v1"+pod+"exec", cfg.upgrade(cfg.serveExec))
+		r.handle(method, "/api/v1"+pod+"portforward", cfg.upgrade(cfg.servePortForward))
+	}
+	r.handle(http.MethodPost, own+pod+"debug", cfg.upgrade(cfg.serveDebug))
+	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/exec", Kind: "PodExecOptions", Namespaced: true, Verbs: []string{"create"}})
+	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/portforward", Kind: "PodPortForwardOptions", Namespaced: true, Verbs: []string{"create"}})
+}
+
+// upgrade refuses a WebSocket, which makes kubectl try again with SPDY.
+func (cfg *Config) upgrade(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		pod, ok := cfg.Pods.Get(r.PathValue("namespace"), r.PathValue("name"))
+		if !ok {
+			return apierrors.NewNotFound(v1.Resource("pods"), r.PathValue("name"))
+		}
+		if !strings.EqualFold(r.Header.Get("Upgrade"), "SPDY/3.1") {
+			return badRequest("this route needs an upgrade to SPDY/3.1")
+		}
+		return serve(w, r, pod)
+	}
+}
+
+// session is what exec and debug are both asked.
+type session struct {
+	container string
+	command   []string
+	streams   stream.Options
+}
+
+func sessionOf(p *params, pod *v1.Pod) (s session, err error) {
+	s.command = p.Values["command"]
+	s.streams = stream.Options{Stdin: p.flag("stdin"), Stdout: p.flag("stdout"), Stderr: p.flag("stderr"), TTY: p.flag("tty")}
+	s.streams.Stderr = s.streams.Stderr && !s.streams.TTY // a terminal has one output, and clients open no other
+	if len(s.command) == 0 || s.command[0] == "" {
+		p.refuse("you must specify a command")
+	} else if !s.streams.Stdin && !s.streams.Stdout && !s.streams.Stderr {
+		p.refuse("you must specify at least one of stdin, stdout and stderr")
+	}
+	s.container, err = chooseContainer(pod, p.Get("container"))
+	return s, cmp.Or(p.err, err)
+}
+
+func (cfg *Config) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+	s, err := sessionOf(paramsOf(r), pod)
+	if err != nil {
+		return err
+	}
+	number, live, _ := chooseRun(pod, s.container, false)
+	if !live {
+		return badRequest("container %q in pod %q is not running; \"podherd debug %s --image IMAGE\" works without it", s.container, pod.Name, pod.Name)
+	}
+	stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+		return cfg.Sessions.Exec(ctx, runtime.Run{Pod: pod, Container: s.container, Number: number}, s.command, streams)
+	})
+	return nil
+}
+
+func (cfg *Config) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+	p := paramsOf(r)
+	image := p.Get("image")
+	if _, err := reference.ParseDockerRef(image); err != nil {
+		p.refuse("invalid image %q: %v", image, err)
+	}
+	s, err := sessionOf(p, pod)
+	if err != nil {
+		return err
+	}
+	stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+		report := func(eventType, reason, message string) {
+			if eventType == v1.EventTypeNormal && reason != "Pulling" {
+				return
+			}
+			if streams.Stderr != nil {
+				fmt.Fprintf(streams.Stderr, "%s\n", printable(message))
+			} else if streams.TTY && streams.Stdout != nil {
+				fmt.Fprintf(streams.Stdout, "%s\r\n", printable(message))
+			}
+		}
+		return cfg.Sessions.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
+	})
+	return nil
+}
+
+func (cfg *Config) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+	stream.Forward(w, r, pod, cfg.Sessions.Dial)
+	return nil
+}

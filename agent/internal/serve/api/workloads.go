@@ -1,0 +1,132 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"podherd/agent/internal/source/workloads/controller"
+	"podherd/agent/internal/status/cache"
+)
+
+type storedObject[T any] interface {
+	object
+	cache.Object[T]
+}
+
+// templated describes a kind with a pod template. describe gives the cells
+// between the name and the age, and what the wide columns show.
+func templated[T storedObject[T]](kind schema.GroupVersionKind, short string, store *cache.Store[T], columns []string,
+	describe func(T, time.Time) (cells []any, template *v1.PodTemplateSpec, selector *metav1.LabelSelector),
+) *resource[T, T] {
+	k := &resource[T, T]{kind: kind, plural: strings.ToLower(kind.Kind) + "s", store: store, show: asStored[T], shortNames: strings.Fields(short), categories: []string{"all"}}
+	k.columns = append(storageColumns(append(append([]string{"Name"}, columns...), "Age")...), column("Containers", wide), column("Images", wide), column("Selector", wide))
+	k.cells = func(obj T, now time.Time) []any {
+		cells, template, selector := describe(obj, now)
+		var names, images []string
+		for _, c := range template.Spec.Containers {
+			names, images = append(names, c.Name), append(images, c.Image)
+		}
+		return append(append([]any{obj.GetName()}, cells...), age(obj.GetCreationTimestamp().Time, now),
+			strings.Join(names, ","), strings.Join(images, ","), metav1.FormatLabelSelector(selector))
+	}
+	return k
+}
+
+func (cfg *Config) registerWorkloads(r *router, own string) {
+	shown, apps, batch := cfg.Workloads.Shown, appsv1.SchemeGroupVersion.WithKind, batchv1.SchemeGroupVersion.WithKind
+	deployments := templated(apps("Deployment"), "deploy", shown.Deployments, []string{"Ready", "Up-to-date", "Available"},
+		func(d *appsv1.Deployment, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+			return []any{outOf(d.Status.ReadyReplicas, *d.Spec.Replicas), d.Status.UpdatedReplicas, d.Status.AvailableReplicas}, &d.Spec.Template, d.Spec.Selector
+		})
+	statefulSets := templated(apps("StatefulSet"), "sts", shown.StatefulSets, []string{"Ready"},
+		func(s *appsv1.StatefulSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+			return []any{outOf(s.Status.ReadyReplicas, *s.Spec.Replicas)}, &s.Spec.Template, s.Spec.Selector
+		})
+	daemonSets := templated(apps("DaemonSet"), "ds", shown.DaemonSets, []string{"Desired", "Current", "Ready", "Up-to-date", "Available", "Node Selector"},
+		func(d *appsv1.DaemonSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+			s := d.Status
+			return []any{s.DesiredNumberScheduled, s.CurrentNumberScheduled, s.NumberReady, s.UpdatedNumberScheduled, s.NumberAvailable,
+				labels.FormatLabels(d.Spec.Template.Spec.NodeSelector)}, &d.Spec.Template, d.Spec.Selector
+		})
+	restartable(cfg.Workloads, deployments).register(r)
+	restartable(cfg.Workloads, statefulSets).register(r)
+	restartable(cfg.Workloads, daemonSets).register(r)
+	templated(apps("ReplicaSet"), "rs", shown.ReplicaSets, []string{"Desired", "Current", "Ready"},
+		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector
+		}).register(r)
+	templated(batch("Job"), "", shown.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
+	templated(batch("CronJob"), "cj", shown.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
+
+	for verb, do := range map[string]func(*http.Request, controller.Name) (string, error){
+		"stop": func(r *http.Request, name controller.Name) (string, error) {
+			return cfg.Workloads.Stop(r.Context(), name)
+		},
+		"start": func(_ *http.Request, name controller.Name) (string, error) { return cfg.Workloads.Start(name) },
+		"run":   func(_ *http.Request, name controller.Name) (string, error) { return cfg.Workloads.RunNow(name) },
+		"restart": func(_ *http.Request, name controller.Name) (string, error) {
+			return cfg.Workloads.Restart(name, time.Now().Format(time.RFC3339Nano))
+		},
+	} {
+		r.handle(http.MethodPost, own+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
+	}
+}
+
+// command answers with a Status whose message is the full name of what it acted on.
+func command(do func(*http.Request, controller.Name) (string, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		full, err := do(r, controller.Name{Kind: r.URL.Query().Get("kind"), Namespace: r.PathValue("namespace"), Name: r.PathValue("name")})
+		switch {
+		case errors.Is(err, controller.ErrUnknown):
+			return failure(http.StatusNotFound, metav1.StatusReasonNotFound, err.Error())
+		case errors.Is(err, controller.ErrRefused):
+			return failure(http.StatusConflict, metav1.StatusReasonConflict, err.Error())
+		case err == nil:
+			writeJSON(w, http.StatusOK, metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess, Code: http.StatusOK, Message: full})
+		}
+		return err
+	}
+}
+
+func outOf(have, want int32) string { return fmt.Sprintf("%d/%d", have, want) }
+
+func jobCells(job *batchv1.Job, now time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+	status, completions, took := "Running", outOf(job.Status.Succeeded, *cmp.Or(job.Spec.Completions, new(int32(1)))), ""
+	for _, c := range job.Status.Conditions { // the most final one is last
+		if c.Status == v1.ConditionTrue {
+			status = string(c.Type)
+		}
+		if c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed {
+			now = c.LastTransitionTime.Time
+		}
+	}
+	if job.Spec.Completions == nil && *job.Spec.Parallelism > 1 {
+		completions += fmt.Sprintf(" of %d", *job.Spec.Parallelism)
+	}
+	if job.Status.StartTime != nil {
+		took = age(job.Status.StartTime.Time, now)
+	}
+	return []any{status, completions, took}, &job.Spec.Template, job.Spec.Selector
+}
+
+func cronJobCells(cron *batchv1.CronJob, now time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
+	suspend, last, job := "False", "", &cron.Spec.JobTemplate.Spec
+	if *cron.Spec.Suspend {
+		suspend = "True"
+	}
+	if cron.Status.LastScheduleTime != nil {
+		last = age(cron.Status.LastScheduleTime.Time, now)
+	}
+	return []any{cron.Spec.Schedule, orNone(*cmp.Or(cron.Spec.TimeZone, new(""))), suspend, len(cron.Status.Active), orNone(last)}, &job.Template, job.Selector
+}

@@ -1,0 +1,143 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"podherd/agent/internal/pods/worker"
+)
+
+const (
+	maxBody      = 1 << 20
+	bodyPatience = 30 * time.Second
+)
+
+// errContradictsFile, from a resource's hook, is answered with the refusal that names the file.
+var errContradictsFile = errors.New("the change contradicts a file")
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	conn := http.NewResponseController(w)
+	_ = conn.SetReadDeadline(time.Now().Add(bodyPatience)) // on a broken connection, the read says so
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return nil, apierrors.NewRequestEntityTooLargeError("the limit is 1 MiB")
+	} else if err != nil {
+		return nil, badRequest("cannot read the request: %v", err)
+	}
+	_ = conn.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// write is a request to change an object that exists.
+type write[O object] func(r *http.Request, current O, body []byte) (O, error)
+
+// registerWrites returns the verbs that can succeed. All others are refused.
+func (k *resource[S, O]) registerWrites(r *router, many string) (verbs []string) {
+	k.files = &r.files
+	refuse := func(_ *http.Request, current O, _ []byte) (O, error) { return current, errContradictsFile }
+	patch, remove := write[O](refuse), write[O](refuse)
+	if k.patch != nil {
+		patch, verbs = k.applyPatch, append(verbs, "patch")
+	}
+	if k.remove != nil {
+		remove, verbs = k.remove, append(verbs, "delete")
+	}
+	r.handle(http.MethodPost, many, k.refuseCreate)
+	r.handle(http.MethodPut, many+"/{name}", k.serveWrite(refuse))
+	r.handle(http.MethodPatch, many+"/{name}", k.serveWrite(patch))
+	r.handle(http.MethodDelete, many+"/{name}", k.serveWrite(remove))
+	r.mux.Handle(many+"/{name}/{part}", handler(func(w http.ResponseWriter, req *http.Request) error {
+		switch part := req.PathValue("part"); {
+		case part == "status" && req.Method == http.MethodGet:
+			return k.serveOne(w, req)
+		case slices.Contains([]string{"status", "scale", "resize", "eviction", "ephemeralcontainers"}, part):
+			return k.serveWrite(refuse)(w, req)
+		}
+		return errNoRoute
+	}))
+	return verbs
+}
+
+func (k *resource[S, O]) groupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.kind.Group, Resource: k.plural}
+}
+
+func (k *resource[S, O]) serveWrite(do write[O]) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		body, err := readBody(w, r)
+		if err != nil {
+			return err
+		}
+		name := r.PathValue("name")
+		stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), name)
+		if !ok && strings.HasPrefix(r.Header.Get("Content-Type"), "application/apply-patch") {
+			return k.notInAFile(name)
+		} else if !ok {
+			return apierrors.NewNotFound(k.groupResource(), name)
+		}
+		switch result, err := do(r, k.show(stored), body); {
+		case errors.Is(err, errContradictsFile):
+			return k.refusal(k.show(stored))
+		case errors.Is(err, worker.ErrEnded):
+			return apierrors.NewConflict(k.groupResource(), name, errors.New("it has just gone, or the agent is exiting"))
+		case err != nil:
+			return err
+		default:
+			writeJSON(w, http.StatusOK, result)
+			return nil
+		}
+	}
+}
+
+func (k *resource[S, O]) refuseCreate(w http.ResponseWriter, r *http.Request) error {
+	body, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	var sent metav1.PartialObjectMetadata
+	_ = json.Unmarshal(body, &sent) // protobuf is refused without its name
+	if stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), sent.Name); ok {
+		return k.refusal(k.show(stored))
+	}
+	return k.notInAFile(sent.Name)
+}
+
+// origins knows where objects are written.
+type origins struct {
+	dir    string
+	source func(metav1.Object) string
+}
+
+func (k *resource[S, O]) notInAFile(name string) error {
+	return apierrors.NewForbidden(k.groupResource(), name, fmt.Errorf("objects come only from files: put its manifest in %s", k.files.dir))
+}
+
+func (k *resource[S, O]) refusal(obj O) error {
+	source := obj.GetAnnotations()[worker.SourceAnnotation]
+	if source == "" {
+		source = k.files.source(obj)
+	}
+	if source == "" {
+		return apierrors.NewForbidden(k.groupResource(), obj.GetName(),
+			fmt.Errorf("podherd keeps it itself: only the agent's flags and the files in %s can be changed", k.files.dir))
+	}
+	if !filepath.IsAbs(source) {
+		source = filepath.Join(k.files.dir, source)
+	}
+	return apierrors.NewForbidden(k.groupResource(), obj.GetName(), fmt.Errorf("it comes from %s: change that file instead", source))
+}
+
+func refuseSecrets(http.ResponseWriter, *http.Request) error {
+	return apierrors.NewForbidden(schema.GroupResource{Resource: "secrets"}, "", errors.New("they stay in their files, and are never served"))
+}

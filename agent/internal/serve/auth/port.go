@@ -1,0 +1,201 @@
+package auth
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	bindRetry         = 2 * time.Second
+	acceptRetry       = 100 * time.Millisecond
+	handshakePatience = 10 * time.Second
+	// maxStrangers bounds the connections that have yet to show a certificate,
+	// since any user of the machine can open them. The oldest makes way.
+	maxStrangers = 64
+)
+
+// Config says where a port listens.
+type Config struct {
+	// Address is on loopback; the zero value leaves the port shut.
+	Address netip.AddrPort
+	// Dir holds the authority's key.
+	Dir    string
+	Logger *slog.Logger
+}
+
+// Port is a listener whose connections have all shown our certificate. While
+// its address is taken it accepts nothing, and keeps trying.
+type Port struct {
+	cfg       Config
+	authority authority
+	admitted  chan net.Conn
+	closed    <-chan struct{}
+	close     context.CancelFunc
+	running   sync.WaitGroup
+
+	mu        sync.Mutex
+	bound     net.Addr
+	fault     error // why it is not bound
+	strangers []net.Conn
+}
+
+// Open makes the first try at the address before it returns.
+func Open(cfg Config) *Port {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &Port{
+		cfg: cfg, admitted: make(chan net.Conn), closed: ctx.Done(), close: cancel,
+		authority: authority{path: filepath.Join(cfg.Dir, "authority.pem"), ip: cfg.Address.Addr().AsSlice()},
+	}
+	if !cfg.Address.IsValid() {
+		p.fault = errors.New("the agent was started with an empty --api-address")
+		return p
+	}
+	listener, err := p.bind()
+	if err != nil {
+		cfg.Logger.Warn("kubectl cannot connect until the address is free, or --api-address names another", "reason", err)
+	}
+	p.running.Go(func() {
+		for err != nil {
+			if !p.pause(bindRetry) {
+				return
+			}
+			if listener, err = p.bind(); err == nil {
+				cfg.Logger.Info("kubectl can connect now", "address", listener.Addr())
+			}
+		}
+		context.AfterFunc(ctx, func() { _ = listener.Close() })
+		p.screen(ctx, listener)
+	})
+	return p
+}
+
+func (p *Port) bind() (net.Listener, error) {
+	listener, err := net.Listen("tcp", p.cfg.Address.String())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fault = err; err == nil {
+		p.bound = listener.Addr()
+	}
+	return listener, err
+}
+
+// pause reports whether the port is still open after it.
+func (p *Port) pause(d time.Duration) bool {
+	select {
+	case <-p.closed:
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (p *Port) screen(ctx context.Context, listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if err == nil {
+			p.meet(conn)
+			p.running.Go(func() { p.admit(ctx, conn) })
+		} else if !p.pause(acceptRetry) {
+			return
+		}
+	}
+}
+
+func (p *Port) meet(conn net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.strangers) == maxStrangers {
+		_ = p.strangers[0].Close()
+		p.strangers = slices.Delete(p.strangers, 0, 1)
+	}
+	p.strangers = append(p.strangers, conn)
+}
+
+func (p *Port) admit(ctx context.Context, conn net.Conn) {
+	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	defer cancel()
+	secure := tls.Server(conn, &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		return p.authority.handshakeConfig(time.Now())
+	}})
+	err := secure.HandshakeContext(ctx)
+	p.mu.Lock()
+	p.strangers = slices.DeleteFunc(p.strangers, func(c net.Conn) bool { return c == conn })
+	p.mu.Unlock()
+	if err != nil {
+		// Not a warning, or any user could fill the log.
+		p.cfg.Logger.Debug("refused a client of the API's port", "reason", err)
+		_ = conn.Close()
+		return
+	}
+	select {
+	case p.admitted <- secure:
+	case <-p.closed:
+		_ = conn.Close()
+	}
+}
+
+// Accept returns the next client that has shown our certificate.
+func (p *Port) Accept() (net.Conn, error) {
+	select {
+	case conn := <-p.admitted:
+		return conn, nil
+	case <-p.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close leaves the accepted connections open.
+func (p *Port) Close() error {
+	p.close()
+	p.running.Wait()
+	return nil
+}
+
+// Addr is the address that was asked for.
+func (p *Port) Addr() net.Addr { return net.TCPAddrFromAddrPort(p.cfg.Address) }
+
+// Kubeconfig returns kubectl's settings for this port, with a new client certificate.
+func (p *Port) Kubeconfig() ([]byte, error) {
+	p.mu.Lock()
+	address, fault := p.bound, p.fault
+	p.mu.Unlock()
+	if fault != nil {
+		return nil, fmt.Errorf("there is no port for kubectl: %w; give the agent an --api-address that is free", fault)
+	}
+	c, err := p.authority.newClient()
+	if err != nil {
+		return nil, err
+	}
+	text := base64.StdEncoding.EncodeToString
+	return fmt.Appendf(nil, kubeconfig, address, text(c.authority), text(c.certificate), text(c.key)), nil
+}
+
+const kubeconfig = `apiVersion: v1
+kind: Config
+current-context: podherd
+contexts:
+- name: podherd
+  context:
+    cluster: podherd
+    user: podherd
+clusters:
+- name: podherd
+  cluster:
+    server: https://%s
+    certificate-authority-data: %s
+users:
+- name: podherd
+  user:
+    client-certificate-data: %s
+    client-key-data: %s
+`

@@ -1,0 +1,67 @@
+package files
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"podherd/agent/internal/source/manifest"
+)
+
+// Check gives the verdicts that [Watch] would give if these files, folders and
+// "-" for stdin were one new folder. Paths in the result begin as given. A
+// file that is named is checked whatever its name and type.
+func Check(paths []string, stdin io.Reader) ([]File, error) {
+	scan := map[string]sighting{}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		if err := look(scan, path, stdin); err != nil {
+			return nil, fmt.Errorf("read %s: %s", path, cause(err))
+		}
+	}
+	l, now := newLedger(), time.Now()
+	l.update(scan, now, now)
+	return l.snapshot(now).Files, nil
+}
+
+func look(scan map[string]sighting, path string, stdin io.Reader) error {
+	if path == "-" {
+		data, err := readBounded(stdin)
+		scan["<stdin>"] = judge("<stdin>", data, sighting{})
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	path = filepath.Clean(path)
+	if info.IsDir() {
+		for name, seen := range (&scanner{root: path}).scan(hints{}) {
+			scan[filepath.Join(path, name)] = seen.renamed(filepath.Join(path, name))
+		}
+		return nil
+	}
+	data, err := readBounded(file)
+	seen := judge(path, data, sighting{})
+	if why := whyIgnored(path); why != "" && info.Mode().IsRegular() {
+		seen.content.Notes = append(seen.content.Notes, manifest.Problem{File: path, Message: "the agent would ignore this file: " + why})
+	}
+	scan[path] = seen
+	return err
+}
+
+func (s sighting) renamed(path string) sighting {
+	for _, problems := range [][]manifest.Problem{s.content.Errors, s.content.Warnings, s.content.Notes} {
+		for i := range problems {
+			problems[i].File = path
+		}
+	}
+	return s
+}

@@ -1,0 +1,210 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// maxEntries bounds the files and subfolders of the folder, ignored ones included.
+const maxEntries = 10_000
+
+// scanner looks at the whole folder each time, but reads only the files that changed.
+type scanner struct {
+	root  string
+	cache map[string]reading // by path in the folder
+	// watch is called before a folder is listed, or before one name in a folder
+	// is followed. It is nil for a single look, which also waits for no writer.
+	watch func(dir, name string)
+}
+
+// hints are what the kernel reported since the last scan.
+type hints struct {
+	finished map[string]bool // base names that were closed after writing, or renamed into place
+	lost     bool            // events were dropped
+}
+
+// walk is one scan.
+type walk struct {
+	*scanner
+	hints
+	found   map[string]sighting
+	read    map[string]reading
+	folders map[fileID]string
+}
+
+type fileID struct{ device, inode uint64 }
+
+func identify(info fs.FileInfo) fileID {
+	st := info.Sys().(*syscall.Stat_t)
+	return fileID{st.Dev, st.Ino}
+}
+
+func (s *scanner) scan(h hints) map[string]sighting {
+	w := walk{s, h, map[string]sighting{}, map[string]reading{}, map[fileID]string{}}
+	w.follow(s.root)
+	// Resolved once, so that a scan sees one folder even if a link is re-pointed meanwhile.
+	if dir, err := filepath.EvalSymlinks(s.root); err != nil {
+		w.unreadable(".", err)
+	} else {
+		w.folder(dir, ".")
+	}
+	if w.full() {
+		return map[string]sighting{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}
+	}
+	s.cache = w.read
+	return w.found
+}
+
+func (w *walk) full() bool { return len(w.found)+len(w.folders)-1 > maxEntries }
+
+func (w *walk) unreadable(name string, err error) {
+	w.found[name] = sighting{failure: "cannot read the folder: " + cause(err)}
+}
+
+func (w *walk) folder(dir, name string) {
+	info, err := os.Stat(dir)
+	if err != nil {
+		w.vanished(name, err)
+		return
+	}
+	if first, seen := w.folders[identify(info)]; seen {
+		w.found[name] = sighting{ignored: fmt.Sprintf("the same folder as %q", first)}
+		return
+	}
+	w.folders[identify(info)] = name
+	if w.watch != nil {
+		w.watch(dir, "")
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		w.vanished(name, err)
+		return
+	}
+	for _, entry := range entries {
+		if w.full() {
+			return
+		}
+		w.entry(filepath.Join(dir, entry.Name()), path.Join(name, entry.Name()), entry.Type())
+	}
+}
+
+// vanished handles a folder that cannot be listed. A subfolder that is gone was removed.
+func (w *walk) vanished(name string, err error) {
+	if name == "." || !errors.Is(err, fs.ErrNotExist) {
+		w.unreadable(name, err)
+	}
+}
+
+func (w *walk) entry(file, name string, kind fs.FileMode) {
+	ignored, isLink := whyIgnored(name), kind == fs.ModeSymlink
+	switch {
+	case isHidden(name), ignored != "" && kind.IsRegular():
+		w.found[name] = sighting{ignored: ignored}
+		return
+	case name == "lost+found":
+		return
+	case isLink:
+		w.follow(file)
+	}
+	info, err := os.Stat(file)
+	switch {
+	case err == nil && info.IsDir():
+		w.folder(file, name)
+	case errors.Is(err, fs.ErrNotExist) && !isLink:
+		// Removed since the folder was listed.
+	case errors.Is(err, fs.ErrNotExist) && ignored != "":
+		w.found[name] = sighting{ignored: brokenLink, hides: true}
+	case errors.Is(err, fs.ErrNotExist):
+		w.found[name] = sighting{failure: brokenLink}
+	case err != nil:
+		w.found[name] = sighting{failure: "cannot read it: " + cause(err)}
+	case ignored != "":
+		w.found[name] = sighting{ignored: ignored}
+	case !info.Mode().IsRegular():
+		w.found[name] = sighting{failure: notRegular}
+	default:
+		w.file(file, name, info)
+	}
+}
+
+const (
+	brokenLink = "the link's target is missing"
+	notRegular = "not a regular file"
+)
+
+func (w *walk) file(file, name string, info fs.FileInfo) {
+	last, finished := w.cache[name], w.finished[path.Base(name)]
+	if last.trusted && last.stamp == stampOf(info) && !finished && !w.lost {
+		w.read[name], w.found[name] = last, last.sighting
+		return
+	}
+	data, now, err := readWhole(file, w.watch != nil, finished || last.stamp == stampOf(info))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		// Removed since the folder was listed.
+	case errors.Is(err, errBusy):
+		w.read[name], w.found[name] = reading{sighting: last.sighting}, sighting{busy: true}
+	case err != nil:
+		w.found[name] = sighting{failure: "cannot read it: " + cause(err)}
+	default:
+		seen := judge(name, data, last.sighting)
+		w.read[name], w.found[name] = reading{seen, now, time.Since(now.changed()).Abs() > clockGrain}, seen
+	}
+}
+
+func isHidden(name string) bool { return strings.HasPrefix(path.Base(name), ".") }
+
+// whyIgnored returns "" for the name of a manifest.
+func whyIgnored(name string) string {
+	if isHidden(name) {
+		return `its name begins with "."`
+	}
+	switch strings.ToLower(path.Ext(name)) {
+	case ".yaml", ".yml", ".json":
+		return ""
+	}
+	return "its name does not end in .yaml, .yml or .json"
+}
+
+// follow watches each link on the way to a file, and the file itself or the
+// first thing that is missing, so that a change to any of them is noticed.
+func (w *walk) follow(file string) {
+	if w.watch == nil {
+		return
+	}
+	const maxLinks = 40
+	dir, rest := "/", strings.Split(file, "/")
+	for links := 0; len(rest) > 0 && links < maxLinks; {
+		next := filepath.Join(dir, rest[0])
+		rest = rest[1:]
+		if info, err := os.Lstat(next); err == nil && info.IsDir() && len(rest) > 0 {
+			dir = next
+			continue
+		}
+		w.watch(filepath.Dir(next), filepath.Base(next))
+		target, err := os.Readlink(next)
+		if err != nil {
+			return
+		}
+		if filepath.IsAbs(target) {
+			dir = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+		links++
+	}
+}
+
+// cause leaves out the operation and path, which the problem gives itself.
+func cause(err error) string {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err.Error()
+	}
+	return err.Error()
+}

@@ -1,0 +1,178 @@
+package files
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/state"
+)
+
+// format is the version of a record. Raise it when an older release would
+// misread one, which includes saving a kind that it does not know.
+const format = 1
+
+// record is the saved form of one file's last good version. It holds decoded
+// objects, so a release with stricter rules still runs them.
+type record struct {
+	Format  int           `json:"format"`
+	Path    string        `json:"path"`
+	Digest  string        `json:"digest,omitempty"`
+	Objects []savedObject `json:"objects"`
+}
+
+type savedObject struct {
+	Line   int             `json:"line"`
+	Object json.RawMessage `json:"object"`
+}
+
+// store keeps one record for each file that has objects in force.
+type store struct {
+	dir   string
+	saved map[string]*onDisk // by the record's name
+}
+
+type onDisk struct {
+	version
+	sum [sha256.Size]byte
+}
+
+func recordName(path string) string {
+	sum := sha256.Sum256([]byte(path))
+	return hex.EncodeToString(sum[:16]) + ".json"
+}
+
+// openStore reads the records and changes nothing; the next save clears away damaged ones.
+func openStore(dir string, log *slog.Logger) (*store, []version, error) {
+	s := &store{dir: dir, saved: map[string]*onDisk{}}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, nil, fmt.Errorf("read saved manifests: %w", err)
+	}
+	var versions []version
+	for _, entry := range entries {
+		name := filepath.Join(dir, entry.Name())
+		if strings.HasSuffix(name, ".json"+state.Draft) {
+			s.saved[entry.Name()] = &onDisk{}
+		}
+		if !strings.HasSuffix(name, ".json") {
+			continue
+		}
+		var v version
+		data, err := os.ReadFile(name)
+		if err == nil {
+			v, err = decodeRecord(data)
+		}
+		if errors.Is(err, errNewer) {
+			return nil, nil, fmt.Errorf("read %s: %w", name, err)
+		} else if err != nil {
+			log.Warn("a saved manifest is damaged; the file in the folder counts alone", "file", name, "reason", err)
+		} else {
+			versions = append(versions, v)
+		}
+		s.saved[entry.Name()] = &onDisk{v, sha256.Sum256(data)}
+	}
+	return s, versions, nil
+}
+
+// CheckSaved returns the error with which [Watch] would refuse the saved state. It changes nothing.
+func CheckSaved(cfg Config) error {
+	_, _, err := openStore(cfg.StateDir, slog.New(slog.DiscardHandler))
+	return err
+}
+
+var errNewer = errors.New("it was saved by a newer podherd; install that release again")
+
+func decodeRecord(data []byte) (version, error) {
+	var r record
+	err := json.Unmarshal(data, &r) // fills in the format even if other fields have changed type
+	switch {
+	case r.Format > format:
+		return version{}, fmt.Errorf("format %d is past %d: %w", r.Format, format, errNewer)
+	case err != nil:
+		return version{}, err
+	case r.Format < 1 || r.Path == "":
+		return version{}, errors.New("it has no format or no path")
+	}
+	v := version{path: r.Path, digest: r.Digest}
+	for _, saved := range r.Objects {
+		value, err := manifest.Restore(saved.Object)
+		if err != nil {
+			return version{}, err
+		}
+		v.objects = append(v.objects, manifest.Object{Value: value, Line: saved.Line})
+	}
+	return v, nil
+}
+
+func encodeRecord(v version) ([]byte, error) {
+	r := record{Format: format, Path: v.path, Digest: v.digest}
+	for _, o := range v.objects {
+		data, err := json.Marshal(o.Value)
+		if err != nil {
+			return nil, err
+		}
+		r.Objects = append(r.Objects, savedObject{Line: o.Line, Object: data})
+	}
+	return json.Marshal(r)
+}
+
+// save syncs what differs from the disk. What fails is tried by the next call.
+func (s *store) save(versions map[string]version) error {
+	var writes errgroup.Group
+	writes.SetLimit(16) // syncs that overlap share one commit of the journal
+	wanted := map[string]bool{}
+	for _, v := range versions {
+		name := recordName(v.path)
+		wanted[name] = true
+		if s.saved[name] == nil {
+			s.saved[name] = &onDisk{}
+		}
+		if disk := s.saved[name]; disk.digest != v.digest || !slices.Equal(disk.objects, v.objects) {
+			writes.Go(func() error { return s.write(name, v, disk) })
+		}
+	}
+	err := writes.Wait()
+	// Removals come second, so that a crash finds a moved object twice rather
+	// than never. They go ahead on a full disk, where they make room.
+	for name := range s.saved {
+		if wanted[name] {
+			continue
+		}
+		if failed := state.Remove(filepath.Join(s.dir, name)); failed == nil {
+			delete(s.saved, name)
+		} else if err == nil {
+			err = failed
+		}
+	}
+	return err
+}
+
+func (s *store) write(name string, v version, disk *onDisk) error {
+	data, err := encodeRecord(v)
+	if err != nil {
+		return err
+	}
+	sum := sha256.Sum256(data)
+	if sum != disk.sum {
+		*disk = onDisk{} // after a failure, either version may be there
+		if err := os.MkdirAll(s.dir, 0o700); err != nil {
+			return err
+		}
+		if err := state.Write(filepath.Join(s.dir, name), data); err != nil {
+			return err
+		}
+	}
+	*disk = onDisk{v, sum}
+	return nil
+}

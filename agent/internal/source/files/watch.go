@@ -1,0 +1,172 @@
+package files
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
+)
+
+const (
+	// rescanEvery catches what inotify cannot see, such as edits on a file server.
+	rescanEvery = 20 * time.Second
+	// retryEvery is the pace while the folder cannot be watched or a save fails.
+	retryEvery = 2 * time.Second
+)
+
+// Watch publishes what is in force: once at the start, even if the folder is
+// missing, and then on each change. It calls publish from its own goroutine,
+// after saving, and returns nil when ctx ends. It fails only at the start, on
+// saved state that it must not touch.
+func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
+	root, err := filepath.Abs(cfg.Dir)
+	if err != nil {
+		return fmt.Errorf("find the manifest folder: %w", err)
+	}
+	store, saved, err := openStore(cfg.StateDir, cfg.Logger)
+	if err != nil {
+		return err
+	}
+	notifier := newNotifier()
+	defer notifier.close()
+	w := watcher{
+		log: cfg.Logger, publish: publish, store: store, notifier: notifier,
+		ledger: newLedger(), scanner: &scanner{root: root, watch: notifier.watch},
+	}
+	w.ledger.restore(saved)
+	for h, ok := (hints{}), true; ok; {
+		h, ok = w.wait(ctx, w.turn(h))
+	}
+	return nil
+}
+
+type watcher struct {
+	log      *slog.Logger
+	publish  func(Snapshot)
+	ledger   *ledger
+	scanner  *scanner
+	store    *store
+	notifier *notifier
+
+	firstScan      time.Time
+	published      *Snapshot
+	unsaved, blind bool
+}
+
+// turn scans, decides, saves and publishes. It returns when to look again.
+func (w *watcher) turn(h hints) time.Time {
+	var scan map[string]sighting
+	began := time.Now()
+	w.notifier.renew(func() { scan = w.scanner.scan(h) })
+	now := time.Now()
+	w.ledger.update(scan, began, now)
+	w.warnOnce(&w.blind, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
+	w.warnOnce(&w.unsaved, w.store.save(w.ledger.versions()), "cannot save the last good manifests; they are in force, and saving will be retried")
+
+	if w.firstScan.IsZero() {
+		w.firstScan = now
+	}
+	// A file that was removed while the agent was down must not start its pods
+	// for a moment, so the first snapshot waits out that one doubt.
+	doubtEnds, doubting := w.ledger.deadline()
+	if w.published != nil || !doubting || doubtEnds.After(w.firstScan.Add(doubt)) {
+		w.announce(w.ledger.snapshot(now))
+	}
+
+	pause := rescanEvery
+	if w.unsaved || w.blind {
+		pause = retryEvery
+	}
+	if doubting {
+		pause = min(pause, doubtEnds.Sub(now))
+	}
+	// The kernel reports a close just before it counts the writer as gone, so a
+	// busy file is tried again soon, and then less and less often.
+	for path, e := range w.ledger.files {
+		if e.busy && h.finished[filepath.Base(path)] {
+			pause = min(pause, time.Millisecond)
+		} else if e.busy {
+			pause = min(pause, max(now.Sub(e.opened)/2, 2*time.Millisecond))
+		}
+	}
+	return now.Add(pause)
+}
+
+// wait blocks until something happened or it is time. It reports false when ctx ends.
+func (w *watcher) wait(ctx context.Context, until time.Time) (hints, bool) {
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	h := hints{finished: map[string]bool{}}
+	for due := false; !due; {
+		select {
+		case <-ctx.Done():
+			return h, false
+		case <-timer.C:
+			due = true
+		case events, open := <-w.notifier.events:
+			if !open {
+				w.notifier.fail()
+			}
+			due = w.notifier.note(events, &h) || !open
+		}
+	}
+	for range len(w.notifier.events) {
+		w.notifier.note(<-w.notifier.events, &h)
+	}
+	return h, ctx.Err() == nil
+}
+
+func (w *watcher) warnOnce(failing *bool, err error, message string) {
+	if err != nil && !*failing {
+		w.log.Warn(message, "reason", err)
+	}
+	*failing = err != nil
+}
+
+// announce publishes a snapshot that differs from the last, and logs each new problem.
+func (w *watcher) announce(s Snapshot) {
+	if w.published != nil && reflect.DeepEqual(*w.published, s) {
+		return
+	}
+	before := map[string]File{}
+	if w.published != nil {
+		for _, f := range w.published.Files {
+			before[f.Path] = f
+		}
+	}
+	w.published = &s
+	w.publish(s)
+	for _, f := range s.Files {
+		w.logChange(before[f.Path], f)
+	}
+}
+
+func (w *watcher) logChange(before, now File) {
+	for _, problem := range now.Errors {
+		switch {
+		case slices.Contains(before.Errors, problem):
+		case now.Path == ".":
+			w.log.Warn("cannot read the manifest folder; what is in force stays", "file", w.scanner.root, "reason", problem.Message)
+		case now.State == Stale:
+			w.log.Warn("manifest is broken; its last good version stays in force", "file", now.Path, "reason", problem.String())
+		default:
+			w.log.Warn("manifest refused", "file", now.Path, "reason", problem.String())
+		}
+	}
+	if now.State == Accepted && len(before.Errors) > 0 {
+		w.log.Info("manifest accepted", "file", now.Path)
+	}
+	for _, warning := range now.Warnings {
+		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Warnings, warning)) {
+			w.log.Warn("manifest warning", "file", now.Path, "reason", warning.String())
+		}
+	}
+	for _, note := range now.Notes {
+		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Notes, note)) {
+			w.log.Info("manifest note", "file", now.Path, "reason", note.String())
+		}
+	}
+}

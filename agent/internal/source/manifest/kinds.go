@@ -1,0 +1,178 @@
+package manifest
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/source/manifest/document"
+	"podherd/agent/internal/source/manifest/schema"
+)
+
+// kind says what becomes of objects of one kind. With neither a loader nor a
+// reason to skip them, they are refused.
+type kind struct {
+	apiVersion string
+	loader     *loader
+	skip       string
+	matters    bool // skipping them earns a warning
+	nodeWide   bool // its objects have no namespace
+}
+
+const (
+	noMeaning     = "it has no meaning on one node"
+	noAPI         = "there is no API server for pods to call"
+	useDeployment = "write it as a Deployment"
+	rbac          = "rbac.authorization.k8s.io/v1"
+	admission     = "admissionregistration.k8s.io/v1"
+)
+
+var kinds = map[string]kind{
+	"Pod":                   {apiVersion: "v1", loader: loads(checkPod)},
+	"ConfigMap":             {apiVersion: "v1", loader: loads(checkConfigMap)},
+	"Service":               {apiVersion: "v1", loader: loads(checkService)},
+	"Secret":                {apiVersion: "v1", loader: loads(checkSecret)},
+	"PersistentVolumeClaim": {apiVersion: "v1", loader: loads(checkClaim)},
+	"PersistentVolume":      {apiVersion: "v1", loader: loads(checkPersistentVolume), nodeWide: true},
+	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loads(checkPriorityClass), nodeWide: true},
+	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loads(checkRuntimeClass), nodeWide: true},
+
+	"ReplicationController": {apiVersion: "v1"},
+	"Deployment":            {apiVersion: "apps/v1", loader: loads(checkDeployment)},
+	"ReplicaSet":            {apiVersion: "apps/v1"},
+	"StatefulSet":           {apiVersion: "apps/v1", loader: loads(checkStatefulSet)},
+	"DaemonSet":             {apiVersion: "apps/v1", loader: loads(checkDaemonSet)},
+	"Job":                   {apiVersion: "batch/v1", loader: loads(checkJob)},
+	"CronJob":               {apiVersion: "batch/v1", loader: loads(checkCronJob)},
+
+	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
+	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
+	"Role":                             {apiVersion: rbac, skip: noAPI},
+	"RoleBinding":                      {apiVersion: rbac, skip: noAPI},
+	"ClusterRole":                      {apiVersion: rbac, skip: noAPI},
+	"ClusterRoleBinding":               {apiVersion: rbac, skip: noAPI},
+	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: noAPI},
+	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: noAPI},
+	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called", matters: true},
+	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called", matters: true},
+	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
+	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
+	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced", matters: true},
+	"HorizontalPodAutoscaler":          {apiVersion: "autoscaling/v2", skip: "nothing will be scaled"},
+	"PodDisruptionBudget":              {apiVersion: "policy/v1", skip: noMeaning},
+	"Node":                             {apiVersion: "v1", skip: noMeaning},
+	"Event":                            {apiVersion: "v1", skip: noMeaning},
+	"PodTemplate":                      {apiVersion: "v1", skip: "no pod will be made from it"},
+	"Lease":                            {apiVersion: "coordination.k8s.io/v1", skip: noMeaning},
+	"StorageClass":                     {apiVersion: "storage.k8s.io/v1", skip: "its provisioner will not be called"},
+	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called", matters: true},
+	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced", matters: true},
+	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied", matters: true},
+	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses", matters: true},
+	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses", matters: true},
+	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules", matters: true},
+	"IngressClass":                     {apiVersion: "networking.k8s.io/v1", skip: noMeaning},
+	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted", matters: true},
+}
+
+// retired are the versions that Kubernetes once served for the kinds above.
+var retired = []string{
+	"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v1beta1", "batch/v2alpha1",
+	"policy/v1beta1", "autoscaling/v2beta1", "autoscaling/v2beta2", "networking.k8s.io/v1beta1",
+	"rbac.authorization.k8s.io/v1alpha1", "rbac.authorization.k8s.io/v1beta1", "storage.k8s.io/v1beta1",
+	"scheduling.k8s.io/v1alpha1", "scheduling.k8s.io/v1beta1", "apiextensions.k8s.io/v1beta1",
+	"admissionregistration.k8s.io/v1beta1", "apiregistration.k8s.io/v1beta1", "node.k8s.io/v1alpha1", "node.k8s.io/v1beta1",
+	"v1beta1", "v1beta2", "v1beta3",
+}
+
+// loader decodes and checks the objects of one kind.
+type loader struct {
+	empty func() Value
+	load  func(document.Document, *parser) Value // nil if it cannot be decoded
+}
+
+func loads[T any, P interface {
+	*T
+	Value
+}](check func(*report, P)) *loader {
+	return &loader{
+		empty: func() Value { return P(new(T)) },
+		load: func(doc document.Document, p *parser) Value {
+			value := new(T)
+			lines, errs := document.Decode(doc, value)
+			if p.add(errs) {
+				return nil
+			}
+			p.lines = lines
+			check(&report{parser: p, lines: lines}, value)
+			return P(value)
+		},
+	}
+}
+
+func checkPod(r *report, written *v1.Pod) {
+	validateMetadata(r, &written.ObjectMeta)
+	checkPodSpec(r, "spec", written)
+	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
+	noteExported(r, written)
+}
+
+// checkPodSpec checks the spec of a pod or a template, and returns it with its defaults.
+func checkPodSpec(r *report, path string, written *v1.Pod) *v1.PodSpec {
+	spec := &Defaulted(written).Spec
+	validateSpec(r, path, spec)
+	judgeSpec(r, path, canonical(written))
+	judgeAccount(r, path, &written.Spec)
+	return spec
+}
+
+func isList(name string) bool {
+	of, cut := strings.CutSuffix(name, "List")
+	_, known := kinds[of]
+	return cut && (of == "" || known)
+}
+
+// judgeKind returns the loader for an object, or reports why there is none.
+func judgeKind(head header, r *report) *loader {
+	k, known := kinds[head.Kind]
+	group, _, _ := strings.Cut(head.APIVersion, "/")
+	isRetired := slices.Contains(retired, head.APIVersion)
+	custom := strings.Contains(group, ".") && !strings.HasPrefix(k.apiVersion, group+"/")
+	if meant := schema.Closest(head.Kind, slices.Sorted(maps.Keys(kinds))); !known && kinds[meant].apiVersion == head.APIVersion {
+		custom = false // a slip in one of Kubernetes' own groups
+	}
+	switch {
+	case head.Kind == "" && head.APIVersion == "":
+		r.fail("", `this is not a Kubernetes object: it has no "apiVersion" and no "kind"`)
+	case head.Kind == "":
+		r.fail("kind", `is required, as in "kind: Pod"; keys are case-sensitive`)
+	case head.APIVersion == "" && known:
+		r.fail("apiVersion", `is required: write "apiVersion: %s"; keys are case-sensitive`, k.apiVersion)
+	case custom && (!known || !isRetired):
+		r.warn("kind", "%s is skipped: nothing on this node acts on objects of %s, so what it asks for will not happen", head.title(), group)
+	case !known && schema.Closest(head.Kind, []string{"List"}) != "":
+		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)
+	case !known:
+		r.fail("kind", "unknown kind %q%s", head.Kind, suggestion(head.Kind, slices.Sorted(maps.Keys(kinds))))
+	case k.skip != "":
+		remark := r.note
+		if k.matters {
+			remark = r.warn
+		}
+		remark("kind", "%s is skipped: %s", head.title(), k.skip)
+		if isRetired && head.APIVersion != k.apiVersion {
+			r.note("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
+		}
+	case isRetired:
+		r.fail("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
+	case head.APIVersion != k.apiVersion:
+		r.fail("apiVersion", "must be %s for a %s, not %q", k.apiVersion, head.Kind, head.APIVersion)
+	case k.loader == nil:
+		r.fail("kind", "%s is not supported: %s", head.Kind, useDeployment)
+	default:
+		return k.loader
+	}
+	return nil
+}

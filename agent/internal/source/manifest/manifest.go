@@ -1,0 +1,204 @@
+// Package manifest turns the bytes of one file into checked Kubernetes
+// objects. It owns the defaults, the validation rules, and the verdict on
+// every kind and every field of a pod: honoured, without effect on one node,
+// or refused by name. Each problem has a file, a line, a field and a cause.
+//
+// Nothing here blocks or touches the machine. Start with [Parse]; kinds.go and
+// verdicts.go are the tables to change when podherd learns something new.
+package manifest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"podherd/agent/internal/source/manifest/document"
+)
+
+// MaxBytes is the size of the largest file that Parse accepts.
+const MaxBytes = document.MaxBytes
+
+// maxProblems bounds the errors of one file, its warnings and its notes.
+const maxProblems = 20
+
+// Value is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
+type Value interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Object is one object as written, but with its kind and namespace filled in.
+type Object struct {
+	Value Value
+	Line  int
+}
+
+// Key identifies the object on the node, as in "pod/default/web".
+func (o Object) Key() string {
+	return key(o.Value.GetObjectKind().GroupVersionKind().Kind, o.Value.GetNamespace(), o.Value.GetName())
+}
+
+func key(kind, namespace, name string) string {
+	if kinds[kind].nodeWide {
+		return strings.ToLower(kind) + "/" + name
+	}
+	return strings.ToLower(kind) + "/" + cmp.Or(namespace, metav1.NamespaceDefault) + "/" + name
+}
+
+// Restore reads back a Value that was saved as JSON. It checks no rule, so
+// that a stricter release keeps what an earlier one accepted.
+func Restore(saved []byte) (Value, error) {
+	var meta metav1.TypeMeta
+	if err := json.Unmarshal(saved, &meta); err != nil {
+		return nil, err
+	}
+	loader := kinds[meta.Kind].loader
+	if loader == nil {
+		return nil, fmt.Errorf("unknown kind %q", meta.Kind)
+	}
+	value := loader.empty()
+	if err := json.Unmarshal(saved, value); err != nil {
+		return nil, err
+	}
+	if value.GetName() == "" || value.GetNamespace() == "" && !kinds[meta.Kind].nodeWide {
+		return nil, fmt.Errorf("a %s has no name", meta.Kind)
+	}
+	return value, nil
+}
+
+// Result is what one file holds.
+type Result struct {
+	Objects  []Object // none if there are errors: one bad document holds back its file
+	Keys     []string // of every object that could be made out, bad ones included
+	Errors   []Problem
+	Warnings []Problem
+	Notes    []Problem
+}
+
+// Parse reads a file of YAML or JSON documents. The name is used in problems.
+func Parse(name string, data []byte) Result {
+	p := parser{file: name, firstLine: map[string]int{}}
+	documents, bad := document.Split(data)
+	if bad != nil {
+		p.add([]document.Error{*bad})
+	} else if len(documents) == 0 {
+		p.Notes = []Problem{{File: name, Message: "the file has only comments"}}
+	}
+	p.documents(documents, nil)
+	if len(p.Errors) > 0 {
+		p.Objects = nil
+	}
+	p.Errors, p.Warnings, p.Notes = tidy(p.Errors), tidy(p.Warnings), tidy(p.Notes)
+	return p.Result
+}
+
+func tidy(problems []Problem) []Problem {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return a.Line - b.Line })
+	problems = slices.Compact(problems)
+	if len(problems) > maxProblems {
+		last := problems[maxProblems]
+		return append(slices.Clone(problems[:maxProblems]), Problem{File: last.File, Line: last.Line, Message: "more from here on are not shown"})
+	}
+	return problems
+}
+
+type parser struct {
+	Result
+	file      string
+	firstLine map[string]int // by key
+	lines     document.Lines // of the object that was loaded last
+}
+
+// header is what any object says about itself.
+type header struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        struct {
+		Name      string `json:"name"`
+		Namespace string `json:"namespace"`
+	} `json:"metadata"`
+}
+
+func (h header) title() string {
+	if h.Metadata.Name == "" {
+		return h.Kind
+	}
+	return fmt.Sprintf("%s %q", h.Kind, h.Metadata.Name)
+}
+
+// documents reads a file's documents or, given their list's type, its items.
+func (p *parser) documents(documents []document.Document, list *metav1.TypeMeta) {
+	for _, doc := range documents {
+		if doc == (document.Document{}) {
+			continue // an empty item
+		}
+		if doc.Exhausted() || len(p.Errors) > maxProblems {
+			return
+		}
+		var head header
+		lines, errs := document.Peek(doc, &head)
+		if p.add(errs) {
+			continue
+		}
+		if list != nil && list.Kind != "List" {
+			fill(&head.Kind, strings.TrimSuffix(list.Kind, "List"))
+			fill(&head.APIVersion, list.APIVersion)
+		}
+		r := &report{parser: p, lines: lines}
+		if !isList(head.Kind) {
+			p.object(doc, head, r)
+		} else if list != nil {
+			r.fail("kind", "a list cannot hold a list; move its items up")
+		} else {
+			p.list(doc)
+		}
+	}
+}
+
+func (p *parser) list(doc document.Document) {
+	var list struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        document.Document   `json:"metadata"`
+		Items           []document.Document `json:"items"`
+	}
+	if _, errs := document.Decode(doc, &list); !p.add(errs) {
+		p.documents(list.Items, &list.TypeMeta)
+	}
+}
+
+func (p *parser) object(doc document.Document, head header, r *report) {
+	loader := judgeKind(head, r)
+	if head.Kind == "ServiceAccount" {
+		warnOfAccountLogins(r, doc)
+	}
+	if loader == nil {
+		return
+	}
+	id := key(head.Kind, head.Metadata.Namespace, head.Metadata.Name)
+	if first, repeated := p.firstLine[id]; repeated && head.Metadata.Name != "" {
+		r.fail("metadata.name", "%s is already defined on line %d; rename or remove one", id, first)
+	} else {
+		p.firstLine[id] = doc.Line()
+		p.Keys = append(p.Keys, id)
+	}
+	if value := loader.load(doc, p); value != nil {
+		value.GetObjectKind().SetGroupVersionKind(head.GroupVersionKind())
+		value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault))
+		if kinds[head.Kind].nodeWide {
+			value.SetNamespace("") // as kubectl does, since charts often give one
+		}
+		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})
+	}
+}
+
+// add records errors, and reports whether there were any.
+func (p *parser) add(errs []document.Error) bool {
+	for _, e := range errs {
+		p.Errors = append(p.Errors, Problem{File: p.file, Line: e.Line, Field: e.Field, Message: e.Message})
+	}
+	return len(errs) > 0
+}

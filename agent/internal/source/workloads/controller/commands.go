@@ -1,0 +1,199 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/source/workloads/rules"
+)
+
+// The errors of a command that cannot be obeyed.
+var (
+	ErrUnknown = errors.New("not found")
+	ErrRefused = errors.New("refused")
+)
+
+// Name is a pod or a workload as a user names it. Kind is in lower case, or empty for any.
+type Name struct{ Kind, Namespace, Name string }
+
+func podKey(pod *v1.Pod) rules.Key {
+	return rules.Key{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}
+}
+
+// resolve finds the one thing that has the name: it exists, or is stopped.
+func (c *Controller) resolve(name Name) (rules.Key, error) {
+	var found []rules.Key
+	for _, kind := range append([]string{"Pod"}, kinds...) {
+		key := rules.Key{Kind: kind, Namespace: name.Namespace, Name: name.Name}
+		exists := c.workloads[key] != nil && c.objects != nil || (*c.stopped.Load())[target(key)] ||
+			slices.ContainsFunc(c.plain, func(w supervisor.Wanted) bool { return podKey(w.Pod) == key })
+		for _, view := range c.views {
+			exists = exists || podKey(view.Pod) == key
+		}
+		if exists && (name.Kind == "" || name.Kind == strings.ToLower(kind)) {
+			found = append(found, key)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return rules.Key{}, fmt.Errorf("%q in namespace %s %w", strings.TrimPrefix(name.Kind+"/"+name.Name, "/"), name.Namespace, ErrUnknown)
+	case 1:
+		return found[0], nil
+	}
+	return rules.Key{}, fmt.Errorf("%w: %q could mean %s or %s", ErrRefused, name.Name, found[0], found[1])
+}
+
+// Stopped names what must be started before a published pod may run, as in "deployment/web", or returns "".
+func (c *Controller) Stopped(pod *v1.Pod) string { return c.stoppedAs(pod, true) }
+
+func (c *Controller) stoppedAs(pod *v1.Pod, mayBeOwned bool) string {
+	stopped := *c.stopped.Load()
+	if owner := ownerOf(pod); mayBeOwned && stopped[target(owner)] {
+		return owner.String()
+	} else if stopped[target(podKey(pod))] {
+		return podKey(pod).String()
+	}
+	return ""
+}
+
+func (c *Controller) setStopped(key rules.Key, stop bool) error {
+	stopped := maps.Clone(*c.stopped.Load())
+	if stopped[target(key)] = true; !stop {
+		delete(stopped, target(key))
+	}
+	if err := c.cfg.Store.SaveStopped(slices.Sorted(maps.Keys(stopped))); err != nil {
+		return fmt.Errorf("record it: %w", err)
+	}
+	c.stopped.Store(&stopped)
+	if c.stale = true; c.workloads[key] != nil {
+		c.workloads[key].due = 0
+	}
+	return nil
+}
+
+// waiter waits for the pods of a stopped target.
+type waiter struct {
+	ctx    context.Context
+	key    rules.Key
+	result chan<- error
+}
+
+// Stop holds something down until Start, and returns its full name once its
+// pods have stopped. If ctx ends, they stop all the same.
+func (c *Controller) Stop(ctx context.Context, name Name) (string, error) {
+	var key rules.Key
+	result := make(chan error, 1)
+	err := c.call(func() (err error) {
+		if key, err = c.resolve(name); err == nil {
+			err = c.setStopped(key, true)
+		}
+		if err == nil {
+			c.cfg.StopsChanged() // before the pods are told, or they would start again
+			c.waiters = append(c.waiters, waiter{ctx, key, result})
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	select {
+	case err = <-result:
+	case <-c.ended:
+		err = errEnded
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	return key.String(), err
+}
+
+func (c *Controller) answerWaiters() {
+	c.waiters = slices.DeleteFunc(c.waiters, func(w waiter) bool {
+		if !(*c.stopped.Load())[target(w.key)] {
+			w.result <- fmt.Errorf("%w: %s was started again meanwhile", ErrRefused, w.key)
+			return true
+		}
+		var err error
+		for _, view := range c.views {
+			switch {
+			case view.Drained || podKey(view.Pod) != w.key && ownerOf(view.Pod) != w.key:
+			case view.Stuck:
+				err = fmt.Errorf("a process of pod %s survived SIGKILL", view.Pod.Name)
+			default:
+				return w.ctx.Err() != nil
+			}
+		}
+		w.result <- err
+		return true
+	})
+}
+
+// Start ends a Stop, and returns the full name.
+func (c *Controller) Start(name Name) (string, error) {
+	var key rules.Key
+	err := c.call(func() (err error) {
+		if key, err = c.resolve(name); err != nil {
+			return err
+		}
+		for _, view := range c.views {
+			if owner := ownerOf(view.Pod); podKey(view.Pod) == key && (*c.stopped.Load())[target(owner)] {
+				return fmt.Errorf("%w: it is %s that was stopped; start that", ErrRefused, owner)
+			}
+		}
+		return c.setStopped(key, false)
+	})
+	c.cfg.StopsChanged()
+	return key.String(), err
+}
+
+// amend changes the record of a workload of one of the kinds, and returns once that has been acted on.
+func (c *Controller) amend(name Name, change func(*rules.Record) error, kinds ...string) (key rules.Key, err error) {
+	err = c.call(func() (err error) {
+		if key, err = c.resolve(name); err != nil {
+			return err
+		}
+		e := c.workloads[key]
+		if !slices.Contains(kinds, key.Kind) {
+			return fmt.Errorf("%w: %s is not a %s", ErrRefused, key, strings.Join(kinds, " or "))
+		} else if e == nil || !e.resumed {
+			return fmt.Errorf("%w: %s is not in force", ErrRefused, key)
+		}
+		r := e.record()
+		if err := change(r); err != nil {
+			return err
+		}
+		e.due = 0
+		return c.save(e, r)
+	})
+	return key, err
+}
+
+// Restart rolls a workload's pods, as "kubectl rollout restart" does. Only another value of at does so again.
+func (c *Controller) Restart(name Name, at string) (string, error) {
+	key, err := c.amend(name, func(r *rules.Record) error {
+		r.RestartedAt = at
+		return nil
+	}, "Deployment", "StatefulSet", "DaemonSet")
+	return key.String(), err
+}
+
+// RunNow runs a finished Job anew, or a CronJob at once, and returns the name of the Job.
+func (c *Controller) RunNow(name Name) (job string, err error) {
+	key, err := c.amend(name, func(r *rules.Record) error {
+		if (*c.stopped.Load())[target(r.Key)] {
+			return fmt.Errorf("%w: %s is stopped; start it first", ErrRefused, r.Key)
+		} else if r.Kind == "Job" && !r.Lasting() {
+			return fmt.Errorf("%w: %s has not finished", ErrRefused, r.Key)
+		}
+		job = r.AskForRun(newUID())
+		return nil
+	}, "Job", "CronJob")
+	key.Kind, key.Name = "Job", job
+	return key.String(), err
+}

@@ -1,0 +1,100 @@
+package controller
+
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/state/store"
+	"podherd/agent/internal/status/events"
+	"podherd/lifecycle"
+)
+
+// node is a controller on a real store. The test takes the place of Run.
+type node struct {
+	*Controller
+	t    *testing.T
+	now  lifecycle.Instant
+	pods []supervisor.Wanted
+	log  strings.Builder
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, stateDir string, now time.Time) *node {
+	n := &node{t: t, now: lifecycle.Instant{Wall: now, Mono: time.Minute}}
+	logger := slog.New(slog.NewTextHandler(&n.log, nil))
+	state, _, err := store.Open(store.Config{StateDir: stateDir, RunDir: t.TempDir(), Logger: logger})
+	must(t, err)
+	t.Cleanup(state.Close)
+	n.Controller, err = Open(Config{
+		Store: state, Now: func() lifecycle.Instant { return n.now }, Misfit: func(*v1.Pod) string { return "" }, Logger: logger,
+		Want: func(pods []supervisor.Wanted, _ []*v1.PersistentVolumeClaim) { n.pods = pods }, Record: func(events.Event) {},
+	})
+	must(t, err)
+	return n
+}
+
+func (n *node) apply(text string) {
+	n.t.Helper()
+	parsed := manifest.Parse("x.yaml", []byte(text))
+	if len(parsed.Errors) > 0 {
+		n.t.Fatal(parsed.Errors)
+	}
+	var entries []catalog.Entry[manifest.Value]
+	for _, object := range parsed.Objects {
+		entries = append(entries, catalog.Entry[manifest.Value]{Object: object.Value, File: "x.yaml"})
+	}
+	go n.SetObjects(catalog.New(entries))
+	call := <-n.calls
+	err := call.do()
+	n.turn()
+	call.result <- err
+}
+
+// observe tells of the wanted pods whose names begin with prefix.
+func (n *node) observe(prefix string, status v1.PodStatus) {
+	for _, w := range n.pods {
+		if pod := *w.Pod; strings.HasPrefix(pod.Name, prefix) {
+			pod.Status = status
+			n.Observe(worker.View{Pod: &pod})
+		}
+	}
+}
+
+func (n *node) wantPods(want ...string) {
+	n.t.Helper()
+	var got []string
+	for _, w := range n.pods {
+		got = append(got, strings.TrimSpace(w.Pod.Name+" "+w.Pod.Spec.Containers[0].Image+" "+w.Hold))
+	}
+	if !slices.Equal(got, want) {
+		n.t.Fatalf("pods: got %q, want %q", got, want)
+	}
+}
+
+func TestJobThatEndsAsItsFileGoesHasHadItsRun(t *testing.T) {
+	const job = "{apiVersion: batch/v1, kind: Job, metadata: {name: x}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: app, image: a}]}}}}"
+	n := open(t, t.TempDir(), time.Now())
+	n.apply(job)
+	n.observe("x", v1.PodStatus{Phase: v1.PodSucceeded})
+	n.apply("# gone")
+	n.wantPods()
+	n.apply(job)
+	if shown, _ := n.Shown.Jobs.Get("default", "x"); shown.Status.CompletionTime == nil {
+		t.Fatalf("it runs again: %+v", shown.Status)
+	}
+}

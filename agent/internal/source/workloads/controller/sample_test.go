@@ -1,0 +1,63 @@
+package controller
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"podherd/agent/internal/source/workloads/rules"
+)
+
+// testdata/format1 is what an agent left behind, with format1.yaml in force. Every
+// later release must open it, so never edit either: add a folder for a new format.
+
+func TestSampleLosesNoField(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/format1/workloads/*")
+	if len(paths) != 4 {
+		t.Fatalf("found %v", paths)
+	}
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
+		must(t, err)
+		var file struct {
+			Format int          `json:"format"`
+			Record rules.Record `json:"record"`
+		}
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.DisallowUnknownFields()
+		must(t, decoder.Decode(&file))
+	}
+}
+
+func TestSampleGoesOnWhereItStopped(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
+	text, err := os.ReadFile("testdata/format1.yaml")
+	must(t, err)
+	n := open(t, dir, time.Date(2026, 3, 1, 12, 5, 0, 0, time.UTC))
+	n.apply(string(text))
+	n.wantPods(
+		"backup-29539440-1-44vzz backup:1", // the slot does not run again, nor does its index 0
+		"web-xwtfhlnlht-mm6xh web:1", "web-xwtfhlnlht-wslwh web:1", "web-mkqmhxdzrp-82l7w web:2",
+		"db-0 db:1 it was stopped by hand", "db-1 db:1 it was stopped by hand",
+	)
+	if n.log.Len() > 0 {
+		t.Errorf("log: %s", &n.log)
+	}
+	web, _ := n.Shown.Deployments.Get("default", "web")
+	if web.Annotations["deployment.kubernetes.io/revision"] != "2" || web.Status.Conditions[1].Reason != "ReplicaSetUpdated" {
+		t.Errorf("the Deployment: %v, %+v", web.Annotations, web.Status)
+	}
+	if db, _ := n.Shown.StatefulSets.Get("default", "db"); db.Status.UpdatedReplicas != 2 || db.Status.CurrentRevision != db.Status.UpdateRevision {
+		t.Errorf("the StatefulSet: %+v", db.Status)
+	}
+	if job, _ := n.Shown.Jobs.Get("default", "migrate"); job.Status.CompletionTime == nil || job.Status.Succeeded != 1 || job.Status.Failed != 1 {
+		t.Errorf("the Job: %+v", job.Status)
+	}
+	if cron, _ := n.Shown.CronJobs.Get("default", "backup"); len(cron.Status.Active) != 1 || cron.Status.LastScheduleTime.UTC().Hour() != 12 {
+		t.Errorf("the CronJob: %+v", cron.Status)
+	}
+}

@@ -1,0 +1,233 @@
+package controller
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/desired/configsum"
+	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/source/workloads/rules"
+	"podherd/agent/internal/status/events"
+	"podherd/lifecycle"
+)
+
+const saveRetry = 2 * time.Second
+
+var kinds = []string{"Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"}
+
+// entry is one workload.
+type entry struct {
+	written catalog.Entry[manifest.Value]
+	config  configsum.Sum
+	key     rules.Key
+	// saved is the record as it is on disk. Each decision starts from it, so one that cannot be saved is undone.
+	saved   []byte
+	resumed bool // it has been matched with the pods that are there
+	failing bool // the last save did
+	due     time.Duration
+	out     rules.Output
+}
+
+// Workloads returns the objects that hold a pod template.
+func Workloads(objects catalog.Catalog) []catalog.Entry[manifest.Value] {
+	return slices.DeleteFunc(objects.All(), func(e catalog.Entry[manifest.Value]) bool { return manifest.Template(e.Object) == nil })
+}
+
+// kindNamed returns "" for a word that is no workload's kind in lower case.
+func kindNamed(word string) string {
+	if i := slices.IndexFunc(kinds, func(kind string) bool { return strings.ToLower(kind) == word }); i >= 0 {
+		return kinds[i]
+	}
+	return ""
+}
+
+// ownerOf returns the zero Key for a plain pod.
+func ownerOf(pod *v1.Pod) rules.Key {
+	if len(pod.OwnerReferences) == 0 {
+		return rules.Key{}
+	}
+	kind, name, _ := strings.Cut(pod.Annotations[rules.Annotation], "/")
+	return rules.Key{Kind: kindNamed(kind), Namespace: pod.Namespace, Name: name}
+}
+
+// target is how a pod or a workload is named on disk.
+func target(key rules.Key) string {
+	return strings.ToLower(key.Kind) + "/" + key.Namespace + "/" + key.Name
+}
+
+func newUID() types.UID { return types.UID(uuid.NewString()) }
+
+func decode(saved []byte) (key rules.Key, err error) {
+	var r rules.Record
+	if err := json.Unmarshal(saved, &r); err != nil {
+		return key, err
+	}
+	return r.Key, r.Check()
+}
+
+func (c *Controller) load(saved []byte) error {
+	key, err := decode(saved)
+	if err == nil {
+		c.workloads[key] = &entry{key: key, saved: saved}
+	}
+	return err
+}
+
+func (e *entry) record() *rules.Record {
+	r := &rules.Record{Key: e.key}
+	_ = json.Unmarshal(e.saved, r) // it is empty, or has been read or written before
+	return r
+}
+
+// follow takes in new objects.
+func (c *Controller) follow(objects catalog.Catalog) {
+	c.plain = nil
+	for _, pod := range catalog.List[*v1.Pod](objects) {
+		c.plain = append(c.plain, supervisor.Wanted{Pod: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, objects)})
+	}
+	gone := maps.Clone(c.workloads)
+	for _, written := range Workloads(objects) {
+		key := rules.KeyOf(written.Object)
+		if delete(gone, key); c.workloads[key] == nil {
+			c.workloads[key] = &entry{key: key}
+		}
+		pod := manifest.PodOf(manifest.Template(written.Object))
+		pod.Namespace = key.Namespace
+		if e, config := c.workloads[key], configsum.Of(pod, objects); e.written != written || !reflect.DeepEqual(e.config, config) {
+			e.written, e.config, e.due = written, config, 0
+		}
+	}
+	for key, e := range gone {
+		if key.Kind == "Job" && e.resumed {
+			c.decide(e, c.cfg.Now()) // its last pod may have ended since the last decision that was saved
+		}
+		// A record that could not be read may be that of a finished Job.
+		if c.Shown.replace(e.out.Shown, nil); e.saved != nil && !e.record().Lasting() {
+			if err := c.cfg.Store.DeleteWorkload(target(key)); err != nil {
+				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", target(key), "reason", err)
+			}
+		}
+		delete(c.workloads, key)
+	}
+}
+
+func (c *Controller) decide(e *entry, now lifecycle.Instant) {
+	out, err := c.reconsider(e, now)
+	if err != nil && !e.failing {
+		c.cfg.Logger.Warn("cannot save a workload's record; its pods stay as they are, and saving will be retried", "workload", target(e.key), "reason", err)
+	}
+	if e.failing = err != nil; e.failing {
+		e.due = now.Mono + saveRetry
+		return
+	}
+	before := make(map[types.UID]*v1.Pod, len(e.out.Wanted))
+	for _, pod := range e.out.Wanted {
+		before[pod.UID] = pod
+	}
+	for i, pod := range out.Wanted { // an unchanged pointer saves the supervisor a comparison
+		out.Wanted[i] = cmp.Or(before[pod.UID], pod)
+	}
+	c.stale = c.stale || !slices.Equal(out.Wanted, e.out.Wanted)
+	c.Shown.replace(e.out.Shown, out.Shown)
+	for _, event := range out.Events {
+		c.cfg.Record(events.Event{Object: event.About, Type: event.Type, Reason: event.Reason, Message: event.Message})
+	}
+	e.out, e.due = out, now.Mono+min(out.Wait, lifecycle.Forever-now.Mono)
+}
+
+func (c *Controller) reconsider(e *entry, now lifecycle.Instant) (rules.Output, error) {
+	if e.saved == nil { // a finished Job's record waits on disk for its file to come back
+		err := c.cfg.Store.Workload(target(e.key), func(saved []byte) error {
+			_, err := decode(saved)
+			if err == nil {
+				e.saved = saved
+			}
+			return err
+		})
+		if err != nil {
+			return rules.Output{}, err
+		}
+	}
+	r, pods := e.record(), c.podsOf(e.key)
+	if !e.resumed {
+		rules.Resume(r, pods, newUID)
+	}
+	out := rules.Decide(e.written.Object, r, rules.Input{
+		Now: rules.Mark{Wall: now.Wall, Boot: c.cfg.Store.BootID(), Mono: now.Mono}, Source: e.written.Source(), Pods: pods,
+		Config: e.config.Salted, Stopped: (*c.stopped.Load())[target(e.key)], Misfit: c.cfg.Misfit, NewUID: newUID,
+	})
+	err := c.save(e, r)
+	e.resumed = e.resumed || err == nil
+	return out, err
+}
+
+func (c *Controller) save(e *entry, r *rules.Record) error {
+	text, err := json.Marshal(r)
+	if err == nil && !bytes.Equal(text, e.saved) {
+		if err = c.cfg.Store.SaveWorkload(target(e.key), text); err == nil {
+			e.saved = text
+		}
+	}
+	return err
+}
+
+func (c *Controller) podsOf(key rules.Key) map[types.UID]*v1.Pod {
+	pods := map[types.UID]*v1.Pod{}
+	for uid, view := range c.views {
+		if ownerOf(view.Pod) == key {
+			pods[uid] = view.Pod
+		}
+	}
+	return pods
+}
+
+// wanted lists every pod, one to a name, and the claims of StatefulSets.
+func (c *Controller) wanted() (pods []supervisor.Wanted, claims []*v1.PersistentVolumeClaim) {
+	candidates := slices.Clone(c.plain)
+	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(target(a.key), target(b.key)) }) {
+		for _, pod := range c.wantedOf(e) {
+			candidates = append(candidates, supervisor.Wanted{Pod: pod, Source: e.written.Source(), Owned: true})
+		}
+		claims = append(claims, e.out.Claims...)
+	}
+	places := map[types.NamespacedName]int{}
+	for _, w := range candidates {
+		if c.stoppedAs(w.Pod, w.Owned) != "" {
+			w.Hold = "it was stopped by hand"
+		}
+		name := types.NamespacedName{Namespace: w.Pod.Namespace, Name: w.Pod.Name}
+		i, taken := places[name]
+		if !taken {
+			places[name], pods = len(pods), append(pods, w)
+			continue
+		}
+		if _, runs := c.views[w.Pod.UID]; runs && w.Owned { // the present owner keeps it
+			w, pods[i] = pods[i], w
+		}
+		c.cfg.Record(events.Event{
+			Object: v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, Type: v1.EventTypeWarning, Reason: "FailedCreate",
+			Message: "The pod of " + w.Source + " cannot be made: that of " + pods[i].Source + " has its name",
+		})
+	}
+	return pods, claims
+}
+
+// wantedOf keeps the pods that are there for as long as no decision about them could be saved.
+func (c *Controller) wantedOf(e *entry) []*v1.Pod {
+	if e.resumed {
+		return e.out.Wanted
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.podsOf(e.key))), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
+}

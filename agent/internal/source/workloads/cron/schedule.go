@@ -1,0 +1,118 @@
+// Package cron turns a CronJob's schedule into instants, each once,
+// whatever daylight saving does to the wall clock. Nothing here blocks but
+// [Parse], which may read the time zone database.
+package cron
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Schedule is a set of instants, its slots.
+type Schedule struct {
+	every time.Duration // for "@every", which has no spec
+	spec  *cron.SpecSchedule
+	zone  *time.Location
+	// byWall is set if the schedule names its hours. Such a slot is a reading of
+	// the wall clock, which may come twice in a night, or not at all.
+	byWall bool
+}
+
+// Zone returns the named time zone, or the machine's for nil.
+func Zone(name *string) (*time.Location, error) {
+	if name == nil {
+		return time.Local, nil
+	}
+	zone, err := time.LoadLocation(*name)
+	if err != nil || *name == "" || *name == "Local" {
+		return nil, fmt.Errorf("%q is not a time zone that this machine knows, such as Europe/Paris (is tzdata installed?)", *name)
+	}
+	return zone, nil
+}
+
+// Parse reads five cron fields, or a word such as "@daily".
+func Parse(text string, zone *time.Location) (Schedule, error) {
+	if strings.Contains(text, "TZ") {
+		return Schedule{}, errors.New("a time zone belongs in the timeZone field")
+	}
+	parsed, err := cron.ParseStandard(text)
+	if err != nil {
+		return Schedule{}, err
+	}
+	if delay, ok := parsed.(cron.ConstantDelaySchedule); ok {
+		return Schedule{every: delay.Delay}, nil
+	}
+	spec, _ := parsed.(*cron.SpecSchedule)
+	const allHours = 1<<24 - 1
+	s := Schedule{spec: spec, zone: zone, byWall: spec.Hour&allHours != allHours}
+	if spec.Location = zone; s.byWall {
+		spec.Location = time.UTC
+	}
+	return s, nil
+}
+
+// Next returns the first slot after t, or the zero time if there is none.
+func (s Schedule) Next(t time.Time) time.Time {
+	switch {
+	case s.spec == nil:
+		return t.Truncate(time.Second).Add(s.every)
+	case !s.byWall:
+		return s.spec.Next(t)
+	}
+	// A reading that the clock skipped falls later than it reads, so the search begins early.
+	const longestShift = 3 * time.Hour
+	for reading := s.spec.Next(s.reading(t).Add(-longestShift)); !reading.IsZero(); reading = s.spec.Next(reading) {
+		if slot := s.instant(reading); slot.After(t) {
+			return slot
+		}
+	}
+	return time.Time{}
+}
+
+// reading returns what the wall clock shows at t, as if that were UTC.
+func (s Schedule) reading(t time.Time) time.Time {
+	_, offset := t.In(s.zone).Zone()
+	return t.UTC().Add(time.Duration(offset) * time.Second)
+}
+
+// instant is the reverse of reading. One that never shows becomes the moment of the jump.
+func (s Schedule) instant(reading time.Time) time.Time {
+	t := time.Date(reading.Year(), reading.Month(), reading.Day(), reading.Hour(), reading.Minute(), 0, 0, s.zone)
+	start, end := t.ZoneBounds()
+	switch shown := s.reading(t); {
+	case shown.Before(reading):
+		return end
+	case shown.After(reading):
+		return start
+	}
+	return t
+}
+
+// Latest returns the last slot that is after since and not after now, or the zero time.
+func (s Schedule) Latest(since, now time.Time) (latest time.Time) {
+	if s.spec == nil {
+		if since = since.Truncate(time.Second); now.Sub(since) >= s.every {
+			latest = since.Add(now.Sub(since).Truncate(s.every))
+		}
+		return latest
+	}
+	// Looking back in growing steps keeps a gap of years from costing a step for each minute.
+	const day = 24 * time.Hour
+	for _, back := range []time.Duration{time.Hour, day, 32 * day, 366 * day, 8 * 366 * day} {
+		from := now.Add(-back)
+		if since.After(from) {
+			from = since
+		}
+		for slot := s.Next(from); !slot.IsZero() && !slot.After(now); slot = s.Next(slot) {
+			latest = slot
+		}
+		if !latest.IsZero() || from.Equal(since) {
+			break
+		}
+	}
+	return latest
+}

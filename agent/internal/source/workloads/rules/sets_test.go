@@ -1,0 +1,102 @@
+package rules_test
+
+import (
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func running(t *testing.T, kind, spec string) *node {
+	n := newNode(t)
+	n.apply(kind, "a", spec)
+	n.settle()
+	return n
+}
+
+func TestOrdinalsComeAndGoInOrder(t *testing.T) {
+	n := newNode(t)
+	n.apply("StatefulSet", "a", "replicas: 3")
+	n.wantPods("x-0:a")
+	n.ready(n.live()...)
+	n.wantPods("x-0:a+ x-1:a")
+	n.settle()
+	n.apply("StatefulSet", "a", "replicas: 1")
+	n.wantPods("x-0:a+ x-1:a+")
+	n.finishStops()
+	n.wantPods("x-0:a+")
+
+	n = newNode(t)
+	n.apply("StatefulSet", "a", "replicas: 2, podManagementPolicy: Parallel, ordinals: {start: 5}")
+	n.wantPods("x-5:a x-6:a")
+}
+
+func TestStatefulSetRollsFromTheTopToItsPartition(t *testing.T) {
+	const spec = "replicas: 3, updateStrategy: {rollingUpdate: {partition: 1}}"
+	n := running(t, "StatefulSet", spec)
+	n.apply("StatefulSet", "b", spec)
+	n.wantPods("x-0:a+ x-1:a+")
+	n.finishStops()
+	n.wantPods("x-0:a+ x-1:a+ x-2:b")
+	n.settle()
+	n.live()[0].DeletionTimestamp = &metav1.Time{}
+	n.decide()
+	n.settle()
+	n.wantPods("x-2:b+ x-1:b+ x-0:a+")
+	status := shown[*appsv1.StatefulSet](n).Status
+	wantSame(n, "current and updated", [2]int32{status.CurrentReplicas, status.UpdatedReplicas}, [2]int32{1, 2})
+}
+
+func TestMendedTemplateUnsticksAStatefulSet(t *testing.T) {
+	n := running(t, "StatefulSet", "replicas: 2")
+	n.apply("StatefulSet", "broken", "replicas: 2")
+	n.finishStops()
+	n.reboot(0)
+	n.wantPods("x-0:a x-1:broken") // the broken version does not spread to a pod that is only starting
+	n.ready(n.live()[0])
+	n.apply("StatefulSet", "b", "replicas: 2")
+	n.finishStops()
+	n.wantPods("x-0:a+ x-1:b")
+}
+
+func TestMendedTemplateReachesPodsThatNeedEachOther(t *testing.T) {
+	const spec = "replicas: 3, podManagementPolicy: Parallel"
+	n := newNode(t)
+	n.apply("StatefulSet", "broken", spec)
+	n.apply("StatefulSet", "b", spec)
+	n.finishStops()
+	n.wantPods("x-2:b x-1:b x-0:b")
+}
+
+func TestOnDeleteWaitsForTheUser(t *testing.T) {
+	const spec = "updateStrategy: {type: OnDelete}"
+	for kind, name := range map[string]string{"StatefulSet": "x-0:", "DaemonSet": ""} {
+		n := running(t, kind, spec)
+		n.apply(kind, "b", spec)
+		n.wantPods(name + "a+")
+		n.live()[0].DeletionTimestamp = &metav1.Time{}
+		n.decide()
+		n.finishStops()
+		n.wantPods(name + "b")
+	}
+}
+
+func TestEachOrdinalHasItsClaims(t *testing.T) {
+	n := running(t, "StatefulSet", "replicas: 2, volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]")
+	wantSame(n, "claim", n.out.Claims[1].Name, "data-x-1")
+	wantSame(n, "volume", n.live()[1].Spec.Volumes[0].PersistentVolumeClaim.ClaimName, "data-x-1")
+}
+
+func TestDaemonSetSurges(t *testing.T) {
+	const spec = "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+	n := running(t, "DaemonSet", spec)
+	n.apply("DaemonSet", "b", spec)
+	n.wantPods("a+ b")
+	n.reboot(0)
+	n.wantPods("a b")
+	n.ready(n.live()[0])
+	n.apply("DaemonSet", "c", spec)
+	n.wantPods("a+ c")
+	n.ready(n.live()...)
+	n.wantPods("c+")
+}

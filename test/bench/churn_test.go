@@ -187,7 +187,7 @@ func (l *churnLog) sample(round string) {
 
 // scrape reads the agent's metrics, and returns a look-up for those without labels.
 func scrape(n *node.Node) func(name string) float64 {
-	client := http.Client{Timeout: node.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: node.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get("http://" + metricsAddress + "/metrics")
 	n.Must(err)
 	defer response.Body.Close()

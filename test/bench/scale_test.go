@@ -97,7 +97,7 @@ func timeRestart(n *node.Node, pods int) time.Duration {
 	n.Stop(n.Agent)
 	began := time.Now()
 	n.Launch(n.Agent)
-	for ; time.Since(began) < node.Patience; time.Sleep(5 * time.Millisecond) { // Wait's steps are too coarse
+	for ; time.Since(began) < node.Timeout; time.Sleep(5 * time.Millisecond) { // Wait's steps are too coarse
 		list, err := node.Get[runningList]("/api/v1/pods")
 		if err == nil && list.running() == pods {
 			return time.Since(began)

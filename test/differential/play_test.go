@@ -158,7 +158,7 @@ func (p *play) hasProcesses() bool {
 }
 
 func cue(url string) error {
-	client := http.Client{Timeout: node.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: node.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get(url)
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ func answer(network, address string) string {
 
 func TestHostPorts(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		outside := n.Neighbour()
+		outside := n.AddRemoteHost()
 		n.DenyByDefault()
 		n.AddImages(n.Server())
 		n.Start()
@@ -84,7 +84,7 @@ func TestHostPorts(t *testing.T) {
 				n.Wait(network+" at "+host, func() bool { return strings.HasPrefix(answer(network, host+":16060"), "door ") })
 			}
 			outside.Do(func() {
-				wantEqual(n, network+" from outside", answer(network, node.Address+":16060"), "door "+node.NeighbourAddress)
+				wantEqual(n, network+" from outside", answer(network, node.Address+":16060"), "door "+node.RemoteHostAddress)
 			})
 		}
 		wantMatch(n, answer("tcp", "127.0.0.1:16061"), "^door ")
@@ -101,7 +101,7 @@ func TestHostPorts(t *testing.T) {
 			n.Must(err)
 		})
 		defer func() { _ = listener.Close() }()
-		n.Apply(pod("caller", app("web", "nc "+node.NeighbourAddress+" 7000; "+polite)))
+		n.Apply(pod("caller", app("web", "nc "+node.RemoteHostAddress+" 7000; "+polite)))
 		conn, err := listener.Accept()
 		n.Must(err)
 		wantMatch(n, conn.RemoteAddr().String(), "^"+node.Address+":")
@@ -111,7 +111,7 @@ func TestHostPorts(t *testing.T) {
 
 func TestHostPortsOutlastAFirewallReload(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		outside := n.Neighbour()
+		outside := n.AddRemoteHost()
 		n.AddImages(n.Server())
 		n.Start()
 		door := func(name, port string) *node.Pod {

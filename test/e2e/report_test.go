@@ -94,7 +94,7 @@ func TestWhatTheUserSees(t *testing.T) {
 
 		n.Case("following logs ends with the container", func(n *node.Node) {
 			p := start(n, pod("followed", policy(v1.RestartPolicyNever), app("job", "echo early; say start; await go; echo late")))
-			ctx, cancel := context.WithTimeout(n.Context(), node.Patience)
+			ctx, cancel := context.WithTimeout(n.Context(), node.Timeout)
 			defer cancel()
 			follow := exec.CommandContext(ctx, node.Podherd, "logs", "-f", "followed")
 			pipe, err := follow.StdoutPipe()

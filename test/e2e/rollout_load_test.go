@@ -40,12 +40,12 @@ spec:
 
 // slowRequest keeps its connection open for a moment, so that some always are.
 func slowRequest(address string) error {
-	conn, err := net.DialTimeout("tcp", address, node.Patience)
+	conn, err := net.DialTimeout("tcp", address, node.Timeout)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(node.Patience))
+	_ = conn.SetDeadline(time.Now().Add(node.Timeout))
 	time.Sleep(20 * time.Millisecond)
 	if _, err := conn.Write([]byte("?")); err != nil {
 		return err

@@ -126,7 +126,7 @@ func inPod(n *node.Node, spec *v1.Pod) (*node.Pod, func(script string) string) {
 
 func TestServicesForward(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		outside := n.Neighbour()
+		outside := n.AddRemoteHost()
 		n.DenyByDefault()
 		n.AddImages(n.Server())
 		n.Start()
@@ -143,12 +143,12 @@ func TestServicesForward(t *testing.T) {
 			}
 			outside.Do(func() {
 				for _, address := range []string{node.Address + ":80", "203.0.113.77:80"} {
-					wantEqual(n, network+" from outside to "+address, answer(network, address), "a "+node.NeighbourAddress)
+					wantEqual(n, network+" from outside to "+address, answer(network, address), "a "+node.RemoteHostAddress)
 				}
 			})
 		}
 		outside.Do(func() {
-			wantEqual(n, "the node port", answer("tcp", nodePort), "a "+node.NeighbourAddress)
+			wantEqual(n, "the node port", answer("tcp", nodePort), "a "+node.RemoteHostAddress)
 			wantEqual(n, "the cluster IP from outside", answer("tcp", cluster), "")
 		})
 		const call, bridged = "echo | timeout 10 nc web 80", "/proc/sys/net/bridge/bridge-nf-call-iptables"
@@ -239,7 +239,7 @@ func TestServicesForward(t *testing.T) {
 
 func TestServiceNames(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		outside := n.Neighbour()
+		outside := n.AddRemoteHost()
 		serveHostDNS(n)
 		n.Start()
 		member := pod("db-0", specFields("hostname: db-0, subdomain: db"))

@@ -53,7 +53,7 @@ func openTerminal(n *node.Node) (keyboard, terminal *os.File) {
 }
 
 func httpText(url string) string {
-	resp, err := (&http.Client{Timeout: node.Patience}).Get(url)
+	resp, err := (&http.Client{Timeout: node.Timeout}).Get(url)
 	if err != nil {
 		return err.Error()
 	}

@@ -45,7 +45,7 @@ func TestTheShopExample(t *testing.T) {
 			return n.CLI("apply", "-f", "/tmp/shop.yaml", "--wait")
 		}
 		visit := func() string {
-			client := http.Client{Timeout: node.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+			client := http.Client{Timeout: node.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 			answer, err := client.Get("http://localhost:30080/")
 			n.Must(err)
 			defer answer.Body.Close()

@@ -118,7 +118,7 @@ func (c cgroups) remove() error {
 
 // removeCgroups waits out the moment for which a dead process still counts as a member.
 func removeCgroups(folders []string) error {
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for _, folder := range folders {
 		err := os.Remove(folder)
 		for errors.Is(err, syscall.EBUSY) && time.Now().Before(deadline) {

@@ -50,10 +50,10 @@ type Daemon struct {
 	process *os.Process
 	exited  chan struct{}
 	exit    error // set once exited is closed
-	wanted  bool  // started, and not stopped by the test since
+	started bool  // and not stopped by the test since
 }
 
-func (d *Daemon) logFile() string { return rigDir + "/" + d.name + ".log" }
+func (d *Daemon) logFile() string { return testDir + "/" + d.name + ".log" }
 
 // Log returns all that the daemon has printed, over all its runs.
 func (d *Daemon) Log() string {
@@ -65,7 +65,7 @@ func (d *Daemon) Log() string {
 func (n *Node) Launch(d *Daemon) {
 	n.Helper()
 	if n.kubelet && d == n.Agent {
-		n.wantHostShielded()
+		n.wantHostSysctlsMasked()
 	}
 	log, err := os.OpenFile(d.logFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	n.Must(err)
@@ -75,7 +75,7 @@ func (n *Node) Launch(d *Daemon) {
 	cmd := exec.Command(cmp.Or(d.Program, d.argv[0]), slices.Concat(d.argv[1:], d.Flags)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	n.Must(cmd.Start())
-	d.process, d.exited, d.wanted = cmd.Process, make(chan struct{}), true
+	d.process, d.exited, d.started = cmd.Process, make(chan struct{}), true
 	go func() {
 		d.exit = cmd.Wait()
 		close(d.exited)
@@ -147,7 +147,7 @@ func (n *Node) Kill(d *Daemon) {
 	n.Helper()
 	n.Signal(d, syscall.SIGKILL)
 	n.Wait(d.name+" to die", d.hasExited)
-	d.wanted = false
+	d.started = false
 }
 
 // Stop ends a daemon with SIGTERM, and wants exit code 0.
@@ -155,7 +155,7 @@ func (n *Node) Stop(d *Daemon) {
 	n.Helper()
 	n.Signal(d, syscall.SIGTERM)
 	n.Wait(d.name+" to exit", d.hasExited)
-	d.wanted = false
+	d.started = false
 	if d.exit != nil {
 		n.Fatalf("%s ended with %v", d.name, d.exit)
 	}
@@ -180,7 +180,7 @@ type Process struct {
 	Command     string
 }
 
-// Processes lists the processes whose command line contains word, but for the rig's own.
+// Processes lists the processes whose command line contains word, except the test's own.
 func (n *Node) Processes(word string) []Process {
 	n.Helper()
 	entries, err := os.ReadDir("/proc")

@@ -18,7 +18,7 @@ func (n *Node) PowerCut() {
 	n.Helper()
 	// First the two that would otherwise see the rest die.
 	for _, d := range []*Daemon{n.Agent, n.Containerd} {
-		if d.wanted {
+		if d.started {
 			n.Kill(d)
 		}
 	}
@@ -55,9 +55,9 @@ func (n *Node) PowerCut() {
 
 	const bootID = "/proc/sys/kernel/random/boot_id"
 	id := uuid.NewString()
-	n.WriteFile(rigDir+"/boot-"+id, id+"\n")
-	n.Must(syscall.Mount(rigDir+"/boot-"+id, bootID, "", syscall.MS_BIND, ""))
-	n.Keep(bootID)
+	n.WriteFile(testDir+"/boot-"+id, id+"\n")
+	n.Must(syscall.Mount(testDir+"/boot-"+id, bootID, "", syscall.MS_BIND, ""))
+	n.KeepMount(bootID)
 	n.WantBare()
 }
 

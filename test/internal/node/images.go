@@ -8,7 +8,7 @@ import (
 )
 
 // DockerConfigDir is where the agent looks for config.json, so that it never reads the host's.
-const DockerConfigDir = rigDir + "/docker"
+const DockerConfigDir = testDir + "/docker"
 
 // Names of the stock images. Every node has the first.
 const (

@@ -19,13 +19,13 @@ import (
 // The test binary runs itself in a chain of three stages:
 //
 //	guard   stays on the host, and removes the node's cgroups however the test ends
-//	init    is PID 1 of the new namespaces: it furnishes them and reaps orphans
+//	init    is PID 1 of the new namespaces: it prepares them and reaps orphans
 //	inside  runs the one test
 const stageVariable = "PODHERD_TEST_STAGE"
 
-// casesAtOnce multiplies with the number of nodes. With more, a case on a busy
-// machine spends its Patience waiting for the others' turns on the CPU.
-const casesAtOnce = "4"
+// parallelCases multiplies with the number of nodes. With more, a case on a busy
+// machine spends its Timeout waiting for the others' turns on the CPU.
+const parallelCases = "4"
 
 var (
 	checkoutDir     = flag.String("checkout", "", "the checkout's `folder`, in which make has built test-binaries")
@@ -41,7 +41,7 @@ func Main(m *testing.M) {
 	case "guard":
 		err = guard()
 	case "init":
-		err = beInit()
+		err = runInit()
 	default:
 		if os.Geteuid() == 0 && *checkoutDir != "" {
 			os.Exit(m.Run())
@@ -69,15 +69,15 @@ func runInNewNode(t *testing.T) {
 	if _, cases, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
 		pattern += "/" + cases
 	}
-	cmd := stage("guard", append(os.Args[1:], "-test.run="+pattern, "-test.count=1", "-test.parallel="+casesAtOnce))
+	cmd := stage("guard", append(os.Args[1:], "-test.run="+pattern, "-test.count=1", "-test.parallel="+parallelCases))
 	cmd.Stdout, cmd.Stderr = nil, nil
 	// Out of reach of Ctrl-C. The guard learns of our end, of any kind, from its stdin.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	lifeline, err := cmd.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer lifeline.Close()
+	defer stdin.Close()
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("in the node:\n%s", output)
@@ -86,7 +86,7 @@ func runInNewNode(t *testing.T) {
 }
 
 func guard() (err error) {
-	// Caught before the node is born: a signal that our caller ignores would stay ignored in it.
+	// Caught before the node starts: a signal that our caller ignores would stay ignored in it.
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 
@@ -96,7 +96,7 @@ func guard() (err error) {
 		return err
 	}
 
-	// A cgroup namespace is rooted wherever its first process is born.
+	// A cgroup namespace is rooted wherever its first process starts.
 	if err := groups.enter(); err != nil {
 		return err
 	}
@@ -130,13 +130,13 @@ func guard() (err error) {
 	return errors.Join(left, cmd.Wait())
 }
 
-func beInit() error {
+func runInit() error {
 	if os.Getpid() != 1 {
-		return errors.New("refusing to furnish a node outside new namespaces")
+		return errors.New("refusing to prepare a node outside new namespaces")
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
-	if err := furnish(*checkoutDir); err != nil {
-		return fmt.Errorf("furnish the node: %w", err)
+	if err := prepareNode(*checkoutDir); err != nil {
+		return fmt.Errorf("prepare the node: %w", err)
 	}
 	cmd := stage("inside", os.Args[1:])
 	if err := cmd.Start(); err != nil {

@@ -14,7 +14,7 @@ var kubeconfigMu sync.Mutex
 // Kubeconfig returns a file with the output of "podherd kubeconfig", made once for the node.
 func (n *Node) Kubeconfig() string {
 	n.Helper()
-	const path = rigDir + "/kubeconfig"
+	const path = testDir + "/kubeconfig"
 	kubeconfigMu.Lock()
 	defer kubeconfigMu.Unlock()
 	if _, err := os.Stat(path); err != nil {
@@ -26,7 +26,7 @@ func (n *Node) Kubeconfig() string {
 // KubectlArgs puts the flags that point [KubectlProgram] at the agent before args.
 func (n *Node) KubectlArgs(args ...string) []string {
 	n.Helper()
-	return slices.Concat([]string{"--kubeconfig", n.Kubeconfig(), "--cache-dir", rigDir + "/kubectl-cache"}, args)
+	return slices.Concat([]string{"--kubeconfig", n.Kubeconfig(), "--cache-dir", testDir + "/kubectl-cache"}, args)
 }
 
 // TryKubectl runs kubectl to its end, and returns its output. The error holds its stderr.

@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	kubeletDir    = rigDir + "/kubelet"
+	kubeletDir    = testDir + "/kubelet"
 	kubeletConfig = kubeletDir + "/config.yaml"
 	kubeletPods   = "http://127.0.0.1:10255/pods"
 	sandboxImage  = "docker.io/library/sandbox:1"
 )
 
-// hostSettings are the sysctls that a kubelet writes at its start. No namespace covers them.
-var hostSettings = []string{
+// hostSysctls are the sysctls that a kubelet writes at its start. No namespace covers them.
+var hostSysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops",
 	"kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
@@ -77,7 +77,7 @@ func (n *Node) StartKubelet(settings ...string) {
 	n.Helper()
 	program, err := exec.LookPath("kubelet")
 	n.Must(err)
-	n.Must(shieldHostSettings())
+	n.Must(maskHostSysctls())
 	n.kubelet = true
 	n.Agent = &Daemon{name: "kubelet", argv: []string{program, "--config", kubeletConfig}, Flags: n.Agent.Flags}
 
@@ -107,36 +107,36 @@ func (n *Node) cniPlugins() string {
 	return folders[at]
 }
 
-func settingCopy(setting string) string { return kubeletDir + "/sysctl/" + setting }
+func sysctlCopy(setting string) string { return kubeletDir + "/sysctl/" + setting }
 
-// shieldHostSettings mounts a copy over each of hostSettings.
-func shieldHostSettings() error {
+// maskHostSysctls mounts a copy over each of hostSysctls.
+func maskHostSysctls() error {
 	if os.Getenv(stageVariable) != "inside" || os.Getppid() != 1 || !exists(Checkout) {
 		return errors.New("refusing to prepare for a kubelet outside a node")
 	}
-	for _, setting := range hostSettings {
+	for _, setting := range hostSysctls {
 		value, err := os.ReadFile("/proc/sys/" + setting)
 		if err != nil {
 			return err
 		}
-		stand := settingCopy(setting)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(stand), 0o755), os.WriteFile(stand, value, 0o644)); err != nil {
+		copied := sysctlCopy(setting)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(copied), 0o755), os.WriteFile(copied, value, 0o644)); err != nil {
 			return err
 		}
-		if err := syscall.Mount(stand, "/proc/sys/"+setting, "", syscall.MS_BIND, ""); err != nil {
-			return fmt.Errorf("cover the sysctl %s: %w", setting, err)
+		if err := syscall.Mount(copied, "/proc/sys/"+setting, "", syscall.MS_BIND, ""); err != nil {
+			return fmt.Errorf("mask the sysctl %s: %w", setting, err)
 		}
 	}
 	return nil
 }
 
-// wantHostShielded comes before every launch of a kubelet, since PowerCut undoes mounts.
-func (n *Node) wantHostShielded() {
+// wantHostSysctlsMasked comes before every launch of a kubelet, since PowerCut undoes mounts.
+func (n *Node) wantHostSysctlsMasked() {
 	n.Helper()
-	for _, setting := range hostSettings {
+	for _, setting := range hostSysctls {
 		seen, err1 := os.Stat("/proc/sys/" + setting)
-		stand, err2 := os.Stat(settingCopy(setting))
-		if err1 != nil || err2 != nil || !os.SameFile(seen, stand) {
+		copied, err2 := os.Stat(sysctlCopy(setting))
+		if err1 != nil || err2 != nil || !os.SameFile(seen, copied) {
 			n.Fatalf("refusing to start a kubelet that could write the host's sysctl %s", setting)
 		}
 	}

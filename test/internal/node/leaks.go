@@ -63,8 +63,8 @@ func (n *Node) added() inventory {
 	}
 }
 
-// Keep tells the leak checks and PowerCut that a mount is the test's own.
-func (n *Node) Keep(mount string) { n.bare.mounts = append(n.bare.mounts, mount) }
+// KeepMount tells the leak checks and PowerCut that a mount is the test's own.
+func (n *Node) KeepMount(mount string) { n.bare.mounts = append(n.bare.mounts, mount) }
 
 // WantNoLeaks waits until nothing that belongs to a pod is left. What belongs
 // to the node may stay: the bridge, its rules, the top cgroup, the keeper and the name server.
@@ -78,7 +78,7 @@ func (n *Node) WantNoLeaks() {
 		found.add("cgroup", added.cgroups, func(path string) bool { return slices.Contains(added.cgroups, filepath.Dir(path)) })
 		found.add("process", commands(n.Processes(Shim)), nil)
 		found.add("file", podFiles(), nil)
-		if n.Containerd.wanted {
+		if n.Containerd.started {
 			found.add("container", strings.Fields(n.Ctr("containers", "list", "--quiet")), nil)
 			found.add("task", strings.Fields(n.Ctr("tasks", "list", "--quiet")), nil)
 			found.add("lease", strings.Fields(n.Ctr("leases", "list", "--quiet")), nil)

@@ -6,7 +6,7 @@
 //
 // The agent is a black box with default settings, seen through its command
 // line and its socket. Helpers fail the test rather than return errors, and
-// those that wait give up after Patience. Read Run first, then Pod.
+// those that wait give up after Timeout. Read Run first, then Pod.
 package node
 
 import (
@@ -33,12 +33,12 @@ const (
 // Podherd is the program under test, built with the race detector.
 const Podherd = toolsDir + "/test/podherd"
 
-// Patience bounds every wait. It is long because only a failing test spends it.
-const Patience = 60 * time.Second
+// Timeout bounds every wait. It is long because only a failing test spends it.
+const Timeout = 60 * time.Second
 
 const (
 	pollInterval = 50 * time.Millisecond
-	raceReports  = rigDir + "/race"
+	raceReports  = testDir + "/race"
 )
 
 // A Node is the machine as one test or subtest sees it.
@@ -88,7 +88,7 @@ func RunBare(t *testing.T, story func(*Node)) {
 	n.AddImages(n.Busybox())
 	n.bare = n.inventory()
 	t.Cleanup(func() {
-		if !t.Failed() && n.Agent.wanted && !n.kubelet {
+		if !t.Failed() && n.Agent.started && !n.kubelet {
 			n.RemoveAllPods()
 			n.WantNoLeaks()
 		}
@@ -140,7 +140,7 @@ func (n *Node) Wait(what string, happened func() bool) {
 }
 
 func eventually(happened func() bool) bool {
-	for deadline := time.Now().Add(Patience); !happened(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(Timeout); !happened(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -165,11 +165,11 @@ func (n *Node) WriteFile(path, text string) {
 
 // Try runs a program to its end, and returns its output. The error holds its stderr.
 func (n *Node) Try(program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, Patience
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, Timeout
 	err := cmd.Run()
 	if ctx.Err() != nil {
 		n.Errorf("%s did not end", cmd)

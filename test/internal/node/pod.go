@@ -90,7 +90,7 @@ func Get[T any](path string) (T, error) {
 }
 
 func getJSON[T any](transport *http.Transport, url string) (answer T, err error) {
-	client := http.Client{Timeout: Patience, Transport: transport}
+	client := http.Client{Timeout: Timeout, Transport: transport}
 	response, err := client.Get(url)
 	if err != nil {
 		return answer, err

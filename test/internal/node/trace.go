@@ -99,7 +99,7 @@ func (p *Pod) WantCount(text string, count int) {
 	}
 }
 
-// WantOrder waits for these marks, and wants exactly them, in this order. It overlooks marks with other texts.
+// WantOrder waits for these marks, and wants exactly them, in this order. It ignores marks with other texts.
 func (p *Pod) WantOrder(want ...string) {
 	p.node.Helper()
 	var got []string
@@ -113,7 +113,7 @@ func (p *Pod) WantOrder(want ...string) {
 		}
 		return len(got) > before
 	}
-	for len(got) < len(want) { // each step of a long story has Patience of its own
+	for len(got) < len(want) { // each step of a long story has a Timeout of its own
 		if !eventually(advanced) {
 			break
 		}

@@ -16,18 +16,18 @@ const (
 )
 
 // Checkout is where the node sees the project's files.
-const Checkout = rigDir + "/checkout"
+const Checkout = testDir + "/checkout"
 
-// The rig's own files. Unlike /run, they outlast PowerCut.
+// The test's own files. Unlike /run, they outlast PowerCut.
 const (
-	rigDir   = "/tmp/rig"
+	testDir  = "/tmp/test"
 	toolsDir = Checkout + "/.cache"
-	traceDir = rigDir + "/traces"
+	traceDir = testDir + "/traces"
 )
 
-// furnish turns fresh namespaces into a bare machine. Whatever is written there
+// prepareNode turns fresh namespaces into a bare machine. Whatever is written there
 // lands in memory, so there is nothing to clear away on the host.
-func furnish(checkout string) error {
+func prepareNode(checkout string) error {
 	groups, err := hierarchies()
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func mountPrivateFolders() error {
 	}
 	// These keep the host's files, and take changes privately.
 	for _, folder := range []string{"/etc", "/opt"} {
-		upper, work := rigDir+folder+"/upper", rigDir+folder+"/work"
+		upper, work := testDir+folder+"/upper", testDir+folder+"/work"
 		err := errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755),
 			mountNew("overlay", folder, "lowerdir="+folder+",upperdir="+upper+",workdir="+work))
 		if err != nil {

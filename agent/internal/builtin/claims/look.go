@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/apitypes"
 )
 
 // lookPatience bounds a listing's wait for a volume on a dead mount.
@@ -26,8 +28,8 @@ func mustExist(volume *v1.PersistentVolume, r record) bool {
 	return true
 }
 
-// look marks an entry as Lost if its location is not there.
-func (e *Entry) look(mode v1.PersistentVolumeMode) {
+// lookAt marks a claim as Lost if its location is not there.
+func lookAt(e *apitypes.Claim, mode v1.PersistentVolumeMode) {
 	path, what := e.Location, "folder"
 	if mode == v1.PersistentVolumeBlock {
 		what = "device"

@@ -12,6 +12,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"podherd/agent/internal/state"
+	"podherd/internal/apitypes"
 )
 
 // The refusals of Remove.
@@ -22,7 +23,7 @@ var (
 
 // Remove ends a claim's binding and deletes its folder, and returns the claim as it was.
 // The data of a PersistentVolume stays. A claim that is still wanted starts afresh.
-func (b *Book) Remove(namespace, name string) (Entry, error) {
+func (b *Book) Remove(namespace, name string) (apitypes.Claim, error) {
 	was, err := b.unbind(key{Namespace: namespace, Name: name})
 	if err == nil {
 		err = os.RemoveAll(b.trash()) // with what a crash left there
@@ -36,7 +37,7 @@ func (b *Book) Remove(namespace, name string) (Entry, error) {
 // trash takes a folder in one step, so that no pod can find half of it.
 func (b *Book) trash() string { return filepath.Join(b.cfg.DataDir, ".trash") }
 
-func (b *Book) unbind(k key) (Entry, error) {
+func (b *Book) unbind(k key) (apitypes.Claim, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r, bound := b.records[k]

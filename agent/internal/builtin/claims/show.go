@@ -11,31 +11,20 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/status/cache"
+	"podherd/internal/apitypes"
 )
 
-// Entry is a claim and where its data is. Its JSON is part of the API.
-type Entry struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	// Status is Pending, Bound, Lost, or Released for a claim that is no longer wanted.
-	Status   string   `json:"status"`
-	Volume   string   `json:"volume,omitempty"`   // a PersistentVolume from the manifests
-	Location string   `json:"location,omitempty"` // a path, or server:path
-	Pods     []string `json:"pods,omitempty"`
-	Message  string   `json:"message,omitempty"`
-}
-
 // List returns every claim that is wanted or has data, by namespace and name.
-func (b *Book) List() []Entry {
+func (b *Book) List() []apitypes.Claim {
 	b.mu.Lock()
 	known, users := b.known(), b.users()
-	entries := make([]Entry, len(known))
+	entries := make([]apitypes.Claim, len(known))
 	var looking sync.WaitGroup
 	for i, k := range known {
 		entries[i] = b.entry(k, users)
 		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
 			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
-			looking.Go(func() { entries[i].look(mode) })
+			looking.Go(func() { lookAt(&entries[i], mode) })
 		}
 	}
 	b.mu.Unlock()
@@ -43,10 +32,10 @@ func (b *Book) List() []Entry {
 	return entries
 }
 
-func (b *Book) entry(k key, users map[key][]string) Entry {
+func (b *Book) entry(k key, users map[key][]string) apitypes.Claim {
 	r, bound := b.records[k]
 	obstacle, wanted := (*b.obstacles.Load())[k]
-	e := Entry{Namespace: k.Namespace, Name: k.Name, Status: string(b.phase(k)), Volume: r.Volume, Pods: users[k]}
+	e := apitypes.Claim{Namespace: k.Namespace, Name: k.Name, Status: string(b.phase(k)), Volume: r.Volume, Pods: users[k]}
 	if obstacle != nil {
 		e.Message = obstacle.Error()
 	}

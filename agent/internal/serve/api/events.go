@@ -2,15 +2,14 @@ package api
 
 import (
 	"cmp"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/status/events"
+	"podherd/internal/escape"
 )
 
 func eventResource(log *events.Log) *resource[*events.Entry, *v1.Event] {
@@ -49,18 +48,8 @@ func showEvent(entry *events.Entry) *v1.Event {
 }
 
 // printable keeps what a container or a registry said from acting on a terminal
-// or forging a line, which kubectl would let it do.
-func printable(text string) string {
-	var safe strings.Builder
-	for _, r := range strings.TrimSpace(text) {
-		if unicode.IsGraphic(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
+// or forging a line, which kubectl would let it do. An invalid byte becomes U+FFFD.
+func printable(text string) string { return escape.Line(strings.TrimSpace(string([]rune(text)))) }
 
 func eventCells(e *v1.Event, now time.Time) []any {
 	about := e.InvolvedObject

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/builtin/claims"
+	"podherd/internal/apitypes"
 )
 
 // registerStorage serves what pods keep and read. Secrets are not served.
@@ -81,7 +82,7 @@ func accessModes(modes []v1.PersistentVolumeAccessMode) string {
 
 type claimList struct {
 	metav1.TypeMeta `json:",inline"`
-	Items           []claims.Entry `json:"items"`
+	Items           []apitypes.Claim `json:"items"`
 }
 
 func (cfg *Config) serveClaims(w http.ResponseWriter, _ *http.Request) error {

@@ -16,33 +16,7 @@ import (
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/source/manifest"
-)
-
-// File is the new content of a path within the folder.
-type File struct {
-	Path string `json:"path"`
-	Data []byte `json:"data"`
-}
-
-// Change is what would become of one object.
-type Change struct {
-	Object string `json:"object"` // as in "pod/default/web"
-	Action Action `json:"action"`
-	File   string `json:"file"`
-}
-
-// Action is a kind of change. Start, Replace and Stop are for pods and workloads.
-type Action string
-
-// Update changes an object and restarts nothing.
-const (
-	Unchanged Action = "unchanged"
-	Start     Action = "start"
-	Replace   Action = "replace"
-	Stop      Action = "stop"
-	Create    Action = "create"
-	Update    Action = "update"
-	Remove    Action = "remove"
+	"podherd/internal/apitypes"
 )
 
 type entry = catalog.Entry[manifest.Value]
@@ -51,7 +25,7 @@ func keyOf(e entry) string { return manifest.Object{Value: e.Object}.Key() }
 
 // Of lists the objects of the files, old and new, and any others that would be
 // replaced. It fails if the agent would hold one of the files back.
-func Of(files []File, inForce catalog.Catalog) ([]Change, error) {
+func Of(files []apitypes.File, inForce catalog.Catalog) ([]apitypes.Change, error) {
 	before, after, touched := map[string]entry{}, map[string]entry{}, map[string]bool{}
 	for _, file := range files {
 		touched[file.Path] = true
@@ -74,23 +48,25 @@ func Of(files []File, inForce catalog.Catalog) ([]Change, error) {
 		}
 	}
 
-	var changes []Change
+	var changes []apitypes.Change
 	next := catalog.New(slices.Collect(maps.Values(after)))
 	for key, e := range after {
-		if action := compare(before[key], e, inForce, next); touched[e.File] || action != Unchanged {
-			changes = append(changes, Change{key, action, e.File})
+		if action := compare(before[key], e, inForce, next); touched[e.File] || action != apitypes.Unchanged {
+			changes = append(changes, apitypes.Change{Object: key, Action: action, File: e.File})
 		}
 	}
 	for key, e := range before {
 		if _, stays := after[key]; !stays {
-			changes = append(changes, Change{key, choose(podOf(e.Object) != nil, Stop, Remove), e.File})
+			changes = append(changes, apitypes.Change{Object: key, Action: choose(podOf(e.Object) != nil, apitypes.Stop, apitypes.Remove), File: e.File})
 		}
 	}
-	slices.SortFunc(changes, func(a, b Change) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Object, b.Object)) })
+	slices.SortFunc(changes, func(a, b apitypes.Change) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Object, b.Object))
+	})
 	return changes, nil
 }
 
-func choose(first bool, a, b Action) Action {
+func choose(first bool, a, b apitypes.Action) apitypes.Action {
 	if first {
 		return a
 	}
@@ -107,14 +83,14 @@ func podOf(object manifest.Value) *v1.Pod {
 	return pod
 }
 
-func compare(before, after entry, inForce, next catalog.Catalog) Action {
+func compare(before, after entry, inForce, next catalog.Catalog) apitypes.Action {
 	switch {
 	case before.Object == nil:
-		return choose(podOf(after.Object) != nil, Start, Create)
+		return choose(podOf(after.Object) != nil, apitypes.Start, apitypes.Create)
 	case replaces(before.Object, after.Object, inForce, next):
-		return Replace
+		return apitypes.Replace
 	default:
-		return choose(before.File == after.File && equality.Semantic.DeepEqual(before.Object, after.Object), Unchanged, Update)
+		return choose(before.File == after.File && equality.Semantic.DeepEqual(before.Object, after.Object), apitypes.Unchanged, apitypes.Update)
 	}
 }
 

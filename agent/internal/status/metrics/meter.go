@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"podherd/internal/apitypes"
 	"podherd/runtime"
 )
 
@@ -28,21 +29,11 @@ const (
 // window is the time over which CPU use is averaged.
 const window = time.Second
 
-// Reading is a PodMetrics, with Containers, or a NodeMetrics, with Usage.
-type Reading struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Timestamp         metav1.Time        `json:"timestamp"`
-	Window            metav1.Duration    `json:"window"`
-	Containers        []ContainerReading `json:"containers,omitempty"`
-	Usage             v1.ResourceList    `json:"usage,omitempty"`
-}
-
-// ContainerReading is one container's part of a [Reading].
-type ContainerReading struct {
-	Name  string          `json:"name"`
-	Usage v1.ResourceList `json:"usage"`
-}
+// Reading is a PodMetrics or a NodeMetrics, and ContainerReading one container's part of it.
+type (
+	Reading          = apitypes.Metrics
+	ContainerReading = apitypes.ContainerMetrics
+)
 
 // Meter reads the kernel's counters.
 type Meter struct {
@@ -86,7 +77,7 @@ func (m Meter) Pods(ctx context.Context, pods []*v1.Pod) []Reading {
 		reading := newReading(PodKind, &pod.ObjectMeta)
 		for _, now := range m.sample(pod) {
 			if j := slices.IndexFunc(before[i], func(s sample) bool { return s.container == now.container }); j >= 0 {
-				reading.Containers = append(reading.Containers, ContainerReading{now.container, rate(before[i][j], now)})
+				reading.Containers = append(reading.Containers, ContainerReading{Name: now.container, Usage: rate(before[i][j], now)})
 			}
 		}
 		if len(reading.Containers) > 0 {

@@ -10,18 +10,18 @@ import (
 const reasonCompleted = "PodCompleted"
 
 type condition struct {
-	kind  v1.PodConditionType
-	holds bool
+	kind   v1.PodConditionType
+	isTrue bool
 	cause
 }
 
-// stampConditions dates each condition whose truth has changed.
-func (p *Pod) stampConditions(now Instant) {
-	for _, c := range p.judge() {
-		change := transition{Type: c.kind, True: c.holds, At: now.Wall}
+// recordTransitions dates each condition whose truth has changed.
+func (p *Pod) recordTransitions(now Instant) {
+	for _, c := range p.currentConditions() {
+		change := transition{Type: c.kind, True: c.isTrue, At: now.Wall}
 		if last := p.transition(c.kind); last == nil {
 			p.s.Transitions = append(p.s.Transitions, change)
-		} else if last.True != c.holds {
+		} else if last.True != c.isTrue {
 			*last = change
 		}
 	}
@@ -36,31 +36,31 @@ func (p *Pod) transition(kind v1.PodConditionType) *transition {
 
 func (p *Pod) conditions() []v1.PodCondition {
 	var all []v1.PodCondition
-	for _, c := range p.judge() {
+	for _, c := range p.currentConditions() {
 		out := v1.PodCondition{Type: c.kind, Status: v1.ConditionFalse, Reason: c.Reason, Message: c.Message}
-		if c.holds {
+		if c.isTrue {
 			out.Status = v1.ConditionTrue
 		}
 		if last := p.transition(c.kind); last != nil {
-			out.LastTransitionTime = stamp(last.At)
+			out.LastTransitionTime = apiTime(last.At)
 		}
 		all = append(all, out)
 	}
-	return append(all, p.s.Gates...)
+	return append(all, p.s.GateConditions...)
 }
 
-func (p *Pod) judge() []condition {
+func (p *Pod) currentConditions() []condition {
 	containersReady := p.containersReady()
 	all := []condition{
-		{kind: v1.PodReadyToStartContainers, holds: p.s.Sandbox != nil},
+		{kind: v1.PodReadyToStartContainers, isTrue: p.s.Sandbox != nil},
 		p.initialized(),
 		p.podReady(containersReady),
 		containersReady,
 		p.scheduled(),
 	}
-	if p.some((*container).canRestartAll) {
-		restarting := condition{kind: v1.AllContainersRestarting, holds: p.restartingAll(), cause: p.finalCause()}
-		if restarting.holds {
+	if p.anyContainer((*container).canRestartAll) {
+		restarting := condition{kind: v1.AllContainersRestarting, isTrue: p.restartingAll(), cause: p.finalCause()}
+		if restarting.isTrue {
 			restarting.Reason = "RestartAllContainersStarted"
 		}
 		all = append(all, restarting)
@@ -69,10 +69,10 @@ func (p *Pod) judge() []condition {
 }
 
 func (p *Pod) scheduled() condition {
-	if held := p.s.Held; held != nil && (held.Reason == ReasonUnschedulable || held.Reason == v1.PodReasonSchedulingGated) {
+	if held := p.s.AdmissionWait; held != nil && (held.Reason == ReasonUnschedulable || held.Reason == v1.PodReasonSchedulingGated) {
 		return condition{kind: v1.PodScheduled, cause: *held}
 	}
-	return condition{kind: v1.PodScheduled, holds: true}
+	return condition{kind: v1.PodScheduled, isTrue: true}
 }
 
 func (c *container) canRestartAll() bool {
@@ -93,9 +93,9 @@ func (p *Pod) finalCause() cause {
 }
 
 func (p *Pod) initialized() condition {
-	c := condition{kind: v1.PodInitialized, holds: p.s.Initialized}
-	if !c.holds {
-		incomplete := p.names(func(c *container) bool { return c.role != app && !p.passed(c) })
+	c := condition{kind: v1.PodInitialized, isTrue: p.s.Initialized}
+	if !c.isTrue {
+		incomplete := p.containerNames(func(c *container) bool { return c.role != app && !p.initPassed(c) })
 		c.cause = cause{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", incomplete)}
 	} else if final := p.finalCause(); final.Reason == reasonCompleted {
 		c.cause = final
@@ -108,14 +108,14 @@ func (p *Pod) containersReady() condition {
 	if p.ended() {
 		return c
 	}
-	unready := p.names(func(c *container) bool { return c.role != plainInit && !c.ready() })
-	if c.holds = len(unready) == 0; !c.holds {
+	unready := p.containerNames(func(c *container) bool { return c.role != regularInit && !c.ready() })
+	if c.isTrue = len(unready) == 0; !c.isTrue {
 		c.cause = cause{"ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)}
 	}
 	return c
 }
 
-func (p *Pod) names(test func(*container) bool) []string {
+func (p *Pod) containerNames(test func(*container) bool) []string {
 	var names []string
 	for _, c := range p.s.Containers {
 		if test(c) {

@@ -10,10 +10,10 @@ func (c *container) started() bool {
 }
 
 func (c *container) ready() bool {
-	return c.role != plainInit && c.started() && (c.Run.Readiness == nil || c.Run.Readiness.Passing)
+	return c.role != regularInit && c.started() && (c.Run.Readiness == nil || c.Run.Readiness.Passing)
 }
 
-// inPostStart is false once the hook has failed or a stop has overtaken it.
+// inPostStart is false once the hook has failed or a stop has interrupted it.
 func (c *container) inPostStart() bool {
 	return c.running() && c.Run.PostStart != nil && c.Run.Stop == nil
 }
@@ -22,10 +22,12 @@ func (c *container) succeeded() bool {
 	if c.Run == nil || c.Run.Exit == nil {
 		return false
 	}
-	return c.Run.Exit.ExitCode == 0 && (c.role != plainInit || c.Run.Exit.Reason != reasonOOMKilled)
+	return c.Run.Exit.ExitCode == 0 && (c.role != regularInit || c.Run.Exit.Reason != reasonOOMKilled)
 }
 
-func (c *container) stuck() bool { return c.running() && c.Run.Stop != nil && c.Run.Stop.Survived }
+func (c *container) survivedKill() bool {
+	return c.running() && c.Run.Stop != nil && c.Run.Stop.Survived
+}
 
 func (c *container) nextRun() int {
 	if c.Run == nil {
@@ -38,29 +40,29 @@ func (c *container) op(kind OpKind) Op {
 	return Op{Kind: kind, Container: c.Name, Run: c.Run.Number}
 }
 
-func (p *Pod) some(test func(*container) bool) bool {
+func (p *Pod) anyContainer(test func(*container) bool) bool {
 	return slices.ContainsFunc(p.s.Containers, test)
 }
 
-func (p *Pod) named(name string) *container {
+func (p *Pod) containerNamed(name string) *container {
 	if i := slices.IndexFunc(p.s.Containers, func(c *container) bool { return c.Name == name }); i >= 0 {
 		return p.s.Containers[i]
 	}
 	return nil
 }
 
-// subject returns the container whose present run op concerns. It returns nil
+// containerOf returns the container whose current run op concerns. It returns nil
 // for a late result, which must not reach the next run.
-func (p *Pod) subject(op Op) *container {
-	if c := p.named(op.Container); c != nil && c.running() && c.Run.Number == op.Run {
+func (p *Pod) containerOf(op Op) *container {
+	if c := p.containerNamed(op.Container); c != nil && c.running() && c.Run.Number == op.Run {
 		return c
 	}
 	return nil
 }
 
 func (p *Pod) starting(c *container) bool {
-	return p.s.Busy != nil && p.s.Busy.Kind == Start && p.s.Busy.Container == c.Name
+	return p.s.InFlight != nil && p.s.InFlight.Kind == Start && p.s.InFlight.Container == c.Name
 }
 
-// active reports whether c has a process, or is about to.
-func (p *Pod) active(c *container) bool { return c.running() || p.starting(c) }
+// runningOrStarting reports whether c has a process, or is about to.
+func (p *Pod) runningOrStarting(c *container) bool { return c.running() || p.starting(c) }

@@ -24,7 +24,7 @@ func (p *Pod) warn(at time.Time, container, reason, message string) {
 	p.events = append(p.events, Event{at, container, v1.EventTypeWarning, reason, message})
 }
 
-// label is how Kubernetes names a pod in messages.
-func (p *Pod) label() string {
+// messageName is how Kubernetes names a pod in messages.
+func (p *Pod) messageName() string {
 	return fmt.Sprintf("%s_%s(%s)", p.cfg.Pod.Name, p.cfg.Pod.Namespace, p.cfg.Pod.UID)
 }

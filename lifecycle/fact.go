@@ -10,17 +10,17 @@ type Fact interface {
 // Began says that the driver is about to start these operations.
 type Began struct{ Ops []Op }
 
-// Woke says only that time has passed.
+// Woke says only that time has passed. Apply it when [Plan.Wait] is over.
 type Woke struct{}
 
 // ObjectsChanged says that something which the pod waits for, such as a
-// ConfigMap, may be there now. What failed for want of one is tried again at once.
+// ConfigMap, may be there now. What failed because one was missing is tried again at once.
 type ObjectsChanged struct{}
 
-// ImagesArrived says that a failed pull is worth trying again at once.
+// ImagesArrived says that images were added to the node, so a failed pull is worth trying again at once.
 type ImagesArrived struct{}
 
-// Done is the result of an operation that has nothing more to tell.
+// Done is the result of an operation that has nothing more to report.
 type Done struct{ Op Op }
 
 // Failed is the result of an operation that did not work.
@@ -30,7 +30,7 @@ type Failed struct {
 	Message string
 }
 
-// Held says why [Admit] is still waiting.
+// Held says why the pod is not admitted yet. It is no result: [Admit] goes on waiting.
 type Held struct{ Reason, Message string }
 
 // ReasonUnschedulable is the reason of a pod that does not fit. As on
@@ -75,7 +75,7 @@ type Probed struct {
 // ProbeOutcome is what a probe found.
 type ProbeOutcome int
 
-// An error says nothing about the container, and is not counted.
+// A warning counts as a pass. An error means that the probe could not be run, and is not counted.
 const (
 	ProbePassed ProbeOutcome = iota
 	ProbeWarned
@@ -93,7 +93,7 @@ type Signalled struct {
 	Handling Handling
 }
 
-// Survived is the result of [Inspect].
+// Survived is the result of [Inspect]: the processes that are still there after SIGKILL.
 type Survived struct {
 	Op        Op
 	Processes string
@@ -117,7 +117,7 @@ type Drained struct {
 // found it out, and the fact is then that operation's result.
 type SandboxLost struct{ Op Op }
 
-// Resumed is the first fact after [Restore].
+// Resumed says that the driver has restarted. It is the first fact after [Restore].
 type Resumed struct {
 	Rebooted bool // since the state was saved: nothing runs, and Mono began anew
 }

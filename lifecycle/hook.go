@@ -54,7 +54,7 @@ func (p *Pod) hookFailed(now Instant, c *container, kind OpKind, message string)
 	case h == nil:
 	case kind == PostStart:
 		p.warn(now.Wall, c.Name, "FailedPostStartHook", "PostStartHook failed: "+message)
-		p.stopRun(now, c, byPostStart, now.Mono+p.grace())
+		p.stopRun(now, c, byPostStart, now.Mono+p.gracePeriod())
 		c.Run.Stop.Detail = message
 	default:
 		p.warn(now.Wall, c.Name, "FailedPreStopHook", "PreStopHook failed: "+message)
@@ -62,10 +62,10 @@ func (p *Pod) hookFailed(now Instant, c *container, kind OpKind, message string)
 	}
 }
 
-// giveUpRequests ends the HTTP hooks that were in flight when the driver
+// abandonHTTPHooks ends the HTTP hooks that were in flight when the driver
 // died: their answer is lost, and they must not be sent twice. An exec hook
 // goes on in its container, and repeating the operation finds it there.
-func (p *Pod) giveUpRequests(now Instant) {
+func (p *Pod) abandonHTTPHooks(now Instant) {
 	for _, c := range p.s.Containers {
 		for _, kind := range []OpKind{PostStart, PreStop} {
 			if h, handler := c.hook(kind); h != nil && h.Begun && handler.HTTPGet != nil {

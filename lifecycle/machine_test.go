@@ -20,12 +20,12 @@ type machine struct {
 	now   time.Duration
 	trace []string
 
-	runs      map[string][]life        // how a container's first runs end
+	runs      map[string][]fakeProcess // how a container's first runs end
 	afterTerm map[string]time.Duration // from SIGTERM to the exit
 	afterKill map[string]time.Duration
 	takes     map[step]time.Duration
 	answers   map[step]string // one word for each try; the last repeats
-	processes map[string]*life
+	processes map[string]*fakeProcess
 	sandboxes int
 }
 
@@ -34,14 +34,16 @@ type step struct {
 	container string
 }
 
-type life struct {
+type fakeProcess struct {
 	end  time.Duration // from its start in machine.runs, from the story's in machine.processes
 	exit Exited
 }
 
-func exits(after time.Duration, code int32) life { return life{after, Exited{Code: code}} }
+func exits(after time.Duration, code int32) fakeProcess {
+	return fakeProcess{after, Exited{Code: code}}
+}
 
-type flight struct {
+type operation struct {
 	op     Op
 	end    time.Duration
 	answer string
@@ -49,12 +51,12 @@ type flight struct {
 
 func newMachine() machine {
 	return machine{
-		runs: map[string][]life{}, afterTerm: map[string]time.Duration{}, afterKill: map[string]time.Duration{},
-		takes: map[step]time.Duration{}, answers: map[step]string{}, processes: map[string]*life{},
+		runs: map[string][]fakeProcess{}, afterTerm: map[string]time.Duration{}, afterKill: map[string]time.Duration{},
+		takes: map[step]time.Duration{}, answers: map[step]string{}, processes: map[string]*fakeProcess{},
 	}
 }
 
-func (m *machine) note(words ...string) {
+func (m *machine) addTrace(words ...string) {
 	m.trace = append(m.trace, strings.TrimSpace(fmt.Sprintf("%vs %s", m.now.Seconds(), strings.Join(words, " "))))
 }
 
@@ -65,26 +67,26 @@ var verbs = map[OpKind]string{
 	Release: "release", RemoveSandbox: "unsandbox", RemovePod: "remove",
 }
 
-func (m *machine) begin(op Op) *flight {
+func (m *machine) begin(op Op) *operation {
 	key := step{op.Kind, op.Container}
 	answer, rest, more := strings.Cut(m.answers[key], " ")
 	if more {
 		m.answers[key] = rest
 	}
 	if op.Kind != Await {
-		m.note(verbs[op.Kind], op.Container)
+		m.addTrace(verbs[op.Kind], op.Container)
 	}
-	return &flight{op: op, end: m.now + m.takes[key], answer: cmp.Or(answer, "ok")}
+	return &operation{op: op, end: m.now + m.takes[key], answer: cmp.Or(answer, "ok")}
 }
 
-func (m *machine) due(f *flight) time.Duration {
+func (m *machine) due(f *operation) time.Duration {
 	if f.op.Kind == Await {
 		return m.processes[f.op.Container].end
 	}
 	return f.end
 }
 
-func (m *machine) result(f *flight, wall time.Time) Fact {
+func (m *machine) result(f *operation, wall time.Time) Fact {
 	op, process := f.op, m.processes[f.op.Container]
 	if outcome, known := probeOutcomes[f.answer]; known && strings.HasSuffix(string(op.Kind), "Probe") {
 		return Probed{Op: op, Outcome: outcome, Message: "output"}
@@ -103,16 +105,16 @@ func (m *machine) result(f *flight, wall time.Time) Fact {
 		m.sandboxes++
 		return SandboxCreated{PodIP: fmt.Sprintf("10.0.0.%d", m.sandboxes), HostIP: "192.0.2.1"}
 	case Start:
-		process = &life{end: never}
+		process = &fakeProcess{end: never}
 		if planned := m.runs[op.Container]; op.Run < len(planned) {
-			process = &life{m.now + planned[op.Run].end, planned[op.Run].exit}
+			process = &fakeProcess{m.now + planned[op.Run].end, planned[op.Run].exit}
 		}
 		m.processes[op.Container] = process
 		return Started{Op: op, ContainerID: idOf(op), ImageID: "sha256:1", CreatedAt: wall, StartedAt: wall}
 	case Await:
 		exit := process.exit
 		exit.Op, exit.FinishedAt = op, wall.Add(process.end-m.now)
-		m.note("exit", op.Container)
+		m.addTrace("exit", op.Container)
 		return exit
 	case Signal:
 		return Signalled{Op: op, At: wall, Signal: m.signal(process, "SIGTERM", exits(m.afterTerm[op.Container], 0))}
@@ -127,12 +129,12 @@ func (m *machine) result(f *flight, wall time.Time) Fact {
 
 var probeOutcomes = map[string]ProbeOutcome{"ok": ProbePassed, "warn": ProbeWarned, "fail": ProbeFailed, "error": ProbeErrored}
 
-func (m *machine) signal(process *life, name string, effect life) string {
+func (m *machine) signal(process *fakeProcess, name string, effect fakeProcess) string {
 	if process.end <= m.now {
 		return ""
 	}
 	if end := m.now + effect.end; end < process.end {
-		*process = life{end, effect.exit}
+		*process = fakeProcess{end, effect.exit}
 	}
 	return name
 }

@@ -2,7 +2,7 @@ package lifecycle
 
 import "time"
 
-// Instant is one moment on two clocks. Every decision uses Mono; Wall only
+// Instant is one time on two clocks. Every decision uses Mono; Wall only
 // dates status and events.
 type Instant struct {
 	Wall time.Time
@@ -25,7 +25,7 @@ type OpKind string
 const (
 	CreateSandbox OpKind = "CreateSandbox" // volumes, namespaces, network → SandboxCreated
 	Start         OpKind = "Start"         // create and start a run → Started, StartFailed or SandboxLost
-	Release       OpKind = "Release"       // delete what an ended run left → Done
+	Release       OpKind = "Release"       // delete the dead container of an ended run → Done
 	RemoveSandbox OpKind = "RemoveSandbox" // undo CreateSandbox, but keep data on disk → Done
 	RemovePod     OpKind = "RemovePod"     // delete the pod's data → Done
 )
@@ -33,14 +33,14 @@ const (
 // These operations never queue behind another, and may leave the plan early.
 const (
 	Admit          OpKind = "Admit"          // wait until the pod may start → Done, with Held meanwhile
-	Withdraw       OpKind = "Withdraw"       // wait until nothing is routed to the pod → Done
+	Withdraw       OpKind = "Withdraw"       // take the pod out of its Services → Done
 	Pull           OpKind = "Pull"           // apply the image's pull policy → Done
 	Await          OpKind = "Await"          // wait for a run to end → Exited
-	PostStart      OpKind = "PostStart"      // → Done
-	PreStop        OpKind = "PreStop"        // → Done
-	StartupProbe   OpKind = "StartupProbe"   // → Probed
-	LivenessProbe  OpKind = "LivenessProbe"  // → Probed
-	ReadinessProbe OpKind = "ReadinessProbe" // → Probed
+	PostStart      OpKind = "PostStart"      // run the hook → Done
+	PreStop        OpKind = "PreStop"        // run the hook → Done
+	StartupProbe   OpKind = "StartupProbe"   // run the probe once → Probed
+	LivenessProbe  OpKind = "LivenessProbe"  // run the probe once → Probed
+	ReadinessProbe OpKind = "ReadinessProbe" // run the probe once → Probed
 	Signal         OpKind = "Signal"         // send the stop signal → Signalled
 	Kill           OpKind = "Kill"           // send SIGKILL → Signalled
 	Inspect        OpKind = "Inspect"        // name the processes that outlived SIGKILL → Survived

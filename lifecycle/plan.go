@@ -9,7 +9,7 @@ import (
 type Plan struct {
 	// Ops lists every operation that should be under way.
 	Ops []Op
-	// Wait is how long the plan holds if no fact arrives. Apply [Woke] after it.
+	// Wait is how long the plan is valid if no fact arrives. Apply [Woke] after it.
 	Wait time.Duration
 }
 
@@ -25,8 +25,8 @@ func (p *Pod) Plan(now Instant) Plan {
 	b := &planner{now: now.Mono, Plan: Plan{Wait: Forever}}
 	switch p.s.Stage {
 	case waiting:
-		if b.due(p.s.Setback.end()) {
-			b.do(Op{Kind: Admit, Run: p.s.Round}) // a drain overtakes an admission that is on its way
+		if b.due(p.s.Backoff.end()) {
+			b.do(Op{Kind: Admit, Run: p.s.Attempt}) // a drain changes Run, which cancels an admission in flight
 		}
 	case withdrawing:
 		b.do(Op{Kind: Withdraw})
@@ -37,7 +37,7 @@ func (p *Pod) Plan(now Instant) Plan {
 	for _, c := range p.s.Containers {
 		if c.running() {
 			p.planRun(b, c)
-		} else if p.wanted(c, b.now) && !c.Pulled && !p.starting(c) && b.due(p.startNotBefore(c)) {
+		} else if p.shouldStart(c, b.now) && !c.Pulled && !p.starting(c) && b.due(p.startNotBefore(c)) {
 			b.do(Op{Kind: Pull, Container: c.Name, Run: c.nextRun()})
 		}
 	}
@@ -46,26 +46,26 @@ func (p *Pod) Plan(now Instant) Plan {
 }
 
 func (p *Pod) nextExclusive(b *planner) (Op, bool) {
-	if p.s.Busy != nil {
-		return *p.s.Busy, true
+	if p.s.InFlight != nil {
+		return *p.s.InFlight, true
 	}
 	for _, c := range p.s.Containers {
-		if c.Pulled && p.wanted(c, b.now) {
+		if c.Pulled && p.shouldStart(c, b.now) {
 			return Op{Kind: Start, Container: c.Name, Run: c.nextRun()}, true
 		}
 	}
-	if !b.due(p.s.Setback.end()) {
+	if !b.due(p.s.Backoff.end()) {
 		return Op{}, false
 	}
-	if len(p.s.Litter) > 0 {
-		oldest := p.s.Litter[0]
+	if len(p.s.DeadContainers) > 0 {
+		oldest := p.s.DeadContainers[0]
 		return Op{Kind: Release, Container: oldest.Container, Run: oldest.Run},
 			p.s.Stage != running && p.s.Stop == nil || b.due(oldest.Since+releaseDelay)
 	}
 	switch p.s.Stage {
 	case preparing:
-		return Op{Kind: CreateSandbox}, b.due(p.s.Loss.end())
-	case dismantling:
+		return Op{Kind: CreateSandbox}, b.due(p.s.SandboxBackoff.end())
+	case cleaningUp:
 		return Op{Kind: RemoveSandbox}, true
 	case removing:
 		return Op{Kind: RemovePod}, true
@@ -80,14 +80,14 @@ func (p *Pod) planRun(b *planner, c *container) {
 		b.do(op)
 	}
 	// While a signal is on its way the exit can wait, so the two are recorded in their true order.
-	if op.Kind != Signal && op.Kind != Kill && b.due(c.Run.Setback.end()) {
+	if op.Kind != Signal && op.Kind != Kill && b.due(c.Run.AwaitBackoff.end()) {
 		b.do(c.op(Await))
 	}
 	if c.inPostStart() && c.Run.PostStart.Until == nil {
 		b.do(c.op(PostStart))
 	}
 	for _, kind := range []OpKind{StartupProbe, LivenessProbe, ReadinessProbe} {
-		if state, _ := c.probe(kind); state != nil && p.probes(c, kind) && b.due(state.Due) {
+		if state, _ := c.probe(kind); state != nil && p.shouldProbe(c, kind) && b.due(state.Due) {
 			b.do(c.op(kind))
 		}
 	}

@@ -20,11 +20,11 @@ type Config struct {
 
 // Pod is the state of one incarnation of a pod. It is not safe for concurrent use.
 type Pod struct {
-	cfg    Config
-	spec   *v1.PodSpec
-	s      state
-	events []Event // of the Apply in progress
-	story  story
+	cfg      Config
+	spec     *v1.PodSpec
+	s        state
+	events   []Event // of the Apply in progress
+	recorder recorder
 
 	revision int
 }
@@ -35,8 +35,8 @@ func New(cfg Config, now Instant) *Pod {
 	for _, spec := range podspec.Containers(&cfg.Pod.Spec) {
 		s.Containers = append(s.Containers, &container{Name: spec.Name})
 	}
-	p := assemble(cfg, s)
-	p.settle(now)
+	p := newPod(cfg, s)
+	p.advance(now)
 	return p
 }
 
@@ -46,22 +46,22 @@ func Restore(cfg Config, data []byte) (*Pod, error) {
 	if err := json.Unmarshal(data, &s); err != nil {
 		return nil, fmt.Errorf("decode pod state: %w", err)
 	}
-	if err := s.check(&cfg.Pod.Spec); err != nil {
+	if err := s.validate(&cfg.Pod.Spec); err != nil {
 		return nil, fmt.Errorf("check pod state: %w", err)
 	}
-	return assemble(cfg, s), nil
+	return newPod(cfg, s), nil
 }
 
-func assemble(cfg Config, s state) *Pod {
+func newPod(cfg Config, s state) *Pod {
 	if cfg.MaxBackoff == 0 {
-		cfg.MaxBackoff = longestBackoff
+		cfg.MaxBackoff = maxBackoff
 	}
 	p := &Pod{cfg: cfg, spec: &cfg.Pod.Spec, s: s}
 	for i, spec := range podspec.Containers(p.spec) {
 		c := s.Containers[i]
 		c.index, c.spec, c.role = i, spec, app
 		if i < len(p.spec.InitContainers) {
-			c.role = plainInit
+			c.role = regularInit
 			if podspec.IsSidecar(spec) {
 				c.role = sidecar
 			}
@@ -78,31 +78,31 @@ func (p *Pod) Save() ([]byte, error) {
 // Apply records a fact and returns the events that follow from it.
 func (p *Pod) Apply(now Instant, fact Fact) []Event {
 	p.events = nil
-	if !p.routine(now.Mono, fact) {
+	if !p.changesOnlyProbeTimes(now.Mono, fact) {
 		p.revision++
 	}
-	p.glance()
+	p.takeSnapshot()
 	fact.apply(p, now)
-	p.settle(now)
-	p.narrate(now, fact)
+	p.advance(now)
+	p.recordMoments(now, fact)
 	return p.events
 }
 
-// Milestones counts the changes that must survive a power cut, such as work
-// that began or finished. When it rises, sync the saved state before acting.
+// Milestones counts the changes that must survive a power cut, such as a
+// container's start or the pod's end. When it rises, fsync the saved state before acting.
 func (p *Pod) Milestones() int { return p.s.Milestones }
 
 // HasSandbox reports whether containers may be running in the pod's sandbox.
 func (p *Pod) HasSandbox() bool { return p.s.Sandbox != nil }
 
-// Idle reports whether the pod holds nothing on the machine but its data.
+// Idle reports whether the pod has no sandbox and no containers, only data on disk.
 func (p *Pod) Idle() bool {
 	return p.s.Stage == waiting || p.s.Stage == finished || p.s.Stage == gone
 }
 
-// Leaving reports whether the pod is being stopped, so that nothing may be routed to it.
+// Leaving reports whether the pod is terminating, so that nothing may be routed to it.
 func (p *Pod) Leaving() bool {
-	return p.s.Stage == withdrawing || p.s.Stage == stopping || p.s.Stage == dismantling
+	return p.s.Stage == withdrawing || p.s.Stage == stopping || p.s.Stage == cleaningUp
 }
 
 // Gone reports whether the pod was removed and nothing is left to do.
@@ -110,8 +110,8 @@ func (p *Pod) Gone() bool { return p.s.Stage == gone }
 
 // Stuck reports whether a stop waits only for processes that survived SIGKILL.
 func (p *Pod) Stuck() bool {
-	return p.s.Stage == stopping && p.some((*container).running) &&
-		!p.some(func(c *container) bool { return p.active(c) && !c.stuck() })
+	return p.s.Stage == stopping && p.anyContainer((*container).running) &&
+		!p.anyContainer(func(c *container) bool { return p.runningOrStarting(c) && !c.survivedKill() })
 }
 
 // DeletedAt returns when the pod's removal was asked for, if it was.

@@ -8,10 +8,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// beatsPerPeriod is how many times in a period the steady network probes of a node are sent.
-const beatsPerPeriod = 10
+// probeSlotsPerPeriod is the number of times in a period to which passing network probes are rounded.
+const probeSlotsPerPeriod = 10
 
-func (c *container) probe(kind OpKind) (*prober, *v1.Probe) {
+func (c *container) probe(kind OpKind) (*probeState, *v1.Probe) {
 	switch kind {
 	case StartupProbe:
 		return c.Run.Startup, c.spec.StartupProbe
@@ -27,19 +27,19 @@ func (c *container) probe(kind OpKind) (*prober, *v1.Probe) {
 // scheduleProbes gives a new run counters of its own.
 func (r *run) scheduleProbes(spec *v1.Container) {
 	if probe := spec.StartupProbe; probe != nil {
-		r.Startup = &prober{Due: r.Since + seconds(probe.InitialDelaySeconds)}
+		r.Startup = &probeState{Due: r.Since + seconds(probe.InitialDelaySeconds)}
 	}
 	if probe := spec.ReadinessProbe; probe != nil {
-		r.Readiness = &prober{Due: r.Since + seconds(probe.InitialDelaySeconds)}
+		r.Readiness = &probeState{Due: r.Since + seconds(probe.InitialDelaySeconds)}
 	}
 	// Kubernetes' first probe can come a whole period late, and manifests rely on that.
 	if probe := spec.LivenessProbe; probe != nil {
-		r.Liveness = &prober{Due: r.Since + seconds(max(probe.InitialDelaySeconds, probe.PeriodSeconds)), Passing: true}
+		r.Liveness = &probeState{Due: r.Since + seconds(max(probe.InitialDelaySeconds, probe.PeriodSeconds)), Passing: true}
 	}
 }
 
-// probes reports whether the probe of that kind applies to c at present.
-func (p *Pod) probes(c *container, kind OpKind) bool {
+// shouldProbe reports whether the probe of that kind applies to c now.
+func (p *Pod) shouldProbe(c *container, kind OpKind) bool {
 	if c.Run.PostStart != nil || c.started() == (kind == StartupProbe) {
 		return false
 	}
@@ -50,8 +50,10 @@ func (p *Pod) probes(c *container, kind OpKind) bool {
 	return c.role == sidecar && (stop == nil || stop.Cause == byPod && stop.Signal == nil)
 }
 
+// apply counts a probe's result. A liveness or startup probe that reaches its
+// failureThreshold stops the run, and decideRestart follows when that exits.
 func (f Probed) apply(p *Pod, now Instant) {
-	c := p.subject(f.Op)
+	c := p.containerOf(f.Op)
 	if c == nil {
 		return
 	}
@@ -62,22 +64,23 @@ func (f Probed) apply(p *Pod, now Instant) {
 	p.reportProbe(now, f)
 	period := seconds(probe.PeriodSeconds)
 	state.Due = state.began + period
-	if p.steady(f.Op) && f.Outcome == ProbePassed && (probe.HTTPGet != nil || probe.TCPSocket != nil) {
-		// Waking costs more than such a probe, so all pods' fall into step. Exec probes are too heavy to bunch.
-		state.Due = state.Due.Round(period / beatsPerPeriod)
+	if p.keepsPassing(f.Op) && f.Outcome == ProbePassed && (probe.HTTPGet != nil || probe.TCPSocket != nil) {
+		// Waking the agent costs more than such a probe, so those of all pods share their wake-ups.
+		// Exec probes are too heavy to run all at once.
+		state.Due = state.Due.Round(period / probeSlotsPerPeriod)
 	}
 	switch passed := f.Outcome != ProbeFailed; {
 	case f.Outcome == ProbeErrored:
 	case f.Op.Kind == ReadinessProbe:
 		p.readinessProbed(now, c, passed)
 	case passed:
-		state.Passing, state.Streak, state.HasPassed = true, 0, true
+		state.Passing, state.Consecutive, state.HasPassed = true, 0, true
 	case f.Op.Kind == StartupProbe && state.began < c.Run.Since+period:
-		// Kubernetes might not have sent this one, so it must not bring a kill forward.
+		// Kubernetes might not have sent this one, so it must not make the kill come sooner.
 	default:
-		state.Streak++
-		if state.Streak >= probe.FailureThreshold && p.s.Stop == nil && c.Run.Stop == nil {
-			p.killForProbe(now, c, f.Op.Kind, probe)
+		state.Consecutive++
+		if state.Consecutive >= probe.FailureThreshold && p.s.Stop == nil && c.Run.Stop == nil {
+			p.stopForFailedProbe(now, c, f.Op.Kind, probe)
 		}
 	}
 }
@@ -86,28 +89,28 @@ func (p *Pod) readinessProbed(now Instant, c *container, passed bool) {
 	state, probe := c.probe(ReadinessProbe)
 	state.HasPassed = state.HasPassed || passed
 	if !state.HasPassed {
-		// The first probe often beats the server to its port: try again after 1, 2, 4… seconds.
+		// The first probe often comes before the server listens: try again after 1, 2, 4… seconds.
 		waited := state.began - c.Run.Since - seconds(probe.InitialDelaySeconds)
 		state.Due = min(state.Due, state.began+max(time.Second, waited))
 	}
 	if passed == state.Passing {
-		state.Streak = 0
+		state.Consecutive = 0
 		return
 	}
-	state.Streak++
+	state.Consecutive++
 	switch {
-	case passed && state.Streak >= probe.SuccessThreshold:
+	case passed && state.Consecutive >= probe.SuccessThreshold:
 		p.normal(now.Wall, c.Name, "Ready", fmt.Sprintf("Container %s is ready", c.Name))
-	case !passed && state.Streak >= probe.FailureThreshold:
+	case !passed && state.Consecutive >= probe.FailureThreshold:
 		p.warn(now.Wall, c.Name, "NotReady", fmt.Sprintf("Container %s is no longer ready", c.Name))
 	default:
 		return
 	}
-	state.Passing, state.Streak = passed, 0
+	state.Passing, state.Consecutive = passed, 0
 }
 
-func (p *Pod) killForProbe(now Instant, c *container, kind OpKind, probe *v1.Probe) {
-	why, grace := byLiveness, p.grace()
+func (p *Pod) stopForFailedProbe(now Instant, c *container, kind OpKind, probe *v1.Probe) {
+	why, grace := byLiveness, p.gracePeriod()
 	if kind == StartupProbe {
 		why = byStartup
 	}

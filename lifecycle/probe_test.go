@@ -9,7 +9,7 @@ import (
 )
 
 func TestFirstProbe(t *testing.T) {
-	tell(t, `containers: [
+	runStory(t, `containers: [
 		{name: a, readinessProbe: {}, livenessProbe: {}},
 		{name: b, readinessProbe: {initialDelaySeconds: 3}, livenessProbe: {initialDelaySeconds: 3}},
 		{name: c, livenessProbe: {initialDelaySeconds: 15}, startupProbe: {initialDelaySeconds: 4}, readinessProbe: {}}]`, func(s *story) {
@@ -33,7 +33,7 @@ func TestSlowProbesKeepTheirPeriodAndNeverOverlap(t *testing.T) {
 }
 
 func TestReadinessThresholds(t *testing.T) {
-	tell(t, `containers: [{name: web, readinessProbe: {periodSeconds: 1, successThreshold: 2, failureThreshold: 3}}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, readinessProbe: {periodSeconds: 1, successThreshold: 2, failureThreshold: 3}}]`, func(s *story) {
 		s.answers[step{ReadinessProbe, "web"}] = "ok fail ok ok fail fail ok fail fail fail ok fail ok ok"
 		s.wantCondition(2*sec, v1.PodReady, "False since 0s ContainersNotReady containers with unready status: [web]")
 		s.wantCondition(8*sec, v1.PodReady, "True since 3s")
@@ -44,7 +44,7 @@ func TestReadinessThresholds(t *testing.T) {
 }
 
 func TestReadinessIsRetriedEarlyUntilItFirstPasses(t *testing.T) {
-	tell(t, `containers: [{name: web, readinessProbe: {}}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, readinessProbe: {}}]`, func(s *story) {
 		s.answers[step{ReadinessProbe, "web"}] = "fail fail fail fail ok fail"
 		s.until(40 * sec)
 		s.wantTimes("readiness web", 0, 1, 2, 4, 8, 18, 28, 38)
@@ -52,7 +52,7 @@ func TestReadinessIsRetriedEarlyUntilItFirstPasses(t *testing.T) {
 }
 
 func TestLivenessKillsOnlyItsContainerAfterFailuresInARow(t *testing.T) {
-	tell(t, `containers: [{name: web, livenessProbe: {failureThreshold: 2}, lifecycle: {preStop: {sleep: {seconds: 3}}}}, {name: api}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, livenessProbe: {failureThreshold: 2}, lifecycle: {preStop: {sleep: {seconds: 3}}}}, {name: api}]`, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}] = "fail warn fail error fail ok"
 		s.afterTerm["web"] = never
 		s.until(95 * sec)
@@ -70,7 +70,7 @@ func TestLivenessKillsOnlyItsContainerAfterFailuresInARow(t *testing.T) {
 
 func TestAProbeThatCannotRunNeverKills(t *testing.T) {
 	for _, answer := range []string{"error", "Broken"} {
-		tell(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1}}]`, func(s *story) {
+		runStory(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1}}]`, func(s *story) {
 			s.answers[step{LivenessProbe, "web"}] = answer
 			s.wantStatus(45*sec, "Running", "web running started ready")
 			s.wantTimes("liveness web", 10, 20, 30, 40)
@@ -79,9 +79,9 @@ func TestAProbeThatCannotRunNeverKills(t *testing.T) {
 }
 
 func TestCountersBelongToOneRun(t *testing.T) {
-	tell(t, `containers: [{name: web, livenessProbe: {}, readinessProbe: {initialDelaySeconds: 5}}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, livenessProbe: {}, readinessProbe: {initialDelaySeconds: 5}}]`, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}] = "fail"
-		s.runs["web"] = []life{exits(25*sec, 1)}
+		s.runs["web"] = []fakeProcess{exits(25*sec, 1)}
 		s.wantStatus(29*sec, "Running", "web running started restarts=1 last=Error(1)")
 		s.until(64 * sec)
 		s.wantTimes("liveness web", 10, 20, 35, 45, 55)
@@ -90,7 +90,7 @@ func TestCountersBelongToOneRun(t *testing.T) {
 }
 
 func TestStartupProbeKillsNoSoonerThanItsWholeBudget(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: proxy, restartPolicy: Always, startupProbe: {terminationGracePeriodSeconds: 45}, livenessProbe: {}, readinessProbe: {}}]
 		containers: [{name: web}]`, func(s *story) {
 		s.answers[step{StartupProbe, "proxy"}] = "fail"
@@ -106,12 +106,12 @@ func TestStartupProbeKillsNoSoonerThanItsWholeBudget(t *testing.T) {
 
 func TestProbeKillFollowsTheRestartPolicy(t *testing.T) {
 	const app = "\ncontainers: [{name: web, livenessProbe: {failureThreshold: 1}}]"
-	tell(t, "restartPolicy: OnFailure"+app, func(s *story) {
+	runStory(t, "restartPolicy: OnFailure"+app, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}] = "fail"
 		s.until(55 * sec)
 		s.wantTimes("start web", 0, 10, 30) // although it exits 0 on SIGTERM
 	})
-	tell(t, "restartPolicy: Never"+app, func(s *story) {
+	runStory(t, "restartPolicy: Never"+app, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}], s.afterTerm["web"] = "fail", never
 		s.wantStatus(60*sec, "Failed", "web Error(137)")
 		s.wantEvents("Killing", "10s Normal Killing: Container web failed liveness probe")
@@ -119,7 +119,7 @@ func TestProbeKillFollowsTheRestartPolicy(t *testing.T) {
 }
 
 func TestProbesDuringAStop(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: proxy, restartPolicy: Always, livenessProbe: {failureThreshold: 1}}]
 		containers: [{name: web, livenessProbe: {}, readinessProbe: {failureThreshold: 1}}]`, func(s *story) {
 		s.answers[step{LivenessProbe, "proxy"}], s.answers[step{ReadinessProbe, "web"}] = "fail", "ok fail"
@@ -133,7 +133,7 @@ func TestProbesDuringAStop(t *testing.T) {
 }
 
 func TestReadinessGateKeepsThePodUnready(t *testing.T) {
-	tell(t, "readinessGates: [{conditionType: lb}]\n"+oneApp, func(s *story) {
+	runStory(t, "readinessGates: [{conditionType: lb}]\n"+oneApp, func(s *story) {
 		s.wantCondition(sec, v1.ContainersReady, "True since 0s")
 		s.wantCondition(sec, v1.PodReady, `False since 0s ReadinessGatesNotReady corresponding condition of pod readiness gate "lb" does not exist.`)
 		s.wantCondition(sec, v1.PodScheduled, "True since 0s")
@@ -162,12 +162,24 @@ func TestProbesThatKeepPassingNeedNoSave(t *testing.T) {
 	s.wantTrue("a new revision for a failure", s.pod.Revision() > revision)
 }
 
-func TestSteadyNetworkProbesFallIntoStep(t *testing.T) {
-	tell(t, `containers: [{name: web, readinessProbe: {httpGet: {port: 80}}, livenessProbe: {exec: {}}}]`, func(s *story) {
+func TestPassingNetworkProbesShareTheirWakeUps(t *testing.T) {
+	runStory(t, `containers: [{name: web, readinessProbe: {httpGet: {port: 80}}, livenessProbe: {exec: {}}}]`, func(s *story) {
 		s.takes[step{Start, "web"}] = sec / 4
 		s.answers[step{ReadinessProbe, "web"}] = "ok ok fail ok"
 		s.until(45 * sec)
 		s.wantTimes("readiness web", 0.25, 10.25, 20, 30, 40)
 		s.wantTimes("liveness web", 10.25, 20.25, 30.25, 40.25)
+	})
+}
+
+func TestReadinessFollowsItsGate(t *testing.T) {
+	runStory(t, "readinessGates: [{conditionType: lb}]\n"+oneApp, func(s *story) {
+		s.at(5*sec, GatesChanged{Set: []v1.PodCondition{{Type: "lb", Status: v1.ConditionTrue}}})
+		s.wantCondition(6*sec, v1.PodReady, "True since 5s")
+		s.at(7*sec, GatesChanged{Set: []v1.PodCondition{{Type: "lb", Status: v1.ConditionFalse}}})
+		s.wantCondition(8*sec, v1.PodReady, `False since 7s ReadinessGatesNotReady the status of pod readiness gate "lb" is not "True", but False`)
+		s.wantCondition(8*sec, "lb", "False since 7s")
+		s.at(9*sec, GatesChanged{Remove: []v1.PodConditionType{"lb"}})
+		s.wantCondition(10*sec, "lb", "absent")
 	})
 }

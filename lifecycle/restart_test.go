@@ -33,8 +33,8 @@ func TestRestartPolicyOfAnApp(t *testing.T) {
 		{"Never", notIn42, 42, "Failed"}, {"Never", notIn42, 1, "Running"},
 	} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
-			tell(t, fmt.Sprintf("restartPolicy: %s\ncontainers: [{name: web%s}]", tc.pod, tc.own), func(s *story) {
-				s.runs["web"] = []life{exits(5*sec, tc.code)}
+			runStory(t, fmt.Sprintf("restartPolicy: %s\ncontainers: [{name: web%s}]", tc.pod, tc.own), func(s *story) {
+				s.runs["web"] = []fakeProcess{exits(5*sec, tc.code)}
 				exit := fmt.Sprintf("Error(%d)", tc.code)
 				if tc.code == 0 {
 					exit = "Completed(0)"
@@ -51,9 +51,9 @@ func TestRestartPolicyOfAnApp(t *testing.T) {
 
 func TestFailedInitContainerIsRetriedAlone(t *testing.T) {
 	for _, policy := range []string{"Always", "OnFailure"} {
-		tell(t, "restartPolicy: "+policy+"\ninitContainers: [{name: one}, {name: two}]\n"+oneApp, func(s *story) {
-			s.runs["one"] = []life{exits(sec, 0)}
-			s.runs["two"] = []life{exits(sec, 1), {sec, Exited{OOMKilled: true}}, exits(sec, 0)}
+		runStory(t, "restartPolicy: "+policy+"\ninitContainers: [{name: one}, {name: two}]\n"+oneApp, func(s *story) {
+			s.runs["one"] = []fakeProcess{exits(sec, 0)}
+			s.runs["two"] = []fakeProcess{exits(sec, 1), {sec, Exited{OOMKilled: true}}, exits(sec, 0)}
 			s.wantStatus(5*sec, "Pending", "one Completed(0) ready", "two CrashLoopBackOff restarts=1 last=OOMKilled(0)", "web PodInitializing")
 			s.until(60 * sec)
 			s.wantTrace("start", "0s start one", "1s start two", "2s start two", "13s start two", "14s start web")
@@ -66,8 +66,8 @@ func TestInitContainerThatMayNotRestartFailsThePod(t *testing.T) {
 		"restartPolicy: Never\ninitContainers: [{name: log, restartPolicy: Always}, {name: setup}]\n",
 		"initContainers: [{name: log, restartPolicy: Always}, {name: setup, restartPolicy: Never}]\n",
 	} {
-		tell(t, spec+oneApp, func(s *story) {
-			s.runs["setup"] = []life{exits(5*sec, 3)}
+		runStory(t, spec+oneApp, func(s *story) {
+			s.runs["setup"] = []fakeProcess{exits(5*sec, 3)}
 			s.wantStatus(60*sec, "Failed", "log Completed(0)", "setup Error(3)", "web PodInitializing")
 			s.wantTrace("start term unsandbox", "0s start log", "0s start setup", "5s term log", "5s unsandbox")
 			s.wantCondition(60*sec, v1.PodReady, "False since 0s PodFailed")
@@ -81,9 +81,9 @@ func TestBackoffSeries(t *testing.T) {
 		25 * sec: {0, 1, 12, 33, 59, 85, 111, 137, 163},
 		3 * sec:  {0, 1, 5, 9, 13, 17, 21, 25, 29},
 	} {
-		tell(t, oneApp, func(s *story) {
+		runStory(t, oneApp, func(s *story) {
 			s.cfg.MaxBackoff = limit
-			s.runs["web"] = slices.Repeat([]life{exits(sec, 0), exits(sec, 1)}, 4)
+			s.runs["web"] = slices.Repeat([]fakeProcess{exits(sec, 0), exits(sec, 1)}, 4)
 			s.until(time.Hour)
 			s.wantTimes("start web", starts...)
 		})
@@ -91,16 +91,16 @@ func TestBackoffSeries(t *testing.T) {
 }
 
 func TestBackoffStartsAgainAfterARunOfOverTenMinutes(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
-		s.runs["web"] = []life{exits(sec, 1), exits(600*sec, 1), exits(601*sec, 1), exits(sec, 1)}
+	runStory(t, oneApp, func(s *story) {
+		s.runs["web"] = []fakeProcess{exits(sec, 1), exits(600*sec, 1), exits(601*sec, 1), exits(sec, 1)}
 		s.until(time.Hour)
 		s.wantTimes("start web", 0, 1, 611, 1212, 1223)
 	})
 }
 
-func TestCrashLoopShows(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
-		s.runs["web"] = []life{exits(sec, 1), exits(sec, 2)}
+func TestCrashLoopBackOffShowsInStatusAndEvents(t *testing.T) {
+	runStory(t, oneApp, func(s *story) {
+		s.runs["web"] = []fakeProcess{exits(sec, 1), exits(sec, 2)}
 		s.wantStatus(5*sec, "Running", "web CrashLoopBackOff restarts=1 last=Error(2)")
 		s.wantMessage("back-off 10s restarting failed container=web pod=shop_default(u1)")
 		s.wantStatus(12*sec, "Running", "web running started ready restarts=2 last=Error(2)")
@@ -112,14 +112,14 @@ func TestCrashLoopShows(t *testing.T) {
 }
 
 func TestAProcessThatCannotBeLaunchedCountsAsAnExit(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{Start, "web"}] = "StartFailed"
 		s.wantStatus(sec, "Running", "web RunContainerError restarts=1 last=StartError(128)")
 		s.wantStatus(9*sec, "Running", "web CrashLoopBackOff restarts=1 last=StartError(128)")
 		s.until(60 * sec)
 		s.wantTimes("start web", 0, 0, 10, 30)
 	})
-	tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+	runStory(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
 		s.answers[step{Start, "web"}] = "StartFailed"
 		s.wantStatus(sec, "Failed", "web StartError(128)")
 		exit := s.pod.Status().ContainerStatuses[0].State.Terminated
@@ -134,12 +134,12 @@ const restartsAll = `
 	  {action: RestartAllContainers, exitCodes: {operator: In, values: [42]}}, {action: Restart, exitCodes: {operator: NotIn, values: [0]}}]}]`
 
 func restartingAll(s *story) {
-	s.runs["setup"], s.runs["done"] = []life{exits(sec, 0), exits(sec, 0)}, []life{exits(sec, 0)}
-	s.runs["web"], s.afterTerm["slow"] = []life{exits(9*sec, 42)}, never
+	s.runs["setup"], s.runs["done"] = []fakeProcess{exits(sec, 0), exits(sec, 0)}, []fakeProcess{exits(sec, 0)}
+	s.runs["web"], s.afterTerm["slow"] = []fakeProcess{exits(9*sec, 42)}, never
 }
 
 func TestRestartAllContainers(t *testing.T) {
-	tell(t, restartsAll, func(s *story) {
+	runStory(t, restartsAll, func(s *story) {
 		restartingAll(s)
 		s.wantCondition(9*sec, v1.AllContainersRestarting, "False since 0s")
 		s.wantCondition(11*sec, v1.AllContainersRestarting, "True since 10s RestartAllContainersStarted")
@@ -153,8 +153,8 @@ func TestRestartAllContainers(t *testing.T) {
 	})
 }
 
-func TestRemovalOvertakesRestartAllContainers(t *testing.T) {
-	tell(t, restartsAll, func(s *story) {
+func TestRemovalInterruptsRestartAllContainers(t *testing.T) {
+	runStory(t, restartsAll, func(s *story) {
 		restartingAll(s)
 		s.at(11*sec, Removed{})
 		s.until(60 * sec)
@@ -164,7 +164,7 @@ func TestRemovalOvertakesRestartAllContainers(t *testing.T) {
 }
 
 func TestRestartAllContainersSurvivesAReboot(t *testing.T) {
-	tell(t, restartsAll, func(s *story) {
+	runStory(t, restartsAll, func(s *story) {
 		restartingAll(s)
 		s.powerCut(11*sec, 50*sec)
 		s.until(60 * sec)
@@ -173,9 +173,9 @@ func TestRestartAllContainersSurvivesAReboot(t *testing.T) {
 }
 
 func TestTerminatedState(t *testing.T) {
-	tell(t, "restartPolicy: Never\ncontainers: [{name: a}, {name: b}, {name: c}]", func(s *story) {
-		s.runs["a"] = []life{{1500 * time.Millisecond, Exited{Code: 137, OOMKilled: true, Message: "x" + strings.Repeat("é", 4000)}}}
-		s.runs["b"], s.runs["c"] = []life{{2 * sec, Exited{Vanished: true}}}, []life{exits(3*sec, 0)}
+	runStory(t, "restartPolicy: Never\ncontainers: [{name: a}, {name: b}, {name: c}]", func(s *story) {
+		s.runs["a"] = []fakeProcess{{1500 * time.Millisecond, Exited{Code: 137, OOMKilled: true, Message: "x" + strings.Repeat("é", 4000)}}}
+		s.runs["b"], s.runs["c"] = []fakeProcess{{2 * sec, Exited{Vanished: true}}}, []fakeProcess{exits(3*sec, 0)}
 		s.wantStatus(2*sec, "Running", "a OOMKilled(137)", "b Unknown(255)", "c running started ready")
 		s.wantStatus(3*sec, "Failed", "a OOMKilled(137)", "b Unknown(255)", "c Completed(0)")
 		status := s.pod.Status()
@@ -189,8 +189,8 @@ func TestTerminatedState(t *testing.T) {
 }
 
 func TestAFailedWaitIsNotAnExit(t *testing.T) {
-	tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
-		s.runs["web"], s.answers[step{Await, "web"}] = []life{exits(5*sec, 0)}, "fail fail ok"
+	runStory(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+		s.runs["web"], s.answers[step{Await, "web"}] = []fakeProcess{exits(5*sec, 0)}, "fail fail ok"
 		s.wantStatus(7*sec, "Running", "web running started ready")
 		s.wantStatus(8*sec, "Succeeded", "web Completed(0)")
 		s.wantEvents("FailedWait", "5s Warning FailedWait: Cannot wait for container web to exit: no luck",
@@ -199,8 +199,8 @@ func TestAFailedWaitIsNotAnExit(t *testing.T) {
 }
 
 func TestALateResultDoesNotReachTheNextRun(t *testing.T) {
-	tell(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1}}]`, func(s *story) {
-		s.runs["web"] = []life{exits(sec, 1)}
+	runStory(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1}}]`, func(s *story) {
+		s.runs["web"] = []fakeProcess{exits(sec, 1)}
 		s.at(2*sec, Exited{Op: Op{Kind: Await, Container: "web"}, Code: 9})
 		s.at(2*sec, Probed{Op: Op{Kind: LivenessProbe, Container: "web"}, Outcome: ProbeFailed})
 		s.at(2*sec, Started{Op: Op{Kind: Start, Container: "web"}})

@@ -13,8 +13,8 @@ import (
 const withInit = "initContainers: [{name: setup}, {name: proxy, restartPolicy: Always}]\n" + oneApp
 
 func TestALostSandboxIsReplacedAndInitRunsAgain(t *testing.T) {
-	tell(t, withInit, func(s *story) {
-		s.runs["setup"] = []life{exits(sec, 0), exits(5*sec, 0)}
+	runStory(t, withInit, func(s *story) {
+		s.runs["setup"] = []fakeProcess{exits(sec, 0), exits(5*sec, 0)}
 		s.at(10*sec, SandboxLost{})
 		s.wantStatus(11*sec, "Pending", "setup running started restarts=1 last=Completed(0)",
 			"proxy PodInitializing last=Completed(0)", "web PodInitializing last=Completed(0)")
@@ -28,25 +28,25 @@ func TestALostSandboxIsReplacedAndInitRunsAgain(t *testing.T) {
 }
 
 func TestAnyOperationMayFindTheSandboxLost(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{kind: CreateSandbox}] = "SandboxLost ok"
 		s.wantStatus(sec, "Running", "web running started ready")
 	})
 }
 
 func TestSandboxesThatKeepVanishingAreMadeLessAndLessOften(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{Start, "web"}] = strings.Repeat("SandboxLost ", 6) + "ok SandboxLost ok"
-		s.runs["web"] = []life{exits(15*sec, 1)}
+		s.runs["web"] = []fakeProcess{exits(15*sec, 1)}
 		s.until(60 * sec)
 		s.wantTimes("sandbox", 0, 0, 1, 3, 7, 15, 25, 40)
 	})
 }
 
-func TestADeadShimCostsThePodItsSandbox(t *testing.T) {
-	tell(t, twoSidecars, func(s *story) {
+func TestADeadShimReplacesTheSandbox(t *testing.T) {
+	runStory(t, twoSidecars, func(s *story) {
 		for _, name := range []string{"log", "proxy", "web"} {
-			s.runs[name] = []life{{5 * sec, Exited{Vanished: true, ShimDied: true}}}
+			s.runs[name] = []fakeProcess{{5 * sec, Exited{Vanished: true, ShimDied: true}}}
 		}
 		const back = " running started ready restarts=1 last=Unknown(255)"
 		s.wantStatus(5*sec, "Running", "log"+back, "proxy"+back, "web"+back)
@@ -55,24 +55,24 @@ func TestADeadShimCostsThePodItsSandbox(t *testing.T) {
 }
 
 func TestANeverPodGetsANewSandboxOnlyIfNothingRan(t *testing.T) {
-	tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+	runStory(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
 		s.answers[step{Start, "web"}] = "SandboxLost ok"
 		s.wantStatus(sec, "Running", "web running started ready")
 		s.at(5*sec, SandboxLost{})
 		s.wantStatus(60*sec, "Failed Terminated", "web Completed(0)")
 		s.wantTimes("sandbox", 0, 0)
 	})
-	tell(t, "restartPolicy: Never\n"+withInit, func(s *story) {
-		s.runs["setup"], s.takes[step{Pull, "proxy"}] = []life{exits(sec, 0)}, never
+	runStory(t, "restartPolicy: Never\n"+withInit, func(s *story) {
+		s.runs["setup"], s.takes[step{Pull, "proxy"}] = []fakeProcess{exits(sec, 0)}, never
 		s.powerCut(5*sec, 20*sec)
 		s.wantStatus(60*sec, "Failed Terminated", "setup Completed(0) ready", "proxy PodInitializing", "web PodInitializing")
 	})
 }
 
 func TestReboot(t *testing.T) {
-	tell(t, "restartPolicy: OnFailure\ninitContainers: [{name: setup}]\ncontainers: [{name: done}, {name: loop}, {name: web}]", func(s *story) {
-		s.runs["setup"], s.runs["done"] = []life{exits(sec, 0), exits(sec, 0)}, []life{exits(sec, 0)}
-		s.runs["loop"] = []life{exits(sec, 1), exits(sec, 1)}
+	runStory(t, "restartPolicy: OnFailure\ninitContainers: [{name: setup}]\ncontainers: [{name: done}, {name: loop}, {name: web}]", func(s *story) {
+		s.runs["setup"], s.runs["done"] = []fakeProcess{exits(sec, 0), exits(sec, 0)}, []fakeProcess{exits(sec, 0)}
+		s.runs["loop"] = []fakeProcess{exits(sec, 1), exits(sec, 1)}
 		s.powerCut(5*sec, 8*sec)
 		s.wantStatus(9*sec, "Running", "setup Completed(0) ready restarts=1 last=Completed(0)", "done Completed(0)",
 			"loop running started ready restarts=2 last=Error(1)", "web running started ready restarts=1 last=Unknown(255)")
@@ -83,8 +83,8 @@ func TestReboot(t *testing.T) {
 
 func TestFinishedPodsStayFinishedAfterAReboot(t *testing.T) {
 	for _, cut := range []time.Duration{6 * sec, 20 * sec} { // while its sidecars stop, and afterwards
-		tell(t, "restartPolicy: OnFailure"+twoSidecars, func(s *story) {
-			s.runs["web"], s.afterTerm["proxy"] = []life{exits(5*sec, 0)}, 5*sec
+		runStory(t, "restartPolicy: OnFailure"+twoSidecars, func(s *story) {
+			s.runs["web"], s.afterTerm["proxy"] = []fakeProcess{exits(5*sec, 0)}, 5*sec
 			s.powerCut(cut, 30*sec)
 			s.until(time.Hour)
 			s.wantTimes("sandbox", 0)
@@ -93,8 +93,8 @@ func TestFinishedPodsStayFinishedAfterAReboot(t *testing.T) {
 	}
 }
 
-func TestAStartCutByARebootIsNotRepeatedUnderNever(t *testing.T) {
-	tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+func TestAStartInterruptedByARebootIsNotRepeatedUnderNever(t *testing.T) {
+	runStory(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
 		s.takes[step{Start, "web"}] = 2 * sec
 		s.powerCut(sec, 30*sec)
 		s.wantStatus(60*sec, "Failed Terminated", "web Unknown(255)")
@@ -103,7 +103,7 @@ func TestAStartCutByARebootIsNotRepeatedUnderNever(t *testing.T) {
 }
 
 func TestARemovalGoesOnAfterAReboot(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.afterTerm["web"] = never
 		s.at(0, Removed{})
 		s.powerCut(5*sec, 10*sec)
@@ -117,7 +117,7 @@ func TestActiveDeadlineCountsDowntime(t *testing.T) {
 		50 * sec:  {"0s start web", "50s start web", "100s term web"},
 		150 * sec: {"0s start web"},
 	} {
-		tell(t, "activeDeadlineSeconds: 100\n"+oneApp, func(s *story) {
+		runStory(t, "activeDeadlineSeconds: 100\n"+oneApp, func(s *story) {
 			s.powerCut(10*sec, back)
 			s.until(time.Hour)
 			s.wantTrace("start term", trace...)
@@ -127,8 +127,8 @@ func TestActiveDeadlineCountsDowntime(t *testing.T) {
 }
 
 func TestADrainedPodWaitsAndComesBack(t *testing.T) {
-	tell(t, "restartPolicy: OnFailure\n"+withInit, func(s *story) {
-		s.runs["setup"] = []life{exits(sec, 0), exits(sec, 0)}
+	runStory(t, "restartPolicy: OnFailure\n"+withInit, func(s *story) {
+		s.runs["setup"] = []fakeProcess{exits(sec, 0), exits(sec, 0)}
 		s.until(5 * sec)
 		s.takes[step{kind: Admit}] = 50 * sec
 		s.at(10*sec, Drained{Why: "the node is drained"})
@@ -141,7 +141,7 @@ func TestADrainedPodWaitsAndComesBack(t *testing.T) {
 }
 
 func TestDrainOfAWaitingPodOnlyAsksForAdmissionAnew(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.takes[step{kind: Admit}] = 10 * sec
 		s.until(5 * sec)
 		s.apply(Drained{})
@@ -153,7 +153,7 @@ func TestDrainOfAWaitingPodOnlyAsksForAdmissionAnew(t *testing.T) {
 
 func TestRemovalOfADrainedPodGivesAFinalPhase(t *testing.T) {
 	for _, dismantling := range []time.Duration{0, 10 * sec} {
-		tell(t, oneApp, func(s *story) {
+		runStory(t, oneApp, func(s *story) {
 			s.until(0)
 			s.takes[step{kind: Admit}], s.takes[step{kind: RemoveSandbox}] = never, dismantling
 			s.at(sec, Drained{})
@@ -166,7 +166,7 @@ func TestRemovalOfADrainedPodGivesAFinalPhase(t *testing.T) {
 }
 
 func TestActiveDeadlineEndsADrainedPod(t *testing.T) {
-	tell(t, "activeDeadlineSeconds: 20\n"+oneApp, func(s *story) {
+	runStory(t, "activeDeadlineSeconds: 20\n"+oneApp, func(s *story) {
 		s.until(0)
 		s.takes[step{kind: Admit}] = 30 * sec
 		s.at(sec, Drained{})
@@ -177,7 +177,7 @@ func TestActiveDeadlineEndsADrainedPod(t *testing.T) {
 
 func TestAStopKeepsItsDeadlineWhileTheAgentIsDown(t *testing.T) {
 	for back, kill := range map[time.Duration]float64{20 * sec: 30, 50 * sec: 50} {
-		tell(t, hooked, func(s *story) {
+		runStory(t, hooked, func(s *story) {
 			s.afterTerm["web"] = never
 			s.at(0, Removed{})
 			s.agentDown(5*sec, back)
@@ -191,8 +191,8 @@ func TestAStopKeepsItsDeadlineWhileTheAgentIsDown(t *testing.T) {
 
 func TestBackoffCountsFromTheExitAndNotFromItsDiscovery(t *testing.T) {
 	for back, starts := range map[time.Duration][]float64{9 * sec: {0, 1, 15, 36}, 700 * sec: {0, 1, 700, 721}} {
-		tell(t, oneApp, func(s *story) {
-			s.runs["web"] = []life{exits(sec, 1), exits(4*sec, 1), exits(sec, 1)}
+		runStory(t, oneApp, func(s *story) {
+			s.runs["web"] = []fakeProcess{exits(sec, 1), exits(4*sec, 1), exits(sec, 1)}
 			s.agentDown(3*sec, back)
 			s.until(time.Hour)
 			s.wantTimes("start web", starts...)
@@ -202,8 +202,8 @@ func TestBackoffCountsFromTheExitAndNotFromItsDiscovery(t *testing.T) {
 
 func TestAStepOfTheWallClockChangesNoDeadline(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, time.Hour} {
-		tell(t, "activeDeadlineSeconds: 20\n"+oneApp, func(s *story) {
-			s.runs["web"], s.afterTerm["web"] = []life{exits(sec, 1), exits(4*sec, 1)}, never
+		runStory(t, "activeDeadlineSeconds: 20\n"+oneApp, func(s *story) {
+			s.runs["web"], s.afterTerm["web"] = []fakeProcess{exits(sec, 1), exits(4*sec, 1)}, never
 			s.until(3 * sec)
 			s.skew = skew
 			s.until(25 * sec)
@@ -229,8 +229,8 @@ func TestAnHTTPHookInFlightIsNotSentAgain(t *testing.T) {
 }
 
 func TestMilestonesRiseWhenWorkBeginsOrEndsButNotForProbes(t *testing.T) {
-	tell(t, "restartPolicy: Never\ncontainers: [{name: web, readinessProbe: {}}]", func(s *story) {
-		s.runs["web"], s.takes[step{kind: Withdraw}] = []life{exits(55*sec, 0)}, never
+	runStory(t, "restartPolicy: Never\ncontainers: [{name: web, readinessProbe: {}}]", func(s *story) {
+		s.runs["web"], s.takes[step{kind: Withdraw}] = []fakeProcess{exits(55*sec, 0)}, never
 		s.until(0)
 		begun := s.pod.Milestones()
 		s.until(50 * sec)

@@ -16,10 +16,10 @@ const (
 )
 
 func TestInitContainersRunOneByOneAndAppsInListOrder(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: one}, {name: two}]
 		containers: [{name: web, startupProbe: {}}, {name: api}]`, func(s *story) {
-		s.runs["one"], s.runs["two"] = []life{exits(2*sec, 0)}, []life{exits(3*sec, 0)}
+		s.runs["one"], s.runs["two"] = []fakeProcess{exits(2*sec, 0)}, []fakeProcess{exits(3*sec, 0)}
 		s.answers[step{StartupProbe, "web"}] = "fail"
 		s.wantStatus(3*sec, "Pending", "one Completed(0) ready", "two running started", "api PodInitializing", "web PodInitializing")
 		s.wantCondition(3*sec, v1.PodInitialized, "False since 0s ContainersNotInitialized containers with incomplete status: [two]")
@@ -31,8 +31,8 @@ func TestInitContainersRunOneByOneAndAppsInListOrder(t *testing.T) {
 	})
 }
 
-func TestSidecarGatesOnPostStartAndStartupProbeButNotReadiness(t *testing.T) {
-	tell(t, `
+func TestNextContainerWaitsForASidecarsPostStartAndStartupProbeButNotReadiness(t *testing.T) {
+	runStory(t, `
 		initContainers: [{name: proxy, restartPolicy: Always, lifecycle: {postStart: {exec: {}}}, startupProbe: {periodSeconds: 2}, readinessProbe: {}}]
 		containers: [{name: web}]`, func(s *story) {
 		s.takes[step{PostStart, "proxy"}] = 3 * sec
@@ -48,21 +48,21 @@ func TestSidecarGatesOnPostStartAndStartupProbeButNotReadiness(t *testing.T) {
 }
 
 func TestStartWaitsForTheReplacementOfTheFurthestSidecar(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: proxy, restartPolicy: Always, startupProbe: {initialDelaySeconds: 5}}]
 		containers: [{name: web}]`, func(s *story) {
-		s.runs["proxy"] = []life{exits(3*sec, 0)}
+		s.runs["proxy"] = []fakeProcess{exits(3*sec, 0)}
 		s.until(60 * sec)
 		s.wantTrace("start", "0s start proxy", "3s start proxy", "8s start web")
 	})
 }
 
 func TestAnEarlierSidecarRestartsWhileStartUpGoesOn(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		restartPolicy: Never
 		initContainers: [{name: log, restartPolicy: Always}, {name: setup}]
 		containers: [{name: web}]`, func(s *story) {
-		s.runs["log"], s.runs["setup"] = []life{exits(sec, 0), exits(sec, 1)}, []life{exits(5*sec, 0)}
+		s.runs["log"], s.runs["setup"] = []fakeProcess{exits(sec, 0), exits(sec, 1)}, []fakeProcess{exits(5*sec, 0)}
 		s.wantStatus(6*sec, "Running", "log CrashLoopBackOff restarts=1 last=Error(1)", "setup Completed(0) ready", "web running started ready")
 		s.until(60 * sec)
 		s.wantTrace("start", "0s start log", "0s start setup", "1s start log", "5s start web", "12s start log")
@@ -70,41 +70,41 @@ func TestAnEarlierSidecarRestartsWhileStartUpGoesOn(t *testing.T) {
 }
 
 func TestAppsRestartWhileTheLastSidecarIsDown(t *testing.T) {
-	tell(t, twoSidecars, func(s *story) {
-		s.runs["proxy"], s.runs["web"] = []life{exits(sec, 1), exits(sec, 1)}, []life{exits(5*sec, 1)}
+	runStory(t, twoSidecars, func(s *story) {
+		s.runs["proxy"], s.runs["web"] = []fakeProcess{exits(sec, 1), exits(sec, 1)}, []fakeProcess{exits(5*sec, 1)}
 		s.until(60 * sec)
 		s.wantTimes("start web", 0, 5)
 		s.wantTimes("start proxy", 0, 1, 12)
 	})
 }
 
-func TestPostStartHoldsLaterAppsButNotEarlierOnes(t *testing.T) {
-	tell(t, `containers: [{name: a, livenessProbe: {}}, {name: b, lifecycle: {postStart: {sleep: {seconds: 25}}}}, {name: c}]`, func(s *story) {
-		s.runs["a"] = []life{exits(12*sec, 1)}
+func TestPostStartDelaysLaterAppsButNotEarlierOnes(t *testing.T) {
+	runStory(t, `containers: [{name: a, livenessProbe: {}}, {name: b, lifecycle: {postStart: {sleep: {seconds: 25}}}}, {name: c}]`, func(s *story) {
+		s.runs["a"] = []fakeProcess{exits(12*sec, 1)}
 		s.wantStatus(5*sec, "Pending", "a running started ready", "b ContainerCreating", "c ContainerCreating")
 		s.until(30 * sec)
 		s.wantTrace("start liveness", "0s start a", "0s start b", "10s liveness a", "12s start a", "22s liveness a", "25s start c")
 	})
 }
 
-func TestPostStartOfARestartHoldsNobody(t *testing.T) {
-	tell(t, `containers: [{name: a, lifecycle: {postStart: {exec: {}}}}, {name: b}]`, func(s *story) {
+func TestPostStartOfARestartDelaysNoOtherContainer(t *testing.T) {
+	runStory(t, `containers: [{name: a, lifecycle: {postStart: {exec: {}}}}, {name: b}]`, func(s *story) {
 		s.takes[step{PostStart, "a"}] = never
-		s.runs["a"] = []life{exits(2*sec, 1)}
+		s.runs["a"] = []fakeProcess{exits(2*sec, 1)}
 		s.takes[step{Pull, "b"}] = 5 * sec
 		s.until(60 * sec)
 		s.wantTrace("start", "0s start a", "2s start a", "7s start b")
 	})
 }
 
-func TestTroubleOfOneAppDoesNotInterruptThePullOfTheNext(t *testing.T) {
+func TestFailureOfOneAppDoesNotInterruptThePullOfTheNext(t *testing.T) {
 	for name, trouble := range map[string]func(*story){
-		"crash":  func(s *story) { s.runs["a"] = []life{exits(sec, 1), exits(sec, 1)} },
+		"crash":  func(s *story) { s.runs["a"] = []fakeProcess{exits(sec, 1), exits(sec, 1)} },
 		"pull":   func(s *story) { s.answers[step{Pull, "a"}] = "ErrImagePull ErrImagePull ok" },
 		"config": func(s *story) { s.answers[step{Start, "a"}] = "CreateContainerConfigError" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			tell(t, `containers: [{name: a}, {name: b}]`, func(s *story) {
+			runStory(t, `containers: [{name: a}, {name: b}]`, func(s *story) {
 				trouble(s)
 				s.takes[step{Pull, "b"}] = 45 * sec
 				s.until(200 * sec)
@@ -116,7 +116,7 @@ func TestTroubleOfOneAppDoesNotInterruptThePullOfTheNext(t *testing.T) {
 }
 
 func TestPullBackoff(t *testing.T) {
-	tell(t, `containers: [{name: a}, {name: b}]`, func(s *story) {
+	runStory(t, `containers: [{name: a}, {name: b}]`, func(s *story) {
 		s.answers[step{Pull, "a"}] = "ErrImagePull"
 		s.wantStatus(sec, "Pending", "a ErrImagePull", "b running started ready")
 		s.wantMessage("no luck")
@@ -134,7 +134,7 @@ func TestPullBackoff(t *testing.T) {
 
 func TestAnImageThatArrivesEndsTheWait(t *testing.T) {
 	for _, reason := range []string{"ErrImagePull", "ErrImageNeverPull"} {
-		tell(t, oneApp, func(s *story) {
+		runStory(t, oneApp, func(s *story) {
 			s.answers[step{Pull, "web"}] = reason
 			s.until(101 * sec)
 			s.answers[step{Pull, "web"}] = "ok"
@@ -146,7 +146,7 @@ func TestAnImageThatArrivesEndsTheWait(t *testing.T) {
 }
 
 func TestContainersWithOneImageShareItsBackoff(t *testing.T) {
-	tell(t, `containers: [{name: a, image: x}, {name: b, image: x}]`, func(s *story) {
+	runStory(t, `containers: [{name: a, image: x}, {name: b, image: x}]`, func(s *story) {
 		s.answers[step{Pull, "a"}], s.answers[step{Pull, "b"}] = "ErrImagePull", "ErrImagePull"
 		s.wantStatus(100*sec, "Pending", "a ImagePullBackOff", "b ImagePullBackOff")
 		s.wantTimes("pull a", 0, 10, 30, 70)
@@ -156,7 +156,7 @@ func TestContainersWithOneImageShareItsBackoff(t *testing.T) {
 func TestErrorsBeforeARunAreRetriedEvenUnderNever(t *testing.T) {
 	for reason, kind := range map[string]OpKind{"ErrImageNeverPull": Pull, "InvalidImageName": Pull, "CreateContainerConfigError": Start} {
 		t.Run(reason, func(t *testing.T) {
-			tell(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
+			runStory(t, "restartPolicy: Never\n"+oneApp, func(s *story) {
 				s.answers[step{kind, "web"}] = reason
 				s.wantStatus(30*sec, "Pending", "web "+reason)
 				s.wantMessage("no luck")
@@ -169,7 +169,7 @@ func TestErrorsBeforeARunAreRetriedEvenUnderNever(t *testing.T) {
 }
 
 func TestSandboxFailureIsRetried(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{kind: CreateSandbox}] = "FailedMount FailedMount ok"
 		s.wantStatus(2*sec, "Pending", "web ContainerCreating")
 		s.wantCondition(2*sec, v1.PodReadyToStartContainers, "False since 0s")
@@ -180,7 +180,7 @@ func TestSandboxFailureIsRetried(t *testing.T) {
 }
 
 func TestAPodThatDoesNotFitWaits(t *testing.T) {
-	tell(t, "activeDeadlineSeconds: 10\n"+oneApp, func(s *story) {
+	runStory(t, "activeDeadlineSeconds: 10\n"+oneApp, func(s *story) {
 		s.takes[step{kind: Admit}] = 60 * sec
 		s.at(0, Held{Reason: "OutOfmemory", Message: "no room"})
 		s.wantStatus(59*sec, "Pending OutOfmemory", "web ContainerCreating")
@@ -190,7 +190,7 @@ func TestAPodThatDoesNotFitWaits(t *testing.T) {
 }
 
 func TestFailedAdmissionIsRetried(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{kind: Admit}] = "fail fail ok"
 		s.until(60 * sec)
 		s.wantTrace("admit start", "0s admit", "1s admit", "3s admit", "3s start web")
@@ -198,7 +198,7 @@ func TestFailedAdmissionIsRetried(t *testing.T) {
 }
 
 func TestFailedPostStartStopsTheContainerWithItsPreStop(t *testing.T) {
-	tell(t, `containers: [{name: web, lifecycle: {postStart: {exec: {}}, preStop: {exec: {}}}}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, lifecycle: {postStart: {exec: {}}, preStop: {exec: {}}}}]`, func(s *story) {
 		s.answers[step{PostStart, "web"}] = "fail fail ok"
 		s.afterTerm["web"] = never
 		s.wantStatus(61*sec, "Running", "web PostStartHookError restarts=1 last=Error(137)")

@@ -12,52 +12,56 @@ import (
 )
 
 // The types in this file are a stored format: later releases must read what
-// they write today. Add fields; do not rename one or change its meaning.
+// they write today. Add fields; do not change a JSON key, the value of a
+// constant, or what either means. Some keys differ from their field's name for that reason.
 
 // mono is a time on the monotonic clock, meaningless after a reboot.
 type mono = time.Duration
 
+// stage is where a pod is in the diagram of the package comment.
 type stage string
 
 const (
-	waiting     stage = "waiting" // for admission
-	preparing   stage = "preparing"
+	waiting     stage = "waiting"   // for admission
+	preparing   stage = "preparing" // the sandbox is being created
 	running     stage = "running"
-	withdrawing stage = "withdrawing"
-	stopping    stage = "stopping"
-	dismantling stage = "dismantling"
-	finished    stage = "finished"
-	removing    stage = "removing"
+	withdrawing stage = "withdrawing" // leaving its Services before any container is stopped
+	stopping    stage = "stopping"    // containers get their preStop hooks and signals
+	cleaningUp  stage = "dismantling" // dead containers and the sandbox are being deleted
+	finished    stage = "finished"    // Succeeded or Failed; status, logs and volumes are kept
+	removing    stage = "removing"    // the pod's data is being deleted
 	gone        stage = "gone"
 )
 
 type state struct {
 	Stage      stage        `json:"stage"`
 	Containers []*container `json:"containers"`
-	// Round counts start-ups from the first init container.
-	Round   int      `json:"round,omitempty"`
+	// Attempt counts the times that the pod has started again from its first init container.
+	Attempt int      `json:"round,omitempty"`
 	Sandbox *sandbox `json:"sandbox,omitempty"`
-	// Busy is the exclusive operation that is under way.
-	Busy *Op `json:"busy,omitempty"`
-	// Litter lists the ended runs that are yet to be released, oldest first.
-	Litter []litter `json:"litter,omitempty"`
-	// Setback delays the next try at admission, at the sandbox or at cleaning up.
-	Setback *setback            `json:"setback,omitempty"`
-	Pulls   map[string]*setback `json:"pulls,omitempty"`
-	// Loss delays the next sandbox while one after another is gone before a container can start.
-	Loss *setback `json:"loss,omitempty"`
+	// InFlight is the exclusive operation that is under way.
+	InFlight *Op `json:"busy,omitempty"`
+	// DeadContainers lists the ended runs that [Release] is yet to delete, oldest first.
+	DeadContainers []deadContainer `json:"litter,omitempty"`
+	// Backoff delays the next try at admission, at the sandbox or at cleaning up.
+	Backoff *backoff `json:"setback,omitempty"`
+	// PullBackoffs is keyed by pullKey, so containers with one image share a back-off.
+	PullBackoffs map[string]*backoff `json:"pulls,omitempty"`
+	// SandboxBackoff delays a new sandbox if sandboxes keep being lost before a container can start.
+	SandboxBackoff *backoff `json:"loss,omitempty"`
 
-	Held      *cause    `json:"held,omitempty"`
-	StartTime time.Time `json:"startTime,omitzero"`
-	// Expiry is when activeDeadlineSeconds runs out.
-	Expiry    *mono     `json:"expiry,omitempty"`
-	Stop      *podStop  `json:"stop,omitempty"`
-	Outcome   *outcome  `json:"outcome,omitempty"`
-	DeletedAt time.Time `json:"deletedAt,omitzero"`
+	// AdmissionWait says why the pod is not admitted yet.
+	AdmissionWait *cause    `json:"held,omitempty"`
+	StartTime     time.Time `json:"startTime,omitzero"`
+	// ActiveDeadline is when activeDeadlineSeconds runs out.
+	ActiveDeadline *mono     `json:"expiry,omitempty"`
+	Stop           *podStop  `json:"stop,omitempty"`
+	Outcome        *outcome  `json:"outcome,omitempty"`
+	DeletedAt      time.Time `json:"deletedAt,omitzero"`
 	// DeletionGrace is set if a removal came with a grace period, in seconds.
 	DeletionGrace *int64 `json:"deletionGrace,omitempty"`
-	// Gates are the conditions that a user has set.
-	Gates []v1.PodCondition `json:"gates,omitempty"`
+	// GateConditions are the conditions that a user has set for readiness gates.
+	GateConditions []v1.PodCondition `json:"gates,omitempty"`
 
 	// LastSandbox keeps the addresses for the status of a pod that has ended.
 	LastSandbox sandbox      `json:"lastSandbox,omitzero"`
@@ -71,6 +75,7 @@ type sandbox struct {
 	HostIP string `json:"hostIP,omitempty"`
 }
 
+// cause is a reason and a message, as in a Kubernetes status.
 type cause struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
@@ -84,12 +89,13 @@ type outcome struct {
 	AfterStop bool `json:"afterStop,omitempty"`
 }
 
-type litter struct {
+type deadContainer struct {
 	Container string `json:"container"`
 	Run       int    `json:"run"`
 	Since     mono   `json:"since,omitempty"`
 }
 
+// transition is when a pod condition last changed.
 type transition struct {
 	Type v1.PodConditionType `json:"type"`
 	True bool                `json:"true,omitempty"`
@@ -99,7 +105,7 @@ type transition struct {
 type role int
 
 const (
-	plainInit role = iota
+	regularInit role = iota
 	sidecar
 	app
 )
@@ -115,36 +121,37 @@ type container struct {
 	Previous *v1.ContainerStateTerminated `json:"previous,omitempty"`
 	// Pulled says that the image is ready for the next run.
 	Pulled bool `json:"pulled,omitempty"`
-	// Stumbled says that a pull or a start has failed in this round.
-	Stumbled bool `json:"stumbled,omitempty"`
-	// Setback delays the next run.
-	Setback *setback `json:"setback,omitempty"`
-	// NextDelay is the back-off that the next exit earns.
+	// StartFailed says that a pull or a start has failed in this attempt.
+	StartFailed bool `json:"stumbled,omitempty"`
+	// Backoff delays the next run.
+	Backoff *backoff `json:"setback,omitempty"`
+	// NextDelay is the back-off that follows the next exit.
 	NextDelay time.Duration `json:"nextDelay,omitempty"`
-	// Retired says that the container will not run again, even in a new sandbox.
-	Retired bool `json:"retired,omitempty"`
+	// NoRestart says that the container will not run again, even in a new sandbox.
+	NoRestart bool `json:"retired,omitempty"`
 }
 
+// run is one process of a container, from its start to its exit. Number is the restart count.
 type run struct {
 	Number    int       `json:"number"`
-	Round     int       `json:"round,omitempty"`
+	Attempt   int       `json:"round,omitempty"`
 	ID        string    `json:"id,omitempty"`
 	ImageID   string    `json:"imageID,omitempty"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
 	Since     mono      `json:"since,omitempty"`
-	// First says that this is the container's first run of its round.
-	First bool `json:"first,omitempty"`
-	// Revived says that the run began while the pod was stopping.
-	Revived bool `json:"revived,omitempty"`
+	// FirstOfAttempt says that this is the container's first run of its attempt.
+	FirstOfAttempt bool `json:"first,omitempty"`
+	// RestartedDuringStop says that the run began while the pod was stopping.
+	RestartedDuringStop bool `json:"revived,omitempty"`
 
 	// PostStart is set until the hook has succeeded.
-	PostStart *hook   `json:"postStart,omitempty"`
-	Startup   *prober `json:"startup,omitempty"`
-	Liveness  *prober `json:"liveness,omitempty"`
-	Readiness *prober `json:"readiness,omitempty"`
+	PostStart *hook       `json:"postStart,omitempty"`
+	Startup   *probeState `json:"startup,omitempty"`
+	Liveness  *probeState `json:"liveness,omitempty"`
+	Readiness *probeState `json:"readiness,omitempty"`
 
-	// Setback delays another wait for the exit after one that failed.
-	Setback *setback `json:"setback,omitempty"`
+	// AwaitBackoff delays another wait for the exit after one that failed.
+	AwaitBackoff *backoff `json:"setback,omitempty"`
 
 	Stop *runStop                     `json:"stop,omitempty"`
 	Exit *v1.ContainerStateTerminated `json:"exit,omitempty"`
@@ -158,14 +165,14 @@ type hook struct {
 	Begun bool  `json:"begun,omitempty"`
 }
 
-type prober struct {
-	began mono       // of the probe under way; a restart repeats that probe
-	told  MomentKind // of the last result
+type probeState struct {
+	began      mono       // of the probe under way; a restart repeats that probe
+	lastMoment MomentKind // of the last result
 
 	Due     mono `json:"due"`
 	Passing bool `json:"passing,omitempty"`
-	// Streak counts results in a row that contradict Passing.
-	Streak int32 `json:"streak,omitempty"`
+	// Consecutive counts results in a row that contradict Passing.
+	Consecutive int32 `json:"streak,omitempty"`
 	// HasPassed says that some probe of this run succeeded.
 	HasPassed bool `json:"hasPassed,omitempty"`
 }
@@ -173,9 +180,9 @@ type prober struct {
 type stopKind string
 
 const (
-	orderly    stopKind = "orderly"    // sidecars are kept alive until their turn
-	broken     stopKind = "broken"     // the sandbox is lost, so nothing can start
-	restartAll stopKind = "restartAll" // the sandbox stays for the next round
+	graceful    stopKind = "orderly"    // sidecars are kept alive until their turn
+	sandboxLost stopKind = "broken"     // the sandbox is lost, so nothing can start
+	restartAll  stopKind = "restartAll" // the sandbox stays for the next attempt
 )
 
 type podStop struct {
@@ -198,63 +205,64 @@ type runStop struct {
 	Detail   string    `json:"detail,omitempty"`
 	Deadline mono      `json:"deadline"`
 	// PreStop is set until the hook has ended.
-	PreStop *hook `json:"preStop,omitempty"`
-	Signal  *sent `json:"signal,omitempty"`
-	Kill    *sent `json:"kill,omitempty"`
-	// Resend delays another stop signal after one that could not be sent.
-	Resend *setback `json:"resend,omitempty"`
-	// Setback delays another SIGKILL after one that could not be sent.
-	Setback *setback `json:"setback,omitempty"`
+	PreStop *hook       `json:"preStop,omitempty"`
+	Signal  *sentSignal `json:"signal,omitempty"`
+	Kill    *sentSignal `json:"kill,omitempty"`
+	// SignalBackoff delays another stop signal after one that could not be sent.
+	SignalBackoff *backoff `json:"resend,omitempty"`
+	// KillBackoff delays another SIGKILL after one that could not be sent.
+	KillBackoff *backoff `json:"setback,omitempty"`
 	// Survived says that the run outlived SIGKILL and has been reported.
 	Survived bool `json:"survived,omitempty"`
 }
 
-type sent struct {
+type sentSignal struct {
 	Name string    `json:"name,omitempty"`
 	At   time.Time `json:"at"`
 	Mono mono      `json:"mono"`
 }
 
-// setback is a failure, and the wait that it earned.
-type setback struct {
+// backoff is a failure, and the delay before the next try.
+type backoff struct {
 	cause
 	Container string        `json:"container,omitempty"`
 	At        mono          `json:"at"`
 	Delay     time.Duration `json:"delay,omitempty"`
-	// Then replaces the cause once that has been on show for a moment.
-	Then *cause `json:"then,omitempty"`
+	// NextCause replaces the cause after failureShownFor, as ImagePullBackOff replaces ErrImagePull.
+	NextCause *cause `json:"then,omitempty"`
 }
 
-// check refuses a damaged state that would otherwise crash the driver, and
+// validate refuses a damaged state that would otherwise crash the driver, and
 // with it every other pod.
-func (s *state) check(spec *v1.PodSpec) error {
+func (s *state) validate(spec *v1.PodSpec) error {
 	specs := podspec.Containers(spec)
 	if !slices.EqualFunc(s.Containers, specs, func(c *container, spec *v1.Container) bool { return c != nil && c.Name == spec.Name }) {
 		return errors.New("its containers are not those of the spec")
 	}
-	if !slices.Contains([]stage{waiting, preparing, running, withdrawing, stopping, dismantling, finished, removing, gone}, s.Stage) {
+	if !slices.Contains([]stage{waiting, preparing, running, withdrawing, stopping, cleaningUp, finished, removing, gone}, s.Stage) {
 		return fmt.Errorf("unknown stage %q", s.Stage)
 	}
 	if (s.Stage == withdrawing || s.Stage == stopping) != (s.Stop != nil) {
 		return fmt.Errorf("its stop does not fit the stage %q", s.Stage)
 	}
-	if s.Busy != nil && (!s.Busy.Kind.exclusive() || s.Busy.Kind == Start && podspec.Container(spec, s.Busy.Container) == nil) {
-		return fmt.Errorf("unknown operation %v", *s.Busy)
+	if s.InFlight != nil && (!s.InFlight.Kind.exclusive() || s.InFlight.Kind == Start && podspec.Container(spec, s.InFlight.Container) == nil) {
+		return fmt.Errorf("unknown operation %v", *s.InFlight)
 	}
-	for _, pull := range s.Pulls {
+	for _, pull := range s.PullBackoffs {
 		if pull == nil {
 			return errors.New("empty pull record")
 		}
 	}
 	for i, c := range s.Containers {
-		if c.Run != nil && !c.Run.fits(specs[i]) {
+		if c.Run != nil && !c.Run.matches(specs[i]) {
 			return fmt.Errorf("the hooks and probes of %q are not those of the spec", c.Name)
 		}
 	}
 	return nil
 }
 
-func (r *run) fits(spec *v1.Container) bool {
+// matches reports whether the spec has every hook and probe that r has state for.
+func (r *run) matches(spec *v1.Container) bool {
 	return (r.Startup == nil || spec.StartupProbe != nil) &&
 		(r.Liveness == nil || spec.LivenessProbe != nil) &&
 		(r.Readiness == nil || spec.ReadinessProbe != nil) &&

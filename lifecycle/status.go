@@ -14,14 +14,14 @@ func (p *Pod) Status() v1.PodStatus {
 	status := v1.PodStatus{Phase: p.phase(), Conditions: p.conditions(), QOSClass: podspec.QOSClass(p.spec)}
 	if o := p.s.Outcome; p.ended() {
 		status.Reason, status.Message = o.Reason, o.Message
-	} else if held := p.s.Held; held != nil {
+	} else if held := p.s.AdmissionWait; held != nil {
 		status.Message = held.Message
 		if held.Reason != ReasonUnschedulable {
 			status.Reason = held.Reason
 		}
 	}
 	if !p.s.StartTime.IsZero() {
-		status.StartTime = new(stamp(p.s.StartTime))
+		status.StartTime = new(apiTime(p.s.StartTime))
 	}
 	if at := p.s.LastSandbox; at.HostIP != "" {
 		status.HostIP, status.HostIPs = at.HostIP, []v1.HostIP{{IP: at.HostIP}}
@@ -42,17 +42,17 @@ func (p *Pod) Status() v1.PodStatus {
 
 // ended reports whether the phase is final.
 func (p *Pod) ended() bool {
-	return p.s.Outcome != nil && (!p.s.Outcome.AfterStop || !p.some(p.active))
+	return p.s.Outcome != nil && (!p.s.Outcome.AfterStop || !p.anyContainer(p.runningOrStarting))
 }
 
 func (p *Pod) phase() v1.PodPhase {
 	neverRan := func(c *container) bool {
-		return c.role != plainInit && (c.Run == nil || c.inPostStart() && c.Previous == nil)
+		return c.role != regularInit && (c.Run == nil || c.inPostStart() && c.Previous == nil)
 	}
 	switch {
 	case p.ended():
 		return p.s.Outcome.Phase
-	case p.s.Stage == waiting || !p.initDone() || p.some(neverRan):
+	case p.s.Stage == waiting || !p.initDone() || p.anyContainer(neverRan):
 		return v1.PodPending
 	default:
 		return v1.PodRunning
@@ -62,7 +62,7 @@ func (p *Pod) phase() v1.PodPhase {
 func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
 		Name: c.Name, Image: c.spec.Image, Started: new(c.started()),
-		Ready: c.ready() || c.role == plainInit && p.passed(c), VolumeMounts: mountStatuses(c.spec.VolumeMounts),
+		Ready: c.ready() || c.role == regularInit && p.initPassed(c), VolumeMounts: mountStatuses(c.spec.VolumeMounts),
 	}
 	r := c.Run
 	if r == nil {
@@ -75,7 +75,7 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	case c.inPostStart():
 		status.State.Waiting = &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: "waiting for its postStart hook"}
 	case c.running():
-		status.State.Running = &v1.ContainerStateRunning{StartedAt: stamp(r.StartedAt)}
+		status.State.Running = &v1.ContainerStateRunning{StartedAt: apiTime(r.StartedAt)}
 	case !p.runsAgain(c):
 		status.State.Terminated = r.Exit.DeepCopy()
 	default:
@@ -105,23 +105,23 @@ func (p *Pod) runsAgain(c *container) bool {
 	if p.restartingAll() {
 		return true
 	}
-	return !c.Retired && p.s.Outcome == nil && p.s.Stop == nil && p.s.Stage != dismantling &&
-		(c.role != plainInit || !p.passed(c))
+	return !c.NoRestart && p.s.Outcome == nil && p.s.Stop == nil && p.s.Stage != cleaningUp &&
+		(c.role != regularInit || !p.initPassed(c))
 }
 
 func (p *Pod) restartingAll() bool { return p.s.Stop != nil && p.s.Stop.Kind == restartAll }
 
 func (p *Pod) waitingState(c *container) *v1.ContainerStateWaiting {
-	pull := p.s.Pulls[pullKey(c)]
+	pull := p.s.PullBackoffs[pullKey(c)]
 	switch {
 	case p.restartingAll():
 		return &v1.ContainerStateWaiting{Reason: "RestartingAllContainers"}
-	case pull != nil && (p.reached(c) || pull.Container == c.Name || c.role == app && p.initDone()):
+	case pull != nil && (p.hadItsTurn(c) || pull.Container == c.Name || c.role == app && p.initDone()):
 		return &v1.ContainerStateWaiting{Reason: pull.Reason, Message: pull.Message}
-	case c.Setback != nil && c.Setback.Reason != "":
-		return &v1.ContainerStateWaiting{Reason: c.Setback.Reason, Message: c.Setback.Message}
-	case p.s.Stage == preparing && p.s.Setback != nil:
-		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: p.s.Setback.Message}
+	case c.Backoff != nil && c.Backoff.Reason != "":
+		return &v1.ContainerStateWaiting{Reason: c.Backoff.Reason, Message: c.Backoff.Message}
+	case p.s.Stage == preparing && p.s.Backoff != nil:
+		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: p.s.Backoff.Message}
 	default:
 		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason()}
 	}

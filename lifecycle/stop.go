@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// leastSignalGap is the time that a process always gets between its stop signal and SIGKILL.
-	leastSignalGap = 2 * time.Second
-	// leastWithdrawal is the time that [Withdraw] gets even without a grace period.
-	leastWithdrawal = time.Second
-	// killPatience is how long SIGKILL may take before the process is reported.
-	killPatience = 10 * time.Second
+	// minSignalToKill is the time that a process always gets between its stop signal and SIGKILL.
+	minSignalToKill = 2 * time.Second
+	// minWithdrawTime is the time that [Withdraw] gets even without a grace period.
+	minWithdrawTime = time.Second
+	// killTimeout is how long SIGKILL may take before the process is reported.
+	killTimeout = 10 * time.Second
 )
 
-func (p *Pod) grace() time.Duration { return seconds(*p.spec.TerminationGracePeriodSeconds) }
+func (p *Pod) gracePeriod() time.Duration { return seconds(*p.spec.TerminationGracePeriodSeconds) }
 
 // seconds converts a number from a spec. It caps one so large that adding it to a time would overflow.
 func seconds[N int32 | int64](n N) time.Duration {
@@ -27,11 +27,11 @@ func seconds[N int32 | int64](n N) time.Duration {
 
 func (f Removed) apply(p *Pod, now Instant) {
 	if _, deleted := p.DeletedAt(); !deleted {
-		p.s.DeletedAt, p.s.Expiry = now.Wall, nil
+		p.s.DeletedAt, p.s.ActiveDeadline = now.Wall, nil
 	} else if f.GraceSeconds == nil || *f.GraceSeconds > p.DeletionGrace() {
 		return
 	}
-	grace := max(p.grace(), time.Second)
+	grace := max(p.gracePeriod(), time.Second)
 	if p.s.DeletionGrace = f.GraceSeconds; f.GraceSeconds != nil {
 		grace = seconds(*f.GraceSeconds)
 	}
@@ -39,7 +39,7 @@ func (f Removed) apply(p *Pod, now Instant) {
 	if p.s.Stage == finished {
 		p.s.Stage = removing
 	}
-	p.stopPod(now, orderly, grace, f.Why)
+	p.stopPod(now, graceful, grace, f.Why)
 }
 
 // DeletionGrace returns the grace period of the pod's removal, in seconds.
@@ -48,19 +48,19 @@ func (p *Pod) DeletionGrace() int64 {
 }
 
 func (f Drained) apply(p *Pod, now Instant) {
-	p.stopPod(now, orderly, max(p.grace(), time.Second), f.Why)
+	p.stopPod(now, graceful, max(p.gracePeriod(), time.Second), f.Why)
 }
 
 func (f SandboxLost) apply(p *Pod, now Instant) {
-	if p.finish(f.Op) && f.Op.Kind == Start {
-		c := p.named(f.Op.Container)
+	if p.finishOp(f.Op) && f.Op.Kind == Start {
+		c := p.containerNamed(f.Op.Container)
 		c.Pulled = false
-		p.attemptEnded(c)
-		loss := &setback{At: now.Mono} // the first is replaced at once
-		if p.s.Loss != nil {
-			loss = p.s.Loss.again(now.Mono, cause{})
+		p.syncIfNeverRestarts(c)
+		loss := &backoff{At: now.Mono} // the first is replaced at once
+		if p.s.SandboxBackoff != nil {
+			loss = p.s.SandboxBackoff.next(now.Mono, cause{})
 		}
-		p.s.Loss, loss.Container = loss, c.Name
+		p.s.SandboxBackoff, loss.Container = loss, c.Name
 	}
 	if p.s.Sandbox == nil {
 		return
@@ -69,32 +69,32 @@ func (f SandboxLost) apply(p *Pod, now Instant) {
 		p.normal(now.Wall, "", "SandboxChanged", "Pod sandbox changed, it will be killed and re-created.")
 	}
 	p.s.Sandbox = nil
-	p.stopPod(now, broken, p.grace(), "")
+	p.stopPod(now, sandboxLost, p.gracePeriod(), "")
 }
 
-// stopPod is the one way to stop a pod. A later request can only bring the
-// deadline forward.
+// stopPod is the one way to stop a pod. A later request can only make the
+// deadline earlier.
 func (p *Pod) stopPod(now Instant, kind stopKind, grace time.Duration, why string) {
 	deadline := now.Mono + grace
 	switch p.s.Stage {
 	case waiting:
 		p.sandboxGone() // it has nothing on the machine
 	case preparing, running:
-		p.story.stopWhy = why
-		if why != "" && p.some(p.active) {
+		p.recorder.stopWhy = why
+		if why != "" && p.anyContainer(p.runningOrStarting) {
 			p.normal(now.Wall, "", "Stopping", fmt.Sprintf("Stopping pod: %s; grace period %v", why, grace))
 		}
 		p.s.Stage, p.s.Stop = withdrawing, &podStop{Kind: kind, Since: now.Mono, Deadline: deadline}
 	case withdrawing, stopping:
 		p.s.Stop.Deadline = min(p.s.Stop.Deadline, deadline)
-		if p.s.Stop.Kind != broken {
+		if p.s.Stop.Kind != sandboxLost {
 			p.s.Stop.Kind = kind
 		}
 	default:
 	}
 }
 
-// stopRuns hands the pod's deadline to its runs. All preStop hooks begin at
+// stopRuns passes the pod's deadline to its runs. All preStop hooks begin at
 // once, but a sidecar that was restarted during the stop is left alone until its turn.
 func (p *Pod) stopRuns(now Instant) {
 	deadline := p.s.Stop.Deadline
@@ -103,7 +103,7 @@ func (p *Pod) stopRuns(now Instant) {
 		case !c.running():
 		case c.Run.Stop != nil:
 			c.Run.Stop.Deadline = min(c.Run.Stop.Deadline, deadline)
-		case !c.Run.Revived || p.mayStop(c):
+		case !c.Run.RestartedDuringStop || p.mayStop(c):
 			p.stopRun(now, c, byPod, deadline)
 		}
 	}
@@ -122,15 +122,15 @@ func (p *Pod) nextStopStep(b *planner, c *container) (Op, bool) {
 	switch stop := c.Run.Stop; {
 	case stop == nil || stop.Survived:
 	case stop.Kill != nil:
-		if b.due(stop.Kill.Mono + killPatience) {
+		if b.due(stop.Kill.Mono + killTimeout) {
 			kind = Inspect
 		}
-	case stop.Resend != nil && stop.Resend.end() < stop.Deadline:
-		if b.due(stop.Resend.end()) {
+	case stop.SignalBackoff != nil && stop.SignalBackoff.end() < stop.Deadline:
+		if b.due(stop.SignalBackoff.end()) {
 			kind = Signal
 		}
 	case stop.Signal != nil:
-		if b.due(max(stop.Deadline, stop.Signal.Mono+leastSignalGap, stop.Setback.end())) {
+		if b.due(max(stop.Deadline, stop.Signal.Mono+minSignalToKill, stop.KillBackoff.end())) {
 			kind = Kill
 		}
 	case stop.PreStop != nil:
@@ -144,13 +144,13 @@ func (p *Pod) nextStopStep(b *planner, c *container) (Op, bool) {
 }
 
 func (f Signalled) apply(p *Pod, now Instant) {
-	c := p.subject(f.Op)
+	c := p.containerOf(f.Op)
 	if c == nil || c.Run.Stop == nil {
 		return
 	}
-	stop, record := c.Run.Stop, &sent{Name: f.Signal, At: f.At, Mono: now.Mono}
+	stop, record := c.Run.Stop, &sentSignal{Name: f.Signal, At: f.At, Mono: now.Mono}
 	if f.Op.Kind == Signal {
-		stop.Signal, stop.Resend = record, nil
+		stop.Signal, stop.SignalBackoff = record, nil
 	} else {
 		stop.Kill = record
 	}
@@ -166,17 +166,17 @@ func (f Signalled) apply(p *Pod, now Instant) {
 func (p *Pod) signalFailed(now Instant, c *container, f Failed) {
 	p.warn(now.Wall, c.Name, "FailedKillPod", "error killing pod: "+f.Message)
 	if stop := c.Run.Stop; f.Op.Kind == Signal {
-		stop.Signal = &sent{At: now.Wall, Mono: now.Mono} // SIGKILL still follows
-		stop.Resend = stop.Resend.again(now.Mono, cause{})
+		stop.Signal = &sentSignal{At: now.Wall, Mono: now.Mono} // SIGKILL still follows
+		stop.SignalBackoff = stop.SignalBackoff.next(now.Mono, cause{})
 	} else {
-		stop.Setback = stop.Setback.again(now.Mono, cause{})
+		stop.KillBackoff = stop.KillBackoff.next(now.Mono, cause{})
 	}
 }
 
 func (f Survived) apply(p *Pod, now Instant) {
-	if c := p.subject(f.Op); c != nil && c.Run.Stop != nil {
+	if c := p.containerOf(f.Op); c != nil && c.Run.Stop != nil {
 		c.Run.Stop.Survived = true
-		p.warn(now.Wall, c.Name, "KillTimeout", fmt.Sprintf("Container %s is still there %v after SIGKILL: %s", c.Name, killPatience, f.Processes))
+		p.warn(now.Wall, c.Name, "KillTimeout", fmt.Sprintf("Container %s is still there %v after SIGKILL: %s", c.Name, killTimeout, f.Processes))
 	}
 }
 
@@ -188,7 +188,7 @@ func (p *Pod) killingMessage(c *container) string {
 		return "FailedPostStartHook"
 	case c.role == sidecar:
 		return fmt.Sprintf("Init container %s failed %s probe", c.Name, why)
-	case p.policy(c) == v1.RestartPolicyNever:
+	case p.restartPolicy(c) == v1.RestartPolicyNever:
 		return fmt.Sprintf("Container %s failed %s probe", c.Name, why)
 	default:
 		return fmt.Sprintf("Container %s failed %s probe, will be restarted", c.Name, why)

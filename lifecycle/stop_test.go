@@ -14,7 +14,7 @@ const hooked = `
 	containers: [{name: web, lifecycle: {preStop: {exec: {}}}}]`
 
 func TestAppsStopTogetherAndThenSidecarsInReverse(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: log, restartPolicy: Always, lifecycle: {preStop: {exec: {}}}}, {name: proxy, restartPolicy: Always}]
 		containers: [{name: web, lifecycle: {preStop: {exec: {}}}}, {name: api}]`, func(s *story) {
 		s.takes[step{kind: Withdraw}], s.takes[step{PreStop, "web"}] = sec, 2*sec
@@ -37,7 +37,7 @@ func TestPreStopAndSignalShareOneDeadline(t *testing.T) {
 		hook       time.Duration
 		term, kill float64
 	}{{0, 0, 30}, {10900 * time.Millisecond, 10.9, 30}, {29500 * time.Millisecond, 29.5, 31.5}, {never, 30, 32}} {
-		tell(t, `containers: [{name: web, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
+		runStory(t, `containers: [{name: web, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
 			s.takes[step{PreStop, "web"}], s.afterTerm["web"] = tc.hook, never
 			s.at(0, Removed{})
 			s.wantStatus(60*sec, "Failed", "web Error(137)")
@@ -48,8 +48,8 @@ func TestPreStopAndSignalShareOneDeadline(t *testing.T) {
 	}
 }
 
-func TestFailedPreStopDoesNotHoldTheStop(t *testing.T) {
-	tell(t, hooked, func(s *story) {
+func TestFailedPreStopDoesNotDelayTheStop(t *testing.T) {
+	runStory(t, hooked, func(s *story) {
 		s.answers[step{PreStop, "web"}], s.takes[step{PreStop, "proxy"}] = "fail", never
 		s.at(0, Removed{})
 		s.until(60 * sec)
@@ -60,7 +60,7 @@ func TestFailedPreStopDoesNotHoldTheStop(t *testing.T) {
 }
 
 func TestAtTheDeadlineWaitingSidecarsAreSignalledTogether(t *testing.T) {
-	tell(t, twoSidecars, func(s *story) {
+	runStory(t, twoSidecars, func(s *story) {
 		s.afterTerm = map[string]time.Duration{"web": never, "proxy": never, "log": never}
 		s.at(0, Removed{})
 		s.at(20*sec, Drained{}) // a later request does not move the deadline
@@ -71,34 +71,34 @@ func TestAtTheDeadlineWaitingSidecarsAreSignalledTogether(t *testing.T) {
 
 func TestGraceZero(t *testing.T) {
 	const zero = "terminationGracePeriodSeconds: 0\n"
-	tell(t, zero+hooked, func(s *story) {
+	runStory(t, zero+hooked, func(s *story) {
 		s.takes[step{PreStop, "web"}], s.afterTerm["web"] = never, never
 		s.at(0, Removed{})
 		s.until(60 * sec)
 		s.wantTrace("preStop term kill", "0s preStop proxy", "0s preStop web", "1s term proxy", "1s term web", "3s kill web")
 	})
-	tell(t, zero+`containers: [{name: web, livenessProbe: {failureThreshold: 1}, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
+	runStory(t, zero+`containers: [{name: web, livenessProbe: {failureThreshold: 1}, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}], s.afterTerm["web"] = "fail ok", never
 		s.until(60 * sec)
 		s.wantTrace("preStop term kill", "10s term web", "12s kill web")
 	})
-	tell(t, zero+"activeDeadlineSeconds: 5\n"+hooked, func(s *story) {
+	runStory(t, zero+"activeDeadlineSeconds: 5\n"+hooked, func(s *story) {
 		s.takes[step{kind: Withdraw}], s.afterTerm["web"] = sec/2, never
 		s.until(60 * sec)
 		s.wantTrace("withdraw preStop term kill", "5s withdraw", "5.5s term proxy", "5.5s term web", "7.5s kill web")
 	})
 }
 
-func TestWithdrawalCannotHoldAStopForEver(t *testing.T) {
+func TestWithdrawalCannotDelayAStopForEver(t *testing.T) {
 	for _, fact := range []Fact{Removed{}, Drained{}, SandboxLost{}} {
-		tell(t, oneApp, func(s *story) {
+		runStory(t, oneApp, func(s *story) {
 			s.takes[step{kind: Withdraw}] = never
 			s.at(0, fact)
 			s.until(60 * sec)
 			s.wantTimes("term web", 30)
 		})
 	}
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{kind: Withdraw}] = "fail"
 		s.at(0, Removed{})
 		s.wantTrace("withdraw term", "0s withdraw", "0s term web")
@@ -107,10 +107,10 @@ func TestWithdrawalCannotHoldAStopForEver(t *testing.T) {
 }
 
 func TestADeadSidecarDoesNotBreakTheOrder(t *testing.T) {
-	tell(t, `
+	runStory(t, `
 		initContainers: [{name: a, restartPolicy: Always}, {name: b, restartPolicy: Always}, {name: c, restartPolicy: Always}]
 		containers: [{name: web}]`, func(s *story) {
-		s.runs["b"] = []life{exits(sec, 1), exits(sec, 1)}
+		s.runs["b"] = []fakeProcess{exits(sec, 1), exits(sec, 1)}
 		s.afterTerm["web"], s.afterTerm["c"] = 2*sec, 2*sec
 		s.at(3*sec, Removed{})
 		s.until(60 * sec)
@@ -120,8 +120,8 @@ func TestADeadSidecarDoesNotBreakTheOrder(t *testing.T) {
 }
 
 func TestASidecarIsRestartedWithBackoffUntilItsTurn(t *testing.T) {
-	tell(t, hooked, func(s *story) {
-		s.runs["proxy"], s.afterTerm["web"] = []life{exits(5*sec, 1), exits(sec, 1)}, 20*sec
+	runStory(t, hooked, func(s *story) {
+		s.runs["proxy"], s.afterTerm["web"] = []fakeProcess{exits(5*sec, 1), exits(sec, 1)}, 20*sec
 		s.at(0, Removed{})
 		s.until(60 * sec)
 		s.wantTimes("start proxy", 0, 5, 16)
@@ -134,7 +134,7 @@ func TestASidecarIsRestartedWithBackoffUntilItsTurn(t *testing.T) {
 }
 
 func TestStopWhileInitialising(t *testing.T) {
-	tell(t, "initContainers: [{name: log, restartPolicy: Always}, {name: setup}]\n"+oneApp, func(s *story) {
+	runStory(t, "initContainers: [{name: log, restartPolicy: Always}, {name: setup}]\n"+oneApp, func(s *story) {
 		s.afterTerm["setup"] = 3 * sec
 		s.at(5*sec, Removed{})
 		s.wantStatus(60*sec, "Failed", "log Completed(0)", "setup Completed(0) ready", "web PodInitializing")
@@ -151,7 +151,7 @@ func TestStopInterruptsWhatCanHangAndWaitsForTheRest(t *testing.T) {
 		{PostStart, "web"}:    {"5s term web", "5s unsandbox", "5s remove"},
 	} {
 		t.Run(string(slow.kind), func(t *testing.T) {
-			tell(t, `containers: [{name: web, lifecycle: {postStart: {exec: {}}}}, {name: api}]`, func(s *story) {
+			runStory(t, `containers: [{name: web, lifecycle: {postStart: {exec: {}}}}, {name: api}]`, func(s *story) {
 				s.takes[slow] = 8 * sec
 				s.at(5*sec, Removed{})
 				s.until(60 * sec)
@@ -164,7 +164,7 @@ func TestStopInterruptsWhatCanHangAndWaitsForTheRest(t *testing.T) {
 }
 
 func TestRemovalShortensAProbeKillButDoesNotRepeatIt(t *testing.T) {
-	tell(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1, terminationGracePeriodSeconds: 300}, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
+	runStory(t, `containers: [{name: web, livenessProbe: {failureThreshold: 1, terminationGracePeriodSeconds: 300}, lifecycle: {preStop: {exec: {}}}}]`, func(s *story) {
 		s.answers[step{LivenessProbe, "web"}], s.afterTerm["web"] = "fail", never
 		s.at(15*sec, Removed{})
 		s.until(400 * sec)
@@ -173,8 +173,8 @@ func TestRemovalShortensAProbeKillButDoesNotRepeatIt(t *testing.T) {
 }
 
 func TestAFinishedJobStopsItsSidecars(t *testing.T) {
-	tell(t, "restartPolicy: OnFailure"+twoSidecars, func(s *story) {
-		s.runs["web"], s.afterTerm["proxy"], s.afterTerm["log"] = []life{exits(5*sec, 0)}, 2*sec, never
+	runStory(t, "restartPolicy: OnFailure"+twoSidecars, func(s *story) {
+		s.runs["web"], s.afterTerm["proxy"], s.afterTerm["log"] = []fakeProcess{exits(5*sec, 0)}, 2*sec, never
 		s.wantStatus(34*sec, "Running", "log running started ready", "proxy Completed(0)", "web Completed(0)")
 		s.wantStatus(40*sec, "Succeeded", "log Error(137)", "proxy Completed(0)", "web Completed(0)")
 		s.wantCondition(40*sec, v1.PodInitialized, "True since 0s PodCompleted")
@@ -187,15 +187,15 @@ func TestAFinishedJobStopsItsSidecars(t *testing.T) {
 }
 
 func TestActiveDeadlineCountsPullsAndEndsEvenAnAlwaysPod(t *testing.T) {
-	tell(t, "activeDeadlineSeconds: 20"+hooked, func(s *story) {
+	runStory(t, "activeDeadlineSeconds: 20"+hooked, func(s *story) {
 		s.takes[step{Pull, "proxy"}], s.afterTerm["web"] = 15*sec, 3*sec
 		s.wantStatus(21*sec, "Failed DeadlineExceeded", "proxy running started ready", "web running started ready")
 		s.wantStatus(time.Hour, "Failed DeadlineExceeded", "proxy Completed(0)", "web Completed(0)")
 		s.wantTrace("start preStop term", "15s start proxy", "15s start web", "20s preStop proxy", "20s preStop web", "20s term web", "23s term proxy")
 		s.wantEvents("DeadlineExceeded", "20s Normal DeadlineExceeded: Pod was active on the node longer than the specified deadline")
 	})
-	tell(t, "activeDeadlineSeconds: 20\nrestartPolicy: Never\n"+oneApp, func(s *story) {
-		s.runs["web"] = []life{exits(19*sec, 0)}
+	runStory(t, "activeDeadlineSeconds: 20\nrestartPolicy: Never\n"+oneApp, func(s *story) {
+		s.runs["web"] = []fakeProcess{exits(19*sec, 0)}
 		s.wantStatus(time.Hour, "Succeeded", "web Completed(0)")
 		s.wantEvents("DeadlineExceeded")
 	})
@@ -203,7 +203,7 @@ func TestActiveDeadlineCountsPullsAndEndsEvenAnAlwaysPod(t *testing.T) {
 
 func TestAProcessThatSurvivesSIGKILLIsReported(t *testing.T) {
 	for answer, names := range map[string]string{"ok": "dd (pid 7)", "fail": "its processes could not be listed: no luck"} {
-		tell(t, oneApp, func(s *story) {
+		runStory(t, oneApp, func(s *story) {
 			s.afterTerm["web"], s.afterKill["web"], s.answers[step{Inspect, "web"}] = never, 100*sec, answer
 			s.at(0, Removed{})
 			s.until(39 * sec)
@@ -218,7 +218,7 @@ func TestAProcessThatSurvivesSIGKILLIsReported(t *testing.T) {
 }
 
 func TestFailedStepsOfAStopAreRetried(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		for _, failing := range []step{{Signal, "web"}, {Kill, "web"}, {Release, "web"}, {kind: RemoveSandbox}, {kind: RemovePod}} {
 			s.answers[failing] = "fail ok"
 		}
@@ -232,11 +232,22 @@ func TestFailedStepsOfAStopAreRetried(t *testing.T) {
 }
 
 func TestAStopSignalThatNeverGetsThroughDoesNotDelaySIGKILL(t *testing.T) {
-	tell(t, oneApp, func(s *story) {
+	runStory(t, oneApp, func(s *story) {
 		s.answers[step{Signal, "web"}] = "fail"
 		s.at(0, Removed{})
 		s.until(60 * sec)
 		s.wantTimes("term web", 0, 1, 3, 7, 15, 25)
 		s.wantTimes("kill web", 30)
+	})
+}
+
+func TestASecondRemovalOnlyShortensTheGracePeriod(t *testing.T) {
+	runStory(t, "containers: [{name: web, lifecycle: {preStop: {sleep: {seconds: 25}}}}]", func(s *story) {
+		s.at(0, Removed{GraceSeconds: new(int64(20))})
+		s.at(sec, Removed{GraceSeconds: new(int64(600))})
+		s.wantTrue("the first grace period holds", s.pod.DeletionGrace() == 20)
+		s.at(5*sec, Removed{GraceSeconds: new(int64(0))})
+		s.until(60 * sec)
+		s.wantTrace("term", "5s term web")
 	})
 }

@@ -30,21 +30,21 @@ type story struct {
 	pod    *Pod
 	events []Event
 
-	flights []*flight
-	begun   map[Op]bool // what this life of the agent has started
-	wake    time.Duration
-	bootAt  time.Duration
-	skew    time.Duration // of the wall clock
-	crashy  bool
+	inFlight []*operation
+	begun    map[Op]bool // what the agent has started since its last restart
+	wake     time.Duration
+	bootAt   time.Duration
+	skew     time.Duration // of the wall clock
+	crashing bool
 }
 
-// tell plays a story twice: the second time the agent crashes before and
+// runStory plays a story twice: the second time the agent crashes before and
 // after every fact, which must change nothing.
-func tell(t *testing.T, spec string, play func(s *story)) {
-	t.Run("steady", func(t *testing.T) { play(newStory(t, spec)) })
+func runStory(t *testing.T, spec string, play func(s *story)) {
+	t.Run("no crash", func(t *testing.T) { play(newStory(t, spec)) })
 	t.Run("crashing", func(t *testing.T) {
 		s := newStory(t, spec)
-		s.crashy = true
+		s.crashing = true
 		play(s)
 	})
 }
@@ -65,9 +65,9 @@ func (s *story) until(end time.Duration) {
 		s.turn()
 	}
 	for range 20000 {
-		var first *flight
+		var first *operation
 		next := s.wake
-		for _, f := range s.flights {
+		for _, f := range s.inFlight {
 			if due := max(s.now, s.due(f)); due < next {
 				first, next = f, due
 			}
@@ -77,7 +77,7 @@ func (s *story) until(end time.Duration) {
 			return
 		}
 		s.now = next
-		if s.crashy {
+		if s.crashing {
 			s.restore(Resumed{})
 			s.turn()
 		}
@@ -85,7 +85,7 @@ func (s *story) until(end time.Duration) {
 			s.apply(Woke{})
 			continue
 		}
-		s.flights = slices.DeleteFunc(s.flights, func(f *flight) bool { return f == first })
+		s.inFlight = slices.DeleteFunc(s.inFlight, func(f *operation) bool { return f == first })
 		delete(s.begun, first.op)
 		s.apply(s.result(first, s.instant().Wall))
 	}
@@ -102,7 +102,7 @@ func (s *story) at(when time.Duration, fact Fact) {
 
 func (s *story) apply(fact Fact) {
 	s.record(fact)
-	if s.crashy {
+	if s.crashing {
 		s.restore(Resumed{})
 	}
 	s.turn()
@@ -115,7 +115,7 @@ func (s *story) record(fact Fact) {
 	revision := s.pod.Revision()
 	before, _ := s.pod.Save()
 	s.events = append(s.events, s.pod.Apply(s.instant(), fact)...)
-	if s.pod.Revision() != revision || s.crashy {
+	if s.pod.Revision() != revision || s.crashing {
 		return
 	}
 	if after, _ := s.pod.Save(); !bytes.Equal(before, after) && !bytes.Equal(probeTimes.ReplaceAll(before, nil), probeTimes.ReplaceAll(after, nil)) {
@@ -126,7 +126,7 @@ func (s *story) record(fact Fact) {
 func (s *story) turn() {
 	plan := s.pod.Plan(s.instant())
 	s.wake = s.now + min(plan.Wait, never)
-	s.flights = slices.DeleteFunc(s.flights, func(f *flight) bool {
+	s.inFlight = slices.DeleteFunc(s.inFlight, func(f *operation) bool {
 		if slices.Contains(plan.Ops, f.op) {
 			return false
 		}
@@ -134,7 +134,7 @@ func (s *story) turn() {
 			s.t.Fatalf("%v left the plan before its result", f.op)
 		}
 		delete(s.begun, f.op)
-		s.note("cancel", string(f.op.Kind), f.op.Container)
+		s.addTrace("cancel", string(f.op.Kind), f.op.Container)
 		return true
 	})
 	fresh := slices.DeleteFunc(plan.Ops, func(op Op) bool { return s.begun[op] })
@@ -142,8 +142,8 @@ func (s *story) turn() {
 	for _, op := range fresh {
 		s.begun[op] = true
 		// An operation that is repeated after a crash finds what it had begun.
-		if !slices.ContainsFunc(s.flights, func(f *flight) bool { return f.op == op }) {
-			s.flights = append(s.flights, s.begin(op))
+		if !slices.ContainsFunc(s.inFlight, func(f *operation) bool { return f.op == op }) {
+			s.inFlight = append(s.inFlight, s.begin(op))
 		}
 	}
 }
@@ -171,7 +171,7 @@ func (s *story) agentDown(from, to time.Duration) {
 // powerCut takes the whole machine down for a while.
 func (s *story) powerCut(from, to time.Duration) {
 	s.until(from)
-	s.now, s.bootAt, s.flights = to, to-5*sec, nil
+	s.now, s.bootAt, s.inFlight = to, to-5*sec, nil
 	clear(s.processes)
 	s.restore(Resumed{Rebooted: true})
 	s.turn()
@@ -275,9 +275,9 @@ func (s *story) wantMessage(want string) {
 	}
 }
 
-func (s *story) wantTrue(what string, holds bool) {
+func (s *story) wantTrue(what string, ok bool) {
 	s.t.Helper()
-	if !holds {
+	if !ok {
 		s.t.Errorf("at %v, want: %s", s.now, what)
 	}
 }

@@ -31,18 +31,18 @@ func (r ExecResult) text() string {
 
 func checkExec(ctx context.Context, action *v1.ExecAction, t Target, timeout time.Duration) Result {
 	command := expand(action.Command, t.Container.Env)
-	ran, err := t.Exec(ctx, command, timeout)
+	result, err := t.Exec(ctx, command, timeout)
 	switch {
 	case err != nil:
-		return errored(err)
-	case ran.TimedOut:
+		return errorResult(err)
+	case result.TimedOut:
 		return Result{Failure, fmt.Sprintf("command timed out: %q timed out after %s", strings.Join(command, " "), timeout)}
-	case ran.ExitCode == 0:
+	case result.ExitCode == 0:
 		return Result{Outcome: Success}
-	case ran.text() == "":
-		return Result{Failure, fmt.Sprintf("command exited with code %d", ran.ExitCode)}
+	case result.text() == "":
+		return Result{Failure, fmt.Sprintf("command exited with code %d", result.ExitCode)}
 	}
-	return Result{Failure, ran.text()}
+	return Result{Failure, result.text()}
 }
 
 // expand fills in $(VAR) from literal env values only, so that a secret never
@@ -65,14 +65,14 @@ func expand(command []string, env []v1.EnvVar) []string {
 
 func runExecHook(ctx context.Context, action *v1.ExecAction, t Target) error {
 	command := strings.Join(action.Command, " ")
-	ran, err := t.Exec(ctx, action.Command, 0)
+	result, err := t.Exec(ctx, action.Command, 0)
 	switch {
 	case err != nil:
 		return fmt.Errorf("run %q: %w", command, err)
-	case ran.ExitCode == 0:
+	case result.ExitCode == 0:
 		return nil
-	case ran.text() == "":
-		return fmt.Errorf("command %q exited with code %d", command, ran.ExitCode)
+	case result.text() == "":
+		return fmt.Errorf("command %q exited with code %d", command, result.ExitCode)
 	}
-	return fmt.Errorf("command %q exited with code %d: %s", command, ran.ExitCode, ran.text())
+	return fmt.Errorf("command %q exited with code %d: %s", command, result.ExitCode, result.text())
 }

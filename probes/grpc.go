@@ -19,19 +19,19 @@ import (
 func checkGRPC(ctx context.Context, action *v1.GRPCAction, t Target, timeout time.Duration) Result {
 	address, err := t.address("", intstr.FromInt32(action.Port))
 	if err != nil {
-		return errored(err)
+		return errorResult(err)
 	}
 	// Dial here: gRPC would flatten the cause of a failure into text.
 	conn, err := dial(ctx, address)
-	if ownFault(err) {
-		return errored(err)
+	if isNodeFault(err) {
+		return errorResult(err)
 	} else if err != nil {
 		return Result{Failure, fmt.Sprintf("timeout: failed to connect service %q within %v: %+v", address, timeout, err)}
 	}
 	defer func() { _ = conn.Close() }()
 	client, err := newGRPCClient(conn, action)
 	if err != nil {
-		return errored(err)
+		return errorResult(err)
 	}
 	defer func() { _ = client.Close() }()
 
@@ -70,7 +70,7 @@ func newGRPCClient(conn net.Conn, action *v1.GRPCAction) (*grpc.ClientConn, erro
 			return nil, net.ErrClosed
 		}),
 		grpc.WithTransportCredentials(security),
-		grpc.WithUserAgent(probeAgent),
+		grpc.WithUserAgent(probeUserAgent),
 		grpc.WithReadBufferSize(0),
 		grpc.WithWriteBufferSize(1024),
 	)

@@ -17,21 +17,21 @@ import (
 const maxRedirects = 10
 
 func checkHTTP(ctx context.Context, action *v1.HTTPGetAction, t Target) Result {
-	request, err := newRequest(ctx, action, t, probeAgent)
+	request, err := newRequest(ctx, action, t, probeUserAgent)
 	if err != nil {
-		return errored(err)
+		return errorResult(err)
 	}
-	client, hangUp := newClient(ctx, action)
-	defer hangUp()
+	client, closeConns := newClient(ctx, action)
+	defer closeConns()
 	response, err := client.Do(request)
 	if err != nil {
-		return unreachable(err)
+		return connectionResult(err)
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxOutput))
 	switch status := response.StatusCode; {
 	case err != nil:
-		return errored(fmt.Errorf("read response body: %w", err))
+		return errorResult(fmt.Errorf("read response body: %w", err))
 	case status < http.StatusOK || status >= http.StatusBadRequest:
 		return Result{Failure, fmt.Sprintf("HTTP probe failed with statuscode: %d", status)}
 	case status >= http.StatusMultipleChoices:
@@ -42,12 +42,12 @@ func checkHTTP(ctx context.Context, action *v1.HTTPGetAction, t Target) Result {
 
 // runHTTPHook succeeds on any status: the hook was delivered.
 func runHTTPHook(ctx context.Context, action *v1.HTTPGetAction, t Target) error {
-	request, err := newRequest(ctx, action, t, hookAgent)
+	request, err := newRequest(ctx, action, t, hookUserAgent)
 	if err != nil {
 		return err
 	}
-	client, hangUp := newClient(ctx, action)
-	defer hangUp()
+	client, closeConns := newClient(ctx, action)
+	defer closeConns()
 	response, err := client.Do(request)
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		request = request.Clone(ctx)
@@ -64,7 +64,7 @@ func runHTTPHook(ctx context.Context, action *v1.HTTPGetAction, t Target) error 
 	return ctx.Err()
 }
 
-func newRequest(ctx context.Context, action *v1.HTTPGetAction, t Target, agent string) (*http.Request, error) {
+func newRequest(ctx context.Context, action *v1.HTTPGetAction, t Target, userAgent string) (*http.Request, error) {
 	address, err := t.address(action.Host, action.Port)
 	if err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func newRequest(ctx context.Context, action *v1.HTTPGetAction, t Target, agent s
 		header.Add(h.Name, h.Value)
 	}
 	if header.Values("User-Agent") == nil { // net/http leaves an empty one out
-		header.Set("User-Agent", agent)
+		header.Set("User-Agent", userAgent)
 	}
 	if header.Values("Accept") == nil {
 		header.Set("Accept", "*/*")
@@ -99,9 +99,9 @@ func newRequest(ctx context.Context, action *v1.HTTPGetAction, t Target, agent s
 }
 
 // newClient returns a client for one exchange. A transport lets dials and
-// handshakes outlive their request, so hangUp closes its connections directly.
-func newClient(ctx context.Context, action *v1.HTTPGetAction) (client *http.Client, hangUp func()) {
-	ctx, hangUp = context.WithCancel(context.WithoutCancel(ctx))
+// handshakes outlive their request, so closeConns closes its connections directly.
+func newClient(ctx context.Context, action *v1.HTTPGetAction) (client *http.Client, closeConns func()) {
+	ctx, closeConns = context.WithCancel(context.WithoutCancel(ctx))
 	transport := &http.Transport{
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
 			conn, err := dial(ctx, address)
@@ -122,7 +122,7 @@ func newClient(ctx context.Context, action *v1.HTTPGetAction) (client *http.Clie
 		transport.Protocols.SetHTTP1(true)
 		transport.Protocols.SetHTTP2(true) // only where TLS negotiates it
 	}
-	return &http.Client{Transport: plain{transport}, CheckRedirect: sameHostOnly}, hangUp
+	return &http.Client{Transport: inlineHTTP1{transport}, CheckRedirect: sameHostOnly}, closeConns
 }
 
 // unverifiedTLS accepts any certificate: a pod's rarely names its IP address.

@@ -1,6 +1,6 @@
 // Package probes runs one check or one hook against a container, by
-// Kubernetes' rules. It keeps no state: when to probe, and what a run of
-// results means, is decided in package lifecycle.
+// Kubernetes' rules. It keeps no state: when to probe, and what a series of
+// results means, is decided in package lifecycle (probe.go).
 //
 // Network checks come from the calling process and need nothing in the image.
 // Check blocks for at most three of the probe's timeouts and RunHook until the
@@ -26,18 +26,18 @@ const (
 	maxOutput = 10 << 10
 
 	// Apps and access-log filters recognise probes by these.
-	probeAgent = "kube-probe/1.36"
-	hookAgent  = "kube-lifecycle/1.36"
+	probeUserAgent = "kube-probe/1.36"
+	hookUserAgent  = "kube-lifecycle/1.36"
 )
 
-// Target is the container that a check or hook is aimed at.
+// Target is the container that a check or hook runs against.
 type Target struct {
 	Container *v1.Container // for named ports and $(VAR) references
 	IP        string        // the pod's address
 	Exec      ExecFunc
 }
 
-// Outcome is the verdict of one check.
+// Outcome is the result of one check.
 type Outcome int
 
 const (
@@ -80,7 +80,7 @@ func Check(ctx context.Context, probe *v1.Probe, t Target) Result {
 	for range attempts {
 		result = attempt(ctx, probe, t)
 		if ctx.Err() != nil {
-			return errored(ctx.Err())
+			return errorResult(ctx.Err())
 		}
 		if result.Outcome != Error {
 			break
@@ -104,7 +104,7 @@ func attempt(ctx context.Context, probe *v1.Probe, t Target) Result {
 	case probe.GRPC != nil:
 		return checkGRPC(ctx, probe.GRPC, t, timeout)
 	}
-	return errored(errors.New("the probe has no handler"))
+	return errorResult(errors.New("the probe has no handler"))
 }
 
 // RunHook runs an exec or httpGet hook to its end. Only ctx bounds it. A
@@ -139,4 +139,4 @@ func (t Target) address(host string, port intstr.IntOrString) (string, error) {
 	return net.JoinHostPort(host, strconv.Itoa(number)), nil
 }
 
-func errored(err error) Result { return Result{Error, err.Error()} }
+func errorResult(err error) Result { return Result{Error, err.Error()} }

@@ -83,14 +83,14 @@ func app(w http.ResponseWriter, r *http.Request) {
 		for err := error(nil); err == nil; {
 			_, err = w.Write(make([]byte, 4096))
 		}
-	case "/torn":
+	case "/truncated":
 		w.Header().Set("Content-Length", "100")
 	case "/hints":
 		w.WriteHeader(http.StatusEarlyHints)
 		w.WriteHeader(n)
-	case "/verbose":
+	case "/long-header":
 		w.Header().Set("Filler", strings.Repeat("x", n))
-	case "/rude":
+	case "/abort":
 		panic(http.ErrAbortHandler)
 	case "/stall":
 		_ = http.NewResponseController(w).Flush()
@@ -103,22 +103,22 @@ func app(w http.ResponseWriter, r *http.Request) {
 func TestHTTP(t *testing.T) {
 	target := at(serve(t, (*httptest.Server).Start, app).Listener)
 	for path, c := range map[string]Result{
-		"/status?n=200":      {Success, ""},
-		"status?n=400":       {Failure, "HTTP probe failed with statuscode: 400"},
-		"/status?n=304":      {Warning, "Probe terminated redirects"},
-		"/hops?n=9":          {Success, ""},
-		"/hops?n=10":         {Failure, "stopped after 10 redirects"},
-		"/away":              {Warning, "Response body: <a href"},
-		"/endless":           {Success, ""},
-		"/100%":              {Success, ""},
-		"/torn":              {Error, "unexpected EOF"},
-		"/hints?n=200":       {Success, ""},
-		"/hints?n=500":       {Failure, "statuscode: 500"},
-		"/verbose?n=500000":  {Success, ""},
-		"/verbose?n=2000000": {Failure, "headers are too long"},
-		"/rude":              {Failure, "EOF"},
-		"/stall":             {Error, "read response body: context deadline exceeded"},
-		"/hang":              {Failure, "deadline exceeded"},
+		"/status?n=200":          {Success, ""},
+		"status?n=400":           {Failure, "HTTP probe failed with statuscode: 400"},
+		"/status?n=304":          {Warning, "Probe terminated redirects"},
+		"/hops?n=9":              {Success, ""},
+		"/hops?n=10":             {Failure, "stopped after 10 redirects"},
+		"/away":                  {Warning, "Response body: <a href"},
+		"/endless":               {Success, ""},
+		"/100%":                  {Success, ""},
+		"/truncated":             {Error, "unexpected EOF"},
+		"/hints?n=200":           {Success, ""},
+		"/hints?n=500":           {Failure, "statuscode: 500"},
+		"/long-header?n=500000":  {Success, ""},
+		"/long-header?n=2000000": {Failure, "headers are too long"},
+		"/abort":                 {Failure, "EOF"},
+		"/stall":                 {Error, "read response body: context deadline exceeded"},
+		"/hang":                  {Failure, "deadline exceeded"},
 	} {
 		t.Run(path, func(t *testing.T) { want(t, get(path), target, c.Outcome, c.Message) })
 	}
@@ -217,7 +217,7 @@ func networkProbes(l net.Listener) []v1.ProbeHandler {
 	}
 }
 
-func TestCancelledCheckIsAnErrorAndHangsUp(t *testing.T) {
+func TestCancelledCheckIsAnErrorAndClosesItsConnection(t *testing.T) {
 	l := listen(t)
 	for _, handler := range networkProbes(l) {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -6,7 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Use is one place where a pod names a ConfigMap, a Secret or a claim.
+// Use is one reference of a pod to a ConfigMap, a Secret or a PersistentVolumeClaim.
 type Use struct {
 	Kind, Name string
 	Field      string // as in spec.volumes[0].secret.secretName
@@ -64,7 +64,7 @@ func Uses(spec *v1.PodSpec) (uses []Use) {
 	return uses
 }
 
-// Place is a container's field in a manifest, as in spec.containers[0].
+// Place returns a container's field path in a manifest, as in spec.containers[0].
 func Place(spec *v1.PodSpec, name string) string {
 	for i, c := range Containers(spec) {
 		if c.Name == name && i < len(spec.InitContainers) {

@@ -8,11 +8,11 @@ import (
 func (Woke) apply(*Pod, Instant) {}
 
 func (ObjectsChanged) apply(p *Pod, _ Instant) {
-	if s := p.s.Setback; s != nil && s.Reason == "FailedMount" {
+	if s := p.s.Backoff; s != nil && s.Reason == "FailedMount" {
 		s.Delay = 0
 	}
 	for _, c := range p.s.Containers {
-		if s := c.Setback; s != nil && s.Reason == "CreateContainerConfigError" {
+		if s := c.Backoff; s != nil && s.Reason == "CreateContainerConfigError" {
 			s.Delay = 0
 		}
 	}
@@ -20,13 +20,13 @@ func (ObjectsChanged) apply(p *Pod, _ Instant) {
 
 func (f Began) apply(p *Pod, now Instant) {
 	for _, op := range f.Ops {
-		if op.Kind.exclusive() && p.s.Busy == nil {
-			p.s.Busy = &op
+		if op.Kind.exclusive() && p.s.InFlight == nil {
+			p.s.InFlight = &op
 			if op.Kind == Start || op.Kind == CreateSandbox {
 				p.s.Milestones++ // what these leave on disk must be found after a power cut
 			}
 		}
-		if c := p.subject(op); c != nil {
+		if c := p.containerOf(op); c != nil {
 			if h, _ := c.hook(op.Kind); h != nil {
 				h.Begun = true
 			}
@@ -37,27 +37,27 @@ func (f Began) apply(p *Pod, now Instant) {
 	}
 }
 
-// finish reports whether op is the exclusive operation under way, and ends it.
-func (p *Pod) finish(op Op) bool {
-	if p.s.Busy == nil || *p.s.Busy != op {
+// finishOp reports whether op is the exclusive operation under way, and ends it.
+func (p *Pod) finishOp(op Op) bool {
+	if p.s.InFlight == nil || *p.s.InFlight != op {
 		return false
 	}
-	p.s.Busy = nil
+	p.s.InFlight = nil
 	return true
 }
 
 func (f Held) apply(p *Pod, _ Instant) {
 	if p.s.Stage == waiting {
-		p.s.Held = &cause{f.Reason, f.Message}
+		p.s.AdmissionWait = &cause{f.Reason, f.Message}
 	}
 }
 
 func (f Done) apply(p *Pod, now Instant) {
 	if f.Op.Kind.exclusive() {
-		if !p.finish(f.Op) {
+		if !p.finishOp(f.Op) {
 			return
 		}
-		p.s.Setback = nil
+		p.s.Backoff = nil
 	}
 	switch f.Op.Kind {
 	case Admit:
@@ -67,16 +67,16 @@ func (f Done) apply(p *Pod, now Instant) {
 			p.s.Stage = stopping
 		}
 	case Pull:
-		if c := p.named(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+		if c := p.containerNamed(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
 			c.Pulled = true
-			delete(p.s.Pulls, pullKey(c))
+			delete(p.s.PullBackoffs, pullKey(c))
 		}
 	case PostStart, PreStop:
-		if c := p.subject(f.Op); c != nil {
+		if c := p.containerOf(f.Op); c != nil {
 			c.hookDone(f.Op.Kind)
 		}
 	case Release:
-		p.s.Litter = p.s.Litter[min(1, len(p.s.Litter)):]
+		p.s.DeadContainers = p.s.DeadContainers[min(1, len(p.s.DeadContainers)):]
 	case RemoveSandbox:
 		p.sandboxGone()
 	case RemovePod:
@@ -86,22 +86,8 @@ func (f Done) apply(p *Pod, now Instant) {
 	}
 }
 
-func (p *Pod) admitted(now Instant) {
-	if p.s.Stage != waiting {
-		return
-	}
-	p.s.Stage, p.s.Held, p.s.Setback = preparing, nil, nil
-	if !p.s.StartTime.IsZero() {
-		return
-	}
-	p.s.StartTime = now.Wall
-	if limit := p.spec.ActiveDeadlineSeconds; limit != nil {
-		p.s.Expiry = new(now.Mono + seconds(*limit))
-	}
-}
-
 func (f Failed) apply(p *Pod, now Instant) {
-	if f.Op.Kind.exclusive() && !p.finish(f.Op) {
+	if f.Op.Kind.exclusive() && !p.finishOp(f.Op) {
 		return
 	}
 	why := cause{f.Reason, f.Message}
@@ -109,27 +95,27 @@ func (f Failed) apply(p *Pod, now Instant) {
 	case CreateSandbox:
 		p.warn(now.Wall, "", f.Reason, f.Message)
 		if p.s.Stage == preparing {
-			p.s.Setback = p.s.Setback.again(now.Mono, why)
+			p.s.Backoff = p.s.Backoff.next(now.Mono, why)
 		}
 	case Release, RemoveSandbox, RemovePod:
 		p.warn(now.Wall, f.Op.Container, "FailedKillPod", "error killing pod: "+f.Message)
-		p.s.Setback = p.s.Setback.again(now.Mono, cause{})
+		p.s.Backoff = p.s.Backoff.next(now.Mono, cause{})
 	case Pull:
-		if c := p.named(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
-			c.Stumbled = true
+		if c := p.containerNamed(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+			c.StartFailed = true
 			p.pullFailed(now, c, f)
 		}
 	case Start:
-		c := p.named(f.Op.Container)
+		c := p.containerNamed(f.Op.Container)
 		p.warn(now.Wall, c.Name, "Failed", "Error: "+f.Message)
-		c.Pulled, c.Stumbled, c.Setback = false, true, c.Setback.again(now.Mono, why)
-		p.attemptEnded(c)
+		c.Pulled, c.StartFailed, c.Backoff = false, true, c.Backoff.next(now.Mono, why)
+		p.syncIfNeverRestarts(c)
 	case PostStart, PreStop:
-		if c := p.subject(f.Op); c != nil {
+		if c := p.containerOf(f.Op); c != nil {
 			p.hookFailed(now, c, f.Op.Kind, f.Message)
 		}
 	case Signal, Kill:
-		if c := p.subject(f.Op); c != nil && c.Run.Stop != nil {
+		if c := p.containerOf(f.Op); c != nil && c.Run.Stop != nil {
 			p.signalFailed(now, c, f)
 		}
 	case StartupProbe, LivenessProbe, ReadinessProbe:
@@ -137,12 +123,12 @@ func (f Failed) apply(p *Pod, now Instant) {
 	case Admit:
 		if p.s.Stage == waiting {
 			p.warn(now.Wall, "", "FailedAdmission", f.Message)
-			p.s.Setback = p.s.Setback.again(now.Mono, cause{})
+			p.s.Backoff = p.s.Backoff.next(now.Mono, cause{})
 		}
 	case Await:
-		if c := p.subject(f.Op); c != nil {
+		if c := p.containerOf(f.Op); c != nil {
 			p.warn(now.Wall, c.Name, "FailedWait", fmt.Sprintf("Cannot wait for container %s to exit: %s", c.Name, f.Message))
-			c.Run.Setback = c.Run.Setback.again(now.Mono, cause{})
+			c.Run.AwaitBackoff = c.Run.AwaitBackoff.next(now.Mono, cause{})
 		}
 	case Inspect:
 		Survived{Op: f.Op, Processes: "its processes could not be listed: " + f.Message}.apply(p, now)
@@ -154,17 +140,17 @@ func (f Failed) apply(p *Pod, now Instant) {
 }
 
 func (f SandboxCreated) apply(p *Pod, _ Instant) {
-	if p.finish(Op{Kind: CreateSandbox}) && p.s.Stage == preparing {
+	if p.finishOp(Op{Kind: CreateSandbox}) && p.s.Stage == preparing {
 		p.s.LastSandbox = sandbox(f)
-		p.s.Stage, p.s.Setback, p.s.Sandbox = running, nil, new(p.s.LastSandbox)
+		p.s.Stage, p.s.Backoff, p.s.Sandbox = running, nil, new(p.s.LastSandbox)
 	}
 }
 
 func (f Started) apply(p *Pod, now Instant) {
-	if !p.finish(f.Op) {
+	if !p.finishOp(f.Op) {
 		return
 	}
-	c := p.named(f.Op.Container)
+	c := p.containerNamed(f.Op.Container)
 	p.newRun(now, c, f.ContainerID, f.StartedAt)
 	c.Run.ImageID = f.ImageID
 	c.Run.PostStart = newHook(postStartOf(c.spec), now.Mono)
@@ -174,16 +160,16 @@ func (f Started) apply(p *Pod, now Instant) {
 }
 
 func (p *Pod) newRun(now Instant, c *container, id string, at time.Time) {
-	first := !p.reached(c)
+	first := !p.hadItsTurn(c)
 	if c.Run != nil {
 		c.Previous = c.Run.Exit
 	}
 	c.Run = &run{
-		Number: c.nextRun(), Round: p.s.Round, ID: id, StartedAt: at, Since: now.Mono,
-		First: first, Revived: !first && p.s.Stage == stopping,
+		Number: c.nextRun(), Attempt: p.s.Attempt, ID: id, StartedAt: at, Since: now.Mono,
+		FirstOfAttempt: first, RestartedDuringStop: !first && p.s.Stage == stopping,
 	}
-	c.Pulled, c.Setback = false, nil
-	if p.s.Loss != nil && p.s.Loss.Container == c.Name {
-		p.s.Loss = nil
+	c.Pulled, c.Backoff = false, nil
+	if p.s.SandboxBackoff != nil && p.s.SandboxBackoff.Container == c.Name {
+		p.s.SandboxBackoff = nil
 	}
 }

@@ -2,7 +2,7 @@ package lifecycle
 
 import "time"
 
-// Moment is one step in a pod's life. Unlike an [Event] it is meant for
+// Moment is one entry of a pod's timeline. Unlike an [Event] it is meant for
 // programs, and is never merged with another. It is a stored format: later
 // releases add kinds and fields, and change none.
 type Moment struct {
@@ -23,7 +23,7 @@ type Moment struct {
 	// Process is the name of the process that got a signal, and Handling what it was set to do with it.
 	Process  string   `json:"process,omitempty"`
 	Handling Handling `json:"handling,omitempty"`
-	// Skipped counts the container's moments just before this one that a bounded record has dropped.
+	// Skipped counts the container's moments just before this one that a timeline of limited size has dropped.
 	Skipped int `json:"skipped,omitempty"`
 }
 
@@ -36,14 +36,14 @@ type MomentKind string
 // These concern the whole pod.
 const (
 	MomentQueued    MomentKind = "Queued"    // it asks for admission
-	MomentHeld      MomentKind = "Held"      // Cause, Detail
+	MomentHeld      MomentKind = "Held"      // it is not admitted yet; Cause, Detail
 	MomentAdmitted  MomentKind = "Admitted"  // its sandbox comes next
-	MomentSandbox   MomentKind = "Sandbox"   // Detail is the pod's address
+	MomentSandbox   MomentKind = "Sandbox"   // its sandbox exists; Detail is the pod's address
 	MomentResumed   MomentKind = "Resumed"   // by a new agent; Cause is CauseReboot or empty
 	MomentWithdrawn MomentKind = "Withdrawn" // nothing is routed to it any more
 	MomentStopped   MomentKind = "Stopped"   // no container runs any more
 	MomentFinished  MomentKind = "Finished"  // Name is the phase; Cause, Detail
-	MomentGone      MomentKind = "Gone"
+	MomentGone      MomentKind = "Gone"      // its data is deleted
 )
 
 // These concern a container or, where it says so, also the pod.
@@ -68,7 +68,7 @@ const (
 
 // The causes of an exit, of a stop and of a hook's end.
 const (
-	CauseItself     = "itself" // podherd had sent it no signal
+	CauseItself     = "itself" // it exited without a signal from podherd
 	CausePod        = "pod"    // the pod was stopping
 	CauseLiveness   = "liveness"
 	CauseStartup    = "startup"
@@ -79,9 +79,9 @@ const (
 	CauseReboot     = "reboot"
 	CauseUnknown    = "unknown"
 
-	CauseFailed    = "failed"    // the hook did
+	CauseFailed    = "failed"    // the hook failed
 	CauseDeadline  = "deadline"  // the grace period ended before the hook
-	CauseOvertaken = "overtaken" // an exit, a stop or the agent's end came before the hook's
+	CauseOvertaken = "overtaken" // an exit, a stop or a restart of the agent interrupted the hook
 )
 
 // Handling is what a process was set to do with a signal. Empty means that nobody could tell.
@@ -95,5 +95,5 @@ const (
 	Default Handling = "default" // the signal has its usual effect
 )
 
-// Moments returns the steps that the last [Pod.Apply] took.
-func (p *Pod) Moments() []Moment { return p.story.moments }
+// Moments returns the timeline entries of the last [Pod.Apply].
+func (p *Pod) Moments() []Moment { return p.recorder.moments }

@@ -18,7 +18,7 @@ func (r *Runtime) prepareAfter(ctx context.Context, pod *v1.Pod, name string) {
 	if !ok {
 		return
 	}
-	if image, err := r.images.Peek(ctx, next.Image); err == nil { // else its turn will tell why
+	if image, err := r.images.Inspect(ctx, next.Image); err == nil { // else its turn will tell why
 		r.tasks.PrepareRoot(ctx, Run{Pod: pod, Container: next.Name}.id(), image.Snapshot, podSnapshotLabels(pod))
 	}
 }

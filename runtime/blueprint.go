@@ -30,7 +30,7 @@ func (r *Runtime) drawWithoutLog(ctx context.Context, run Run) (task.Blueprint, 
 	if !box.Alive() {
 		return task.Blueprint{}, ErrSandboxLost
 	}
-	image, err := r.images.Peek(ctx, c.Image)
+	image, err := r.images.Inspect(ctx, c.Image)
 	if err != nil {
 		return task.Blueprint{}, fmt.Errorf("image %q: %w", c.Image, err)
 	}

@@ -47,12 +47,12 @@ func detectPowers() (*powers, error) {
 
 func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.User, error) {
 	pod := run.Pod
-	name, err := ocispec.Account(ocispec.Effective(pod, run.container()), image.Config.User)
+	name, err := ocispec.UserName(ocispec.Effective(pod, run.container()), image.Config.User)
 	if err != nil {
 		label := fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
 		return specs.User{}, &Error{reasonConfigError, fmt.Errorf("%w (pod: %q, container: %s)", err, label, run.Container)}
 	}
-	account, err := r.images.Account(ctx, image, name, func(read func(fs.FS) error) error {
+	account, err := r.images.LookUpUser(ctx, image, name, func(read func(fs.FS) error) error {
 		return r.withImage(ctx, pod, image, func(dir string) error {
 			root, err := os.OpenRoot(dir)
 			if err != nil {
@@ -67,16 +67,16 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 // confine applies the run's security context and resources. What cannot be enforced is an error.
 func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
 	c := run.container()
-	ocispec.Limit(spec, run.Pod, c, r.cgroups)
+	ocispec.ApplyResources(spec, run.Pod, c, r.cgroups)
 	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.cfg.Allocatable.Memory().Value()), r.powers.leastOOMScore))
 
-	s, node := ocispec.Effective(run.Pod, c), ocispec.Powers{Capabilities: r.powers.capabilities}
+	s, node := ocispec.Effective(run.Pod, c), ocispec.Node{Capabilities: r.powers.capabilities}
 	if ocispec.IsTrue(s.Privileged) {
 		if node.Devices, err = oci.HostDevices(); err != nil {
 			return fmt.Errorf("list the node's devices: %w", err)
 		}
 	}
-	if err = ocispec.Secure(spec, s, node); err == nil {
+	if err = ocispec.ApplySecurityContext(spec, s, node); err == nil {
 		spec.Linux.Seccomp, err = r.seccomp(spec, s) // after the capabilities, on which it depends
 	}
 	if err == nil {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"podherd/runtime/internal/daemon"
-	"podherd/runtime/internal/pace"
+	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/task"
 )
 
@@ -36,7 +36,7 @@ type Started struct {
 // Start launches a run, unless an earlier call has. It fails with
 // [ErrSandboxLost] or an *[Error].
 func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
-	leave, err := r.starts.Enter(ctx, pace.Containers)
+	leave, err := r.starts.Enter(ctx, startqueue.Containers)
 	if err != nil {
 		return Started{}, &Error{"CreateContainerError", err}
 	}

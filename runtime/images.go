@@ -37,7 +37,7 @@ func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error
 	c := run.container()
 	err := r.images.Ensure(ctx, images.Request{
 		Image: c.Image, Policy: c.ImagePullPolicy, Report: report,
-		Logins: func() keyring.Keyring { return r.logins(run.Pod, report) },
+		Credentials: func() keyring.Keyring { return r.logins(run.Pod, report) },
 	})
 	if failure, ok := errors.AsType[*images.Error](err); ok {
 		return &Error{failure.Reason, failure.Err}
@@ -71,7 +71,7 @@ func (r *Runtime) logins(pod *v1.Pod, report Report) keyring.Keyring {
 // then imports those that come or change, and removes unused images when the
 // disk runs low. A bad archive is logged and skipped.
 func (r *Runtime) TendImages(ctx context.Context, dir string, ready func()) {
-	r.images.Tend(ctx, dir, ready)
+	r.images.Maintain(ctx, dir, ready)
 }
 
 // Images returns the node's images by name.

@@ -26,7 +26,7 @@ import (
 	"podherd/runtime/internal/images"
 	"podherd/runtime/internal/logs"
 	"podherd/runtime/internal/network"
-	"podherd/runtime/internal/pace"
+	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/task"
 )
 
@@ -82,7 +82,7 @@ type Runtime struct {
 	cgroups cgroup.Driver
 	masked  []string
 	powers  *powers
-	starts  *pace.Queue
+	starts  *startqueue.Queue
 
 	sessions *sessions
 	guests   sync.Map // the pod that each debug guest visits, by the guest's UID
@@ -99,7 +99,7 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
-	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions(), starts: pace.New(max(4, 2*goruntime.NumCPU()))}
+	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions(), starts: startqueue.New(max(4, 2*goruntime.NumCPU()))}
 	if r.powers, err = detectPowers(); err != nil {
 		return nil, err
 	}

@@ -16,8 +16,8 @@ import (
 	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/ocispec"
-	"podherd/runtime/internal/pace"
 	"podherd/runtime/internal/sandbox"
+	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/volumes"
 )
 
@@ -42,7 +42,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
-	leave, err := r.starts.Enter(ctx, pace.Sandboxes)
+	leave, err := r.starts.Enter(ctx, startqueue.Sandboxes)
 	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
@@ -73,7 +73,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 		if at.PodIP, err = r.network.Attach(ctx, r.attachment(pod)); err != nil {
 			return at, err
 		}
-		if clash := r.network.Clash(); clash != nil {
+		if clash := r.network.SubnetConflict(); clash != nil {
 			report(v1.EventTypeWarning, "SubnetClash", clash.Error())
 		}
 	}

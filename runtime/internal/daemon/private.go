@@ -79,7 +79,7 @@ func (p *Private) Revive() {
 func (p *Private) Stop() error {
 	p.stopped.Store(true)
 	for _, pid := range p.find() {
-		if err := procs.End(pid, syscall.SIGTERM, 5*time.Second); err != nil {
+		if err := procs.Terminate(pid, syscall.SIGTERM, 5*time.Second); err != nil {
 			return fmt.Errorf("stop private containerd: %w", err)
 		}
 	}

@@ -15,21 +15,21 @@ import (
 	"github.com/moby/sys/user"
 )
 
-// Account is a user as an image's /etc/passwd and /etc/group know it.
-type Account struct {
+// LookUpUser is a user as an image's /etc/passwd and /etc/group know it.
+type User struct {
 	UID, GID uint32
 	Groups   []uint32 // its memberships, with GID
 }
 
 type accountKey struct{ snapshot, user string }
 
-// Account resolves "user" or "user:group", each a name or a number. Empty means root.
+// LookUpUser resolves "user" or "user:group", each a name or a number. Empty means root.
 // The first time for an image and a user, it calls inspect for a look at the image's files.
-func (s *Store) Account(ctx context.Context, image Image, name string, inspect func(read func(fs.FS) error) error) (Account, error) {
+func (s *Store) LookUpUser(ctx context.Context, image Image, name string, inspect func(read func(fs.FS) error) error) (User, error) {
 	name = cmp.Or(name, "0")
-	var account Account
+	var account User
 	err := s.turns.take(ctx, "accounts of "+image.Snapshot, func() (err error) {
-		account, err = s.accounts.get(accountKey{image.Snapshot, name}, func() (found Account, err error) {
+		account, err = s.accounts.get(accountKey{image.Snapshot, name}, func() (found User, err error) {
 			err = inspect(func(root fs.FS) (err error) {
 				found, err = lookUp(root, name)
 				return err
@@ -39,34 +39,34 @@ func (s *Store) Account(ctx context.Context, image Image, name string, inspect f
 		return err
 	})
 	if err != nil {
-		return Account{}, fmt.Errorf("look up user %q in the image: %w", name, err)
+		return User{}, fmt.Errorf("look up user %q in the image: %w", name, err)
 	}
 	return account, nil
 }
 
 // lookUp follows containerd's rules. Its own oci.WithUser would link in
 // text/template, whose cost package apparmor explains.
-func lookUp(root fs.FS, name string) (Account, error) {
+func lookUp(root fs.FS, name string) (User, error) {
 	who, group, grouped := strings.Cut(name, ":")
 	uid, numbered, err := parseID(who)
 	if err != nil {
-		return Account{}, err
+		return User{}, err
 	}
 	entry, err := oci.UserFromFS(root, func(u user.User) bool { return numbered && u.Uid == int(uid) || !numbered && u.Name == who })
 	known := err == nil
 	if !known && (!numbered || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, oci.ErrNoUsersFound)) {
-		return Account{}, err
+		return User{}, err
 	}
-	account := Account{UID: uid}
+	account := User{UID: uid}
 	if known {
-		account = Account{UID: uint32(entry.Uid), GID: uint32(entry.Gid)}
+		account = User{UID: uint32(entry.Uid), GID: uint32(entry.Gid)}
 	}
 	if grouped {
 		if account.GID, numbered, err = parseID(group); err == nil && !numbered {
 			account.GID, err = oci.GIDFromFS(root, func(g user.Group) bool { return g.Name == group })
 		}
 		if err != nil {
-			return Account{}, err
+			return User{}, err
 		}
 	}
 	account.Groups = []uint32{account.GID}

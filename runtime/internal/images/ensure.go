@@ -17,8 +17,8 @@ import (
 type Request struct {
 	Image  string
 	Policy v1.PullPolicy
-	// Logins is called only if the registry is to be asked.
-	Logins func() keyring.Keyring
+	// Credentials is called only if the registry is to be asked.
+	Credentials func() keyring.Keyring
 	// Report is told of each step, in the words of a Kubernetes event.
 	Report func(eventType, reason, message string)
 }
@@ -78,7 +78,7 @@ func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) er
 		return &Error{"ImageInspectError", fmt.Errorf("failed to inspect image %q: %w", req.Image, err)}
 	}
 	present := err == nil
-	p := s.newPull(ref, req.Logins(), new(Progress))
+	p := s.newPull(ref, req.Credentials(), new(Progress))
 	p.local, p.always, p.hurried = local.ID, req.Policy == v1.PullAlways, present
 	req.Report(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", req.Image))
 	asked := time.Now()

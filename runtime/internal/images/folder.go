@@ -22,9 +22,9 @@ const (
 	rescanEvery = time.Minute
 )
 
-// Tend imports the archives in dir and calls ready. Until ctx ends it then
+// Maintain imports the archives in dir and calls ready. Until ctx ends it then
 // imports those that come or change, and removes images when the disk runs low.
-func (s *Store) Tend(ctx context.Context, dir string, ready func()) {
+func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
 	f := folder{Store: s, dir: dir, handled: map[string]string{}}
 	bell := newBell()
 	defer bell.close()

@@ -37,7 +37,7 @@ type Store struct {
 	cramped  atomic.Bool // the disk was low after the last collection
 	folders  cache[struct{}, []string]
 	configs  cache[digest.Digest, imagespec.Image]
-	accounts cache[accountKey, Account]
+	accounts cache[accountKey, User]
 }
 
 // NewStore returns the images of conn's namespace.
@@ -65,15 +65,15 @@ type Image struct {
 // Get returns an image that is on the node, unpacking it if need be. It fails
 // with errdefs.ErrNotFound if the image, or a part of it, is missing.
 func (s *Store) Get(ctx context.Context, name string) (Image, error) {
-	image, err := s.Peek(ctx, name)
+	image, err := s.Inspect(ctx, name)
 	if err != nil {
 		return Image{}, err
 	}
 	return image, s.unpack(ctx, image.packed, image.Snapshot)
 }
 
-// Peek is Get without the check that the image is unpacked.
-func (s *Store) Peek(ctx context.Context, name string) (Image, error) {
+// Inspect is Get without the check that the image is unpacked.
+func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return Image{}, err

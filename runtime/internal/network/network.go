@@ -55,7 +55,7 @@ func Open(cfg Config) *Network {
 		if cfg.ConfDir != "" {
 			return
 		}
-		if clash := n.Clash(); clash != nil {
+		if clash := n.SubnetConflict(); clash != nil {
 			cfg.Logger.Warn("the pod subnet clashes with a route of this machine", "reason", clash)
 		}
 		if err := n.installRules(); err != nil {

@@ -8,9 +8,9 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
-// Clash describes a route of the node that lies within the built-in bridge's
+// SubnetConflict describes a route of the node that lies within the built-in bridge's
 // subnet: either those machines or some pods will be out of reach.
-func (n *Network) Clash() error {
+func (n *Network) SubnetConflict() error {
 	if n.ConfDir != "" {
 		return nil
 	}

@@ -14,8 +14,8 @@ import (
 	"podherd/runtime/internal/cgroup"
 )
 
-// Limit applies a container's requests and limits.
-func Limit(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgroup.Driver) {
+// ApplyResources applies a container's requests and limits.
+func ApplyResources(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgroup.Driver) {
 	limits, resources := cgroup.LimitsOf(c.Resources.Requests, c.Resources.Limits), spec.Linux.Resources
 	if driver.CPU || limits.Quota > 0 { // a limit that cannot be enforced must fail the start
 		resources.CPU = &specs.LinuxCPU{Shares: &limits.Shares}

@@ -45,8 +45,8 @@ func annotatedAppArmor(pod *v1.Pod, c *v1.Container) *v1.AppArmorProfile {
 // IsTrue reads an optional flag.
 func IsTrue(flag *bool) bool { return flag != nil && *flag }
 
-// Account returns the "user" or "user:group" to look up in the image. It fails if that breaks runAsNonRoot.
-func Account(s v1.SecurityContext, imageUser string) (string, error) {
+// UserName returns the "user" or "user:group" to look up in the image. It fails if that breaks runAsNonRoot.
+func UserName(s v1.SecurityContext, imageUser string) (string, error) {
 	user, group, _ := strings.Cut(imageUser, ":")
 	if s.RunAsUser != nil {
 		user, group = strconv.FormatInt(*s.RunAsUser, 10), ""
@@ -83,14 +83,14 @@ func Groups(pod *v1.PodSecurityContext, gid uint32, memberships []uint32) []uint
 	return slices.Compact(groups)
 }
 
-// Powers is what the node has to give.
-type Powers struct {
+// Node is what the node has to give.
+type Node struct {
 	Capabilities []string
 	Devices      []specs.LinuxDevice // needed only for a privileged container
 }
 
-// Secure applies all of a security context but the user and the profiles.
-func Secure(spec *specs.Spec, s v1.SecurityContext, node Powers) error {
+// ApplySecurityContext applies all of a security context but the user and the profiles.
+func ApplySecurityContext(spec *specs.Spec, s v1.SecurityContext, node Node) error {
 	held, err := capabilities(s, node.Capabilities)
 	if err != nil {
 		return err

@@ -51,8 +51,8 @@ func SharesPIDNamespace(pid int) bool {
 	return err == nil && theirs == ours
 }
 
-// End gives pid some time to exit, after signal unless that is 0, and then kills it.
-func End(pid int, signal unix.Signal, patience time.Duration) error {
+// Terminate gives pid some time to exit, after signal unless that is 0, and then kills it.
+func Terminate(pid int, signal unix.Signal, patience time.Duration) error {
 	for _, signal := range []unix.Signal{signal, unix.SIGKILL} {
 		if err := unix.Kill(pid, signal); err != nil && !errors.Is(err, unix.ESRCH) {
 			return fmt.Errorf("signal process %d: %w", pid, err)

@@ -91,7 +91,7 @@ func (t *Tasks) EndShims(group string) error {
 	for _, pid := range procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
 		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), group)
 	}) {
-		errs = append(errs, procs.End(pid, 0, time.Second))
+		errs = append(errs, procs.Terminate(pid, 0, time.Second))
 	}
 	t.removeShimSocket(group)
 	return errors.Join(errs...)

@@ -1,7 +1,7 @@
 // Package pace lets a few starts run at a time. A hundred at once would share
 // the processors so evenly that all finish last, and each would pay for the
 // mounts of all the others. Only [Queue.Enter] blocks.
-package pace
+package startqueue
 
 import (
 	"context"

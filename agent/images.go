@@ -8,10 +8,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/serve/api"
-	"podherd/agent/internal/source/manifest"
-	"podherd/agent/internal/source/workloads/controller"
 	"podherd/agent/internal/source/workloads/rules"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime"
@@ -49,9 +48,9 @@ func (a *agent) wantedImages() (uses []runtime.ImageUse, known bool) {
 	for _, pod := range pods {
 		add("pod/"+pod.Namespace+"/"+pod.Name, &pod.Spec)
 	}
-	for _, entry := range controller.Workloads(snapshot.Objects) {
+	for _, entry := range desired.Workloads(snapshot.Objects) {
 		key := rules.KeyOf(entry.Object)
-		add(strings.ToLower(key.Kind)+"/"+key.Namespace+"/"+key.Name, &manifest.Template(entry.Object).Spec)
+		add(strings.ToLower(key.Kind)+"/"+key.Namespace+"/"+key.Name, &desired.Template(entry.Object).Spec)
 	}
 	return uses, true
 }

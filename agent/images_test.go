@@ -6,12 +6,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/source/manifest"
 )
 
 func TestOnlyANewLoginIsWorthAnotherPull(t *testing.T) {
 	with := func(kind v1.SecretType, value string) catalog.Catalog {
-		return catalog.New([]catalog.Entry[manifest.Value]{{Object: &v1.Secret{Type: kind, Data: map[string][]byte{"key": []byte(value)}}}})
+		return catalog.New([]catalog.Entry[catalog.Object]{{Object: &v1.Secret{Type: kind, Data: map[string][]byte{"key": []byte(value)}}}})
 	}
 	const login = v1.SecretTypeDockerConfigJson
 	for name, test := range map[string]struct {

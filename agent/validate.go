@@ -4,15 +4,15 @@ import (
 	"io"
 
 	"podherd/agent/internal/source/files"
-	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 )
 
 // ManifestFile is the verdict on one file: its Path, its State, the Objects
 // that it puts in force, and its Errors, Warnings and Notes.
-type ManifestFile = files.File
+type ManifestFile = apitypes.ManifestFile
 
 // ManifestProblem is one error, warning or note. Its String is ready to print.
-type ManifestProblem = manifest.Problem
+type ManifestProblem = apitypes.ManifestProblem
 
 // Validate gives the verdicts that an agent would give on files, folders and
 // "-" for stdin, taken together as one folder. It needs no agent and no root.

@@ -12,7 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/desired/defaults"
 )
 
 // dnsOffset is the name server's place in the subnet, as is usual on Kubernetes.
@@ -43,7 +43,7 @@ func allocate(written []*v1.Service, before []grant, subnet netip.Prefix, occupi
 	}
 	var all []*service
 	for _, w := range written {
-		s := &service{Service: manifest.DefaultedService(w)}
+		s := &service{Service: defaults.Service(w)}
 		var known bool
 		if s.grant, known = old[s.key()]; !known {
 			s.grant = grant{Namespace: s.Namespace, Name: s.Name, UID: types.UID(uuid.NewString()), Created: now.UTC().Truncate(time.Second)}
@@ -138,7 +138,7 @@ func giveNodePorts(all []*service, occupied []occupant) {
 		for i := range s.Spec.Ports {
 			port := &s.Spec.Ports[i]
 			if port.NodePort == 0 && s.allocatesNodePorts() {
-				const first, count = manifest.FirstNodePort, manifest.LastNodePort - manifest.FirstNodePort + 1
+				const first, count = defaults.FirstNodePort, defaults.LastNodePort - defaults.FirstNodePort + 1
 				if n, found := pick(s.key()+"/"+port.Name, count, func(n uint32) bool { return !used[first+int32(n)] }); found {
 					port.NodePort = first + int32(n)
 					used[port.NodePort] = true

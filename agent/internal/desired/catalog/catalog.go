@@ -10,13 +10,18 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"podherd/agent/internal/source/manifest"
+	"k8s.io/apimachinery/pkg/runtime"
 )
+
+// Object is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
 
 // Entry is an object and where it is written. An object whose file has not
 // changed keeps its pointer from one catalog to the next.
-type Entry[T manifest.Value] struct {
+type Entry[T Object] struct {
 	Object T
 	File   string
 	Line   int
@@ -27,31 +32,31 @@ func (e Entry[T]) Source() string { return fmt.Sprintf("%s:%d", e.File, e.Line) 
 
 // Catalog is a set of objects. The zero value is empty.
 type Catalog struct {
-	kinds map[reflect.Type][]Entry[manifest.Value] // each by namespace and name
+	kinds map[reflect.Type][]Entry[Object] // each by namespace and name
 }
 
 // New takes objects of any kinds.
-func New(entries []Entry[manifest.Value]) Catalog {
-	c := Catalog{kinds: map[reflect.Type][]Entry[manifest.Value]{}}
+func New(entries []Entry[Object]) Catalog {
+	c := Catalog{kinds: map[reflect.Type][]Entry[Object]{}}
 	for _, e := range entries {
 		kind := reflect.TypeOf(e.Object)
 		c.kinds[kind] = append(c.kinds[kind], e)
 	}
 	for _, list := range c.kinds {
-		slices.SortFunc(list, func(a, b Entry[manifest.Value]) int { return compare(a, b.Object.GetNamespace(), b.Object.GetName()) })
+		slices.SortFunc(list, func(a, b Entry[Object]) int { return compare(a, b.Object.GetNamespace(), b.Object.GetName()) })
 	}
 	return c
 }
 
-func compare(e Entry[manifest.Value], namespace, name string) int {
+func compare(e Entry[Object], namespace, name string) int {
 	return cmp.Or(cmp.Compare(e.Object.GetNamespace(), namespace), cmp.Compare(e.Object.GetName(), name))
 }
 
 // Get returns the zero Entry, whose Object is nil, if there is no such object.
 // A kind that belongs to the whole node has the namespace "".
-func Get[T manifest.Value](c Catalog, namespace, name string) Entry[T] {
+func Get[T Object](c Catalog, namespace, name string) Entry[T] {
 	list := c.kinds[reflect.TypeFor[T]()]
-	i, found := slices.BinarySearchFunc(list, name, func(e Entry[manifest.Value], name string) int { return compare(e, namespace, name) })
+	i, found := slices.BinarySearchFunc(list, name, func(e Entry[Object], name string) int { return compare(e, namespace, name) })
 	if !found {
 		return Entry[T]{}
 	}
@@ -59,7 +64,7 @@ func Get[T manifest.Value](c Catalog, namespace, name string) Entry[T] {
 }
 
 // List returns all objects of a kind, by namespace and name.
-func List[T manifest.Value](c Catalog) []Entry[T] {
+func List[T Object](c Catalog) []Entry[T] {
 	var all []Entry[T]
 	for _, e := range c.kinds[reflect.TypeFor[T]()] {
 		all = append(all, typed[T](e))
@@ -68,7 +73,7 @@ func List[T manifest.Value](c Catalog) []Entry[T] {
 }
 
 // Objects is List without the places.
-func Objects[T manifest.Value](c Catalog) []T {
+func Objects[T Object](c Catalog) []T {
 	var all []T
 	for _, e := range c.kinds[reflect.TypeFor[T]()] {
 		all = append(all, typed[T](e).Object)
@@ -76,7 +81,7 @@ func Objects[T manifest.Value](c Catalog) []T {
 	return all
 }
 
-func typed[T manifest.Value](e Entry[manifest.Value]) Entry[T] {
+func typed[T Object](e Entry[Object]) Entry[T] {
 	object, _ := e.Object.(T) // it is filed under T
 	return Entry[T]{Object: object, File: e.File, Line: e.Line}
 }
@@ -92,7 +97,7 @@ func (c Catalog) SourceOf(obj metav1.Object) string {
 }
 
 // All returns the objects of every kind, in no order.
-func (c Catalog) All() (all []Entry[manifest.Value]) {
+func (c Catalog) All() (all []Entry[Object]) {
 	for _, list := range c.kinds {
 		all = append(all, list...)
 	}

@@ -16,9 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/lifecycle/podspec"
 )
+
+// RestartOnConfigChange is the annotation by which a pod asks, with "true", to
+// be replaced when data that it takes from a ConfigMap or Secret changes.
+const RestartOnConfigChange = "podherd/restart-on-config-change"
 
 // Sum is zero for a pod that has not asked to be replaced.
 type Sum struct {
@@ -39,11 +43,11 @@ func (s Sum) Salted(uid types.UID) string {
 
 // Of sums up the keys that a pod, as written, uses. Others may change freely.
 func Of(written *v1.Pod, objects catalog.Catalog) Sum {
-	if written.Annotations[manifest.RestartOnConfigChange] != "true" {
+	if written.Annotations[RestartOnConfigChange] != "true" {
 		return Sum{}
 	}
 	hash := sha256.New()
-	for i, use := range uses(&manifest.Defaulted(written).Spec) {
+	for i, use := range uses(&defaults.Pod(written).Spec) {
 		data, found := use.read(objects, written.Namespace)
 		keys := use.keys
 		if len(keys) == 0 {

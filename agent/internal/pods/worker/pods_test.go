@@ -7,7 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/desired/defaults"
 )
 
 func (d dice) randomPod() (written, defaulted *v1.Pod) {
@@ -35,7 +35,7 @@ func (d dice) randomPod() (written, defaulted *v1.Pod) {
 		spec.Containers = append(spec.Containers, d.withPolicy(d.server(fmt.Sprint("app", i))))
 	}
 	written = &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pod"}, Spec: spec}
-	return written, manifest.Defaulted(written)
+	return written, defaults.Pod(written)
 }
 
 func (d dice) server(name string) v1.Container {

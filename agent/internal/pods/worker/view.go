@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/state/store"
 )
 
@@ -34,7 +34,7 @@ type View struct {
 func (w *Worker) View() View { return *w.view.Load() }
 
 func basePod(record store.Pod, nodeName string) *v1.Pod {
-	pod := manifest.Defaulted(record.Written)
+	pod := defaults.Pod(record.Written)
 	pod.UID, pod.CreationTimestamp = record.UID, metav1.NewTime(record.Created.Truncate(time.Second))
 	if record.Owned {
 		pod.OwnerReferences = record.Written.OwnerReferences

@@ -23,12 +23,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/builtin/claims"
-	"podherd/agent/internal/source/files"
 	"podherd/agent/internal/source/workloads/controller"
 	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
 	"podherd/agent/internal/status/metrics"
 	"podherd/agent/internal/status/timeline"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
@@ -41,7 +41,7 @@ type Config struct {
 	Workloads  *controller.Controller
 	Services   Services
 	Images     Images
-	Manifests  func() []files.File
+	Manifests  func() []apitypes.ManifestFile
 	Sessions   Sessions
 	Meter      metrics.Meter
 	// Departed returns the last state of a pod that has gone, or nil. Its logs

@@ -20,10 +20,10 @@ import (
 
 	"podherd/agent/internal/builtin/claims"
 	"podherd/agent/internal/builtin/services"
-	"podherd/agent/internal/source/files"
 	"podherd/agent/internal/source/workloads/controller"
 	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
+	"podherd/internal/apitypes"
 )
 
 const (
@@ -49,7 +49,7 @@ func config(t *testing.T) Config {
 		ConfigMaps: cache.New[*v1.ConfigMap](), Claims: book, Workloads: &controller.Controller{Shown: controller.NewShown()},
 		Pods: cache.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
 		Services:    Services{cache.New[*v1.Service](), cache.New[*discoveryv1.EndpointSlice](), cache.New[*services.Endpoints]()},
-		Manifests:   func() []files.File { return nil },
+		Manifests:   func() []apitypes.ManifestFile { return nil },
 		Departed:    func(string, string) *v1.Pod { return nil },
 		ManifestDir: "/manifests", Source: func(obj metav1.Object) string { return obj.GetName() + ".yaml:3" },
 		Uncordon: func() error { return nil },

@@ -7,20 +7,20 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/source/files"
+	"podherd/internal/apitypes"
 )
 
 type manifestList struct {
 	metav1.TypeMeta `json:",inline"`
-	Folder          string       `json:"folder,omitempty"`
-	Items           []files.File `json:"items"`
+	Folder          string                  `json:"folder,omitempty"`
+	Items           []apitypes.ManifestFile `json:"items"`
 }
 
 func (cfg *Config) serveManifests(w http.ResponseWriter, _ *http.Request) error {
 	writeJSON(w, http.StatusOK, manifestList{
 		TypeMeta: metav1.TypeMeta{Kind: "ManifestList", APIVersion: "podherd/v1"},
 		Folder:   cfg.ManifestDir,
-		Items:    append([]files.File{}, cfg.Manifests()...),
+		Items:    append([]apitypes.ManifestFile{}, cfg.Manifests()...),
 	})
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"podherd/agent/internal/desired/catalog"
+	"podherd/internal/apitypes"
 )
 
 // pods writes a file of pods, each given as "name:version".
@@ -168,7 +169,7 @@ func TestAnyHistoryKeepsOneOwnerAndSettles(t *testing.T) {
 			t.Fatalf("%s became %s with no edit", summary(settled), summary(again))
 		}
 		for _, f := range settled.Files {
-			if want := files.scan()[f.Path].content.Keys; f.State == Accepted && files[f.Path] != writing && !slices.Equal(f.Objects, want) {
+			if want := files.scan()[f.Path].content.Keys; f.State == apitypes.Accepted && files[f.Path] != writing && !slices.Equal(f.Objects, want) {
 				t.Fatalf("%s is accepted with %v, but holds %v", f.Path, f.Objects, want)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 )
 
@@ -76,7 +77,7 @@ func (l *ledger) owners(candidates []string) map[string]claim {
 func (l *ledger) stake(path string, owners map[string]claim) bool {
 	e := l.files[path]
 	var conflicts []manifest.Problem
-	inForce := map[string]manifest.Value{}
+	inForce := map[string]catalog.Object{}
 	for _, o := range e.inForce {
 		inForce[o.Key()] = o.Value
 	}

@@ -8,6 +8,7 @@ import (
 
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 )
 
 // version is what is in force from one file.
@@ -33,10 +34,10 @@ func (l *ledger) versions() map[string]version {
 }
 
 func (l *ledger) snapshot(now time.Time) Snapshot {
-	var objects []catalog.Entry[manifest.Value]
+	var objects []catalog.Entry[catalog.Object]
 	for _, v := range l.versions() {
 		for _, o := range v.objects {
-			objects = append(objects, catalog.Entry[manifest.Value]{Object: o.Value, File: v.path, Line: o.Line})
+			objects = append(objects, catalog.Entry[catalog.Object]{Object: o.Value, File: v.path, Line: o.Line})
 		}
 	}
 	s := Snapshot{Objects: catalog.New(objects)}
@@ -72,13 +73,13 @@ func (e *entry) verdict(path string, lingering bool) File {
 	}
 	switch {
 	case e.adopted:
-		f.State = Accepted
+		f.State = apitypes.Accepted
 	case len(e.inForce) > 0:
-		f.State = Stale
+		f.State = apitypes.Stale
 	case len(f.Errors) > 0:
-		f.State = Refused
+		f.State = apitypes.Refused
 	default:
-		f.State = Ignored
+		f.State = apitypes.Ignored
 	}
 	return f
 }

@@ -12,7 +12,7 @@ import (
 	"log/slog"
 
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 )
 
 // Snapshot is everything in force at one moment. Snapshots share their
@@ -23,26 +23,7 @@ type Snapshot struct {
 }
 
 // File is the verdict on one file.
-type File struct {
-	Path     string             `json:"path"` // relative to the folder; "." is the folder itself
-	State    State              `json:"state"`
-	Objects  []string           `json:"objects,omitempty"` // in force, as "pod/namespace/name"
-	Refused  []string           `json:"refused,omitempty"` // in the file, and not in force from it
-	Errors   []manifest.Problem `json:"errors,omitempty"`
-	Warnings []manifest.Problem `json:"warnings,omitempty"` // what will not happen
-	Notes    []manifest.Problem `json:"notes,omitempty"`
-}
-
-// State says whether a file is in force.
-type State string
-
-// The states of a file.
-const (
-	Accepted State = "Accepted" // in force as it is on disk
-	Stale    State = "Stale"    // broken, and its last good version is in force
-	Refused  State = "Refused"  // broken, and nothing of it is in force
-	Ignored  State = "Ignored"  // not a manifest, by its name or type
-)
+type File = apitypes.ManifestFile
 
 // Config says what to watch.
 type Config struct {

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"podherd/internal/apitypes"
 )
 
 const (
@@ -150,22 +152,22 @@ func (w *watcher) logChange(before, now File) {
 		case slices.Contains(before.Errors, problem):
 		case now.Path == ".":
 			w.log.Warn("cannot read the manifest folder; what is in force stays", "file", w.scanner.root, "reason", problem.Message)
-		case now.State == Stale:
+		case now.State == apitypes.Stale:
 			w.log.Warn("manifest is broken; its last good version stays in force", "file", now.Path, "reason", problem.String())
 		default:
 			w.log.Warn("manifest refused", "file", now.Path, "reason", problem.String())
 		}
 	}
-	if now.State == Accepted && len(before.Errors) > 0 {
+	if now.State == apitypes.Accepted && len(before.Errors) > 0 {
 		w.log.Info("manifest accepted", "file", now.Path)
 	}
 	for _, warning := range now.Warnings {
-		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Warnings, warning)) {
+		if now.State == apitypes.Accepted && (before.State != apitypes.Accepted || !slices.Contains(before.Warnings, warning)) {
 			w.log.Warn("manifest warning", "file", now.Path, "reason", warning.String())
 		}
 	}
 	for _, note := range now.Notes {
-		if now.State == Accepted && (before.State != Accepted || !slices.Contains(before.Notes, note)) {
+		if now.State == apitypes.Accepted && (before.State != apitypes.Accepted || !slices.Contains(before.Notes, note)) {
 			w.log.Info("manifest note", "file", now.Path, "reason", note.String())
 		}
 	}

@@ -1,64 +1,16 @@
 package manifest
 
 import (
-	"slices"
-	"strings"
-
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/lifecycle/podspec"
+	"podherd/agent/internal/desired/defaults"
 )
 
-// wasScheduled reports whether nodeName is a cluster's choice and not the user's.
-func wasScheduled(pod *v1.Pod) bool {
-	return pod.Spec.NodeName != "" && pod.ResourceVersion != ""
-}
-
-// isTokenVolume recognises the volume that a cluster adds to every pod.
-func isTokenVolume(volume v1.Volume) bool {
-	return strings.HasPrefix(volume.Name, "kube-api-access-") && volume.Projected != nil && projectsToken(volume.Projected)
-}
-
-func projectsToken(volume *v1.ProjectedVolumeSource) bool {
-	return slices.ContainsFunc(volume.Sources, func(s v1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
-}
-
-// spareClusterCertificates keeps a pod from waiting, beside a token that it
-// will not get, for a ConfigMap that only a cluster puts in each namespace.
-func spareClusterCertificates(volume *v1.ProjectedVolumeSource) {
-	for _, source := range volume.Sources {
-		if from := source.ConfigMap; from != nil && projectsToken(volume) && (from.Name == "kube-root-ca.crt" || from.Name == "openshift-service-ca.crt") {
-			fill(&from.Optional, new(true))
-		}
-	}
-}
-
-// dropClusterAdditions undoes what a cluster did to the spec of an exported pod.
-func dropClusterAdditions(pod *v1.Pod) {
-	if wasScheduled(pod) {
-		pod.Spec.NodeName = ""
-	}
-	// A cluster appends these. Only the last is dropped, so that the index in
-	// a problem's field path stays the one that is written.
-	volumes := pod.Spec.Volumes
-	if !hasTokenVolume(pod) {
-		return
-	}
-	pod.Spec.Volumes = volumes[:len(volumes)-1]
-	for _, c := range podspec.Containers(&pod.Spec) {
-		c.VolumeMounts = slices.DeleteFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volumes[len(volumes)-1].Name })
-	}
-}
-
-func hasTokenVolume(pod *v1.Pod) bool {
-	return len(pod.Spec.Volumes) > 0 && isTokenVolume(pod.Spec.Volumes[len(pod.Spec.Volumes)-1])
-}
-
 func noteExported(r *report, written *v1.Pod) {
-	if wasScheduled(written) {
+	if defaults.WasScheduled(written) {
 		r.note("spec.nodeName", "has no effect: it was set by the cluster that this pod was exported from")
 	}
-	if hasTokenVolume(written) {
+	if defaults.HasTokenVolume(written) {
 		r.note(item("spec.volumes", len(written.Spec.Volumes)-1), "is not mounted: %s", noAPI)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/defaults"
 	"podherd/lifecycle/podspec"
 )
 
@@ -24,7 +25,7 @@ const (
 
 // RolloutHazards returns those of a valid spec that has its defaults.
 func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
-	pod, replicas := &Defaulted(PodOf(&spec.Template)).Spec, *spec.Replicas
+	pod, replicas := &defaults.Pod(PodOf(&spec.Template)).Spec, *spec.Replicas
 	ports := podspec.HostPorts(pod)
 	if len(ports) > 0 && replicas > 1 {
 		found = append(found, Hazard{"ReplicasShareHostPort", "spec.replicas", fmt.Sprintf(
@@ -62,7 +63,7 @@ func DaemonSetHazards(spec *appsv1.DaemonSetSpec) (found []Hazard) {
 		return nil
 	}
 	const field, cure = "spec.updateStrategy.rollingUpdate.maxSurge", "set maxSurge: 0 and maxUnavailable: 1"
-	pod := &Defaulted(PodOf(&spec.Template)).Spec
+	pod := &defaults.Pod(PodOf(&spec.Template)).Spec
 	if ports := podspec.HostPorts(pod); len(ports) > 0 {
 		found = append(found, Hazard{"RolloutCannotSurge", field, fmt.Sprintf(cannotSurge, ports[0].HostPort, cure)})
 	}

@@ -4,8 +4,11 @@ import (
 	"reflect"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/schema"
+	"podherd/lifecycle/podspec"
 )
 
 // implied lists values that mean the same as leaving the field out, where
@@ -83,4 +86,25 @@ func dropImplied(v reflect.Value) {
 			dropImplied(field)
 		}
 	}
+}
+
+// SameSpec reports whether two pods, both as written, ask for the same thing
+// to run. Spelling out a default is no change, nor are labels and annotations.
+func SameSpec(a, b *v1.Pod) bool {
+	return equality.Semantic.DeepEqual(canonical(a), canonical(b))
+}
+
+// canonical returns the defaulted spec less everything that asks for nothing.
+func canonical(written *v1.Pod) *v1.PodSpec {
+	spec := &defaults.Pod(written).Spec
+	// A container's runAsNonRoot: false matters only against the pod's true.
+	if inherited := spec.SecurityContext.RunAsNonRoot; inherited == nil || !*inherited {
+		for _, c := range podspec.Containers(spec) {
+			if s := c.SecurityContext; s != nil && s.RunAsNonRoot != nil && !*s.RunAsNonRoot {
+				s.RunAsNonRoot = nil
+			}
+		}
+	}
+	dropImplied(reflect.ValueOf(spec).Elem())
+	return spec
 }

@@ -7,15 +7,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/desired/configsum"
+	"podherd/agent/internal/desired/defaults"
 )
 
-// RestartOnConfigChange is the annotation by which a pod asks, with "true", to
-// be replaced when data that it takes from a ConfigMap or Secret changes.
-const RestartOnConfigChange = "podherd/restart-on-config-change"
-
 func validateRestartOnChange(r *report, path string, annotations map[string]string) {
-	if value, set := annotations[RestartOnConfigChange]; set {
-		oneOf(r, path+"["+RestartOnConfigChange+"]", &value, "true", "false")
+	if value, set := annotations[configsum.RestartOnConfigChange]; set {
+		oneOf(r, path+"["+configsum.RestartOnConfigChange+"]", &value, "true", "false")
 	}
 }
 
@@ -44,7 +44,7 @@ func checkSecret(r *report, written *v1.Secret) {
 		written.Data[key] = []byte(value)
 	}
 	written.StringData = nil
-	fill(&written.Type, v1.SecretTypeOpaque)
+	defaults.Fill(&written.Type, v1.SecretTypeOpaque)
 	validateDataSize(r, dataSize(written.Data))
 	validateSecretType(r, written)
 }
@@ -101,7 +101,7 @@ func validateSecretType(r *report, secret *v1.Secret) {
 }
 
 // ForbiddenEdit says why an object may not replace the one in force, which may be nil.
-func ForbiddenEdit(inForce, next Value) (field, why string) {
+func ForbiddenEdit(inForce, next catalog.Object) (field, why string) {
 	same := equality.Semantic.DeepEqual
 	kept := true
 	if old, ok := inForce.(*v1.ConfigMap); ok && isTrue(old.Immutable) {

@@ -3,6 +3,8 @@ package manifest
 import (
 	"strings"
 	"testing"
+
+	"podherd/agent/internal/desired/catalog"
 )
 
 func objectText(kind, fields string) []byte {
@@ -34,7 +36,7 @@ func TestConfigurationAndStorageMistakes(t *testing.T) {
 
 func TestImmutable(t *testing.T) {
 	for _, kind := range []string{"ConfigMap", "Secret"} {
-		load := func(fields string) Value { return Parse("a.yaml", objectText(kind, fields)).Objects[0].Value }
+		load := func(fields string) catalog.Object { return Parse("a.yaml", objectText(kind, fields)).Objects[0].Value }
 		frozen := load("immutable: true\ndata: {a: YQ==}")
 		for next, allowed := range map[string]bool{"immutable: true\ndata: {a: YQ==}": true, "immutable: true\ndata: {a: Yg==}": false, "data: {a: YQ==}": false} {
 			if _, why := ForbiddenEdit(frozen, load(next)); allowed != (why == "") {

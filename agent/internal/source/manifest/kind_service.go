@@ -9,14 +9,9 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-)
 
-// The range of node ports.
-const (
-	FirstNodePort = 30000
-	LastNodePort  = 32767
+	"podherd/agent/internal/desired/defaults"
 )
 
 const (
@@ -25,60 +20,12 @@ const (
 	ipv4Only        = "not supported: pods have IPv4 only"
 )
 
-// DefaultedService returns a copy with Kubernetes' defaults, and without what a server once added.
-func DefaultedService(written *v1.Service) *v1.Service {
-	meta, spec := written.ObjectMeta.DeepCopy(), written.Spec.DeepCopy()
-	fill(&spec.Type, v1.ServiceTypeClusterIP)
-	fill(&spec.SessionAffinity, v1.ServiceAffinityNone)
-	if spec.SessionAffinity == v1.ServiceAffinityClientIP {
-		fill(&spec.SessionAffinityConfig, &v1.SessionAffinityConfig{})
-		fill(&spec.SessionAffinityConfig.ClientIP, &v1.ClientIPConfig{})
-		fill(&spec.SessionAffinityConfig.ClientIP.TimeoutSeconds, new(v1.DefaultClientIPServiceAffinitySeconds))
-	} else {
-		spec.SessionAffinityConfig = nil
-	}
-	for i := range spec.Ports {
-		port := &spec.Ports[i]
-		fill(&port.Protocol, v1.ProtocolTCP)
-		if port.TargetPort == intstr.FromInt32(0) || port.TargetPort == intstr.FromString("") {
-			port.TargetPort = intstr.FromInt32(port.Port)
-		}
-	}
-	if len(spec.ClusterIPs) > 0 {
-		fill(&spec.ClusterIP, spec.ClusterIPs[0])
-	} else if spec.ClusterIP != "" {
-		spec.ClusterIPs = []string{spec.ClusterIP}
-	}
-	if spec.Type != v1.ServiceTypeExternalName {
-		spec.IPFamilies = []v1.IPFamily{v1.IPv4Protocol}
-		fill(&spec.IPFamilyPolicy, new(v1.IPFamilyPolicySingleStack))
-		fill(&spec.InternalTrafficPolicy, new(v1.ServiceInternalTrafficPolicyCluster))
-	}
-	if spec.Type == v1.ServiceTypeNodePort || spec.Type == v1.ServiceTypeLoadBalancer || len(spec.ExternalIPs) > 0 {
-		fill(&spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster)
-	}
-	if spec.Type == v1.ServiceTypeLoadBalancer {
-		fill(&spec.AllocateLoadBalancerNodePorts, new(true))
-		if older := strings.TrimSpace(meta.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); older != "" && len(spec.LoadBalancerSourceRanges) == 0 {
-			spec.LoadBalancerSourceRanges = strings.Split(older, ",")
-		}
-	}
-	for i, source := range spec.LoadBalancerSourceRanges {
-		spec.LoadBalancerSourceRanges[i] = strings.TrimSpace(source)
-	}
-	return &v1.Service{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, Labels: meta.Labels, Annotations: meta.Annotations},
-		Spec:       *spec,
-	}
-}
-
 func checkService(r *report, written *v1.Service) {
 	validateMetadata(r, &written.ObjectMeta)
 	if len(dnsSubdomain.faults(written.Name)) == 0 {
 		r.name("metadata.name", written.Name, dnsLabel)
 	}
-	spec := &DefaultedService(written).Spec
+	spec := &defaults.Service(written).Spec
 	oneOf(r, "spec.type", &spec.Type, "ClusterIP", "NodePort", "LoadBalancer", "ExternalName")
 	validateLabels(r, "spec.selector", spec.Selector)
 	validateServicePorts(r, spec)
@@ -149,8 +96,8 @@ func validateServicePorts(r *report, spec *v1.ServiceSpec) {
 		case port.NodePort == 0:
 		case spec.Type != v1.ServiceTypeNodePort && spec.Type != v1.ServiceTypeLoadBalancer:
 			r.fail(at+".nodePort", "needs type: NodePort or LoadBalancer")
-		case port.NodePort < FirstNodePort || port.NodePort > LastNodePort:
-			r.fail(at+".nodePort", "must be from %d to %d, not %d; type: LoadBalancer opens any port on the node", FirstNodePort, LastNodePort, port.NodePort)
+		case port.NodePort < defaults.FirstNodePort || port.NodePort > defaults.LastNodePort:
+			r.fail(at+".nodePort", "must be from %d to %d, not %d; type: LoadBalancer opens any port on the node", defaults.FirstNodePort, defaults.LastNodePort, port.NodePort)
 		default:
 			r.unique(onNode, at+".nodePort", fmt.Sprintf("%d/%s", port.NodePort, port.Protocol))
 		}

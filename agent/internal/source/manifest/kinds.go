@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/document"
 	"podherd/agent/internal/source/manifest/schema"
 )
@@ -89,17 +91,17 @@ var retired = []string{
 
 // loader decodes and checks the objects of one kind.
 type loader struct {
-	empty func() Value
-	load  func(document.Document, *parser) Value // nil if it cannot be decoded
+	empty func() catalog.Object
+	load  func(document.Document, *parser) catalog.Object // nil if it cannot be decoded
 }
 
 func loads[T any, P interface {
 	*T
-	Value
+	catalog.Object
 }](check func(*report, P)) *loader {
 	return &loader{
-		empty: func() Value { return P(new(T)) },
-		load: func(doc document.Document, p *parser) Value {
+		empty: func() catalog.Object { return P(new(T)) },
+		load: func(doc document.Document, p *parser) catalog.Object {
 			value := new(T)
 			lines, errs := document.Decode(doc, value)
 			if p.add(errs) {
@@ -121,7 +123,7 @@ func checkPod(r *report, written *v1.Pod) {
 
 // checkPodSpec checks the spec of a pod or a template, and returns it with its defaults.
 func checkPodSpec(r *report, path string, written *v1.Pod) *v1.PodSpec {
-	spec := &Defaulted(written).Spec
+	spec := &defaults.Pod(written).Spec
 	validateSpec(r, path, spec)
 	judgeSpec(r, path, canonical(written))
 	judgeAccount(r, path, &written.Spec)

@@ -15,9 +15,11 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/document"
+	"podherd/internal/apitypes"
 )
 
 // MaxBytes is the size of the largest file that Parse accepts.
@@ -26,15 +28,12 @@ const MaxBytes = document.MaxBytes
 // maxProblems bounds the errors of one file, its warnings and its notes.
 const maxProblems = 20
 
-// Value is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
-type Value interface {
-	metav1.Object
-	runtime.Object
-}
+// Problem is an error, a warning or a note about one place in a manifest.
+type Problem = apitypes.ManifestProblem
 
 // Object is one object as written, but with its kind and namespace filled in.
 type Object struct {
-	Value Value
+	Value catalog.Object
 	Line  int
 }
 
@@ -52,7 +51,7 @@ func key(kind, namespace, name string) string {
 
 // Restore reads back a Value that was saved as JSON. It checks no rule, so
 // that a stricter release keeps what an earlier one accepted.
-func Restore(saved []byte) (Value, error) {
+func Restore(saved []byte) (catalog.Object, error) {
 	var meta metav1.TypeMeta
 	if err := json.Unmarshal(saved, &meta); err != nil {
 		return nil, err
@@ -145,8 +144,8 @@ func (p *parser) documents(documents []document.Document, list *metav1.TypeMeta)
 			continue
 		}
 		if list != nil && list.Kind != "List" {
-			fill(&head.Kind, strings.TrimSuffix(list.Kind, "List"))
-			fill(&head.APIVersion, list.APIVersion)
+			defaults.Fill(&head.Kind, strings.TrimSuffix(list.Kind, "List"))
+			defaults.Fill(&head.APIVersion, list.APIVersion)
 		}
 		r := &report{parser: p, lines: lines}
 		if !isList(head.Kind) {

@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/schema"
 )
 
@@ -80,7 +81,7 @@ func TestSpelledOutDefaultsAreNoRequestAndNoEdit(t *testing.T) {
 
 func TestExportedPod(t *testing.T) {
 	text := sample(t, "exported.yaml")
-	pod := Defaulted(onePod(t, text))
+	pod := defaults.Pod(onePod(t, text))
 	if pod.UID != "" || pod.ResourceVersion != "" || pod.DeletionTimestamp != nil || !pod.CreationTimestamp.IsZero() || pod.Status.Phase != "" {
 		t.Errorf("the server's fields remain: %+v", pod.ObjectMeta)
 	}
@@ -97,7 +98,7 @@ func TestExportedPod(t *testing.T) {
 
 func TestAPodDoesNotWaitForAClustersCertificate(t *testing.T) {
 	const ca = "{configMap: {name: kube-root-ca.crt}}"
-	volumes := Defaulted(onePod(t, web+"  volumes:\n"+
+	volumes := defaults.Pod(onePod(t, web+"  volumes:\n"+
 		"  - {name: token, projected: {sources: [{serviceAccountToken: {path: token}}, "+ca+", {configMap: {name: own}}]}}\n"+
 		"  - {name: plain, projected: {sources: ["+ca+"]}}\n")).Spec.Volumes
 	beside, own, alone := volumes[0].Projected.Sources[1], volumes[0].Projected.Sources[2], volumes[1].Projected.Sources[0]

@@ -10,24 +10,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
-)
 
-// Template returns the pod template of a workload as written, or nil for another kind.
-func Template(value Value) *v1.PodTemplateSpec {
-	switch w := value.(type) {
-	case *appsv1.Deployment:
-		return &w.Spec.Template
-	case *appsv1.StatefulSet:
-		return &w.Spec.Template
-	case *appsv1.DaemonSet:
-		return &w.Spec.Template
-	case *batchv1.Job:
-		return &w.Spec.Template
-	case *batchv1.CronJob:
-		return &w.Spec.JobTemplate.Spec.Template
-	}
-	return nil
-}
+	"podherd/agent/internal/desired/defaults"
+)
 
 // PodOf returns a pod, as written, that shares a template's fields.
 func PodOf(template *v1.PodTemplateSpec) *v1.Pod {
@@ -38,7 +23,7 @@ func PodOf(template *v1.PodTemplateSpec) *v1.Pod {
 
 // DefaultedTemplate returns a deep copy of a template with every default filled in.
 func DefaultedTemplate(written *v1.PodTemplateSpec) (template v1.PodTemplateSpec) {
-	pod := Defaulted(PodOf(written))
+	pod := defaults.Pod(PodOf(written))
 	template.Labels, template.Annotations, template.Spec = pod.Labels, pod.Annotations, pod.Spec
 	return template
 }
@@ -55,13 +40,13 @@ func SameTemplate(a, b *v1.PodTemplateSpec) bool {
 // DeploymentSpec fills in a Deployment's defaults.
 func DeploymentSpec(written *appsv1.Deployment) *appsv1.DeploymentSpec {
 	spec := written.Spec.DeepCopy()
-	fill(&spec.Replicas, new(int32(1)))
-	fill(&spec.RevisionHistoryLimit, new(int32(10)))
-	fill(&spec.ProgressDeadlineSeconds, new(int32(600)))
-	if fill(&spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType); spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
-		fill(&spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
-		fill(&spec.Strategy.RollingUpdate.MaxSurge, new(intstr.FromString("25%")))
-		fill(&spec.Strategy.RollingUpdate.MaxUnavailable, new(intstr.FromString("25%")))
+	defaults.Fill(&spec.Replicas, new(int32(1)))
+	defaults.Fill(&spec.RevisionHistoryLimit, new(int32(10)))
+	defaults.Fill(&spec.ProgressDeadlineSeconds, new(int32(600)))
+	if defaults.Fill(&spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType); spec.Strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
+		defaults.Fill(&spec.Strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
+		defaults.Fill(&spec.Strategy.RollingUpdate.MaxSurge, new(intstr.FromString("25%")))
+		defaults.Fill(&spec.Strategy.RollingUpdate.MaxUnavailable, new(intstr.FromString("25%")))
 	}
 	return spec
 }
@@ -69,13 +54,13 @@ func DeploymentSpec(written *appsv1.Deployment) *appsv1.DeploymentSpec {
 // StatefulSetSpec fills in a StatefulSet's defaults.
 func StatefulSetSpec(written *appsv1.StatefulSet) *appsv1.StatefulSetSpec {
 	spec := written.Spec.DeepCopy()
-	fill(&spec.Replicas, new(int32(1)))
-	fill(&spec.RevisionHistoryLimit, new(int32(10)))
-	fill(&spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement)
-	if fill(&spec.UpdateStrategy.Type, appsv1.RollingUpdateStatefulSetStrategyType); spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
-		fill(&spec.UpdateStrategy.RollingUpdate, &appsv1.RollingUpdateStatefulSetStrategy{})
-		fill(&spec.UpdateStrategy.RollingUpdate.Partition, new(int32(0)))
-		fill(&spec.UpdateStrategy.RollingUpdate.MaxUnavailable, new(intstr.FromInt32(1)))
+	defaults.Fill(&spec.Replicas, new(int32(1)))
+	defaults.Fill(&spec.RevisionHistoryLimit, new(int32(10)))
+	defaults.Fill(&spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement)
+	if defaults.Fill(&spec.UpdateStrategy.Type, appsv1.RollingUpdateStatefulSetStrategyType); spec.UpdateStrategy.Type == appsv1.RollingUpdateStatefulSetStrategyType {
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate, &appsv1.RollingUpdateStatefulSetStrategy{})
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate.Partition, new(int32(0)))
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate.MaxUnavailable, new(intstr.FromInt32(1)))
 	}
 	return spec
 }
@@ -83,11 +68,11 @@ func StatefulSetSpec(written *appsv1.StatefulSet) *appsv1.StatefulSetSpec {
 // DaemonSetSpec fills in a DaemonSet's defaults.
 func DaemonSetSpec(written *appsv1.DaemonSet) *appsv1.DaemonSetSpec {
 	spec := written.Spec.DeepCopy()
-	fill(&spec.RevisionHistoryLimit, new(int32(10)))
-	if fill(&spec.UpdateStrategy.Type, appsv1.RollingUpdateDaemonSetStrategyType); spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
-		fill(&spec.UpdateStrategy.RollingUpdate, &appsv1.RollingUpdateDaemonSet{})
-		fill(&spec.UpdateStrategy.RollingUpdate.MaxSurge, new(intstr.FromInt32(0)))
-		fill(&spec.UpdateStrategy.RollingUpdate.MaxUnavailable, new(intstr.FromInt32(1)))
+	defaults.Fill(&spec.RevisionHistoryLimit, new(int32(10)))
+	if defaults.Fill(&spec.UpdateStrategy.Type, appsv1.RollingUpdateDaemonSetStrategyType); spec.UpdateStrategy.Type == appsv1.RollingUpdateDaemonSetStrategyType {
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate, &appsv1.RollingUpdateDaemonSet{})
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate.MaxSurge, new(intstr.FromInt32(0)))
+		defaults.Fill(&spec.UpdateStrategy.RollingUpdate.MaxUnavailable, new(intstr.FromInt32(1)))
 	}
 	return spec
 }
@@ -96,35 +81,35 @@ func DaemonSetSpec(written *appsv1.DaemonSet) *appsv1.DaemonSetSpec {
 func JobSpec(written *batchv1.JobSpec) *batchv1.JobSpec {
 	spec := written.DeepCopy()
 	if spec.Parallelism == nil {
-		fill(&spec.Completions, new(int32(1)))
+		defaults.Fill(&spec.Completions, new(int32(1)))
 	}
-	fill(&spec.Parallelism, new(int32(1)))
+	defaults.Fill(&spec.Parallelism, new(int32(1)))
 	if spec.BackoffLimitPerIndex != nil {
-		fill(&spec.BackoffLimit, new(int32(math.MaxInt32)))
+		defaults.Fill(&spec.BackoffLimit, new(int32(math.MaxInt32)))
 	}
-	fill(&spec.BackoffLimit, new(int32(6)))
-	fill(&spec.CompletionMode, new(batchv1.NonIndexedCompletion))
-	fill(&spec.Suspend, new(false))
-	fill(&spec.ManualSelector, new(false))
+	defaults.Fill(&spec.BackoffLimit, new(int32(6)))
+	defaults.Fill(&spec.CompletionMode, new(batchv1.NonIndexedCompletion))
+	defaults.Fill(&spec.Suspend, new(false))
+	defaults.Fill(&spec.ManualSelector, new(false))
 	if policy := spec.PodFailurePolicy; policy != nil {
-		fill(&spec.PodReplacementPolicy, new(batchv1.Failed))
+		defaults.Fill(&spec.PodReplacementPolicy, new(batchv1.Failed))
 		for _, rule := range policy.Rules {
 			for i := range rule.OnPodConditions {
-				fill(&rule.OnPodConditions[i].Status, v1.ConditionTrue)
+				defaults.Fill(&rule.OnPodConditions[i].Status, v1.ConditionTrue)
 			}
 		}
 	}
-	fill(&spec.PodReplacementPolicy, new(batchv1.TerminatingOrFailed))
+	defaults.Fill(&spec.PodReplacementPolicy, new(batchv1.TerminatingOrFailed))
 	return spec
 }
 
 // CronJobSpec fills in a CronJob's defaults. Its job template stays as written.
 func CronJobSpec(written *batchv1.CronJob) *batchv1.CronJobSpec {
 	spec := written.Spec.DeepCopy()
-	fill(&spec.ConcurrencyPolicy, batchv1.AllowConcurrent)
-	fill(&spec.Suspend, new(false))
-	fill(&spec.SuccessfulJobsHistoryLimit, new(int32(3)))
-	fill(&spec.FailedJobsHistoryLimit, new(int32(1)))
+	defaults.Fill(&spec.ConcurrencyPolicy, batchv1.AllowConcurrent)
+	defaults.Fill(&spec.Suspend, new(false))
+	defaults.Fill(&spec.SuccessfulJobsHistoryLimit, new(int32(3)))
+	defaults.Fill(&spec.FailedJobsHistoryLimit, new(int32(1)))
 	return spec
 }
 

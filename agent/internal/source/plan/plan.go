@@ -13,13 +13,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
 )
 
-type entry = catalog.Entry[manifest.Value]
+type entry = catalog.Entry[catalog.Object]
 
 func keyOf(e entry) string { return manifest.Object{Value: e.Object}.Key() }
 
@@ -74,9 +75,9 @@ func choose(first bool, a, b apitypes.Action) apitypes.Action {
 }
 
 // podOf returns nil for an object that runs nothing.
-func podOf(object manifest.Value) *v1.Pod {
+func podOf(object catalog.Object) *v1.Pod {
 	pod, _ := object.(*v1.Pod)
-	if template := manifest.Template(object); template != nil {
+	if template := desired.Template(object); template != nil {
 		pod = manifest.PodOf(template)
 		pod.Namespace = object.GetNamespace()
 	}
@@ -94,7 +95,7 @@ func compare(before, after entry, inForce, next catalog.Catalog) apitypes.Action
 	}
 }
 
-func replaces(before, after manifest.Value, inForce, next catalog.Catalog) bool {
+func replaces(before, after catalog.Object, inForce, next catalog.Catalog) bool {
 	switch after := after.(type) {
 	case *batchv1.CronJob: // its Jobs keep the template that they began with
 		return false
@@ -110,8 +111,8 @@ func replaces(before, after manifest.Value, inForce, next catalog.Catalog) bool 
 	if was.Salted("") != "" && is.Salted("") != "" && !reflect.DeepEqual(was, is) {
 		return true
 	}
-	if template := manifest.Template(after); template != nil {
-		return !manifest.SameTemplate(manifest.Template(before), template)
+	if template := desired.Template(after); template != nil {
+		return !manifest.SameTemplate(desired.Template(before), template)
 	}
 	return !manifest.SameSpec(a, b)
 }

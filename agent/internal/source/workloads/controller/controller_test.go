@@ -54,9 +54,9 @@ func (n *node) apply(text string) {
 	if len(parsed.Errors) > 0 {
 		n.t.Fatal(parsed.Errors)
 	}
-	var entries []catalog.Entry[manifest.Value]
+	var entries []catalog.Entry[catalog.Object]
 	for _, object := range parsed.Objects {
-		entries = append(entries, catalog.Entry[manifest.Value]{Object: object.Value, File: "x.yaml"})
+		entries = append(entries, catalog.Entry[catalog.Object]{Object: object.Value, File: "x.yaml"})
 	}
 	go n.SetObjects(catalog.New(entries))
 	call := <-n.calls

@@ -7,7 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 
-	"podherd/agent/internal/source/manifest"
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/status/cache"
 )
 
@@ -30,7 +30,7 @@ func NewShown() Shown {
 }
 
 // replace publishes the difference between two decisions on one workload.
-func (s Shown) replace(before, after []manifest.Value) {
+func (s Shown) replace(before, after []catalog.Object) {
 	// The workload itself comes last, so that whoever sees it complete finds its parts so too.
 	replace(s.ReplicaSets, before, after)
 	replace(s.Jobs, before, after)
@@ -43,9 +43,9 @@ func (s Shown) replace(before, after []manifest.Value) {
 func replace[O any, T interface {
 	*O
 	cache.Object[T]
-}](store *cache.Store[T], before, after []manifest.Value) {
-	find := func(list []manifest.Value, like T) int {
-		return slices.IndexFunc(list, func(value manifest.Value) bool {
+}](store *cache.Store[T], before, after []catalog.Object) {
+	find := func(list []catalog.Object, like T) int {
+		return slices.IndexFunc(list, func(value catalog.Object) bool {
 			_, sameKind := value.(T)
 			return sameKind && value.GetName() == like.GetName()
 		})

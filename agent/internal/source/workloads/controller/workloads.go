@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/pods/supervisor"
@@ -29,7 +30,7 @@ var kinds = []string{"Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"}
 
 // entry is one workload.
 type entry struct {
-	written catalog.Entry[manifest.Value]
+	written catalog.Entry[catalog.Object]
 	config  configsum.Sum
 	key     rules.Key
 	// saved is the record as it is on disk. Each decision starts from it, so one that cannot be saved is undone.
@@ -38,11 +39,6 @@ type entry struct {
 	failing bool // the last save did
 	due     time.Duration
 	out     rules.Output
-}
-
-// Workloads returns the objects that hold a pod template.
-func Workloads(objects catalog.Catalog) []catalog.Entry[manifest.Value] {
-	return slices.DeleteFunc(objects.All(), func(e catalog.Entry[manifest.Value]) bool { return manifest.Template(e.Object) == nil })
 }
 
 // kindNamed returns "" for a word that is no workload's kind in lower case.
@@ -98,12 +94,12 @@ func (c *Controller) follow(objects catalog.Catalog) {
 		c.plain = append(c.plain, supervisor.Wanted{Pod: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, objects)})
 	}
 	gone := maps.Clone(c.workloads)
-	for _, written := range Workloads(objects) {
+	for _, written := range desired.Workloads(objects) {
 		key := rules.KeyOf(written.Object)
 		if delete(gone, key); c.workloads[key] == nil {
 			c.workloads[key] = &entry{key: key}
 		}
-		pod := manifest.PodOf(manifest.Template(written.Object))
+		pod := manifest.PodOf(desired.Template(written.Object))
 		pod.Namespace = key.Namespace
 		if e, config := c.workloads[key], configsum.Of(pod, objects); e.written != written || !reflect.DeepEqual(e.config, config) {
 			e.written, e.config, e.due = written, config, 0

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/source/manifest"
 )
 
@@ -30,10 +31,10 @@ func (p *pass) restarted(template v1.PodTemplateSpec) *v1.PodTemplateSpec {
 	if p.r.RestartedAt != "" {
 		// The file's own value counts too, or a later edit of it would change nothing.
 		value := p.r.RestartedAt
-		if written := template.Annotations[RestartAnnotation]; written != "" {
+		if written := template.Annotations[desired.RestartAnnotation]; written != "" {
 			value += " " + written
 		}
-		template.Annotations = with(template.Annotations, RestartAnnotation, value)
+		template.Annotations = with(template.Annotations, desired.RestartAnnotation, value)
 	}
 	return &template
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/rules"
 )
@@ -25,7 +26,7 @@ type tester interface {
 // node plays the supervisor, in virtual time. Its pods do only what the story says.
 type node struct {
 	tester
-	object  manifest.Value
+	object  catalog.Object
 	saved   []byte // each decision starts from the stored form
 	now     rules.Mark
 	stopped bool
@@ -63,7 +64,7 @@ func (n *node) apply(kind, image, spec string) {
 }
 
 // objects spares the property test from parsing one text again and again. No test here is parallel.
-var objects = map[string]manifest.Value{}
+var objects = map[string]catalog.Object{}
 
 func (n *node) newUID() types.UID {
 	n.uids++
@@ -200,7 +201,7 @@ func wantSame[T comparable](n *node, what string, got, want T) {
 	}
 }
 
-func shown[T manifest.Value](n *node) T {
+func shown[T catalog.Object](n *node) T {
 	object, _ := n.out.Shown[0].(T)
 	return object
 }

@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/lifecycle"
 )
@@ -27,8 +28,6 @@ import (
 const (
 	// Annotation names the workload of a pod, as in "deployment/web".
 	Annotation = "podherd/workload"
-	// RestartAnnotation is the one that "kubectl rollout restart" sets on a template.
-	RestartAnnotation = "kubectl.kubernetes.io/restartedAt"
 
 	sourceAnnotation = "podherd/source"
 )
@@ -37,7 +36,7 @@ const (
 func (k Key) String() string { return strings.ToLower(k.Kind) + "/" + k.Name }
 
 // KeyOf returns the key of an object that has its kind set.
-func KeyOf(object manifest.Value) Key {
+func KeyOf(object catalog.Object) Key {
 	return Key{object.GetObjectKind().GroupVersionKind().Kind, object.GetNamespace(), object.GetName()}
 }
 
@@ -63,7 +62,7 @@ type Output struct {
 	Wanted []*v1.Pod
 	Claims []*v1.PersistentVolumeClaim
 	// Shown is the workload as the API serves it, and then its ReplicaSets or Jobs.
-	Shown  []manifest.Value
+	Shown  []catalog.Object
 	Events []Event
 	// Wait is how long all this holds if nothing changes.
 	Wait time.Duration
@@ -79,7 +78,7 @@ type Event struct {
 type pass struct {
 	Input
 	Output
-	object manifest.Value
+	object catalog.Object
 	r      *Record
 	// edited says that the spec has changed since the last decision.
 	edited bool
@@ -87,7 +86,7 @@ type pass struct {
 }
 
 // Decide brings r up to date. A new workload has a record with only its Key.
-func Decide(object manifest.Value, r *Record, in Input) Output {
+func Decide(object catalog.Object, r *Record, in Input) Output {
 	p := &pass{Input: in, Output: Output{Wait: lifecycle.Forever}, object: object, r: r}
 	if r.UID == "" {
 		r.UID, r.Created = in.NewUID(), in.Now.Wall

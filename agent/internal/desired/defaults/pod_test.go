@@ -1,4 +1,4 @@
-package manifest
+package defaults
 
 import (
 	"testing"
@@ -50,7 +50,7 @@ volumes: [{name: a, emptyDir: {}}, {name: b, hostPath: {path: /b, type: ""}}, {n
 `)
 	want.APIVersion, want.Kind, want.Namespace = "v1", "Pod", "default"
 	before := written.DeepCopy()
-	if diff := cmp.Diff(want, Defaulted(written)); diff != "" {
+	if diff := cmp.Diff(want, Pod(written)); diff != "" {
 		t.Error(diff)
 	}
 	if diff := cmp.Diff(before, written); diff != "" {
@@ -69,29 +69,6 @@ func TestPullPolicy(t *testing.T) {
 	} {
 		if got := pullPolicy(image); got != want {
 			t.Errorf("%s: got %s, want %s", image, got, want)
-		}
-	}
-}
-
-func TestSameSpec(t *testing.T) {
-	for _, c := range []struct {
-		a, b string
-		same bool
-	}{
-		{"containers: [{resources: {limits: {cpu: 0.5, memory: 1Gi}}}]", "containers: [{resources: {limits: {cpu: 500m, memory: 1024Mi}}}]", true},
-		{"containers: [{securityContext: {}}]", "containers: [{}]", true},
-		{"volumes: [{name: a}]", "volumes: [{name: a, emptyDir: {}}]", true},
-		{"containers: [{image: 'a:1'}]", "containers: [{image: 'a:2'}]", false},
-		{"containers: [{args: ['']}]", "containers: [{}]", false},
-		{"containers: [{name: a}, {name: b}]", "containers: [{name: b}, {name: a}]", false},
-		{"terminationGracePeriodSeconds: 0", "{}", false},
-		{"securityContext: {runAsUser: 0}", "{}", false},
-		{"{securityContext: {runAsNonRoot: true}, containers: [{securityContext: {runAsNonRoot: false}}]}", "{securityContext: {runAsNonRoot: true}, containers: [{}]}", false},
-	} {
-		a, b := podWith(t, c.a), podWith(t, c.b)
-		b.Labels = map[string]string{"only": "here"}
-		if got := SameSpec(a, b); got != c.same {
-			t.Errorf("SameSpec(%s, %s) = %v", c.a, c.b, got)
 		}
 	}
 }

@@ -1,21 +1,21 @@
-package manifest
+// Package defaults fills in what an API server would add to a pod or a Service
+// as written. It only computes: read [Pod] first.
+package defaults
 
 import (
 	"cmp"
-	"reflect"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/lifecycle/podspec"
 )
 
-// Defaulted returns a deep copy of a pod with every default filled in, and
+// Pod returns a deep copy of a pod with every default filled in, and
 // without the fields that a server sets on an exported object.
-func Defaulted(written *v1.Pod) *v1.Pod {
+func Pod(written *v1.Pod) *v1.Pod {
 	pod := written.DeepCopy()
 	dropClusterAdditions(pod)
 	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
@@ -30,41 +30,20 @@ func Defaulted(written *v1.Pod) *v1.Pod {
 	return pod
 }
 
-// SameSpec reports whether two pods, both as written, ask for the same thing
-// to run. Spelling out a default is no change, nor are labels and annotations.
-func SameSpec(a, b *v1.Pod) bool {
-	return equality.Semantic.DeepEqual(canonical(a), canonical(b))
-}
-
-// canonical returns the defaulted spec less everything that asks for nothing.
-func canonical(written *v1.Pod) *v1.PodSpec {
-	spec := &Defaulted(written).Spec
-	// A container's runAsNonRoot: false matters only against the pod's true.
-	if inherited := spec.SecurityContext.RunAsNonRoot; inherited == nil || !*inherited {
-		for _, c := range podspec.Containers(spec) {
-			if s := c.SecurityContext; s != nil && s.RunAsNonRoot != nil && !*s.RunAsNonRoot {
-				s.RunAsNonRoot = nil
-			}
-		}
-	}
-	dropImplied(reflect.ValueOf(spec).Elem())
-	return spec
-}
-
 func defaultSpec(spec *v1.PodSpec) {
-	fill(&spec.RestartPolicy, v1.RestartPolicyAlways)
-	fill(&spec.DNSPolicy, v1.DNSClusterFirst)
-	fill(&spec.SchedulerName, v1.DefaultSchedulerName)
-	fill(&spec.SecurityContext, &v1.PodSecurityContext{})
-	fill(&spec.EnableServiceLinks, new(true))
-	fill(&spec.TerminationGracePeriodSeconds, new(int64(v1.DefaultTerminationGracePeriodSeconds)))
+	Fill(&spec.RestartPolicy, v1.RestartPolicyAlways)
+	Fill(&spec.DNSPolicy, v1.DNSClusterFirst)
+	Fill(&spec.SchedulerName, v1.DefaultSchedulerName)
+	Fill(&spec.SecurityContext, &v1.PodSecurityContext{})
+	Fill(&spec.EnableServiceLinks, new(true))
+	Fill(&spec.TerminationGracePeriodSeconds, new(int64(v1.DefaultTerminationGracePeriodSeconds)))
 	if *spec.TerminationGracePeriodSeconds < 0 {
 		*spec.TerminationGracePeriodSeconds = 1
 	}
 	if class := spec.RuntimeClassName; class != nil && *class == "" {
 		spec.RuntimeClassName = nil
 	}
-	fill(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	Fill(&spec.ServiceAccountName, spec.DeprecatedServiceAccount)
 	spec.DeprecatedServiceAccount = spec.ServiceAccountName
 	for _, c := range podspec.Containers(spec) {
 		defaultContainer(c, spec.HostNetwork)
@@ -75,13 +54,13 @@ func defaultSpec(spec *v1.PodSpec) {
 }
 
 func defaultContainer(c *v1.Container, hostNetwork bool) {
-	fill(&c.ImagePullPolicy, pullPolicy(c.Image))
-	fill(&c.TerminationMessagePath, v1.TerminationMessagePathDefault)
-	fill(&c.TerminationMessagePolicy, v1.TerminationMessageReadFile)
+	Fill(&c.ImagePullPolicy, pullPolicy(c.Image))
+	Fill(&c.TerminationMessagePath, v1.TerminationMessagePathDefault)
+	Fill(&c.TerminationMessagePolicy, v1.TerminationMessageReadFile)
 	for i := range c.Ports {
-		fill(&c.Ports[i].Protocol, v1.ProtocolTCP)
+		Fill(&c.Ports[i].Protocol, v1.ProtocolTCP)
 		if hostNetwork {
-			fill(&c.Ports[i].HostPort, c.Ports[i].ContainerPort)
+			Fill(&c.Ports[i].HostPort, c.Ports[i].ContainerPort)
 		}
 	}
 	for _, env := range c.Env {
@@ -115,20 +94,20 @@ func defaultProbe(probe *v1.Probe) {
 	if probe == nil {
 		return
 	}
-	fill(&probe.TimeoutSeconds, 1)
-	fill(&probe.PeriodSeconds, 10)
-	fill(&probe.SuccessThreshold, 1)
-	fill(&probe.FailureThreshold, 3)
+	Fill(&probe.TimeoutSeconds, 1)
+	Fill(&probe.PeriodSeconds, 10)
+	Fill(&probe.SuccessThreshold, 1)
+	Fill(&probe.FailureThreshold, 3)
 	defaultHTTPGet(probe.HTTPGet)
 	if probe.GRPC != nil {
-		fill(&probe.GRPC.Service, new(""))
+		Fill(&probe.GRPC.Service, new(""))
 	}
 }
 
 func defaultHTTPGet(get *v1.HTTPGetAction) {
 	if get != nil {
-		fill(&get.Path, "/")
-		fill(&get.Scheme, v1.URISchemeHTTP)
+		Fill(&get.Path, "/")
+		Fill(&get.Scheme, v1.URISchemeHTTP)
 	}
 }
 
@@ -150,26 +129,26 @@ func defaultResources(r *v1.ResourceRequirements) {
 }
 
 func defaultVolume(source *v1.VolumeSource) {
-	fill(source, v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}})
+	Fill(source, v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}})
 	const mode int32 = 0o644
 	if s := source.HostPath; s != nil {
-		fill(&s.Type, new(v1.HostPathUnset))
+		Fill(&s.Type, new(v1.HostPathUnset))
 	}
 	if s := source.Image; s != nil {
-		fill(&s.PullPolicy, pullPolicy(s.Reference))
+		Fill(&s.PullPolicy, pullPolicy(s.Reference))
 	}
 	if s := source.ConfigMap; s != nil {
-		fill(&s.DefaultMode, new(mode))
+		Fill(&s.DefaultMode, new(mode))
 	}
 	if s := source.Secret; s != nil {
-		fill(&s.DefaultMode, new(mode))
+		Fill(&s.DefaultMode, new(mode))
 	}
 	if s := source.DownwardAPI; s != nil {
-		fill(&s.DefaultMode, new(mode))
+		Fill(&s.DefaultMode, new(mode))
 		defaultDownwardFiles(s.Items)
 	}
 	if s := source.Projected; s != nil {
-		fill(&s.DefaultMode, new(mode))
+		Fill(&s.DefaultMode, new(mode))
 		for _, part := range s.Sources {
 			if part.DownwardAPI != nil {
 				defaultDownwardFiles(part.DownwardAPI.Items)
@@ -187,12 +166,12 @@ func defaultDownwardFiles(files []v1.DownwardAPIVolumeFile) {
 
 func defaultFieldRef(ref *v1.ObjectFieldSelector) {
 	if ref != nil {
-		fill(&ref.APIVersion, "v1")
+		Fill(&ref.APIVersion, "v1")
 	}
 }
 
-// fill sets a field that was left out.
-func fill[T comparable](field *T, value T) {
+// Fill sets a field that was left out.
+func Fill[T comparable](field *T, value T) {
 	var unset T
 	if *field == unset {
 		*field = value

@@ -30,39 +30,39 @@ type Visit struct {
 	Report    Report
 }
 
-// Debug runs a visit to its end, or until ctx ends, and removes all that it
-// made. It may overlap any other call: the command runs in a guest pod, with a
-// shim and a cgroup of its own. The guest joins the pod's network if there is
+// Debug runs the command to its end, or until ctx ends, and removes all that it
+// made. It may overlap any other call: the command runs in a debug pod, with a
+// shim and a cgroup of its own. The debug pod joins the target's network if there is
 // one, and otherwise gets its own. After a crash it is one of [Runtime.Pods].
 func (r *Runtime) Debug(ctx context.Context, visit Visit, streams Streams) (int, error) {
 	return r.sessions.run(ctx, func(ctx context.Context, ended func(int, error)) {
 		// A pod shows as finished a moment before its sandbox goes.
 		phase := visit.Pod.Status.Phase
-		live := phase != v1.PodSucceeded && phase != v1.PodFailed && r.SandboxAlive(visit.Pod)
-		guest := r.guest(visit, live)
-		r.guests.Store(guest.UID, visit.Pod)
-		defer r.guests.Delete(guest.UID)
-		code, err := r.host(ctx, visit, guest, live, streams)
-		left := r.RemoveSandbox(r.sessions.clearing, guest)
-		if left == nil {
-			left = r.RemovePod(guest)
+		hasSandbox := phase != v1.PodSucceeded && phase != v1.PodFailed && r.SandboxAlive(visit.Pod)
+		debug := r.debugPod(visit, hasSandbox)
+		r.debugPods.Store(debug.UID, visit.Pod)
+		defer r.debugPods.Delete(debug.UID)
+		code, err := r.runDebugPod(ctx, visit, debug, hasSandbox, streams)
+		cleanupErr := r.RemoveSandbox(r.sessions.cleanup, debug)
+		if cleanupErr == nil {
+			cleanupErr = r.RemovePod(debug)
 		}
-		if left != nil {
-			r.cfg.Logger.Warn("cannot remove a debug container; the next start of the agent will", "pod", visit.Pod.Namespace+"/"+visit.Pod.Name, "reason", left)
+		if cleanupErr != nil {
+			r.cfg.Logger.Warn("cannot remove a debug container; the next start of the agent will", "pod", visit.Pod.Namespace+"/"+visit.Pod.Name, "reason", cleanupErr)
 		}
-		ended(code, errors.Join(err, left))
+		ended(code, errors.Join(err, cleanupErr))
 	})
 }
 
-func (r *Runtime) guest(visit Visit, live bool) *v1.Pod {
+func (r *Runtime) debugPod(visit Visit, hasSandbox bool) *v1.Pod {
 	pod := visit.Pod
-	volumes, mounts := r.volumes(pod).Lend(podspec.Container(&pod.Spec, visit.Container), live)
+	volumes, mounts := r.volumes(pod).ForDebugPod(podspec.Container(&pod.Spec, visit.Container), hasSandbox)
 	return &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name + "-debug", UID: types.UID(uuid.NewString()), Labels: pod.Labels, Annotations: pod.Annotations,
 		},
 		Spec: v1.PodSpec{
-			HostNetwork: live || pod.Spec.HostNetwork, // that is, make none
+			HostNetwork: hasSandbox || pod.Spec.HostNetwork, // that is, make none
 			DNSPolicy:   pod.Spec.DNSPolicy, DNSConfig: pod.Spec.DNSConfig, HostAliases: pod.Spec.HostAliases,
 			NodeName: pod.Spec.NodeName, ImagePullSecrets: pod.Spec.ImagePullSecrets, Volumes: volumes,
 			SecurityContext: &v1.PodSecurityContext{}, TerminationGracePeriodSeconds: new(int64(0)),
@@ -74,49 +74,49 @@ func (r *Runtime) guest(visit Visit, live bool) *v1.Pod {
 	}
 }
 
-func (r *Runtime) host(ctx context.Context, visit Visit, guest *v1.Pod, live bool, streams Streams) (int, error) {
-	run := Run{Pod: guest, Container: debugContainer}
+func (r *Runtime) runDebugPod(ctx context.Context, visit Visit, debug *v1.Pod, hasSandbox bool, streams Streams) (int, error) {
+	run := Run{Pod: debug, Container: debugContainer}
 	if err := r.EnsureImage(ctx, run, visit.Report); err != nil {
 		return 0, err
 	}
-	if _, err := r.CreateSandbox(ctx, guest, visit.Report); err != nil {
+	if _, err := r.CreateSandbox(ctx, debug, visit.Report); err != nil {
 		return 0, err
 	}
-	blueprint, err := r.drawWithoutLog(ctx, run)
+	spec, err := r.buildSpecWithoutLog(ctx, run)
 	if err != nil {
 		return 0, err
 	}
-	blueprint.Spec.Process.Args = visit.Args // with no $(NAME) expanded
-	blueprint.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
-	if live {
-		r.joinNetwork(blueprint.Spec, guest, visit.Pod)
+	spec.OCI.Process.Args = visit.Args // with no $(NAME) expanded
+	spec.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
+	if hasSandbox {
+		r.joinNetwork(spec.OCI, debug, visit.Pod)
 	}
-	return r.tasks.Attend(ctx, run.id(), blueprint, task.Streams(streams))
+	return r.tasks.RunAttached(ctx, run.id(), spec, task.Streams(streams))
 }
 
-// joinNetwork gives a guest the pod's network and host name, and a read-only view of the files that go with them.
-func (r *Runtime) joinNetwork(spec *specs.Spec, guest, pod *v1.Pod) {
+// joinNetwork gives a debug pod the target's network and host name, and a read-only view of the files that go with them.
+func (r *Runtime) joinNetwork(spec *specs.Spec, debug, pod *v1.Pod) {
 	for _, ns := range r.sandbox(pod).Pinned() {
 		if ns.Type != specs.IPCNamespace {
 			spec.Linux.Namespaces = append(spec.Linux.Namespaces, ns)
 		}
 	}
-	if i := slices.Index(spec.Process.Env, "HOSTNAME="+sandbox.Hostname(guest)); i >= 0 {
+	if i := slices.Index(spec.Process.Env, "HOSTNAME="+sandbox.Hostname(debug)); i >= 0 {
 		spec.Process.Env[i] = "HOSTNAME=" + sandbox.Hostname(pod)
 	}
 	for i, mount := range spec.Mounts {
 		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
-			if mount.Source == r.dataPath(guest.UID, "etc", name) {
+			if mount.Source == r.dataPath(debug.UID, "etc", name) {
 				spec.Mounts[i].Source, spec.Mounts[i].Options = r.dataPath(pod.UID, "etc", name), []string{"rbind", "rprivate", "ro"}
 			}
 		}
 	}
 }
 
-// claimant is the pod in whose name a pod uses its claims: a guest is no rival of the pod that it visits.
-func (r *Runtime) claimant(pod *v1.Pod) *v1.Pod {
-	if visited, ok := r.guests.Load(pod.UID); ok {
-		return visited.(*v1.Pod)
+// claimUser is the pod in whose name a pod uses its claims: a debug pod shares them with its target.
+func (r *Runtime) claimUser(pod *v1.Pod) *v1.Pod {
+	if target, ok := r.debugPods.Load(pod.UID); ok {
+		return target.(*v1.Pod)
 	}
 	return pod
 }

@@ -25,7 +25,7 @@ type (
 	PullProgress = images.Progress
 )
 
-// The errors about images that are the asker's doing.
+// The errors about images that are the caller's fault.
 var (
 	ErrImageInvalid  = images.ErrInvalid
 	ErrImageNotFound = images.ErrNotFound
@@ -37,7 +37,7 @@ func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error
 	c := run.container()
 	err := r.images.Ensure(ctx, images.Request{
 		Image: c.Image, Policy: c.ImagePullPolicy, Report: report,
-		Credentials: func() keyring.Keyring { return r.logins(run.Pod, report) },
+		Credentials: func() keyring.Keyring { return r.pullCredentials(run.Pod, report) },
 	})
 	if failure, ok := errors.AsType[*images.Error](err); ok {
 		return &Error{failure.Reason, failure.Err}
@@ -45,8 +45,8 @@ func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error
 	return err
 }
 
-// logins reads a pod's image pull secrets, and reports those that are of no use.
-func (r *Runtime) logins(pod *v1.Pod, report Report) keyring.Keyring {
+// pullCredentials reads a pod's image pull secrets, and reports those that are of no use.
+func (r *Runtime) pullCredentials(pod *v1.Pod, report Report) keyring.Keyring {
 	var secrets []*v1.Secret
 	var failed []string
 	for _, ref := range pod.Spec.ImagePullSecrets {
@@ -77,7 +77,7 @@ func (r *Runtime) TendImages(ctx context.Context, dir string, ready func()) {
 // Images returns the node's images by name.
 func (r *Runtime) Images(ctx context.Context) ([]Image, error) { return r.images.List(ctx) }
 
-// PullImage fetches what the registry has under a name, with the node's own logins.
+// PullImage fetches what the registry has under a name, with the node's own registry credentials.
 func (r *Runtime) PullImage(ctx context.Context, name string, progress *PullProgress) (Image, error) {
 	return r.images.Pull(ctx, name, progress)
 }

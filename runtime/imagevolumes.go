@@ -34,10 +34,10 @@ func imageVolumes(run Run) []v1.Volume {
 // EnsureVolumeImages is [Runtime.EnsureImage] for the volumes of type image that a run mounts.
 func (r *Runtime) EnsureVolumeImages(ctx context.Context, run Run, report Report) error {
 	for _, volume := range imageVolumes(run) {
-		proxy := Run{Pod: run.Pod.DeepCopy(), Container: run.Container, Number: run.Number}
-		c := proxy.container()
+		withImage := Run{Pod: run.Pod.DeepCopy(), Container: run.Container, Number: run.Number}
+		c := withImage.container()
 		c.Image, c.ImagePullPolicy = volume.Image.Reference, volume.Image.PullPolicy
-		if err := r.EnsureImage(ctx, proxy, report); err != nil {
+		if err := r.EnsureImage(ctx, withImage, report); err != nil {
 			return fmt.Errorf("volume %q: %w", volume.Name, err)
 		}
 	}
@@ -89,7 +89,7 @@ func (r *Runtime) removeVolumes(ctx context.Context, pod *v1.Pod) error {
 	if err := r.volumes(pod).TearDown(); err != nil {
 		return err
 	}
-	r.tasks.ForgetRoots(string(pod.UID))
+	r.tasks.ForgetRootfs(string(pod.UID))
 	return r.conn.Retry(ctx, func() error { return r.removeSnapshots(ctx, pod) })
 }
 

@@ -23,7 +23,7 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 	return volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
 		Claim: func(name string) (volumes.Claimed, error) {
-			claimed, err := r.cfg.Objects.Claim(r.claimant(pod), name)
+			claimed, err := r.cfg.Objects.Claim(r.claimUser(pod), name)
 			return volumes.Claimed(claimed), err
 		},
 	}
@@ -33,8 +33,8 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 // and projected volumes, if they are set up. It may overlap any other call.
 func (r *Runtime) RefreshVolumes(pod *v1.Pod) error { return r.volumes(pod).Refresh() }
 
-// furnish returns a run's variables and mounts.
-func (r *Runtime) furnish(ctx context.Context, run Run, image images.Image) (podconfig.Env, []ocispec.Bind, error) {
+// prepareEnvAndMounts returns a run's variables and mounts.
+func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images.Image) (podconfig.Env, []ocispec.Bind, error) {
 	set, c := r.volumes(run.Pod), run.container()
 	env, err := set.Env(c, set.Open)
 	if err != nil {
@@ -51,21 +51,21 @@ func (r *Runtime) furnish(ctx context.Context, run Run, image images.Image) (pod
 	if err != nil {
 		return env, nil, err
 	}
-	if err := r.renewHosts(run.Pod); err != nil {
+	if err := r.resetHosts(run.Pod); err != nil {
 		return env, nil, err
 	}
 	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: c.TerminationMessagePath}}
 	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
 }
 
-// unfurnish removes what furnish made for one run alone.
-func (r *Runtime) unfurnish(run Run) error {
+// removeRunMounts removes what prepareEnvAndMounts made for one run alone.
+func (r *Runtime) removeRunMounts(run Run) error {
 	return errors.Join(r.volumes(run.Pod).Release(run.id()), volumes.RemoveTree(r.declaredPath(run)))
 }
 
-// unexpand puts the program's name back as it is written, in the complaint
+// redactCommand puts the program's name back as it is written, in the error
 // of a runtime that could not launch it: expanded, it may hold a secret.
-func (r *Runtime) unexpand(run Run, failure error) error {
+func (r *Runtime) redactCommand(run Run, failure error) error {
 	set, c := r.volumes(run.Pod), run.container()
 	words := slices.Concat(c.Command, c.Args)
 	if len(words) == 0 || !strings.Contains(words[0], "$(") {

@@ -17,3 +17,6 @@ func (r *Runtime) Connections(pod *v1.Pod, ports []int32) (int, error) {
 
 // RestoreFirewall puts back, in the background, the missing iptables rules of the bridge and of host ports.
 func (r *Runtime) RestoreFirewall() { r.network.Restore() }
+
+// HostIP returns the address that pods see as the node's.
+func (r *Runtime) HostIP() string { return network.HostIP() }

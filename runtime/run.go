@@ -67,7 +67,7 @@ func (r *Runtime) labels(run Run, imageID string, signal int) map[string]string 
 	}
 }
 
-func labelledLog(record containers.Container) logs.Run {
+func logOf(record containers.Container) logs.Run {
 	number, _ := strconv.Atoi(record.Labels[labelRun])
 	return logs.Run{
 		Namespace: record.Labels[labelNamespace], Pod: record.Labels[labelPod], UID: record.Labels[labelUID],
@@ -75,8 +75,8 @@ func labelledLog(record containers.Container) logs.Run {
 	}
 }
 
-// records lists the containers of one pod or, with no uid, all of this agent's.
-func (r *Runtime) records(ctx context.Context, uid types.UID) (found []containers.Container, err error) {
+// listContainers lists the containers of one pod or, with no uid, all of this agent's.
+func (r *Runtime) listContainers(ctx context.Context, uid types.UID) (found []containers.Container, err error) {
 	filter := fmt.Sprintf("labels.%q==%q", labelUID, uid)
 	if uid == "" {
 		filter = fmt.Sprintf("labels.%q==%q", daemon.OwnerLabel, r.conn.Owner)

@@ -72,20 +72,20 @@ type Config struct {
 
 // Runtime is safe for concurrent use.
 type Runtime struct {
-	cfg     Config
-	private *daemon.Private // nil with the system's containerd
-	conn    *daemon.Conn
-	tasks   *task.Tasks
-	images  *images.Store
-	network *network.Network
-	logs    *logs.Client
-	cgroups cgroup.Driver
-	masked  []string
-	powers  *powers
-	starts  *startqueue.Queue
+	cfg        Config
+	private    *daemon.Private // nil with the system's containerd
+	conn       *daemon.Conn
+	tasks      *task.Tasks
+	images     *images.Store
+	network    *network.Network
+	logs       *logs.Client
+	cgroups    cgroup.Driver
+	masked     []string
+	privileges *privileges
+	starts     *startqueue.Queue
 
-	sessions *sessions
-	guests   sync.Map // the pod that each debug guest visits, by the guest's UID
+	sessions  *sessions
+	debugPods sync.Map // the target of each debug pod, by the debug pod's UID
 }
 
 // Error is a failure for which Kubernetes has a name.
@@ -100,7 +100,7 @@ func (e *Error) Unwrap() error { return e.Err }
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
 	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions(), starts: startqueue.New(max(4, 2*goruntime.NumCPU()))}
-	if r.powers, err = detectPowers(); err != nil {
+	if r.privileges, err = detectPrivileges(); err != nil {
 		return nil, err
 	}
 	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
@@ -114,7 +114,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 		if err := r.private.Start(); err != nil {
 			return nil, err
 		}
-		dial.Socket, dial.Revive, runcRoot = r.private.Socket(), r.private.Revive, filepath.Join(r.private.RunDir, "runc")
+		dial.Socket, dial.Restart, runcRoot = r.private.Socket(), r.private.Restart, filepath.Join(r.private.RunDir, "runc")
 	}
 	if r.conn, err = daemon.Dial(dial); err != nil {
 		return nil, err
@@ -161,6 +161,11 @@ func ContainerdVersion(ctx context.Context, socket string) (string, error) {
 		return "", err
 	}
 	defer func() { _ = conn.Close() }()
-	version, err := conn.Version(ctx)
+	return (&Runtime{conn: conn}).Version(ctx)
+}
+
+// Version asks containerd for its version. It waits for an answer until ctx ends.
+func (r *Runtime) Version(ctx context.Context) (string, error) {
+	version, err := r.conn.Version(ctx)
 	return version.Version, daemon.Native(err)
 }

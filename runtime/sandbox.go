@@ -48,9 +48,9 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	}
 	defer leave()
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
-	var beside sync.WaitGroup
-	defer beside.Wait()
-	beside.Go(func() { r.prepareAfter(ctx, pod, "") })
+	var rootfs sync.WaitGroup
+	defer rootfs.Wait()
+	rootfs.Go(func() { r.prepareNextRootfs(ctx, pod, "") })
 	at, err := r.createSandbox(ctx, pod, report)
 	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
@@ -59,7 +59,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 }
 
 func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report) (at Addresses, err error) {
-	if err := r.dismantle(ctx, pod); err != nil { // what an earlier try left
+	if err := r.removeNamespaces(ctx, pod); err != nil { // what an earlier try left
 		return at, err
 	}
 	if err := r.sandbox(pod).Create(sandbox.Hostname(pod)); err != nil {
@@ -77,36 +77,36 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 			report(v1.EventTypeWarning, "SubnetClash", clash.Error())
 		}
 	}
-	if err := r.writeNames(pod, at.PodIP, report); err != nil {
+	if err := r.writeEtcFiles(pod, at.PodIP, report); err != nil {
 		return at, err
 	}
 	limits := cgroup.LimitsOf(podspec.Requests(&pod.Spec), podspec.Limits(&pod.Spec))
-	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !r.needsHolder(pod) {
+	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !r.needsPause(pod) {
 		return at, err
 	}
-	return at, r.startHolder(ctx, pod)
+	return at, r.startPause(ctx, pod)
 }
 
 func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
 	return network.Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Netns: r.sandbox(pod).Network(), Ports: podspec.HostPorts(&pod.Spec)}
 }
 
-func (r *Runtime) writeNames(pod *v1.Pod, ip string, report Report) error {
+func (r *Runtime) writeEtcFiles(pod *v1.Pod, ip string, report Report) error {
 	var cluster netip.Addr
 	if r.cfg.ClusterDNS != nil {
 		cluster = r.cfg.ClusterDNS()
 	}
-	resolver, complaint := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), cluster)
-	if complaint != "" {
-		report(v1.EventTypeWarning, "DNSConfigForming", complaint)
+	resolver, warning := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), cluster)
+	if warning != "" {
+		report(v1.EventTypeWarning, "DNSConfigForming", warning)
 	}
 	write := func(name, text string) error { return writeFile(r.dataPath(pod.UID, "etc", name), text, 0o644) }
 	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), write("resolv.conf", resolver.String()))
 }
 
-// renewHosts undoes what containers wrote to /etc/hosts, or a script that adds a line at each start would pile them up.
-func (r *Runtime) renewHosts(pod *v1.Pod) error {
-	if pod.Status.PodIP == "" { // a debug guest, which starts once
+// resetHosts undoes what containers wrote to /etc/hosts, or a script that adds a line at each start would pile them up.
+func (r *Runtime) resetHosts(pod *v1.Pod) error {
+	if pod.Status.PodIP == "" { // a debug pod, which starts once
 		return nil
 	}
 	path, want := r.dataPath(pod.UID, "etc", "hosts"), sandbox.Hosts(pod, pod.Status.PodIP)
@@ -133,12 +133,12 @@ func (r *Runtime) SandboxAlive(pod *v1.Pod) bool { return r.sandbox(pod).Alive()
 // RemoveSandbox undoes CreateSandbox, and kills whatever is left of the pod's
 // containers. Data on disk stays.
 func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
-	left, err := r.records(ctx, pod.UID)
+	left, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err
 	}
 	for _, record := range left {
-		if err := errors.Join(r.tasks.Delete(ctx, record.ID), r.logs.Remove(labelledLog(record))); err != nil {
+		if err := errors.Join(r.tasks.Delete(ctx, record.ID), r.logs.Remove(logOf(record))); err != nil {
 			return err
 		}
 	}
@@ -146,18 +146,18 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
-	return errors.Join(r.dismantle(ctx, pod), r.tasks.EndShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
+	return errors.Join(r.removeNamespaces(ctx, pod), r.tasks.KillShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
 }
 
-// dismantle keeps the sandbox's folder until the address is released: it is the record that there may be one.
-func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
-	box := r.sandbox(pod)
+// removeNamespaces keeps the sandbox's folder until the address is released: it is the record that there may be one.
+func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
+	s := r.sandbox(pod)
 	// A user's plugins may keep their leases on disk, across the reboot that took the folder.
-	if _, err := os.Lstat(r.dataPath(pod.UID, "etc")); !box.Exists() && (r.cfg.CNIConfDir == "" || err != nil) {
+	if _, err := os.Lstat(r.dataPath(pod.UID, "etc")); !s.Exists() && (r.cfg.CNIConfDir == "" || err != nil) {
 		return nil
 	}
-	if r.needsHolder(pod) {
-		if err := r.tasks.Delete(ctx, holder(pod).id()); err != nil {
+	if r.needsPause(pod) {
+		if err := r.tasks.Delete(ctx, pauseContainer(pod).id()); err != nil {
 			return err
 		}
 	}
@@ -166,7 +166,7 @@ func (r *Runtime) dismantle(ctx context.Context, pod *v1.Pod) error {
 			return fmt.Errorf("release the pod's address: %w", err)
 		}
 	}
-	return box.Remove()
+	return s.Remove()
 }
 
 // RemovePod deletes the data of a pod that has no sandbox. Its logs stay.

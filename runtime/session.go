@@ -13,8 +13,8 @@ import (
 	"podherd/runtime/internal/task"
 )
 
-// sessionPatience is how long Close waits for sessions to be cleared up. The next Runtime does what is left.
-const sessionPatience = 5 * time.Second
+// sessionTimeout is how long Close waits for sessions to be cleaned up. The next Runtime does what is left.
+const sessionTimeout = 5 * time.Second
 
 var errClosing = errors.New("the agent is stopping")
 
@@ -39,27 +39,27 @@ func (r *Runtime) Exec(ctx context.Context, run Run, args []string, streams Stre
 
 // Dial connects to a TCP port of the pod's own localhost.
 func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error) {
-	box := r.sandbox(pod)
-	if !box.Alive() {
+	s := r.sandbox(pod)
+	if !s.Alive() {
 		return nil, ErrSandboxLost
 	}
-	return box.Dial(ctx, port)
+	return s.Dial(ctx, port)
 }
 
-// sessions are the processes that run for clients. Each clears up after
+// sessions are the processes that run for clients. Each cleans up after
 // itself in the background, so that no caller waits for containerd.
 type sessions struct {
 	mu      sync.Mutex // orders a new session against close
 	running sync.WaitGroup
-	// open ends when close begins, and clearing when it gives up.
-	open, clearing context.Context
-	shut, giveUp   context.CancelFunc
+	// open ends when close begins, and cleanup when it gives up.
+	open, cleanup             context.Context
+	cancelOpen, cancelCleanup context.CancelFunc
 }
 
 func newSessions() *sessions {
 	s := new(sessions)
-	s.open, s.shut = context.WithCancel(context.Background())
-	s.clearing, s.giveUp = context.WithCancel(context.Background())
+	s.open, s.cancelOpen = context.WithCancel(context.Background())
+	s.cleanup, s.cancelCleanup = context.WithCancel(context.Background())
 	return s
 }
 
@@ -88,12 +88,12 @@ func (s *sessions) run(ctx context.Context, body func(ctx context.Context, ended
 
 func (s *sessions) close() {
 	s.mu.Lock()
-	s.shut()
+	s.cancelOpen()
 	s.mu.Unlock()
 	go func() {
 		s.running.Wait()
-		s.giveUp()
+		s.cancelCleanup()
 	}()
-	defer time.AfterFunc(sessionPatience, s.giveUp).Stop()
-	<-s.clearing.Done()
+	defer time.AfterFunc(sessionTimeout, s.cancelCleanup).Stop()
+	<-s.cleanup.Done()
 }

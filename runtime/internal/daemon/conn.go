@@ -30,9 +30,9 @@ type Config struct {
 	Namespace string
 	// Owner tells this agent's containers and leases from those of another in the same namespace.
 	Owner string
-	// Revive, if set, is called whenever the socket does not answer.
-	Revive func()
-	Logger *slog.Logger
+	// Restart, if set, is called whenever the socket does not answer.
+	Restart func()
+	Logger  *slog.Logger
 }
 
 // OwnerLabel holds [Config.Owner].
@@ -71,8 +71,8 @@ func Dial(cfg Config) (*Conn, error) {
 func (c *Conn) dial(ctx context.Context, _ string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.Socket)
 	if err != nil {
-		if c.Revive != nil {
-			c.Revive()
+		if c.Restart != nil {
+			c.Restart()
 		} else if !c.lost.Swap(true) {
 			c.Logger.Warn("waiting for containerd; running containers are not affected", "reason", err)
 		}

@@ -25,8 +25,8 @@ type Private struct {
 	DataDir, RunDir string
 	Logger          *slog.Logger
 
-	stopped    atomic.Bool
-	complained atomic.Bool
+	stopped atomic.Bool
+	warned  atomic.Bool
 }
 
 // Socket is where it listens.
@@ -61,16 +61,16 @@ func (p *Private) Start() error {
 		return fmt.Errorf("start private containerd: %w", err)
 	}
 	go func() { // only reaps: the process may well outlive the agent
-		if err := cmd.Wait(); !p.stopped.Load() && !p.complained.Swap(true) {
+		if err := cmd.Wait(); !p.stopped.Load() && !p.warned.Swap(true) {
 			p.Logger.Warn("the private containerd exited, and is started again whenever it does", "reason", err, "log", p.logFile())
 		}
 	}()
 	return nil
 }
 
-// Revive is [Private.Start] for [Config.Revive].
-func (p *Private) Revive() {
-	if err := p.Start(); err != nil && !p.complained.Swap(true) {
+// Restart is [Private.Start] for [Config.Restart]: it logs the first failure.
+func (p *Private) Restart() {
+	if err := p.Start(); err != nil && !p.warned.Swap(true) {
 		p.Logger.Error("cannot start the private containerd", "reason", err)
 	}
 }

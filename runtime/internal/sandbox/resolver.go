@@ -34,7 +34,7 @@ func NodeResolver(hostNetwork bool) Resolver {
 
 // PodResolver applies a pod's dnsPolicy and dnsConfig. Without a cluster server
 // the pod gets the node's. It also returns what had to be left out, if anything.
-func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, complaint string) {
+func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, warning string) {
 	switch policy := pod.Spec.DNSPolicy; {
 	case policy == v1.DNSNone:
 	case policy == v1.DNSDefault || policy == v1.DNSClusterFirst && pod.Spec.HostNetwork || !cluster.IsValid():
@@ -53,16 +53,16 @@ func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, co
 			r.Options = append(r.Options, option.Name)
 		}
 	}
-	const mostServers, mostSearches, longestSearch = 3, 32, 2048
-	if len(r.Servers) > mostServers {
-		r.Servers = r.Servers[:mostServers]
-		complaint = "Nameserver limits were exceeded, some nameservers have been omitted, the applied nameserver line is: " + strings.Join(r.Servers, " ")
+	const maxServers, maxSearches, maxSearchLength = 3, 32, 2048
+	if len(r.Servers) > maxServers {
+		r.Servers = r.Servers[:maxServers]
+		warning = "Nameserver limits were exceeded, some nameservers have been omitted, the applied nameserver line is: " + strings.Join(r.Servers, " ")
 	}
-	for len(r.Searches) > mostSearches || len(strings.Join(r.Searches, " ")) > longestSearch {
+	for len(r.Searches) > maxSearches || len(strings.Join(r.Searches, " ")) > maxSearchLength {
 		r.Searches = r.Searches[:len(r.Searches)-1]
-		complaint = "Search Line limits were exceeded, some search paths have been omitted, the applied search line is: " + strings.Join(r.Searches, " ")
+		warning = "Search Line limits were exceeded, some search paths have been omitted, the applied search line is: " + strings.Join(r.Searches, " ")
 	}
-	return r, complaint
+	return r, warning
 }
 
 func union(first, second []string) (all []string) {

@@ -97,10 +97,10 @@ func (s Sandbox) Alive() bool {
 			return false
 		}
 	}
-	// A shared PID namespace ends with its holder, pinned or not, and so does a runtime's own kernel.
-	if holder, err := os.ReadFile(s.path("holder")); err == nil || s.sharesPIDs() {
+	// A shared PID namespace ends with its PID 1, pinned or not, and so does a runtime's own kernel.
+	if pid, err := os.ReadFile(s.path("holder")); err == nil || s.sharesPIDs() {
 		pin, pinErr := os.Stat(s.path("pid"))
-		live, liveErr := os.Stat("/proc/" + string(holder) + "/ns/pid")
+		live, liveErr := os.Stat("/proc/" + string(pid) + "/ns/pid")
 		return pinErr == nil && liveErr == nil && os.SameFile(pin, live)
 	}
 	return s.Exists()
@@ -142,7 +142,7 @@ func (s Sandbox) enterAndPin(hostname string) error {
 		if err := unix.Sethostname([]byte(hostname)); err != nil {
 			return fmt.Errorf("set hostname %q: %w", hostname, err)
 		}
-		if err := raiseLoopback(); err != nil {
+		if err := setLoopbackUp(); err != nil {
 			return fmt.Errorf("raise loopback: %w", err)
 		}
 	}
@@ -175,12 +175,12 @@ func (s Sandbox) pin(process, name string) error {
 	return nil
 }
 
-// PinPIDs makes the namespace of which holder is PID 1 the one that containers share.
-func (s Sandbox) PinPIDs(holder int) error {
-	return errors.Join(s.pin(strconv.Itoa(holder), "pid"), os.WriteFile(s.path("holder"), []byte(strconv.Itoa(holder)), 0o600))
+// PinPIDs makes the namespace of which pid is PID 1 the one that containers share.
+func (s Sandbox) PinPIDs(pid int) error {
+	return errors.Join(s.pin(strconv.Itoa(pid), "pid"), os.WriteFile(s.path("holder"), []byte(strconv.Itoa(pid)), 0o600))
 }
 
-func raiseLoopback() error {
+func setLoopbackUp() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

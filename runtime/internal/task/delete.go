@@ -18,8 +18,8 @@ import (
 	"podherd/runtime/internal/procs"
 )
 
-// deathPatience bounds the wait for a process that should have been dead already.
-const deathPatience = 10 * time.Second
+// killTimeout bounds the wait for a process that should have been dead already.
+const killTimeout = 10 * time.Second
 
 // Delete removes a container and all that belongs to it, killing it if need be.
 func (t *Tasks) Delete(ctx context.Context, id string) error {
@@ -34,7 +34,7 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 	// The record goes last: without it the rest cannot be found again.
 	record, err := t.Conn.ContainerService().Get(ctx, id)
 	if err == nil {
-		t.roots.Delete(id) // if the record's making was interrupted, the root that goes now still counts as prepared
+		t.rootfses.Delete(id) // if the record's making was interrupted, the rootfs that goes now still counts as prepared
 		if err := daemon.IgnoreNotFound(t.Conn.SnapshotService(record.Snapshotter).Remove(ctx, record.SnapshotKey)); err != nil {
 			return fmt.Errorf("delete root filesystem: %w", err)
 		}
@@ -43,7 +43,7 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 	if err := daemon.IgnoreNotFound(err); err != nil {
 		return fmt.Errorf("delete container: %w", err)
 	}
-	t.hints.forget(id)
+	t.events.forget(id)
 	return os.RemoveAll(t.dir(id))
 }
 
@@ -54,10 +54,10 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 		return err
 	}
 	if process != nil && process.GetStatus() != tasktypes.Status_STOPPED {
-		brief, cancel := context.WithTimeout(ctx, deathPatience)
+		bounded, cancel := context.WithTimeout(ctx, killTimeout)
 		defer cancel()
-		_, _ = service.Kill(brief, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(syscall.SIGKILL), All: true})
-		_, _ = service.Wait(brief, &tasksapi.WaitRequest{ContainerID: id}) // Delete reports what these could not do
+		_, _ = service.Kill(bounded, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(syscall.SIGKILL), All: true})
+		_, _ = service.Wait(bounded, &tasksapi.WaitRequest{ContainerID: id}) // Delete reports what these could not do
 	}
 	// A hook's exec is kept as proof that it ran. In a shared shim it would outlast the task.
 	hooks, _ := os.ReadDir(filepath.Join(t.dir(id), hookDir))
@@ -76,23 +76,23 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 	if !exists(filepath.Join(root, id)) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, deathPatience)
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
 	if output, err := exec.CommandContext(ctx, t.program(ctx, id), "--root", root, "delete", "--force", id).CombinedOutput(); err != nil {
 		t.Conn.Logger.Warn("cannot delete a half-made container", "container", id, "reason", err, "output", string(output))
 	}
 }
 
-// EndShims ends the shims of a group, whose containers have ids that begin
-// with its name and have all been deleted. A shim quits by itself, unless a
+// KillShims kills the shims of a pod whose containers have all been
+// deleted. A shim quits by itself, unless a
 // create or delete was interrupted at the wrong moment.
-func (t *Tasks) EndShims(group string) error {
+func (t *Tasks) KillShims(podUID string) error {
 	var errs []error
 	for _, pid := range procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
-		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), group)
+		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), podUID)
 	}) {
 		errs = append(errs, procs.Terminate(pid, 0, time.Second))
 	}
-	t.removeShimSocket(group)
+	t.removeShimSocket(podUID)
 	return errors.Join(errs...)
 }

@@ -22,8 +22,8 @@ const (
 	hookDir  = "hooks"
 	probeDir = "probes"
 
-	// daemonPatience bounds a call that a healthy containerd answers at once.
-	daemonPatience = 30 * time.Second
+	// execTimeout bounds a call that a healthy containerd answers at once.
+	execTimeout = 30 * time.Second
 	// probeSlots bounds the execs of one probe that wait to be deleted.
 	probeSlots = 32
 )
@@ -40,7 +40,7 @@ type Result struct {
 // timeout, which counts from the launch. It does not wait for a containerd
 // that is away, and returns an error rather than blame that on the command.
 func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, timeout time.Duration) (Result, error) {
-	launching, cancel := context.WithTimeout(context.WithoutCancel(ctx), daemonPatience)
+	launching, cancel := context.WithTimeout(context.WithoutCancel(ctx), execTimeout)
 	defer cancel()
 	e, err := t.defineInFreeSlot(launching, id, name, command)
 	if err != nil {
@@ -68,7 +68,7 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 		return Result{}, err
 	}
 	// Only containerd can say whether it was the command that was slow.
-	asking, cancel := context.WithTimeout(ctx, daemonPatience)
+	asking, cancel := context.WithTimeout(ctx, execTimeout)
 	defer cancel()
 	process, err := t.process(asking, id, e.id)
 	switch {
@@ -126,7 +126,7 @@ func (e execution) defineWith(ctx context.Context, command []string, s Streams) 
 		return err
 	}
 	spec.Process.Args = command
-	s.fit(ctx, spec.Process)
+	s.setTerminal(ctx, spec.Process)
 	process, err := typeurl.MarshalAnyToProto(spec.Process)
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (e execution) wait(ctx context.Context) (int, error) {
 
 // kill ends the process group that runc made for the command. containerd can signal only its leader.
 func (e execution) kill(ctx context.Context, pid uint32) {
-	if pid > 1 && e.Conn.SharesPIDs() && !e.Foreign(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
+	if pid > 1 && e.Conn.SharesPIDs() && !e.HasOtherShim(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
 		return
 	}
 	_, _ = e.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: e.container, ExecID: e.id, Signal: uint32(syscall.SIGKILL)})
@@ -164,7 +164,7 @@ func (e execution) kill(ctx context.Context, pid uint32) {
 // discard frees a probe's slot. What it cannot delete is met again by the slot's next user.
 func (e execution) discard() {
 	defer e.slots.Delete(e.dir)
-	ctx, cancel := context.WithTimeout(e.life, daemonPatience)
+	ctx, cancel := context.WithTimeout(e.ctx, execTimeout)
 	defer cancel()
 	request := &tasksapi.DeleteProcessRequest{ContainerID: e.container, ExecID: e.id}
 	if _, err := e.Conn.TaskService().DeleteProcess(ctx, request); daemon.IgnoreNotFound(err) != nil {

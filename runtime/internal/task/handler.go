@@ -19,11 +19,11 @@ type Handler struct {
 	Program string `json:"program,omitempty"`
 }
 
-func (t *Tasks) foreignMark(id string) string { return filepath.Join(t.dir(id), "foreign") }
+func (t *Tasks) otherShimMarker(id string) string { return filepath.Join(t.dir(id), "foreign") }
 
-// Foreign reports whether a container has another shim than runc's. The process
+// HasOtherShim reports whether a container has another shim than runc's. The process
 // ids that such a shim gives may be a hypervisor's, or those inside a guest.
-func (t *Tasks) Foreign(id string) bool { return exists(t.foreignMark(id)) }
+func (t *Tasks) HasOtherShim(id string) bool { return exists(t.otherShimMarker(id)) }
 
 // useHandler returns the runtime for the record of a container that is being made.
 func (t *Tasks) useHandler(id string, h Handler) (containers.RuntimeInfo, error) {
@@ -34,7 +34,7 @@ func (t *Tasks) useHandler(id string, h Handler) (containers.RuntimeInfo, error)
 	if err := os.MkdirAll(t.dir(id), 0o700); err != nil {
 		return containers.RuntimeInfo{}, err
 	}
-	return containers.RuntimeInfo{Name: h.Shim}, os.WriteFile(t.foreignMark(id), nil, 0o600)
+	return containers.RuntimeInfo{Name: h.Shim}, os.WriteFile(t.otherShimMarker(id), nil, 0o600)
 }
 
 // program returns the OCI runtime that made a container.

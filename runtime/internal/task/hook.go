@@ -33,7 +33,7 @@ func (t *Tasks) Hook(ctx context.Context, id, name string, command []string) (Re
 		return Result{}, err
 	}
 	out.drain(&t.background)
-	out.closeWhenDrained(t.life, &t.background) // a child that the hook leaves must not block on its output
+	out.closeWhenDrained(t.ctx, &t.background) // a child that the hook leaves must not block on its output
 	err = t.Conn.Retry(ctx, func() (err error) {
 		if result.Lost {
 			return e.awaitUntracked(ctx)
@@ -55,15 +55,15 @@ func (e execution) launchOnce(ctx context.Context, command []string) (lost bool,
 	if err != nil || process != nil && process.GetStatus() != tasktypes.Status_CREATED {
 		return false, err
 	}
-	mark := filepath.Join(e.dir, "launched")
+	marker := filepath.Join(e.dir, "launched")
 	if process == nil {
 		if err := e.define(ctx, command); err != nil {
 			return false, err
 		}
-	} else if exists(mark) {
+	} else if exists(marker) {
 		return true, nil
 	}
-	if err := os.WriteFile(mark, nil, 0o600); err != nil {
+	if err := os.WriteFile(marker, nil, 0o600); err != nil {
 		return false, err
 	}
 	return false, e.start(ctx)

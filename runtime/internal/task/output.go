@@ -16,17 +16,17 @@ import (
 
 const (
 	outputLimit = 10 * 1024
-	// outputPatience is how long output may trail the exit. A background child can hold it open for ever.
-	outputPatience = 200 * time.Millisecond
+	// outputTimeout is how long output may trail the exit. A background child can hold it open for ever.
+	outputTimeout = 200 * time.Millisecond
 )
 
 // output reads the start of an exec's two streams and discards the rest.
 type output struct {
-	streams [2]*stream
+	streams [2]*outputStream
 	drained chan struct{}
 }
 
-type stream struct {
+type outputStream struct {
 	fifo *os.File
 	mu   sync.Mutex
 	head []byte
@@ -56,15 +56,15 @@ func openOutput(dir string) (*output, error) {
 			o.close()
 			return nil, err
 		}
-		o.streams[i] = &stream{fifo: fifo}
+		o.streams[i] = &outputStream{fifo: fifo}
 	}
 	return o, nil
 }
 
-// receiveOrphans gives the FIFOs of an earlier agent's execs a reader for a
+// openOrphanedFIFOs gives the FIFOs of an earlier agent's execs a reader for a
 // while. A shim that was launching one when that agent died waits 30 s for a
 // reader, and meanwhile reports no exit of any process in its pod.
-func (t *Tasks) receiveOrphans() {
+func (t *Tasks) openOrphanedFIFOs() {
 	var fifos []*os.File
 	_ = filepath.WalkDir(t.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type() == fs.ModeNamedPipe {
@@ -75,7 +75,7 @@ func (t *Tasks) receiveOrphans() {
 		return nil
 	})
 	t.background.Go(func() {
-		_ = daemon.Pause(t.life, daemonPatience)
+		_ = daemon.Pause(t.ctx, execTimeout)
 		for _, fifo := range fifos {
 			_ = fifo.Close()
 		}
@@ -94,7 +94,7 @@ func (o *output) drain(background *sync.WaitGroup) {
 	})
 }
 
-func (s *stream) Write(data []byte) (int, error) {
+func (s *outputStream) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.head = append(s.head, data[:min(len(data), outputLimit-len(s.head))]...)
@@ -105,7 +105,7 @@ func (s *stream) Write(data []byte) (int, error) {
 func (o *output) collect() []byte {
 	select {
 	case <-o.drained:
-	case <-time.After(outputPatience):
+	case <-time.After(outputTimeout):
 	}
 	var all []byte
 	for _, s := range o.streams {

@@ -29,7 +29,7 @@ var errNotRunning = errors.New("the container is not running")
 func stdinPath(dir string) string { return filepath.Join(dir, "stdin") }
 
 // Exec runs a command for a client, and kills it if ctx ends. It calls ended
-// once, and then clears up, which can take seconds.
+// once, and then cleans up, which can take seconds.
 func (t *Tasks) Exec(ctx context.Context, id string, command []string, s Streams, ended func(code int, err error)) {
 	e := execution{Tasks: t, container: id, id: "exec-" + rand.Text()}
 	e.dir = filepath.Join(t.dir(id), sessionDir, e.id)
@@ -44,14 +44,14 @@ func (t *Tasks) Exec(ctx context.Context, id string, command []string, s Streams
 	}
 	defer out.close()
 	defer e.endSession()
-	launching, cancel := context.WithTimeout(t.life, daemonPatience) // a cancelled launch goes on in the shim
+	launching, cancel := context.WithTimeout(t.ctx, execTimeout) // a cancelled launch goes on in the shim
 	defer cancel()
 	if err = e.defineWith(launching, command, s); err == nil && ctx.Err() == nil {
 		err = e.start(launching)
 	}
 	var code int
 	if err == nil {
-		code, err = e.converse(ctx, s, out, stdinPath(e.dir))
+		code, err = e.stream(ctx, s, out, stdinPath(e.dir))
 	}
 	if errdefs.IsNotFound(err) {
 		err = errNotRunning
@@ -64,7 +64,7 @@ func (t *Tasks) Exec(ctx context.Context, id string, command []string, s Streams
 // endSession kills the command if it still runs, and frees its id. If Close
 // interrupts that, the folder stays for the next agent.
 func (e execution) endSession() {
-	ctx := e.life
+	ctx := e.ctx
 	err := e.Conn.Retry(ctx, func() error {
 		process, err := e.process(ctx, e.container, e.id)
 		if process == nil {
@@ -93,7 +93,7 @@ func (e execution) endSession() {
 // killSession reaches further than kill: a shell on a terminal gives each job a process group of its own.
 func (e execution) killSession(ctx context.Context, leader uint32) {
 	e.kill(ctx, leader)
-	if leader > 1 && e.Conn.SharesPIDs() && !e.Foreign(e.container) {
+	if leader > 1 && e.Conn.SharesPIDs() && !e.HasOtherShim(e.container) {
 		for _, group := range procs.Groups(int(leader)) {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}
@@ -135,16 +135,16 @@ func (t *Tasks) endOrphanedSessions() {
 	}
 }
 
-// Attend makes a container whose own process serves a client, and returns when
+// RunAttached makes a container whose own process serves a client, and returns when
 // that has exited or ctx ends. The caller deletes the container.
-func (t *Tasks) Attend(ctx context.Context, id string, b Blueprint, s Streams) (code int, err error) {
-	s.fit(ctx, b.Spec.Process)
+func (t *Tasks) RunAttached(ctx context.Context, id string, b ContainerSpec, s Streams) (code int, err error) {
+	s.setTerminal(ctx, b.OCI.Process)
 	dir := filepath.Join(t.dir(id), "console")
 	b.Stdin = s.hasInput()
 	b.Stdout, b.Stderr = fifoPaths(dir)
 	out := new(output)
 	defer func() { out.close() }()
-	draw := func(context.Context) (Blueprint, error) {
+	build := func(context.Context) (ContainerSpec, error) {
 		out.close() // of an interrupted try
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return b, err
@@ -155,12 +155,12 @@ func (t *Tasks) Attend(ctx context.Context, id string, b Blueprint, s Streams) (
 		}
 		return b, err
 	}
-	if _, err := t.Start(ctx, Request{ID: id, Draw: draw, Connected: func(context.Context) {}}); err != nil {
+	if _, err := t.Start(ctx, Request{ID: id, BuildSpec: build, OutputConnected: func(context.Context) {}}); err != nil {
 		return 0, err
 	}
 	main := execution{Tasks: t, container: id}
-	if code, err = main.converse(ctx, s, out, stdinPath(t.dir(id))); err != nil {
-		_ = t.Delete(t.life, id) // while its output still has a reader; the caller's own delete reports a failure
+	if code, err = main.stream(ctx, s, out, stdinPath(t.dir(id))); err != nil {
+		_ = t.Delete(t.ctx, id) // while its output still has a reader; the caller's own delete reports a failure
 	}
 	return code, err
 }

@@ -14,18 +14,18 @@ import (
 	"github.com/containerd/ttrpc"
 )
 
-// overhear waits for a container's exit at its shim, in the background, and
-// leaves it in the hints. It is for a time when containerd is away: since 1.7
+// watchShim waits for a container's exit at its shim, in the background, and
+// leaves it in the event cache. It is for a time when containerd is away: since 1.7
 // it deletes stopped tasks as it starts, and the shim's event gets there before
 // any subscriber. A finished init container or job would seem to have failed.
-func (t *Tasks) overhear(id string) {
-	if _, already := t.overheard.LoadOrStore(id, struct{}{}); already {
+func (t *Tasks) watchShim(id string) {
+	if _, already := t.shimWaits.LoadOrStore(id, struct{}{}); already {
 		return
 	}
 	t.background.Go(func() {
-		defer t.overheard.Delete(id)
+		defer t.shimWaits.Delete(id)
 		if exit, err := t.waitAtShim(id); err == nil {
-			t.hints.update(func() { t.hints.exits[id] = exit })
+			t.events.update(func() { t.events.exits[id] = exit })
 		} else {
 			t.Conn.Logger.Debug("cannot ask a shim for an exit", "container", id, "reason", err)
 		}
@@ -37,7 +37,7 @@ func (t *Tasks) waitAtShim(id string) (Exit, error) {
 	if err != nil {
 		return Exit{}, err
 	}
-	conn, err := new(net.Dialer).DialContext(t.life, "unix", socket)
+	conn, err := new(net.Dialer).DialContext(t.ctx, "unix", socket)
 	if err != nil {
 		return Exit{}, err
 	}
@@ -45,26 +45,26 @@ func (t *Tasks) waitAtShim(id string) (Exit, error) {
 	defer func() { _ = shim.Close() }()
 	for _, service := range []string{"containerd.task.v3.Task", "containerd.task.v2.Task"} {
 		var waited tasksapi.WaitResponse // on the wire, the shim's messages are the daemon's
-		if err = shim.Call(t.life, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
+		if err = shim.Call(t.ctx, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
 			return Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}, nil
 		}
 	}
 	return Exit{}, err
 }
 
-// shimSocket reads the address that containerd noted in the container's bundle.
+// shimSocket reads the address that containerd recorded in the container's bundle.
 func (t *Tasks) shimSocket(id string) (string, error) {
 	bundle, err := t.bundle(id)
 	if err != nil {
 		return "", err
 	}
-	var noted struct{ Address string }
-	if err = readJSON(filepath.Join(bundle, "bootstrap.json"), &noted); err != nil { // before containerd 2
+	var recorded struct{ Address string }
+	if err = readJSON(filepath.Join(bundle, "bootstrap.json"), &recorded); err != nil { // before containerd 2
 		var text []byte
 		text, err = os.ReadFile(filepath.Join(bundle, "address"))
-		noted.Address = string(text)
+		recorded.Address = string(text)
 	}
-	return strings.TrimPrefix(noted.Address, "unix://"), err
+	return strings.TrimPrefix(recorded.Address, "unix://"), err
 }
 
 // bundle finds the container's folder in runc's state.
@@ -85,11 +85,11 @@ func (t *Tasks) bundle(id string) (string, error) {
 }
 
 // removeShimSocket removes what a shared shim of containerd 2 leaves: it looks
-// for its socket under its first container's name instead of the group's.
-func (t *Tasks) removeShimSocket(group string) {
+// for its socket under its first container's name instead of the pod's.
+func (t *Tasks) removeShimSocket(podUID string) {
 	resolved, _ := filepath.EvalSymlinks(t.Conn.Socket) // the name is made from containerd's own spelling
 	for _, address := range []string{t.Conn.Socket, resolved} {
-		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, group)))))
+		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, podUID)))))
 	}
 }
 

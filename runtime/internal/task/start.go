@@ -22,9 +22,9 @@ import (
 	"podherd/runtime/internal/daemon"
 )
 
-// Blueprint is all that it takes to make a container.
-type Blueprint struct {
-	Spec   *specs.Spec
+// ContainerSpec is all that it takes to make a container.
+type ContainerSpec struct {
+	OCI    *specs.Spec
 	Labels map[string]string
 	// Image is the image's name, and Parent its top snapshot.
 	Image, Parent string
@@ -39,12 +39,12 @@ type Blueprint struct {
 // Request asks for one container to be running.
 type Request struct {
 	ID string
-	// Draw is called whenever the container has to be made. Its error is returned as it is.
-	Draw func(context.Context) (Blueprint, error)
-	// Meanwhile, if set, runs while the container is made and launched. Start waits for it.
-	Meanwhile func(context.Context)
-	// Connected is called once the FIFOs have their writer, and before any output.
-	Connected func(context.Context)
+	// BuildSpec is called whenever the container has to be made. Its error is returned as it is.
+	BuildSpec func(context.Context) (ContainerSpec, error)
+	// DuringCreate, if set, runs while the container is made and launched. Start waits for it.
+	DuringCreate func(context.Context)
+	// OutputConnected is called once the FIFOs have their writer, and before any output.
+	OutputConnected func(context.Context)
 }
 
 // Started describes a container whose process was launched. It may have ended since.
@@ -70,8 +70,8 @@ const (
 func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
 	s := &starter{Tasks: t, req: req}
 	for try := 1; ; try++ {
-		err := t.Conn.Retry(ctx, func() error { return s.advance(context.WithoutCancel(ctx)) })
-		if _, launch := errors.AsType[*LaunchError](err); !launch || !s.interrupted || try == triesAfterInterruption || exists(t.launchMark(req.ID)) {
+		err := t.Conn.Retry(ctx, func() error { return s.reconcile(context.WithoutCancel(ctx)) })
+		if _, launch := errors.AsType[*LaunchError](err); !launch || !s.interrupted || try == triesAfterInterruption || exists(t.launchMarker(req.ID)) {
 			return s.result, err
 		}
 		if err := daemon.Pause(ctx, time.Duration(try)*pauseAfterInterruption); err != nil {
@@ -80,9 +80,9 @@ func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
 	}
 }
 
-// launchMark is made just before the process is launched. It tells a task
+// launchMarker is made just before the process is launched. It tells a task
 // that never was from one that containerd has since forgotten.
-func (t *Tasks) launchMark(id string) string { return filepath.Join(t.dir(id), "launched") }
+func (t *Tasks) launchMarker(id string) string { return filepath.Join(t.dir(id), "launched") }
 
 type starter struct {
 	*Tasks
@@ -91,8 +91,8 @@ type starter struct {
 	result      Started
 }
 
-// advance looks at what is there, and does what is missing.
-func (s *starter) advance(ctx context.Context) error {
+// reconcile looks at what is there, and does what is missing.
+func (s *starter) reconcile(ctx context.Context) error {
 	record, err := s.Conn.ContainerService().Get(ctx, s.req.ID)
 	if errdefs.IsNotFound(err) {
 		return s.createAndLaunch(ctx)
@@ -105,12 +105,12 @@ func (s *starter) advance(ctx context.Context) error {
 		return &LaunchError{fmt.Errorf("look up task: %w", err)}
 	}
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
-	mark, unmarked := os.Stat(s.launchMark(s.req.ID))
+	marker, noMarker := os.Stat(s.launchMarker(s.req.ID))
 	switch {
 	case process.GetStatus() == tasktypes.Status_CREATED:
 		return s.launch(ctx)
-	case unmarked == nil:
-		s.result.StartedAt = mark.ModTime()
+	case noMarker == nil:
+		s.result.StartedAt = marker.ModTime()
 	case process.GetStatus() == tasktypes.Status_RUNNING:
 		s.result.StartedAt = record.CreatedAt
 	default:
@@ -119,18 +119,18 @@ func (s *starter) advance(ctx context.Context) error {
 		}
 		return s.createAndLaunch(ctx)
 	}
-	s.req.Connected(ctx)
+	s.req.OutputConnected(ctx)
 	return nil
 }
 
 func (s *starter) createAndLaunch(ctx context.Context) error {
-	blueprint, err := s.req.Draw(ctx)
+	spec, err := s.req.BuildSpec(ctx)
 	if err != nil {
 		return err
 	}
-	mounts, err := s.createContainer(ctx, blueprint)
+	mounts, err := s.createContainer(ctx, spec)
 	var stdin string
-	if err == nil && blueprint.Stdin { // the shim holds both of its ends
+	if err == nil && spec.Stdin { // the shim holds both of its ends
 		stdin = stdinPath(s.dir(s.req.ID))
 		if err = syscall.Mkfifo(stdin, 0o600); errors.Is(err, os.ErrExist) {
 			err = nil
@@ -139,14 +139,14 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, s.delete(ctx, s.req.ID))
 	}
-	if s.req.Meanwhile != nil {
-		var beside sync.WaitGroup
-		defer beside.Wait()
-		beside.Go(func() { s.req.Meanwhile(ctx) })
+	if s.req.DuringCreate != nil {
+		var concurrent sync.WaitGroup
+		defer concurrent.Wait()
+		concurrent.Go(func() { s.req.DuringCreate(ctx) })
 	}
 	_, err = s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
-		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: blueprint.Stdout, Stderr: blueprint.Stderr,
-		Stdin: stdin, Terminal: blueprint.Spec.Process.Terminal,
+		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: spec.Stdout, Stderr: spec.Stderr,
+		Stdin: stdin, Terminal: spec.OCI.Process.Terminal,
 	})
 	if err != nil {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
@@ -156,13 +156,13 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 
 // createContainer makes the record before the snapshot that it names, so the
 // snapshot needs no lease and a crash cannot orphan it.
-func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mount, error) {
+func (s *starter) createContainer(ctx context.Context, b ContainerSpec) ([]mount.Mount, error) {
 	id := s.req.ID
 	snapshotter, err := s.Conn.Snapshotter(ctx)
 	if err != nil {
 		return nil, err
 	}
-	spec, specErr := typeurl.MarshalAny(b.Spec)
+	spec, specErr := typeurl.MarshalAny(b.OCI)
 	handler, handlerErr := s.useHandler(id, b.Handler)
 	if err := errors.Join(specErr, handlerErr, os.MkdirAll(s.dir(id), 0o700)); err != nil {
 		return nil, err
@@ -175,7 +175,7 @@ func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mou
 		return nil, fmt.Errorf("create container: %w", err)
 	}
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
-	mounts, err := s.root(ctx, s.Conn.SnapshotService(snapshotter), id, b.Parent)
+	mounts, err := s.rootfs(ctx, s.Conn.SnapshotService(snapshotter), id, b.Parent)
 	if err != nil {
 		return nil, fmt.Errorf("create root filesystem: %w", err)
 	}
@@ -184,9 +184,9 @@ func (s *starter) createContainer(ctx context.Context, b Blueprint) ([]mount.Mou
 
 func (s *starter) launch(ctx context.Context) error {
 	id := s.req.ID
-	s.req.Connected(ctx)
-	s.hints.forget(id)
-	if err := errors.Join(os.MkdirAll(s.dir(id), 0o700), os.WriteFile(s.launchMark(id), nil, 0o600)); err != nil {
+	s.req.OutputConnected(ctx)
+	s.events.forget(id)
+	if err := errors.Join(os.MkdirAll(s.dir(id), 0o700), os.WriteFile(s.launchMarker(id), nil, 0o600)); err != nil {
 		return &LaunchError{err}
 	}
 	s.result.StartedAt = time.Now()
@@ -195,7 +195,7 @@ func (s *starter) launch(ctx context.Context) error {
 		return nil
 	}
 	if errdefs.IsUnavailable(daemon.Native(err)) {
-		s.overhear(id)
+		s.watchShim(id)
 	}
 	if s.interrupted {
 		// An earlier start may have got through: the shim knows, or else only runc.

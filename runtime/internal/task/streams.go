@@ -17,11 +17,11 @@ import (
 )
 
 const (
-	// sizePatience is how long a launch waits to hear the terminal's size.
-	sizePatience = 500 * time.Millisecond
-	// trailPatience is how long, in all, output is waited for after the exit.
+	// sizeTimeout is how long a launch waits to hear the terminal's size.
+	sizeTimeout = 500 * time.Millisecond
+	// trailingOutputTimeout is how long, in all, output is waited for after the exit.
 	// Time spent on a slow client does not count, so such a client loses nothing.
-	trailPatience = 2 * time.Second
+	trailingOutputTimeout = 2 * time.Second
 )
 
 // Streams connects a process to a client. Any of them may be nil.
@@ -36,14 +36,14 @@ type Streams struct {
 // A terminal always has an input, since its end is what makes the shim close the terminal.
 func (s Streams) hasInput() bool { return s.Stdin != nil || s.TTY }
 
-// fit gives the process its terminal, of the right size from the first instant.
-func (s Streams) fit(ctx context.Context, process *specs.Process) {
+// setTerminal gives the process its terminal, of the right size from the first instant.
+func (s Streams) setTerminal(ctx context.Context, process *specs.Process) {
 	if process.Terminal = s.TTY; !s.TTY {
 		return
 	}
 	process.Env = append([]string{"TERM=xterm"}, process.Env...) // a later entry wins
 	if s.Resize != nil {
-		ctx, cancel := context.WithTimeout(ctx, sizePatience)
+		ctx, cancel := context.WithTimeout(ctx, sizeTimeout)
 		defer cancel()
 		if width, height, ok := s.Resize(ctx); ok {
 			process.ConsoleSize = &specs.Box{Width: uint(width), Height: uint(height)}
@@ -51,11 +51,11 @@ func (s Streams) fit(ctx context.Context, process *specs.Process) {
 	}
 }
 
-// converse carries the streams of a launched process until it has exited and
+// stream carries the streams of a launched process until it has exited and
 // its output is delivered, or ctx ends. It returns without waiting for a call
 // to the client that blocks. What the client does not take is read and dropped
 // until out is closed, so that the shim never blocks on it.
-func (e execution) converse(ctx context.Context, s Streams, out *output, stdin string) (code int, err error) {
+func (e execution) stream(ctx context.Context, s Streams, out *output, stdin string) (code int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var exited atomic.Bool
@@ -65,14 +65,14 @@ func (e execution) converse(ctx context.Context, s Streams, out *output, stdin s
 		delivering.Add(1)
 		go func() {
 			if client != nil {
-				deliver(client, fifo, &exited)
+				copyOutput(client, fifo, &exited)
 			}
 			delivering.Done()
 			discard(fifo)
 		}()
 	}
 	if s.hasInput() {
-		go e.feed(ctx, s, stdin)
+		go e.copyStdin(ctx, s, stdin)
 	}
 	if s.TTY && s.Resize != nil {
 		go e.resize(ctx, s)
@@ -97,15 +97,15 @@ func (e execution) converse(ctx context.Context, s Streams, out *output, stdin s
 	}
 }
 
-func deliver(client io.Writer, fifo *os.File, exited *atomic.Bool) {
+func copyOutput(client io.Writer, fifo *os.File, exited *atomic.Bool) {
 	buffer := make([]byte, 32<<10)
-	const step = trailPatience / 4
-	for patience := trailPatience; patience > 0; {
+	const step = trailingOutputTimeout / 4
+	for timeout := trailingOutputTimeout; timeout > 0; {
 		trailing, began := exited.Load(), time.Now()
 		_ = fifo.SetReadDeadline(began.Add(step)) // the read reports a closed file
 		n, err := fifo.Read(buffer)
 		if trailing {
-			patience -= min(time.Since(began), step) // a stall of the agent's own is not the end
+			timeout -= min(time.Since(began), step) // a stall of the agent's own is not the end
 		}
 		if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
@@ -123,8 +123,8 @@ func discard(fifo *os.File) {
 	_, _ = io.Copy(io.Discard, fifo)
 }
 
-// feed copies the client's input, and ends the process's own when that ends.
-func (e execution) feed(ctx context.Context, s Streams, path string) {
+// copyStdin copies the client's input, and ends the process's own when that ends.
+func (e execution) copyStdin(ctx context.Context, s Streams, path string) {
 	if s.Stdin != nil {
 		defer func() { _, _ = io.Copy(io.Discard, s.Stdin) }() // unread input would stall the client's other streams
 	}

@@ -22,7 +22,7 @@ import (
 // Config says how containers are run.
 type Config struct {
 	Conn *daemon.Conn
-	// Dir holds a folder of FIFOs and marks for each container, until reboot.
+	// Dir holds a folder of FIFOs and marker files for each container, until reboot.
 	Dir string
 	// RuncRoot is where runc keeps its state.
 	RuncRoot      string
@@ -32,28 +32,28 @@ type Config struct {
 // Tasks is safe for concurrent use.
 type Tasks struct {
 	Config
-	hints      hints
+	events     eventCache
 	slots      sync.Map // the folders of the probe execs that are in use
-	overheard  sync.Map // the ids of the containers whose shims are being asked
-	roots      sync.Map // the preparedRoot of each id
+	shimWaits  sync.Map // the ids of the containers whose shims are being asked
+	rootfses   sync.Map // the preparedRootfs of each id
 	background sync.WaitGroup
-	life       context.Context
-	end        context.CancelFunc
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
 }
 
-// Open starts to follow containerd's events.
+// Open starts to watch containerd's events.
 func Open(cfg Config) *Tasks {
-	t := &Tasks{Config: cfg, hints: newHints()}
-	t.life, t.end = context.WithCancel(context.Background())
-	t.background.Go(t.follow)
-	t.receiveOrphans()
+	t := &Tasks{Config: cfg, events: newEventCache()}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.background.Go(t.watchEvents)
+	t.openOrphanedFIFOs()
 	t.endOrphanedSessions()
 	return t
 }
 
 // Close leaves all containers running.
 func (t *Tasks) Close() {
-	t.end()
+	t.cancel()
 	t.background.Wait()
 }
 

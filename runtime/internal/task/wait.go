@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// exitEventPatience is how long a shim may take to repeat an exit that a restarted containerd dropped.
-	exitEventPatience = 4 * time.Second
-	// oomEventPatience is how long after the exit its OOM event may come.
-	oomEventPatience = 200 * time.Millisecond
+	// exitEventTimeout is how long a shim may take to repeat an exit that a restarted containerd dropped.
+	exitEventTimeout = 4 * time.Second
+	// oomEventTimeout is how long after the exit its OOM event may come.
+	oomEventTimeout = 200 * time.Millisecond
 
 	killedCode = 128 + int32(syscall.SIGKILL)
 )
@@ -51,7 +51,7 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 				return nil
 			}
 			if errdefs.IsUnavailable(daemon.Native(err)) {
-				t.overhear(id)
+				t.watchShim(id)
 			}
 			if strings.Contains(err.Error(), "ttrpc: closed") {
 				shimLostOn = connection
@@ -61,7 +61,7 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 			return err
 		})
 		if gone {
-			exit = new(t.lastWord(ctx, id))
+			exit = new(t.exitFromEvents(ctx, id))
 			exit.ShimDied = shimLostOn == t.Conn.Connections()
 		}
 		if exit != nil {
@@ -74,8 +74,8 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 	}
 }
 
-func (t *Tasks) lastWord(ctx context.Context, id string) (exit Exit) {
-	if !t.hints.await(ctx, exitEventPatience, func() (heard bool) { exit, heard = t.hints.exits[id]; return heard }) {
+func (t *Tasks) exitFromEvents(ctx context.Context, id string) (exit Exit) {
+	if !t.events.await(ctx, exitEventTimeout, func() (found bool) { exit, found = t.events.exits[id]; return found }) {
 		return Exit{Vanished: true, At: time.Now()}
 	}
 	return exit
@@ -83,16 +83,16 @@ func (t *Tasks) lastWord(ctx context.Context, id string) (exit Exit) {
 
 // oomKilled asks the cgroup as well as the events, which can come late or never.
 func (t *Tasks) oomKilled(ctx context.Context, id string, code int32) bool {
-	var patience time.Duration
+	var timeout time.Duration
 	if code == killedCode {
 		kills, err := t.oomKills(ctx, id)
 		if kills > 0 {
 			return true
 		} else if err != nil { // systemd has removed the cgroup
-			patience = oomEventPatience
+			timeout = oomEventTimeout
 		}
 	}
-	return t.hints.await(ctx, patience, func() bool { return t.hints.ooms[id] })
+	return t.events.await(ctx, timeout, func() bool { return t.events.ooms[id] })
 }
 
 func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {
@@ -133,18 +133,18 @@ func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (a
 // Processes names the processes that are in a container that was killed. If it
 // has ended, or containerd is away, the answer waits, so that [Tasks.Wait] tells first.
 func (t *Tasks) Processes(ctx context.Context, id string) string {
-	const shimPatience = 3 * time.Second
+	const shimTimeout = 3 * time.Second
 	var process *tasktypes.Process
 	_ = t.Conn.Retry(ctx, func() (err error) { // an error leaves the process unknown
-		brief, cancel := context.WithTimeout(ctx, shimPatience)
+		bounded, cancel := context.WithTimeout(ctx, shimTimeout)
 		defer cancel()
-		process, err = t.process(brief, id, "")
+		process, err = t.process(bounded, id, "")
 		return err
 	})
 	if process == nil || process.GetStatus() == tasktypes.Status_STOPPED {
-		_ = daemon.Pause(ctx, 3*exitEventPatience)
+		_ = daemon.Pause(ctx, 3*exitEventTimeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, shimPatience)
+	ctx, cancel := context.WithTimeout(ctx, shimTimeout)
 	defer cancel()
 	found, err := t.Conn.TaskService().ListPids(ctx, &tasksapi.ListPidsRequest{ContainerID: id})
 	if err != nil {

@@ -60,8 +60,8 @@ func (s Set) runDir(run string) string { return filepath.Join(s.MountDir, "runs"
 // Release removes the mounts that were made for one run.
 func (s Set) Release(run string) error { return RemoveTree(s.runDir(run)) }
 
-// bind makes a mount at private if the volume's own path will not do.
-func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, private string) (bind ocispec.Bind, err error) {
+// bind makes a mount at target if the volume's own path will not do.
+func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, target string) (bind ocispec.Bind, err error) {
 	bind = ocispec.Bind{
 		Destination: path.Join("/", mount.MountPath), ReadOnly: mount.ReadOnly || alwaysReadOnly(volume),
 		Propagation: *cmp.Or(mount.MountPropagation, new(v1.MountPropagationNone)), Options: mount.BindMountOptions,
@@ -84,15 +84,15 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, pr
 	case mount.SubPath != "" || mount.SubPathExpr != "": // carries no other mounts along
 		sub, err := subPath(mount, env)
 		if err == nil {
-			err = bindSubPath(bind.Source, sub, private)
+			err = bindSubPath(bind.Source, sub, target)
 		}
 		if err != nil {
 			return bind, fmt.Errorf("failed to prepare subPath %q: %w", mount.SubPath+mount.SubPathExpr, err)
 		}
-		bind.Source = private
+		bind.Source = target
 	case recursive != v1.RecursiveReadOnlyDisabled:
-		if err := bindReadOnlyTree(bind.Source, private); err == nil {
-			bind.Source = private
+		if err := bindReadOnlyTree(bind.Source, target); err == nil {
+			bind.Source = target
 		} else if !errors.Is(err, unix.ENOSYS) || recursive == v1.RecursiveReadOnlyEnabled {
 			return bind, fmt.Errorf("recursiveReadOnly, which needs Linux 5.12: %w", err)
 		}
@@ -135,16 +135,16 @@ func checkPropagation(source string, mode v1.MountPropagationMode) error {
 	if err != nil {
 		return err
 	}
-	holder := &mountinfo.Info{}
+	mount := &mountinfo.Info{}
 	for _, m := range mounts {
-		if len(m.Mountpoint) >= len(holder.Mountpoint) && Within(source, m.Mountpoint) {
-			holder = m
+		if len(m.Mountpoint) >= len(mount.Mountpoint) && Within(source, m.Mountpoint) {
+			mount = m
 		}
 	}
-	if strings.Contains(holder.Optional, "shared:") || mode == v1.MountPropagationHostToContainer && strings.Contains(holder.Optional, "master:") {
+	if strings.Contains(mount.Optional, "shared:") || mode == v1.MountPropagationHostToContainer && strings.Contains(mount.Optional, "master:") {
 		return nil
 	}
-	return fmt.Errorf("mountPropagation %s needs a shared mount; run: mount --make-rshared %s", mode, holder.Mountpoint)
+	return fmt.Errorf("mountPropagation %s needs a shared mount; run: mount --make-rshared %s", mode, mount.Mountpoint)
 }
 
 // Within reports whether path is dir or lies below it. Both are clean and absolute.

@@ -41,11 +41,11 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 	switch err = reach(ctx, path, os.Stat); {
 	case err != nil:
 	case volume.Local != nil:
-		if err = present(source.ClaimName, path); err == nil {
+		if err = checkClaimExists(source.ClaimName, path); err == nil {
 			err = setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)})
 		}
 		if err == nil && !source.ReadOnly {
-			err = s.giveClaimToGroup(path)
+			err = s.applyClaimFSGroup(path)
 		}
 	case claimed.FirstUse != nil:
 		if err = setUpHostPath(volume.HostPath); err == nil {
@@ -53,7 +53,7 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 			err = claimed.FirstUse()
 		}
 	default:
-		if err = present(source.ClaimName, path); err == nil {
+		if err = checkClaimExists(source.ClaimName, path); err == nil {
 			err = setUpHostPath(volume.HostPath)
 		}
 	}
@@ -63,7 +63,7 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.Symlink(path, dir))
 }
 
-func present(claim, path string) error {
+func checkClaimExists(claim, path string) error {
 	_, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("the data of claim %q is missing from %s; put it back, or make that folder to start afresh", claim, path)

@@ -20,14 +20,14 @@ func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string) error {
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	draft := dir + ".draft"
-	if err := errors.Join(os.MkdirAll(draft, 0o700), s.openToPod(source, draft)); err != nil {
+	tmp := dir + ".draft"
+	if err := errors.Join(os.MkdirAll(tmp, 0o700), s.setEmptyDirMode(source, tmp)); err != nil {
 		return err
 	}
-	return os.Rename(draft, dir)
+	return os.Rename(tmp, dir)
 }
 
-func (s Set) openToPod(source *v1.EmptyDirVolumeSource, dir string) error {
+func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string) error {
 	mode := uint32(0o777)
 	if source != nil && source.Mode != nil {
 		mode = uint32(*source.Mode)
@@ -35,7 +35,7 @@ func (s Set) openToPod(source *v1.EmptyDirVolumeSource, dir string) error {
 	if err := unix.Chmod(dir, mode); err != nil {
 		return fmt.Errorf("chmod %s: %w", dir, err)
 	}
-	return s.giveToGroup(dir, readWrite)
+	return s.applyFSGroup(dir, readWrite)
 }
 
 func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string) (err error) {
@@ -47,7 +47,7 @@ func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string) (err err
 	if err != nil {
 		return err
 	}
-	return s.openToPod(source, dir)
+	return s.setEmptyDirMode(source, dir)
 }
 
 // memorySize is the least of the volume's limit, the pod's and the node's memory.

@@ -20,8 +20,8 @@ import (
 // and each top-level name leads through dataLink. Programs that reload their
 // configuration watch for exactly these names.
 const (
-	dataLink  = "..data"
-	draftLink = "..data_tmp"
+	dataLink    = "..data"
+	tmpDataLink = "..data_tmp"
 )
 
 func (s Set) setUpFiles(volume v1.Volume, dir string) (err error) {
@@ -33,10 +33,10 @@ func (s Set) setUpFiles(volume v1.Volume, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chmod(dir, 0o777), s.giveToGroup(dir, readOnly)); err != nil {
+	if err := errors.Join(os.Chmod(dir, 0o777), s.applyFSGroup(dir, readOnly)); err != nil {
 		return err
 	}
-	return s.project(volume, true)
+	return s.writeFiles(volume, true)
 }
 
 // Refresh brings the files of the volumes that are set up in line with their
@@ -47,14 +47,14 @@ func (s Set) Refresh() error {
 		if podconfig.Projection(volume) == nil {
 			continue
 		}
-		if err := s.project(volume, false); err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
-			failures = append(failures, failure(volume, err))
+		if err := s.writeFiles(volume, false); err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
+			failures = append(failures, setUpError(volume, err))
 		}
 	}
 	return errors.Join(failures...)
 }
 
-func (s Set) project(volume v1.Volume, first bool) error {
+func (s Set) writeFiles(volume v1.Volume, first bool) error {
 	// Held open, the volume stays the target even if it is unmounted meanwhile.
 	root, err := os.OpenRoot(s.Path(volume))
 	if err != nil {
@@ -77,17 +77,17 @@ func (s Set) project(volume v1.Volume, first bool) error {
 	if err != nil {
 		return err
 	}
-	if current == "" || !holds(root, current, files) {
+	if current == "" || !hasFiles(root, current, files) {
 		current = time.Now().UTC().Format("..2006_01_02_15_04_05.") + rand.Text()[:10]
-		if err := s.switchTo(root, current, files); err != nil {
+		if err := s.writeVersion(root, current, files); err != nil {
 			return errors.Join(err, root.RemoveAll(current))
 		}
 	}
-	return relink(root, current, files) // also when unchanged: a crash may have come between the two
+	return updateLinks(root, current, files) // also when unchanged: a crash may have come between the two
 }
 
-// holds reports whether a version has these files and no others.
-func holds(root *os.Root, version string, files podconfig.Files) bool {
+// hasFiles reports whether a version has these files and no others.
+func hasFiles(root *os.Root, version string, files podconfig.Files) bool {
 	count := 0
 	err := fs.WalkDir(root.FS(), version, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -103,7 +103,7 @@ func holds(root *os.Root, version string, files podconfig.Files) bool {
 	return err == nil && count == len(files)
 }
 
-func (s Set) switchTo(root *os.Root, version string, files podconfig.Files) error {
+func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files) error {
 	if err := makeFolders(root, version); err != nil {
 		return err
 	}
@@ -116,10 +116,10 @@ func (s Set) switchTo(root *os.Root, version string, files podconfig.Files) erro
 			return err
 		}
 	}
-	if err := errors.Join(s.giveToGroup(path.Join(root.Name(), version), readOnly), root.RemoveAll(draftLink), root.Symlink(version, draftLink)); err != nil {
+	if err := errors.Join(s.applyFSGroup(path.Join(root.Name(), version), readOnly), root.RemoveAll(tmpDataLink), root.Symlink(version, tmpDataLink)); err != nil {
 		return err
 	}
-	return root.Rename(draftLink, dataLink)
+	return root.Rename(tmpDataLink, dataLink)
 }
 
 // makeFolders gives new folders their mode whatever the umask.
@@ -133,8 +133,8 @@ func makeFolders(root *os.Root, name string) error {
 	return errors.Join(root.Mkdir(name, 0o755), root.Chmod(name, 0o755))
 }
 
-// relink adds and removes top-level links, and then deletes other versions. Mount points stay.
-func relink(root *os.Root, version string, files podconfig.Files) error {
+// updateLinks adds and removes top-level links, and then deletes other versions. Mount points stay.
+func updateLinks(root *os.Root, version string, files podconfig.Files) error {
 	tops := map[string]bool{dataLink: true, version: true}
 	for name := range files {
 		top, _, _ := strings.Cut(name, "/")

@@ -37,13 +37,13 @@ func setUpHostPath(source *v1.HostPathVolumeSource) error {
 	} else if err != nil || kind == v1.HostPathUnset {
 		return err
 	}
-	if name, mode := expected(kind); info == nil || info.Mode().Type() != mode {
+	if name, mode := fileTypeOf(kind); info == nil || info.Mode().Type() != mode {
 		return fmt.Errorf("hostPath type check failed: %s is not a %s", source.Path, name)
 	}
 	return nil
 }
 
-func expected(kind v1.HostPathType) (string, fs.FileMode) {
+func fileTypeOf(kind v1.HostPathType) (string, fs.FileMode) {
 	switch kind {
 	case v1.HostPathFile, v1.HostPathFileOrCreate:
 		return "file", 0

@@ -12,8 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// nfsPatience bounds one try, since a stop of the pod has to wait for it.
-const nfsPatience = 15 * time.Second
+// nfsTimeout bounds one try, since a stop of the pod has to wait for it.
+const nfsTimeout = 15 * time.Second
 
 func mountNFS(ctx context.Context, source *v1.NFSVolumeSource, options []string, dir string) error {
 	program, err := exec.LookPath("mount.nfs")
@@ -33,7 +33,7 @@ func mountNFS(ctx context.Context, source *v1.NFSVolumeSource, options []string,
 	if source.ReadOnly {
 		options = append(options, "ro")
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, nfsPatience, fmt.Errorf("the server did not answer within %v", nfsPatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, nfsTimeout, fmt.Errorf("the server did not answer within %v", nfsTimeout))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, export, dir, "-o", strings.Join(options, ","))
 	cmd.WaitDelay = time.Second // it may start rpc.statd, which keeps the output open

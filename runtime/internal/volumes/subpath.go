@@ -75,13 +75,13 @@ func openInside(volume, sub string, create bool) (int, unix.Stat_t, error) {
 			break
 		}
 		parent := fd
-		fd, stat, err = step(parent, name, create, mode)
+		fd, stat, err = openOrMakeFolder(parent, name, create, mode)
 		_ = unix.Close(parent)
 	}
 	return fd, stat, err
 }
 
-func step(parent int, name string, create bool, mode uint32) (int, unix.Stat_t, error) {
+func openOrMakeFolder(parent int, name string, create bool, mode uint32) (int, unix.Stat_t, error) {
 	fd, stat, err := openEntry(parent, name)
 	made := create && errors.Is(err, unix.ENOENT)
 	if made {

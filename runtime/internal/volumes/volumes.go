@@ -39,13 +39,13 @@ func (s Set) SetUp(ctx context.Context) error {
 	}
 	for _, volume := range s.used() {
 		if err := s.setUp(ctx, volume); err != nil {
-			return errors.Join(failure(volume, err), s.TearDown())
+			return errors.Join(setUpError(volume, err), s.TearDown())
 		}
 	}
 	return nil
 }
 
-func failure(volume v1.Volume, err error) error {
+func setUpError(volume v1.Volume, err error) error {
 	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", volume.Name, err)
 }
 

@@ -9,21 +9,21 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-// prepareAfter makes the root filesystem for the first run of the container
+// prepareNextRootfs makes the root filesystem for the first run of the container
 // that follows the named one, or for the very first if the name is empty.
 // Nothing else is made early: mounts, variables and even the command
 // may depend on what the containers before it do.
-func (r *Runtime) prepareAfter(ctx context.Context, pod *v1.Pod, name string) {
-	next, ok := neverRunAfter(pod, name)
-	if !ok {
+func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name string) {
+	next, neverRan := nextContainer(pod, name)
+	if !neverRan {
 		return
 	}
 	if image, err := r.images.Inspect(ctx, next.Image); err == nil { // else its turn will tell why
-		r.tasks.PrepareRoot(ctx, Run{Pod: pod, Container: next.Name}.id(), image.Snapshot, podSnapshotLabels(pod))
+		r.tasks.PrepareRootfs(ctx, Run{Pod: pod, Container: next.Name}.id(), image.Snapshot, podSnapshotLabels(pod))
 	}
 }
 
-func neverRunAfter(pod *v1.Pod, name string) (*v1.Container, bool) {
+func nextContainer(pod *v1.Pod, name string) (next *v1.Container, neverRan bool) {
 	all := podspec.Containers(&pod.Spec)
 	i := slices.IndexFunc(all, func(c *v1.Container) bool { return c.Name == name }) + 1
 	if i == len(all) {

@@ -25,34 +25,35 @@ func HoldPIDs() {
 	}
 }
 
-// holder has a name that no container can have.
-func holder(pod *v1.Pod) Run { return Run{Pod: pod, Container: "PID-1"} }
+// pauseContainer holds a pod's shared PID namespace, or the kernel of a sandboxed
+// runtime. Other pods have none. Its name is one that no container can have.
+func pauseContainer(pod *v1.Pod) Run { return Run{Pod: pod, Container: "PID-1"} }
 
 func sharesPIDs(pod *v1.Pod) bool { return ocispec.IsTrue(pod.Spec.ShareProcessNamespace) }
 
-// startHolder runs this very program as the pod's PID 1. It is a container,
+// startPause runs this very program as the pod's PID 1. It is a container,
 // with an empty root, because the pod's processes can reach into PID 1.
-func (r *Runtime) startHolder(ctx context.Context, pod *v1.Pod) error {
-	run, box := holder(pod), r.sandbox(pod)
+func (r *Runtime) startPause(ctx context.Context, pod *v1.Pod) error {
+	run, s := pauseContainer(pod), r.sandbox(pod)
 	binds, err := programBinds()
 	if err != nil {
 		return err
 	}
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: &v1.Container{Command: append([]string{binds[0].Destination}, r.cfg.HolderArgs...)}, Binds: binds, Masked: r.masked,
-		Namespaces:  append(box.Pinned(), specs.LinuxNamespace{Type: specs.PIDNamespace}),
+		Namespaces:  append(s.Pinned(), specs.LinuxNamespace{Type: specs.PIDNamespace}),
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), false), CgroupV2: r.cgroups.V2,
 	})
 	if err != nil {
 		return err
 	}
 	spec.Root.Readonly, spec.Process.NoNewPrivileges, spec.Process.Capabilities = true, true, &specs.LinuxCapabilities{}
-	spec.Process.OOMScoreAdj = new(max(-998, r.powers.leastOOMScore))
+	spec.Process.OOMScoreAdj = new(max(-998, r.privileges.minOOMScore))
 	if _, err := r.tasks.Start(ctx, task.Request{
-		ID: run.id(), Connected: func(context.Context) {},
-		Draw: func(context.Context) (task.Blueprint, error) {
-			handler, err := r.handOver(spec, run)
-			return task.Blueprint{Spec: spec, Labels: r.labels(run, "", int(syscall.SIGKILL)), Handler: handler}, err
+		ID: run.id(), OutputConnected: func(context.Context) {},
+		BuildSpec: func(context.Context) (task.ContainerSpec, error) {
+			handler, err := r.adaptToHandler(spec, run)
+			return task.ContainerSpec{OCI: spec, Labels: r.labels(run, "", int(syscall.SIGKILL)), Handler: handler}, err
 		},
 	}); err != nil {
 		return fmt.Errorf("start the pod's PID 1: %w", err)
@@ -61,7 +62,7 @@ func (r *Runtime) startHolder(ctx context.Context, pod *v1.Pod) error {
 	if err != nil {
 		return err
 	}
-	return box.PinPIDs(pid)
+	return s.PinPIDs(pid)
 }
 
 // programBinds returns the program and, unless it is static, its libraries.

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// The rights that fsGroup adds to a file.
+// The permissions that fsGroup adds to a file.
 const (
 	readWrite = 0o660
 	readOnly  = 0o440
@@ -23,47 +23,49 @@ func (s Set) fsGroup() (gid int, set bool) {
 	return 0, false
 }
 
-// giveToGroup applies fsGroup to dir and all that is in it.
-func (s Set) giveToGroup(dir string, rights uint32) error {
+// applyFSGroup applies fsGroup to dir and all that is in it.
+func (s Set) applyFSGroup(dir string, permissions uint32) error {
 	gid, set := s.fsGroup()
 	if !set {
 		return nil
 	}
-	if err := (grant{uint32(gid), rights}).apply(unix.AT_FDCWD, dir+"/."); err != nil {
+	if err := (groupAccess{uint32(gid), permissions}).apply(unix.AT_FDCWD, dir+"/."); err != nil {
 		return fmt.Errorf("apply fsGroup: %w", err)
 	}
 	return nil
 }
 
-// giveClaimToGroup is giveToGroup under the pod's fsGroupChangePolicy.
-func (s Set) giveClaimToGroup(dir string) error {
+// applyClaimFSGroup is applyFSGroup under the pod's fsGroupChangePolicy.
+func (s Set) applyClaimFSGroup(dir string) error {
 	if gid, set := s.fsGroup(); set {
 		var root unix.Stat_t
 		policy := s.Pod.Spec.SecurityContext.FSGroupChangePolicy
-		if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && unix.Stat(dir, &root) == nil && (grant{uint32(gid), readWrite}).holds(&root) {
+		if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && unix.Stat(dir, &root) == nil && (groupAccess{uint32(gid), readWrite}).isSet(&root) {
 			return nil
 		}
 	}
-	return s.giveToGroup(dir, readWrite)
+	return s.applyFSGroup(dir, readWrite)
 }
 
-type grant struct{ gid, rights uint32 }
+type groupAccess struct{ gid, permissions uint32 }
 
-func (g grant) mode(stat *unix.Stat_t) uint32 {
+func (g groupAccess) mode(stat *unix.Stat_t) uint32 {
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
 		return stat.Mode
 	case unix.S_IFDIR:
-		return stat.Mode | g.rights | 0o110 | unix.S_ISGID
+		return stat.Mode | g.permissions | 0o110 | unix.S_ISGID
 	}
-	return stat.Mode | g.rights
+	return stat.Mode | g.permissions
 }
 
-func (g grant) holds(stat *unix.Stat_t) bool { return stat.Gid == g.gid && stat.Mode == g.mode(stat) }
+func (g groupAccess) isSet(stat *unix.Stat_t) bool {
+	return stat.Gid == g.gid && stat.Mode == g.mode(stat)
+}
 
 // apply works through descriptors, since another pod may be swapping files for
 // links meanwhile. A folder comes last, so a root that matches means a finished walk.
-func (g grant) apply(parent int, name string) error {
+func (g groupAccess) apply(parent int, name string) error {
 	fd, stat, err := openEntry(parent, name)
 	if errors.Is(err, unix.ENOENT) {
 		return nil
@@ -82,7 +84,7 @@ func (g grant) apply(parent int, name string) error {
 			}
 		}
 	}
-	if g.holds(&stat) {
+	if g.isSet(&stat) {
 		return nil
 	}
 	if err = unix.Fchownat(fd, "", -1, int(g.gid), unix.AT_EMPTY_PATH); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFLNK {

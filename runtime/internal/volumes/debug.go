@@ -9,10 +9,10 @@ import (
 	"podherd/runtime/internal/podconfig"
 )
 
-// Lend returns the volumes and mounts with which another pod sees this pod's
+// ForDebugPod returns the volumes and mounts with which a debug pod sees this pod's
 // data: as container c does, and what c lacks under /volumes. What is not set
-// up is left for that pod to set up for itself. live says that the pod has a sandbox.
-func (s Set) Lend(c *v1.Container, live bool) (volumes []v1.Volume, mounts []v1.VolumeMount) {
+// up is left for that pod to set up for itself. hasSandbox says that the pod has a sandbox.
+func (s Set) ForDebugPod(c *v1.Container, hasSandbox bool) (volumes []v1.Volume, mounts []v1.VolumeMount) {
 	for _, volume := range s.used() {
 		if s.isDevice(volume.Name) {
 			continue
@@ -26,14 +26,14 @@ func (s Set) Lend(c *v1.Container, live bool) (volumes []v1.Volume, mounts []v1.
 		if len(own) == 0 {
 			own = []v1.VolumeMount{{Name: volume.Name, MountPath: path.Join("/volumes", volume.Name), ReadOnly: alwaysReadOnly(volume)}}
 		}
-		volumes, mounts = append(volumes, s.lend(volume, live)), append(mounts, own...)
+		volumes, mounts = append(volumes, s.forDebugPod(volume, hasSandbox)), append(mounts, own...)
 	}
 	return volumes, mounts
 }
 
-func (s Set) lend(volume v1.Volume, live bool) v1.Volume {
+func (s Set) forDebugPod(volume v1.Volume, hasSandbox bool) v1.Volume {
 	files := podconfig.Projection(volume)
-	if volume.HostPath == nil && (live || onDisk(volume) && files == nil) {
+	if volume.HostPath == nil && (hasSandbox || onDisk(volume) && files == nil) {
 		if _, err := os.Stat(s.Path(volume)); err == nil {
 			return v1.Volume{Name: volume.Name, VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: s.Path(volume), Type: new(v1.HostPathUnset)}}}
 		}

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// reachPatience bounds one look at a path, since a stop of the pod has to wait for it.
-const reachPatience = 10 * time.Second
+// reachTimeout bounds one look at a path, since a stop of the pod has to wait for it.
+const reachTimeout = 10 * time.Second
 
 // looks keeps a dead mount from taking another thread at each try.
 var looks singleflight.Group
@@ -22,7 +22,7 @@ func reach(ctx context.Context, path string, stat func(string) (fs.FileInfo, err
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(reachPatience):
-		return fmt.Errorf("%s did not answer within %v; is it on a dead mount?", path, reachPatience)
+	case <-time.After(reachTimeout):
+		return fmt.Errorf("%s did not answer within %v; is it on a dead mount?", path, reachTimeout)
 	}
 }

@@ -14,56 +14,56 @@ import (
 	"podherd/runtime/internal/task"
 )
 
-// draw gathers all that a run is made from.
-func (r *Runtime) draw(ctx context.Context, run Run) (task.Blueprint, error) {
-	blueprint, err := r.drawWithoutLog(ctx, run)
+// buildSpec gathers all that a run is made from.
+func (r *Runtime) buildSpec(ctx context.Context, run Run) (task.ContainerSpec, error) {
+	spec, err := r.buildSpecWithoutLog(ctx, run)
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
 	pipes, err := r.logs.Prepare(run.log())
-	blueprint.Stdout, blueprint.Stderr = pipes.Stdout, pipes.Stderr
-	return blueprint, err
+	spec.Stdout, spec.Stderr = pipes.Stdout, pipes.Stderr
+	return spec, err
 }
 
-func (r *Runtime) drawWithoutLog(ctx context.Context, run Run) (task.Blueprint, error) {
-	pod, c, box := run.Pod, run.container(), r.sandbox(run.Pod)
-	if !box.Alive() {
-		return task.Blueprint{}, ErrSandboxLost
+func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.ContainerSpec, error) {
+	pod, c, s := run.Pod, run.container(), r.sandbox(run.Pod)
+	if !s.Alive() {
+		return task.ContainerSpec{}, ErrSandboxLost
 	}
 	image, err := r.images.Inspect(ctx, c.Image)
 	if err != nil {
-		return task.Blueprint{}, fmt.Errorf("image %q: %w", c.Image, err)
+		return task.ContainerSpec{}, fmt.Errorf("image %q: %w", c.Image, err)
 	}
 	user, err := r.user(ctx, run, image)
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
 	stop, err := stopSignal(c, image)
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
-	env, binds, err := r.furnish(ctx, run, image)
+	env, binds, err := r.prepareEnvAndMounts(ctx, run, image)
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
 		User:       user,
-		Namespaces: box.Namespaces(), Env: env, Binds: binds, Masked: r.masked,
+		Namespaces: s.Namespaces(), Env: env, Binds: binds, Masked: r.masked,
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,
 	})
 	if err == nil {
-		err = r.confine(spec, run)
+		err = r.applySecurity(spec, run)
 	}
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
-	handler, err := r.handOver(spec, run)
+	handler, err := r.adaptToHandler(spec, run)
 	if err != nil {
-		return task.Blueprint{}, err
+		return task.ContainerSpec{}, err
 	}
-	return task.Blueprint{
-		Spec: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
+	return task.ContainerSpec{
+		OCI: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
 		Stdin: c.Stdin, Handler: handler,
 	}, nil
 }

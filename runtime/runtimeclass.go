@@ -39,7 +39,7 @@ func (r *Runtime) handlerPath(pod *v1.Pod) string {
 	return filepath.Join(r.sandbox(pod).Dir, "handler")
 }
 
-// chooseHandler settles the runtime of a new sandbox, so that its containers restart whatever becomes of the class.
+// chooseHandler records the runtime of a new sandbox, so that its containers restart whatever becomes of the class.
 func (r *Runtime) chooseHandler(pod *v1.Pod) error {
 	class := pod.Spec.RuntimeClassName
 	if class == nil {
@@ -63,8 +63,8 @@ func (r *Runtime) chooseHandler(pod *v1.Pod) error {
 	return writeFile(r.handlerPath(pod), string(data), 0o600)
 }
 
-// handler returns what chooseHandler settled. Under runc's shim each container
-// may have its own program, so the node's default needs no settling.
+// handler returns what chooseHandler recorded. Under runc's shim each container
+// may have its own program, so the node's default needs no record.
 func (r *Runtime) handler(pod *v1.Pod) (handler task.Handler, err error) {
 	if pod.Spec.RuntimeClassName == nil {
 		return task.Handler{Program: r.cfg.OCIRuntime}, nil
@@ -79,21 +79,21 @@ func (r *Runtime) handler(pod *v1.Pod) (handler task.Handler, err error) {
 	return handler, nil
 }
 
-// needsHolder is also true under another shim than runc's: gVisor and Kata
+// needsPause is also true under another shim than runc's: gVisor and Kata
 // make the pod's kernel with its first container, and end it with that one.
-func (r *Runtime) needsHolder(pod *v1.Pod) bool {
+func (r *Runtime) needsPause(pod *v1.Pod) bool {
 	handler, _ := r.handler(pod) // a failure shows at the first start
 	return sharesPIDs(pod) || handler.Shim != ""
 }
 
-// handOver adapts a run's spec to its pod's runtime, and returns that.
-func (r *Runtime) handOver(spec *specs.Spec, run Run) (task.Handler, error) {
+// adaptToHandler adapts a run's spec to its pod's runtime, and returns that.
+func (r *Runtime) adaptToHandler(spec *specs.Spec, run Run) (task.Handler, error) {
 	handler, err := r.handler(run.Pod)
 	if handler.Shim == "" {
 		return handler, err
 	}
 	// Such shims learn from CRI's annotations which containers belong together.
-	role, first := "container", holder(run.Pod).id()
+	role, first := "container", pauseContainer(run.Pod).id()
 	if run.id() == first {
 		role = "sandbox"
 	}

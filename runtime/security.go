@@ -26,21 +26,21 @@ import (
 
 const reasonConfigError = "CreateContainerConfigError"
 
-// powers is what this machine can give to a container, or enforce on it.
-type powers struct {
-	capabilities  []string
-	leastOOMScore int
+// privileges are the most that the agent can give to a container.
+type privileges struct {
+	capabilities []string
+	minOOMScore  int
 }
 
-func detectPowers() (*powers, error) {
+func detectPrivileges() (*privileges, error) {
 	held, err := cap.Current()
 	if err != nil {
 		return nil, fmt.Errorf("examine the machine: %w", err)
 	}
-	p := &powers{capabilities: held, leastOOMScore: -1000}
+	p := &privileges{capabilities: held, minOOMScore: -1000}
 	if !slices.Contains(held, "CAP_SYS_RESOURCE") { // as inside a container: nobody may go below their own score
 		own, _ := os.ReadFile("/proc/self/oom_score_adj")
-		p.leastOOMScore, _ = strconv.Atoi(strings.TrimSpace(string(own)))
+		p.minOOMScore, _ = strconv.Atoi(strings.TrimSpace(string(own)))
 	}
 	return p, nil
 }
@@ -64,13 +64,13 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
 }
 
-// confine applies the run's security context and resources. What cannot be enforced is an error.
-func (r *Runtime) confine(spec *specs.Spec, run Run) (err error) {
+// applySecurity applies the run's security context and resources. What cannot be enforced is an error.
+func (r *Runtime) applySecurity(spec *specs.Spec, run Run) (err error) {
 	c := run.container()
 	ocispec.ApplyResources(spec, run.Pod, c, r.cgroups)
-	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.cfg.Allocatable.Memory().Value()), r.powers.leastOOMScore))
+	spec.Process.OOMScoreAdj = new(max(ocispec.OOMScore(run.Pod, c, r.cfg.Allocatable.Memory().Value()), r.privileges.minOOMScore))
 
-	s, node := ocispec.Effective(run.Pod, c), ocispec.Node{Capabilities: r.powers.capabilities}
+	s, node := ocispec.Effective(run.Pod, c), ocispec.Node{Capabilities: r.privileges.capabilities}
 	if ocispec.IsTrue(s.Privileged) {
 		if node.Devices, err = oci.HostDevices(); err != nil {
 			return fmt.Errorf("list the node's devices: %w", err)

@@ -18,7 +18,7 @@ import (
 // Pods lists the pods of which anything is on the machine. They have only a
 // UID and, if a container of theirs remains, a namespace and name.
 func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
-	records, err := r.records(ctx, "")
+	records, err := r.listContainers(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -36,8 +36,8 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 		add(record.Labels[labelUID], record.Labels[labelNamespace], record.Labels[labelPod])
 	}
 	maps.DeleteFunc(found, func(uid types.UID, _ *v1.Pod) bool {
-		_, visiting := r.guests.Load(uid)
-		return uid == "" || visiting
+		_, debugging := r.debugPods.Load(uid)
+		return uid == "" || debugging
 	})
 	return slices.Collect(maps.Values(found)), nil
 }
@@ -45,23 +45,23 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 // Purge removes one of [Runtime.Pods] whose spec is lost. Its containers are
 // signalled newest first, within one grace period, and get no hooks.
 func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
-	records, err := r.records(ctx, pod.UID)
+	records, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err
 	}
 	slices.SortFunc(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	began := time.Now()
 	for _, record := range records {
-		if record.ID == holder(pod).id() {
+		if record.ID == pauseContainer(pod).id() {
 			continue
 		}
-		if sent, _ := r.signal(ctx, record.ID, labelledSignal(record.Labels)); sent.Signal == "" {
+		if sent, _ := r.signal(ctx, record.ID, stopSignalOf(record.Labels)); sent.Signal == "" {
 			continue
 		}
-		const leastSignalGap = 2 * time.Second
+		const minSignalGap = 2 * time.Second
 		seconds, _ := strconv.ParseInt(record.Labels[labelGrace], 10, 64)
 		grace := time.Duration(min(seconds, math.MaxInt32)) * time.Second
-		waiting, cancel := context.WithTimeout(ctx, max(grace-time.Since(began), leastSignalGap))
+		waiting, cancel := context.WithTimeout(ctx, max(grace-time.Since(began), minSignalGap))
 		_, _ = r.tasks.Wait(waiting, record.ID) // RemoveSandbox kills what is left
 		cancel()
 	}

@@ -1,0 +1,52 @@
+package task
+
+import (
+	"context"
+	"strings"
+
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+)
+
+// preparedRootfs is a root filesystem that waits for its container.
+type preparedRootfs struct {
+	parent string
+	mounts []mount.Mount
+}
+
+// PrepareRootfs makes a container's root filesystem ahead of its start, if that is cheap.
+// The labels must keep it from being collected, and let the caller find it again.
+func (t *Tasks) PrepareRootfs(ctx context.Context, id, parent string, labels map[string]string) {
+	snapshotter, err := t.Conn.Snapshotter(ctx)
+	if err != nil || snapshotter != "overlayfs" {
+		return
+	}
+	if mounts, err := t.Conn.SnapshotService(snapshotter).Prepare(ctx, id, parent, snapshots.WithLabels(labels)); err == nil {
+		t.rootfses.Store(id, preparedRootfs{parent, mounts})
+	}
+}
+
+// ForgetRootfs is for a caller that removes what PrepareRootfs made for a pod.
+func (t *Tasks) ForgetRootfs(podUID string) {
+	for key := range t.rootfses.Range {
+		if id, _ := key.(string); strings.HasPrefix(id, podUID) {
+			t.rootfses.Delete(id)
+		}
+	}
+}
+
+// rootfs returns a root filesystem that no process has used.
+func (t *Tasks) rootfs(ctx context.Context, service snapshots.Snapshotter, id, parent string) ([]mount.Mount, error) {
+	found, _ := t.rootfses.LoadAndDelete(id)
+	if prepared, ok := found.(preparedRootfs); ok && prepared.parent == parent {
+		return prepared.mounts, nil
+	}
+	mounts, err := service.Prepare(ctx, id, parent)
+	if errdefs.IsAlreadyExists(err) { // from an earlier try or agent, perhaps of another image
+		if err = service.Remove(ctx, id); err == nil {
+			mounts, err = service.Prepare(ctx, id, parent)
+		}
+	}
+	return mounts, err
+}

@@ -2,14 +2,12 @@ package main
 
 import (
 	"io"
-	"os"
 	"strings"
-	"syscall"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"github.com/spf13/cobra"
+
+	"podherd/cmd/podherd/internal/cli"
 )
 
 func TestBadAgentFlags(t *testing.T) {
@@ -29,7 +27,7 @@ func TestBadAgentFlags(t *testing.T) {
 		"--private-containerd --containerd some.sock": "exclude each other",
 		"--cni-conf-dir conf --bridge br0":            "which --cni-conf-dir replaces",
 	} {
-		t.Setenv(socketEnv, "")
+		t.Setenv(cli.SocketEnv, "")
 		for _, name := range []string{"agent", "doctor"} {
 			root := newRootCommand()
 			cmd, _, err := root.Find([]string{name})
@@ -43,38 +41,5 @@ func TestBadAgentFlags(t *testing.T) {
 				t.Errorf("%s %s: got %v, want an error with %q", name, flags, err, want)
 			}
 		}
-	}
-}
-
-func TestSignals(t *testing.T) {
-	const term, hup = syscall.SIGTERM, syscall.SIGHUP
-	for name, test := range map[string]struct {
-		signals            []os.Signal
-		apart              time.Duration
-		terminal           bool
-		stopped, insisting bool
-	}{
-		"one stops":                      {signals: []os.Signal{term}, stopped: true},
-		"an echo is the same request":    {signals: []os.Signal{term, term}, apart: echoWindow / 2, stopped: true},
-		"a later one insists":            {signals: []os.Signal{term, term}, apart: echoWindow, stopped: true, insisting: true},
-		"a service ignores a hang-up":    {signals: []os.Signal{hup}},
-		"a closed terminal only stops":   {signals: []os.Signal{hup, hup}, apart: time.Minute, terminal: true, stopped: true},
-		"a hang-up does not end a drain": {signals: []os.Signal{term, hup}, apart: time.Minute, terminal: true, stopped: true},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			signals := make(chan os.Signal, len(test.signals))
-			go func() {
-				defer close(signals)
-				for i, sig := range test.signals {
-					time.Sleep(time.Duration(i) * test.apart)
-					signals <- sig
-				}
-			}()
-			stopped := false
-			insisting := awaitSignals(signals, test.terminal, func() { stopped = true }) != nil
-			if stopped != test.stopped || insisting != test.insisting {
-				t.Errorf("%s: stopped %v, insisting %v", name, stopped, insisting)
-			}
-		})
 	}
 }

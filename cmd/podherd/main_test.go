@@ -9,6 +9,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"podherd/cmd/podherd/internal/cli"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"podherd": main}) }
@@ -21,7 +23,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			examples, err := filepath.Abs("../../deploy/examples")
 			env.Setenv("EXAMPLES", examples)
-			env.Setenv(socketEnv, filepath.Join(env.WorkDir, "none.sock"))
+			env.Setenv(cli.SocketEnv, filepath.Join(env.WorkDir, "none.sock"))
 			return err
 		},
 	})

@@ -2,11 +2,13 @@
 //
 // A refusal by the agent comes back as a Kubernetes StatusError. Any other
 // error says what is wrong with the connection, and what the user can do.
-// Reads give up on an agent that stays silent; watches, logs and a drain wait
-// for as long as their context lasts. Read [Client] first.
+// A call gives up on an agent that stays silent, unless it waits for work of
+// unknown length, such as a watch, logs, a pull or a drain: those last as long
+// as their context. Read [Client] first.
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,9 +27,8 @@ import (
 )
 
 const (
-	patience    = 30 * time.Second
-	acceptJSON  = "application/json"
-	acceptTable = "application/json;as=Table;v=v1;g=meta.k8s.io"
+	requestTimeout = 30 * time.Second
+	acceptTable    = "application/json;as=Table;v=v1;g=meta.k8s.io"
 )
 
 // Client talks to one agent.
@@ -46,18 +47,19 @@ func New(socket string) *Client {
 	}}
 }
 
-// request is a call to make. Each element of path stays one element.
+// request is a call to make.
 type request struct {
-	method string
-	path   []string
-	query  url.Values
-	accept string
-	body   io.Reader
+	method    string
+	api       string   // the path of a group and version
+	path      []string // below api; each element stays one element
+	query     url.Values
+	accept    string // JSON if empty
+	body      io.Reader
+	noTimeout bool
 }
 
-// open returns the body of a successful answer.
-func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
-	address := "http://podherd"
+func (r request) build(ctx context.Context) (*http.Request, error) {
+	address := "http://podherd/" + r.api
 	for _, element := range r.path {
 		if element == "" || element == "." || element == ".." || strings.Contains(element, "/") {
 			return nil, fmt.Errorf("%q is not a valid name", element)
@@ -69,53 +71,86 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		return nil, err
 	}
 	req.URL.RawQuery = r.query.Encode()
-	req.Header.Set("Accept", r.accept)
+	req.Header.Set("Accept", cmp.Or(r.accept, "application/json"))
+	return req, nil
+}
+
+// do gives the body of a successful answer to read, and returns read's error as it is.
+func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) error {
+	if !r.noTimeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+	}
+	req, err := r.build(ctx)
+	if err != nil {
+		return err
+	}
 	resp, err := c.transport.RoundTrip(req)
 	if err != nil {
-		return nil, explain(c.socket, err)
-	}
-	if resp.StatusCode == http.StatusOK {
-		return resp.Body, nil
+		return c.explain(err)
 	}
 	defer resp.Body.Close()
-	var status metav1.Status
-	if json.NewDecoder(resp.Body).Decode(&status) != nil || status.Kind != "Status" {
-		return nil, fmt.Errorf("%s answered %q; is that podherd's socket?", c.socket, resp.Status)
+	if resp.StatusCode != http.StatusOK {
+		return c.statusError(resp)
 	}
-	return nil, &apierrors.StatusError{ErrStatus: status}
+	return read(resp.Body)
 }
 
 // fetch reads one document.
-func fetch[T any](ctx context.Context, c *Client, r request) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var document T
-	r.method = http.MethodGet
-	body, err := c.open(ctx, r)
-	if err != nil {
-		return document, err
-	}
-	defer body.Close()
-	if err := json.NewDecoder(body).Decode(&document); err != nil {
-		return document, explain(c.socket, err)
-	}
-	return document, nil
+func fetch[T any](ctx context.Context, c *Client, r request) (*T, error) {
+	document := new(T)
+	err := c.do(ctx, r, func(body io.Reader) error { return c.explain(json.NewDecoder(body).Decode(document)) })
+	return document, err
 }
 
-func explain(socket string, err error) error {
-	const start = `Start it with "sudo systemctl start podherd" or "sudo podherd agent". If it listens elsewhere, give --socket or set PODHERD_SOCKET`
-	const look = `See "systemctl status podherd" and "journalctl -u podherd"`
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("the agent is not running: there is no socket at %s\n%s", socket, start)
-	case errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("the agent is not running: nothing listens on %s (pods keep running without it)\n%s", socket, start)
-	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("permission denied on the agent's socket %s\nOnly root and the agent's --socket-group may use it: run this command with sudo", socket)
-	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("the agent at %s did not answer within %s\n%s", socket, patience, look)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
-		return fmt.Errorf("the agent closed the connection; it may have stopped or restarted\n%s", look)
+// fetchItems reads a list.
+func fetchItems[T any](ctx context.Context, c *Client, r request) ([]T, error) {
+	list, err := fetch[struct{ Items []T }](ctx, c, r)
+	return list.Items, err
+}
+
+// stream calls each for one document after another, until it is done or fails.
+func stream[T any](ctx context.Context, c *Client, r request, each func(T) (done bool, err error)) error {
+	r.noTimeout = true
+	return c.do(ctx, r, func(body io.Reader) error {
+		for documents := json.NewDecoder(body); ; {
+			var document T
+			if err := documents.Decode(&document); err != nil {
+				return c.explain(err)
+			}
+			if done, err := each(document); done || err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func (c *Client) statusError(resp *http.Response) error {
+	var status metav1.Status
+	if json.NewDecoder(resp.Body).Decode(&status) != nil || status.Kind != "Status" {
+		return fmt.Errorf("%s answered %q; is that podherd's socket?", c.socket, resp.Status)
 	}
-	return fmt.Errorf("talk to the agent at %s: %w", socket, err)
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// explain says what is wrong with the connection, and what the user can do.
+func (c *Client) explain(err error) error {
+	const start = `Start it with "sudo systemctl start podherd" or "sudo podherd agent". If it listens elsewhere, give --socket or set PODHERD_SOCKET`
+	const seeLogs = `See "systemctl status podherd" and "journalctl -u podherd"`
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("the agent is not running: there is no socket at %s\n%s", c.socket, start)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("the agent is not running: nothing listens on %s (pods keep running without it)\n%s", c.socket, start)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("permission denied on the agent's socket %s\nOnly root and the agent's --socket-group may use it: run this command with sudo", c.socket)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the agent at %s did not answer within %s\n%s", c.socket, requestTimeout, seeLogs)
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("the agent closed the connection; it may have stopped or restarted\n%s", seeLogs)
+	}
+	return fmt.Errorf("talk to the agent at %s: %w", c.socket, err)
 }

@@ -1,21 +1,26 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
 	"net/url"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"podherd/cmd/podherd/internal/kind"
+	"podherd/internal/apitypes"
 )
 
-// Query selects objects of any one kind.
+// Query selects objects of one kind.
 type Query struct {
-	Resource       string // plural, as in "pods"
+	Kind           kind.Kind
 	Namespace      string // empty for all
-	NodeWide       bool   // the kind has no namespace
 	Labels, Fields string // selectors
 	Table          bool   // ask for Columns and Rows instead of Items
 }
@@ -47,11 +52,11 @@ func (r Row) Cell(column int) string {
 }
 
 func (q Query) request(below ...string) request {
-	r := request{method: http.MethodGet, path: rootOf(q.Resource), query: url.Values{}, accept: acceptJSON}
-	if q.Namespace != "" || len(below) > 0 && !q.NodeWide {
+	r := request{method: http.MethodGet, api: q.Kind.API, query: url.Values{}}
+	if !q.Kind.ClusterScoped && (q.Namespace != "" || len(below) > 0) {
 		r.path = append(r.path, "namespaces", q.Namespace)
 	}
-	r.path = append(append(r.path, q.Resource), below...)
+	r.path = append(append(r.path, q.Kind.Plural), below...)
 	if q.Labels != "" {
 		r.query.Set("labelSelector", q.Labels)
 	}
@@ -72,48 +77,68 @@ func (q Query) pageOf(object json.RawMessage) (page Page, err error) {
 	return page, err
 }
 
-// List returns all that the query selects.
-func (c *Client) List(ctx context.Context, q Query) (Page, error) {
-	return fetch[Page](ctx, c, q.request())
+// Get returns one object of the query's kind.
+func Get[T any](ctx context.Context, c *Client, q Query, name string) (*T, error) {
+	return fetch[T](ctx, c, q.request(name))
 }
 
-// Get returns a page with one object.
-func (c *Client) Get(ctx context.Context, q Query, name string) (Page, error) {
-	object, err := fetch[json.RawMessage](ctx, c, q.request(name))
+// List returns all that the query selects.
+func List[T any](ctx context.Context, c *Client, q Query) ([]T, error) {
+	return fetchItems[T](ctx, c, q.request())
+}
+
+// GetPage is [Get] for an object that is only to be printed.
+func (c *Client) GetPage(ctx context.Context, q Query, name string) (Page, error) {
+	object, err := Get[json.RawMessage](ctx, c, q, name)
 	if err != nil {
 		return Page{}, err
 	}
-	return q.pageOf(object)
+	return q.pageOf(*object)
 }
 
-// Watch calls each for every change after a version. It only ends in an error.
+// ListPage is [List] for objects that are only to be printed.
+func (c *Client) ListPage(ctx context.Context, q Query) (Page, error) {
+	page, err := fetch[Page](ctx, c, q.request())
+	return *page, err
+}
+
+// Watch calls each for every change after a resource version. If the agent no
+// longer has some of them, it starts again from the present state of every
+// object. It only ends in an error.
 func (c *Client) Watch(ctx context.Context, q Query, version string, each func(watch.EventType, Page) error) error {
 	r := q.request()
 	r.query.Set("watch", "true")
-	r.query.Set("resourceVersion", version)
-	body, err := c.open(ctx, r)
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	for stream := json.NewDecoder(body); ; {
-		var change metav1.WatchEvent
-		if err := stream.Decode(&change); err != nil {
-			return explain(c.socket, err)
-		}
-		if watch.EventType(change.Type) == watch.Error {
-			refusal := &apierrors.StatusError{}
-			if err := json.Unmarshal(change.Object.Raw, &refusal.ErrStatus); err != nil {
-				return explain(c.socket, err)
+	for ; ; version = "" {
+		r.query.Set("resourceVersion", version)
+		err := stream(ctx, c, r, func(event metav1.WatchEvent) (bool, error) {
+			if watch.EventType(event.Type) == watch.Error {
+				status := &apierrors.StatusError{}
+				return true, cmp.Or[error](c.explain(json.Unmarshal(event.Object.Raw, &status.ErrStatus)), status)
 			}
-			return refusal
-		}
-		page, err := q.pageOf(change.Object.Raw)
-		if err != nil {
-			return explain(c.socket, err)
-		}
-		if err := each(watch.EventType(change.Type), page); err != nil {
+			page, err := q.pageOf(event.Object.Raw)
+			if err != nil {
+				return true, c.explain(err)
+			}
+			return false, each(watch.EventType(event.Type), page)
+		})
+		if !apierrors.IsResourceExpired(err) {
 			return err
 		}
 	}
+}
+
+// Events returns the events of the object with this UID, least recent first.
+func (c *Client) Events(ctx context.Context, object metav1.Object) ([]v1.Event, error) {
+	about := fields.OneTermEqualSelector("involvedObject.uid", string(object.GetUID())).String()
+	return List[v1.Event](ctx, c, Query{Kind: kind.Event, Namespace: object.GetNamespace(), Fields: about})
+}
+
+// Metrics measures pods or nodes: those that q selects, or the one with that name.
+func (c *Client) Metrics(ctx context.Context, q Query, name string) ([]apitypes.Metrics, error) {
+	q.Kind.API = "apis/metrics.k8s.io/v1beta1"
+	if name == "" {
+		return List[apitypes.Metrics](ctx, c, q)
+	}
+	one, err := Get[apitypes.Metrics](ctx, c, q, name)
+	return []apitypes.Metrics{*one}, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -15,15 +14,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cri-streaming/pkg/streaming/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// Size is that of a terminal.
-type Size = remotecommand.TerminalSize
+// TerminalSize is a terminal's width and height.
+type TerminalSize = remotecommand.TerminalSize
 
 // Session is a command to run in or beside a pod.
 type Session struct {
@@ -34,35 +32,35 @@ type Session struct {
 	Stdin          io.Reader // or nil
 	Stdout, Stderr io.Writer
 	// Sizes, if set, asks for a terminal.
-	Sizes <-chan Size
+	Sizes <-chan TerminalSize
 }
 
-// Run speaks kubectl's protocol for exec, and returns the command's exit code.
-func (c *Client) Run(ctx context.Context, pod *v1.Pod, s Session) (int, error) {
-	conn, err := c.upgrade(ctx, s.address(pod))
+// Exec speaks kubectl's protocol for exec, and returns the command's exit code.
+func (c *Client) Exec(ctx context.Context, pod *v1.Pod, s Session) (int, error) {
+	conn, err := c.upgrade(ctx, s.request(pod))
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
-	link, err := spdy.NewClientConnection(conn)
+	spdyConn, err := spdy.NewClientConnection(conn)
 	if err != nil {
-		return 0, explain(c.socket, err)
+		return 0, c.explain(err)
 	}
 	streams := map[string]httpstream.Stream{}
 	for _, name := range s.streams() {
 		headers := http.Header{}
 		headers.Set(remotecommand.StreamType, name)
-		if streams[name], err = link.CreateStream(headers); err != nil {
-			return 0, explain(c.socket, err)
+		if streams[name], err = spdyConn.CreateStream(headers); err != nil {
+			return 0, c.explain(err)
 		}
 	}
-	verdict, err := s.carry(streams, conn)
+	result, err := s.copyStreams(streams, conn)
 	if err != nil {
 		return 0, err
 	}
 	var status metav1.Status
-	if json.Unmarshal(verdict, &status) != nil {
-		return 0, explain(c.socket, io.ErrUnexpectedEOF)
+	if json.Unmarshal(result, &status) != nil {
+		return 0, c.explain(io.ErrUnexpectedEOF)
 	}
 	return exitCode(status)
 }
@@ -79,21 +77,21 @@ func (s Session) streams() []string {
 	return names
 }
 
-func (s Session) address(pod *v1.Pod) string {
-	query := url.Values{
+func (s Session) request(pod *v1.Pod) request {
+	r := podsIn(pod.Namespace).request(pod.Name, "exec")
+	r.method, r.query = http.MethodPost, url.Values{
 		"container": {s.Container}, "command": s.Command, "stdout": {"true"}, "stderr": {strconv.FormatBool(s.Sizes == nil)},
 		"stdin": {strconv.FormatBool(s.Stdin != nil)}, "tty": {strconv.FormatBool(s.Sizes != nil)},
 	}
-	root, verb := "api/v1", "exec"
 	if s.Image != "" {
-		root, verb = "apis/podherd/v1", "debug"
-		query.Set("image", s.Image)
+		r.api, r.path[len(r.path)-1] = podherdAPI, "debug"
+		r.query.Set("image", s.Image)
 	}
-	return fmt.Sprintf("http://podherd/%s/namespaces/%s/pods/%s/%s?%s", root, url.PathEscape(pod.Namespace), url.PathEscape(pod.Name), verb, query.Encode())
+	return r
 }
 
-// carry returns when the agent has ended every output. It does not wait for the input, which may never end.
-func (s Session) carry(streams map[string]httpstream.Stream, conn io.Closer) (verdict []byte, err error) {
+// copyStreams returns when the agent has ended every output. It does not wait for the input, which may never end.
+func (s Session) copyStreams(streams map[string]httpstream.Stream, conn io.Closer) (result []byte, err error) {
 	if stdin := streams[remotecommand.StreamTypeStdin]; stdin != nil {
 		go func() {
 			_, _ = io.Copy(stdin, s.Stdin)
@@ -120,8 +118,8 @@ func (s Session) carry(streams map[string]httpstream.Stream, conn io.Closer) (ve
 			})
 		}
 	}
-	verdict, _ = io.ReadAll(streams[remotecommand.StreamTypeError])
-	return verdict, outputs.Wait()
+	result, _ = io.ReadAll(streams[remotecommand.StreamTypeError])
+	return result, outputs.Wait()
 }
 
 func exitCode(status metav1.Status) (int, error) {
@@ -134,8 +132,8 @@ func exitCode(status metav1.Status) (int, error) {
 	return 0, errors.New(strings.TrimPrefix(strings.TrimPrefix(status.Message, "Internal error occurred: "), "error executing command in container: "))
 }
 
-func (c *Client) upgrade(ctx context.Context, address string) (_ net.Conn, err error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address, nil)
+func (c *Client) upgrade(ctx context.Context, r request) (_ net.Conn, err error) {
+	req, err := r.build(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +142,7 @@ func (c *Client) upgrade(ctx context.Context, address string) (_ net.Conn, err e
 	req.Header.Set(httpstream.HeaderProtocolVersion, remotecommand.StreamProtocolV4Name)
 	conn, err := c.transport.DialContext(ctx, "", "")
 	if err != nil {
-		return nil, explain(c.socket, err)
+		return nil, c.explain(err)
 	}
 	defer func() {
 		if err != nil {
@@ -155,17 +153,14 @@ func (c *Client) upgrade(ctx context.Context, address string) (_ net.Conn, err e
 	// The agent sends nothing after its answer until it is spoken to, so the reader takes no more than that.
 	resp, err := http.ReadResponse(bufio.NewReader(conn), req)
 	if err != nil {
-		return nil, explain(c.socket, err)
+		return nil, c.explain(err)
 	}
 	defer resp.Body.Close()
-	var status metav1.Status
-	switch {
-	case resp.StatusCode == http.StatusSwitchingProtocols:
+	switch resp.StatusCode {
+	case http.StatusSwitchingProtocols:
 		return conn, nil
-	case resp.StatusCode == http.StatusRequestHeaderFieldsTooLarge:
+	case http.StatusRequestHeaderFieldsTooLarge:
 		return nil, errors.New("the command is longer than the agent's limit of 64 KiB; pass it on standard input, with -i")
-	case json.NewDecoder(resp.Body).Decode(&status) == nil && status.Kind == "Status":
-		return nil, &apierrors.StatusError{ErrStatus: status}
 	}
-	return nil, fmt.Errorf("%s answered %q; is that podherd's socket?", c.socket, resp.Status)
+	return nil, c.statusError(resp)
 }

@@ -11,7 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/escape"
 )
 
 const (
@@ -29,7 +29,7 @@ type sheet struct {
 func (s sheet) row(cells ...string) {
 	safe := make([]string, len(cells))
 	for i, cell := range cells {
-		safe[i] = output.Escape(cell)
+		safe[i] = escape.Line(cell)
 	}
 	s.text.WriteString(s.indent + strings.Join(safe, "\t") + "\n")
 }
@@ -49,7 +49,7 @@ func (s sheet) field(name string, values ...string) {
 	}
 	label := name + ":"
 	for _, value := range values {
-		for _, line := range output.Lines(value) {
+		for _, line := range escape.Lines(value) {
 			s.row(label, line)
 			label = ""
 		}
@@ -76,7 +76,7 @@ func (s sheet) block(name string, texts []string) {
 	}
 	under := s.section(name)
 	for _, text := range texts {
-		for _, line := range output.Lines(text) {
+		for _, line := range escape.Lines(text) {
 			under.row(line)
 		}
 	}

@@ -21,7 +21,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/journal"
 
-	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/escape"
 )
 
 // Stamp is how a line begins.
@@ -111,7 +111,7 @@ func (h *Handler) Handle(_ context.Context, r slog.Record) error {
 		}
 		line += " " + f.key + "=" + f.value
 	}
-	return h.out.Output(0, output.Escape(line))
+	return h.out.Output(0, escape.Line(line))
 }
 
 func (h *Handler) begin(at time.Time, level slog.Level) string {

@@ -1,40 +1,21 @@
-// Package output puts text on a terminal. Whatever a container or a file said,
-// it cannot move the cursor, change colours or forge a line. Read [Escape] first.
+// Package output prints tables as kubectl does, with every cell escaped, and
+// JSON and YAML. It blocks only on its writer. Read [Table] first.
 package output
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
+
+	"podherd/internal/escape"
 )
 
-// Escape returns text on one line, with invisible characters and invalid bytes
-// spelt as in Go source.
-func Escape(text string) string {
-	var safe strings.Builder
-	for len(text) > 0 {
-		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
-			safe.WriteString(text[:size])
-		} else {
-			safe.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
-		}
-		text = text[size:]
-	}
-	return safe.String()
-}
-
-// Lines splits text into at least one line, and escapes each.
-func Lines(text string) []string {
-	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
-	for i, line := range lines {
-		lines[i] = Escape(line)
-	}
-	return lines
-}
+// Escape is [escape.Line].
+func Escape(text string) string { return escape.Line(text) }
 
 // Table aligns rows as kubectl does. Columns never narrow again, so the rows of
 // a watch line up with those already printed. The zero value is ready to use.
@@ -50,7 +31,7 @@ func (t *Table) Add(cells ...string) {
 		if i == len(t.widths) {
 			t.widths = append(t.widths, 0)
 		}
-		row[i] = Escape(cell)
+		row[i] = escape.Line(cell)
 		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
 	}
 	t.rows = append(t.rows, row)
@@ -70,4 +51,28 @@ func (t *Table) Flush(w io.Writer) error {
 	t.rows = nil
 	_, err := io.WriteString(w, text.String())
 	return err
+}
+
+// Document writes "json" or "yaml".
+func Document[T any](w io.Writer, format string, document T) error {
+	if format == "json" {
+		out := json.NewEncoder(w)
+		out.SetIndent("", "    ")
+		out.SetEscapeHTML(false)
+		return out.Encode(document)
+	}
+	text, err := yaml.Marshal(document)
+	if err == nil {
+		_, err = w.Write(text)
+	}
+	return err
+}
+
+// List writes a document that holds several objects. Its items are never null.
+func List[T any](w io.Writer, format, apiVersion, kind string, items []T) error {
+	return Document(w, format, struct {
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+		Items      []T    `json:"items"`
+	}{apiVersion, kind, append([]T{}, items...)})
 }

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 const (
@@ -27,16 +27,10 @@ type Bar struct {
 
 // New returns a bar that shows only if w is a terminal.
 func New(w io.Writer) *Bar {
-	if file, ok := w.(*os.File); ok && IsTerminal(file) && os.Getenv("TERM") != "dumb" {
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
 		return &Bar{terminal: file}
 	}
 	return &Bar{}
-}
-
-// IsTerminal reports whether a person is at the other end.
-func IsTerminal(file *os.File) bool {
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return err == nil
 }
 
 // Set shows how far things are. A total of 0 is not known.
@@ -68,7 +62,7 @@ func line(done, total int64) string {
 	return fmt.Sprintf("[%-*s] %3d%%  %s of %s", width, strings.Repeat("=", int(share*width)), int(share*100), Size(done), Size(total))
 }
 
-// Size words a number of bytes.
+// Size formats a number of bytes, as in 1.5MiB.
 func Size(bytes int64) string {
 	if bytes < 1024 {
 		return fmt.Sprintf("%dB", bytes)

@@ -24,6 +24,11 @@ func failed(text string) State { return State{Failed: true, Text: text} }
 
 func waiting(format string, args ...any) State { return State{Text: fmt.Sprintf(format, args...)} }
 
+// IsReady reports whether a pod's Ready condition is true.
+func IsReady(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
+}
+
 // Pod is done when it is ready or has succeeded.
 func Pod(pod *v1.Pod) State {
 	switch status := pod.Status; {
@@ -33,7 +38,7 @@ func Pod(pod *v1.Pod) State {
 		return done("succeeded")
 	case status.Phase == v1.PodFailed:
 		return failed("failed")
-	case slices.ContainsFunc(status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue }):
+	case IsReady(pod):
 		return done("ready")
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {

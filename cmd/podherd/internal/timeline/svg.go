@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/escape"
 	"podherd/lifecycle"
 )
 
@@ -26,7 +26,7 @@ const (
 type canvas struct{ strings.Builder }
 
 // xml makes any text safe as an element's content: Escape leaves only characters that XML allows.
-func xml(text string) string { return html.EscapeString(output.Escape(text)) }
+func xml(text string) string { return html.EscapeString(escape.Line(text)) }
 
 func (c *canvas) text(x, y float64, size int, colour, text string) {
 	if text != "" {
@@ -44,7 +44,7 @@ func (c *canvas) rect(x, y, width, height float64, colour, tip string) {
 }
 
 func shorten(text string, most int) string {
-	if runes := []rune(output.Escape(text)); len(runes) > most {
+	if runes := []rune(escape.Line(text)); len(runes) > most {
 		return string(runes[:max(0, most-3)]) + "..."
 	}
 	return text

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/escape"
 )
 
 const columns = 64
@@ -14,7 +15,7 @@ const columns = 64
 // Text writes the lanes, and then the list.
 func (t *Timeline) Text(w io.Writer) error {
 	if len(t.Items) == 0 {
-		_, err := fmt.Fprintf(w, "%s: nothing has been recorded\n", output.Escape(t.title()))
+		_, err := fmt.Fprintf(w, "%s: nothing has been recorded\n", escape.Line(t.title()))
 		return err
 	}
 	l := t.layOut(columns, 1)
@@ -63,7 +64,7 @@ func (t *Timeline) Text(w io.Writer) error {
 	}
 
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s\n\n", output.Escape(t.title()))
+	fmt.Fprintf(&text, "%s\n\n", escape.Line(t.title()))
 	_ = lanes.Flush(&text) // a Builder does not fail
 	fmt.Fprintf(&text, "%s\n\n", strings.Join(legend, "  "))
 	_ = list.Flush(&text)

@@ -1,0 +1,155 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"podherd/agent"
+	"podherd/cmd/podherd/internal/cli"
+	"podherd/cmd/podherd/internal/client"
+	"podherd/cmd/podherd/internal/kind"
+	"podherd/cmd/podherd/internal/output"
+	"podherd/cmd/podherd/internal/why"
+)
+
+func newWhyCommand() *cobra.Command {
+	var namespace string
+	var o cli.OutputFlag
+	cmd := &cobra.Command{
+		Use:   "why POD|TYPE/NAME|FILE",
+		Short: "Say what is wrong, what shows it, and what to change",
+		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, or why a
+file is not running: the cause, the evidence, and the file and line to change.
+A pod that has gone lately can still be named.`,
+		Example: `  podherd why web
+  podherd why deploy/shop
+  podherd why /etc/podherd/manifests/web.yaml -o json`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := o.Check(); err != nil {
+				return cli.UsageError(cmd, err)
+			}
+			ref, err := parsePodOrWorkload(namespace, args)
+			if err != nil && len(args) != 1 {
+				return cli.UsageError(cmd, err)
+			}
+			c := cli.Connect(cmd)
+			var report why.Report
+			if err == nil {
+				report, err = Diagnose(cmd.Context(), c, ref)
+			}
+			if len(args) == 1 && (ref == cli.Ref{} || apierrors.IsNotFound(err)) {
+				report, err = diagnosePath(cmd.Context(), c, args[0], ref, err)
+			}
+			if err != nil {
+				return err
+			}
+			if o.Format == "json" {
+				return output.Document(cmd.OutOrStdout(), o.Format, report)
+			}
+			return report.Text(cmd.OutOrStdout())
+		},
+	}
+	cli.AddNamespaceFlag(cmd, &namespace)
+	o.Add(cmd, "json")
+	return cmd
+}
+
+// Diagnose explains a pod or a workload.
+func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, error) {
+	_, files, err := c.Manifests(ctx)
+	if err != nil {
+		return why.Report{}, err
+	}
+	report, err := diagnoseObject(ctx, c, ref, files)
+	return why.WithFile(report, files), err
+}
+
+// diagnoseFile explains a file that the agent lists, and the pods and workloads in it.
+func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile) (why.Report, error) {
+	var parts []why.Report
+	for _, key := range file.Objects {
+		ref, runs := cli.ParseKey(key, kind.PodAndWorkloads)
+		if !runs {
+			continue
+		}
+		part, err := diagnoseObject(ctx, c, ref, []agent.ManifestFile{file})
+		if apierrors.IsNotFound(err) {
+			part = why.Unborn(ref.String())
+		} else if err != nil {
+			return why.Report{}, err
+		}
+		parts = append(parts, part)
+	}
+	return why.File(file, parts), nil
+}
+
+// diagnosePath is for a word that names no object: it may be a file, or a pod whose file was refused.
+func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Ref, notFound error) (why.Report, error) {
+	folder, files, err := c.Manifests(ctx)
+	if err != nil {
+		return why.Report{}, err
+	}
+	info, statErr := os.Stat(path)
+	matches := []func(agent.ManifestFile) bool{
+		func(f agent.ManifestFile) bool {
+			listed, err := os.Stat(filepath.Join(folder, f.Path))
+			return statErr == nil && err == nil && os.SameFile(info, listed)
+		},
+		func(f agent.ManifestFile) bool {
+			return f.Path == filepath.Clean(path) || filepath.Join(folder, f.Path) == filepath.Clean(path)
+		},
+		func(f agent.ManifestFile) bool { return slices.Contains(f.Refused, ref.Key()) },
+	}
+	for _, match := range matches {
+		if i := slices.IndexFunc(files, match); i >= 0 {
+			report, err := diagnoseFile(ctx, c, files[i])
+			report.Subject = filepath.Join(folder, files[i].Path) // a file of that name may be at hand too
+			return report, err
+		}
+	}
+	if statErr == nil && info.Mode().IsRegular() {
+		manifests, err := agent.Validate([]string{path}, nil)
+		if err != nil || len(manifests) == 0 {
+			return why.Report{}, errors.Join(err, notFound)
+		}
+		return why.Stray(manifests[0], folder), nil
+	}
+	if ref == (cli.Ref{}) || strings.Contains(path, ".") {
+		return why.Report{}, fmt.Errorf("%q is no pod, workload or file here, and no file in %s; see \"podherd get pods -A\" and \"podherd get manifests\"", path, folder)
+	}
+	return why.Report{}, notFound
+}
+
+// diagnoseObject fetches what package why needs. files are those that the agent lists.
+func diagnoseObject(ctx context.Context, c *client.Client, ref cli.Ref, files []agent.ManifestFile) (why.Report, error) {
+	histories, err := historiesOf(ctx, c, ref, false)
+	if err != nil {
+		return why.Report{}, err
+	}
+	if ref.Kind == kind.Pod {
+		previous, err := c.History(ctx, ref.Namespace, ref.Name, true)
+		if apierrors.IsNotFound(err) {
+			return why.Pod(histories[0], nil, time.Now()), nil
+		} else if err != nil {
+			return why.Report{}, err
+		}
+		return why.Pod(histories[0], previous, time.Now()), nil
+	}
+	object, err := cli.Get[why.Object](ctx, c, ref)
+	if apierrors.IsNotFound(err) {
+		return why.GoneWorkload(ref.String(), histories, time.Now()), nil
+	} else if err != nil {
+		return why.Report{}, err
+	}
+	events, err := c.Events(ctx, object)
+	return why.Workload(*object, events, histories, files, time.Now()), err
+}

@@ -1,0 +1,14 @@
+// Package node has the commands that run and look after the node as a whole:
+// agent, doctor, drain, uncordon, kubeconfig and claims, and the hidden ones that
+// the agent starts as helper processes. Read agent.go first.
+package node
+
+import "github.com/spf13/cobra"
+
+// Commands returns this package's commands.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{
+		newAgentCommand(), newDoctorCommand(), newDrainCommand(), newUncordonCommand(), newKubeconfigCommand(), newClaimsCommand(),
+		newLogKeeperCommand(), newHoldPIDsCommand(), newNameServerCommand(),
+	}
+}

@@ -8,7 +8,7 @@ GOLANGCI_VERSION := 2.12.2
 # grpcnotrace keeps gRPC's debug pages, and html/template with them, out of the binary.
 TAGS := grpcnotrace
 # Tests that need root or a VM are behind these tags, so a plain `go test ./...` needs neither.
-ALL_TAGS := $(TAGS),root,vm
+ALL_TAGS := $(TAGS),root,upgrade,vm
 
 CACHE := $(CURDIR)/.cache
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin:/sbin
@@ -37,8 +37,8 @@ $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION):
 # The linter stores findings by content but with absolute paths, where it later looks for their nolint comments.
 # So a cache serves one checkout, and only while that stays where it is.
 lint: export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
-lint: $(GOLANGCI)
-	@unformatted=$$(gofmt -l $$(go list -tags $(ALL_TAGS) -f '{{.Dir}}' ./...) | sort -u); \
+lint: $(GOLANGCI) lint-api
+	@unformatted=$$(gofmt -l $$(go list -tags $(ALL_TAGS) -f '{{.Dir}}' ./...) test/apidiff | sort -u); \
 		if [ -n "$$unformatted" ]; then echo "Run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
 	go vet -tags $(ALL_TAGS) ./...
 	$(GOLANGCI) run --build-tags $(ALL_TAGS) ./...
@@ -94,7 +94,7 @@ simulate:
 
 FUZZTIME ?= 1m
 fuzz:
-	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' agent cmd lifecycle probes runtime | \
+	@grep -r -include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' agent cmd lifecycle probes runtime | \
 	while IFS=: read -r file target; do \
 		go test -tags $(TAGS) "./$${file%/*}" -run '^$$' -fuzz "^$${target#func }\$$" -fuzztime $(FUZZTIME) || exit 1; \
 	done
@@ -105,6 +105,7 @@ docs:
 clean:
 	rm -rf bin dist .cache
 
--include deploy/package.mk
--include test/bench/bench.mk
--include test/differential/differential.mk
+include test/releases.mk
+include deploy/package.mk
+include test/bench/bench.mk
+include test/differential/differential.mk

@@ -27,7 +27,7 @@ func TestAdmission(t *testing.T) {
 		n.Agent.Flags = []string{"--node-name", "box", "--node-labels", "disk=ssd", "--node-taints", "edge=yes:NoSchedule"}
 		n.Start()
 		tolerant := func(name, spec, container string) *v1.Pod {
-			return pod(name, specFields("tolerations: [{key: edge, operator: Exists}]"), specFields(spec), app("web", polite, containerFields(container)))
+			return pod(name, specFields("tolerations: [{key: edge, operator: Exists}]"), specFields(spec), app("web", exitsOnTerm, containerFields(container)))
 		}
 
 		n.Case("room goes to the highest priority", func(n *node.Node) {
@@ -105,7 +105,7 @@ func TestAdmission(t *testing.T) {
 		})
 		n.Case("labels and taints", func(n *node.Node) {
 			const affinity = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: disk, operator: %s, values: [ssd]}]}]}}}"
-			waitHeld(n.Apply(pod("intolerant", app("web", polite))), "edge=yes:NoSchedule")
+			waitHeld(n.Apply(pod("intolerant", app("web", exitsOnTerm))), "edge=yes:NoSchedule")
 			waitHeld(n.Apply(tolerant("elsewhere", "nodeName: other", "")), `"other"`)
 			waitHeld(n.Apply(tolerant("picky", "nodeSelector: {disk: nvme}", "")), "disk=nvme")
 			waitHeld(n.Apply(tolerant("averse", fmt.Sprintf(affinity, "NotIn"), "")), "node affinity")

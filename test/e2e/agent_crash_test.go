@@ -19,7 +19,7 @@ func TestAgentRestartDisturbsNothing(t *testing.T) {
 		// After its first success this probe never answers, so only saved state can say that the pod is ready.
 		once := execProbe("mkdir /trace/answered || await release", 1)
 		once.TimeoutSeconds = 3600
-		ready := start(n, pod("ready", app("web", polite, readiness(once))))
+		ready := start(n, pod("ready", app("web", exitsOnTerm, readiness(once))))
 
 		for _, end := range []func(*node.Daemon){n.Stop, n.Kill} {
 			end(n.Agent)
@@ -34,12 +34,12 @@ func TestAgentRestartDisturbsNothing(t *testing.T) {
 func TestAgentKilledDuringStart(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const held = "say start; await go; say exit"
-		hooked := app("web", polite, postStart(execHook("mark hook start; await go; mark hook exit")))
+		hooked := app("web", exitsOnTerm, postStart(execHook("mark hook start; await go; mark hook exit")))
 		// Of each pair, the early one's step ends while the agent is down.
-		initEarly := n.Apply(pod("init-early", initStep("one", brief), initStep("two", held), app("web", polite)))
-		initLate := n.Apply(pod("init-late", initStep("one", brief), initStep("two", held), app("web", polite)))
-		hookEarly := n.Apply(pod("hook-early", hooked, app("next", polite)))
-		hookLate := n.Apply(pod("hook-late", hooked, app("next", polite)))
+		initEarly := n.Apply(pod("init-early", initStep("one", exitsAtOnce), initStep("two", held), app("web", exitsOnTerm)))
+		initLate := n.Apply(pod("init-late", initStep("one", exitsAtOnce), initStep("two", held), app("web", exitsOnTerm)))
+		hookEarly := n.Apply(pod("hook-early", hooked, app("next", exitsOnTerm)))
+		hookLate := n.Apply(pod("hook-late", hooked, app("next", exitsOnTerm)))
 		initEarly.WaitMark("two start")
 		initLate.WaitMark("two start")
 		hookEarly.WaitMark("hook start")
@@ -71,10 +71,10 @@ func TestAgentKilledDuringStart(t *testing.T) {
 func TestAgentKilledDuringStop(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const period, elapsed = 20 * time.Second, 12 * time.Second
-		overdue := start(n, pod("overdue", grace(int64(period.Seconds())), app("web", deaf, preStop(execHook("mark prestop")))))
-		hooked := start(n, pod("hooked", grace(3600), sidecar("proxy", polite),
-			app("web", polite, preStop(execHook("mark prestop start; await go; mark prestop exit")))))
-		unseen := start(n, pod("unseen", sidecar("first", polite), sidecar("second", polite),
+		overdue := start(n, pod("overdue", grace(int64(period.Seconds())), app("web", ignoresTerm, preStop(execHook("mark prestop")))))
+		hooked := start(n, pod("hooked", grace(3600), sidecar("proxy", exitsOnTerm),
+			app("web", exitsOnTerm, preStop(execHook("mark prestop start; await go; mark prestop exit")))))
+		unseen := start(n, pod("unseen", sidecar("first", exitsOnTerm), sidecar("second", exitsOnTerm),
 			app("web", stopsAfter("sleep 0.3"), preStop(execHook("mark prestop")))))
 
 		removed := n.Now()
@@ -88,7 +88,7 @@ func TestAgentKilledDuringStop(t *testing.T) {
 		letPass(n, elapsed)
 		n.StartAgent()
 
-		n.Wait("SIGKILL", func() bool { return len(n.Processes(deaf)) == 0 })
+		n.Wait("SIGKILL", func() bool { return len(n.Processes(ignoresTerm)) == 0 })
 		wantAtLeast(n, "until SIGKILL", n.Now()-removed, period)
 		if took := n.Now() - signalled; took >= elapsed+period {
 			n.Errorf("SIGKILL came after %v: the grace period began again", took)

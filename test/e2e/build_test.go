@@ -13,20 +13,20 @@ import (
 // Scripts for containers. In a script, "say WORDS" marks "CONTAINER WORDS" in
 // the pod's trace. node.Busybox describes mark, await and idle.
 const (
-	brief = `say start; say exit`
-	deaf  = `trap 'say term' TERM; say start; . idle`
+	exitsAtOnce = `say start; say exit`
+	ignoresTerm = `trap 'say term' TERM; say start; . idle`
 )
 
-var polite = stopsAfter(":")
+var exitsOnTerm = stopsAfter(":")
 
 // stopsAfter is a script that runs command between SIGTERM and its exit.
 func stopsAfter(command string) string {
 	return `trap 'say term; ` + command + `; say exit; exit 0' TERM; say start; . idle`
 }
 
-// firstRun is a script that runs command the first time, and is polite from then on.
+// firstRun is a script that runs command the first time, and is exitsOnTerm from then on.
 func firstRun(command string) string {
-	return `if mkdir /trace/$NAME.ran 2>/dev/null; then say start; ` + command + `; fi; ` + polite
+	return `if mkdir /trace/$NAME.ran 2>/dev/null; then say start; ` + command + `; fi; ` + exitsOnTerm
 }
 
 // A part adds to a pod.

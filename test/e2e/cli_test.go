@@ -44,8 +44,8 @@ func TestCommandLine(t *testing.T) {
 			spec.Namespace, spec.Labels = namespace, map[string]string{"tier": tier}
 			return spec
 		}
-		front := n.Apply(labelled(pod("front", app("web", "seq 3; "+polite)), "", "front"))
-		back := n.Apply(labelled(pod("back", app("db", polite)), "data", "back"))
+		front := n.Apply(labelled(pod("front", app("web", "seq 3; "+exitsOnTerm)), "", "front"))
+		back := n.Apply(labelled(pod("back", app("db", exitsOnTerm)), "data", "back"))
 		n.WriteFile(node.ManifestDir+"/notes.txt", "")
 		waitUp(front)
 		waitUp(back)

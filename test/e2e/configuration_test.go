@@ -63,7 +63,7 @@ func TestConfiguration(t *testing.T) {
 
 		n.Case("a missing object is named and waited for", func(n *node.Node) {
 			p := n.Apply(pod("early", specFields(`volumes: [{name: late, configMap: {name: late}}]`),
-				app("web", polite, mounts("late"), containerFields(`env: [{name: A, valueFrom: {secretKeyRef: {name: late, key: a}}}]`))))
+				app("web", exitsOnTerm, mounts("late"), containerFields(`env: [{name: A, valueFrom: {secretKeyRef: {name: late, key: a}}}]`))))
 			p.WaitEvent("FailedMount", `configmap "late" not found`)
 			putObject(n, "ConfigMap", "late", "")
 			p.WaitEvent("Failed", `secret "late" not found`)
@@ -88,8 +88,8 @@ func TestConfiguration(t *testing.T) {
 		n.Case("a secret stays out of what is reported", func(n *node.Node) {
 			from := containerFields(`envFrom: [{secretRef: {name: hidden}}]`)
 			n.Apply(pod("leaky", policy(v1.RestartPolicyNever), app("job", "", from, command("/$(A)")))).WaitPhase(v1.PodFailed)
-			talkative := n.Apply(pod("talkative", app("probed", polite, from, readiness(execProbe("echo token $A; false", 1))),
-				app("hooked", polite, from, postStart(execHook("echo token $A; false")))))
+			talkative := n.Apply(pod("talkative", app("probed", exitsOnTerm, from, readiness(execProbe("echo token $A; false", 1))),
+				app("hooked", exitsOnTerm, from, postStart(execHook("echo token $A; false")))))
 			talkative.WaitEvent("Unhealthy", "token [secret]")
 			talkative.WaitEvent("FailedPostStartHook", "token [secret]")
 			told := n.CLI("get", "pod", "talkative", "-o", "yaml") + n.CLI("describe", "pod", "leaky") + n.CLI("get", "events") + n.CLI("get", "cm", "-o", "yaml") + n.Agent.Log()
@@ -105,7 +105,7 @@ func TestConfigurationChanges(t *testing.T) {
 		file := putObject(n, "ConfigMap", "colours", "data: {main: red, other: red}")
 		live := start(n, pod("live", specFields(`volumes: [{name: c, projected: {sources: [{configMap: {name: colours}},
 			{downwardAPI: {items: [{path: tags, fieldRef: {fieldPath: metadata.labels}}]}}]}}]`), app("web", watching("cat /c/*"), mounts("c"))))
-		spec := pod("replaced", app("web", "say $MAIN; "+polite, containerFields(`env: [{name: MAIN, valueFrom: {configMapKeyRef: {name: colours, key: main}}}]`)))
+		spec := pod("replaced", app("web", "say $MAIN; "+exitsOnTerm, containerFields(`env: [{name: MAIN, valueFrom: {configMapKeyRef: {name: colours, key: main}}}]`)))
 		spec.Annotations = map[string]string{"podherd/restart-on-config-change": "true"}
 		replaced := start(n, spec)
 		first := replaced.State().UID

@@ -84,8 +84,8 @@ func TestSharing(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Case("containers share namespaces and /dev/shm with their own pod only", func(n *node.Node) {
 			const report = `for ns in net ipc uts; do readlink /proc/self/ns/$ns; done; hostname; echo $HOSTNAME; cat /etc/hostname; ls /dev/shm; `
-			p := start(n, pod("family", initStep("setup", "touch /dev/shm/note; "+brief),
-				app("one", report+polite), app("two", report+polite)))
+			p := start(n, pod("family", initStep("setup", "touch /dev/shm/note; "+exitsAtOnce),
+				app("one", report+exitsOnTerm), app("two", report+exitsOnTerm)))
 			finish(n, pod("stranger", app("one", report)))
 
 			var family string
@@ -104,7 +104,7 @@ func TestSharing(t *testing.T) {
 
 		n.Case("the pod's IP is reachable from the node and from other pods", func(n *node.Node) {
 			const serve = "echo hello >/tmp/index.html; httpd -p 80 -h /tmp; "
-			ip := start(n, pod("server", app("web", serve+"cat /etc/hosts /etc/resolv.conf; "+polite))).State().Status.PodIP
+			ip := start(n, pod("server", app("web", serve+"cat /etc/hosts /etc/resolv.conf; "+exitsOnTerm))).State().Status.PodIP
 			wantMatch(n, ip, `^10\.86\.`)
 			wantEqual(n, "the page", n.Exec("busybox", "wget", "-qO-", "http://"+ip), "hello\n")
 			finish(n, pod("client", app("job", "wget -qO- http://"+ip)))
@@ -133,7 +133,7 @@ func TestSharing(t *testing.T) {
 		})
 
 		n.Case("a missing hostPath holds the pod until it is there", func(n *node.Node) {
-			p := n.Apply(pod("late-path", hostPath("data", "/var/lib/late", v1.HostPathDirectory), app("web", polite, mounts("data"))))
+			p := n.Apply(pod("late-path", hostPath("data", "/var/lib/late", v1.HostPathDirectory), app("web", exitsOnTerm, mounts("data"))))
 			p.WaitEvent("FailedMount", "/var/lib/late")
 			p.WantCount("web start", 0)
 			n.Must(os.Mkdir("/var/lib/late", 0o755))

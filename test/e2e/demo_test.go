@@ -98,6 +98,6 @@ func TestDemoBesideTheService(t *testing.T) {
 		b.wantUndisturbed()
 		wantEqual(n, "the service's rules", n.Exec("iptables", "--table", "nat", "--list-rules")+n.Exec("iptables", "--list-rules"), rules)
 		wantEqual(n, "ip_forward", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "1\n")
-		start(n, pod("newcomer", app("web", polite)))
+		start(n, pod("newcomer", app("web", exitsOnTerm)))
 	})
 }

@@ -13,13 +13,13 @@ import (
 func TestDrain(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		spec := pod("database", emptyDir("data"),
-			initStep("setup", "[ -e /data/file ] && say found data; touch /data/file; "+brief, mounts("data")),
-			app("db", polite),
+			initStep("setup", "[ -e /data/file ] && say found data; touch /data/file; "+exitsAtOnce, mounts("data")),
+			app("db", exitsOnTerm),
 		)
 		spec.Spec.Priority = new(int32(100))
 		database := start(n, spec)
 		before := database.State()
-		shop := start(n, pod("shop", sidecar("proxy", stopsAfter("sleep 1")), app("web", polite)))
+		shop := start(n, pod("shop", sidecar("proxy", stopsAfter("sleep 1")), app("web", exitsOnTerm)))
 		job := start(n, pod("job", policy(v1.RestartPolicyNever), app("job", stopsAfter("exit 1"))))
 
 		n.CLI("drain")
@@ -28,7 +28,7 @@ func TestDrain(t *testing.T) {
 		wantAtLeast(n, "the database's SIGTERM", database.WaitMark("db term"), shop.WaitMark("proxy exit"))
 
 		n.CrashAgent() // a drain outlasts the agent
-		latecomer := n.Apply(pod("latecomer", app("web", polite)))
+		latecomer := n.Apply(pod("latecomer", app("web", exitsOnTerm)))
 		for _, p := range []*node.Pod{database, shop, latecomer} {
 			p.WaitFor("Drained", func(s node.State) bool { return s.Status.Phase == v1.PodPending && s.Status.Reason == "Drained" })
 		}

@@ -23,11 +23,11 @@ func overlayFields[T any](text string, into *T) {
 	}
 }
 
-// A sighting is what a script must print, word by word, in a container with some fields set.
-type sighting struct{ spec, container, script, want string }
+// An outputCase is what a script must print, word by word, in a container with some fields set.
+type outputCase struct{ spec, container, script, want string }
 
-func wantSightings(n *node.Node, sightings map[string]sighting) {
-	for name, s := range sightings {
+func wantOutputs(n *node.Node, cases map[string]outputCase) {
+	for name, s := range cases {
 		n.Case(name, func(n *node.Node) {
 			finish(n, pod(name, specFields(s.spec), app("job", s.script, containerFields(s.container))))
 			wantEqual(n, "the output", strings.Fields(n.CLI("logs", name)), strings.Fields(s.want))

@@ -76,7 +76,7 @@ func TestPulls(t *testing.T) {
 		n.Case("a failed pull backs off and is tried again", func(n *node.Node) {
 			r := startRegistry(n, "late")
 			applied := n.Now()
-			p := n.Apply(pod("late", policy(v1.RestartPolicyNever), app("web", polite, fromImage(r.name))))
+			p := n.Apply(pod("late", policy(v1.RestartPolicyNever), app("web", exitsOnTerm, fromImage(r.name))))
 			p.WaitEvent("Failed", "Failed to pull image")
 			wantEqual(n, "phase", p.WaitWaiting("web", "ErrImagePull", "ImagePullBackOff").Status.Phase, v1.PodPending)
 			r.publish("late")
@@ -87,15 +87,15 @@ func TestPulls(t *testing.T) {
 		n.Case("Never does not pull", func(n *node.Node) {
 			r := startRegistry(n, "unasked")
 			r.publish("unasked")
-			n.Apply(pod("unasked", app("web", polite, fromImage(r.name), pullPolicy(v1.PullNever)))).WaitWaiting("web", "ErrImageNeverPull")
+			n.Apply(pod("unasked", app("web", exitsOnTerm, fromImage(r.name), pullPolicy(v1.PullNever)))).WaitWaiting("web", "ErrImageNeverPull")
 			wantEqual(n, "lookups", r.Lookups(), 0)
 		})
 
-		n.Case("a hung pull holds up neither a neighbour nor the stop", func(n *node.Node) {
+		n.Case("a hung pull holds up neither another pod nor the stop", func(n *node.Node) {
 			silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 			defer silent.Close()
 			defer silent.CloseClientConnections()
-			p := n.Apply(pod("hung", app("web", polite, fromImage(silent.Listener.Addr().String()+"/hung:1"))))
+			p := n.Apply(pod("hung", app("web", exitsOnTerm, fromImage(silent.Listener.Addr().String()+"/hung:1"))))
 			p.WaitEvent("Pulling", "hung:1")
 
 			r := startRegistry(n, "neighbour")

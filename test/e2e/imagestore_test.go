@@ -20,7 +20,7 @@ import (
 func TestImageCommands(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		// A stream from "docker save" starts the pod that waits for it.
-		shop := n.Apply(pod("shop", app("web", polite, fromImage("shop:1"), pullPolicy(v1.PullNever))))
+		shop := n.Apply(pod("shop", app("web", exitsOnTerm, fromImage("shop:1"), pullPolicy(v1.PullNever))))
 		shop.WaitWaiting("web", "ErrImageNeverPull")
 		n.Must(image.WriteDockerArchive("/tmp/shop.tar", versioned(n, "shop:1", "shop")))
 		wantMatch(n, n.Exec("sh", "-c", "gzip -1 </tmp/shop.tar | "+node.Podherd+" image import - 2>&1"), `\Aimported docker.io/library/shop:1 \(.*\)\n\z`)
@@ -47,7 +47,7 @@ func TestImageCommands(t *testing.T) {
 		defer silent.Close()
 		defer silent.CloseClientConnections()
 		hung := silent.Listener.Addr().String() + "/hung:1"
-		waiting := n.Apply(pod("hung", app("web", polite, fromImage(hung))))
+		waiting := n.Apply(pod("hung", app("web", exitsOnTerm, fromImage(hung))))
 		waiting.WaitEvent("Pulling", hung)
 		n.AddImages(versioned(n, "docker.io/library/dropped:1", "dropped"), versioned(n, hung, "hung"))
 		waiting.WaitEvent("Pulled", "already present")
@@ -63,11 +63,11 @@ func TestImageCommands(t *testing.T) {
 				n.CLI("image", "pull", r.name)
 			}
 		}
-		n.Apply(pod("later", initStep("gate", polite), app("web", polite, fromImage(pulled["named"])))).WaitMark("gate start")
+		n.Apply(pod("later", initStep("gate", exitsOnTerm), app("web", exitsOnTerm, fromImage(pulled["named"])))).WaitMark("gate start")
 		n.Ctr("containers", "create", pulled["held"], "by-hand")
 		n.Must(image.WriteArchive("/tmp/ctr.tar", versioned(n, "docker.io/library/ctr:1", "ctr"), versioned(n, pulled["replaced"], "mine")))
 		n.Ctr("images", "import", "/tmp/ctr.tar")
-		free := crampDisk(n)
+		free := nearlyFillDisk(n)
 		n.CLI("image", "pull", pulled["last"])
 		free()
 		left := n.CLI("image", "ls")
@@ -81,8 +81,8 @@ func TestImageCommands(t *testing.T) {
 	})
 }
 
-// crampDisk leaves a tenth of containerd's disk free, counted in files.
-func crampDisk(n *node.Node) (free func()) {
+// nearlyFillDisk leaves a tenth of containerd's disk free, counted in files.
+func nearlyFillDisk(n *node.Node) (free func()) {
 	var disk syscall.Statfs_t
 	n.Must(syscall.Statfs("/var/lib", &disk))
 	resize := func(files uint64) {

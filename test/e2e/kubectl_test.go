@@ -32,7 +32,7 @@ func wantKubectlError(n *node.Node, pattern string, argv ...string) {
 func TestKubectl(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Case("reads", func(n *node.Node) {
-			spec := pod("read", sidecar("proxy", "echo from proxy; "+polite), app("web", "mkdir /trace/ran 2>/dev/null && echo first run && exit 4; echo one; echo two; "+polite))
+			spec := pod("read", sidecar("proxy", "echo from proxy; "+exitsOnTerm), app("web", "mkdir /trace/ran 2>/dev/null && echo first run && exit 4; echo one; echo two; "+exitsOnTerm))
 			p := n.Apply(spec)
 			p.WaitRestarted("web", 1)
 			wantLogs(n, "one\ntwo\n", "read", "-c", "web")
@@ -54,7 +54,7 @@ func TestKubectl(t *testing.T) {
 			const file = node.ManifestDir + "/settings.yaml"
 			n.WriteFile(file, "# settings\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings, namespace: shop}\n---\n"+
 				"apiVersion: v1\nkind: Secret\nmetadata: {name: key}\nstringData: {a: b}\n")
-			p := start(n, pod("fixed", app("web", polite)))
+			p := start(n, pod("fixed", app("web", exitsOnTerm)))
 			for _, argv := range [][]string{
 				{"apply", "-f", p.File()}, {"create", "-f", p.File()}, {"label", "pod", "fixed", "a=b"}, {"set", "image", "pod/fixed", "web=other"},
 			} {
@@ -70,7 +70,7 @@ func TestKubectl(t *testing.T) {
 			n.Kubectl("get", "namespace", "shop")
 		})
 		n.Case("delete", func(n *node.Node) {
-			p := start(n, pod("again", sidecar("proxy", polite), app("web", polite)))
+			p := start(n, pod("again", sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm)))
 			first := p.State().UID
 			n.Kubectl("delete", "pod", "again")
 			p.WaitMarks("web start", 2)
@@ -86,10 +86,10 @@ func TestKubectl(t *testing.T) {
 
 func TestKubectlWritesSurviveACrash(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		spec := pod("gated", app("web", polite))
+		spec := pod("gated", app("web", exitsOnTerm))
 		spec.Spec.ReadinessGates = []v1.PodReadinessGate{{ConditionType: "lb"}}
 		gated := n.Apply(spec)
-		stuck := start(n, pod("stuck", grace(600), app("web", deaf, preStop(execHook("mark web hook; await go")))))
+		stuck := start(n, pod("stuck", grace(600), app("web", ignoresTerm, preStop(execHook("mark web hook; await go")))))
 		gated.WaitFor("its containers to be ready", func(s node.State) bool { return s.Is(v1.ContainersReady) })
 		status := []string{"patch", "pod", "gated", "--subresource=status", "-p"}
 		patch := func(kind, text string, ready bool) {

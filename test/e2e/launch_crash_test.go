@@ -32,12 +32,12 @@ func TestCrashWhileAnExecIsLaunched(t *testing.T) {
 
 		n.WriteFile(gate, "")
 		hooked := n.Apply(pod("hooked",
-			app("web", polite, postStart(execHook("mark hook start; await go; mark hook exit"))), app("next", polite)))
+			app("web", exitsOnTerm, postStart(execHook("mark hook start; await go; mark hook exit"))), app("next", exitsOnTerm)))
 		hooked.WaitMark("hook start")
 		n.Kill(n.Containerd)
 		n.Must(os.Remove(gate))
 		n.StartContainerd()
-		start(n, pod("clock", initStep("setup", brief), app("web", polite)))
+		start(n, pod("clock", initStep("setup", exitsAtOnce), app("web", exitsOnTerm)))
 		hooked.Set("go")
 		hooked.WantOrder("hook start", "hook exit", "next start")
 		hooked.WantCount("web start", 1)
@@ -46,7 +46,7 @@ func TestCrashWhileAnExecIsLaunched(t *testing.T) {
 		once := execProbe("mark probe", 1)
 		once.PeriodSeconds = 3600
 		n.WriteFile(gate, "")
-		probed := n.Apply(pod("probed", grace(20), app("web", polite, readiness(once))))
+		probed := n.Apply(pod("probed", grace(20), app("web", exitsOnTerm, readiness(once))))
 		probed.WaitMark("probe")
 		probed.WaitMark("web start")
 		n.Kill(n.Agent)

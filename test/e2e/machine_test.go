@@ -40,10 +40,10 @@ func TestFullStateDisk(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		b := startBystander(n, "bystander")
 		crasher := start(n, pod("crasher", app("web", firstRun("await crash; say exit; exit 1"))))
-		leaver := start(n, pod("leaver", app("web", polite)))
+		leaver := start(n, pod("leaver", app("web", exitsOnTerm)))
 
 		free := n.FillDisk("/var/lib")
-		newcomer := n.Apply(pod("newcomer", initStep("setup", brief), app("web", polite)))
+		newcomer := n.Apply(pod("newcomer", initStep("setup", exitsAtOnce), app("web", exitsOnTerm)))
 		crasher.Set("crash")
 		crasher.WaitMark("web exit")
 		leaver.Remove()
@@ -64,18 +64,18 @@ func TestFullStateDisk(t *testing.T) {
 func TestPowerCut(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		service := start(n, pod("service", emptyDir("data"),
-			initStep("setup", "[ -e /data/file ] && say found data; touch /data/file; "+brief, mounts("data")),
-			sidecar("proxy", polite),
-			app("web", polite),
+			initStep("setup", "[ -e /data/file ] && say found data; touch /data/file; "+exitsAtOnce, mounts("data")),
+			sidecar("proxy", exitsOnTerm),
+			app("web", exitsOnTerm),
 		))
 		before := service.State()
-		done := finish(n, pod("done", app("job", "echo result; "+brief)))
-		interrupted := start(n, pod("interrupted", policy(v1.RestartPolicyNever), app("job", polite)))
-		removed := start(n, pod("removed", app("web", polite)))
+		done := finish(n, pod("done", app("job", "echo result; "+exitsAtOnce)))
+		interrupted := start(n, pod("interrupted", policy(v1.RestartPolicyNever), app("job", exitsOnTerm)))
+		removed := start(n, pod("removed", app("web", exitsOnTerm)))
 		claimant := func(name string) *node.Pod {
 			putObject(n, "PersistentVolumeClaim", name, "spec: {accessModes: [ReadWriteOncePod], resources: {requests: {storage: 1Gi}}}")
 			return n.Apply(pod(name, specFields(`securityContext: {runAsUser: 1000}, volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]`),
-				app("web", "echo x >>/data/f; say $(cat /data/f); "+polite, mounts("data"))))
+				app("web", "echo x >>/data/f; say $(cat /data/f); "+exitsOnTerm, mounts("data"))))
 		}
 		kept, lost := claimant("kept"), claimant("lost")
 		kept.WaitMark("web x")
@@ -114,7 +114,7 @@ func stateFiles(s node.State) []string {
 func TestDamagedStateFile(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		b := startBystander(n, "bystander")
-		victim := start(n, pod("victim", app("lone", polite)))
+		victim := start(n, pod("victim", app("lone", exitsOnTerm)))
 		files := stateFiles(victim.State())
 
 		n.Kill(n.Agent)

@@ -59,14 +59,14 @@ type bystander struct {
 func startBystander(n *node.Node, name string) bystander {
 	n.Helper()
 	p := start(n, pod(name,
-		initStep("setup", brief),
-		sidecar("proxy", polite),
-		app("web", polite, postStart(execHook("mark web hook")), liveness(execProbe("mark web probe", 1))),
+		initStep("setup", exitsAtOnce),
+		sidecar("proxy", exitsOnTerm),
+		app("web", exitsOnTerm, postStart(execHook("mark web hook")), liveness(execProbe("mark web probe", 1))),
 	))
 	return bystander{p, n, p.State()}
 }
 
-// wantUndisturbed also waits for two probes, which show that the agent is minding the pod.
+// wantUndisturbed also waits for two probes, which show that the agent still manages the pod.
 func (b bystander) wantUndisturbed() {
 	b.node.Helper()
 	b.WaitMarks("web probe", b.Count("web probe")+2)

@@ -22,7 +22,7 @@ func TestNamespacesAndNames(t *testing.T) {
 			return link
 		}
 		const resolver = "cat /etc/resolv.conf"
-		wantSightings(n, map[string]sighting{
+		wantOutputs(n, map[string]outputCase{
 			"host-network": {"hostNetwork: true", "", "readlink /proc/self/ns/net; hostname; grep -c " + node.Address + " /etc/hosts", own("net") + " " + node.Hostname + " 1"},
 			"host-pid":     {"hostPID: true", "", "readlink /proc/self/ns/pid", own("pid")},
 			"host-ipc":     {"hostIPC: true, hostNetwork: true", "", "readlink /proc/self/ns/ipc", own("ipc")},
@@ -43,8 +43,8 @@ func TestNamespacesAndNames(t *testing.T) {
 func TestSharedProcessNamespace(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const look = `(sleep 0.1 &); sleep 1; say sees $(ps -o args | grep -c '[N]AME=proxy') zombies $(ps -o stat | grep -c Z) files $(ls /proc/1/root/etc 2>/dev/null | wc -l); `
-		p := start(n, pod("shared", specFields("shareProcessNamespace: true"), sidecar("proxy", polite),
-			app("web", look+polite, containerFields("securityContext: {capabilities: {add: [SYS_PTRACE]}}"))))
+		p := start(n, pod("shared", specFields("shareProcessNamespace: true"), sidecar("proxy", exitsOnTerm),
+			app("web", look+exitsOnTerm, containerFields("securityContext: {capabilities: {add: [SYS_PTRACE]}}"))))
 		p.WaitMark("web sees 1 zombies 0 files 0")
 		n.CrashAgent()
 		p.WantCount("proxy start", 1)
@@ -75,19 +75,19 @@ func TestHostPorts(t *testing.T) {
 		n.DenyByDefault()
 		n.AddImages(n.Server())
 		n.Start()
-		p := start(n, pod("door", server(containerFields(`ports: [
+		p := start(n, pod("exposed", server(containerFields(`ports: [
 			{containerPort: 6060, hostPort: 16060}, {containerPort: 6060, hostPort: 16060, protocol: UDP},
 			{containerPort: 6060, hostPort: 16061, hostIP: 127.0.0.1}]`))))
 
 		for _, network := range []string{"tcp", "udp"} {
 			for _, host := range []string{node.Address, "127.0.0.1"} {
-				n.Wait(network+" at "+host, func() bool { return strings.HasPrefix(answer(network, host+":16060"), "door ") })
+				n.Wait(network+" at "+host, func() bool { return strings.HasPrefix(answer(network, host+":16060"), "exposed ") })
 			}
 			outside.Do(func() {
-				wantEqual(n, network+" from outside", answer(network, node.Address+":16060"), "door "+node.RemoteHostAddress)
+				wantEqual(n, network+" from outside", answer(network, node.Address+":16060"), "exposed "+node.RemoteHostAddress)
 			})
 		}
-		wantMatch(n, answer("tcp", "127.0.0.1:16061"), "^door ")
+		wantMatch(n, answer("tcp", "127.0.0.1:16061"), "^exposed ")
 		wantEqual(n, "a localhost port at the node's address", answer("tcp", node.Address+":16061"), "")
 		outside.Do(func() {
 			wantEqual(n, "the pod's own address from outside", answer("tcp", p.State().Status.PodIP+":6060"), "")
@@ -101,7 +101,7 @@ func TestHostPorts(t *testing.T) {
 			n.Must(err)
 		})
 		defer func() { _ = listener.Close() }()
-		n.Apply(pod("caller", app("web", "nc "+node.RemoteHostAddress+" 7000; "+polite)))
+		n.Apply(pod("caller", app("web", "nc "+node.RemoteHostAddress+" 7000; "+exitsOnTerm)))
 		conn, err := listener.Accept()
 		n.Must(err)
 		wantMatch(n, conn.RemoteAddr().String(), "^"+node.Address+":")
@@ -114,11 +114,11 @@ func TestHostPortsOutlastAFirewallReload(t *testing.T) {
 		outside := n.AddRemoteHost()
 		n.AddImages(n.Server())
 		n.Start()
-		door := func(name, port string) *node.Pod {
+		withHostPort := func(name, port string) *node.Pod {
 			return start(n, pod(name, server(containerFields("ports: [{containerPort: 6060, hostPort: "+port+"}]"))))
 		}
-		door("front", "16060")
-		back := door("back", "16061")
+		withHostPort("front", "16060")
+		back := withHostPort("back", "16061")
 		waitOpen := func(after string) {
 			for name, port := range map[string]string{"front": ":16060", "back": ":16061"} {
 				open := func(host string) bool { return strings.HasPrefix(answer("tcp", host+port), name+" ") }
@@ -146,7 +146,7 @@ func TestHostPortsOutlastAFirewallReload(t *testing.T) {
 func TestSubnetClash(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		n.Exec("ip", "route", "add", "10.86.7.0/24", "dev", "uplink")
-		n.Apply(pod("web", app("web", polite))).WaitEvent("SubnetClash", "10.86.7.0/24 on uplink")
+		n.Apply(pod("web", app("web", exitsOnTerm))).WaitEvent("SubnetClash", "10.86.7.0/24 on uplink")
 	})
 }
 
@@ -160,8 +160,8 @@ func TestPodsThatThePluginsAttachedStayOnTheBridge(t *testing.T) {
 		n.Agent.Flags = []string{"--cni-conf-dir", "/tmp/networks"}
 		n.AddImages(n.Server())
 		n.Start()
-		door := server(containerFields("ports: [{containerPort: 6060, hostPort: 16060}]"))
-		old := start(n, pod("old", door))
+		withHostPort := server(containerFields("ports: [{containerPort: 6060, hostPort: 16060}]"))
+		old := start(n, pod("old", withHostPort))
 		finish(n, pod("ended", app("job", "true")))
 
 		n.Agent.Flags = nil
@@ -172,7 +172,7 @@ func TestPodsThatThePluginsAttachedStayOnTheBridge(t *testing.T) {
 
 		old.Remove()
 		old.WaitGone()
-		start(n, pod("new", door))
+		start(n, pod("new", withHostPort))
 		n.Wait("the host port's new pod", func() bool { return strings.HasPrefix(answer("tcp", node.Address+":16060"), "new ") })
 	})
 }

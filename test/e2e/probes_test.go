@@ -50,7 +50,7 @@ func TestProbeVerdicts(t *testing.T) {
 			failing := execProbe("until [ -e /tmp/up ]; do sleep 0.1; done; [ `grep -c probe /trace/trace` -ge 6 ] || ! mark probe", 3)
 			p := n.Apply(pod("liveness",
 				app("sick", `trap 'say term; exit 0' TERM; say start; touch /tmp/up; . idle`, liveness(failing)),
-				app("well", polite),
+				app("well", exitsOnTerm),
 			))
 			p.WantOrder(
 				"sick start", "probe", "probe", "probe", "sick term",
@@ -62,7 +62,7 @@ func TestProbeVerdicts(t *testing.T) {
 		})
 
 		n.Case("one success clears the failures", func(n *node.Node) {
-			p := start(n, pod("flaky", app("web", polite,
+			p := start(n, pod("flaky", app("web", exitsOnTerm,
 				liveness(execProbe("mark probe; expr `grep -c probe /trace/trace` % 3 = 0", 3)))))
 			p.WaitMarks("probe", 8)
 			p.WantCount("web term", 0)
@@ -71,7 +71,7 @@ func TestProbeVerdicts(t *testing.T) {
 		n.Case("readiness follows both thresholds and restarts nothing", func(n *node.Node) {
 			check := execProbe("if [ -e /trace/up ]; then mark pass; else mark fail; false; fi", 3)
 			check.SuccessThreshold = 3
-			p := n.Prepare(pod("readiness", app("web", polite, readiness(check))))
+			p := n.Prepare(pod("readiness", app("web", exitsOnTerm, readiness(check))))
 			p.Set("up")
 			p.Save()
 			p.WaitReady()
@@ -84,7 +84,7 @@ func TestProbeVerdicts(t *testing.T) {
 		})
 
 		n.Case("the startup probe holds the others, and ends with its success", func(n *node.Node) {
-			p := n.Apply(pod("startup", app("web", polite,
+			p := n.Apply(pod("startup", app("web", exitsOnTerm,
 				startup(execProbe("mark trying; [ -e /trace/up ] && mark started", 100)),
 				liveness(execProbe("mark live", 1)),
 				readiness(execProbe("mark ready", 1)),
@@ -99,7 +99,7 @@ func TestProbeVerdicts(t *testing.T) {
 		})
 
 		n.Case("a failed startup probe restarts the container", func(n *node.Node) {
-			p := n.Apply(pod("never-starts", grace(2), app("web", polite, startup(execProbe("false", 2)))))
+			p := n.Apply(pod("never-starts", grace(2), app("web", exitsOnTerm, startup(execProbe("false", 2)))))
 			p.WaitMarks("web start", 2)
 			p.WaitEvent("Killing", "startup")
 		})
@@ -107,7 +107,7 @@ func TestProbeVerdicts(t *testing.T) {
 		n.Case("a timeout is a failure, and takes the probe's children with it", func(n *node.Node) {
 			slow := execProbe("[ -e /trace/up ] || { sleep 7777 & wait; }", 1)
 			slow.TimeoutSeconds = 2
-			p := n.Apply(pod("timeout", app("web", polite, readiness(slow))))
+			p := n.Apply(pod("timeout", app("web", exitsOnTerm, readiness(slow))))
 			p.WaitEvent("Unhealthy", "timed out")
 			p.Set("up")
 			waitUp(p)
@@ -116,7 +116,7 @@ func TestProbeVerdicts(t *testing.T) {
 
 		n.Case("a probe that cannot be launched kills nothing", func(n *node.Node) {
 			missing := probe(v1.ProbeHandler{Exec: &v1.ExecAction{Command: []string{"/no/such/program"}}}, 1)
-			p := start(n, pod("unlaunchable", app("web", polite, liveness(missing), readiness(execProbe("mark tick", 1)))))
+			p := start(n, pod("unlaunchable", app("web", exitsOnTerm, liveness(missing), readiness(execProbe("mark tick", 1)))))
 			p.WaitEvent("Unhealthy", "errored")
 			p.WaitMarks("tick", p.Count("tick")+3)
 			p.WantCount("web term", 0)

@@ -15,7 +15,7 @@ import (
 	"podherd/test/internal/node"
 )
 
-// TestRareFields has the fields that no longer story needs, many to a pod.
+// TestRareFields has the fields that no other story sets, many to a pod.
 func TestRareFields(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
 		n.AddImages(n.Server())
@@ -55,13 +55,13 @@ func TestRareFields(t *testing.T) {
 					containerFields("terminationMessagePath: /tmp/said"), mounts("socket"), mounts("file"), mounts("made"), mounts("claim"), mounts("huge"))))
 			wantEqual(n, "the message", p.State().Container("job").State.Terminated.Message,
 				"socket\nregular file\nregular empty file\nhugetlbfs\ntouch: /claim/x: Read-only file system\n")
-			n.Apply(pod("wrong-kind", hostPath("file", "/var/lib/present", v1.HostPathSocket), app("web", polite, mounts("file")))).WaitEvent("FailedMount", "is not a socket")
+			n.Apply(pod("wrong-kind", hostPath("file", "/var/lib/present", v1.HostPathSocket), app("web", exitsOnTerm, mounts("file")))).WaitEvent("FailedMount", "is not a socket")
 		})
 
 		n.Case("what the pod says for all its containers", func(n *node.Node) {
-			n.Apply(pod("non-root", specFields("securityContext: {runAsNonRoot: true}"), app("web", polite))).WaitEvent("Failed", "image will run as root")
-			n.Apply(pod("armoured", specFields("securityContext: {appArmorProfile: {type: Localhost, localhostProfile: no-such-profile}}"), app("web", polite))).WaitEvent("Failed", "AppArmor")
-			n.Apply(pod("no-pull", specFields("volumes: [{name: image, image: {reference: 'absent:1', pullPolicy: Never}}]"), app("web", polite, mounts("image")))).
+			n.Apply(pod("non-root", specFields("securityContext: {runAsNonRoot: true}"), app("web", exitsOnTerm))).WaitEvent("Failed", "image will run as root")
+			n.Apply(pod("armoured", specFields("securityContext: {appArmorProfile: {type: Localhost, localhostProfile: no-such-profile}}"), app("web", exitsOnTerm))).WaitEvent("Failed", "AppArmor")
+			n.Apply(pod("no-pull", specFields("volumes: [{name: image, image: {reference: 'absent:1', pullPolicy: Never}}]"), app("web", exitsOnTerm, mounts("image")))).
 				WaitWaiting("web", "ErrImageNeverPull")
 		})
 
@@ -72,7 +72,7 @@ func TestRareFields(t *testing.T) {
 				ports: [{name: a, port: 81, targetPort: 6060, nodePort: 30081, appProtocol: greeting}, {name: b, port: 82}]`)
 			wantEqual(n, "the node port that was not asked for", s.Spec.Ports[1].NodePort, 0)
 			p := start(n, greeter("unlinked", "linked", specFields("enableServiceLinks: false, securityContext: {seLinuxOptions: {type: spc_t}}"),
-				app("web", "say ${LINKED_PORT-unset} $(id -g); "+polite, containerFields("securityContext: {runAsGroup: 6}"))))
+				app("web", "say ${LINKED_PORT-unset} $(id -g); "+exitsOnTerm, containerFields("securityContext: {runAsGroup: 6}"))))
 			p.WantCount("web unset 6", 1)
 			waitGreeters(n, "tcp", "10.96.7.7:81", "unlinked")
 			waitGreeters(n, "tcp", node.Address+":30081", "unlinked")
@@ -87,7 +87,7 @@ func TestRareFields(t *testing.T) {
 			const pace = ", periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 100}"
 			p := n.Prepare(pod("probed",
 				server(containerFields("startupProbe: {httpGet: {port: 8080, path: /version/2, protocol: HTTP2}"+pace+", readinessProbe: {grpc: {port: 9443, service: up, mode: TLS}"+pace)),
-				app("web", polite, containerFields("startupProbe: {tcpSocket: "+there+pace+", readinessProbe: {httpGet: "+there+pace))))
+				app("web", exitsOnTerm, containerFields("startupProbe: {tcpSocket: "+there+pace+", readinessProbe: {httpGet: "+there+pace))))
 			p.Set("up")
 			p.Save()
 			waitUp(p)
@@ -118,11 +118,11 @@ func TestOwnCNIConfiguration(t *testing.T) {
 		n.WriteFile("/tmp/networks/20-second.conflist", fmt.Sprintf(list, "10.8.0.0/24"))
 		n.Agent.Flags = []string{"--cni-conf-dir", "/tmp/networks"}
 		n.Start()
-		p := start(n, pod("own", app("web", "say $(hostname -i) $(cat /sys/class/net/eth0/mtu); "+polite)))
+		p := start(n, pod("own", app("web", "say $(hostname -i) $(cat /sys/class/net/eth0/mtu); "+exitsOnTerm)))
 		p.WantCount("web 10.7.0.2 1400", 1)
 		wantEqual(n, "a closed port at the pod's address", refused(p.State().Status.PodIP+":80"), true)
-		door := n.Apply(pod("door", app("web", polite, containerFields("ports: [{containerPort: 80, hostPort: 18000}]"))))
-		door.WaitEvent("FailedCreatePodSandBox", "has the capability portMappings")
+		withHostPort := n.Apply(pod("exposed", app("web", exitsOnTerm, containerFields("ports: [{containerPort: 80, hostPort: 18000}]"))))
+		withHostPort.WaitEvent("FailedCreatePodSandBox", "has the capability portMappings")
 		n.RemoveAllPods()
 		wantEqual(n, "the leases that are left", n.Exec("find", "/run/own-leases", "-name", "10.*"), "")
 	})

@@ -22,8 +22,8 @@ import (
 func TestWhatTheUserSees(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		p := start(n, pod("shop",
-			initStep("setup", "echo prepared; "+brief),
-			sidecar("proxy", polite),
+			initStep("setup", "echo prepared; "+exitsAtOnce),
+			sidecar("proxy", exitsOnTerm),
 			app("web", firstRun("echo first run; await crash; exit 7"), postStart(execHook("true"))),
 			app("cache", `trap "exit 0" TERM; echo out; say start; await crash; echo err >&2; . idle`),
 		))

@@ -24,7 +24,7 @@ func TestRestartPolicies(t *testing.T) {
 			"on-failure-0":  {[]part{onFailure, app("web", firstRun("exit 0"))}, v1.PodSucceeded},
 			"on-failure-1":  {[]part{onFailure, app("web", firstRun("exit 1"))}, v1.PodRunning},
 			"never-1":       {[]part{never, app("web", firstRun("exit 1"))}, v1.PodFailed},
-			"sidecar-never": {[]part{never, sidecar("web", firstRun("exit 0")), app("main", polite)}, v1.PodRunning},
+			"sidecar-never": {[]part{never, sidecar("web", firstRun("exit 0")), app("main", exitsOnTerm)}, v1.PodRunning},
 			"own-policy":    {[]part{app("web", firstRun("exit 1"), ownPolicy(v1.ContainerRestartPolicyNever))}, v1.PodFailed},
 			"rule-matches":  {[]part{never, app("web", firstRun("exit 42"), restartOn42)}, v1.PodRunning},
 			"rule-misses":   {[]part{never, app("web", firstRun("exit 41"), restartOn42)}, v1.PodFailed},
@@ -44,9 +44,9 @@ func TestRestartPolicies(t *testing.T) {
 
 		n.Case("a rule restarts the whole pod in place", func(n *node.Node) {
 			p := start(n, pod("restart-all", never,
-				initStep("setup", brief),
+				initStep("setup", exitsAtOnce),
 				app("web", firstRun("await go; exit 42"), onExit(42, v1.ContainerRestartRuleActionRestartAllContainers)),
-				app("other", polite),
+				app("other", exitsOnTerm),
 			))
 			before := p.State()
 			p.Set("go")

@@ -18,8 +18,8 @@ import (
 	"podherd/test/internal/node"
 )
 
-// abrupt is a Deployment whose server has no preStop hook, and exits at once on SIGTERM.
-const abrupt = `
+// withoutPreStop is a Deployment whose server has no preStop hook, and exits at once on SIGTERM.
+const withoutPreStop = `
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: %[1]s}
@@ -63,7 +63,7 @@ func TestRolloutsDropNoRequest(t *testing.T) {
 		replicas := map[string]int{"one": 1, "three": 3}
 		write := func(round int) {
 			for name, count := range replicas {
-				putFile(n, name, fmt.Sprintf(abrupt, name, count, round, node.ServerImage))
+				putFile(n, name, fmt.Sprintf(withoutPreStop, name, count, round, node.ServerImage))
 			}
 		}
 		await := func(round int) {

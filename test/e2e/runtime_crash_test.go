@@ -17,14 +17,14 @@ func TestContainerdKilled(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		b := startBystander(n, "bystander")
 		talker := start(n, pod("talker", app("web", flood)))
-		crasher := start(n, pod("crasher", app("web", firstRun("await crash; say exit; exit 7")), app("other", polite)))
-		leaver := start(n, pod("leaver", grace(3600), sidecar("proxy", polite), app("web", polite, preStop(execHook("mark prestop")))))
+		crasher := start(n, pod("crasher", app("web", firstRun("await crash; say exit; exit 7")), app("other", exitsOnTerm)))
+		leaver := start(n, pod("leaver", grace(3600), sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm, preStop(execHook("mark prestop")))))
 		job := start(n, pod("job", policy(v1.RestartPolicyNever), app("lone", "say start; await go")))
 
 		n.Kill(n.Containerd)
 		job.Set("go")
 		leaver.Remove()
-		newcomer := n.Apply(pod("newcomer", initStep("setup", brief), app("web", polite)))
+		newcomer := n.Apply(pod("newcomer", initStep("setup", exitsAtOnce), app("web", exitsOnTerm)))
 		talker.Set("flood", "more")
 		talker.WaitMark("web flooded")
 		wantLogs(n, floodOutput()+"more\n", "talker")
@@ -47,7 +47,7 @@ func TestContainerdHangs(t *testing.T) {
 		// Were a silent containerd counted as a timeout, the hang would hold two of them.
 		check := execProbe("mark probe", 2)
 		check.TimeoutSeconds = 5
-		p := start(n, pod("probed", app("web", polite, liveness(check), readiness(check))))
+		p := start(n, pod("probed", app("web", exitsOnTerm, liveness(check), readiness(check))))
 		before := p.State()
 		dead := n.MountDead("/var/lib/share/dead")
 		killed := start(n, pod("killed", grace(1), hostPath("share", "/var/lib/share", v1.HostPathDirectory),
@@ -75,7 +75,7 @@ func TestContainerdUpgraded(t *testing.T) {
 		n.UseContainerd(node.System)
 		n.Start()
 		b := startBystander(n, "bystander")
-		crasher := start(n, pod("crasher", sidecar("proxy", polite), app("web", firstRun("await crash; exit 7"))))
+		crasher := start(n, pod("crasher", sidecar("proxy", exitsOnTerm), app("web", firstRun("await crash; exit 7"))))
 
 		n.Stop(n.Containerd)
 		n.UseContainerd(node.Newest)
@@ -86,13 +86,13 @@ func TestContainerdUpgraded(t *testing.T) {
 		wantExit(n, crasher.WaitRestarted("web", 1).Container("web").LastTerminationState, 7, "Error")
 		crasher.WaitMarks("web start", 2)
 		crasher.WantCount("proxy start", 1)
-		start(n, pod("newcomer", app("web", polite)))
+		start(n, pod("newcomer", app("web", exitsOnTerm)))
 	})
 }
 
 func TestAgentWaitsForContainerd(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		p := n.Apply(pod("early", app("web", polite)))
+		p := n.Apply(pod("early", app("web", exitsOnTerm)))
 		n.Launch(n.Agent)
 		n.Wait("the agent to miss containerd", func() bool { return strings.Contains(n.Agent.Log(), "containerd") })
 		n.StartContainerd()
@@ -118,7 +118,7 @@ func TestKeeperKilled(t *testing.T) {
 
 func TestShimKilled(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		victim := start(n, pod("victim", sidecar("proxy", polite), app("web", polite)))
+		victim := start(n, pod("victim", sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm)))
 		shim := n.OnlyProcess(node.Shim)
 		b := startBystander(n, "bystander")
 
@@ -143,7 +143,7 @@ func TestProcessSurvivesSIGKILL(t *testing.T) {
 		stuck.Remove()
 		wantEqual(n, "the event's type", stuck.WaitEvent("KillTimeout", "md5sum").Type, v1.EventTypeWarning)
 
-		other := start(n, pod("other", app("web", polite)))
+		other := start(n, pod("other", app("web", exitsOnTerm)))
 		wantRefusal(n, `have not stopped: default/stuck \(a process survived SIGKILL\)$`, "drain")
 		other.WantCount("web exit", 1)
 		n.Stop(n.Agent)

@@ -102,7 +102,7 @@ func TestRuntimeClasses(t *testing.T) {
 
 		// Under a shim of its own, the pod lasts as long as its first container.
 		class("boxed", "handler: boxed, "+tolerant)
-		boxed := n.Apply(pod("boxed", specFields("runtimeClassName: boxed"), initStep("setup", brief), app("web", "say by $BY; "+polite)))
+		boxed := n.Apply(pod("boxed", specFields("runtimeClassName: boxed"), initStep("setup", exitsAtOnce), app("web", "say by $BY; "+exitsOnTerm)))
 		boxed.WaitMark("web by containerd-shim-boxed-v1")
 		n.KillProcess(n.OnlyProcess("hold-pids").PID)
 		n.Ctr("tasks", "kill", strings.TrimPrefix(waitUp(boxed).Container("web").ContainerID, "containerd://"))
@@ -118,13 +118,13 @@ func TestOtherDefaultRuntime(t *testing.T) {
 		installRuntime(n, "quick", "runc", "*' create '*")
 		n.Start()
 		const says = "say by ${BY-runc}; "
-		early := start(n, pod("early", sidecar("proxy", polite), app("web", says+firstRun("await go; exit 1"))))
+		early := start(n, pod("early", sidecar("proxy", exitsOnTerm), app("web", says+firstRun("await go; exit 1"))))
 
 		n.Agent.Flags = []string{"--oci-runtime", "quick"}
 		n.CrashAgent()
-		n.Apply(pod("late", app("web", says+polite))).WaitMark("web by quick")
+		n.Apply(pod("late", app("web", says+exitsOnTerm))).WaitMark("web by quick")
 		putFile(n, "class", "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: usual}, handler: runc}")
-		n.Apply(pod("classed", specFields("runtimeClassName: usual"), app("web", says+polite))).WaitMark("web by runc")
+		n.Apply(pod("classed", specFields("runtimeClassName: usual"), app("web", says+exitsOnTerm))).WaitMark("web by runc")
 		early.Set("go")
 		early.WantOrder("web by runc", "web by quick")
 		early.WantCount("proxy start", 1)

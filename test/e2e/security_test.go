@@ -29,7 +29,7 @@ func TestSecurityContext(t *testing.T) {
 
 		const ids, staffedImage = `id -u; id -g; id -G | xargs -n1 | sort -n`, "image: 'staffed:1'"
 		_, ownCapabilities, _ := strings.Cut(n.ReadFile("/proc/self/status"), "CapEff:")
-		wantSightings(n, map[string]sighting{
+		wantOutputs(n, map[string]outputCase{
 			"image-user":     {"", staffedImage, ids, "1000 1001 50 1001"},
 			"unknown-user":   {"securityContext: {runAsUser: 4242}", staffedImage, ids, "4242 0 0"},
 			"container-wins": {"securityContext: {runAsUser: 1, runAsGroup: 2}", "securityContext: {runAsUser: 3, runAsNonRoot: true}", ids, "3 2 2"},
@@ -60,13 +60,13 @@ func TestSecurityContext(t *testing.T) {
 			"missing-profile": {"securityContext: {appArmorProfile: {type: Localhost, localhostProfile: no-such-profile}}", "AppArmor"},
 		} {
 			n.Case(name, func(n *node.Node) {
-				p := n.Apply(pod(name, app("web", polite, containerFields(test.container))))
+				p := n.Apply(pod(name, app("web", exitsOnTerm, containerFields(test.container))))
 				wantMatch(n, p.WaitWaiting("web", "CreateContainerConfigError").Container("web").State.Waiting.Message, test.message)
 				p.WantCount("web start", 0)
 			})
 		}
 		n.Case("unsafe sysctl", func(n *node.Node) {
-			p := n.Apply(pod("unsafe", specFields("securityContext: {sysctls: [{name: net.core.somaxconn, value: '9'}]}"), app("web", polite)))
+			p := n.Apply(pod("unsafe", specFields("securityContext: {sysctls: [{name: net.core.somaxconn, value: '9'}]}"), app("web", exitsOnTerm)))
 			p.WaitFor("a refusal", func(s node.State) bool { return s.Status.Reason == "SysctlForbidden" })
 		})
 	})
@@ -79,7 +79,7 @@ func TestResources(t *testing.T) {
 		if v1Missing != nil {
 			script, want, podLimit = "cd /sys/fs/cgroup; cat cpu.max memory.max memory.oom.group", "25000 100000 67108864 1", "podherd/pod%s/memory.max"
 		}
-		wantSightings(n, map[string]sighting{
+		wantOutputs(n, map[string]outputCase{
 			"limits":      {"", "resources: {requests: {cpu: 100m}, limits: {cpu: 250m, memory: 64Mi}}", script, want},
 			"best-effort": {"", "", "cat /proc/self/oom_score_adj", "1000"},
 			"burstable":   {"", "resources: {requests: {memory: 1Mi}}", "cat /proc/self/oom_score_adj", "999"},
@@ -88,7 +88,7 @@ func TestResources(t *testing.T) {
 			limit := func(memory string) option {
 				return containerFields("resources: {limits: {cpu: 200m, memory: " + memory + "}}")
 			}
-			s := start(n, pod("whole", initStep("setup", brief, limit("40Mi")), sidecar("proxy", polite, limit("32Mi")), app("web", polite, limit("32Mi")))).State()
+			s := start(n, pod("whole", initStep("setup", exitsAtOnce, limit("40Mi")), sidecar("proxy", exitsOnTerm, limit("32Mi")), app("web", exitsOnTerm, limit("32Mi")))).State()
 			wantEqual(n, "class", s.Status.QOSClass, v1.PodQOSGuaranteed)
 			wantEqual(n, "limit", n.ReadFile("/sys/fs/cgroup/"+fmt.Sprintf(podLimit, s.UID)), "67108864\n")
 		})

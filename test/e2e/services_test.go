@@ -197,7 +197,7 @@ func TestServicesForward(t *testing.T) {
 		n.Must(err)
 		late := addService(n, "late", "type: LoadBalancer, clusterIP: 172.20.0.5, selector: {app: web}, ports: [{name: a, port: 80}, {name: b, port: 82, targetPort: 6060}]")
 		wantMatch(n, n.CLI("describe", "svc", "late"), "80/TCP is taken by Service default/web", "82/TCP is taken by a program", "172.20.0.5 is outside", `^IP: +`+late.Spec.ClusterIP, `^Endpoints: +10.86.*:6060`)
-		n.Apply(pod("rival", app("web", polite, containerFields("ports: [{containerPort: 1, hostPort: 80}]")))).WaitEvent("FailedScheduling", "taken by Service default/web")
+		n.Apply(pod("rival", app("web", exitsOnTerm, containerFields("ports: [{containerPort: 1, hostPort: 80}]")))).WaitEvent("FailedScheduling", "taken by Service default/web")
 		n.Must(own.Close())
 		waitGreeters(n, "tcp", node.Address+":82", "b", "c")
 		wantMatch(n, n.CLI("get", "svc"), `^web +LoadBalancer +`+web.Spec.ClusterIP+` +192.0.2.10,203.0.113.77 +80:3\d+/TCP,80:3\d+/UDP`)

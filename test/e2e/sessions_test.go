@@ -67,7 +67,7 @@ func TestSessions(t *testing.T) {
 		n.Agent.Flags = []string{"--metrics-address", "127.0.0.1:9464"}
 		n.Start()
 		const serve = "echo hello >/data/index.html; httpd -p 127.0.0.1:8080 -h /data; "
-		p := start(n, pod("web", emptyDir("data"), app("web", serve+polite, mounts("data"), readiness(execProbe("true", 1)))))
+		p := start(n, pod("web", emptyDir("data"), app("web", serve+exitsOnTerm, mounts("data"), readiness(execProbe("true", 1)))))
 		kubectl := append([]string{node.KubectlProgram}, n.KubectlArgs()...)
 		for name, words := range map[string][]string{
 			"kubectl": append(kubectl, "exec"), "exec": {node.Podherd, "exec"}, "debug": {node.Podherd, "debug", "--image", node.BusyboxImage},
@@ -105,7 +105,7 @@ func TestSessions(t *testing.T) {
 			wantMatch(n, n.CLI("__complete", "get", "po", ""), `(?m)^web$`)
 		})
 		n.Case("port-forward", func(n *node.Node) {
-			spec := pod("host", emptyDir("data"), app("web", strings.Replace(serve, "hello", "node", 1)+polite, mounts("data")))
+			spec := pod("host", emptyDir("data"), app("web", strings.Replace(serve, "hello", "node", 1)+exitsOnTerm, mounts("data")))
 			spec.Spec.HostNetwork = true
 			start(n, spec)
 			for name, want := range map[string]string{"web": "hello\n", "host": "node\n"} {
@@ -156,7 +156,7 @@ func TestSessions(t *testing.T) {
 
 func TestSessionsLeaveNothing(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		p := start(n, pod("web", app("web", polite)))
+		p := start(n, pod("web", app("web", exitsOnTerm)))
 		// stuck starts a client that sends without end to a command that does not read, and reads nothing itself.
 		stuck := func(mark string, args ...string) *exec.Cmd {
 			cmd := exec.Command(node.Podherd, append(args, "-i", "web", "--", "sh", "-c", "sleep 7777 & mark "+mark+"; yes")...)

@@ -87,9 +87,9 @@ func TestSoak(t *testing.T) {
 // The grace period is short because a shell that is signalled before it sets its trap hears nothing.
 func churningPod(number int) *v1.Pod {
 	return pod(fmt.Sprint("churn-", number), grace(5), emptyDir("data"),
-		sidecar("proxy", polite),
-		initStep("setup", brief, mounts("data")),
-		app("web", polite,
+		sidecar("proxy", exitsOnTerm),
+		initStep("setup", exitsAtOnce, mounts("data")),
+		app("web", exitsOnTerm,
 			postStart(execHook("mark poststart")), preStop(execHook("mark prestop")), readiness(execProbe("true", 1))),
 	)
 }

@@ -17,7 +17,7 @@ func TestStartOrder(t *testing.T) {
 			p := n.Apply(pod("sequence",
 				initStep("one", "say start; await go; say exit"),
 				initStep("two", "say start; sleep 0.3; say exit"),
-				app("web", polite),
+				app("web", exitsOnTerm),
 			))
 			p.WaitMark("one start")
 			held := p.WaitWaiting("web", "PodInitializing")
@@ -30,10 +30,10 @@ func TestStartOrder(t *testing.T) {
 
 		n.Case("a sidecar holds the next until its hook and its startup probe have passed", func(n *node.Node) {
 			p := n.Apply(pod("gates",
-				sidecar("hooked", polite, postStart(execHook("sleep 1; mark hook done"))),
-				sidecar("probed", polite, startup(execProbe("mark probe; [ -e /trace/up ] && mark probe passed", 100))),
-				initStep("migrate", brief),
-				app("web", polite),
+				sidecar("hooked", exitsOnTerm, postStart(execHook("sleep 1; mark hook done"))),
+				sidecar("probed", exitsOnTerm, startup(execProbe("mark probe; [ -e /trace/up ] && mark probe passed", 100))),
+				initStep("migrate", exitsAtOnce),
+				app("web", exitsOnTerm),
 			))
 			p.WaitMarks("probe", 2)
 			p.Set("up")
@@ -42,8 +42,8 @@ func TestStartOrder(t *testing.T) {
 
 		n.Case("a sidecar's readiness holds nothing but Ready", func(n *node.Node) {
 			p := n.Apply(pod("unready",
-				sidecar("proxy", polite, readiness(execProbe("[ -e /trace/up ]", 1))),
-				app("web", polite),
+				sidecar("proxy", exitsOnTerm, readiness(execProbe("[ -e /trace/up ]", 1))),
+				app("web", exitsOnTerm),
 			))
 			state := p.WaitFor("web to be ready", func(s node.State) bool { return s.Container("web").Ready })
 			wantEqual(n, "Ready", state.Is(v1.PodReady), false)
@@ -53,18 +53,18 @@ func TestStartOrder(t *testing.T) {
 
 		n.Case("a failed init container is retried alone", func(n *node.Node) {
 			p := n.Apply(pod("retry",
-				initStep("one", brief),
+				initStep("one", exitsAtOnce),
 				initStep("two", "say start; mkdir /trace/ran && exit 1; say exit"),
-				app("web", polite),
+				app("web", exitsOnTerm),
 			))
 			p.WantOrder("one start", "two start", "two start", "two exit", "web start")
 		})
 
 		n.Case("a failed init container fails a Never pod and stops its sidecars", func(n *node.Node) {
 			p := n.Apply(pod("doomed", policy(v1.RestartPolicyNever),
-				sidecar("proxy", polite),
+				sidecar("proxy", exitsOnTerm),
 				initStep("check", "await go; exit 3"),
-				app("web", polite),
+				app("web", exitsOnTerm),
 			))
 			p.WaitMark("proxy start")
 			p.Set("go")
@@ -82,8 +82,8 @@ func TestHooks(t *testing.T) {
 
 		n.Case("postStart holds the next app, and preStop the signal", func(n *node.Node) {
 			p := start(n, pod("exec",
-				app("web", polite, postStart(execHook("sleep 1; mark poststart done")), preStop(execHook("sleep 1; mark prestop done"))),
-				app("next", polite),
+				app("web", exitsOnTerm, postStart(execHook("sleep 1; mark poststart done")), preStop(execHook("sleep 1; mark prestop done"))),
+				app("next", exitsOnTerm),
 			))
 			p.Remove()
 			p.WantOrder("poststart done", "next start", "prestop done", "web term")
@@ -95,7 +95,7 @@ func TestHooks(t *testing.T) {
 			listening := probe(v1.ProbeHandler{TCPSocket: tcp(8080)}, 100)
 			p := start(n, pod("http",
 				sidecar("server", "exec testserver", fromImage(node.ServerImage), startup(listening)),
-				app("web", polite,
+				app("web", exitsOnTerm,
 					postStart(v1.LifecycleHandler{HTTPGet: greeting}),
 					preStop(v1.LifecycleHandler{HTTPGet: httpGet(8080, "/mark/prestop")})),
 			))
@@ -105,7 +105,7 @@ func TestHooks(t *testing.T) {
 
 		n.Case("sleep hooks take their time", func(n *node.Node) {
 			applied := n.Now()
-			p := start(n, pod("sleep", app("web", polite, postStart(sleepHook(3)), preStop(sleepHook(3))), app("next", polite)))
+			p := start(n, pod("sleep", app("web", exitsOnTerm, postStart(sleepHook(3)), preStop(sleepHook(3))), app("next", exitsOnTerm)))
 			wantAtLeast(n, "until the next app", p.WaitMark("next start")-applied, 3*time.Second)
 			removed := n.Now()
 			p.Remove()
@@ -113,7 +113,7 @@ func TestHooks(t *testing.T) {
 		})
 
 		n.Case("a failed postStart restarts the container, after its preStop", func(n *node.Node) {
-			p := n.Apply(pod("failed-poststart", app("web", polite,
+			p := n.Apply(pod("failed-poststart", app("web", exitsOnTerm,
 				postStart(execHook("await go; ! mkdir /trace/failed")), preStop(execHook("mark prestop")))))
 			p.WaitMark("web start")
 			p.Set("go")
@@ -122,7 +122,7 @@ func TestHooks(t *testing.T) {
 		})
 
 		n.Case("a failed preStop does not hold up the stop", func(n *node.Node) {
-			p := start(n, pod("failed-prestop", grace(3600), app("web", polite, preStop(execHook("exit 1")))))
+			p := start(n, pod("failed-prestop", grace(3600), app("web", exitsOnTerm, preStop(execHook("exit 1")))))
 			p.Remove()
 			p.WaitGone()
 			p.WantCount("web term", 1)
@@ -130,7 +130,7 @@ func TestHooks(t *testing.T) {
 		})
 
 		n.Case("a stop interrupts a hung postStart", func(n *node.Node) {
-			p := n.Apply(pod("hung", grace(3600), app("web", polite, postStart(execHook("mark hook; sleep 3600")))))
+			p := n.Apply(pod("hung", grace(3600), app("web", exitsOnTerm, postStart(execHook("mark hook; sleep 3600")))))
 			p.WaitMark("web start")
 			p.WaitMark("hook")
 			p.Remove()

@@ -46,7 +46,7 @@ func TestStopOrder(t *testing.T) {
 
 		n.Case("a finished job stops its sidecars", func(n *node.Node) {
 			p := start(n, pod("job", policy(v1.RestartPolicyNever),
-				sidecar("first", polite),
+				sidecar("first", exitsOnTerm),
 				sidecar("second", stopsAfter("exit 1")),
 				app("job", "say start; await go; say exit"),
 			))
@@ -56,7 +56,7 @@ func TestStopOrder(t *testing.T) {
 		})
 
 		n.Case("a stop during init starts nothing more", func(n *node.Node) {
-			p := n.Apply(pod("early", sidecar("proxy", polite), initStep("setup", polite), app("web", polite)))
+			p := n.Apply(pod("early", sidecar("proxy", exitsOnTerm), initStep("setup", exitsOnTerm), app("web", exitsOnTerm)))
 			p.WaitMark("proxy start")
 			p.WaitMark("setup start")
 			p.Remove()
@@ -74,8 +74,8 @@ func TestGracePeriod(t *testing.T) {
 		n.AddImages(quitter)
 		n.Start()
 
-		n.Case("a deaf app uses it up, and the sidecar still gets two seconds", func(n *node.Node) {
-			p := start(n, pod("deaf", grace(4), sidecar("proxy", deaf), app("web", deaf)))
+		n.Case("an app that ignores SIGTERM uses it up, and the sidecar still gets two seconds", func(n *node.Node) {
+			p := start(n, pod("deaf", grace(4), sidecar("proxy", ignoresTerm), app("web", ignoresTerm)))
 			removed := n.Now()
 			p.Remove()
 			p.WaitGone()
@@ -85,7 +85,7 @@ func TestGracePeriod(t *testing.T) {
 		})
 
 		n.Case("a hung preStop uses it up, and the signal is still sent", func(n *node.Node) {
-			p := start(n, pod("hung", grace(3), app("web", polite, preStop(execHook("sleep 3600")))))
+			p := start(n, pod("hung", grace(3), app("web", exitsOnTerm, preStop(execHook("sleep 3600")))))
 			removed := n.Now()
 			p.Remove()
 			wantAtLeast(n, "until SIGTERM", p.WaitMark("web term")-removed, 3*time.Second)
@@ -93,7 +93,7 @@ func TestGracePeriod(t *testing.T) {
 		})
 
 		n.Case("zero still means a signal and two seconds", func(n *node.Node) {
-			p := start(n, pod("zero", grace(0), app("web", deaf)))
+			p := start(n, pod("zero", grace(0), app("web", ignoresTerm)))
 			removed := n.Now()
 			p.Remove()
 			p.WaitGone()
@@ -113,7 +113,7 @@ func TestGracePeriod(t *testing.T) {
 		})
 
 		n.Case("the image chooses the signal", func(n *node.Node) {
-			p := start(n, pod("quitter", app("web", `trap 'say quit; exit 0' QUIT; `+polite, fromImage(quitter.Name))))
+			p := start(n, pod("quitter", app("web", `trap 'say quit; exit 0' QUIT; `+exitsOnTerm, fromImage(quitter.Name))))
 			p.Remove()
 			p.WaitGone()
 			p.WantCount("web quit", 1)
@@ -121,7 +121,7 @@ func TestGracePeriod(t *testing.T) {
 		})
 
 		n.Case("activeDeadlineSeconds fails the pod for good", func(n *node.Node) {
-			spec := pod("deadline", grace(2), app("web", polite))
+			spec := pod("deadline", grace(2), app("web", exitsOnTerm))
 			spec.Spec.ActiveDeadlineSeconds = new(int64(10))
 			applied := n.Now()
 			p := n.Apply(spec)

@@ -77,8 +77,8 @@ func install(n *node.Node, program string) {
 // startOrdered starts a pod for wantOrderedStop.
 func startOrdered(n *node.Node, name string, options ...option) *node.Pod {
 	n.Helper()
-	return start(n, pod(name, initStep("setup", brief), sidecar("first", polite), sidecar("second", polite),
-		app("web", polite, append(options, preStop(execHook("mark prestop")))...)))
+	return start(n, pod(name, initStep("setup", exitsAtOnce), sidecar("first", exitsOnTerm), sidecar("second", exitsOnTerm),
+		app("web", exitsOnTerm, append(options, preStop(execHook("mark prestop")))...)))
 }
 
 func wantOrderedStop(p *node.Pod) {
@@ -106,8 +106,8 @@ func inheritConfiguration(n *node.Node) func() {
 	p := start(n, pod("configured",
 		specFields(`volumes: [{name: map, configMap: {name: colours}}, {name: secret, secret: {secretName: password}},
 			{name: disk, emptyDir: {}}, {name: memory, emptyDir: {medium: Memory}}]`),
-		initStep("fill", "echo on disk >/disk/data; echo in memory >/memory/data; "+brief, mounts("disk"), mounts("memory")),
-		app("talk", "echo before; (await talk; echo after) & "+polite),
+		initStep("fill", "echo on disk >/disk/data; echo in memory >/memory/data; "+exitsAtOnce, mounts("disk"), mounts("memory")),
+		app("talk", "echo before; (await talk; echo after) & "+exitsOnTerm),
 		app("web", watching("cat /map/main /secret/main"), mounts("map"), mounts("secret"), mounts("disk"), mounts("memory"))))
 	p.WaitMark("web redfirst")
 	return func() {
@@ -151,7 +151,7 @@ func inheritDeployment(n *node.Node) func() {
 				strings.Contains(headless, pods[0].Status.PodIP) && strings.Contains(headless, pods[1].Status.PodIP)
 		})
 	}
-	start(n, pod("client", app("web", polite)))
+	start(n, pod("client", app("web", exitsOnTerm)))
 	rollOut(1)
 	rollOut(2)
 	wantServing()
@@ -194,7 +194,7 @@ func inheritDaemonSet(n *node.Node) func() {
 
 func inheritJob(n *node.Node) func() {
 	never := policy(v1.RestartPolicyNever)
-	finished := applyWorkload(n, "Job", "finished", "", never, app("job", "echo done; "+brief))
+	finished := applyWorkload(n, "Job", "finished", "", never, app("job", "echo done; "+exitsAtOnce))
 	running := applyWorkload(n, "Job", "running", "", never, app("job", "say start; await go"))
 	waitJob(n, "finished", batchv1.JobComplete)
 	running.WaitMark("job start")
@@ -211,7 +211,7 @@ func inheritCronJob(n *node.Node) func() {
 	const path = "/apis/batch/v1/namespaces/default/cronjobs/often"
 	apply := func(suspend bool) workload {
 		spec := fmt.Sprint("schedule: '@every 2s', concurrencyPolicy: Forbid, suspend: ", suspend)
-		return applyWorkload(n, "CronJob", "often", spec, policy(v1.RestartPolicyNever), app("job", brief))
+		return applyWorkload(n, "CronJob", "often", spec, policy(v1.RestartPolicyNever), app("job", exitsAtOnce))
 	}
 	w := apply(false)
 	w.WaitMarks("job exit", 2)
@@ -235,7 +235,7 @@ func inheritClassesAndVolume(n *node.Node) func() {
 	putObject(n, "PersistentVolumeClaim", "ssd", "spec: {"+storage+", resources: {requests: {storage: 1Gi}}}")
 	p := start(n, pod("classed",
 		specFields("priorityClassName: high, runtimeClassName: plain, volumes: [{name: ssd, persistentVolumeClaim: {claimName: ssd}}]"),
-		app("web", "echo run >>/ssd/runs; "+polite, mounts("ssd"))))
+		app("web", "echo run >>/ssd/runs; "+exitsOnTerm, mounts("ssd"))))
 	return func() {
 		n.CLI("delete", "pod", "classed")
 		p.WaitMarks("web start", 2)
@@ -244,7 +244,7 @@ func inheritClassesAndVolume(n *node.Node) func() {
 }
 
 func inheritRemovedPod(n *node.Node) func() {
-	p := start(n, pod("gone", app("web", "echo last output; "+polite)))
+	p := start(n, pod("gone", app("web", "echo last output; "+exitsOnTerm)))
 	p.Remove()
 	p.WaitGone()
 	var steps string
@@ -260,8 +260,8 @@ func inheritRemovedPod(n *node.Node) func() {
 }
 
 func inheritStoppedPod(n *node.Node) func() {
-	p := start(n, pod("stopped", emptyDir("work"), app("web", "echo run >>/work/runs; say $(cat /work/runs); "+polite, mounts("work"))))
-	w := applyWorkload(n, "Deployment", "paused", "", app("web", polite))
+	p := start(n, pod("stopped", emptyDir("work"), app("web", "echo run >>/work/runs; say $(cat /work/runs); "+exitsOnTerm, mounts("work"))))
+	w := applyWorkload(n, "Deployment", "paused", "", app("web", exitsOnTerm))
 	w.WaitMark("web start")
 	n.Exec(installed, "stop", "pod/stopped")
 	n.Exec(installed, "stop", w.ref())
@@ -276,7 +276,7 @@ func inheritStoppedPod(n *node.Node) func() {
 }
 
 func inheritBrokenFile(n *node.Node) func() {
-	p := start(n, pod("broken", app("web", polite)))
+	p := start(n, pod("broken", app("web", exitsOnTerm)))
 	putFile(n, "broken", "kind: [")
 	n.Wait("the error", func() bool { return strings.Contains(n.Exec(installed, "get", "manifests"), "Stale") })
 	return func() {

@@ -46,7 +46,7 @@ func TestVolumes(t *testing.T) {
 			}
 			p := n.Apply(pod("links", emptyDir("work"),
 				initStep("link", "cd /work; echo inside >file; ln -s file in; ln -s /var/lib out", mounts("work")),
-				app("in", "say $(cat /part); "+polite, at("in")), app("out", polite, at("out/made"))))
+				app("in", "say $(cat /part); "+exitsOnTerm, at("in")), app("out", exitsOnTerm, at("out/made"))))
 			p.WaitMark("in inside")
 			p.WaitEvent("Failed", "leads out of the volume")
 			if _, err := os.Stat("/var/lib/made"); err == nil {
@@ -55,7 +55,7 @@ func TestVolumes(t *testing.T) {
 		})
 
 		n.Case("a device is waited for, and granted only by its type", func(n *node.Node) {
-			n.Apply(pod("unplugged", hostPath("port", "/dev/podherd-absent", v1.HostPathCharDev), app("web", polite, mounts("port")))).
+			n.Apply(pod("unplugged", hostPath("port", "/dev/podherd-absent", v1.HostPathCharDev), app("web", exitsOnTerm, mounts("port")))).
 				WaitEvent("FailedMount", "waiting for /dev/podherd-absent")
 			n.Must(unix.Mknod("/var/lib/fuse", unix.S_IFCHR|0o666, int(unix.Mkdev(10, 229))))
 			finish(n, pod("device", hostPath("typed", "/var/lib/fuse", v1.HostPathCharDev), hostPath("plain", "/var/lib/fuse", v1.HostPathUnset),
@@ -128,7 +128,7 @@ func TestClaims(t *testing.T) {
 		const claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, "
 		user := func(name, script string) *v1.Pod {
 			return pod(name, specFields(`securityContext: {runAsUser: 1000, fsGroup: 2000}, volumes: [{name: data, persistentVolumeClaim: {claimName: `+name+`}}]`),
-				app("web", script+"; "+polite, mounts("data")))
+				app("web", script+"; "+exitsOnTerm, mounts("data")))
 		}
 		again := func(p *node.Pod, meanwhile func()) {
 			p.Remove()
@@ -195,7 +195,7 @@ func TestClaims(t *testing.T) {
 			const use = "volumes: [{name: raw, persistentVolumeClaim: {claimName: raw}}]"
 			putObject(n, "PersistentVolumeClaim", "raw", claim+"volumeMode: Block}")
 			// No driver has this number, so an open that is allowed finds no device.
-			p := n.Apply(pod("raw", specFields(use), app("web", `say $(stat -c '%F %t' /dev/xvda) $( (true <>/dev/xvda) 2>&1 | grep -o 'No such device'); `+polite,
+			p := n.Apply(pod("raw", specFields(use), app("web", `say $(stat -c '%F %t' /dev/xvda) $( (true <>/dev/xvda) 2>&1 | grep -o 'No such device'); `+exitsOnTerm,
 				containerFields("volumeDevices: [{name: raw, devicePath: /dev/xvda}]"))))
 			waitHeld(p, "a folder cannot stand in for a device")
 			putObject(n, "PersistentVolume", "raw", "spec: {volumeMode: Block, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, local: {path: /var/lib/raw}}")
@@ -203,7 +203,7 @@ func TestClaims(t *testing.T) {
 			wantMatch(n, n.CLI("claims", "ls"), `^default +raw +Lost .*its device is missing`)
 			n.Must(unix.Mknod("/var/lib/raw", unix.S_IFBLK|0o660, int(unix.Mkdev(60, 0))))
 			p.WaitMark("web block special file 3c No such device")
-			n.Apply(pod("mounter", specFields(use), app("web", polite, mounts("raw")))).WaitEvent("FailedMount", "belongs in volumeDevices")
+			n.Apply(pod("mounter", specFields(use), app("web", exitsOnTerm, mounts("raw")))).WaitEvent("FailedMount", "belongs in volumeDevices")
 		})
 
 		n.Case("a hostPath volume is made only once", func(n *node.Node) {

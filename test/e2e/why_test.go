@@ -76,19 +76,19 @@ func TestWhy(t *testing.T) {
 			reason, line string
 			says         []string
 		}{
-			{pod("large", app("web", polite, containerFields("resources: {requests: {memory: 900Ti}}"))),
+			{pod("large", app("web", exitsOnTerm, containerFields("resources: {requests: {memory: 900Ti}}"))),
 				"DoesNotFit", "memory: 900Ti", []string{`is Pending`, `Insufficient memory`}},
-			{pod("unpulled", app("web", polite, fromImage("127.0.0.1:1/shop:1"))),
+			{pod("unpulled", app("web", exitsOnTerm, fromImage("127.0.0.1:1/shop:1"))),
 				"ImagePullFailed", "image: 127", []string{`a registry that this node cannot reach`}},
-			{pod("unconfigured", specFields("volumes: [{name: conf, configMap: {name: settings}}]"), app("web", polite, mounts("conf"))),
+			{pod("unconfigured", specFields("volumes: [{name: conf, configMap: {name: settings}}]"), app("web", exitsOnTerm, mounts("conf"))),
 				"MissingConfigMap", "name: settings", []string{`needs ConfigMap "settings"`}},
-			{pod("keyless", app("web", polite, containerFields("envFrom: [{secretRef: {name: login}}]"))),
+			{pod("keyless", app("web", exitsOnTerm, containerFields("envFrom: [{secretRef: {name: login}}]"))),
 				"MissingSecret", "name: login", []string{`needs Secret "login"`}},
-			{pod("unmounted", hostPath("data", "/srv/none", v1.HostPathDirectory), app("web", polite, mounts("data"))),
+			{pod("unmounted", hostPath("data", "/srv/none", v1.HostPathDirectory), app("web", exitsOnTerm, mounts("data"))),
 				"FailedMount", "hostPath:", []string{`Create /srv/none on the node`}},
-			{pod("migrating", initStep("migrate", "echo waiting for db:5432; "+polite), initStep("seed", brief), app("web", polite)),
+			{pod("migrating", initStep("migrate", "echo waiting for db:5432; "+exitsOnTerm), initStep("seed", exitsAtOnce), app("web", exitsOnTerm)),
 				"InitRunning", "- ", []string{`Init:0/2`, `"migrate" has been running for \d`, `holds back seed, web`, `\| waiting for db:5432`}},
-			{pod("proxied", sidecar("proxy", polite, startup(patient)), app("web", polite)),
+			{pod("proxied", sidecar("proxy", exitsOnTerm, startup(patient)), app("web", exitsOnTerm)),
 				"SidecarNotStarted", "startupProbe:", []string{`Sidecar "proxy" .* holds back web`, `probe failed: no database`}},
 			{pod("crashing", app("web", `printf 'bad \033[2Jconfig\n'; exit 3`)),
 				"Crashed", "- ", []string{`by itself with code 3`, `\| bad \\x1b\[2Jconfig`, `next try is in`}},
@@ -96,11 +96,11 @@ func TestWhy(t *testing.T) {
 				"OutOfMemory", "memory: 32Mi", []string{`The limit is 32Mi`}},
 			{pod("misspelt", app("web", "", command("ngnix"))),
 				"MissingBinary", "command:", []string{`"ngnix", is not in its image`}},
-			{pod("hanging", app("web", polite, liveness(execProbe("mkdir /tmp/once || exit 1", 1)))),
+			{pod("hanging", app("web", exitsOnTerm, liveness(execProbe("mkdir /tmp/once || exit 1", 1)))),
 				"LivenessKill", "livenessProbe:", []string{`had been passing`, `exited with code 0, .* stopped for its liveness probe`}},
-			{pod("slow", app("web", polite, liveness(failing))),
+			{pod("slow", app("web", exitsOnTerm, liveness(failing))),
 				"LivenessBeforeUp", "- ", []string{`never passed`, `add a startupProbe`}},
-			{pod("unready", app("web", polite, readiness(probe(v1.ProbeHandler{HTTPGet: httpGet(8080, "/ready")}, 1)))),
+			{pod("unready", app("web", exitsOnTerm, readiness(probe(v1.ProbeHandler{HTTPGet: httpGet(8080, "/ready")}, 1)))),
 				"NotReady", "readinessProbe:", []string{`gets /ready on port 8080`, `Nothing listens`}},
 		} {
 			n.Case(tc.pod.Name, func(n *node.Node) {
@@ -116,7 +116,7 @@ func TestWhy(t *testing.T) {
 		}
 
 		n.Case("a PID 1 with no handler, and one with", func(n *node.Node) {
-			p := start(n, pod("deaf", grace(3), app("web", "say start; while :; do sleep 1; done"), app("busy", deaf)))
+			p := start(n, pod("deaf", grace(3), app("web", "say start; while :; do sleep 1; done"), app("busy", ignoresTerm)))
 			p.WaitMark("busy start")
 			wantWhy(n, "deaf", "", `is running and ready\. Nothing is wrong\.$`)
 			p.Remove()
@@ -125,7 +125,7 @@ func TestWhy(t *testing.T) {
 		})
 
 		n.Case("a hook that holds up the stop", func(n *node.Node) {
-			p := start(n, pod("leaving", app("web", polite, preStop(execHook("await go")))))
+			p := start(n, pod("leaving", app("web", exitsOnTerm, preStop(execHook("await go")))))
 			p.Remove()
 			wantWhy(n, "leaving", "PreStopRunning", `has been stopping for .* no longer in the manifests`, `grace period ends in`)
 			p.Set("go")
@@ -157,7 +157,7 @@ func TestWhy(t *testing.T) {
 			wantWhy(n, "old.yaml.bak", "FileIgnored")
 			wantWhy(n, "/tmp/elsewhere.yaml", "FileElsewhere", `Copy it into `+node.ManifestDir)
 			wantRefusal(n, `pods "nobody" not found`, "why", "nobody")
-			p := start(n, pod("edited", app("web", polite)))
+			p := start(n, pod("edited", app("web", exitsOnTerm)))
 			wantWhy(n, "edited.yaml", "", `is in force`, `pod/edited .* is running and ready`)
 			n.WriteFile(p.File(), "kind: [")
 			wantWhy(n, "edited", "FileStale", `last good version`)
@@ -174,7 +174,7 @@ func TestWhyOfTheNode(t *testing.T) {
 			app("web", "say start; exec md5sum /share/dead/file", mounts("share"))))
 		n.Wait("the process to get stuck", dead.Stuck)
 		stuck.Remove()
-		second := n.Apply(pod("second", app("web", polite)))
+		second := n.Apply(pod("second", app("web", exitsOnTerm)))
 		wantWhy(n, "second", "NoAddressLeft", `--pod-subnet`)
 		second.Remove()
 		wantWhy(n, "stuck", "SurvivesSIGKILL", `stuck in the kernel`, `process "md5sum" \(pid`)
@@ -184,7 +184,7 @@ func TestWhyOfTheNode(t *testing.T) {
 		n.Stop(n.Agent)
 		n.Agent.Flags = []string{"--cni-conf-dir", "/tmp/no-networks"}
 		n.StartAgent()
-		n.Apply(pod("offline", app("web", polite)))
+		n.Apply(pod("offline", app("web", exitsOnTerm)))
 		wantWhy(n, "offline", "NetworkFailed", `no CNI configuration in /tmp/no-networks`)
 	})
 }
@@ -230,7 +230,7 @@ func TestTimeline(t *testing.T) {
 			"proxy Signal SIGTERM", "proxy Exited 0 pod", "logs Signal SIGTERM", "logs Exited 0 pod",
 		})
 
-		start(n, pod("shop", app("api", polite)))
+		start(n, pod("shop", app("api", exitsOnTerm)))
 		n.CrashAgent()
 		wantMatch(n, n.CLI("timeline", "shop"), `(?s)api +started.*the agent has restarted`)
 		wantMatch(n, n.CLI("timeline", "shop", "--previous"), `SIGTERM sent to logs`)

@@ -91,7 +91,7 @@ func TestDeploymentSurvivesABadVersion(t *testing.T) {
 		wantEqual(n, "logs", n.CLI("logs", "deploy/web"), "I am v1\n")
 		wantMatch(n, n.CLI("get", "deploy"), `^web +2/2 +2 +2 `)
 
-		applyWorkload(n, "Deployment", "web", fmt.Sprintf(spec, 1), app("bad", polite, readiness(execProbe("false", 1))))
+		applyWorkload(n, "Deployment", "web", fmt.Sprintf(spec, 1), app("bad", exitsOnTerm, readiness(execProbe("false", 1))))
 		w.WaitMark("bad start")
 		waitObject(n, "/apis/apps/v1/namespaces/default/deployments/web", "timed out", func(d *appsv1.Deployment) bool {
 			return d.Status.Conditions[1].Reason == "ProgressDeadlineExceeded"
@@ -178,19 +178,19 @@ func TestWorkloads(t *testing.T) {
 		})
 		n.Case("a DaemonSet that cannot surge says so", func(n *node.Node) {
 			const surges = "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
-			door := containerFields("ports: [{containerPort: 80, hostPort: 18080}]")
-			w := applyWorkload(n, "DaemonSet", "door", "", app("v1", polite, door))
+			withHostPort := containerFields("ports: [{containerPort: 80, hostPort: 18080}]")
+			w := applyWorkload(n, "DaemonSet", "exposed", "", app("v1", exitsOnTerm, withHostPort))
 			w.WaitMark("v1 start")
 			wantEqual(n, "a warning with no surge", strings.Contains(n.CLI("validate", w.File()), "surge"), false)
-			applyWorkload(n, "DaemonSet", "door", surges, app("v2", polite, door))
+			applyWorkload(n, "DaemonSet", "exposed", surges, app("v2", exitsOnTerm, withHostPort))
 			wantMatch(n, n.CLI("validate", w.File()), "maxSurge.*cannot surge.*hostPort 18080")
 			n.Wait("the event", func() bool { return strings.Contains(n.CLI("describe", w.ref()), "RolloutCannotSurge") })
-			applyWorkload(n, "DaemonSet", "door", "", app("v2", polite, door))
+			applyWorkload(n, "DaemonSet", "exposed", "", app("v2", exitsOnTerm, withHostPort))
 			w.WantOrder("v1 exit", "v2 start")
 		})
 		n.Case("an Indexed Job", func(n *node.Node) {
 			w := applyWorkload(n, "Job", "shards", "completionMode: Indexed, completions: 3, parallelism: 2", policy(v1.RestartPolicyNever),
-				sidecar("proxy", polite), app("job", "say $JOB_COMPLETION_INDEX $HOSTNAME"))
+				sidecar("proxy", exitsOnTerm), app("job", "say $JOB_COMPLETION_INDEX $HOSTNAME"))
 			wantEqual(n, "indexes", waitJob(n, "shards", batchv1.JobComplete).Status.CompletedIndexes, "0-2")
 			for i := range 3 {
 				w.WantCount(fmt.Sprintf("job %d shards-%d", i, i), 1)
@@ -205,10 +205,10 @@ func TestWorkloads(t *testing.T) {
 			wantMatch(n, waitJob(n, "doomed", batchv1.JobFailed).Status.Conditions[0].Message, "exit code 42")
 		})
 		n.Case("a CronJob", func(n *node.Node) {
-			w := applyWorkload(n, "CronJob", "often", "schedule: '@every 2s', concurrencyPolicy: Forbid", policy(v1.RestartPolicyNever), app("job", brief))
+			w := applyWorkload(n, "CronJob", "often", "schedule: '@every 2s', concurrencyPolicy: Forbid", policy(v1.RestartPolicyNever), app("job", exitsAtOnce))
 			w.WaitMarks("job exit", 2)
 			w.Remove()
-			w = applyWorkload(n, "CronJob", "yearly", "schedule: '@yearly', suspend: true", policy(v1.RestartPolicyNever), app("job", brief))
+			w = applyWorkload(n, "CronJob", "yearly", "schedule: '@yearly', suspend: true", policy(v1.RestartPolicyNever), app("job", exitsAtOnce))
 			n.Wait("the CronJob", func() bool { return strings.Contains(n.CLI("get", "cj"), "yearly") })
 			waitJob(n, strings.TrimPrefix(strings.Fields(n.CLI("run", "cronjob/yearly"))[0], "job/"), batchv1.JobComplete)
 			w.WantCount("job exit", 1)
@@ -221,11 +221,11 @@ func TestWorkloads(t *testing.T) {
 func TestFinishedJobAndStopsOutlastTheMachine(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		migrate := func() workload {
-			return applyWorkload(n, "Job", "migrate", "ttlSecondsAfterFinished: 0", policy(v1.RestartPolicyNever), app("job", brief))
+			return applyWorkload(n, "Job", "migrate", "ttlSecondsAfterFinished: 0", policy(v1.RestartPolicyNever), app("job", exitsAtOnce))
 		}
 		job := migrate()
-		db := applyWorkload(n, "StatefulSet", "db", "", sidecar("proxy", polite), serving("db"))
-		plain := start(n, pod("plain", app("web", polite)))
+		db := applyWorkload(n, "StatefulSet", "db", "", sidecar("proxy", exitsOnTerm), serving("db"))
+		plain := start(n, pod("plain", app("web", exitsOnTerm)))
 		waitJob(n, "migrate", batchv1.JobComplete)
 		db.WaitMark("db start")
 

@@ -22,7 +22,7 @@ $(VM_IMAGE):
 	$(AS_ROOT) chown -R $$(id -u):$$(id -g) $@.new
 	mv $@.new $@
 
-# make test-vm RUN=TestPowerOff ARGS=-patience=1m
+# make test-vm RUN=TestPowerOff ARGS=-wait-timeout=1m
 test-vm: setup-vm setup-package build $(VM_IMAGE)
 	go test -tags $(TAGS),vm -count 1 -timeout 60m -v -run '$(RUN)' ./test/vm \
 		-image "$(CURDIR)/$(VM_IMAGE)" -podherd "$(CURDIR)/bin/podherd" $(ARGS)

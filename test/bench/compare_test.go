@@ -101,14 +101,14 @@ func (m measurement) record(figure report.Figure, value float64) {
 	m.samples[figure] = append(m.samples[figure], value)
 }
 
-// sample times a story again and again. The story sits out offset before the
+// sample times an action again and again. The action waits for offset before the
 // event that it times. The offsets are random and spread evenly over a second,
 // so that even a few samples meet all phases of the kubelet's polling.
-func (m measurement) sample(figure report.Figure, story func(name string, offset time.Duration) time.Duration) {
+func (m measurement) sample(figure report.Figure, action func(name string, offset time.Duration) time.Duration) {
 	for i, slot := range rand.Perm(*sampleCount) {
 		offset := (time.Duration(slot)*time.Second + rand.N(time.Second)) / time.Duration(*sampleCount)
 		time.Sleep(time.Second) // for the last pod to be cleared away
-		m.record(figure, milliseconds(story(fmt.Sprintf("sample-%d-%d", len(m.samples), i), offset)))
+		m.record(figure, milliseconds(action(fmt.Sprintf("sample-%d-%d", len(m.samples), i), offset)))
 	}
 }
 
@@ -117,7 +117,7 @@ func (m measurement) timeStart(p *pod) time.Duration {
 	return p.at("app start", 1).Sub(began)
 }
 
-// discard removes a pod, and returns how long it took until its last container said goodbye.
+// discard removes a pod, and returns how long it took until its last container made its last mark.
 func (m measurement) discard(p *pod) (took time.Duration) {
 	began := m.agent.remove(p)
 	took = p.at("app exit", 1).Sub(began)

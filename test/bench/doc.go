@@ -1,5 +1,5 @@
 // Package bench measures podherd, and its peers on the same work, each in a
-// throwaway node. The measurements are written as tests because the rig runs
+// throwaway node. The measurements are written as tests because package node runs
 // tests; they fail only if the work itself goes wrong, never on a figure.
 //
 // Run them through bench.mk, on a quiet machine. Each blocks for minutes, and

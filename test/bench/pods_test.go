@@ -20,7 +20,7 @@ import (
 const marksDir = "/run/marks"
 
 // Scripts for containers. "say WORD" notes the time to the microsecond. Unlike
-// the rig's mark it starts no process, so it adds next to nothing to a figure.
+// package node's mark it starts no process, so it adds next to nothing to a figure.
 const (
 	say    = `say() { echo "$EPOCHREALTIME $ME $1" >>/marks/log; }; `
 	polite = `trap 'say exit; exit 0' TERM; say start; . idle`

@@ -93,7 +93,7 @@ func watchCPU(n *node.Node) func() float64 {
 	return func() float64 { return 100 * float64(nodeCPU(n)-used) / float64(time.Since(began)) }
 }
 
-// supervisors groups every process but the rig's and the apps' by its role, such as "podherd log-keeper".
+// supervisors groups every process but the test's and the apps' by its role, such as "podherd log-keeper".
 func supervisors(n *node.Node) map[string][]int {
 	roles := map[string][]int{}
 	for _, p := range n.Processes("") {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
 const (
@@ -16,10 +16,10 @@ const (
 // A difference is one thing on which the two records of a step disagree.
 type difference interface{ String() string }
 
-// unrested says that an agent did not come to the foreseen rest. If neither did, the generator is wrong.
-type unrested struct{ agent string }
+// notSteady says that an agent did not reach the expected steady state. If neither did, the generator is wrong.
+type notSteady struct{ agent string }
 
-// extraMark is a mark that only one agent's container recorded at that point of its life.
+// extraMark is a mark that only one agent's container recorded at that point of its trace.
 type extraMark struct {
 	agent string
 	mark
@@ -29,13 +29,13 @@ type extraMark struct {
 // otherOrder holds marks of two containers in podherd's order. The kubelet's is the reverse.
 type otherOrder struct{ first, second mark }
 
-// otherFact says that the statuses disagree.
-type otherFact struct {
+// otherField says that the statuses disagree.
+type otherField struct {
 	of, field, podherd, kubelet string
 	restarts                    int // of that container, on the kubelet
 }
 
-func (d unrested) String() string { return d.agent + " did not come to the foreseen rest" }
+func (d notSteady) String() string { return d.agent + " did not reach the expected steady state" }
 
 func (d extraMark) String() string {
 	return fmt.Sprintf("only %s has %q, after %d marks of that container", d.agent, d.mark, len(d.earlier))
@@ -45,29 +45,29 @@ func (d otherOrder) String() string {
 	return fmt.Sprintf("podherd has %q before %q, the kubelet after", d.first, d.second)
 }
 
-func (d otherFact) String() string {
+func (d otherField) String() string {
 	return fmt.Sprintf("%s %s: podherd has %q, the kubelet %q", d.of, d.field, d.podherd, d.kubelet)
 }
 
-// A verdict sums up the comparison of one story.
+// A verdict sums up the comparison of one scenario.
 type verdict struct {
 	unexplained  []string
 	deliberate   map[string]bool // by the subject of the rule
 	marks, pairs int             // how much was compared
-	facts        int
+	statusFields int
 }
 
-func compare(s *story, podherd, kubelet record) verdict {
+func compare(s *scenario, podherd, kubelet record) verdict {
 	v := verdict{deliberate: map[string]bool{}}
-	for i := range min(len(podherd), len(kubelet)) { // a record is only ever cut short by a Stuck scene
+	for i := range min(len(podherd), len(kubelet)) { // a record is only ever cut short by a Stuck stepRecord
 		ours, theirs := podherd[i], kubelet[i]
 		found := slices.Concat(v.compareMarks(s, ours.Marks, theirs.Marks), v.compareOrder(s, ours.Marks, theirs.Marks),
 			v.compareStatus(ours.Status, theirs.Status))
 		if ours.Stuck {
-			found = append(found, unrested{onPodherd})
+			found = append(found, notSteady{onPodherd})
 		}
 		if theirs.Stuck {
-			found = append(found, unrested{onKubelet})
+			found = append(found, notSteady{onKubelet})
 		}
 		for _, d := range found {
 			if at := slices.IndexFunc(rules, func(r rule) bool { return r.explains(s, d) }); at >= 0 {
@@ -80,9 +80,9 @@ func compare(s *story, podherd, kubelet record) verdict {
 	return v
 }
 
-func (v *verdict) compareMarks(s *story, podherd, kubelet []mark) (found []difference) {
+func (v *verdict) compareMarks(s *scenario, podherd, kubelet []mark) (found []difference) {
 	v.marks += len(kubelet)
-	for _, m := range s.cast {
+	for _, m := range s.containers {
 		other := func(k mark) bool { return k.Who != m.Name }
 		ours, theirs := slices.DeleteFunc(slices.Clone(podherd), other), slices.DeleteFunc(slices.Clone(kubelet), other)
 		found = append(found, align(ours, theirs)...)
@@ -118,7 +118,7 @@ func align(podherd, kubelet []mark) (found []difference) {
 
 // compareOrder takes every pair of marks of two containers, unless the two race.
 // A mark that is repeated counts where it first appears.
-func (v *verdict) compareOrder(s *story, podherd, kubelet []mark) (found []difference) {
+func (v *verdict) compareOrder(s *scenario, podherd, kubelet []mark) (found []difference) {
 	for i, first := range podherd {
 		for j, second := range podherd {
 			at, then := slices.Index(kubelet, first), slices.Index(kubelet, second)
@@ -135,30 +135,30 @@ func (v *verdict) compareOrder(s *story, podherd, kubelet []mark) (found []diffe
 	return found
 }
 
-func (v *verdict) compareStatus(podherd, kubelet []fact) (found []difference) {
-	value := func(among []fact, like fact) string {
-		if at := slices.IndexFunc(among, func(f fact) bool { return f.Of == like.Of && f.Field == like.Field }); at >= 0 {
+func (v *verdict) compareStatus(podherd, kubelet []statusField) (found []difference) {
+	value := func(among []statusField, like statusField) string {
+		if at := slices.IndexFunc(among, func(f statusField) bool { return f.Of == like.Of && f.Field == like.Field }); at >= 0 {
 			return among[at].Value
 		}
 		return "nothing"
 	}
-	// What only podherd has shows in the facts that list the conditions and containers.
+	// What only podherd has shows in the fields that list the conditions and containers.
 	for _, f := range kubelet {
-		v.facts++
+		v.statusFields++
 		if ours := value(podherd, f); ours != f.Value {
-			restarts, _ := strconv.Atoi(value(kubelet, fact{Of: f.Of, Field: "restartCount"})) // the pod has none
-			found = append(found, otherFact{f.Of, f.Field, ours, f.Value, restarts})
+			restarts, _ := strconv.Atoi(value(kubelet, statusField{Of: f.Of, Field: "restartCount"})) // the pod has none
+			found = append(found, otherField{f.Of, f.Field, ours, f.Value, restarts})
 		}
 	}
 	return found
 }
 
 // race reports whether Kubernetes leaves the order of two containers' marks to chance.
-func (s *story) race(a, b mark) bool {
+func (s *scenario) race(a, b mark) bool {
 	if s.index(a.Who) > s.index(b.Who) {
 		a, b = b, a
 	}
-	earlier := s.member(a.Who)
+	earlier := s.container(a.Who)
 	switch {
 	case s.inPodStop(a) && s.inPodStop(b):
 		return s.raceInStop(a, b)
@@ -172,30 +172,30 @@ func (s *story) race(a, b mark) bool {
 }
 
 var (
-	untilHookEnds = []string{role.Start, role.PostStartBegins, role.PostStartEnds}
-	ofPreStop     = []string{role.PreStopBegins, role.PreStopEnds}
-	afterSignal   = []string{role.Term, role.Survives, role.Overstays, role.Exit}
+	untilHookEnds = []string{script.Start, script.PostStartBegins, script.PostStartEnds}
+	ofPreStop     = []string{script.PreStopBegins, script.PreStopEnds}
+	afterSignal   = []string{script.Term, script.Survives, script.Overstays, script.Exit}
 )
 
 func (m mark) ofStop() bool {
 	return slices.Contains(ofPreStop, m.Words) || slices.Contains(afterSignal, m.Words)
 }
 
-func (s *story) inPodStop(m mark) bool {
-	return m.ofStop() && s.member(m.Who).ending(m.Run) == withThePod
+func (s *scenario) inPodStop(m mark) bool {
+	return m.ofStop() && s.container(m.Who).ending(m.Run) == withThePod
 }
 
 // raceInStop takes a from the container that is earlier in the spec.
-func (s *story) raceInStop(a, b mark) bool {
-	earlier, later := s.member(a.Who), s.member(b.Who)
+func (s *scenario) raceInStop(a, b mark) bool {
+	earlier, later := s.container(a.Who), s.container(b.Who)
 	switch {
 	case earlier.kind != sidecar || s.grace < shortGrace:
 		return true
 	case slices.Contains(ofPreStop, a.Words): // all hooks begin together; see planRemoval for the exception
-		return a.Words != role.PreStopBegins || b.Words != role.Exit || later.kind == sidecar
+		return a.Words != script.PreStopBegins || b.Words != script.Exit || later.kind == sidecar
 	case s.grace == longGrace:
 		return false
 	default: // all who have had no signal get it together, at the deadline
-		return later.kind == sidecar || later.PreStop == role.Hangs && b.Words != role.PreStopBegins
+		return later.kind == sidecar || later.PreStop == script.Hangs && b.Words != script.PreStopBegins
 	}
 }

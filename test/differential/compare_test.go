@@ -9,17 +9,17 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
-func cast(k kind, name string, endings ...ending) *member {
-	return &member{kind: k, endings: endings, Role: role.Role{Name: name, Runs: make([]role.Run, len(endings))}}
+func newContainer(k kind, name string, endings ...ending) *container {
+	return &container{kind: k, endings: endings, Script: script.Script{Name: name, Runs: make([]script.Run, len(endings))}}
 }
 
 // trace is a record of one step, from marks with commas between them.
 func trace(t *testing.T, text string) record {
 	t.Helper()
-	var s scene
+	var s stepRecord
 	for line := range strings.SplitSeq(text, ", ") {
 		m, err := parseMark(line)
 		if err != nil {
@@ -42,10 +42,10 @@ func sum(v verdict) string {
 }
 
 func TestComparingTraces(t *testing.T) {
-	gate, hooked, slow := cast(sidecar, "gate"), cast(app, "hooked", byItsHook), cast(app, "slow", byAProbe)
+	gate, hooked, slow := newContainer(sidecar, "gate"), newContainer(app, "hooked", byItsHook), newContainer(app, "slow", byAProbe)
 	gate.Startup, hooked.PostStart = true, true
 	slow.spec.StartupProbe = &v1.Probe{FailureThreshold: 1}
-	members := []*member{cast(sidecar, "log"), gate, cast(plainInit, "setup"), hooked, cast(app, "web"), cast(app, "job"), slow}
+	containers := []*container{newContainer(sidecar, "log"), gate, newContainer(plainInit, "setup"), hooked, newContainer(app, "web"), newContainer(app, "job"), slow}
 	const fails = "slow 0 startup fails, "
 
 	for _, c := range []struct {
@@ -81,14 +81,14 @@ func TestComparingTraces(t *testing.T) {
 		if slices.Reverse(kubelet[0].Marks); c.kubelet != "" {
 			kubelet = trace(t, c.kubelet)
 		}
-		if v := compare(&story{grace: c.grace, cast: members}, podherd, kubelet); sum(v) != c.want {
+		if v := compare(&scenario{grace: c.grace, containers: containers}, podherd, kubelet); sum(v) != c.want {
 			t.Errorf("%s: got %q, want %q: %q", c.name, sum(v), c.want, v.unexplained)
 		}
 	}
 }
 
 func TestComparingStatuses(t *testing.T) {
-	s := &story{cast: []*member{cast(app, "web")}, steps: []step{{name: "begin"}}}
+	s := &scenario{containers: []*container{newContainer(app, "web")}, steps: []step{{name: "begin"}}}
 	status := func(change func(*v1.PodStatus, *v1.ContainerStatus)) record {
 		pod := v1.PodStatus{
 			Phase:      v1.PodFailed,
@@ -98,7 +98,7 @@ func TestComparingStatuses(t *testing.T) {
 			}},
 		}
 		change(&pod, &pod.ContainerStatuses[0])
-		return record{{Status: facts(pod)}}
+		return record{{Status: statusFields(pod)}}
 	}
 	endOf := func(run string) v1.ContainerState {
 		return v1.ContainerState{Terminated: &v1.ContainerStateTerminated{Message: run}}
@@ -127,7 +127,7 @@ func TestComparingStatuses(t *testing.T) {
 		t.Errorf("the report lacks the container's state:\n%s", text)
 	}
 	if stuck := (record{{Stuck: true}}); sum(compare(s, stuck, stuck)) != "differs" {
-		t.Error("a story that both agents cut short passed")
+		t.Error("a scenario that both agents cut short passed")
 	}
 }
 

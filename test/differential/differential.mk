@@ -7,7 +7,7 @@ DIFFERENTIAL = $(AS_ROOT) $(CACHE)/differential/test -checkout $(CURDIR) -seed $
 differential: setup-test
 	@command -v kubelet >/dev/null || { echo 'make differential needs kubelet 1.34 on PATH' >&2; exit 1; }
 	rm -rf $(CACHE)/differential/records && mkdir -p $(CACHE)/differential/records
-	go build -tags $(TAGS) -o $(CACHE)/differential/ ./cmd/podherd ./test/differential/internal/actor
+	go build -tags $(TAGS) -o $(CACHE)/differential/ ./cmd/podherd ./test/differential/internal/recorder
 	go test -c -tags $(TAGS),root -o $(CACHE)/differential/test ./test/differential
-	$(DIFFERENTIAL) -test.run '^TestPlayOn' -test.parallel 2
+	$(DIFFERENTIAL) -test.run '^TestRunOn' -test.parallel 2
 	$(DIFFERENTIAL) -test.run '^TestSameBehaviour$$' -test.v

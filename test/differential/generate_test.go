@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
 func TestASeedAlwaysGivesTheSamePod(t *testing.T) {
@@ -30,7 +30,7 @@ func TestTheDefaultSeedsCoverEveryFeature(t *testing.T) {
 		}
 		all = append(all, text...)
 		for _, st := range s.steps {
-			all = append(all, st.cue+" "...)
+			all = append(all, st.request+" "...)
 		}
 	}
 	for _, feature := range []string{
@@ -42,23 +42,23 @@ func TestTheDefaultSeedsCoverEveryFeature(t *testing.T) {
 		`"postStart":{"exec`, `"postStart":{"httpGet`, `"postStart":{"sleep`,
 		`"preStop":{"exec`, `"preStop":{"httpGet`, `"preStop":{"sleep`,
 		`"terminationGracePeriodSeconds":0`, `"failureThreshold":\d,"terminationGracePeriodSeconds"`,
-		`Deaf`, `Brief`, `PostStart\W+fails`, `PreStop\W+fails`, `PreStop\W+hangs`, `Startup\W+fails`,
+		`IgnoresTerm`, `ExitsByItself`, `PostStart\W+fails`, `PreStop\W+fails`, `PreStop\W+hangs`, `Startup\W+fails`,
 		`/exit `, `/ready/false `, `/ready/true `, `/liveness/\+--`,
 	} {
 		if !regexp.MustCompile(feature).Match(all) {
-			t.Errorf("no story has %s", feature)
+			t.Errorf("no scenario has %s", feature)
 		}
 	}
 }
 
-func TestCuesGoOnlyToRunningContainers(t *testing.T) {
+func TestRequestsGoOnlyToRunningContainers(t *testing.T) {
 	for seed := range uint64(2000) {
 		s := generate(seed)
 		for i, st := range s.steps {
-			if st.to != nil && !s.steps[i-1].rests[s.index(st.to.Name)].running {
+			if st.to != nil && !s.steps[i-1].want[s.index(st.to.Name)].running {
 				t.Errorf("seed %d: %q is for a container that does not run", seed, st.name)
 			}
-			if last := i == len(s.steps)-1; last != (st.rests == nil) {
+			if last := i == len(s.steps)-1; last != (st.want == nil) {
 				t.Errorf("seed %d: step %d is %q; the removal must come last", seed, i, st.name)
 			}
 		}
@@ -66,20 +66,20 @@ func TestCuesGoOnlyToRunningContainers(t *testing.T) {
 }
 
 func TestAStepIsNotOverBeforeStatusAndTraceShowIt(t *testing.T) {
-	s := &story{cast: []*member{cast(app, "web")}}
-	st := step{rests: []rest{{runs: 2, running: true, started: true, ready: true}}}
+	s := &scenario{containers: []*container{newContainer(app, "web")}}
+	st := step{want: []steadyState{{runs: 2, running: true, started: true, ready: true}}}
 	status := func(restarts int32, ready bool) v1.PodStatus {
 		return v1.PodStatus{Phase: v1.PodRunning, ContainerStatuses: []v1.ContainerStatus{{
 			Name: "web", RestartCount: restarts, Started: new(true), Ready: ready,
 			State: v1.ContainerState{Running: &v1.ContainerStateRunning{}},
 		}}}
 	}
-	marks := []mark{{"web", 0, role.Start}, {"web", 1, role.Start}}
+	marks := []mark{{"web", 0, script.Start}, {"web", 1, script.Start}}
 	got := []bool{
-		s.atRest(st, status(1, true), marks),
-		s.atRest(st, status(0, true), marks),
-		s.atRest(st, status(1, false), marks),
-		s.atRest(st, status(1, true), marks[:1]),
+		s.isSteady(st, status(1, true), marks),
+		s.isSteady(st, status(0, true), marks),
+		s.isSteady(st, status(1, false), marks),
+		s.isSteady(st, status(1, true), marks[:1]),
 	}
 	if want := []bool{true, false, false, false}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)

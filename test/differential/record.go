@@ -9,17 +9,17 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// A record is what one agent made of one story: a scene for each step.
-type record []scene
+// A record is what one agent made of one scenario: a stepRecord for each step.
+type record []stepRecord
 
-// A scene is what followed from one step.
-type scene struct {
+// A stepRecord is what followed from one step.
+type stepRecord struct {
 	Marks  []mark
-	Status []fact // at rest; none after the removal
-	Stuck  bool   // the pod did not come to the rest that was foreseen, and the story was cut short
+	Status []statusField // once steady; none after the removal
+	Stuck  bool          // the pod did not reach the expected steady state, and the scenario was cut short
 }
 
-// A mark is a line that an actor added to the trace.
+// A mark is a line that a recorder added to the trace.
 type mark struct {
 	Who   string
 	Run   int
@@ -37,12 +37,12 @@ func parseMark(text string) (mark, error) {
 	return mark{fields[0], run, fields[2]}, err
 }
 
-// A fact is one comparable part of a status.
-type fact struct{ Of, Field, Value string }
+// A statusField is one comparable part of a status.
+type statusField struct{ Of, Field, Value string }
 
-// facts leaves out times, IDs and addresses.
-func facts(status v1.PodStatus) []fact {
-	all := []fact{
+// statusFields leaves out times, IDs and addresses.
+func statusFields(status v1.PodStatus) []statusField {
+	all := []statusField{
 		{"pod", "phase", string(status.Phase)},
 		{"pod", "reason", status.Reason},
 		{"pod", "qosClass", string(status.QOSClass)},
@@ -50,18 +50,18 @@ func facts(status v1.PodStatus) []fact {
 	var conditions, containers []string
 	for _, c := range status.Conditions {
 		conditions = append(conditions, string(c.Type))
-		all = append(all, fact{"pod", string(c.Type), strings.TrimSpace(fmt.Sprint(c.Status, " ", c.Reason, " ", c.Message))})
+		all = append(all, statusField{"pod", string(c.Type), strings.TrimSpace(fmt.Sprint(c.Status, " ", c.Reason, " ", c.Message))})
 	}
 	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
 		containers = append(containers, c.Name)
 		all = append(all,
-			fact{c.Name, "state", describe(c.State)},
-			fact{c.Name, "lastState", describe(c.LastTerminationState)},
-			fact{c.Name, "restartCount", fmt.Sprint(c.RestartCount)},
-			fact{c.Name, "started", fmt.Sprint(c.Started != nil && *c.Started)},
-			fact{c.Name, "ready", fmt.Sprint(c.Ready)})
+			statusField{c.Name, "state", describe(c.State)},
+			statusField{c.Name, "lastState", describe(c.LastTerminationState)},
+			statusField{c.Name, "restartCount", fmt.Sprint(c.RestartCount)},
+			statusField{c.Name, "started", fmt.Sprint(c.Started != nil && *c.Started)},
+			statusField{c.Name, "ready", fmt.Sprint(c.Ready)})
 	}
-	return append(all, fact{"pod", "conditions", fmt.Sprint(conditions)}, fact{"pod", "containers", fmt.Sprint(containers)})
+	return append(all, statusField{"pod", "conditions", fmt.Sprint(conditions)}, statusField{"pod", "containers", fmt.Sprint(containers)})
 }
 
 func describe(state v1.ContainerState) string {
@@ -79,15 +79,15 @@ func describe(state v1.ContainerState) string {
 	}
 }
 
-// format shows a record as a trace, with the states at each rest.
-func (r record) format(s *story) string {
+// format shows a record as a trace, with the states after each step.
+func (r record) format(s *scenario) string {
 	var text strings.Builder
-	for i, scene := range r {
+	for i, stepRecord := range r {
 		fmt.Fprintf(&text, "  step %d: %s\n", i, s.steps[i].name)
-		for _, m := range scene.Marks {
+		for _, m := range stepRecord.Marks {
 			fmt.Fprintf(&text, "    %s\n", m)
 		}
-		for _, f := range scene.Status {
+		for _, f := range stepRecord.Status {
 			if f.Field == "phase" || f.Field == "state" {
 				fmt.Fprintf(&text, "    = %s %s\n", f.Of, f.Value)
 			}

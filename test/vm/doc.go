@@ -3,7 +3,7 @@
 //
 // A test begins with node(t), which returns a machine where the package is installed, the service
 // runs and there are no pods. Booting is slow, so tests take turns on one machine; each must undo
-// what it changes, except for pods, which the rig removes before it looks for leaks. After a
+// what it changes, except for pods, which are removed before the check for leaks. After a
 // failure the next test gets a new machine. The machine has no network device: commands go through
 // QEMU's guest agent, and files through a read-only disk at /payload.
 //

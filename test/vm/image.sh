@@ -36,7 +36,7 @@ echo 0123456789abcdef0123456789abcdef >"$root/etc/machine-id"
 
 # The guest agent and the payload disk, without waiting for udev to look at every device.
 mkdir "$root/payload"
-cat >"$root/etc/systemd/system/rig.service" <<END
+cat >"$root/etc/systemd/system/test-setup.service" <<END
 [Service]
 ExecStartPre=mount -o ro /dev/vdb /payload
 ExecStart=sh -c 'exec qemu-ga --path /dev/vport*'
@@ -53,7 +53,7 @@ END
 
 # Every unit costs boot time. A test that needs NFS starts it, and AppArmor is on in the kernel
 # without the unit that loads Debian's own profiles.
-chroot "$root" systemctl --quiet enable rig.service
+chroot "$root" systemctl --quiet enable test-setup.service
 chroot "$root" systemctl --quiet disable apparmor.service e2scrub_reap.service \
 	nfs-server.service nfs-client.target nfs-blkmap.service rpcbind.service rpcbind.socket
 chroot "$root" systemctl --quiet mask getty.target timers.target modprobe@.service \

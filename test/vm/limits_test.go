@@ -20,7 +20,7 @@ func TestLimitsAndProfiles(t *testing.T) {
 		look() { echo $name $(cat ` + limits + ` memory.oom.group hugetlb.2MB.max /proc/self/attr/current; grep Seccomp: /proc/self/status) >>/trace/log; }
 		await() { until [ -e /trace/$1 ]; do sleep 1; done; }
 		trap exit TERM; look; await reloaded; look; `
-	// Only a child eats, so the container ends only if the kernel kills its whole group.
+	// Only a child allocates, so the container ends only if the kernel kills its whole group.
 	hog := container("hog", "name=hog; "+look+"await hungry; dd if=/dev/zero of=/dev/null bs=200M count=1; await never")
 	hog.Resources = v1.ResourceRequirements{Requests: amounts("250m", "32Mi"), Limits: amounts("1500m", "48Mi")}
 	hog.Resources.Limits["hugepages-2Mi"] = resource.MustParse("2Mi")
@@ -28,38 +28,38 @@ func TestLimitsAndProfiles(t *testing.T) {
 		AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeRuntimeDefault},
 		SeccompProfile:  &v1.SeccompProfile{Type: v1.SeccompProfileTypeRuntimeDefault},
 	}
-	calm := container("calm", "name=calm; "+look+"await never")
-	calm.Resources = v1.ResourceRequirements{Requests: amounts("750m", "32Mi"), Limits: amounts("2", "64Mi")}
-	calm.Resources.Limits["hugepages-2Mi"] = resource.MustParse("4Mi")
-	calm.SecurityContext = &v1.SecurityContext{AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeUnconfined}}
-	limited := pod("limited", hog, calm)
+	other := container("other", "name=other; "+look+"await never")
+	other.Resources = v1.ResourceRequirements{Requests: amounts("750m", "32Mi"), Limits: amounts("2", "64Mi")}
+	other.Resources.Limits["hugepages-2Mi"] = resource.MustParse("4Mi")
+	other.SecurityContext = &v1.SecurityContext{AppArmorProfile: &v1.AppArmorProfile{Type: v1.AppArmorProfileTypeUnconfined}}
+	limited := pod("limited", hog, other)
 	limited.Spec.RestartPolicy = v1.RestartPolicyNever
 	m.apply(limited)
 
 	// The containers' weights are what Debian's runc makes of 256 and 768 shares.
 	const (
-		hogSees  = "hog 10 150000 100000 50331648 1 2097152 podherd-default (enforce) Seccomp: 2"
-		calmSees = "calm 30 200000 100000 67108864 1 4194304 unconfined Seccomp: 0"
-		podHas   = "100\n350000 100000\n117440512"
-		readPod  = "cd /sys/fs/cgroup/podherd.slice/podherd-pod*.slice; cat " + limits
+		hogLimits   = "hog 10 150000 100000 50331648 1 2097152 podherd-default (enforce) Seccomp: 2"
+		otherLimits = "other 30 200000 100000 67108864 1 4194304 unconfined Seccomp: 0"
+		podHas      = "100\n350000 100000\n117440512"
+		readPod     = "cd /sys/fs/cgroup/podherd.slice/podherd-pod*.slice; cat " + limits
 	)
-	m.waitTrace(hogSees)
-	m.waitTrace(calmSees)
+	m.waitTrace(hogLimits)
+	m.waitTrace(otherLimits)
 	m.wantOutput(readPod, podHas)
 
 	// On a reload, systemd resets whatever was set behind its back.
 	m.sh("systemctl daemon-reload")
 	m.wantOutput(readPod+"; touch /srv/trace/reloaded", podHas)
-	m.waitTrace(hogSees, hogSees)
-	m.waitTrace(calmSees, calmSees)
+	m.waitTrace(hogLimits, hogLimits)
+	m.waitTrace(otherLimits, otherLimits)
 
 	m.sh("touch /srv/trace/hungry")
 	after := m.waitPod("limited", func(p *v1.Pod) bool { return status(p, "hog").State.Terminated != nil })
 	if end := status(after, "hog").State.Terminated; end.Reason != "OOMKilled" || end.ExitCode != 137 {
 		t.Errorf("the hog ended as %s with code %d, want OOMKilled with 137", end.Reason, end.ExitCode)
 	}
-	if state := status(after, "calm").State; state.Running == nil {
-		t.Errorf("the hog's neighbour is %+v, want it running", state)
+	if state := status(after, "other").State; state.Running == nil {
+		t.Errorf("the other container is %+v, want it running", state)
 	}
 }
 

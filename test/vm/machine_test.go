@@ -107,8 +107,8 @@ func (m machine) eventually(check func() error) {
 		if err == nil {
 			return
 		}
-		if time.Since(began) > *patience {
-			m.t.Fatalf("after %v: %v", *patience, err)
+		if time.Since(began) > *waitTimeout {
+			m.t.Fatalf("after %v: %v", *waitTimeout, err)
 		}
 		// Every look takes time from the guest, so look less often as the wait grows.
 		time.Sleep(min(time.Second+time.Since(began)/16, 3*time.Second))
@@ -149,8 +149,8 @@ func (m machine) powerOff() {
 	select {
 	case <-shared.qemu.exited:
 		discardMachine()
-	case <-time.After(*patience):
-		m.t.Fatalf("the machine is still on %v after systemctl poweroff", *patience)
+	case <-time.After(*waitTimeout):
+		m.t.Fatalf("the machine is still on %v after systemctl poweroff", *waitTimeout)
 	}
 }
 

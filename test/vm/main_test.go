@@ -22,7 +22,7 @@ var (
 	commands = flag.Bool("commands", false, "print each command in the guest, and how long it took")
 	cpus     = flag.Int("cpus", 2, "how many CPUs the machine has; on a busy host 1 is quicker")
 	// The default is long because the machine may be emulated on a busy host.
-	patience = flag.Duration("patience", 5*time.Minute, "the longest that any one wait may take")
+	waitTimeout = flag.Duration("wait-timeout", 5*time.Minute, "the longest that any one wait may take")
 )
 
 // shared is the one machine that the tests take turns on.

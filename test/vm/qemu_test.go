@@ -123,7 +123,7 @@ func call[Result, Arguments any](q *qemu, command string, arguments Arguments) (
 		Return Result
 		Error  *struct{ Desc string }
 	}
-	err := q.agent.SetDeadline(time.Now().Add(*patience))
+	err := q.agent.SetDeadline(time.Now().Add(*waitTimeout))
 	if err == nil {
 		err = json.NewEncoder(q.agent).Encode(request)
 	}
@@ -171,7 +171,7 @@ func (q *qemu) run(script string, stdin []byte) (string, error) {
 		Stdout   []byte `json:"out-data"`
 		Stderr   []byte `json:"err-data"`
 	}
-	for began := time.Now(); time.Since(began) < *patience; {
+	for began := time.Now(); time.Since(began) < *waitTimeout; {
 		time.Sleep(min(20*time.Millisecond+time.Since(began)/4, 500*time.Millisecond))
 		s, err := call[status](q, "guest-exec-status", process)
 		switch {
@@ -186,5 +186,5 @@ func (q *qemu) run(script string, stdin []byte) (string, error) {
 			return string(s.Stdout), nil
 		}
 	}
-	return "", fmt.Errorf("still running after %v", *patience)
+	return "", fmt.Errorf("still running after %v", *waitTimeout)
 }

@@ -12,15 +12,15 @@ import (
 	"google.golang.org/grpc"
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
 // serve marks Start once every port is open, and before anything is answered.
-func (a *actor) serve() {
+func (a *recorder) serve() {
 	web, rpc := listen(a.Port), listen(a.GRPCPort())
-	a.setDoor(role.Liveness, true)
-	a.setDoor(role.Readiness, !a.run.Unready)
-	a.mark(role.Start)
+	a.setTCPProbe(script.Liveness, true)
+	a.setTCPProbe(script.Readiness, !a.run.Unready)
+	a.mark(script.Start)
 	if !a.PostStart {
 		a.hookEnded()
 	}
@@ -33,79 +33,79 @@ func (a *actor) serve() {
 			}
 		})
 	}
-	handle("/probe/{kind}", func(r *http.Request) bool { return a.probe(role.Probe(r.PathValue("kind"))) })
+	handle("/probe/{kind}", func(r *http.Request) bool { return a.probe(script.Probe(r.PathValue("kind"))) })
 	handle("/postStart", func(*http.Request) bool {
 		defer a.hookEnded()
-		return a.hook(role.PostStartBegins, role.PostStartEnds, a.run.PostStart)
+		return a.hook(script.PostStartBegins, script.PostStartEnds, a.run.PostStart)
 	})
-	handle("/preStop", func(*http.Request) bool { return a.hook(role.PreStopBegins, role.PreStopEnds, a.PreStop) })
+	handle("/preStop", func(*http.Request) bool { return a.hook(script.PreStopBegins, script.PreStopEnds, a.PreStop) })
 	// An HTTP postStart would race with its own container's listen, so it goes through a sidecar.
 	handle("/relay/{port}", func(r *http.Request) bool {
 		return ask("http://127.0.0.1:"+r.PathValue("port")+"/postStart") == http.StatusOK
 	})
 
-	// The test's cues.
+	// The test's requests.
 	handle("/exit", func(*http.Request) bool { go a.exit(); return true })
 	handle("/ready/{ready}", func(r *http.Request) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.run.Unready = r.PathValue("ready") != "true"
-		a.setDoor(role.Readiness, !a.run.Unready)
+		a.setTCPProbe(script.Readiness, !a.run.Unready)
 		return true
 	})
 	handle("/liveness/{answers}", func(r *http.Request) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.liveness = r.PathValue("answers")
-		a.setDoor(role.Liveness, false)
+		a.setTCPProbe(script.Liveness, false)
 		return true
 	})
 
 	server := grpc.NewServer()
-	health.RegisterHealthServer(server, checker{actor: a})
+	health.RegisterHealthServer(server, checker{recorder: a})
 	go func() { log.Fatal(server.Serve(rpc)) }()
 	go func() { log.Fatal(http.Serve(web, mux)) }()
 }
 
-func (a *actor) hook(begins, ends string, outcome role.Outcome) bool {
+func (a *recorder) hook(begins, ends string, outcome script.Outcome) bool {
 	a.mark(begins)
-	if outcome == role.Hangs {
+	if outcome == script.Hangs {
 		select {}
 	}
-	time.Sleep(dwell)
+	time.Sleep(actionTime)
 	a.mark(ends)
-	return outcome == role.Passes
+	return outcome == script.Passes
 }
 
-func (a *actor) hookEnded() {
+func (a *recorder) hookEnded() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.hooked = true
-	// The actor cannot answer a probe that only connects, so it decides when that one passes.
-	if slices.Contains(a.TCP, role.Startup) && a.run.Startup == role.Passes {
-		time.AfterFunc(dwell, func() { a.probe(role.Startup) })
+	// The recorder cannot answer a probe that only connects, so it decides when that one passes.
+	if slices.Contains(a.TCP, script.Startup) && a.run.Startup == script.Passes {
+		time.AfterFunc(actionTime, func() { a.probe(script.Startup) })
 	}
 }
 
-func (a *actor) probe(kind role.Probe) bool {
+func (a *recorder) probe(kind script.Probe) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// Only the startup probe is due until it has passed, and never after.
-	if startingUp := a.Startup && !a.startedUp; !a.hooked || startingUp != (kind == role.Startup) {
-		a.mark(string(kind) + role.OutOfTurn)
+	if startingUp := a.Startup && !a.startedUp; !a.hooked || startingUp != (kind == script.Startup) {
+		a.mark(string(kind) + script.OutOfTurn)
 	}
 	switch kind {
-	case role.Startup:
+	case script.Startup:
 		switch a.run.Startup {
-		case role.Passes:
-			a.mark(role.StartupPasses)
+		case script.Passes:
+			a.mark(script.StartupPasses)
 			a.startedUp = true
-			a.setDoor(role.Startup, true)
-		case role.Fails:
-			a.mark(role.StartupFails)
+			a.setTCPProbe(script.Startup, true)
+		case script.Fails:
+			a.mark(script.StartupFails)
 		}
 		return a.startedUp
-	case role.Readiness:
+	case script.Readiness:
 		return !a.run.Unready
 	}
 	if a.liveness == "" {
@@ -115,25 +115,25 @@ func (a *actor) probe(kind role.Probe) bool {
 	if len(a.liveness) > 1 {
 		a.liveness = a.liveness[1:]
 	}
-	a.mark(map[bool]string{true: role.LivenessPasses, false: role.LivenessFails}[passes])
+	a.mark(map[bool]string{true: script.LivenessPasses, false: script.LivenessFails}[passes])
 	return passes
 }
 
-// setDoor opens or closes the port of a probe that only connects.
-func (a *actor) setDoor(kind role.Probe, open bool) {
-	shut, isOpen := a.doors[kind]
+// setTCPProbe opens or closes the port of a probe that only connects.
+func (a *recorder) setTCPProbe(kind script.Probe, open bool) {
+	closePort, isOpen := a.tcpProbes[kind]
 	if !slices.Contains(a.TCP, kind) || open == isOpen {
 		return
 	}
 	if !open {
-		must(shut())
-		delete(a.doors, kind)
+		must(closePort())
+		delete(a.tcpProbes, kind)
 		return
 	}
-	door := listen(a.TCPPort(kind))
-	a.doors[kind] = door.Close
+	listener := listen(a.TCPPort(kind))
+	a.tcpProbes[kind] = listener.Close
 	go func() {
-		for conn, err := door.Accept(); err == nil; conn, err = door.Accept() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			conn.Close()
 		}
 	}()
@@ -147,11 +147,11 @@ func listen(port int) net.Listener {
 
 type checker struct {
 	health.UnimplementedHealthServer
-	actor *actor
+	recorder *recorder
 }
 
 func (c checker) Check(_ context.Context, req *health.HealthCheckRequest) (*health.HealthCheckResponse, error) {
-	if c.actor.probe(role.Probe(req.GetService())) {
+	if c.recorder.probe(script.Probe(req.GetService())) {
 		return &health.HealthCheckResponse{Status: health.HealthCheckResponse_SERVING}, nil
 	}
 	return &health.HealthCheckResponse{Status: health.HealthCheckResponse_NOT_SERVING}, nil

@@ -10,29 +10,29 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
-const actorImage = "docker.io/library/actor:1"
+const recorderImage = "docker.io/library/recorder:1"
 
-// patientThreshold is a failureThreshold that no story reaches.
-const patientThreshold = 1000
+// unreachedThreshold is a failureThreshold that no scenario reaches.
+const unreachedThreshold = 1000
 
-func (s *story) manifest() *v1.Pod {
+func (s *scenario) manifest() *v1.Pod {
 	pod := &v1.Pod{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{Name: s.podName()},
 		Spec:       v1.PodSpec{RestartPolicy: s.policy, TerminationGracePeriodSeconds: &s.grace},
 	}
-	for _, m := range s.cast {
-		part, _ := json.Marshal(m.Role) // plain data
+	for _, m := range s.containers {
+		encoded, _ := json.Marshal(m.Script) // plain data
 		c := *m.spec.DeepCopy()
-		c.Name, c.Image, c.Command = m.Name, actorImage, []string{"actor", "play", string(part)}
+		c.Name, c.Image, c.Command = m.Name, recorderImage, []string{"recorder", "run", string(encoded)}
 		if m.missing {
 			c.Command = []string{"no-such-command"}
 		}
 		c.Ports = []v1.ContainerPort{{Name: m.Name, ContainerPort: int32(m.Port)}}
-		// Without a request, a busy node starves the actor for seconds.
+		// Without a request, a busy node starves the recorder for seconds.
 		c.Resources.Requests = v1.ResourceList{v1.ResourceCPU: resource.MustParse("15m")}
 		c.Env = []v1.EnvVar{{Name: "GOMAXPROCS", Value: "1"}}
 		if m.kind == app {
@@ -44,8 +44,8 @@ func (s *story) manifest() *v1.Pod {
 	return pod
 }
 
-// drawCast chooses the containers and their specs, but not yet what becomes of them.
-func (g *generator) drawCast() {
+// chooseContainers chooses the containers and their specs, but not yet what becomes of them.
+func (g *generator) chooseContainers() {
 	for range pick(g, 0, 0, 1, 1, 2, 2, 2, 3) {
 		g.add(pick(g, plainInit, sidecar, sidecar))
 	}
@@ -56,9 +56,9 @@ func (g *generator) drawCast() {
 
 func (g *generator) add(k kind) {
 	// The letter keeps the order of the names from being that of the list.
-	name := fmt.Sprintf("%s-%c%d", [...]string{"init", "side", "app"}[k], 'a'+g.IntN(26), len(g.cast))
-	m := &member{kind: k, Role: role.Role{Name: name, Port: 8000 + 10*len(g.cast)}}
-	for _, earlier := range g.cast {
+	name := fmt.Sprintf("%s-%c%d", [...]string{"init", "side", "app"}[k], 'a'+g.IntN(26), len(g.containers))
+	m := &container{kind: k, Script: script.Script{Name: name, Port: 8000 + 10*len(g.containers)}}
+	for _, earlier := range g.containers {
 		if earlier.kind == sidecar {
 			m.After = append(m.After, earlier.Name) // or it could be signalled before it can record that
 		}
@@ -67,17 +67,17 @@ func (g *generator) add(k kind) {
 		m.spec.RestartPolicy = new(v1.ContainerRestartPolicyAlways)
 	}
 	if k != plainInit {
-		g.drawProbes(m)
-		g.drawHooks(m)
+		g.chooseProbes(m)
+		g.chooseHooks(m)
 	}
-	g.cast = append(g.cast, m)
+	g.containers = append(g.containers, m)
 }
 
-// drawProbes leaves the actor time to listen before a probe that counts, and
+// chooseProbes leaves the recorder time to listen before a probe that counts, and
 // the agent time to see an exit before the dead run has failed its liveness probe.
-func (g *generator) drawProbes(m *member) {
+func (g *generator) chooseProbes(m *container) {
 	if m.Startup = g.chance(35); m.Startup {
-		p := g.drawProbe(m, role.Startup, patientThreshold)
+		p := g.chooseProbe(m, script.Startup, unreachedThreshold)
 		if g.chance(50) {
 			p.FailureThreshold = pick[int32](g, 2, 3)
 			if p.Exec == nil {
@@ -87,11 +87,11 @@ func (g *generator) drawProbes(m *member) {
 		m.spec.StartupProbe = p
 	}
 	if g.chance(35) {
-		m.spec.ReadinessProbe = g.drawProbe(m, role.Readiness, pick[int32](g, 1, 2))
+		m.spec.ReadinessProbe = g.chooseProbe(m, script.Readiness, pick[int32](g, 1, 2))
 		m.spec.ReadinessProbe.SuccessThreshold = pick[int32](g, 1, 2)
 	}
 	if g.chance(35) {
-		m.spec.LivenessProbe = g.drawProbe(m, role.Liveness, pick[int32](g, 3, 4))
+		m.spec.LivenessProbe = g.chooseProbe(m, script.Liveness, pick[int32](g, 3, 4))
 		m.spec.LivenessProbe.InitialDelaySeconds = 3
 		if g.grace == longGrace && g.chance(40) {
 			m.spec.LivenessProbe.TerminationGracePeriodSeconds = new(int64(shortGrace))
@@ -99,10 +99,10 @@ func (g *generator) drawProbes(m *member) {
 	}
 }
 
-func (g *generator) drawProbe(m *member, which role.Probe, failures int32) *v1.Probe {
+func (g *generator) chooseProbe(m *container, which script.Probe, failures int32) *v1.Probe {
 	p := &v1.Probe{PeriodSeconds: 1, TimeoutSeconds: 30, FailureThreshold: failures}
 	switch path, n := "/probe/"+string(which), g.IntN(100); {
-	case n < 4 || n < 15 && which == role.Startup: // these cost by far the most
+	case n < 4 || n < 15 && which == script.Startup: // these cost by far the most
 		p.Exec = m.exec(path)
 	case n < 50:
 		p.HTTPGet = &v1.HTTPGetAction{Path: path, Port: pick(g, intstr.FromInt(m.Port), intstr.FromString(m.Name))}
@@ -115,20 +115,20 @@ func (g *generator) drawProbe(m *member, which role.Probe, failures int32) *v1.P
 	return p
 }
 
-func (m *member) exec(path string) *v1.ExecAction {
-	return &v1.ExecAction{Command: []string{"actor", "ask", fmt.Sprint("http://127.0.0.1:", m.Port, path)}}
+func (m *container) exec(path string) *v1.ExecAction {
+	return &v1.ExecAction{Command: []string{"recorder", "ask", fmt.Sprint("http://127.0.0.1:", m.Port, path)}}
 }
 
-func (g *generator) drawHooks(m *member) {
+func (g *generator) chooseHooks(m *container) {
 	hooks := &v1.Lifecycle{}
 	var sleep *v1.LifecycleHandler
 	if g.grace > 0 { // a sleep may not exceed it, and kubelet 1.34 refuses a static pod that sleeps for 0 s
 		sleep = &v1.LifecycleHandler{Sleep: &v1.SleepAction{Seconds: 1}}
 	}
-	relay := slices.IndexFunc(g.cast, func(c *member) bool { return c.kind == sidecar && c.gated() })
+	relay := slices.IndexFunc(g.containers, func(c *container) bool { return c.kind == sidecar && c.gated() })
 	switch n := g.IntN(100); {
 	case n < 15 && relay >= 0:
-		get := &v1.HTTPGetAction{Path: fmt.Sprint("/relay/", m.Port), Port: intstr.FromInt(g.cast[relay].Port)}
+		get := &v1.HTTPGetAction{Path: fmt.Sprint("/relay/", m.Port), Port: intstr.FromInt(g.containers[relay].Port)}
 		hooks.PostStart, m.PostStart = &v1.LifecycleHandler{HTTPGet: get}, true
 	case n < 30:
 		hooks.PostStart, m.PostStart = &v1.LifecycleHandler{Exec: m.exec("/postStart")}, true
@@ -148,12 +148,12 @@ func (g *generator) drawHooks(m *member) {
 		m.spec.Lifecycle = hooks
 	}
 	if m.marksPreStop() && g.grace == shortGrace && g.chance(30) {
-		m.PreStop = role.Hangs
+		m.PreStop = script.Hangs
 	} else if m.marksPreStop() && g.chance(20) {
-		m.PreStop = role.Fails
+		m.PreStop = script.Fails
 	}
 }
 
-func (m *member) marksPreStop() bool {
+func (m *container) marksPreStop() bool {
 	return m.spec.Lifecycle != nil && m.spec.Lifecycle.PreStop != nil && m.spec.Lifecycle.PreStop.Sleep == nil
 }

@@ -1,39 +1,39 @@
-// Package role is what the generator and the actor in each container agree
-// on: the part that the container plays, and the words that it records.
-package role
+// Package script is what the generator and the recorder in each container agree
+// on: what the container does, and the words that it records.
+package script
 
 import "time"
 
-// A Role is given to the actor as JSON.
-type Role struct {
+// A Script is given to the recorder as JSON.
+type Script struct {
 	Name string
 	Port int // of HTTP; GRPCPort and TCPPort follow from it
 	Runs []Run
 
 	Startup   bool     `json:",omitempty"` // it has a startup probe
-	PostStart bool     `json:",omitempty"` // it has a postStart hook that calls the actor
+	PostStart bool     `json:",omitempty"` // it has a postStart hook that calls the recorder
 	TCP       []Probe  `json:",omitempty"` // the probes that only connect
 	PreStop   Outcome  `json:",omitempty"`
 	After     []string `json:",omitempty"` // it does not exit before these containers have marked Start
 }
 
-// A Run is the plan for one life of the container.
+// A Run is the plan for one run of the container.
 type Run struct {
-	Code      int32   `json:",omitempty"` // its exit code, whatever makes it exit
-	Brief     bool    `json:",omitempty"` // it exits unasked
-	PostStart Outcome `json:",omitempty"`
-	Startup   Outcome `json:",omitempty"` // Fails marks each refusal, Hangs refuses silently
-	Unready   bool    `json:",omitempty"`
+	Code          int32   `json:",omitempty"` // its exit code, whatever makes it exit
+	ExitsByItself bool    `json:",omitempty"` // it exits unasked
+	PostStart     Outcome `json:",omitempty"`
+	Startup       Outcome `json:",omitempty"` // Fails marks each refusal, Hangs refuses silently
+	Unready       bool    `json:",omitempty"`
 
 	// It does not exit before these runs, each "NAME NUMBER", have marked PreStopBegins.
 	AfterPreStop []string `json:",omitempty"`
 
-	// A deaf run ignores SIGTERM. It marks Survives and Overstays that long after the signal.
-	Deaf                bool          `json:",omitempty"`
+	// A run that ignores SIGTERM marks Survives and Overstays that long after the signal.
+	IgnoresTerm         bool          `json:",omitempty"`
 	Survives, Overstays time.Duration `json:",omitempty"`
 }
 
-// An Outcome is how the actor answers a hook or a startup probe.
+// An Outcome is how the recorder answers a hook or a startup probe.
 type Outcome string
 
 const (
@@ -52,14 +52,14 @@ const (
 )
 
 // GRPCPort serves the health service.
-func (r Role) GRPCPort() int { return r.Port + 1 }
+func (r Script) GRPCPort() int { return r.Port + 1 }
 
 // TCPPort is open while a probe that only connects is to pass.
-func (r Role) TCPPort(probe Probe) int {
+func (r Script) TCPPort(probe Probe) int {
 	return r.Port + map[Probe]int{Startup: 2, Readiness: 3, Liveness: 4}[probe]
 }
 
-// Words that the actor marks, after its name and the number of its run.
+// Words that the recorder marks, after its name and the number of its run.
 const (
 	Start           = "start"
 	PostStartBegins = "postStart begins"

@@ -23,7 +23,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first pod; the others follow it")
-	podCount  = flag.Uint64("pods", 300, "how many pods to play")
+	podCount  = flag.Uint64("pods", 300, "how many pods to run")
 	atOnce    = flag.Int("at-once", 14, "how many pods each agent has at a time")
 )
 
@@ -32,53 +32,53 @@ const workDir = "/.cache/differential/"
 
 const (
 	tick = 500 * time.Millisecond
-	// calm is how long a pod must stay as it is before it counts as at rest.
-	calm = 900 * time.Millisecond
-	// patience bounds the time in which nothing at all happens to a pod.
-	patience = 75 * time.Second
+	// steadyAfter is how long a pod must stay as it is before it counts as steady.
+	steadyAfter = 900 * time.Millisecond
+	// stuckAfter bounds the time in which nothing at all happens to a pod.
+	stuckAfter = 75 * time.Second
 )
 
 func TestMain(m *testing.M) { node.Main(m) }
 
-func TestPlayOnPodherd(t *testing.T) {
+func TestRunOnPodherd(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		addActor(n)
+		addRecorder(n)
 		n.Agent.Program = node.Checkout + workDir + "podherd"
 		n.Agent.Flags = []string{"--max-restart-backoff=1s"}
 		n.Start()
-		playAll(n, "podherd")
+		runAll(n, "podherd")
 	})
 }
 
-func TestPlayOnKubelet(t *testing.T) {
+func TestRunOnKubelet(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		addActor(n)
+		addRecorder(n)
 		n.Agent.Flags = []string{"--feature-gates=KubeletCrashLoopBackOffMax=true"}
 		// Some of its changes of status wait for the next periodic sync.
 		n.StartKubelet("crashLoopBackOff: {maxContainerRestartPeriod: 1s}", "syncFrequency: 10s")
-		playAll(n, "kubelet")
+		runAll(n, "kubelet")
 	})
 }
 
-func addActor(n *node.Node) {
-	program := n.ReadFile(node.Checkout + workDir + "actor")
-	n.AddImages(n.Busybox().With(actorImage, image.File{Path: "bin/actor", Mode: 0o755, Data: []byte(program)}))
+func addRecorder(n *node.Node) {
+	program := n.ReadFile(node.Checkout + workDir + "recorder")
+	n.AddImages(n.Busybox().With(recorderImage, image.File{Path: "bin/recorder", Mode: 0o755, Data: []byte(program)}))
 }
 
-// playAll keeps several stories going from one loop, so that one listing serves them all.
-func playAll(n *node.Node, agent string) {
-	var playing []*play
-	for begun := uint64(0); begun < *podCount || len(playing) > 0; time.Sleep(tick) {
-		if begun < *podCount && len(playing) < *atOnce {
+// runAll keeps several scenarios going from one loop, so that one listing serves them all.
+func runAll(n *node.Node, agent string) {
+	var underWay []*execution
+	for begun := uint64(0); begun < *podCount || len(underWay) > 0; time.Sleep(tick) {
+		if begun < *podCount && len(underWay) < *atOnce {
 			s := generate(*firstSeed + begun)
-			playing = append(playing, &play{story: s, node: n, pod: n.Apply(s.manifest()), changed: time.Now()})
+			underWay = append(underWay, &execution{scenario: s, node: n, pod: n.Apply(s.manifest()), changed: time.Now()})
 			begun++
 		}
 		statuses := map[string]*v1.PodStatus{}
 		for _, pod := range n.Pods() {
 			statuses[pod.Name] = &pod.Status
 		}
-		playing = slices.DeleteFunc(playing, func(p *play) bool {
+		underWay = slices.DeleteFunc(underWay, func(p *execution) bool {
 			done := p.advance(statuses[p.podName()])
 			if done {
 				text, err := json.Marshal(p.record)
@@ -94,53 +94,53 @@ func recordFile(agent string, seed uint64) string {
 	return fmt.Sprint(workDir, "records/", agent, "-", seed, ".json")
 }
 
-// A play is a story under way.
-type play struct {
-	*story
+// An execution is a scenario under way.
+type execution struct {
+	*scenario
 	node   *node.Node
 	pod    *node.Pod
 	record record
 
-	filed   int   // how many marks the record holds
-	current scene // as last seen
-	changed time.Time
+	recorded int        // how many marks the record holds
+	current  stepRecord // as last seen
+	changed  time.Time
 }
 
-// advance takes the next step if the last has had its effect, and reports whether the story is over.
-func (p *play) advance(status *v1.PodStatus) bool {
+// advance takes the next step if the last has had its effect, and reports whether the scenario is over.
+func (p *execution) advance(status *v1.PodStatus) bool {
 	st, marks := p.steps[len(p.record)], p.marks()
-	now := scene{Marks: marks[p.filed:]}
-	var rested bool
-	if st.rests == nil {
+	now := stepRecord{Marks: marks[p.recorded:]}
+	var steady bool
+	if st.want == nil {
 		// The kubelet stops listing a pod before it has stopped it.
-		rested = status == nil && !p.hasProcesses()
+		steady = status == nil && !p.hasProcesses()
 	} else if status != nil {
-		now.Status, rested = facts(*status), p.atRest(st, *status, marks)
+		now.Status, steady = statusFields(*status), p.isSteady(st, *status, marks)
 	}
 	if len(now.Marks) != len(p.current.Marks) || !slices.Equal(now.Status, p.current.Status) {
 		p.current, p.changed = now, time.Now()
 	}
 	// A probe that is never acted on would go on marking for ever.
-	now.Stuck = !rested && (time.Since(p.changed) > patience || len(now.Marks) > 150)
-	if !now.Stuck && (!rested || time.Since(p.changed) < calm) {
+	now.Stuck = !steady && (time.Since(p.changed) > stuckAfter || len(now.Marks) > 150)
+	if !now.Stuck && (!steady || time.Since(p.changed) < steadyAfter) {
 		return false
 	}
-	if st.rests == nil {
-		now.Marks = p.marks()[p.filed:] // the last may have come after the first reading
+	if st.want == nil {
+		now.Marks = p.marks()[p.recorded:] // the last may have come after the first reading
 	}
-	p.record, p.filed, p.changed = append(p.record, now), len(marks), time.Now()
-	if st.rests == nil {
+	p.record, p.recorded, p.changed = append(p.record, now), len(marks), time.Now()
+	if st.want == nil {
 		return true
 	}
 	if next := p.steps[len(p.record)]; now.Stuck || next.to == nil {
 		p.pod.Remove()
-	} else if err := cue(fmt.Sprint("http://", status.PodIP, ":", next.to.Port, next.cue)); err != nil {
+	} else if err := request(fmt.Sprint("http://", status.PodIP, ":", next.to.Port, next.request)); err != nil {
 		p.node.Errorf("seed %d: %s: %v", p.seed, next.name, err)
 	}
 	return now.Stuck
 }
 
-func (p *play) marks() (marks []mark) {
+func (p *execution) marks() (marks []mark) {
 	for _, line := range p.pod.Trace() {
 		m, err := parseMark(line.Text)
 		p.node.Must(err)
@@ -149,15 +149,15 @@ func (p *play) marks() (marks []mark) {
 	return marks
 }
 
-// hasProcesses asks whether any actor still holds its lock on the pod's folder.
-func (p *play) hasProcesses() bool {
+// hasProcesses asks whether any recorder still holds its lock on the pod's folder.
+func (p *execution) hasProcesses() bool {
 	folder, err := os.Open(p.pod.Dir())
 	p.node.Must(err)
 	defer folder.Close()
 	return syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
 }
 
-func cue(url string) error {
+func request(url string) error {
 	client := http.Client{Timeout: node.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get(url)
 	if err != nil {
@@ -175,7 +175,7 @@ func TestSameBehaviour(t *testing.T) {
 		s := generate(*firstSeed + i)
 		ours, theirs := readRecord(t, "podherd", s.seed), readRecord(t, "kubelet", s.seed)
 		v := compare(s, ours, theirs)
-		steps, total.marks, total.pairs, total.facts = steps+len(theirs), total.marks+v.marks, total.pairs+v.pairs, total.facts+v.facts
+		steps, total.marks, total.pairs, total.statusFields = steps+len(theirs), total.marks+v.marks, total.pairs+v.pairs, total.statusFields+v.statusFields
 		for subject := range v.deliberate {
 			deliberate[subject]++
 		}
@@ -190,8 +190,8 @@ func TestSameBehaviour(t *testing.T) {
 	}
 	t.Logf("%d pods from seed %d: %d the same, %d with only deliberate differences, %d different",
 		*podCount, *firstSeed, same, int(*podCount)-same-failed, failed)
-	t.Logf("compared %d steps, %d marks, the order of %d pairs across containers and %d facts of status",
-		steps, total.marks, total.pairs, total.facts)
+	t.Logf("compared %d steps, %d marks, the order of %d pairs across containers and %d status fields",
+		steps, total.marks, total.pairs, total.statusFields)
 	for _, r := range rules {
 		t.Logf("%4d pods: %s", deliberate[r.subject], r.subject)
 	}

@@ -1,8 +1,8 @@
-// Command actor is the process in every container of the differential test. It
-// plays a role.Role, and adds what happens to it to the pod's trace.
+// Command recorder is the process in every container of the differential test. It
+// follows a script.Script, and adds what happens to it to the pod's trace.
 //
-//	actor play JSON    be the container's main process
-//	actor ask URL      be an exec probe or hook: pass the question to the main process
+//	recorder run JSON   be the container's main process
+//	recorder ask URL    be an exec probe or hook: pass the question to the main process
 package main
 
 import (
@@ -19,30 +19,30 @@ import (
 	"syscall"
 	"time"
 
-	"podherd/test/differential/internal/role"
+	"podherd/test/differential/internal/script"
 )
 
 const (
 	traceFile = "/trace/trace"
-	// dwell is how long a hook, a brief run or a polite stop takes, so that an agent that does not wait is seen not to.
-	dwell = 300 * time.Millisecond
+	// actionTime is how long a hook, a run that exits by itself, or a stop takes, so that an agent that does not wait is seen not to.
+	actionTime = 300 * time.Millisecond
 )
 
-type actor struct {
-	role.Role
+type recorder struct {
+	script.Script
 	number int
-	run    role.Run
+	run    script.Run
 
 	mu        sync.Mutex
 	hooked    bool   // postStart has ended
 	startedUp bool   // the startup probe has passed
 	liveness  string // the answers to come, each + or -; the last one repeats
-	doors     map[role.Probe]func() error
+	tcpProbes map[script.Probe]func() error
 }
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: actor play JSON | actor ask URL")
+		log.Fatal("usage: recorder run JSON | recorder ask URL")
 	}
 	if os.Args[1] == "ask" {
 		if ask(os.Args[2]) != http.StatusOK {
@@ -58,9 +58,9 @@ func main() {
 	must(err)
 	must(syscall.Flock(folder, syscall.LOCK_SH))
 
-	a := &actor{doors: map[role.Probe]func() error{}}
-	must(json.Unmarshal([]byte(os.Args[2]), &a.Role))
-	for marked(fmt.Sprint(a.Name, " ", a.number), role.Start) {
+	a := &recorder{tcpProbes: map[script.Probe]func() error{}}
+	must(json.Unmarshal([]byte(os.Args[2]), &a.Script))
+	for marked(fmt.Sprint(a.Name, " ", a.number), script.Start) {
 		a.number++
 	}
 	if a.number < len(a.Runs) { // a run beyond the plan just stays, for the comparison to find
@@ -68,34 +68,34 @@ func main() {
 	}
 	must(os.WriteFile("/dev/termination-log", fmt.Append(nil, "run ", a.number), 0o644))
 	a.serve()
-	if a.run.Brief {
+	if a.run.ExitsByItself {
 		go a.exit()
 	}
 	for range terms {
-		a.mark(role.Term)
-		if a.run.Deaf {
-			time.AfterFunc(a.run.Survives, func() { a.mark(role.Survives) })
-			time.AfterFunc(a.run.Overstays, func() { a.mark(role.Overstays) })
+		a.mark(script.Term)
+		if a.run.IgnoresTerm {
+			time.AfterFunc(a.run.Survives, func() { a.mark(script.Survives) })
+			time.AfterFunc(a.run.Overstays, func() { a.mark(script.Overstays) })
 		} else {
 			go a.exit()
 		}
 	}
 }
 
-func (a *actor) exit() {
-	time.Sleep(dwell)
+func (a *recorder) exit() {
+	time.Sleep(actionTime)
 	for _, name := range a.After {
-		await(name, role.Start)
+		await(name, script.Start)
 	}
 	for _, run := range a.run.AfterPreStop {
-		await(run, role.PreStopBegins)
+		await(run, script.PreStopBegins)
 	}
 	a.mu.Lock() // nothing is marked after the exit
-	a.mark(role.Exit)
+	a.mark(script.Exit)
 	os.Exit(int(a.run.Code))
 }
 
-func (a *actor) mark(words string) {
+func (a *recorder) mark(words string) {
 	uptime, err := os.ReadFile("/proc/uptime")
 	must(err)
 	trace, err := os.OpenFile(traceFile, os.O_WRONLY|os.O_APPEND, 0)

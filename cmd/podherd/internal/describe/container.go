@@ -10,53 +10,60 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-func containers(s sheet, specs []v1.Container, statuses []v1.ContainerStatus) {
+func allContainers(w writer, spec *v1.PodSpec, status *v1.PodStatus) {
+	if len(spec.InitContainers) > 0 {
+		containers(w.section("Init Containers"), spec.InitContainers, status.InitContainerStatuses)
+	}
+	containers(w.section("Containers"), spec.Containers, status.ContainerStatuses)
+}
+
+func containers(w writer, specs []v1.Container, statuses []v1.ContainerStatus) {
 	for i := range specs {
 		var status *v1.ContainerStatus
 		if at := slices.IndexFunc(statuses, func(st v1.ContainerStatus) bool { return st.Name == specs[i].Name }); at >= 0 {
 			status = &statuses[at]
 		}
-		container(s.section(specs[i].Name), &specs[i], status)
+		container(w.section(specs[i].Name), &specs[i], status)
 	}
 }
 
-func container(s sheet, c *v1.Container, status *v1.ContainerStatus) {
+func container(w writer, c *v1.Container, status *v1.ContainerStatus) {
 	if status != nil {
-		s.optional("Container ID", status.ContainerID)
+		w.optional("Container ID", status.ContainerID)
 	}
-	s.field("Image", c.Image)
+	w.field("Image", c.Image)
 	if status != nil {
-		s.optional("Image ID", status.ImageID)
+		w.optional("Image ID", status.ImageID)
 	}
-	ports(s, c.Ports)
-	s.optional("Restart Policy", text(c.RestartPolicy))
-	s.block("Command", c.Command)
-	s.block("Args", c.Args)
-	s.optional("Working Dir", c.WorkingDir)
+	ports(w, c.Ports)
+	w.optional("Restart Policy", valueOf(c.RestartPolicy))
+	w.block("Command", c.Command)
+	w.block("Args", c.Args)
+	w.optional("Working Dir", c.WorkingDir)
 	if status != nil {
-		state(s, "State", status.State)
-		state(s, "Last State", status.LastTerminationState)
-		s.field("Ready", title(status.Ready))
-		s.field("Restart Count", fmt.Sprint(status.RestartCount))
+		state(w, "State", status.State)
+		state(w, "Last State", status.LastTerminationState)
+		w.field("Ready", trueOrFalse(status.Ready))
+		w.field("Restart Count", fmt.Sprint(status.RestartCount))
 	}
-	resources(s, &c.Resources)
-	s.optional("Liveness", probe(c.LivenessProbe))
-	s.optional("Readiness", probe(c.ReadinessProbe))
-	s.optional("Startup", probe(c.StartupProbe))
+	resources(w, &c.Resources)
+	w.optional("Liveness", probe(c.LivenessProbe))
+	w.optional("Readiness", probe(c.ReadinessProbe))
+	w.optional("Startup", probe(c.StartupProbe))
 	if c.Lifecycle != nil {
-		s.optional("Post Start", hook(c.Lifecycle.PostStart))
-		s.optional("Pre Stop", hook(c.Lifecycle.PreStop))
-		s.optional("Stop Signal", text(c.Lifecycle.StopSignal))
+		w.optional("Post Start", hook(c.Lifecycle.PostStart))
+		w.optional("Pre Stop", hook(c.Lifecycle.PreStop))
+		w.optional("Stop Signal", valueOf(c.Lifecycle.StopSignal))
 	}
-	environment(s, c)
+	environment(w, c)
 	if len(c.VolumeMounts) == 0 {
-		s.field("Mounts")
+		w.field("Mounts")
 	}
-	s.block("Mounts", each(c.VolumeMounts, mount))
-	s.block("Devices", each(c.VolumeDevices, func(d v1.VolumeDevice) string { return d.DevicePath + " from " + d.Name }))
+	w.block("Mounts", each(c.VolumeMounts, mount))
+	w.block("Devices", each(c.VolumeDevices, func(d v1.VolumeDevice) string { return d.DevicePath + " from " + d.Name }))
 }
 
-func ports(s sheet, ports []v1.ContainerPort) {
+func ports(w writer, ports []v1.ContainerPort) {
 	var inside, outside []string
 	for _, p := range ports {
 		protocol := "/" + string(cmp.Or(p.Protocol, v1.ProtocolTCP))
@@ -73,24 +80,24 @@ func ports(s sheet, ports []v1.ContainerPort) {
 		if len(items) > 1 {
 			name += "s"
 		}
-		s.field(name, cmp.Or(strings.Join(items, ", "), none))
+		w.field(name, cmp.Or(strings.Join(items, ", "), none))
 	}
 	list("Port", inside)
 	list("Host Port", outside)
 }
 
-func state(s sheet, name string, state v1.ContainerState) {
-	detail := s.inner()
+func state(w writer, name string, state v1.ContainerState) {
+	detail := w.indented()
 	switch ended := state.Terminated; {
 	case state.Running != nil:
-		s.field(name, "Running")
+		w.field(name, "Running")
 		detail.time("Started", &state.Running.StartedAt)
 	case state.Waiting != nil:
-		s.field(name, "Waiting")
+		w.field(name, "Waiting")
 		detail.optional("Reason", state.Waiting.Reason)
 		detail.optional("Message", state.Waiting.Message)
 	case ended != nil:
-		s.field(name, "Terminated")
+		w.field(name, "Terminated")
 		detail.optional("Reason", ended.Reason)
 		detail.optional("Message", ended.Message)
 		detail.field("Exit Code", fmt.Sprint(ended.ExitCode))
@@ -102,12 +109,12 @@ func state(s sheet, name string, state v1.ContainerState) {
 	}
 }
 
-func resources(s sheet, r *v1.ResourceRequirements) {
+func resources(w writer, r *v1.ResourceRequirements) {
 	list := func(name string, amounts v1.ResourceList) {
 		if len(amounts) == 0 {
 			return
 		}
-		under := s.section(name)
+		under := w.section(name)
 		for _, resource := range slices.Sorted(maps.Keys(amounts)) {
 			under.field(string(resource), new(amounts[resource]).String())
 		}
@@ -122,7 +129,7 @@ func probe(p *v1.Probe) string {
 	}
 	action := hook(&v1.LifecycleHandler{Exec: p.Exec, HTTPGet: p.HTTPGet, TCPSocket: p.TCPSocket})
 	if p.GRPC != nil {
-		action = strings.TrimSpace(fmt.Sprintf("grpc <pod>:%d %s", p.GRPC.Port, text(p.GRPC.Service)))
+		action = strings.TrimSpace(fmt.Sprintf("grpc <pod>:%d %s", p.GRPC.Port, valueOf(p.GRPC.Service)))
 	}
 	return fmt.Sprintf("%s delay=%ds timeout=%ds period=%ds #success=%d #failure=%d",
 		action, p.InitialDelaySeconds, p.TimeoutSeconds, p.PeriodSeconds, p.SuccessThreshold, p.FailureThreshold)
@@ -146,34 +153,34 @@ func hook(h *v1.LifecycleHandler) string {
 	return "unknown"
 }
 
-func environment(s sheet, c *v1.Container) {
+func environment(w writer, c *v1.Container) {
 	if len(c.EnvFrom) > 0 {
-		table := s.section("Environment Variables from")
+		table := w.section("Environment Variables from")
 		for _, from := range c.EnvFrom {
 			prefix := ""
 			if from.Prefix != "" {
 				prefix = " with prefix '" + from.Prefix + "'"
 			}
 			if ref := from.ConfigMapRef; ref != nil {
-				table.row(ref.Name, "ConfigMap"+prefix, "Optional: "+isSet(ref.Optional))
+				table.row(ref.Name, "ConfigMap"+prefix, "Optional: "+orFalse(ref.Optional))
 			} else if ref := from.SecretRef; ref != nil {
-				table.row(ref.Name, "Secret"+prefix, "Optional: "+isSet(ref.Optional))
+				table.row(ref.Name, "Secret"+prefix, "Optional: "+orFalse(ref.Optional))
 			}
 		}
 	}
 	if len(c.Env) == 0 {
-		s.field("Environment")
+		w.field("Environment")
 		return
 	}
-	under := s.section("Environment")
+	under := w.section("Environment")
 	for _, variable := range c.Env {
-		under.field(variable.Name, value(variable))
+		under.field(variable.Name, envValue(variable))
 	}
 }
 
-func value(variable v1.EnvVar) string {
+func envValue(variable v1.EnvVar) string {
 	key := func(key, kind, name string, optional *bool) string {
-		return fmt.Sprintf("<set to the key '%s' in %s '%s'>  Optional: %s", key, kind, name, isSet(optional))
+		return fmt.Sprintf("<set to the key '%s' in %s '%s'>  Optional: %s", key, kind, name, orFalse(optional))
 	}
 	switch from := variable.ValueFrom; {
 	case from == nil:

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"strings"
 	"time"
 
@@ -19,98 +18,91 @@ import (
 const sourceAnnotation = "podherd/source"
 
 // Pod writes a pod, and then its events in the order given.
-func Pod(w io.Writer, pod *v1.Pod, events []v1.Event, now time.Time) error {
-	s := sheet{text: &strings.Builder{}}
-	identity(s, pod)
-	status(s, pod)
-	if len(pod.Spec.InitContainers) > 0 {
-		containers(s.section("Init Containers"), pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
-	}
-	containers(s.section("Containers"), pod.Spec.Containers, pod.Status.ContainerStatuses)
+func Pod(out io.Writer, pod *v1.Pod, events []v1.Event, now time.Time) error {
+	w := newWriter()
+	podHeader(w, pod)
+	podStatus(w, pod)
+	allContainers(w, &pod.Spec, &pod.Status)
 	if pod.Spec.Resources != nil {
-		resources(s.section("Resources"), pod.Spec.Resources)
+		resources(w.section("Resources"), pod.Spec.Resources)
 	}
-	conditions(s, pod)
-	volumes(s, pod.Spec.Volumes)
-	s.optional("QoS Class", string(pod.Status.QOSClass))
-	s.optional("Restart Policy", string(pod.Spec.RestartPolicy))
+	conditions(w, pod)
+	volumes(w, pod.Spec.Volumes)
+	w.optional("QoS Class", string(pod.Status.QOSClass))
+	w.optional("Restart Policy", string(pod.Spec.RestartPolicy))
 	if grace := pod.Spec.TerminationGracePeriodSeconds; grace != nil {
-		s.field("Grace Period", text(grace)+"s")
+		w.field("Grace Period", valueOf(grace)+"s")
 	}
 	if deadline := pod.Spec.ActiveDeadlineSeconds; deadline != nil {
-		s.field("Active Deadline", text(deadline)+"s")
+		w.field("Active Deadline", valueOf(deadline)+"s")
 	}
 	if len(pod.Spec.NodeSelector) > 0 {
-		s.field("Node-Selectors", pairs(pod.Spec.NodeSelector, "=")...)
+		w.field("Node-Selectors", pairs(pod.Spec.NodeSelector, "=")...)
 	}
-	history(s, events, now)
-	return s.writeTo(w)
+	eventTable(w, events, now)
+	return w.flush(out)
 }
 
-func identity(s sheet, pod *v1.Pod) {
-	s.field("Name", pod.Name)
-	s.field("Namespace", pod.Namespace)
-	s.optional("Source", pod.Annotations[sourceAnnotation])
-	s.optional("Priority", text(pod.Spec.Priority))
-	s.optional("Priority Class Name", pod.Spec.PriorityClassName)
-	s.optional("Runtime Class Name", text(pod.Spec.RuntimeClassName))
-	s.optional("Service Account", pod.Spec.ServiceAccountName)
-	s.field("Node", cmp.Or(strings.TrimSuffix(pod.Spec.NodeName+"/"+pod.Status.HostIP, "/"), none))
-	s.time("Start Time", pod.Status.StartTime)
-	s.field("Labels", pairs(pod.Labels, "=")...)
-	annotations := maps.Clone(pod.Annotations)
-	delete(annotations, sourceAnnotation)
-	delete(annotations, v1.LastAppliedConfigAnnotation)
-	s.field("Annotations", pairs(annotations, ": ")...)
+func podHeader(w writer, pod *v1.Pod) {
+	w.field("Name", pod.Name)
+	w.field("Namespace", pod.Namespace)
+	w.optional("Source", pod.Annotations[sourceAnnotation])
+	w.optional("Priority", valueOf(pod.Spec.Priority))
+	w.optional("Priority Class Name", pod.Spec.PriorityClassName)
+	w.optional("Runtime Class Name", valueOf(pod.Spec.RuntimeClassName))
+	w.optional("Service Account", pod.Spec.ServiceAccountName)
+	w.field("Node", cmp.Or(strings.TrimSuffix(pod.Spec.NodeName+"/"+pod.Status.HostIP, "/"), none))
+	w.time("Start Time", pod.Status.StartTime)
+	w.labelsAndAnnotations(pod)
 	for _, owner := range pod.OwnerReferences {
 		if owner.Controller != nil && *owner.Controller {
-			s.field("Controlled By", owner.Kind+"/"+owner.Name)
+			w.field("Controlled By", owner.Kind+"/"+owner.Name)
 		}
 	}
 }
 
-func status(s sheet, pod *v1.Pod) {
+func podStatus(w writer, pod *v1.Pod) {
 	if phase := pod.Status.Phase; pod.DeletionTimestamp != nil && phase != v1.PodSucceeded && phase != v1.PodFailed {
-		s.field("Status", "Terminating")
-		s.time("Deadline", pod.DeletionTimestamp)
+		w.field("Status", "Terminating")
+		w.time("Deadline", pod.DeletionTimestamp)
 	} else {
-		s.field("Status", string(phase))
+		w.field("Status", string(phase))
 	}
-	s.optional("Reason", pod.Status.Reason)
-	s.optional("Message", pod.Status.Message)
-	s.field("IP", cmp.Or(pod.Status.PodIP, none))
+	w.optional("Reason", pod.Status.Reason)
+	w.optional("Message", pod.Status.Message)
+	w.field("IP", cmp.Or(pod.Status.PodIP, none))
 	if len(pod.Status.PodIPs) > 1 {
-		s.field("IPs", each(pod.Status.PodIPs, func(ip v1.PodIP) string { return ip.IP })...)
+		w.field("IPs", each(pod.Status.PodIPs, func(ip v1.PodIP) string { return ip.IP })...)
 	}
 	if pod.Spec.HostNetwork {
-		s.field("Host Network", "True")
+		w.field("Host Network", "True")
 	}
 }
 
-func conditions(s sheet, pod *v1.Pod) {
+func conditions(w writer, pod *v1.Pod) {
 	if len(pod.Spec.ReadinessGates) > 0 {
-		s.field("Readiness Gates", each(pod.Spec.ReadinessGates, func(g v1.PodReadinessGate) string { return string(g.ConditionType) })...)
+		w.field("Readiness Gates", each(pod.Spec.ReadinessGates, func(g v1.PodReadinessGate) string { return string(g.ConditionType) })...)
 	}
 	if len(pod.Status.Conditions) == 0 {
 		return
 	}
-	table := s.section("Conditions")
+	table := w.section("Conditions")
 	table.row("Type", "Status")
 	for _, c := range pod.Status.Conditions {
-		verdict := string(c.Status)
+		status := string(c.Status)
 		if why := cmp.Or(c.Message, c.Reason); why != "" {
-			verdict += " (" + why + ")"
+			status += " (" + why + ")"
 		}
-		table.row(string(c.Type), verdict)
+		table.row(string(c.Type), status)
 	}
 }
 
-func history(s sheet, events []v1.Event, now time.Time) {
+func eventTable(w writer, events []v1.Event, now time.Time) {
 	if len(events) == 0 {
-		s.field("Events")
+		w.field("Events")
 		return
 	}
-	table := s.section("Events")
+	table := w.section("Events")
 	table.row("Type", "Reason", "Age", "From", "Message")
 	table.row("----", "------", "----", "----", "-------")
 	for i := range events {

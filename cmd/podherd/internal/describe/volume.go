@@ -8,89 +8,89 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-func volumes(s sheet, volumes []v1.Volume) {
+func volumes(w writer, volumes []v1.Volume) {
 	if len(volumes) == 0 {
-		s.field("Volumes")
+		w.field("Volumes")
 		return
 	}
-	under := s.section("Volumes")
+	under := w.section("Volumes")
 	for i := range volumes {
 		volume(under.section(volumes[i].Name), &volumes[i].VolumeSource)
 	}
 }
 
-func volume(s sheet, v *v1.VolumeSource) {
+func volume(w writer, v *v1.VolumeSource) {
 	switch {
 	case v.EmptyDir != nil:
-		s.field("Type", "EmptyDir")
-		s.field("Medium", cmp.Or(string(v.EmptyDir.Medium), "Disk"))
+		w.field("Type", "EmptyDir")
+		w.field("Medium", cmp.Or(string(v.EmptyDir.Medium), "Disk"))
 		if limit := v.EmptyDir.SizeLimit; limit != nil {
-			s.field("SizeLimit", limit.String())
+			w.field("SizeLimit", limit.String())
 		}
 	case v.HostPath != nil:
-		s.field("Type", "HostPath")
-		s.field("Path", v.HostPath.Path)
-		s.optional("HostPathType", text(v.HostPath.Type))
+		w.field("Type", "HostPath")
+		w.field("Path", v.HostPath.Path)
+		w.optional("HostPathType", valueOf(v.HostPath.Type))
 	case v.ConfigMap != nil:
-		s.field("Type", "ConfigMap")
-		reference(s, "Name", v.ConfigMap.Name, v.ConfigMap.Optional, v.ConfigMap.Items)
+		w.field("Type", "ConfigMap")
+		reference(w, "Name", v.ConfigMap.Name, v.ConfigMap.Optional, v.ConfigMap.Items)
 	case v.Secret != nil:
-		s.field("Type", "Secret")
-		reference(s, "SecretName", v.Secret.SecretName, v.Secret.Optional, v.Secret.Items)
+		w.field("Type", "Secret")
+		reference(w, "SecretName", v.Secret.SecretName, v.Secret.Optional, v.Secret.Items)
 	case v.DownwardAPI != nil:
-		s.field("Type", "DownwardAPI")
-		s.field("Items", each(v.DownwardAPI.Items, downwardFile)...)
+		w.field("Type", "DownwardAPI")
+		w.field("Items", each(v.DownwardAPI.Items, downwardFile)...)
 	case v.Projected != nil:
-		s.field("Type", "Projected")
+		w.field("Type", "Projected")
 		for _, source := range v.Projected.Sources {
-			projection(s, source)
+			projection(w, source)
 		}
 	case v.PersistentVolumeClaim != nil:
-		s.field("Type", "PersistentVolumeClaim")
-		s.field("ClaimName", v.PersistentVolumeClaim.ClaimName)
-		s.field("ReadOnly", fmt.Sprint(v.PersistentVolumeClaim.ReadOnly))
+		w.field("Type", "PersistentVolumeClaim")
+		w.field("ClaimName", v.PersistentVolumeClaim.ClaimName)
+		w.field("ReadOnly", fmt.Sprint(v.PersistentVolumeClaim.ReadOnly))
 	case v.Image != nil:
-		s.field("Type", "Image")
-		s.field("Reference", v.Image.Reference)
-		s.optional("PullPolicy", string(v.Image.PullPolicy))
+		w.field("Type", "Image")
+		w.field("Reference", v.Image.Reference)
+		w.optional("PullPolicy", string(v.Image.PullPolicy))
 	case v.NFS != nil:
-		s.field("Type", "NFS")
-		s.field("Server", v.NFS.Server)
-		s.field("Path", v.NFS.Path)
-		s.field("ReadOnly", fmt.Sprint(v.NFS.ReadOnly))
+		w.field("Type", "NFS")
+		w.field("Server", v.NFS.Server)
+		w.field("Path", v.NFS.Path)
+		w.field("ReadOnly", fmt.Sprint(v.NFS.ReadOnly))
 	default:
-		s.field("Source", asWritten(v))
+		w.field("Source", asJSON(v))
 	}
 }
 
-func projection(s sheet, p v1.VolumeProjection) {
+func projection(w writer, p v1.VolumeProjection) {
 	switch {
 	case p.ConfigMap != nil:
-		reference(s, "ConfigMapName", p.ConfigMap.Name, p.ConfigMap.Optional, p.ConfigMap.Items)
+		reference(w, "ConfigMapName", p.ConfigMap.Name, p.ConfigMap.Optional, p.ConfigMap.Items)
 	case p.Secret != nil:
-		reference(s, "SecretName", p.Secret.Name, p.Secret.Optional, p.Secret.Items)
+		reference(w, "SecretName", p.Secret.Name, p.Secret.Optional, p.Secret.Items)
 	case p.DownwardAPI != nil:
-		s.field("DownwardAPI", each(p.DownwardAPI.Items, downwardFile)...)
+		w.field("DownwardAPI", each(p.DownwardAPI.Items, downwardFile)...)
 	default:
-		s.field("Source", asWritten(p))
+		w.field("Source", asJSON(p))
 	}
 }
 
-func reference(s sheet, label, name string, optional *bool, items []v1.KeyToPath) {
-	s.field(label, name)
-	s.field("Optional", isSet(optional))
+func reference(w writer, label, name string, optional *bool, items []v1.KeyToPath) {
+	w.field(label, name)
+	w.field("Optional", orFalse(optional))
 	if len(items) > 0 {
-		s.field("Items", each(items, func(item v1.KeyToPath) string { return item.Key + " -> " + item.Path })...)
+		w.field("Items", each(items, func(item v1.KeyToPath) string { return item.Key + " -> " + item.Path })...)
 	}
 }
 
 func downwardFile(file v1.DownwardAPIVolumeFile) string {
 	from := v1.EnvVarSource{FieldRef: file.FieldRef, ResourceFieldRef: file.ResourceFieldRef}
-	return file.Path + " " + value(v1.EnvVar{ValueFrom: &from})
+	return file.Path + " " + envValue(v1.EnvVar{ValueFrom: &from})
 }
 
-// asWritten shows the rarer kinds, and any that Kubernetes adds.
-func asWritten[T any](source T) string {
+// asJSON shows the rarer kinds, and any that Kubernetes adds.
+func asJSON[T any](source T) string {
 	text, err := json.Marshal(source)
 	if err != nil {
 		return err.Error()

@@ -17,7 +17,7 @@ const (
 	asRoot = "run sudo podherd doctor"
 )
 
-func judge(cfg Config, m machine) []Finding {
+func runChecks(cfg Config, m machine) []Finding {
 	var findings []Finding
 	add := func(check string, f Finding) {
 		f.Check = check
@@ -169,7 +169,7 @@ func checkDisk(cfg Config, d disk) Finding {
 		return fail("no inodes left for %s", where).fix("delete files there; df -i shows the count")
 	case d.free < 16*mib:
 		return fail("%s free for %s", size(d.free), where).fix(makeRoom)
-	case d.volatile && slices.Contains(d.paths, cfg.StateDir):
+	case d.inMemory && slices.Contains(d.paths, cfg.StateDir):
 		return warn("%s is in memory, so a reboot forgets finished pods and last good manifests", cfg.StateDir).
 			fix("put --state-dir on a disk")
 	case d.free < gib:

@@ -1,8 +1,8 @@
-// Package doctor checks whether a machine can run pods, and says how to mend what is wrong.
+// Package doctor checks whether a machine can run pods, and says how to fix what is wrong.
 //
 // It only reads. [Examine] is the place to start: it gathers facts (inspect.go), which may block
 // for a few seconds on containerd, the agent and systemd, and hands them to plain functions that
-// judge them (checks.go and network.go).
+// check them (checks.go, network.go, ports.go and services.go).
 package doctor
 
 import (
@@ -43,7 +43,7 @@ const (
 	Failure Level = "FAIL"
 )
 
-// Finding is the verdict of one check.
+// Finding is the result of one check.
 type Finding struct {
 	Check  string
 	Level  Level
@@ -53,7 +53,7 @@ type Finding struct {
 
 // Examine runs every check that applies to this machine.
 func Examine(ctx context.Context, cfg Config) []Finding {
-	return judge(cfg, inspect(ctx, cfg))
+	return runChecks(cfg, inspect(ctx, cfg))
 }
 
 // Count returns how many findings have the level.

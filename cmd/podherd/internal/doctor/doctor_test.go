@@ -16,6 +16,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 func healthy() (Config, machine) {
@@ -100,8 +102,8 @@ func TestFindings(t *testing.T) {
 		{"disk full", func(_ *Config, m *machine) { m.disks[0].free = 0 }, "FAIL disk", "/state, /logs"},
 		{"disk out of inodes", func(_ *Config, m *machine) { m.disks[0].outOfInodes = true }, "FAIL disk", "inodes"},
 		{"disk read-only", func(_ *Config, m *machine) { m.disks[0].readOnly = true }, "FAIL disk", "remount"},
-		{"state in memory", func(_ *Config, m *machine) { m.disks[0].volatile = true }, "warn disk", "--state-dir"},
-		{"logs in memory", func(_ *Config, m *machine) { m.disks[0].volatile, m.disks[0].paths = true, []string{"/logs"} }, "", ""},
+		{"state in memory", func(_ *Config, m *machine) { m.disks[0].inMemory = true }, "warn disk", "--state-dir"},
+		{"logs in memory", func(_ *Config, m *machine) { m.disks[0].inMemory, m.disks[0].paths = true, []string{"/logs"} }, "", ""},
 		{"no systemd", func(_ *Config, m *machine) { m.systemd, m.podherdUnit, m.containerdUnit = false, unit{}, unit{} }, "warn service", "podherd drain"},
 		{"service absent", func(_ *Config, m *machine) { m.podherdUnit = parseUnit("LoadState=not-found\n") }, "warn service", "make install"},
 		{"service kills the keeper", func(_ *Config, m *machine) { m.podherdUnit.killMode = "mixed" }, "warn service", "systemctl edit podherd"},
@@ -114,7 +116,7 @@ func TestFindings(t *testing.T) {
 			tt.harm(&cfg, &m)
 			var got []string
 			var text string
-			for _, f := range judge(cfg, m) {
+			for _, f := range runChecks(cfg, m) {
 				if (f.Level == OK) != (f.Fix == "") {
 					t.Errorf("exactly the findings that are not ok need a fix: %+v", f)
 				}
@@ -233,7 +235,7 @@ func TestAskingOverSockets(t *testing.T) {
 	if _, err := askContainerd(t.Context(), cfg); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("containerd without a socket: got %v", err)
 	}
-	if _, err := askAgent(t.Context(), socket); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := listFromAgent[v1.Pod](t.Context(), socket, "pods"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("agent without a socket: got %v", err)
 	}
 
@@ -256,7 +258,7 @@ func TestAskingOverSockets(t *testing.T) {
 	}
 	for status, answers := range map[int]bool{http.StatusOK: true, http.StatusServiceUnavailable: false} {
 		statuses <- status
-		if _, err := askAgent(t.Context(), socket); (err == nil) != answers {
+		if _, err := listFromAgent[v1.Pod](t.Context(), socket, "pods"); (err == nil) != answers {
 			t.Errorf("status %d: got %v", status, err)
 		}
 	}

@@ -23,8 +23,8 @@ import (
 
 const (
 	shim = "containerd-shim-runc-v2"
-	// patience is how long any one daemon or program gets to answer.
-	patience = 10 * time.Second
+	// timeout is how long any one daemon or program gets to answer.
+	timeout = 10 * time.Second
 )
 
 // machine is everything that the checks know.
@@ -70,7 +70,7 @@ type disk struct {
 	free        uint64
 	outOfInodes bool
 	readOnly    bool
-	volatile    bool
+	inMemory    bool
 	err         error
 }
 
@@ -95,7 +95,7 @@ func inspect(ctx context.Context, cfg Config) machine {
 			m.programs = append(m.programs, name)
 		}
 	}
-	m.pods, m.agentErr = askAgent(ctx, cfg.Socket)
+	m.pods, m.agentErr = listFromAgent[v1.Pod](ctx, cfg.Socket, "pods")
 	if m.agentErr == nil {
 		m.services, m.agentErr = listFromAgent[v1.Service](ctx, cfg.Socket, "services")
 	}
@@ -125,7 +125,7 @@ func inspect(ctx context.Context, cfg Config) machine {
 }
 
 func askContainerd(ctx context.Context, cfg Config) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// A plain dial fails at once, and with an error that tells a missing socket from a forbidden one.
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", cfg.Containerd)
@@ -136,12 +136,8 @@ func askContainerd(ctx context.Context, cfg Config) (string, error) {
 	return cfg.ContainerdVersion(ctx, cfg.Containerd)
 }
 
-func askAgent(ctx context.Context, socket string) ([]v1.Pod, error) {
-	return listFromAgent[v1.Pod](ctx, socket, "pods")
-}
-
 func listFromAgent[T any](ctx context.Context, socket, plural string) ([]T, error) {
-	client := http.Client{Timeout: patience, Transport: &http.Transport{
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -199,7 +195,7 @@ func cgroups(root string) (version int, controllers []string) {
 	if data, err := os.ReadFile(filepath.Join(root, "cgroup.controllers")); err == nil {
 		return 2, strings.Fields(string(data))
 	}
-	entries, _ := os.ReadDir(root) // none is the finding
+	entries, _ := os.ReadDir(root) // an error shows as no controllers, which the check reports
 	for _, entry := range entries {
 		controllers = append(controllers, strings.Split(entry.Name(), ",")...)
 	}
@@ -281,7 +277,7 @@ func diskUnder(path string) disk {
 		free:        usage.Bfree * uint64(usage.Bsize), // root may use the reserved blocks
 		outOfInodes: usage.Files > 0 && usage.Ffree == 0,
 		readOnly:    usage.Flags&unix.ST_RDONLY != 0,
-		volatile:    usage.Type == unix.TMPFS_MAGIC,
+		inMemory:    usage.Type == unix.TMPFS_MAGIC,
 	}
 }
 
@@ -313,7 +309,7 @@ func run(ctx context.Context, name string, args ...string) (string, error) {
 	if path == "" {
 		return "", fmt.Errorf("%s: %w", name, exec.ErrNotFound)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, path, args...).CombinedOutput()
 	if err != nil {

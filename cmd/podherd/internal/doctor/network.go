@@ -63,7 +63,7 @@ func checkSubnet(cfg Config, m machine) Finding {
 	return ok("%s overlaps no other route", cfg.PodSubnet)
 }
 
-// clashes passes over default routes, and the two halves that VPNs use in place of one.
+// clashes ignores default routes, and the two halves that VPNs use in place of one.
 func clashes(r route, bridge string, subnet netip.Prefix) bool {
 	return r.device != bridge && r.to.Bits() > 1 && r.to.Overlaps(subnet)
 }

@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// checkPorts lists what other machines can reach, a line for each pod and Service. That is no fault,
-// but a host port passes the node's firewall, which few people expect.
+// checkPorts lists what other machines can reach, a line for each pod and Service. That is not a problem,
+// but a host port bypasses the node's firewall, which few people expect.
 func checkPorts(pods []v1.Pod, services ...v1.Service) []Finding {
 	findings := checkServices(services)
 	for _, pod := range pods {
@@ -20,7 +20,7 @@ func checkPorts(pods []v1.Pod, services ...v1.Service) []Finding {
 		name := pod.Namespace + "/" + pod.Name
 		if pod.Spec.HostNetwork {
 			findings = append(findings, ok("%s has the node's network: only the firewall limits who reaches it", name))
-		} else if ports := exposed(&pod.Spec); len(ports) > 0 {
+		} else if ports := hostPorts(&pod.Spec); len(ports) > 0 {
 			findings = append(findings, ok("%s is open to other machines, past the INPUT chain, on %s", name, list(ports)))
 		}
 	}
@@ -30,7 +30,7 @@ func checkPorts(pods []v1.Pod, services ...v1.Service) []Finding {
 	return findings
 }
 
-func exposed(spec *v1.PodSpec) []string {
+func hostPorts(spec *v1.PodSpec) []string {
 	var ports []string
 	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for _, p := range c.Ports {

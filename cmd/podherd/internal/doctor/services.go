@@ -26,7 +26,7 @@ func checkNftables(cfg Config, m machine) Finding {
 func checkServices(services []v1.Service) (findings []Finding) {
 	for _, service := range services {
 		name := "Service " + service.Namespace + "/" + service.Name
-		if ports := doors(&service.Spec); len(ports) > 0 {
+		if ports := externalPorts(&service.Spec); len(ports) > 0 {
 			finding := ok("%s is open to other machines, past the INPUT chain, on %s", name, list(ports))
 			if ranges := service.Spec.LoadBalancerSourceRanges; len(ranges) > 0 {
 				finding.Detail += "; 0.0.0.0 only to " + list(ranges)
@@ -42,7 +42,7 @@ func checkServices(services []v1.Service) (findings []Finding) {
 	return findings
 }
 
-func doors(spec *v1.ServiceSpec) (all []string) {
+func externalPorts(spec *v1.ServiceSpec) (all []string) {
 	if spec.Type == v1.ServiceTypeExternalName || spec.ClusterIP == v1.ClusterIPNone {
 		return nil
 	}

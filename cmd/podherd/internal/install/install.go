@@ -23,7 +23,7 @@ type Batch struct {
 	existed map[string]bool
 }
 
-// The agent passes over names that begin with a dot.
+// The agent ignores names that begin with a dot.
 func hidden(path, what string) string {
 	return filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+what)
 }

@@ -24,18 +24,18 @@ import (
 	"podherd/internal/escape"
 )
 
-// Stamp is how a line begins.
-type Stamp int
+// Prefix is how a line begins.
+type Prefix int
 
-// The stamps.
+// The prefixes.
 const (
-	Clock    Stamp = iota // time and level, for someone watching
-	Date                  // with the date too, for a file
-	Priority              // a syslog priority alone: journald adds the time
+	Clock    Prefix = iota // time and level, for someone watching
+	Date                   // with the date too, for a file
+	Priority               // a syslog priority alone: journald adds the time
 )
 
-// StderrStamp returns the stamp that suits where stderr leads.
-func StderrStamp() Stamp {
+// StderrPrefix returns the prefix that suits where stderr leads.
+func StderrPrefix() Prefix {
 	if journald, _ := journal.StderrIsJournalStream(); journald {
 		return Priority
 	}
@@ -48,7 +48,7 @@ func StderrStamp() Stamp {
 // Handler is a slog.Handler.
 type Handler struct {
 	out    *log.Logger // keeps concurrent lines apart
-	stamp  Stamp
+	prefix Prefix
 	level  slog.Level
 	group  string // ends in "." unless empty
 	fields []field
@@ -57,8 +57,8 @@ type Handler struct {
 type field struct{ key, value string }
 
 // New returns a handler for records of that level and above.
-func New(w io.Writer, stamp Stamp, level slog.Level) *Handler {
-	return &Handler{out: log.New(w, "", 0), stamp: stamp, level: level}
+func New(w io.Writer, prefix Prefix, level slog.Level) *Handler {
+	return &Handler{out: log.New(w, "", 0), prefix: prefix, level: level}
 }
 
 // Enabled implements slog.Handler.
@@ -117,9 +117,9 @@ func (h *Handler) Handle(_ context.Context, r slog.Record) error {
 func (h *Handler) begin(at time.Time, level slog.Level) string {
 	const clock = "15:04:05.000"
 	switch {
-	case h.stamp == Clock:
+	case h.prefix == Clock:
 		return fmt.Sprintf("%s %-5s ", at.Format(clock), level)
-	case h.stamp == Date:
+	case h.prefix == Date:
 		return fmt.Sprintf("%s %-5s ", at.Format(time.DateOnly+" "+clock), level)
 	case level >= slog.LevelError:
 		return "<3>"

@@ -6,33 +6,33 @@ import (
 	"podherd/lifecycle"
 )
 
-// look is how a state or a mark is drawn.
-type look struct {
+// style is how a state or a mark is drawn.
+type style struct {
 	char   byte
 	colour string
 	legend string
 }
 
 var (
-	preparing = look{'.', "#c3cad4", "preparing"}
-	unready   = look{'-', "#e9c46a", "not ready"}
-	running   = look{'=', "#57ab7b", "running"}
-	inHook    = look{'h', "#a58be0", "hook"}
-	stopping  = look{'~', "#6ea8e6", "stopping"}
-	waiting   = look{'_', "#f0b3ad", "waiting"}
+	preparing = style{'.', "#c3cad4", "preparing"}
+	unready   = style{'-', "#e9c46a", "not ready"}
+	running   = style{'=', "#57ab7b", "running"}
+	inHook    = style{'h', "#a58be0", "hook"}
+	stopping  = style{'~', "#6ea8e6", "stopping"}
+	waiting   = style{'_', "#f0b3ad", "waiting"}
 
-	started   = look{'>', "#1a7f37", "start"}
-	signalled = look{'T', "#0b5cad", "stop signal"}
-	killed    = look{'K', "#cf222e", "SIGKILL"}
-	exited    = look{'o', "#24292f", "exit 0"}
-	crashed   = look{'x', "#cf222e", "other exit"}
-	failure   = look{'!', "#bc4c00", "failure"}
+	started   = style{'>', "#1a7f37", "start"}
+	signalled = style{'T', "#0b5cad", "stop signal"}
+	killed    = style{'K', "#cf222e", "SIGKILL"}
+	exited    = style{'o', "#24292f", "exit 0"}
+	crashed   = style{'x', "#cf222e", "other exit"}
+	failure   = style{'!', "#bc4c00", "failure"}
 
-	looks = []look{preparing, waiting, unready, running, inHook, stopping, started, signalled, killed, exited, crashed, failure}
+	styles = []style{preparing, waiting, unready, running, inHook, stopping, started, signalled, killed, exited, crashed, failure}
 )
 
-// next returns the state that a step leaves its lane in, and its mark. The zero look is none.
-func (l lane) next(was look, m lifecycle.Moment) (state, mark look) {
+// next returns the state that a step leaves its lane in, and its mark. The zero style is none.
+func (l lane) next(was style, m lifecycle.Moment) (state, mark style) {
 	up := running
 	if c := l.container; c == nil || c.StartupProbe != nil || c.ReadinessProbe != nil {
 		up = unready
@@ -83,9 +83,9 @@ func (l lane) next(was look, m lifecycle.Moment) (state, mark look) {
 	}
 }
 
-// piece is a state between two places on the axis, or a mark at one.
-type piece struct {
-	look
+// segment is a state between two places on the axis, or a mark at one.
+type segment struct {
+	style
 	lane, step int
 	from, to   float64
 }
@@ -93,42 +93,42 @@ type piece struct {
 // layout is a timeline on an axis of a given width.
 type layout struct {
 	at          []float64 // of each step, then of the end
-	bars, marks []piece
-	cuts        []float64 // the middles of quiet times that were shortened
+	bars, marks []segment
+	breaks      []float64 // where the axis skips a long time with no step
 }
 
-// quiet is the longest time with no step that is drawn to scale.
-const quiet = time.Minute
+// maxGap is the longest time with no step that is drawn to scale.
+const maxGap = time.Minute
 
-// layOut gives each mark a little room of its own, so that steps a millisecond
+// layOut gives each mark a little width of its own, so that steps a millisecond
 // apart show in their order, and shares the rest out by time.
-func (t *Timeline) layOut(width, room float64) (l layout) {
-	states, marks, marked := make([]look, len(t.Items)), make([]look, len(t.Items)), 0.0
-	current := make([]look, len(t.lanes))
+func (t *Timeline) layOut(width, markWidth float64) (l layout) {
+	states, marks, marked := make([]style, len(t.Items)), make([]style, len(t.Items)), 0.0
+	current := make([]style, len(t.lanes))
 	for i, s := range t.Items {
 		states[i], marks[i] = t.lanes[s.lane].next(current[s.lane], s.Moment)
-		if current[s.lane] = states[i]; marks[i] != (look{}) {
+		if current[s.lane] = states[i]; marks[i] != (style{}) {
 			marked++
 		}
 	}
-	gaps, cut, total := t.gaps()
-	room = min(room, 0.7*width/max(1, marked))
+	gaps, shortened, total := t.gaps()
+	markWidth = min(markWidth, 0.7*width/max(1, marked))
 	x := 0.0
 	for i, gap := range gaps {
 		l.at = append(l.at, x)
-		if marks[i] != (look{}) {
-			l.marks = append(l.marks, piece{marks[i], t.Items[i].lane, i, x, x})
-			x += room
+		if marks[i] != (style{}) {
+			l.marks = append(l.marks, segment{marks[i], t.Items[i].lane, i, x, x})
+			x += markWidth
 		}
-		length := (width - room*marked) * float64(gap) / float64(max(1, total))
-		if cut[i] {
-			l.cuts = append(l.cuts, x+length/2)
+		length := (width - markWidth*marked) * float64(gap) / float64(max(1, total))
+		if shortened[i] {
+			l.breaks = append(l.breaks, x+length/2)
 		}
 		x += length
 	}
 	l.at = append(l.at, width)
 
-	open := make([]*piece, len(t.lanes))
+	open := make([]*segment, len(t.lanes))
 	end := func(lane int, at float64, lost bool) {
 		if bar := open[lane]; bar != nil && !lost {
 			bar.to = at
@@ -137,11 +137,11 @@ func (t *Timeline) layOut(width, room float64) (l layout) {
 		open[lane] = nil
 	}
 	for i, s := range t.Items {
-		if bar := open[s.lane]; bar != nil && bar.look == states[i] && s.Skipped == 0 {
+		if bar := open[s.lane]; bar != nil && bar.style == states[i] && s.Skipped == 0 {
 			continue
 		}
-		if end(s.lane, l.at[i], s.Skipped > 0); states[i] != (look{}) {
-			open[s.lane] = &piece{states[i], s.lane, i, l.at[i], 0}
+		if end(s.lane, l.at[i], s.Skipped > 0); states[i] != (style{}) {
+			open[s.lane] = &segment{states[i], s.lane, i, l.at[i], 0}
 		}
 		if s.Kind == lifecycle.MomentStopped { // also those that were only waiting
 			for lane := s.lane + 1; lane < len(t.lanes) && t.lanes[lane].container != nil; lane++ {
@@ -155,29 +155,29 @@ func (t *Timeline) layOut(width, room float64) (l layout) {
 	return l
 }
 
-// gaps returns the time after each step, with quiet times cut down to a share of the rest.
-func (t *Timeline) gaps() (gaps []time.Duration, cut []bool, total time.Duration) {
-	cuts := 0
+// gaps returns the time after each step, with those over maxGap shortened to a share of the rest.
+func (t *Timeline) gaps() (gaps []time.Duration, shortened []bool, total time.Duration) {
+	breaks := 0
 	for i, s := range t.Items {
 		next := t.end
 		if i+1 < len(t.Items) {
 			next = t.Items[i+1].At
 		}
 		gap := next.Sub(s.At)
-		if gaps, cut = append(gaps, gap), append(cut, gap > quiet); gap > quiet {
-			cuts++
+		if gaps, shortened = append(gaps, gap), append(shortened, gap > maxGap); gap > maxGap {
+			breaks++
 		} else {
 			total += gap
 		}
 	}
-	share := max(total/time.Duration(max(5, cuts)), time.Millisecond)
+	share := max(total/time.Duration(max(5, breaks)), time.Millisecond)
 	for i := range gaps {
-		if cut[i] {
+		if shortened[i] {
 			gaps[i] = share
 			total += share
 		}
 	}
-	return gaps, cut, total
+	return gaps, shortened, total
 }
 
 // tick is a label on the axis.
@@ -215,15 +215,15 @@ func (t *Timeline) ticks(l layout, charWidth float64) (ticks []tick) {
 	return ticks
 }
 
-// legend lists the looks that are in use.
-func (l layout) legend() (used []look) {
-	seen := map[look]bool{}
-	for _, pieces := range [][]piece{l.bars, l.marks} {
-		for _, p := range pieces {
-			seen[p.look] = true
+// legend lists the styles that are in use.
+func (l layout) legend() (used []style) {
+	seen := map[style]bool{}
+	for _, segments := range [][]segment{l.bars, l.marks} {
+		for _, p := range segments {
+			seen[p.style] = true
 		}
 	}
-	for _, k := range looks {
+	for _, k := range styles {
 		if seen[k] {
 			used = append(used, k)
 		}

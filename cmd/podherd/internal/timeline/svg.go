@@ -20,7 +20,7 @@ const (
 	// charWidth is that of a 12 px monospaced font, and smallWidth of a 10 px one.
 	charWidth, smallWidth = 7.3, 6.1
 
-	ink, faint, rule = "#24292f", "#57606a", "#d8dee4"
+	textColour, dimColour, gridColour = "#24292f", "#57606a", "#d8dee4"
 )
 
 type canvas struct{ strings.Builder }
@@ -34,12 +34,12 @@ func (c *canvas) text(x, y float64, size int, colour, text string) {
 	}
 }
 
-func (c *canvas) rect(x, y, width, height float64, colour, tip string) {
+func (c *canvas) rect(x, y, width, height float64, colour, tooltip string) {
 	fmt.Fprintf(c, `<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" fill="%s"`, x, y, width, height, colour)
-	if tip == "" {
+	if tooltip == "" {
 		c.WriteString("/>\n")
 	} else {
-		fmt.Fprintf(c, "><title>%s</title></rect>\n", xml(tip))
+		fmt.Fprintf(c, "><title>%s</title></rect>\n", xml(tooltip))
 	}
 }
 
@@ -53,7 +53,7 @@ func shorten(text string, most int) string {
 // SVG writes a picture of the lanes, with the list below it.
 func (t *Timeline) SVG(w io.Writer) error {
 	var c canvas
-	c.text(margin, 30, 14, ink, t.title())
+	c.text(margin, 30, 14, textColour, t.title())
 	y := 50.0
 	if len(t.Items) > 0 {
 		y = t.drawList(&c, t.drawLanes(&c, y))
@@ -79,19 +79,19 @@ func (t *Timeline) drawLanes(c *canvas, top float64) (bottom float64) {
 	barTop := func(lane int) float64 { return top + laneHeight*float64(lane+1) - barHeight - 6 }
 
 	for _, tick := range t.ticks(l, smallWidth) {
-		c.rect(left+tick.at, top+12, 1, bottom-top-6, rule, "")
-		c.text(left+tick.at, bottom+18, 10, faint, tick.label)
+		c.rect(left+tick.at, top+12, 1, bottom-top-6, gridColour, "")
+		c.text(left+tick.at, bottom+18, 10, dimColour, tick.label)
 	}
 	for i, lane := range t.lanes {
-		c.text(margin, barTop(i)+11, 12, ink, shorten(lane.name, longestName))
-		c.text(roles, barTop(i)+11, 10, faint, lane.role)
+		c.text(margin, barTop(i)+11, 12, textColour, shorten(lane.name, longestName))
+		c.text(roles, barTop(i)+11, 10, dimColour, lane.role)
 	}
 	for _, bar := range l.bars {
 		c.rect(left+bar.from, barTop(bar.lane), bar.to-bar.from, barHeight, bar.colour, bar.legend)
 	}
-	for _, at := range l.cuts {
+	for _, at := range l.breaks {
 		c.rect(left+at-2, top+12, 4, bottom-top-12, "#ffffff", "a quiet time is left out")
-		c.text(left+at-6, bottom+6, 10, faint, "//")
+		c.text(left+at-6, bottom+6, 10, dimColour, "//")
 	}
 	free := make([]float64, len(t.lanes)) // where each lane's last label ends
 	for _, mark := range l.marks {
@@ -99,7 +99,7 @@ func (t *Timeline) drawLanes(c *canvas, top float64) (bottom float64) {
 		c.rect(x-1, barTop(mark.lane)-3, 2.5, barHeight+6, mark.colour, t.offset(mark.step)+" "+s.Message)
 		label := markLabel(s.Moment)
 		width := smallWidth * float64(len(label))
-		if mark.look == signalled || mark.look == killed { // its exit often follows at once
+		if mark.style == signalled || mark.style == killed { // its exit often follows at once
 			x -= width
 		}
 		if x = max(x, min(free[mark.lane], x+width)); label != "" && x >= free[mark.lane] {
@@ -113,7 +113,7 @@ func (t *Timeline) drawLanes(c *canvas, top float64) (bottom float64) {
 			continue // these have labels
 		}
 		c.rect(x, bottom+32, 10, 10, k.colour, "")
-		c.text(x+15, bottom+41, 10, faint, k.legend)
+		c.text(x+15, bottom+41, 10, dimColour, k.legend)
 		x += smallWidth*float64(len(k.legend)) + 32
 	}
 	return bottom + 56
@@ -133,7 +133,7 @@ func markLabel(m lifecycle.Moment) string {
 }
 
 func (t *Timeline) drawList(c *canvas, y float64) (bottom float64) {
-	c.rect(margin, y, svgWidth-2*margin, 1, rule, "")
+	c.rect(margin, y, svgWidth-2*margin, 1, gridColour, "")
 	rows := t.rows()
 	var widths [3]int
 	for _, row := range rows {
@@ -146,10 +146,10 @@ func (t *Timeline) drawList(c *canvas, y float64) (bottom float64) {
 		x := margin
 		y += rowHeight
 		for i, width := range widths {
-			c.text(x, y, 12, faint, row[i])
+			c.text(x, y, 12, dimColour, row[i])
 			x += charWidth * float64(width+2)
 		}
-		c.text(x, y, 12, ink, shorten(row[3], int((svgWidth-margin-x)/charWidth)))
+		c.text(x, y, 12, textColour, shorten(row[3], int((svgWidth-margin-x)/charWidth)))
 	}
 	return y + margin
 }

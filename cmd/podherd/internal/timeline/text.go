@@ -33,7 +33,7 @@ func (t *Timeline) Text(w io.Writer) error {
 		drawn[mark.lane][column(mark.from)] = mark.char
 	}
 	axis, labels := bytes.Repeat([]byte{'-'}, columns+1), bytes.Repeat([]byte{' '}, 2*columns)
-	for _, at := range l.cuts {
+	for _, at := range l.breaks {
 		axis[column(at)] = '/'
 	}
 	for _, tick := range t.ticks(l, 1) {
@@ -55,7 +55,7 @@ func (t *Timeline) Text(w io.Writer) error {
 	for _, k := range l.legend() {
 		legend = append(legend, string(k.char)+" "+k.legend)
 	}
-	if len(l.cuts) > 0 {
+	if len(l.breaks) > 0 {
 		legend = append(legend, "/ time left out")
 	}
 	list.Add("TIME", "OFFSET", "WHO", "WHAT")

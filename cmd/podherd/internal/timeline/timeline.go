@@ -37,15 +37,15 @@ type Pod struct {
 	Gone      bool      `json:"gone"`
 }
 
-// Step is a moment, and the same in words.
+// Step is a moment, with its message.
 type Step struct {
 	lifecycle.Moment
 	Pod     string    `json:"pod"`
 	UID     types.UID `json:"uid"`
 	Message string    `json:"message"`
 
-	lane  int
-	minor bool // left out of the list
+	lane   int
+	hidden bool // left out of the list
 }
 
 // lane is a container, or with none the pod itself.
@@ -86,13 +86,14 @@ func (t *Timeline) add(h agent.PodHistory) {
 	}
 	for i, m := range h.Moments {
 		t.Items = append(t.Items, Step{
-			Moment: m, Pod: h.Pod.Name, UID: h.Pod.UID, Message: Words(h.Moments, i), lane: index[m.Container], minor: minor(h.Moments, i),
+			Moment: m, Pod: h.Pod.Name, UID: h.Pod.UID, Message: Words(h.Moments, i), lane: index[m.Container], hidden: hidden(h.Moments, i),
 		})
 	}
 }
 
-// minor reports whether a moment is the beginning of something that ended at once, or an end with no wait before it.
-func minor(moments []lifecycle.Moment, i int) bool {
+// hidden reports whether a moment would only clutter the list: the beginning of a
+// pull that ended at once, or a removal from Services that took no time.
+func hidden(moments []lifecycle.Moment, i int) bool {
 	const instant = 250 * time.Millisecond
 	m := moments[i]
 	soon := func(kind lifecycle.MomentKind) bool {
@@ -160,11 +161,11 @@ func (t *Timeline) who(s Step) string {
 	return s.Pod + "/" + s.Container
 }
 
-// rows lists the steps: time, offset, lane and words. A change of date and a gap in the record get a row each.
+// rows lists the steps: time, offset, lane and message. A change of date and a gap in the record get a row each.
 func (t *Timeline) rows() (rows [][4]string) {
 	day := t.Items[0].At.In(t.zone).Format(time.DateOnly)
 	for i, s := range t.Items {
-		if s.minor {
+		if s.hidden {
 			continue
 		}
 		at := s.At.In(t.zone)

@@ -34,10 +34,10 @@ func draw(t *testing.T, moments ...lifecycle.Moment) (text, picture string) {
 }
 
 func TestOutputOfAContainerStaysText(t *testing.T) {
-	const said = "</text><script>&\x1b[2J\x00\xff\uffff\nforged"
+	const hostile = "</text><script>&\x1b[2J\x00\xff\uffff\nforged"
 	text, picture := draw(t,
-		lifecycle.Moment{At: began, Kind: lifecycle.MomentProbeFailed, Container: "web", Detail: said},
-		lifecycle.Moment{At: began, Kind: lifecycle.MomentSignal, Container: "web", Process: said, Handling: lifecycle.Unheard},
+		lifecycle.Moment{At: began, Kind: lifecycle.MomentProbeFailed, Container: "web", Detail: hostile},
+		lifecycle.Moment{At: began, Kind: lifecycle.MomentSignal, Container: "web", Process: hostile, Handling: lifecycle.Unheard},
 	)
 	if strings.Contains(picture, "<script") || strings.ContainsAny(text+picture, "\x1b\x00") || strings.Contains(text, "\nforged") || !strings.Contains(text, `\x1b[2J`) {
 		t.Error(text, picture)

@@ -25,7 +25,7 @@ func newLogKeeperCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			logger := slog.New(logline.New(os.Stderr, logline.StderrStamp(), slog.LevelInfo))
+			logger := slog.New(logline.New(os.Stderr, logline.StderrPrefix(), slog.LevelInfo))
 			ctx, release := untilSignalled(cmd.Context(), logger)
 			defer release()
 			return runtime.KeepLogs(ctx, args[0], logger)

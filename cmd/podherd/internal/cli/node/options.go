@@ -112,7 +112,7 @@ func newLogger(format, levelName string) (*slog.Logger, error) {
 	}
 	switch format {
 	case "text":
-		return slog.New(logline.New(os.Stderr, logline.StderrStamp(), level)), nil
+		return slog.New(logline.New(os.Stderr, logline.StderrPrefix(), level)), nil
 	case "json":
 		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level})), nil
 	}

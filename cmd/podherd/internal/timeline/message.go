@@ -31,14 +31,14 @@ func earlier(moments []lifecycle.Moment, i int, kind lifecycle.MomentKind) (life
 	return lifecycle.Moment{}, false
 }
 
-func with(text, detail string) string {
+func withDetail(text, detail string) string {
 	if detail = strings.TrimSpace(detail); detail != "" {
 		return text + ": " + detail
 	}
 	return text
 }
 
-var plainWords = map[lifecycle.MomentKind]string{
+var fixedMessages = map[lifecycle.MomentKind]string{
 	lifecycle.MomentQueued:    "asks for room on the node",
 	lifecycle.MomentHeld:      "must wait",
 	lifecycle.MomentAdmitted:  "admitted",
@@ -52,7 +52,7 @@ var plainWords = map[lifecycle.MomentKind]string{
 	lifecycle.MomentSurvived:  "still there after SIGKILL",
 }
 
-var failedWords = map[lifecycle.OpKind]string{
+var failureMessages = map[lifecycle.OpKind]string{
 	lifecycle.CreateSandbox: "cannot set up volumes and network",
 	lifecycle.Pull:          "cannot get the image",
 	lifecycle.Start:         "cannot be created",
@@ -81,9 +81,9 @@ func Words(moments []lifecycle.Moment, i int) string {
 	case lifecycle.MomentStopped:
 		return "all containers stopped" + after(lifecycle.MomentStop)
 	case lifecycle.MomentFinished:
-		return with("finished as "+m.Name, m.Detail)
+		return withDetail("finished as "+m.Name, m.Detail)
 	case lifecycle.MomentPulled:
-		return with("image ready"+after(lifecycle.MomentPull), m.Detail)
+		return withDetail("image ready"+after(lifecycle.MomentPull), m.Detail)
 	case lifecycle.MomentStarted:
 		if m.Run > 0 {
 			return fmt.Sprintf("started (restart %d)", m.Run)
@@ -93,41 +93,41 @@ func Words(moments []lifecycle.Moment, i int) string {
 		return m.Name + " hook began"
 	case lifecycle.MomentHookEnded:
 		how := map[string]string{"": "ended", lifecycle.CauseFailed: "failed", lifecycle.CauseDeadline: "ran out of grace period"}[m.Cause]
-		return with(m.Name+" hook "+cmp.Or(how, "was cut short")+after(lifecycle.MomentHook), m.Detail)
+		return withDetail(m.Name+" hook "+cmp.Or(how, "was cut short")+after(lifecycle.MomentHook), m.Detail)
 	case lifecycle.MomentProbePassed:
 		return m.Name + " probe passed"
 	case lifecycle.MomentProbeFailed:
-		return with(m.Name+" probe failed", m.Detail)
+		return withDetail(m.Name+" probe failed", m.Detail)
 	case lifecycle.MomentStop:
-		return stopWords(m)
+		return stopMessage(m)
 	case lifecycle.MomentSignal:
-		return signalWords(m)
+		return signalMessage(m)
 	case lifecycle.MomentExited:
-		return exitWords(moments, i)
+		return exitMessage(moments, i)
 	case lifecycle.MomentBackOff:
 		return "waits " + Span(m.Length()) + " before its restart"
 	case lifecycle.MomentFailed:
-		return with(cmp.Or(failedWords[lifecycle.OpKind(m.Name)], m.Name+" failed"), m.Detail)
+		return withDetail(cmp.Or(failureMessages[lifecycle.OpKind(m.Name)], m.Name+" failed"), m.Detail)
 	default:
-		return with(cmp.Or(plainWords[m.Kind], string(m.Kind)), m.Detail)
+		return withDetail(cmp.Or(fixedMessages[m.Kind], string(m.Kind)), m.Detail)
 	}
 }
 
-func stopWords(m lifecycle.Moment) string {
+func stopMessage(m lifecycle.Moment) string {
 	text := "stopping"
 	if m.Millis > 0 {
 		text += " within " + Span(m.Length())
 	}
 	switch m.Cause {
 	case lifecycle.CauseLiveness, lifecycle.CauseStartup:
-		return with(text+" because its "+m.Cause+" probe failed", m.Detail)
+		return withDetail(text+" because its "+m.Cause+" probe failed", m.Detail)
 	case lifecycle.CausePostStart:
 		return text + " because its postStart hook failed"
 	}
-	return with(text, m.Detail)
+	return withDetail(text, m.Detail)
 }
 
-func signalWords(m lifecycle.Moment) string {
+func signalMessage(m lifecycle.Moment) string {
 	text := m.Name + " sent to " + m.Container
 	switch m.Handling {
 	case lifecycle.Unheard:
@@ -155,12 +155,12 @@ func SignalOf(code int32) string {
 	return unix.SignalName(syscall.Signal(code - 128))
 }
 
-func exitWords(moments []lifecycle.Moment, i int) string {
+func exitMessage(moments []lifecycle.Moment, i int) string {
 	m := moments[i]
 	text := fmt.Sprintf("exited with code %d", Code(m))
 	switch m.Cause {
 	case lifecycle.CauseStartError:
-		return with("could not be launched (code 128)", m.Detail)
+		return withDetail("could not be launched (code 128)", m.Detail)
 	case lifecycle.CauseReboot:
 		return "found ended after the machine restarted"
 	case lifecycle.CauseShim:
@@ -168,9 +168,9 @@ func exitWords(moments []lifecycle.Moment, i int) string {
 	case lifecycle.CauseUnknown:
 		return "ended, and containerd has lost its exit code"
 	case lifecycle.CauseOOM:
-		return with(text+" after "+Span(m.Length())+": out of memory", m.Detail)
+		return withDetail(text+" after "+Span(m.Length())+": out of memory", m.Detail)
 	case lifecycle.CauseItself:
-		return with(text+" by itself after "+Span(m.Length()), m.Detail)
+		return withDetail(text+" by itself after "+Span(m.Length()), m.Detail)
 	}
 	signal, signalled := earlier(moments, i, lifecycle.MomentSignal)
 	if _, killed := earlier(moments, i, lifecycle.MomentKill); killed {
@@ -184,5 +184,5 @@ func exitWords(moments []lifecycle.Moment, i int) string {
 	case lifecycle.CausePostStart:
 		text += ", stopped for its postStart hook"
 	}
-	return with(text, m.Detail)
+	return withDetail(text, m.Detail)
 }

@@ -14,9 +14,6 @@ import (
 	"podherd/internal/escape"
 )
 
-// Escape is [escape.Line].
-func Escape(text string) string { return escape.Line(text) }
-
 // Table aligns rows as kubectl does. Columns never narrow again, so the rows of
 // a watch line up with those already printed. The zero value is ready to use.
 type Table struct {

@@ -70,7 +70,7 @@ func (l lane) next(was style, m lifecycle.Moment) (state, mark style) {
 	case lifecycle.MomentKill:
 		return stopping, killed
 	case lifecycle.MomentExited:
-		if Code(m) == 0 {
+		if ExitCode(m) == 0 {
 			return state, exited
 		}
 		return state, crashed

@@ -13,8 +13,8 @@ import (
 	"podherd/lifecycle"
 )
 
-// Span rounds a duration to what a person cares about.
-func Span(d time.Duration) string {
+// Duration rounds a duration to what a person cares about.
+func Duration(d time.Duration) string {
 	if d >= time.Minute {
 		return d.Round(time.Second).String()
 	}
@@ -63,12 +63,12 @@ var failureMessages = map[lifecycle.OpKind]string{
 	lifecycle.Kill:          "cannot be sent SIGKILL",
 }
 
-// Words says what moments[i] means, given those before it. The result is not escaped.
-func Words(moments []lifecycle.Moment, i int) string {
+// Message says what moments[i] means, given those before it. The result is not escaped.
+func Message(moments []lifecycle.Moment, i int) string {
 	m := moments[i]
 	after := func(kind lifecycle.MomentKind) string {
 		if began, ok := earlier(moments, i, kind); ok && m.Skipped == 0 {
-			return " after " + Span(m.At.Sub(began.At))
+			return " after " + Duration(m.At.Sub(began.At))
 		}
 		return ""
 	}
@@ -105,7 +105,7 @@ func Words(moments []lifecycle.Moment, i int) string {
 	case lifecycle.MomentExited:
 		return exitMessage(moments, i)
 	case lifecycle.MomentBackOff:
-		return "waits " + Span(m.Length()) + " before its restart"
+		return "waits " + Duration(m.Length()) + " before its restart"
 	case lifecycle.MomentFailed:
 		return withDetail(cmp.Or(failureMessages[lifecycle.OpKind(m.Name)], m.Name+" failed"), m.Detail)
 	default:
@@ -116,7 +116,7 @@ func Words(moments []lifecycle.Moment, i int) string {
 func stopMessage(m lifecycle.Moment) string {
 	text := "stopping"
 	if m.Millis > 0 {
-		text += " within " + Span(m.Length())
+		text += " within " + Duration(m.Length())
 	}
 	switch m.Cause {
 	case lifecycle.CauseLiveness, lifecycle.CauseStartup:
@@ -139,8 +139,8 @@ func signalMessage(m lifecycle.Moment) string {
 	}
 }
 
-// Code returns an exit's code.
-func Code(m lifecycle.Moment) int32 {
+// ExitCode returns that of an exit.
+func ExitCode(m lifecycle.Moment) int32 {
 	if m.Code == nil {
 		return 0
 	}
@@ -157,7 +157,7 @@ func SignalOf(code int32) string {
 
 func exitMessage(moments []lifecycle.Moment, i int) string {
 	m := moments[i]
-	text := fmt.Sprintf("exited with code %d", Code(m))
+	text := fmt.Sprintf("exited with code %d", ExitCode(m))
 	switch m.Cause {
 	case lifecycle.CauseStartError:
 		return withDetail("could not be launched (code 128)", m.Detail)
@@ -168,15 +168,15 @@ func exitMessage(moments []lifecycle.Moment, i int) string {
 	case lifecycle.CauseUnknown:
 		return "ended, and containerd has lost its exit code"
 	case lifecycle.CauseOOM:
-		return withDetail(text+" after "+Span(m.Length())+": out of memory", m.Detail)
+		return withDetail(text+" after "+Duration(m.Length())+": out of memory", m.Detail)
 	case lifecycle.CauseItself:
-		return withDetail(text+" by itself after "+Span(m.Length()), m.Detail)
+		return withDetail(text+" by itself after "+Duration(m.Length()), m.Detail)
 	}
 	signal, signalled := earlier(moments, i, lifecycle.MomentSignal)
 	if _, killed := earlier(moments, i, lifecycle.MomentKill); killed {
 		text += " after SIGKILL"
 	} else if signalled {
-		text += ", " + Span(m.At.Sub(signal.At)) + " after " + signal.Name
+		text += ", " + Duration(m.At.Sub(signal.At)) + " after " + signal.Name
 	}
 	switch m.Cause {
 	case lifecycle.CauseLiveness, lifecycle.CauseStartup:

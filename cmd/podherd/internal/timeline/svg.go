@@ -126,7 +126,7 @@ func markLabel(m lifecycle.Moment) string {
 	case lifecycle.MomentSignal, lifecycle.MomentKill:
 		return m.Name
 	case lifecycle.MomentExited:
-		return fmt.Sprint("exit ", Code(m))
+		return fmt.Sprint("exit ", ExitCode(m))
 	default:
 		return ""
 	}

@@ -86,7 +86,7 @@ func (t *Timeline) add(h agent.PodHistory) {
 	}
 	for i, m := range h.Moments {
 		t.Items = append(t.Items, Step{
-			Moment: m, Pod: h.Pod.Name, UID: h.Pod.UID, Message: Words(h.Moments, i), lane: index[m.Container], hidden: hidden(h.Moments, i),
+			Moment: m, Pod: h.Pod.Name, UID: h.Pod.UID, Message: Message(h.Moments, i), lane: index[m.Container], hidden: hidden(h.Moments, i),
 		})
 	}
 }

@@ -41,12 +41,12 @@ func (f facts) withExits() facts {
 }
 
 func failed(exit lifecycle.Moment) bool {
-	return exit.Cause != lifecycle.CausePod && (exit.Cause != lifecycle.CauseItself && exit.Cause != "" || timeline.Code(exit) != 0)
+	return exit.Cause != lifecycle.CausePod && (exit.Cause != lifecycle.CauseItself && exit.Cause != "" || timeline.ExitCode(exit) != 0)
 }
 
 // exit explains the end of a run that the pod's stop does not.
 func (f facts) exit(c *v1.Container, exit found) Finding {
-	finding, code := f.finding("Crashed", c, exit.Run), timeline.Code(exit.Moment)
+	finding, code := f.finding("Crashed", c, exit.Run), timeline.ExitCode(exit.Moment)
 	finding.Evidence = f.cite(exit)
 	change := func(field, format string, args ...any) {
 		finding.Changes = append(finding.Changes, f.changeIn(c, field, format, args...))

@@ -52,7 +52,7 @@ func (f facts) cite(moments ...found) (lines []string) {
 	slices.SortFunc(moments, func(a, b found) int { return a.index - b.index })
 	for _, m := range moments {
 		if m.ok {
-			lines = append(lines, f.clock(m.At)+" "+timeline.Words(f.Moments, m.index))
+			lines = append(lines, f.clock(m.At)+" "+timeline.Message(f.Moments, m.index))
 		}
 	}
 	return lines
@@ -67,9 +67,9 @@ func (f facts) clock(at time.Time) string {
 
 func rough(d time.Duration) string {
 	if d < time.Second {
-		return timeline.Span(d)
+		return timeline.Duration(d)
 	}
-	return timeline.Span(d.Round(time.Second))
+	return timeline.Duration(d.Round(time.Second))
 }
 
 // since completes a sentence with " for 5s", if the moment is known.

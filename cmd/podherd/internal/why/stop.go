@@ -167,7 +167,7 @@ func (f facts) slowRun(c *v1.Container, stop, exit found, severity Severity) (fi
 		add(f.unheeded(c, signal, "used up the grace period and was killed"), severity, stop, signal, kill, exit)
 	case exit.At.Sub(signal.At) >= noticeable:
 		finding := f.finding("SlowToStop", c, exit.Run)
-		finding.Cause = sentence("%s took %s to exit after %s, within its grace period.", f.called(c), timeline.Span(exit.At.Sub(signal.At)), signal.Name)
+		finding.Cause = sentence("%s took %s to exit after %s, within its grace period.", f.called(c), timeline.Duration(exit.At.Sub(signal.At)), signal.Name)
 		add(finding, Warning, signal, exit)
 	}
 	return findings

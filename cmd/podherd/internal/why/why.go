@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/escape"
 )
 
 // Report is a diagnosis, and also the JSON output.
@@ -75,7 +75,7 @@ func (r Report) write(w *strings.Builder) {
 	if r.Source != "" {
 		subject += " (" + r.Source + ")"
 	}
-	w.WriteString(output.Escape(subject + " " + r.Summary + "."))
+	w.WriteString(escape.Line(subject + " " + r.Summary + "."))
 	if r.spotless() {
 		w.WriteString(" Nothing is wrong.")
 	}
@@ -86,7 +86,7 @@ func (r Report) write(w *strings.Builder) {
 	for i, part := range r.Parts {
 		w.WriteString("\n")
 		if twin := slices.IndexFunc(r.Parts[:i], part.alike); twin >= 0 {
-			fmt.Fprintln(w, output.Escape(fmt.Sprintf("%s %s, for the same reason as %s.", part.Subject, part.Summary, r.Parts[twin].Subject)))
+			fmt.Fprintln(w, escape.Line(fmt.Sprintf("%s %s, for the same reason as %s.", part.Subject, part.Summary, r.Parts[twin].Subject)))
 		} else {
 			part.write(w)
 		}
@@ -124,7 +124,7 @@ func (f Finding) write(w *strings.Builder) {
 		evidence = append(evidence, wrap(line, width-indent, "  ")...)
 	}
 	for _, line := range f.Output {
-		said = append(said, "| "+output.Escape(line))
+		said = append(said, "| "+escape.Line(line))
 	}
 	for _, c := range f.Changes {
 		if c.File == "" {
@@ -135,7 +135,7 @@ func (f Finding) write(w *strings.Builder) {
 		if c.Line > 0 {
 			place += fmt.Sprint(":", c.Line)
 		}
-		changes = append(changes, output.Escape(strings.TrimSuffix(place+": "+c.Field, ": ")))
+		changes = append(changes, escape.Line(strings.TrimSuffix(place+": "+c.Field, ": ")))
 		for _, line := range wrap(c.Advice, width-indent-2, "") {
 			changes = append(changes, "  "+line)
 		}
@@ -148,7 +148,7 @@ func (f Finding) write(w *strings.Builder) {
 // wrap escapes text and breaks it between words.
 func wrap(text string, width int, hang string) (lines []string) {
 	line := ""
-	for i, word := range strings.Split(output.Escape(strings.TrimSpace(text)), " ") {
+	for i, word := range strings.Split(escape.Line(strings.TrimSpace(text)), " ") {
 		switch {
 		case i == 0:
 			line = word

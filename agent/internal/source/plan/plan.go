@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,13 +26,13 @@ type entry = catalog.Entry[catalog.Object]
 func keyOf(e entry) string { return manifest.Object{Value: e.Object}.Key() }
 
 // Of lists the objects of the files, old and new, and any others that would be
-// replaced. It fails if the agent would hold one of the files back.
-func Of(files []apitypes.File, inForce catalog.Catalog) ([]apitypes.Change, error) {
+// replaced. It fails if the agent would refuse one of the files.
+func Of(files []apitypes.File, current catalog.Catalog) ([]apitypes.Change, error) {
 	before, after, touched := map[string]entry{}, map[string]entry{}, map[string]bool{}
 	for _, file := range files {
 		touched[file.Path] = true
 	}
-	for _, e := range inForce.All() {
+	for _, e := range current.All() {
 		if before[keyOf(e)] = e; !touched[e.File] {
 			after[keyOf(e)] = e
 		}
@@ -45,6 +46,9 @@ func Of(files []apitypes.File, inForce catalog.Catalog) ([]apitypes.Change, erro
 			if owner, taken := after[o.Key()]; taken {
 				return nil, fmt.Errorf("%s:%d: %s is already defined in %s, which keeps it; apply it under that name with --name, or remove it there", file.Path, o.Line, o.Key(), owner.Source())
 			}
+			if field, why := manifest.ForbiddenEdit(before[o.Key()].Object, o.Value); why != "" {
+				return nil, fmt.Errorf("%s", manifest.Problem{File: file.Path, Line: o.Line, Field: field, Message: o.Key() + " " + why})
+			}
 			after[o.Key()] = entry{Object: o.Value, File: file.Path, Line: o.Line}
 		}
 	}
@@ -52,7 +56,7 @@ func Of(files []apitypes.File, inForce catalog.Catalog) ([]apitypes.Change, erro
 	var changes []apitypes.Change
 	next := catalog.New(slices.Collect(maps.Values(after)))
 	for key, e := range after {
-		if action := compare(before[key], e, inForce, next); touched[e.File] || action != apitypes.Unchanged {
+		if action := compare(before[key], e, current, next); touched[e.File] || action != apitypes.Unchanged {
 			changes = append(changes, apitypes.Change{Object: key, Action: action, File: e.File})
 		}
 	}
@@ -84,18 +88,18 @@ func podOf(object catalog.Object) *v1.Pod {
 	return pod
 }
 
-func compare(before, after entry, inForce, next catalog.Catalog) apitypes.Action {
+func compare(before, after entry, current, next catalog.Catalog) apitypes.Action {
 	switch {
 	case before.Object == nil:
 		return choose(podOf(after.Object) != nil, apitypes.Start, apitypes.Create)
-	case replaces(before.Object, after.Object, inForce, next):
+	case replaces(before.Object, after.Object, current, next):
 		return apitypes.Replace
 	default:
 		return choose(before.File == after.File && equality.Semantic.DeepEqual(before.Object, after.Object), apitypes.Unchanged, apitypes.Update)
 	}
 }
 
-func replaces(before, after catalog.Object, inForce, next catalog.Catalog) bool {
+func replaces(before, after catalog.Object, current, next catalog.Catalog) bool {
 	switch after := after.(type) {
 	case *batchv1.CronJob: // its Jobs keep the template that they began with
 		return false
@@ -107,12 +111,24 @@ func replaces(before, after catalog.Object, inForce, next catalog.Catalog) bool 
 	if b == nil {
 		return false
 	}
-	was, is := configsum.Of(a, inForce), configsum.Of(b, next)
+	was, is := configsum.Of(a, current), configsum.Of(b, next)
 	if was.Salted("") != "" && is.Salted("") != "" && !reflect.DeepEqual(was, is) {
 		return true
 	}
-	if template := desired.Template(after); template != nil {
-		return !manifest.SameTemplate(desired.Template(before), template)
+	if template := revisionOf(after); template != nil {
+		return !manifest.SameTemplate(revisionOf(before), template)
 	}
 	return !manifest.SameSpec(a, b)
+}
+
+// revisionOf returns the template whose change starts a rollout, or nil for an
+// object that has none. A StatefulSet's includes its claims and its Service.
+func revisionOf(object catalog.Object) *v1.PodTemplateSpec {
+	set, ok := object.(*appsv1.StatefulSet)
+	if !ok {
+		return desired.Template(object)
+	}
+	template := manifest.WithClaims(&set.Spec, "")
+	template.Spec.Subdomain = set.Spec.ServiceName
+	return template
 }

@@ -23,22 +23,32 @@ func TestFieldsPage(t *testing.T) {
 		}
 	}
 	if have, err := os.ReadFile(file); err != nil || string(have) != page {
-		t.Error(`docs/reference/fields.md does not match the tables in kinds.go and verdicts.go; run "make docs"`)
+		t.Error(`docs/reference/fields.md does not match the tables in kinds.go and fields.go; run "make docs"`)
 	}
 }
 
 const pageIntro = `# Kinds and fields
 
-<!-- "make docs" writes this page from kinds.go and verdicts.go in agent/internal/source/manifest. -->
+<!-- "make docs" writes this page from kinds.go and fields.go in agent/internal/source/manifest. -->
 
-What podherd does with each kind of object and each field of its spec. ` + "`podherd validate`" + ` gives the same verdicts
-for your own files; see [manifests.md](manifests.md).
+Look here to learn whether podherd supports a kind of object, or a field of its spec. A field is honoured, has no effect on
+one node, or is refused. To get the same answers for your own [manifests](manifests.md), run ` + "`podherd validate`" + `:
+
+` + "```console" + `
+$ podherd validate web.yaml
+FILE       STATE     OBJECTS
+web.yaml   Refused   <none>
+
+error: web.yaml:5: spec.hostUsers: not supported: user namespaces are not supported
+note: web.yaml:6: spec.schedulerName: has no effect: one node has no scheduler
+error: files with errors: 1 of 1
+` + "```" + `
 
 `
 
 func kindsSection() string {
 	var page strings.Builder
-	page.WriteString("## Kinds\n\n| Kind | apiVersion | Verdict |\n|---|---|---|\n")
+	page.WriteString("## Kinds\n\n| Kind | apiVersion | Support |\n|---|---|---|\n")
 	var loaded, refused, warned, noted string
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
 		k := kinds[name]
@@ -48,7 +58,7 @@ func kindsSection() string {
 			loaded += row + "Loaded |\n"
 		case k.skip == "":
 			refused += row + "**Refused**: " + useDeployment + " |\n"
-		case k.matters:
+		case k.warn:
 			warned += row + "Skipped with a **warning**: " + k.skip + " |\n"
 		default:
 			noted += row + "Skipped with a note: " + k.skip + " |\n"
@@ -64,14 +74,15 @@ func fieldsSection() string {
 	page.WriteString(`
 ## Fields
 
-A refused field holds back its file. A field without effect gets a note or a warning. Both verdicts cover all that is
-inside the field, and neither applies to a value that only spells out the default. Tables are named as in the Kubernetes API.
+A refused field is an error, so nothing in its file is loaded. A field without effect gets a note or a warning. Either
+covers all that is inside the field, and neither applies to a value that only spells out the default.
+Tables are named as in the Kubernetes API.
 `)
-	types := slices.Clone(judgedSpecs)
+	types := slices.Clone(checkedSpecs)
 	for i := 0; i < len(types); i++ {
-		fmt.Fprintf(&page, "\n### %s\n\n| Field | Verdict |\n|---|---|\n", types[i].Name())
+		fmt.Fprintf(&page, "\n### %s\n\n| Field | Support |\n|---|---|\n", types[i].Name())
 		for _, f := range schema.Fields(types[i]) {
-			text, inner := wording(f.ID), schema.Element(f.Type)
+			text, inner := describeSupport(f.ID), schema.Element(f.Type)
 			if text == "Honoured" && len(schema.Fields(inner)) > 0 {
 				text += fmt.Sprintf(", as in [%s](#%s)", inner.Name(), strings.ToLower(inner.Name()))
 				if !slices.Contains(types, inner) {
@@ -84,19 +95,19 @@ inside the field, and neither applies to a value that only spells out the defaul
 	return page.String()
 }
 
-func wording(id string) string {
-	switch verdict, listed := verdicts[id]; {
+func describeSupport(id string) string {
+	switch entry, listed := fieldSupport[id]; {
 	case !listed:
 		return "**Refused**: " + notYet.reason
-	case verdict == apart:
+	case entry == checkedSeparately:
 		return "Honoured, as in an object of its own"
-	case verdict == honoured:
+	case entry == honoured:
 		return "Honoured"
-	case verdict.refuse:
-		return "**Refused**: " + strings.TrimPrefix(verdict.reason, "not supported: ")
-	case verdict.warn:
-		return "No effect, with a **warning**: it " + verdict.reason
+	case entry.refuse:
+		return "**Refused**: " + strings.TrimPrefix(entry.reason, "not supported: ")
+	case entry.warn:
+		return "No effect, with a **warning**: it " + entry.reason
 	default:
-		return "No effect: " + strings.TrimPrefix(verdict.reason, "has no effect: ")
+		return "No effect: " + strings.TrimPrefix(entry.reason, "has no effect: ")
 	}
 }

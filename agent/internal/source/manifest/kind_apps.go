@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// MaxPods bounds the pods that one workload may run at once, so that a typo cannot swamp the agent.
+// MaxPods bounds the pods that one workload may run at once, so that a typo cannot overload the agent.
 const MaxPods = 5000
 
 // checkTemplate checks a pod template as written, and returns its spec with the defaults.
@@ -25,8 +25,8 @@ func checkTemplate(r *report, path string, written *v1.PodTemplateSpec) *v1.PodS
 	return checkPodSpec(r, path+".spec", PodOf(written))
 }
 
-// checkServingTemplate is checkTemplate for the kinds whose pods never end.
-func checkServingTemplate(r *report, written *v1.PodTemplateSpec, selector *metav1.LabelSelector) {
+// checkLongRunningTemplate is checkTemplate for the kinds whose pods never end.
+func checkLongRunningTemplate(r *report, written *v1.PodTemplateSpec, selector *metav1.LabelSelector) {
 	spec := checkTemplate(r, "spec.template", written)
 	if spec.RestartPolicy != v1.RestartPolicyAlways {
 		r.fail("spec.template.spec.restartPolicy", "must be Always here; work that ends belongs in a Job")
@@ -34,10 +34,10 @@ func checkServingTemplate(r *report, written *v1.PodTemplateSpec, selector *meta
 	if spec.ActiveDeadlineSeconds != nil {
 		r.fail("spec.template.spec.activeDeadlineSeconds", "cannot be set here; work that ends belongs in a Job")
 	}
-	validateOwnSelector(r, "spec.selector", selector, written.Labels)
+	validateSelectorMatches(r, "spec.selector", selector, written.Labels)
 }
 
-func validateOwnSelector(r *report, path string, selector *metav1.LabelSelector, template labels.Set) {
+func validateSelectorMatches(r *report, path string, selector *metav1.LabelSelector, template labels.Set) {
 	switch s, err := metav1.LabelSelectorAsSelector(selector); {
 	case err != nil:
 		r.fail(path, "%v", err)
@@ -48,32 +48,26 @@ func validateOwnSelector(r *report, path string, selector *metav1.LabelSelector,
 	}
 }
 
-func notNegative[T int32 | int64](r *report, path string, value *T) {
-	if value != nil {
-		between(r, path, *value, 0, math.MaxInt32)
+// validateIntOrPercent checks a number or a percentage, and reports whether it is zero.
+func validateIntOrPercent(r *report, path string, value *intstr.IntOrString, maxPercent int) (zero bool) {
+	if value.Type == intstr.Int {
+		notNegative(r, path, &value.IntVal)
+		return value.IntVal == 0
 	}
-}
-
-// validateShare checks a number or a percentage, and reports whether it is zero.
-func validateShare(r *report, path string, share *intstr.IntOrString, mostPercent int) (zero bool) {
-	if share.Type == intstr.Int {
-		notNegative(r, path, &share.IntVal)
-		return share.IntVal == 0
-	}
-	digits, isPercent := strings.CutSuffix(share.StrVal, "%")
+	digits, isPercent := strings.CutSuffix(value.StrVal, "%")
 	percent, err := strconv.ParseUint(digits, 10, 31)
-	if !isPercent || err != nil || int(percent) > mostPercent {
-		r.fail(path, "must be a number without quotes, or from 0%% to %d%%, not %q", mostPercent, share.StrVal)
+	if !isPercent || err != nil || int(percent) > maxPercent {
+		r.fail(path, "must be a number without quotes, or from 0%% to %d%%, not %q", maxPercent, value.StrVal)
 		return false
 	}
 	return percent == 0
 }
 
-// validateRolling checks the rollingUpdate block of a defaulted strategy.
-func validateRolling(r *report, path string, isRolling bool, surge, unavailable *intstr.IntOrString) {
+// validateRollingUpdate checks the rollingUpdate block of a defaulted strategy.
+func validateRollingUpdate(r *report, path string, isRolling bool, surge, unavailable *intstr.IntOrString) {
 	if !isRolling {
 		r.fail(path, "can be set only when the type is RollingUpdate")
-	} else if noSurge := surge == nil || validateShare(r, path+".maxSurge", surge, 10000); validateShare(r, path+".maxUnavailable", unavailable, 100) && noSurge {
+	} else if noSurge := surge == nil || validateIntOrPercent(r, path+".maxSurge", surge, 10000); validateIntOrPercent(r, path+".maxUnavailable", unavailable, 100) && noSurge {
 		r.fail(path+".maxUnavailable", "cannot be 0 unless maxSurge is more: no pod could ever be replaced")
 	}
 }
@@ -82,7 +76,7 @@ func checkDeployment(r *report, written *appsv1.Deployment) {
 	before := len(r.parser.Errors)
 	spec := DeploymentSpec(written)
 	validateMetadata(r, &written.ObjectMeta)
-	checkServingTemplate(r, &spec.Template, spec.Selector)
+	checkLongRunningTemplate(r, &spec.Template, spec.Selector)
 	between(r, "spec.replicas", *spec.Replicas, 0, MaxPods)
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
 	notNegative(r, "spec.revisionHistoryLimit", spec.RevisionHistoryLimit)
@@ -91,9 +85,9 @@ func checkDeployment(r *report, written *appsv1.Deployment) {
 	}
 	oneOf(r, "spec.strategy.type", &spec.Strategy.Type, "RollingUpdate", "Recreate")
 	if rolling := spec.Strategy.RollingUpdate; rolling != nil {
-		validateRolling(r, "spec.strategy.rollingUpdate", spec.Strategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)
+		validateRollingUpdate(r, "spec.strategy.rollingUpdate", spec.Strategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)
 	}
-	judge(r, "spec", reflect.ValueOf(spec))
+	checkFields(r, "spec", reflect.ValueOf(spec))
 	if len(r.parser.Errors) == before {
 		r.warnOf(RolloutHazards(spec))
 	}
@@ -111,13 +105,13 @@ func checkStatefulSet(r *report, written *appsv1.StatefulSet) {
 		between(r, "spec.ordinals.start", spec.Ordinals.Start, 0, math.MaxInt32-MaxPods)
 		last += int64(spec.Ordinals.Start)
 	}
-	if name := written.Name + "-" + strconv.FormatInt(last, 10); written.Name != "" && len(dnsLabel.faults(name)) > 0 {
+	if name := written.Name + "-" + strconv.FormatInt(last, 10); written.Name != "" && len(dnsLabel.validate(name)) > 0 {
 		r.fail("metadata.name", "would give a pod the host name %q: use %s", name, dnsLabel.rule)
 	}
 	oneOf(r, "spec.podManagementPolicy", &spec.PodManagementPolicy, "OrderedReady", "Parallel")
 	oneOf(r, "spec.updateStrategy.type", &spec.UpdateStrategy.Type, "RollingUpdate", "OnDelete", "Recreate")
 	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil {
-		validateRolling(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", nil, rolling.MaxUnavailable)
+		validateRollingUpdate(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", nil, rolling.MaxUnavailable)
 		notNegative(r, "spec.updateStrategy.rollingUpdate.partition", rolling.Partition)
 	}
 	if policy := spec.PersistentVolumeClaimRetentionPolicy; policy != nil {
@@ -137,8 +131,8 @@ func checkStatefulSet(r *report, written *appsv1.StatefulSet) {
 		validateClaimSpec(r, at+".spec", &claim.Spec)
 		noteClaimSpec(r, at+".spec", &claim.Spec)
 	}
-	checkServingTemplate(r, WithClaims(spec, written.Name+"-0"), spec.Selector)
-	judge(r, "spec", reflect.ValueOf(spec))
+	checkLongRunningTemplate(r, WithClaims(spec, written.Name+"-0"), spec.Selector)
+	checkFields(r, "spec", reflect.ValueOf(spec))
 }
 
 // WithClaims returns a StatefulSet's template with a volume for each of one pod's claims.
@@ -160,14 +154,14 @@ func WithClaims(spec *appsv1.StatefulSetSpec, pod string) *v1.PodTemplateSpec {
 func checkDaemonSet(r *report, written *appsv1.DaemonSet) {
 	spec, before := DaemonSetSpec(written), len(r.parser.Errors)
 	validateMetadata(r, &written.ObjectMeta)
-	checkServingTemplate(r, &spec.Template, spec.Selector)
+	checkLongRunningTemplate(r, &spec.Template, spec.Selector)
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
 	notNegative(r, "spec.revisionHistoryLimit", spec.RevisionHistoryLimit)
 	oneOf(r, "spec.updateStrategy.type", &spec.UpdateStrategy.Type, "RollingUpdate", "OnDelete")
 	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil && spec.UpdateStrategy.Type != "OnDelete" { // an exported one keeps the block
-		validateRolling(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)
+		validateRollingUpdate(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)
 	}
-	judge(r, "spec", reflect.ValueOf(spec))
+	checkFields(r, "spec", reflect.ValueOf(spec))
 	if len(r.parser.Errors) == before {
 		r.warnOf(DaemonSetHazards(spec))
 	}

@@ -33,9 +33,9 @@ func checkCronJob(r *report, written *batchv1.CronJob) {
 		r.fail("spec.timeZone", "%v", err)
 		zone = time.UTC
 	}
-	if slots, err := cron.Parse(spec.Schedule, zone); err != nil {
+	if schedule, err := cron.Parse(spec.Schedule, zone); err != nil {
 		r.fail("spec.schedule", `%q is not a schedule such as "30 2 * * *": %v`, spec.Schedule, err)
-	} else if slots.Next(time.Unix(0, 0)).IsZero() {
+	} else if schedule.Next(time.Unix(0, 0)).IsZero() {
 		r.warn("spec.schedule", "%q names a date that never comes", spec.Schedule)
 	}
 	oneOf(r, "spec.concurrencyPolicy", &spec.ConcurrencyPolicy, "Allow", "Forbid", "Replace")
@@ -45,7 +45,7 @@ func checkCronJob(r *report, written *batchv1.CronJob) {
 	validateLabels(r, "spec.jobTemplate.metadata.labels", spec.JobTemplate.Labels)
 	validateAnnotations(r, "spec.jobTemplate.metadata.annotations", spec.JobTemplate.Annotations)
 	checkJobSpec(r, "spec.jobTemplate.spec", &spec.JobTemplate.Spec)
-	judge(r, "spec", reflect.ValueOf(spec))
+	checkFields(r, "spec", reflect.ValueOf(spec))
 }
 
 func checkJobSpec(r *report, path string, written *batchv1.JobSpec) {
@@ -62,7 +62,7 @@ func checkJobSpec(r *report, path string, written *batchv1.JobSpec) {
 	oneOf(r, path+".completionMode", spec.CompletionMode, "NonIndexed", "Indexed")
 	oneOf(r, path+".podReplacementPolicy", spec.PodReplacementPolicy, "TerminatingOrFailed", "Failed")
 	if *spec.ManualSelector {
-		validateOwnSelector(r, path+".selector", spec.Selector, spec.Template.Labels)
+		validateSelectorMatches(r, path+".selector", spec.Selector, spec.Template.Labels)
 	}
 	validateIndexes(r, path, spec)
 	if (spec.PodFailurePolicy != nil || spec.BackoffLimitPerIndex != nil) && pod.RestartPolicy != v1.RestartPolicyNever {
@@ -77,7 +77,7 @@ func checkJobSpec(r *report, path string, written *batchv1.JobSpec) {
 	if spec.ManagedBy != nil && *spec.ManagedBy == batchv1.JobControllerName {
 		spec.ManagedBy = nil
 	}
-	judge(r, path, reflect.ValueOf(spec))
+	checkFields(r, path, reflect.ValueOf(spec))
 }
 
 func validateIndexes(r *report, path string, spec *batchv1.JobSpec) {

@@ -49,11 +49,11 @@ func checkSecret(r *report, written *v1.Secret) {
 	validateSecretType(r, written)
 }
 
-// validateSecretKeys gives a bad key's line but not the key: with a slip in
+// validateSecretKeys gives a bad key's line but not the key: with a mistake in
 // its punctuation, as in {password:hunter2}, the value is part of it.
 func validateSecretKeys[T string | []byte](r *report, field string, data map[string]T) {
 	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if len(dataKey.faults(key)) > 0 {
+		if len(dataKey.validate(key)) > 0 {
 			atKey := &report{parser: r.parser, lines: map[string]int{field: r.lines.Of(field + "[" + key + "]")}}
 			if len(key) > 100 { // too long to have a line of its own
 				atKey = r
@@ -100,14 +100,14 @@ func validateSecretType(r *report, secret *v1.Secret) {
 	}
 }
 
-// ForbiddenEdit says why an object may not replace the one in force, which may be nil.
-func ForbiddenEdit(inForce, next catalog.Object) (field, why string) {
+// ForbiddenEdit says why an object may not replace the current one, which may be nil.
+func ForbiddenEdit(current, next catalog.Object) (field, why string) {
 	same := equality.Semantic.DeepEqual
 	kept := true
-	if old, ok := inForce.(*v1.ConfigMap); ok && isTrue(old.Immutable) {
+	if old, ok := current.(*v1.ConfigMap); ok && isTrue(old.Immutable) {
 		now, ok := next.(*v1.ConfigMap)
 		kept = ok && isTrue(now.Immutable) && same(old.Data, now.Data) && same(old.BinaryData, now.BinaryData)
-	} else if old, ok := inForce.(*v1.Secret); ok && isTrue(old.Immutable) {
+	} else if old, ok := current.(*v1.Secret); ok && isTrue(old.Immutable) {
 		now, ok := next.(*v1.Secret)
 		kept = ok && isTrue(now.Immutable) && same(old.Data, now.Data)
 	}

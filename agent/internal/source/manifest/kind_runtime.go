@@ -12,7 +12,7 @@ func checkRuntimeClass(r *report, written *nodev1.RuntimeClass) {
 	r.name("handler", written.Handler, dnsLabel)
 	if overhead := written.Overhead; overhead != nil {
 		for _, name := range slices.Sorted(maps.Keys(overhead.PodFixed)) {
-			validateAmount(r, "overhead.podFixed["+string(name)+"]", name, overhead.PodFixed)
+			validateQuantity(r, "overhead.podFixed["+string(name)+"]", name, overhead.PodFixed)
 		}
 	}
 	if scheduling := written.Scheduling; scheduling != nil {

@@ -22,7 +22,7 @@ const (
 
 func checkService(r *report, written *v1.Service) {
 	validateMetadata(r, &written.ObjectMeta)
-	if len(dnsSubdomain.faults(written.Name)) == 0 {
+	if len(dnsSubdomain.validate(written.Name)) == 0 {
 		r.name("metadata.name", written.Name, dnsLabel)
 	}
 	spec := &defaults.Service(written).Spec
@@ -30,7 +30,7 @@ func checkService(r *report, written *v1.Service) {
 	validateLabels(r, "spec.selector", spec.Selector)
 	validateServicePorts(r, spec)
 	validateClusterIP(r, spec, written.Spec.IPFamilies)
-	validateExposure(r, spec)
+	validateExternalTraffic(r, spec)
 	oneOf(r, "spec.sessionAffinity", &spec.SessionAffinity, "None", "ClientIP")
 	if config := spec.SessionAffinityConfig; config != nil {
 		between(r, "spec.sessionAffinityConfig.clientIP.timeoutSeconds", *config.ClientIP.TimeoutSeconds, 1, 24*60*60)
@@ -55,8 +55,8 @@ func checkService(r *report, written *v1.Service) {
 		r.warn("spec.selector", "is missing, so the Service has no endpoints and refuses every connection")
 	}
 	asked := written.Spec.DeepCopy()
-	dropImplied(reflect.ValueOf(asked))
-	judge(r, "spec", reflect.ValueOf(asked))
+	dropNoOps(reflect.ValueOf(asked))
+	checkFields(r, "spec", reflect.ValueOf(asked))
 }
 
 func validateServicePorts(r *report, spec *v1.ServiceSpec) {
@@ -137,7 +137,7 @@ func validateClusterIP(r *report, spec *v1.ServiceSpec, families []v1.IPFamily) 
 	}
 }
 
-func validateExposure(r *report, spec *v1.ServiceSpec) {
+func validateExternalTraffic(r *report, spec *v1.ServiceSpec) {
 	oneOf(r, "spec.internalTrafficPolicy", spec.InternalTrafficPolicy, "Cluster", "Local")
 	oneOf(r, "spec.externalTrafficPolicy", new(cmp.Or(spec.ExternalTrafficPolicy, "Cluster")), "Cluster", "Local")
 	if len(spec.ExternalIPs) > maxAddresses || len(spec.ExternalIPs)*len(spec.Ports) > maxServicePorts {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/source/manifest/schema"
 	"podherd/lifecycle/podspec"
@@ -36,9 +35,7 @@ func validateClaimSpec(r *report, at string, spec *v1.PersistentVolumeClaimSpec)
 	if spec.StorageClassName != nil {
 		r.optionalName(at+".storageClassName", *spec.StorageClassName, dnsSubdomain)
 	}
-	if _, err := metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
-		r.fail(at+".selector", "%v", err)
-	}
+	validateLabelSelector(r, at+".selector", spec.Selector)
 	if spec.DataSource != nil {
 		r.fail(at+".dataSource", "%s", needsDriver.reason)
 	} else if spec.DataSourceRef != nil {
@@ -46,7 +43,7 @@ func validateClaimSpec(r *report, at string, spec *v1.PersistentVolumeClaimSpec)
 	}
 }
 
-func validateAccess(r *report, at string, modes []v1.PersistentVolumeAccessMode, form *v1.PersistentVolumeMode) {
+func validateAccess(r *report, at string, modes []v1.PersistentVolumeAccessMode, volumeMode *v1.PersistentVolumeMode) {
 	if len(modes) == 0 {
 		r.fail(at+".accessModes", "is required, as in [ReadWriteOnce]")
 	}
@@ -56,11 +53,11 @@ func validateAccess(r *report, at string, modes []v1.PersistentVolumeAccessMode,
 			r.fail(item(at+".accessModes", i), "ReadWriteOncePod cannot be used together with other modes")
 		}
 	}
-	oneOf(r, at+".volumeMode", form, "Filesystem", "Block")
+	oneOf(r, at+".volumeMode", volumeMode, "Filesystem", "Block")
 }
 
-func isBlock(form *v1.PersistentVolumeMode) bool {
-	return form != nil && *form == v1.PersistentVolumeBlock
+func isBlock(volumeMode *v1.PersistentVolumeMode) bool {
+	return volumeMode != nil && *volumeMode == v1.PersistentVolumeBlock
 }
 
 func validateStorageSize(r *report, at string, list v1.ResourceList) {
@@ -124,7 +121,7 @@ func validateVolumeSource(r *report, source *v1.PersistentVolumeSource) {
 				r.note(at+".fsType", "has no effect: no disk is formatted or mounted")
 			}
 		default:
-			r.fail(at, "%s", verdicts["Volume."+f.Name].reason)
+			r.fail(at, "%s", fieldSupport["Volume."+f.Name].reason)
 		}
 	}
 	if count != 1 {

@@ -5,10 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/document"
 	"podherd/agent/internal/source/manifest/schema"
 )
@@ -16,11 +13,11 @@ import (
 // kind says what becomes of objects of one kind. With neither a loader nor a
 // reason to skip them, they are refused.
 type kind struct {
-	apiVersion string
-	loader     *loader
-	skip       string
-	matters    bool // skipping them earns a warning
-	nodeWide   bool // its objects have no namespace
+	apiVersion    string
+	loader        *loader
+	skip          string
+	warn          bool // skipping them gives a warning, not a note
+	clusterScoped bool // its objects have no namespace
 }
 
 const (
@@ -32,22 +29,22 @@ const (
 )
 
 var kinds = map[string]kind{
-	"Pod":                   {apiVersion: "v1", loader: loads(checkPod)},
-	"ConfigMap":             {apiVersion: "v1", loader: loads(checkConfigMap)},
-	"Service":               {apiVersion: "v1", loader: loads(checkService)},
-	"Secret":                {apiVersion: "v1", loader: loads(checkSecret)},
-	"PersistentVolumeClaim": {apiVersion: "v1", loader: loads(checkClaim)},
-	"PersistentVolume":      {apiVersion: "v1", loader: loads(checkPersistentVolume), nodeWide: true},
-	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loads(checkPriorityClass), nodeWide: true},
-	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loads(checkRuntimeClass), nodeWide: true},
+	"Pod":                   {apiVersion: "v1", loader: loaderOf(checkPod)},
+	"ConfigMap":             {apiVersion: "v1", loader: loaderOf(checkConfigMap)},
+	"Service":               {apiVersion: "v1", loader: loaderOf(checkService)},
+	"Secret":                {apiVersion: "v1", loader: loaderOf(checkSecret)},
+	"PersistentVolumeClaim": {apiVersion: "v1", loader: loaderOf(checkClaim)},
+	"PersistentVolume":      {apiVersion: "v1", loader: loaderOf(checkPersistentVolume), clusterScoped: true},
+	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loaderOf(checkPriorityClass), clusterScoped: true},
+	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loaderOf(checkRuntimeClass), clusterScoped: true},
 
 	"ReplicationController": {apiVersion: "v1"},
-	"Deployment":            {apiVersion: "apps/v1", loader: loads(checkDeployment)},
+	"Deployment":            {apiVersion: "apps/v1", loader: loaderOf(checkDeployment)},
 	"ReplicaSet":            {apiVersion: "apps/v1"},
-	"StatefulSet":           {apiVersion: "apps/v1", loader: loads(checkStatefulSet)},
-	"DaemonSet":             {apiVersion: "apps/v1", loader: loads(checkDaemonSet)},
-	"Job":                   {apiVersion: "batch/v1", loader: loads(checkJob)},
-	"CronJob":               {apiVersion: "batch/v1", loader: loads(checkCronJob)},
+	"StatefulSet":           {apiVersion: "apps/v1", loader: loaderOf(checkStatefulSet)},
+	"DaemonSet":             {apiVersion: "apps/v1", loader: loaderOf(checkDaemonSet)},
+	"Job":                   {apiVersion: "batch/v1", loader: loaderOf(checkJob)},
+	"CronJob":               {apiVersion: "batch/v1", loader: loaderOf(checkCronJob)},
 
 	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
 	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
@@ -57,11 +54,11 @@ var kinds = map[string]kind{
 	"ClusterRoleBinding":               {apiVersion: rbac, skip: noAPI},
 	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: noAPI},
 	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: noAPI},
-	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called", matters: true},
-	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called", matters: true},
-	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
-	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced", matters: true},
-	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced", matters: true},
+	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called", warn: true},
+	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called", warn: true},
+	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced", warn: true},
+	"ValidatingAdmissionPolicyBinding": {apiVersion: admission, skip: "the policy will not be enforced", warn: true},
+	"PodSecurityPolicy":                {apiVersion: "policy/v1beta1", skip: "the policy will not be enforced", warn: true},
 	"HorizontalPodAutoscaler":          {apiVersion: "autoscaling/v2", skip: "nothing will be scaled"},
 	"PodDisruptionBudget":              {apiVersion: "policy/v1", skip: noMeaning},
 	"Node":                             {apiVersion: "v1", skip: noMeaning},
@@ -69,18 +66,18 @@ var kinds = map[string]kind{
 	"PodTemplate":                      {apiVersion: "v1", skip: "no pod will be made from it"},
 	"Lease":                            {apiVersion: "coordination.k8s.io/v1", skip: noMeaning},
 	"StorageClass":                     {apiVersion: "storage.k8s.io/v1", skip: "its provisioner will not be called"},
-	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called", matters: true},
-	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced", matters: true},
-	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied", matters: true},
-	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses", matters: true},
-	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses", matters: true},
-	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules", matters: true},
+	"CSIDriver":                        {apiVersion: "storage.k8s.io/v1", skip: "the driver will not be called", warn: true},
+	"ResourceQuota":                    {apiVersion: "v1", skip: "the quota will not be enforced", warn: true},
+	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied", warn: true},
+	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses", warn: true},
+	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses", warn: true},
+	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules", warn: true},
 	"IngressClass":                     {apiVersion: "networking.k8s.io/v1", skip: noMeaning},
-	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted", matters: true},
+	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted", warn: true},
 }
 
-// retired are the versions that Kubernetes once served for the kinds above.
-var retired = []string{
+// removedAPIVersions are those that Kubernetes once served for the kinds above.
+var removedAPIVersions = []string{
 	"extensions/v1beta1", "apps/v1beta1", "apps/v1beta2", "batch/v1beta1", "batch/v2alpha1",
 	"policy/v1beta1", "autoscaling/v2beta1", "autoscaling/v2beta2", "networking.k8s.io/v1beta1",
 	"rbac.authorization.k8s.io/v1alpha1", "rbac.authorization.k8s.io/v1beta1", "storage.k8s.io/v1beta1",
@@ -95,7 +92,7 @@ type loader struct {
 	load  func(document.Document, *parser) catalog.Object // nil if it cannot be decoded
 }
 
-func loads[T any, P interface {
+func loaderOf[T any, P interface {
 	*T
 	catalog.Object
 }](check func(*report, P)) *loader {
@@ -114,36 +111,20 @@ func loads[T any, P interface {
 	}
 }
 
-func checkPod(r *report, written *v1.Pod) {
-	validateMetadata(r, &written.ObjectMeta)
-	checkPodSpec(r, "spec", written)
-	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
-	noteExported(r, written)
-}
-
-// checkPodSpec checks the spec of a pod or a template, and returns it with its defaults.
-func checkPodSpec(r *report, path string, written *v1.Pod) *v1.PodSpec {
-	spec := &defaults.Pod(written).Spec
-	validateSpec(r, path, spec)
-	judgeSpec(r, path, canonical(written))
-	judgeAccount(r, path, &written.Spec)
-	return spec
-}
-
 func isList(name string) bool {
 	of, cut := strings.CutSuffix(name, "List")
 	_, known := kinds[of]
 	return cut && (of == "" || known)
 }
 
-// judgeKind returns the loader for an object, or reports why there is none.
-func judgeKind(head header, r *report) *loader {
+// loaderFor returns the loader for an object, or reports why there is none.
+func loaderFor(head header, r *report) *loader {
 	k, known := kinds[head.Kind]
 	group, _, _ := strings.Cut(head.APIVersion, "/")
-	isRetired := slices.Contains(retired, head.APIVersion)
+	isRemoved := slices.Contains(removedAPIVersions, head.APIVersion)
 	custom := strings.Contains(group, ".") && !strings.HasPrefix(k.apiVersion, group+"/")
 	if meant := schema.Closest(head.Kind, slices.Sorted(maps.Keys(kinds))); !known && kinds[meant].apiVersion == head.APIVersion {
-		custom = false // a slip in one of Kubernetes' own groups
+		custom = false // a typo in one of Kubernetes' own groups
 	}
 	switch {
 	case head.Kind == "" && head.APIVersion == "":
@@ -152,22 +133,22 @@ func judgeKind(head header, r *report) *loader {
 		r.fail("kind", `is required, as in "kind: Pod"; keys are case-sensitive`)
 	case head.APIVersion == "" && known:
 		r.fail("apiVersion", `is required: write "apiVersion: %s"; keys are case-sensitive`, k.apiVersion)
-	case custom && (!known || !isRetired):
+	case custom && (!known || !isRemoved):
 		r.warn("kind", "%s is skipped: nothing on this node acts on objects of %s, so what it asks for will not happen", head.title(), group)
 	case !known && schema.Closest(head.Kind, []string{"List"}) != "":
 		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)
 	case !known:
 		r.fail("kind", "unknown kind %q%s", head.Kind, suggestion(head.Kind, slices.Sorted(maps.Keys(kinds))))
 	case k.skip != "":
-		remark := r.note
-		if k.matters {
-			remark = r.warn
+		say := r.note
+		if k.warn {
+			say = r.warn
 		}
-		remark("kind", "%s is skipped: %s", head.title(), k.skip)
-		if isRetired && head.APIVersion != k.apiVersion {
+		say("kind", "%s is skipped: %s", head.title(), k.skip)
+		if isRemoved && head.APIVersion != k.apiVersion {
 			r.note("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
 		}
-	case isRetired:
+	case isRemoved:
 		r.fail("apiVersion", "%s is retired; its replacement for %s is %s", head.APIVersion, head.Kind, k.apiVersion)
 	case head.APIVersion != k.apiVersion:
 		r.fail("apiVersion", "must be %s for a %s, not %q", k.apiVersion, head.Kind, head.APIVersion)

@@ -1,10 +1,10 @@
 // Package manifest turns the bytes of one file into checked Kubernetes
-// objects. It owns the defaults, the validation rules, and the verdict on
-// every kind and every field of a pod: honoured, without effect on one node,
+// objects. It owns the workloads' defaults, the validation rules, and the support for
+// every kind and every field of a spec: honoured, without effect on one node,
 // or refused by name. Each problem has a file, a line, a field and a cause.
 //
 // Nothing here blocks or touches the machine. Start with [Parse]; kinds.go and
-// verdicts.go are the tables to change when podherd learns something new.
+// fields.go are the tables to change when podherd learns something new.
 package manifest
 
 import (
@@ -43,13 +43,13 @@ func (o Object) Key() string {
 }
 
 func key(kind, namespace, name string) string {
-	if kinds[kind].nodeWide {
+	if kinds[kind].clusterScoped {
 		return strings.ToLower(kind) + "/" + name
 	}
 	return strings.ToLower(kind) + "/" + cmp.Or(namespace, metav1.NamespaceDefault) + "/" + name
 }
 
-// Restore reads back a Value that was saved as JSON. It checks no rule, so
+// Restore reads back an object that was saved as JSON. It checks no rule, so
 // that a stricter release keeps what an earlier one accepted.
 func Restore(saved []byte) (catalog.Object, error) {
 	var meta metav1.TypeMeta
@@ -64,7 +64,7 @@ func Restore(saved []byte) (catalog.Object, error) {
 	if err := json.Unmarshal(saved, value); err != nil {
 		return nil, err
 	}
-	if value.GetName() == "" || value.GetNamespace() == "" && !kinds[meta.Kind].nodeWide {
+	if value.GetName() == "" || value.GetNamespace() == "" && !kinds[meta.Kind].clusterScoped {
 		return nil, fmt.Errorf("a %s has no name", meta.Kind)
 	}
 	return value, nil
@@ -72,8 +72,8 @@ func Restore(saved []byte) (catalog.Object, error) {
 
 // Result is what one file holds.
 type Result struct {
-	Objects  []Object // none if there are errors: one bad document holds back its file
-	Keys     []string // of every object that could be made out, bad ones included
+	Objects  []Object // none if there are errors: one bad document refuses its file
+	Keys     []string // of every object that has a readable kind and name, bad ones included
 	Errors   []Problem
 	Warnings []Problem
 	Notes    []Problem
@@ -92,11 +92,11 @@ func Parse(name string, data []byte) Result {
 	if len(p.Errors) > 0 {
 		p.Objects = nil
 	}
-	p.Errors, p.Warnings, p.Notes = tidy(p.Errors), tidy(p.Warnings), tidy(p.Notes)
+	p.Errors, p.Warnings, p.Notes = sortAndLimit(p.Errors), sortAndLimit(p.Warnings), sortAndLimit(p.Notes)
 	return p.Result
 }
 
-func tidy(problems []Problem) []Problem {
+func sortAndLimit(problems []Problem) []Problem {
 	slices.SortStableFunc(problems, func(a, b Problem) int { return a.Line - b.Line })
 	problems = slices.Compact(problems)
 	if len(problems) > maxProblems {
@@ -170,9 +170,9 @@ func (p *parser) list(doc document.Document) {
 }
 
 func (p *parser) object(doc document.Document, head header, r *report) {
-	loader := judgeKind(head, r)
+	loader := loaderFor(head, r)
 	if head.Kind == "ServiceAccount" {
-		warnOfAccountLogins(r, doc)
+		warnOfAccountPullSecrets(r, doc)
 	}
 	if loader == nil {
 		return
@@ -187,7 +187,7 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	if value := loader.load(doc, p); value != nil {
 		value.GetObjectKind().SetGroupVersionKind(head.GroupVersionKind())
 		value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault))
-		if kinds[head.Kind].nodeWide {
+		if kinds[head.Kind].clusterScoped {
 			value.SetNamespace("") // as kubectl does, since charts often give one
 		}
 		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})

@@ -253,7 +253,7 @@ func TestAMisspeltKindIsNoCustomResource(t *testing.T) {
 	}
 }
 
-func TestSlipsOfCopyingFromAPage(t *testing.T) {
+func TestCopyAndPasteMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"```yaml\n" + web + "```\n":               ":1: invalid YAML: a Markdown code fence",
 		edit("apiVersion: ", "apiVersion:\u00A0"): ":1: invalid YAML: a no-break space follows the colon",
@@ -265,7 +265,7 @@ func TestSlipsOfCopyingFromAPage(t *testing.T) {
 	}
 }
 
-func TestOneBadDocumentHoldsBackItsFile(t *testing.T) {
+func TestOneBadDocumentRefusesItsFile(t *testing.T) {
 	result := Parse("web.yaml", []byte(web+"---\n"+edit("web", "db")+"    tty: 3\n    stdn: true\n"))
 	if len(result.Objects) != 0 || len(result.Errors) != 2 || !slices.Equal(result.Keys, []string{"pod/default/web", "pod/default/db"}) {
 		t.Errorf("got %+v", result)

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,12 +33,12 @@ func (r *report) note(field, format string, args ...any) {
 
 func (r *report) record(list *[]Problem, field, format string, args []any) {
 	if len(*list) <= maxProblems {
-		*list = append(*list, Problem{File: r.parser.file, Line: r.lines.Of(field), Field: clip(field), Message: clip(fmt.Sprintf(format, args...))})
+		*list = append(*list, Problem{File: r.parser.file, Line: r.lines.Of(field), Field: truncate(field), Message: truncate(fmt.Sprintf(format, args...))})
 	}
 }
 
-// clip cuts the middle out of a text that a long value has blown up.
-func clip(text string) string {
+// truncate cuts the middle out of a text that quotes a long value.
+func truncate(text string) string {
 	const keep = 200
 	if len(text) <= 2*keep {
 		return text
@@ -55,19 +56,19 @@ func (r *report) require(field, value string) bool {
 	return value != ""
 }
 
-// syntax is a kind of name, with a plainer account than Kubernetes' own.
-type syntax struct {
-	faults func(string) []string
-	rule   string
+// nameRule is Kubernetes' check of one kind of name, with a plainer message than its own.
+type nameRule struct {
+	validate func(string) []string
+	rule     string
 }
 
-func (r *report) name(field, value string, s syntax) {
-	if r.require(field, value) && len(s.faults(value)) > 0 {
+func (r *report) name(field, value string, s nameRule) {
+	if r.require(field, value) && len(s.validate(value)) > 0 {
 		r.fail(field, "%q is not valid: use %s", value, s.rule)
 	}
 }
 
-func (r *report) optionalName(field, value string, s syntax) {
+func (r *report) optionalName(field, value string, s nameRule) {
 	if value != "" {
 		r.name(field, value, s)
 	}
@@ -106,4 +107,16 @@ func suggestion(word string, choices []string) string {
 		return fmt.Sprintf("; did you mean %q?", closest)
 	}
 	return ""
+}
+
+func notNegative[T int32 | int64](r *report, path string, value *T) {
+	if value != nil {
+		between(r, path, *value, 0, math.MaxInt32)
+	}
+}
+
+func atMost(r *report, path string, count, limit int, unit string) {
+	if count > limit {
+		r.fail(path, "may have at most %d %s, not %d", limit, unit, count)
+	}
 }

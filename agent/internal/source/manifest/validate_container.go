@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	_ "crypto/sha256" // digests in image names are only valid for linked hashes
 	_ "crypto/sha512"
 	"fmt"
 	"strings"
@@ -38,8 +37,8 @@ func validateContainers(r *report, path string, spec *v1.PodSpec, volumes map[st
 		validateResources(r, at+".resources", &c.Resources)
 		validateRestarts(r, at, c)
 		validateSecurity(r, at+".securityContext", c.SecurityContext, spec)
-		validateActions(r, at, c, spec, isInit && !podspec.IsSidecar(c))
-		warnOfPitfalls(r, at, c, spec, isInit && !podspec.IsSidecar(c))
+		validateProbesAndHooks(r, at, c, spec, isInit && !podspec.IsSidecar(c))
+		warnOfLikelyMistakes(r, at, c, spec, isInit && !podspec.IsSidecar(c))
 	}
 }
 

@@ -12,11 +12,11 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// validatePlacement checks what admission goes by.
+// validatePlacement checks the fields that admission uses.
 func validatePlacement(r *report, path string, spec *v1.PodSpec) {
 	r.optionalName(path+".nodeName", spec.NodeName, dnsSubdomain)
 	for _, name := range slices.Sorted(maps.Keys(spec.Overhead)) {
-		validateAmount(r, path+".overhead["+string(name)+"]", name, spec.Overhead)
+		validateQuantity(r, path+".overhead["+string(name)+"]", name, spec.Overhead)
 	}
 	if spec.RuntimeClassName != nil {
 		r.name(path+".runtimeClassName", *spec.RuntimeClassName, dnsSubdomain)
@@ -90,7 +90,7 @@ func validateLabelSelector(r *report, path string, selector *metav1.LabelSelecto
 func validateResources(r *report, path string, resources *v1.ResourceRequirements) {
 	for _, name := range slices.Sorted(maps.Keys(resources.Limits)) {
 		at, limit := path+".limits["+string(name)+"]", resources.Limits[name]
-		validateAmount(r, at, name, resources.Limits)
+		validateQuantity(r, at, name, resources.Limits)
 		switch {
 		case name == v1.ResourceEphemeralStorage:
 			r.note(at, "has no effect: no pod is evicted for its use of the disk")
@@ -104,7 +104,7 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 		if limited && limit.Equal(request) { // or defaulting copied it
 			continue
 		}
-		validateAmount(r, at, name, resources.Requests)
+		validateQuantity(r, at, name, resources.Requests)
 		if limited && request.Cmp(limit) > 0 {
 			r.fail(at, "%s is more than the limit of %s", &request, &limit)
 		} else if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
@@ -113,8 +113,8 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 	}
 }
 
-// validateShares checks that a pod's own resources cover those of its containers.
-func validateShares(r *report, path string, spec *v1.PodSpec) {
+// validatePodResources checks that a pod's own resources cover those of its containers.
+func validatePodResources(r *report, path string, spec *v1.PodSpec) {
 	together := resourcehelper.AggregateContainerRequests(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{})
 	for _, name := range slices.Sorted(maps.Keys(together)) {
 		list, asked := "requests", together[name]
@@ -136,7 +136,7 @@ func validateShares(r *report, path string, spec *v1.PodSpec) {
 	}
 }
 
-func validateAmount(r *report, path string, name v1.ResourceName, list v1.ResourceList) {
+func validateQuantity(r *report, path string, name v1.ResourceName, list v1.ResourceList) {
 	const most = 1 << 60 // far from overflow, even in a sum
 	switch amount := list[name]; {
 	case amount.Sign() < 0:

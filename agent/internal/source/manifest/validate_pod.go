@@ -18,14 +18,14 @@ import (
 )
 
 var (
-	dnsLabel     = syntax{validation.IsDNS1123Label, `at most 63 lower-case letters, digits and "-", with a letter or digit at each end`}
-	dnsSubdomain = syntax{validation.IsDNS1123Subdomain, `at most 253 lower-case letters, digits, "-" and ".", with a letter or digit at each end`}
-	labelValue   = syntax{validation.IsValidLabelValue, `at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end`}
-	labelKey     = syntax{validation.IsQualifiedName, labelValue.rule + `, after an optional prefix such as "example.com/"`}
-	portName     = syntax{validation.IsValidPortName, `at most 15 lower-case letters, digits and single inner "-", with at least one letter`}
-	envName      = syntax{validation.IsRelaxedEnvVarName, `printable ASCII without "="`}
-	headerName   = syntax{validation.IsHTTPHeaderName, `letters, digits and "-"`}
-	dataKey      = syntax{validation.IsConfigMapKey, `at most 253 letters, digits, "-", "_" and "."`}
+	dnsLabel     = nameRule{validation.IsDNS1123Label, `at most 63 lower-case letters, digits and "-", with a letter or digit at each end`}
+	dnsSubdomain = nameRule{validation.IsDNS1123Subdomain, `at most 253 lower-case letters, digits, "-" and ".", with a letter or digit at each end`}
+	labelValue   = nameRule{validation.IsValidLabelValue, `at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end`}
+	labelKey     = nameRule{validation.IsQualifiedName, labelValue.rule + `, after an optional prefix such as "example.com/"`}
+	portName     = nameRule{validation.IsValidPortName, `at most 15 lower-case letters, digits and single inner "-", with at least one letter`}
+	envName      = nameRule{validation.IsRelaxedEnvVarName, `printable ASCII without "="`}
+	headerName   = nameRule{validation.IsHTTPHeaderName, `letters, digits and "-"`}
+	dataKey      = nameRule{validation.IsConfigMapKey, `at most 253 letters, digits, "-", "_" and "."`}
 )
 
 func validateMetadata(r *report, meta *metav1.ObjectMeta) {
@@ -86,7 +86,7 @@ func validateSpec(r *report, path string, spec *v1.PodSpec) {
 	}
 	if spec.Resources != nil {
 		validateResources(r, path+".resources", spec.Resources)
-		validateShares(r, path, spec)
+		validatePodResources(r, path, spec)
 	}
 	validateDNS(r, path, spec)
 	validateHostname(r, path, spec)
@@ -132,7 +132,7 @@ func validateDNS(r *report, path string, spec *v1.PodSpec) {
 	}
 	for i, search := range config.Searches {
 		if search != "." {
-			r.name(item(path+".searches", i), strings.TrimSuffix(search, "."), syntax{validation.IsDNS1123SubdomainWithUnderscore, dnsSubdomain.rule})
+			r.name(item(path+".searches", i), strings.TrimSuffix(search, "."), nameRule{validation.IsDNS1123SubdomainWithUnderscore, dnsSubdomain.rule})
 		}
 	}
 	for i, option := range config.Options {
@@ -151,12 +151,6 @@ func hasSpace(text string) bool {
 func validateIP(r *report, path, text string) {
 	if addr, err := netip.ParseAddr(text); err != nil || addr.Zone() != "" {
 		r.fail(path, "%q is not an IP address", text)
-	}
-}
-
-func atMost(r *report, path string, count, limit int, unit string) {
-	if count > limit {
-		r.fail(path, "may have at most %d %s, not %d", limit, unit, count)
 	}
 }
 

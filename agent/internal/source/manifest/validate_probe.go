@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"iter"
 	"math"
 	"regexp"
 	"strconv"
@@ -15,16 +16,13 @@ import (
 
 const onlySidecars = "may not be set for init containers without restartPolicy=Always"
 
-// validateActions checks a container's probes and hooks.
-func validateActions(r *report, path string, c *v1.Container, spec *v1.PodSpec, plainInit bool) {
-	for _, p := range []struct {
-		name  string
-		probe *v1.Probe
-	}{{"startupProbe", c.StartupProbe}, {"readinessProbe", c.ReadinessProbe}, {"livenessProbe", c.LivenessProbe}} {
-		if p.probe != nil && plainInit {
-			r.fail(path+"."+p.name, onlySidecars)
-		} else if p.probe != nil {
-			validateProbe(r, path+"."+p.name, c, p.probe)
+// validateProbesAndHooks checks a container's probes and hooks.
+func validateProbesAndHooks(r *report, path string, c *v1.Container, spec *v1.PodSpec, plainInit bool) {
+	for name, probe := range probesOf(c) {
+		if plainInit {
+			r.fail(path+"."+name, onlySidecars)
+		} else {
+			validateProbe(r, path+"."+name, c, probe)
 		}
 	}
 	if c.Lifecycle == nil || *c.Lifecycle == (v1.Lifecycle{}) {
@@ -43,6 +41,18 @@ func validateActions(r *report, path string, c *v1.Container, spec *v1.PodSpec, 
 		}
 		if unix.SignalNum(string(*signal)) == 0 && !otherSignals.MatchString(string(*signal)) {
 			r.fail(path+".stopSignal", "%q is not a signal name such as SIGTERM or SIGQUIT", *signal)
+		}
+	}
+}
+
+// probesOf yields the probes that are set, by field name and always in one order.
+func probesOf(c *v1.Container) iter.Seq2[string, *v1.Probe] {
+	names := []string{"startupProbe", "readinessProbe", "livenessProbe"}
+	return func(yield func(string, *v1.Probe) bool) {
+		for i, probe := range []*v1.Probe{c.StartupProbe, c.ReadinessProbe, c.LivenessProbe} {
+			if probe != nil && !yield(names[i], probe) {
+				return
+			}
 		}
 	}
 }

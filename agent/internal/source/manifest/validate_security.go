@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,11 +14,11 @@ var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0
 
 func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
 	s := spec.SecurityContext
-	validateID(r, path+".runAsUser", s.RunAsUser)
-	validateID(r, path+".runAsGroup", s.RunAsGroup)
-	validateID(r, path+".fsGroup", s.FSGroup)
+	notNegative(r, path+".runAsUser", s.RunAsUser)
+	notNegative(r, path+".runAsGroup", s.RunAsGroup)
+	notNegative(r, path+".fsGroup", s.FSGroup)
 	for i, group := range s.SupplementalGroups {
-		validateID(r, item(path+".supplementalGroups", i), &group)
+		notNegative(r, item(path+".supplementalGroups", i), &group)
 	}
 	oneOf(r, path+".fsGroupChangePolicy", s.FSGroupChangePolicy, "Always", "OnRootMismatch")
 	oneOf(r, path+".supplementalGroupsPolicy", s.SupplementalGroupsPolicy, "Merge", "Strict")
@@ -34,15 +33,15 @@ func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
 		r.unique(names, at, sysctl.Name)
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
-	judgeSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
+	checkSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
 }
 
 func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.PodSpec) {
 	if s == nil {
 		return
 	}
-	validateID(r, path+".runAsUser", s.RunAsUser)
-	validateID(r, path+".runAsGroup", s.RunAsGroup)
+	notNegative(r, path+".runAsUser", s.RunAsUser)
+	notNegative(r, path+".runAsGroup", s.RunAsGroup)
 	if s.AllowPrivilegeEscalation != nil && !*s.AllowPrivilegeEscalation {
 		if isTrue(s.Privileged) {
 			r.fail(path+".allowPrivilegeEscalation", "cannot be false in a privileged container")
@@ -61,11 +60,11 @@ func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.Po
 		r.fail(path+".procMount", "Unmasked needs hostUsers: false")
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)
-	judgeSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
+	checkSELinux(r, path+".seLinuxOptions", s.SELinuxOptions)
 }
 
-// judgeSELinux lets pass a label that asks only not to be confined, as node agents do to reach the host's files.
-func judgeSELinux(r *report, path string, label *v1.SELinuxOptions) {
+// checkSELinux accepts a label that asks only not to be confined, as node agents do to reach the host's files.
+func checkSELinux(r *report, path string, label *v1.SELinuxOptions) {
 	switch {
 	case label == nil || *label == v1.SELinuxOptions{}:
 	case label.Type == "spc_t" || label.Type == "unconfined_t":
@@ -80,18 +79,12 @@ var capabilityNames = strings.Fields(`ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE B
 	NET_BROADCAST NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE SYS_PACCT
 	SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM`)
 
-// validateCapabilities refuses what Kubernetes passes over: a misspelt drop leaves the capability in place.
+// validateCapabilities refuses what Kubernetes ignores: a misspelt drop leaves the capability in place.
 func validateCapabilities(r *report, path string, list []v1.Capability) {
 	for i, written := range list {
 		if name := strings.TrimPrefix(strings.ToUpper(string(written)), "CAP_"); !slices.Contains(capabilityNames, name) {
 			r.fail(item(path, i), "unknown capability %q%s", written, suggestion(name, capabilityNames))
 		}
-	}
-}
-
-func validateID(r *report, path string, id *int64) {
-	if id != nil {
-		between(r, path, *id, 0, math.MaxInt32)
 	}
 }
 

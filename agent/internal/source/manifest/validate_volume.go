@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"maps"
-	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -79,8 +78,8 @@ func validateNFS(r *report, at string, source *v1.NFSVolumeSource) {
 	validateAbsolute(r, at+".path", source.Path)
 }
 
-// judgeVolumes tells of what is honoured only in part.
-func judgeVolumes(r *report, list string, volumes []v1.Volume) {
+// noteDiskSizeLimits reports a sizeLimit that is not enforced.
+func noteDiskSizeLimits(r *report, list string, volumes []v1.Volume) {
 	for i, volume := range volumes {
 		if s := volume.EmptyDir; s != nil && s.SizeLimit != nil && s.Medium == v1.StorageMediumDefault {
 			r.note(item(list, i)+".emptyDir.sizeLimit", "has no effect: use of the disk is not measured; with medium: Memory it is enforced")
@@ -88,36 +87,26 @@ func judgeVolumes(r *report, list string, volumes []v1.Volume) {
 	}
 }
 
-func validateUser(r *report, field string, user *int64) {
-	if user != nil {
-		between(r, field, *user, 0, math.MaxInt32)
-	}
-}
-
 // validateFiles checks the volumes whose files come from other objects.
 func validateFiles(r *report, at string, source *v1.VolumeSource) {
 	if s := source.ConfigMap; s != nil {
 		r.name(at+".configMap.name", s.Name, dnsSubdomain)
-		validateMode(r, at+".configMap.defaultMode", s.DefaultMode)
-		validateUser(r, at+".configMap.defaultUser", s.DefaultUser)
+		validateFileDefaults(r, at+".configMap", s.DefaultMode, s.DefaultUser)
 		validateKeys(r, at+".configMap.items", s.Items, map[string]string{})
 	}
 	if s := source.Secret; s != nil {
 		r.name(at+".secret.secretName", s.SecretName, dnsSubdomain)
-		validateMode(r, at+".secret.defaultMode", s.DefaultMode)
-		validateUser(r, at+".secret.defaultUser", s.DefaultUser)
+		validateFileDefaults(r, at+".secret", s.DefaultMode, s.DefaultUser)
 		validateKeys(r, at+".secret.items", s.Items, map[string]string{})
 	}
 	if s := source.DownwardAPI; s != nil {
-		validateMode(r, at+".downwardAPI.defaultMode", s.DefaultMode)
-		validateUser(r, at+".downwardAPI.defaultUser", s.DefaultUser)
+		validateFileDefaults(r, at+".downwardAPI", s.DefaultMode, s.DefaultUser)
 		validateDownward(r, at+".downwardAPI.items", s.Items, map[string]string{})
 	}
 	if source.Projected == nil {
 		return
 	}
-	validateMode(r, at+".projected.defaultMode", source.Projected.DefaultMode)
-	validateUser(r, at+".projected.defaultUser", source.Projected.DefaultUser)
+	validateFileDefaults(r, at+".projected", source.Projected.DefaultMode, source.Projected.DefaultUser)
 	paths := map[string]string{}
 	for i, part := range source.Projected.Sources {
 		at := item(at+".projected.sources", i)
@@ -136,11 +125,16 @@ func validateFiles(r *report, at string, source *v1.VolumeSource) {
 	}
 }
 
+func validateFileDefaults(r *report, at string, mode *int32, user *int64) {
+	validateMode(r, at+".defaultMode", mode)
+	notNegative(r, at+".defaultUser", user)
+}
+
 func validateKeys(r *report, list string, keys []v1.KeyToPath, paths map[string]string) {
 	for i, key := range keys {
 		r.require(item(list, i)+".key", key.Key)
 		validateFile(r, item(list, i), key.Path, key.Mode, paths)
-		validateUser(r, item(list, i)+".user", key.User)
+		notNegative(r, item(list, i)+".user", key.User)
 	}
 }
 
@@ -148,7 +142,7 @@ func validateDownward(r *report, list string, files []v1.DownwardAPIVolumeFile, 
 	for i, file := range files {
 		at := item(list, i)
 		validateFile(r, at, file.Path, file.Mode, paths)
-		validateUser(r, at+".user", file.User)
+		notNegative(r, at+".user", file.User)
 		if (file.FieldRef == nil) == (file.ResourceFieldRef == nil) {
 			r.fail(at, "needs exactly one of fieldRef, resourceFieldRef")
 		}
@@ -213,18 +207,18 @@ func validateMounts(r *report, list string, c *v1.Container, volumes map[string]
 }
 
 func validateAbsolute(r *report, field, name string) {
-	if r.require(field, name) && (!path.IsAbs(name) || climbs(name)) {
+	if r.require(field, name) && (!path.IsAbs(name) || hasDotDot(name)) {
 		r.fail(field, `%q must begin with "/" and have no ".." in it`, name)
 	}
 }
 
 func validateRelative(r *report, field, name string) {
-	if path.IsAbs(name) || climbs(name) {
+	if path.IsAbs(name) || hasDotDot(name) {
 		r.fail(field, `%q must be a relative path with no ".." in it`, name)
 	}
 }
 
-func climbs(name string) bool { return strings.Contains("/"+name+"/", "/../") }
+func hasDotDot(name string) bool { return strings.Contains("/"+name+"/", "/../") }
 
 // validateEnvFiles checks the variables that come from a file in a volume.
 func validateEnvFiles(r *report, list string, c *v1.Container, volumes []v1.Volume) {

@@ -24,7 +24,7 @@ func (l Lines) Of(field string) int {
 }
 
 // Decode fills a struct from the document. An unknown field is an error.
-// What a server writes for itself, status and managedFields, is passed over.
+// What a server writes for itself, status and managedFields, is ignored.
 func Decode[T any](doc Document, into *T) (Lines, []Error) {
 	return doc.decode(reflect.ValueOf(into).Elem(), true)
 }
@@ -144,7 +144,7 @@ func (w *walker) object(node *yaml.Node, into reflect.Value, path string) {
 		i := slices.IndexFunc(fields, func(f schema.Field) bool { return f.Name == p.key.Value })
 		switch {
 		case i < 0 && w.strict && len(w.errors) < maxErrors:
-			w.fail(p.key, at, "unknown field%s", w.advise(p.key.Value, fields, path))
+			w.fail(p.key, at, "unknown field%s", w.suggestField(p.key.Value, fields, path))
 		case i >= 0 && at != "status" && fields[i].ID != "ObjectMeta.managedFields":
 			w.lines[at] = p.key.Line
 			w.value(p.value, into.FieldByIndex(fields[i].Index), at)
@@ -159,7 +159,7 @@ func join(path, key string) string {
 	return path + "." + shorten(key)
 }
 
-func (w *walker) advise(key string, fields []schema.Field, path string) string {
+func (w *walker) suggestField(key string, fields []schema.Field, path string) string {
 	if strings.HasPrefix(key, "\u00A0") {
 		return "; it is indented with no-break spaces, use ordinary ones"
 	}
@@ -170,10 +170,10 @@ func (w *walker) advise(key string, fields []schema.Field, path string) string {
 	if name := schema.Closest(key, names); name != "" {
 		return fmt.Sprintf("; did you mean %q?", name)
 	}
-	if home, ok := schema.Home(w.root, key, path); ok && home == "" {
+	if parent, ok := schema.NearestParent(w.root, key, path); ok && parent == "" {
 		return " here; it belongs at the top level"
 	} else if ok {
-		return " here; it belongs in " + home
+		return " here; it belongs in " + parent
 	}
 	if len(names) <= 8 {
 		return "; the fields here are " + strings.Join(names, ", ")

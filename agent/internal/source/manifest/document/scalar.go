@@ -119,7 +119,7 @@ func (w *walker) mismatch(node *yaml.Node, want reflect.Type, path string) {
 	} else if node.Kind == yaml.ScalarNode && !secret && node.Value != "" {
 		found += " " + shorten(node.Value)
 	}
-	w.fail(node, path, "must be %s, not %s%s", expected(want), found, remedy(node, want, secret))
+	w.fail(node, path, "must be %s, not %s%s", expected(want), found, suggestFix(node, want, secret))
 }
 
 func describe(node *yaml.Node) string {
@@ -162,7 +162,7 @@ func expected(t reflect.Type) string {
 	return fmt.Sprintf("a whole number of at most %d bits", t.Bits())
 }
 
-func remedy(node *yaml.Node, want reflect.Type, secret bool) string {
+func suggestFix(node *yaml.Node, want reflect.Type, secret bool) string {
 	isMap, isText := node.Kind == yaml.MappingNode, tag(node) == stringTag
 	_, notNumber := strconv.Atoi(node.Value)
 	_, isBool := booleans[node.Value]

@@ -14,8 +14,8 @@ var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
 const templateHint = "this looks like a template; render it first, for example with helm template"
 
-// slips come from copying out of a page. The parser may trip only a line or two later.
-var slips = []struct {
+// pasteMistakes come from copying out of a web page. The parser may fail only a line or two later.
+var pasteMistakes = []struct {
 	pattern *regexp.Regexp
 	cause   string
 }{
@@ -27,10 +27,10 @@ var slips = []struct {
 // explain turns a parser's complaint into the line to look at and a likely fix.
 func explain(text []byte, err error) *Error {
 	cause := parserPrefix.ReplaceAllString(err.Error(), "")
-	number, line := culprit(text, err)
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(text); at != nil && lineAt(text, at[0]) <= number && lineAt(text, at[0]) >= number-2 {
-			return &Error{Line: lineAt(text, at[0]), Message: "invalid YAML: " + slip.cause}
+	number, line := firstFailingLine(text, err)
+	for _, mistake := range pasteMistakes {
+		if at := mistake.pattern.FindIndex(text); at != nil && lineAt(text, at[0]) <= number && lineAt(text, at[0]) >= number-2 {
+			return &Error{Line: lineAt(text, at[0]), Message: "invalid YAML: " + mistake.cause}
 		}
 	}
 	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00A0-"))]
@@ -63,9 +63,9 @@ func explain(text []byte, err error) *Error {
 	return &Error{Line: number, Message: "invalid YAML: " + cause}
 }
 
-// culprit finds the first line at which the text fails in this way. The parser
+// firstFailingLine finds the first line at which the text fails in this way. The parser
 // itself names the start of the enclosing block, which can be far above.
-func culprit(text []byte, err error) (number int, line string) {
+func firstFailingLine(text []byte, err error) (number int, line string) {
 	// Fed a line at a time, the parser stops a little past the mistake.
 	reader := &lineReader{rest: text}
 	_ = firstError(reader) // only how far it read counts

@@ -44,9 +44,9 @@ func distance(a, b string) int {
 	return d[len(a)][len(b)]
 }
 
-// Home returns the place in root, as in "spec.containers[]", that has a field
+// NearestParent returns the place in root, as in "spec.containers[]", that has a field
 // of that name and is the fewest steps from the path where it was found.
-func Home(root reflect.Type, name, found string) (place string, ok bool) {
+func NearestParent(root reflect.Type, name, found string) (place string, ok bool) {
 	const tooFar = 4
 	var from []string
 	for step := range strings.SplitSeq(found, ".") {

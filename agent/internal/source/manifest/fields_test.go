@@ -1,7 +1,9 @@
 package manifest
 
 import (
+	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +15,7 @@ import (
 	"podherd/agent/internal/source/manifest/schema"
 )
 
-var judgedSpecs = []reflect.Type{
+var checkedSpecs = []reflect.Type{
 	reflect.TypeFor[v1.PodSpec](), reflect.TypeFor[v1.ServiceSpec](),
 	reflect.TypeFor[appsv1.DeploymentSpec](),
 	reflect.TypeFor[appsv1.StatefulSetSpec](),
@@ -22,35 +24,107 @@ var judgedSpecs = []reflect.Type{
 	reflect.TypeFor[batchv1.CronJobSpec](),
 }
 
-func TestEveryFieldHasAVerdict(t *testing.T) {
+func TestEveryFieldIsListed(t *testing.T) {
 	reached, exists := map[string]bool{}, map[string]reflect.Type{}
 	var walk func(of reflect.Type, covered bool)
 	walk = func(of reflect.Type, covered bool) {
 		for _, f := range schema.Fields(schema.Element(of)) {
 			exists[f.ID] = schema.Element(f.Type)
-			verdict, listed := verdicts[f.ID]
+			entry, listed := fieldSupport[f.ID]
 			if !covered {
 				reached[f.ID] = true
 				if !listed {
-					t.Errorf("%s has no verdict", f.ID)
+					t.Errorf("%s is not in fieldSupport", f.ID)
 				}
 			}
-			walk(f.Type, covered || verdict != honoured)
+			walk(f.Type, covered || entry != honoured)
 		}
 	}
-	for _, spec := range judgedSpecs {
+	for _, spec := range checkedSpecs {
 		walk(spec, false)
 	}
-	for id := range verdicts {
+	for id := range fieldSupport {
 		if !reached[id] {
-			t.Errorf("the verdict on %s is never used", id)
+			t.Errorf("the entry for %s is never used", id)
 		}
 	}
-	for id, value := range implied {
+	for id, value := range sameAsUnset {
 		if exists[id] != value.Type() {
-			t.Errorf("the implied value of %s is a %v, but the field is a %v", id, value.Type(), exists[id])
+			t.Errorf("the sameAsUnset value of %s is a %v, but the field is a %v", id, value.Type(), exists[id])
 		}
 	}
+}
+
+// Each such field is set in a manifest of its own, at every place where it can occur.
+func TestEveryFieldThatIsNotHonouredIsReported(t *testing.T) {
+	tried := map[string]bool{}
+	var walk func(of reflect.Type, path, manifest string)
+	walk = func(of reflect.Type, path, manifest string) {
+		for of.Kind() == reflect.Pointer || of.Kind() == reflect.Slice {
+			if of.Kind() == reflect.Slice {
+				path, manifest = path+"[0]", fmt.Sprintf(manifest, "[%s]")
+			}
+			of = of.Elem()
+		}
+		for _, f := range schema.Fields(of) {
+			path, manifest, entry := path+"."+f.Name, fmt.Sprintf(manifest, "{"+f.Name+": %s}"), fieldSupport[f.ID]
+			if entry == honoured {
+				walk(f.Type, path, manifest)
+			} else if entry != checkedSeparately {
+				tried[f.ID] = true
+				wantReported(t, fmt.Sprintf(manifest, someValue(f.ID, f.Type)), path, entry)
+			}
+		}
+	}
+	for _, spec := range checkedSpecs {
+		kind := strings.TrimSuffix(spec.Name(), "Spec")
+		walk(spec, "spec", "{apiVersion: "+kinds[kind].apiVersion+", kind: "+kind+", metadata: {name: a}, spec: %s}")
+	}
+	for id, entry := range fieldSupport {
+		if entry != honoured && entry != checkedSeparately && !tried[id] {
+			t.Errorf("%s was not tried", id)
+		}
+	}
+}
+
+func wantReported(t *testing.T, manifest, path string, entry support) {
+	t.Helper()
+	result := Parse("a.yaml", []byte(manifest))
+	problems, want := result.Notes, entry.reason
+	switch {
+	case entry.refuse:
+		problems = result.Errors
+	case entry.warn:
+		problems = result.Warnings
+	case entry.ownCheck: // it chooses its own words, and between a note and a warning
+		problems, want = slices.Concat(result.Notes, result.Warnings), ""
+	}
+	if !slices.ContainsFunc(problems, func(p Problem) bool { return p.Field == path && strings.Contains(p.Message, want) }) {
+		t.Errorf("%s\nwant %q at %s, got %+v", manifest, want, path, result)
+	}
+}
+
+// someValue returns YAML for a value that is not a field's default.
+func someValue(id string, of reflect.Type) string {
+	switch fields := schema.Fields(of); {
+	case id == "PodSpec.hostUsers":
+		return "false"
+	case id == "StatefulSetSpec.persistentVolumeClaimRetentionPolicy":
+		return "{whenScaled: Delete}"
+	case of.Kind() == reflect.Pointer:
+		return someValue(id, of.Elem())
+	case of.Kind() == reflect.Slice:
+		return "[" + someValue(id, of.Elem()) + "]"
+	case len(fields) > 0:
+		return "{" + fields[0].Name + ": " + someValue(fields[0].ID, fields[0].Type) + "}"
+	case of.Kind() == reflect.Struct && !schema.SelfDecoding(of):
+		return "{}"
+	case of.Kind() == reflect.Bool:
+		return "true"
+	case of.Kind() == reflect.String:
+		return "x"
+	}
+	return "1"
 }
 
 func TestSpelledOutDefaultsAreNoRequestAndNoEdit(t *testing.T) {
@@ -107,7 +181,7 @@ func TestAPodDoesNotWaitForAClustersCertificate(t *testing.T) {
 	}
 }
 
-func TestFieldsThatAreAcceptedWithARemark(t *testing.T) {
+func TestFieldsThatAreAcceptedWithANoteOrWarning(t *testing.T) {
 	const term = "{topologyKey: a, labelSelector: {}, namespaceSelector: {matchLabels: {team: x}}}"
 	for field, want := range map[string]string{
 		"securityContext: {seLinuxOptions: {type: spc_t, level: s0}}":                                   "seLinuxOptions: has no effect",
@@ -117,7 +191,7 @@ func TestFieldsThatAreAcceptedWithARemark(t *testing.T) {
 	} {
 		result := Parse("web.yaml", []byte(web+"  "+field+"\n"))
 		if got := joined(result.Notes) + joined(result.Warnings); len(result.Objects) != 1 || !strings.Contains(got, want) {
-			t.Errorf("%s: got %s%s, want a remark with %q", field, joined(result.Errors), got, want)
+			t.Errorf("%s: got %s%s, want a note or warning with %q", field, joined(result.Errors), got, want)
 		}
 	}
 }

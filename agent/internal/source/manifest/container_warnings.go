@@ -12,16 +12,16 @@ import (
 
 var (
 	endlessLoop = regexp.MustCompile(`\bwhile\s+(true|:)\s*[;\n]\s*do\b`)
-	waysOut     = regexp.MustCompile(`\b(trap|exec|break|exit|return|kill|source)\b|(^|[;&\n])\s*\.\s|\bset\s+-`)
+	mayEnd      = regexp.MustCompile(`\b(trap|exec|break|exit|return|kill|source)\b|(^|[;&\n])\s*\.\s|\bset\s+-`)
 	onlySleeps  = regexp.MustCompile(`^(?:\S*/)?sleep (\d+)s?$`)
 	commandLine = regexp.MustCompile(`^[\w./-]+ +\S`)
 )
 
-// warnOfPitfalls tells of what "podherd why" would later have to explain, where the manifest alone shows it.
-func warnOfPitfalls(r *report, at string, c *v1.Container, spec *v1.PodSpec, plainInit bool) {
-	warnOfOneWord(r, at+".command", c.Command)
+// warnOfLikelyMistakes reports what is valid but will probably fail at run time.
+func warnOfLikelyMistakes(r *report, at string, c *v1.Container, spec *v1.PodSpec, plainInit bool) {
+	warnOfUnsplitCommand(r, at+".command", c.Command)
 	script := scriptOf(slices.Concat(c.Command, c.Args))
-	endless := len(c.Command) > 0 && endlessLoop.MatchString(script) && !waysOut.MatchString(script)
+	endless := len(c.Command) > 0 && endlessLoop.MatchString(script) && !mayEnd.MatchString(script)
 	if plainInit {
 		if endless {
 			r.warn(at+".command", `this loop never ends, so the containers after it will never start; for a sidecar, add "restartPolicy: Always"`)
@@ -48,10 +48,8 @@ func warnOfPitfalls(r *report, at string, c *v1.Container, spec *v1.PodSpec, pla
 			r.warn(at+".livenessProbe", "it can kill the container %ds after its start, but the readiness probe expects the start to take %ds; add a startupProbe", kill, ready.InitialDelaySeconds)
 		}
 	}
-	for name, probe := range map[string]*v1.Probe{"startupProbe": c.StartupProbe, "readinessProbe": c.ReadinessProbe, "livenessProbe": c.LivenessProbe} {
-		if probe != nil {
-			warnOfProbe(r, at+"."+name, probe, spec)
-		}
+	for name, probe := range probesOf(c) {
+		warnOfProbe(r, at+"."+name, probe, spec)
 	}
 }
 
@@ -59,7 +57,7 @@ func warnOfProbe(r *report, at string, probe *v1.Probe, spec *v1.PodSpec) {
 	var field, host string
 	switch {
 	case probe.Exec != nil:
-		warnOfOneWord(r, at+".exec.command", probe.Exec.Command)
+		warnOfUnsplitCommand(r, at+".exec.command", probe.Exec.Command)
 	case probe.HTTPGet != nil:
 		field, host = ".httpGet.host", probe.HTTPGet.Host
 	case probe.TCPSocket != nil:
@@ -70,7 +68,7 @@ func warnOfProbe(r *report, at string, probe *v1.Probe, spec *v1.PodSpec) {
 	}
 }
 
-func warnOfOneWord(r *report, field string, command []string) {
+func warnOfUnsplitCommand(r *report, field string, command []string) {
 	// An absolute path may well have a space in it.
 	if len(command) == 1 && commandLine.MatchString(command[0]) && (command[0][0] != '/' || strings.Contains(command[0], " -")) {
 		r.warn(field, "the whole text is taken as one program's name, which will not be found; give each word as an item of its own")

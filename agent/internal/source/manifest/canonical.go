@@ -11,10 +11,10 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-// implied lists values that mean the same as leaving the field out, where
+// sameAsUnset lists values that mean the same as leaving the field out, where
 // that value is not the zero of the field's type. A pointer to zero is
 // otherwise a request: runAsUser: 0, allowPrivilegeEscalation: false.
-var implied = map[string]reflect.Value{
+var sameAsUnset = map[string]reflect.Value{
 	"PodSpec.dnsPolicy":                           reflect.ValueOf(v1.DNSClusterFirst),
 	"PodSpec.schedulerName":                       reflect.ValueOf(v1.DefaultSchedulerName),
 	"PodSpec.serviceAccountName":                  reflect.ValueOf("default"),
@@ -40,9 +40,9 @@ var implied = map[string]reflect.Value{
 	"GRPCAction.mode":                             reflect.ValueOf(v1.GRPCProbeModePlaintext),
 }
 
-// groups are the structs that only gather settings, so that an empty one asks
+// emptyMeansUnset has the structs that only gather settings, so that an empty one asks
 // for nothing. Others, such as emptyDir: {}, ask by being there.
-var groups = map[reflect.Type]bool{
+var emptyMeansUnset = map[reflect.Type]bool{
 	reflect.TypeFor[v1.PodSecurityContext]():            true,
 	reflect.TypeFor[v1.SecurityContext]():               true,
 	reflect.TypeFor[v1.Capabilities]():                  true,
@@ -57,16 +57,16 @@ var groups = map[reflect.Type]bool{
 	reflect.TypeFor[v1.PodDNSConfig]():                  true,
 }
 
-// dropImplied zeroes everything under v that asks for nothing, so that what
-// remains can be compared and judged.
-func dropImplied(v reflect.Value) {
+// dropNoOps zeroes everything under v that asks for nothing, so that what
+// remains can be compared and checked.
+func dropNoOps(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Pointer:
 		if v.IsNil() {
 			return
 		}
-		dropImplied(v.Elem())
-		if groups[v.Type().Elem()] && v.Elem().IsZero() {
+		dropNoOps(v.Elem())
+		if emptyMeansUnset[v.Type().Elem()] && v.Elem().IsZero() {
 			v.SetZero()
 		}
 	case reflect.Slice, reflect.Map:
@@ -74,16 +74,16 @@ func dropImplied(v reflect.Value) {
 			v.SetZero()
 		} else if v.Kind() == reflect.Slice {
 			for i := range v.Len() {
-				dropImplied(v.Index(i))
+				dropNoOps(v.Index(i))
 			}
 		}
 	case reflect.Struct:
 		for _, f := range schema.Fields(v.Type()) {
 			field := v.FieldByIndex(f.Index)
-			if same, listed := implied[f.ID]; listed && !field.IsZero() && reflect.Indirect(field).Equal(same) {
+			if same, listed := sameAsUnset[f.ID]; listed && !field.IsZero() && reflect.Indirect(field).Equal(same) {
 				field.SetZero()
 			}
-			dropImplied(field)
+			dropNoOps(field)
 		}
 	}
 }
@@ -105,6 +105,6 @@ func canonical(written *v1.Pod) *v1.PodSpec {
 			}
 		}
 	}
-	dropImplied(reflect.ValueOf(spec).Elem())
+	dropNoOps(reflect.ValueOf(spec).Elem())
 	return spec
 }

@@ -1,13 +1,14 @@
 package manifest_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"podherd/agent/internal/source/manifest"
 )
 
-func TestPitfalls(t *testing.T) {
+func TestLikelyMistakesGetAWarning(t *testing.T) {
 	const loop = `command: [sh, -c, "while true; do date; sleep 1; done"]`
 	app := func(fields string) string { return "containers: [{name: a, image: b, " + fields + "}]" }
 	const live = "livenessProbe: {tcpSocket: {port: 80}}, "
@@ -30,6 +31,17 @@ func TestPitfalls(t *testing.T) {
 		got := manifest.Parse("a.yaml", []byte("{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {"+spec+"}}"))
 		if len(got.Errors) > 0 || len(got.Warnings) != min(1, len(want)) || want != "" && !strings.Contains(got.Warnings[0].Message, want) {
 			t.Errorf("%s: errors %v, warnings %v; want %q", spec, got.Errors, got.Warnings, want)
+		}
+	}
+}
+
+func TestWarningsOnOneLineKeepTheirOrder(t *testing.T) {
+	const probe = "Probe: {tcpSocket: {host: localhost, port: 80}}"
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{name: a, image: b, startup" + probe + ", readiness" + probe + ", liveness" + probe + "}]}}"
+	first := manifest.Parse("a.yaml", []byte(pod)).Warnings
+	for range 50 {
+		if again := manifest.Parse("a.yaml", []byte(pod)).Warnings; len(again) != 3 || !slices.Equal(again, first) {
+			t.Fatalf("got %v, and then %v", first, again)
 		}
 	}
 }

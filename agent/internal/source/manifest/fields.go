@@ -9,41 +9,41 @@ import (
 	"podherd/agent/internal/source/manifest/schema"
 )
 
-// verdict says what podherd does with a field. Unless the field is honoured,
-// the verdict also covers everything inside it.
-type verdict struct {
-	refuse bool
-	warn   bool   // the pod may miss it
-	quiet  bool   // a rule of its own says so, and decides between a note and a warning
-	reason string // empty if the field is honoured
+// support says what podherd does with a field. Unless the field is honoured,
+// that also covers everything inside it.
+type support struct {
+	refuse   bool
+	warn     bool   // a warning, not a note: the pod may depend on the field
+	ownCheck bool   // another function reports the field, as the outcome depends on its value
+	reason   string // empty if the field is honoured
 }
 
-func noEffect(why string) verdict { return verdict{reason: "has no effect: " + why} }
-func refused(why string) verdict  { return verdict{refuse: true, reason: "not supported: " + why} }
+func noEffect(why string) support { return support{reason: "has no effect: " + why} }
+func refused(why string) support  { return support{refuse: true, reason: "not supported: " + why} }
 
 var (
-	honoured    = verdict{}
-	notYet      = verdict{refuse: true, reason: "not supported yet"}
+	honoured    = support{}
+	notYet      = support{refuse: true, reason: "not supported yet"}
 	noScheduler = noEffect("one node has no scheduler")
-	noSELinux   = verdict{quiet: true, refuse: true, reason: "not supported: podherd sets no SELinux labels, so only a type that does not confine, spc_t or unconfined_t, is accepted"}
+	noSELinux   = support{ownCheck: true, refuse: true, reason: "not supported: podherd sets no SELinux labels, so only a type that does not confine, spc_t or unconfined_t, is accepted"}
 	notWindows  = noEffect("the node runs Linux")
-	noToken     = verdict{quiet: true, reason: "has no effect: " + tokenless}
+	noToken     = support{ownCheck: true, reason: "has no effect: " + noTokenMessage}
 	needsCloud  = refused("it needs a cloud provider")
 	needsDriver = refused("it needs a storage or device driver")
 )
 
-// verdicts has every field of every spec, at any depth, by Go type and name.
-var verdicts = merged(coreVerdicts, workloadVerdicts)
+// fieldSupport has every field of every spec, at any depth, by Go type and name.
+var fieldSupport = merged(coreFields, workloadFields)
 
-func merged(tables ...map[string]verdict) map[string]verdict {
-	all := map[string]verdict{}
+func merged(tables ...map[string]support) map[string]support {
+	all := map[string]support{}
 	for _, table := range tables {
 		maps.Copy(all, table)
 	}
 	return all
 }
 
-var coreVerdicts = map[string]verdict{
+var coreFields = map[string]support{
 	"PodSpec.containers":                    honoured,
 	"PodSpec.initContainers":                honoured,
 	"PodSpec.volumes":                       honoured,
@@ -326,7 +326,7 @@ var coreVerdicts = map[string]verdict{
 	"Volume.storageos":             needsDriver,
 
 	"EmptyDirVolumeSource.medium":    honoured,
-	"EmptyDirVolumeSource.sizeLimit": {quiet: true, reason: "has no effect: use of the disk is not measured; with a medium it is enforced"},
+	"EmptyDirVolumeSource.sizeLimit": {ownCheck: true, reason: "has no effect: use of the disk is not measured; with a medium it is enforced"},
 	"EmptyDirVolumeSource.mode":      honoured,
 	"HostPathVolumeSource.path":      honoured,
 	"HostPathVolumeSource.type":      honoured,
@@ -408,20 +408,20 @@ var coreVerdicts = map[string]verdict{
 	"EphemeralVolumeSource.volumeClaimTemplate":   noEffect("the volume is a folder on the node's disk that goes with the pod, with no claim and no size limit"),
 }
 
-// judgeSpec reports each field of a canonical spec that is set and not honoured.
-func judgeSpec(r *report, path string, spec *v1.PodSpec) {
-	judge(r, path, reflect.ValueOf(spec))
-	judgeVolumes(r, path+".volumes", spec.Volumes)
+// checkPodFields reports each field of a canonical spec that is set and not honoured.
+func checkPodFields(r *report, path string, spec *v1.PodSpec) {
+	checkFields(r, path, reflect.ValueOf(spec))
+	noteDiskSizeLimits(r, path+".volumes", spec.Volumes)
 	if len(spec.ReadinessGates) > 0 {
 		r.warn(path+".readinessGates", "the pod will not become Ready until these conditions are set with kubectl patch --subresource=status")
 	}
 }
 
-func judge(r *report, path string, v reflect.Value) {
+func checkFields(r *report, path string, v reflect.Value) {
 	v = reflect.Indirect(v)
 	if v.Kind() == reflect.Slice {
 		for i := range v.Len() {
-			judge(r, item(path, i), v.Index(i))
+			checkFields(r, item(path, i), v.Index(i))
 		}
 	}
 	for _, f := range schema.Fields(v.Type()) {
@@ -430,18 +430,18 @@ func judge(r *report, path string, v reflect.Value) {
 			continue
 		}
 		at := path + "." + f.Name
-		switch verdict, listed := verdicts[f.ID]; {
+		switch entry, listed := fieldSupport[f.ID]; {
 		case !listed:
 			r.fail(at, "%s", notYet.reason)
-		case verdict == honoured:
-			judge(r, at, field)
-		case verdict.quiet:
-		case verdict.refuse:
-			r.fail(at, "%s", verdict.reason)
-		case verdict.warn:
-			r.warn(at, "%s", verdict.reason)
+		case entry == honoured:
+			checkFields(r, at, field)
+		case entry.ownCheck:
+		case entry.refuse:
+			r.fail(at, "%s", entry.reason)
+		case entry.warn:
+			r.warn(at, "%s", entry.reason)
 		default:
-			r.note(at, "%s", verdict.reason)
+			r.note(at, "%s", entry.reason)
 		}
 	}
 }

@@ -1,9 +1,9 @@
 package manifest
 
-// apart is the verdict of a field that is honoured, and whose inside is judged as a kind of its own.
-var apart = verdict{quiet: true}
+// checkedSeparately marks a field that is honoured, and holds a template that is checked as its own kind.
+var checkedSeparately = support{ownCheck: true}
 
-var workloadVerdicts = map[string]verdict{
+var workloadFields = map[string]support{
 	"DeploymentSpec.replicas":                honoured,
 	"DeploymentSpec.selector":                honoured,
 	"DeploymentSpec.strategy":                honoured,
@@ -11,7 +11,7 @@ var workloadVerdicts = map[string]verdict{
 	"DeploymentSpec.revisionHistoryLimit":    honoured,
 	"DeploymentSpec.paused":                  honoured,
 	"DeploymentSpec.progressDeadlineSeconds": honoured,
-	"DeploymentSpec.template":                apart,
+	"DeploymentSpec.template":                checkedSeparately,
 	"DeploymentStrategy.type":                honoured,
 	"DeploymentStrategy.rollingUpdate":       honoured,
 	"RollingUpdateDeployment.maxSurge":       honoured,
@@ -25,8 +25,8 @@ var workloadVerdicts = map[string]verdict{
 	"StatefulSetSpec.revisionHistoryLimit":                 honoured,
 	"StatefulSetSpec.minReadySeconds":                      honoured,
 	"StatefulSetSpec.ordinals":                             honoured,
-	"StatefulSetSpec.template":                             apart,
-	"StatefulSetSpec.volumeClaimTemplates":                 apart,
+	"StatefulSetSpec.template":                             checkedSeparately,
+	"StatefulSetSpec.volumeClaimTemplates":                 checkedSeparately,
 	"StatefulSetSpec.persistentVolumeClaimRetentionPolicy": noEffect(`Delete is not obeyed: only "podherd claims rm" deletes data`),
 	"StatefulSetUpdateStrategy.type":                       honoured,
 	"StatefulSetUpdateStrategy.rollingUpdate":              honoured,
@@ -38,7 +38,7 @@ var workloadVerdicts = map[string]verdict{
 	"DaemonSetSpec.updateStrategy":          honoured,
 	"DaemonSetSpec.minReadySeconds":         honoured,
 	"DaemonSetSpec.revisionHistoryLimit":    honoured,
-	"DaemonSetSpec.template":                apart,
+	"DaemonSetSpec.template":                checkedSeparately,
 	"DaemonSetUpdateStrategy.type":          honoured,
 	"DaemonSetUpdateStrategy.rollingUpdate": honoured,
 	"RollingUpdateDaemonSet.maxSurge":       honoured,
@@ -58,7 +58,7 @@ var workloadVerdicts = map[string]verdict{
 	"JobSpec.completionMode":                               honoured,
 	"JobSpec.suspend":                                      honoured,
 	"JobSpec.podReplacementPolicy":                         honoured,
-	"JobSpec.template":                                     apart,
+	"JobSpec.template":                                     checkedSeparately,
 	"JobSpec.managedBy":                                    refused("it needs a cluster's controller"),
 	"JobSpec.scheduling":                                   noScheduler,
 	"PodFailurePolicy.rules":                               honoured,
@@ -81,5 +81,5 @@ var workloadVerdicts = map[string]verdict{
 	"CronJobSpec.suspend":                    honoured,
 	"CronJobSpec.successfulJobsHistoryLimit": honoured,
 	"CronJobSpec.failedJobsHistoryLimit":     honoured,
-	"CronJobSpec.jobTemplate":                apart,
+	"CronJobSpec.jobTemplate":                checkedSeparately,
 }

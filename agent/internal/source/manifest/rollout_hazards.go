@@ -18,11 +18,6 @@ type Hazard struct {
 	Message string
 }
 
-const (
-	cannotSurge = "a rollout cannot surge and will never finish: the new pod waits for hostPort %d, which the old pod keeps; %s"
-	sharesClaim = "a rollout will put two writers on claim %q, as the new pod starts while the old one runs; %s"
-)
-
 // RolloutHazards returns those of a valid spec that has its defaults.
 func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
 	pod, replicas := &defaults.Pod(PodOf(&spec.Template)).Spec, *spec.Replicas
@@ -39,17 +34,14 @@ func RolloutHazards(spec *appsv1.DeploymentSpec) (found []Hazard) {
 		found = append(found, Hazard{"RolloutDropsTraffic", "spec.strategy.rollingUpdate.maxUnavailable", fmt.Sprintf(
 			"a rollout will drop traffic: with replicas: %d it may stop every pod before a new one is ready; set maxUnavailable: 0, and maxSurge to 1 or more", replicas)})
 	}
-	if !tellsWhenReady(pod) {
+	if !hasReadinessCheck(pod) {
 		found = append(found, Hazard{"RolloutWithoutReadinessProbe", "spec.template.spec.containers[0]",
 			"a rollout can drop traffic: with no readiness probe, an old pod stops as soon as a new one has started, serving or not; add a readinessProbe"})
 	}
 	if len(ports) > 0 && surge > 0 && unavailable == 0 {
-		found = append(found, Hazard{"RolloutCannotSurge", "spec.strategy", fmt.Sprintf(cannotSurge, ports[0].HostPort, "use a Service instead, or the strategy type Recreate")})
+		found = append(found, cannotSurge("spec.strategy", ports[0].HostPort, "use a Service instead, or the strategy type Recreate"))
 	}
-	if claim := writtenClaim(pod); claim != "" {
-		found = append(found, Hazard{"RolloutSharesClaim", "spec.strategy", fmt.Sprintf(sharesClaim, claim, "use the strategy type Recreate, or a StatefulSet")})
-	}
-	return found
+	return append(found, sharedClaim("spec.strategy", pod, "use the strategy type Recreate, or a StatefulSet")...)
 }
 
 // DaemonSetSurges reports whether a valid spec that has its defaults starts a new pod beside the old one.
@@ -62,15 +54,17 @@ func DaemonSetHazards(spec *appsv1.DaemonSetSpec) (found []Hazard) {
 	if !DaemonSetSurges(spec) {
 		return nil
 	}
-	const field, cure = "spec.updateStrategy.rollingUpdate.maxSurge", "set maxSurge: 0 and maxUnavailable: 1"
+	const field, fix = "spec.updateStrategy.rollingUpdate.maxSurge", "set maxSurge: 0 and maxUnavailable: 1"
 	pod := &defaults.Pod(PodOf(&spec.Template)).Spec
 	if ports := podspec.HostPorts(pod); len(ports) > 0 {
-		found = append(found, Hazard{"RolloutCannotSurge", field, fmt.Sprintf(cannotSurge, ports[0].HostPort, cure)})
+		found = append(found, cannotSurge(field, ports[0].HostPort, fix))
 	}
-	if claim := writtenClaim(pod); claim != "" {
-		found = append(found, Hazard{"RolloutSharesClaim", field, fmt.Sprintf(sharesClaim, claim, cure)})
-	}
-	return found
+	return append(found, sharedClaim(field, pod, fix)...)
+}
+
+func cannotSurge(field string, hostPort int32, fix string) Hazard {
+	return Hazard{"RolloutCannotSurge", field, fmt.Sprintf(
+		"a rollout cannot surge and will never finish: the new pod waits for hostPort %d, which the old pod keeps; %s", hostPort, fix)}
 }
 
 func (r *report) warnOf(hazards []Hazard) {
@@ -79,19 +73,20 @@ func (r *report) warnOf(hazards []Hazard) {
 	}
 }
 
-func tellsWhenReady(pod *v1.PodSpec) bool {
+func hasReadinessCheck(pod *v1.PodSpec) bool {
 	return len(pod.ReadinessGates) > 0 || slices.ContainsFunc(podspec.Containers(pod), func(c *v1.Container) bool { return c.ReadinessProbe != nil })
 }
 
-// writtenClaim names a claim that some container may write to.
-func writtenClaim(pod *v1.PodSpec) string {
+// sharedClaim reports the first claim that some container may write to, if there is one.
+func sharedClaim(field string, pod *v1.PodSpec, fix string) []Hazard {
 	for _, volume := range pod.Volumes {
 		writes := func(c *v1.Container) bool {
 			return slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name && !m.ReadOnly })
 		}
 		if claim := volume.PersistentVolumeClaim; claim != nil && !claim.ReadOnly && slices.ContainsFunc(podspec.Containers(pod), writes) {
-			return claim.ClaimName
+			return []Hazard{{"RolloutSharesClaim", field, fmt.Sprintf(
+				"a rollout will put two writers on claim %q, as the new pod starts while the old one runs; %s", claim.ClaimName, fix)}}
 		}
 	}
-	return ""
+	return nil
 }

@@ -1,6 +1,7 @@
-# make run       try podherd on an example pod      make build     write bin/podherd
-# make test      unit tests, then real containerd   make lint      gofmt, go vet, golangci-lint
-# docs/internals/testing.md describes these and the slower targets: soak, simulate, fuzz and test-vm.
+# make run         try podherd on an example pod    make build   write bin/podherd
+# make test-unit   the unit tests, without root     make lint    gofmt, go vet, golangci-lint, apidiff
+# make test        also races, the simulation and real containerd
+# docs/internals/testing.md describes these and the slower targets.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 GOLANGCI_VERSION := 2.12.2
@@ -16,7 +17,8 @@ export CGO_ENABLED := 0
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 
-.PHONY: build run lint test test-unit test-containerd test-binaries soak simulate fuzz docs clean
+.PHONY: build run lint test test-all test-unit test-race test-simulation test-containerd test-newest-containerd
+.PHONY: test-binaries soak simulate fuzz docs clean
 .NOTPARALLEL:
 
 build:
@@ -43,11 +45,18 @@ lint: $(GOLANGCI) lint-api
 	go vet -tags $(ALL_TAGS) ./...
 	$(GOLANGCI) run --build-tags $(ALL_TAGS) ./...
 
-test: test-unit test-containerd
+test: test-unit test-race test-simulation test-containerd
+test-all: test test-newest-containerd test-upgrade
 
-# The race detector would make the simulation fifteen times slower; another test plays a few histories under it.
-test-unit: setup-test
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
+UNIT := -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
+test-unit:
+	go test $(UNIT)
+
+test-race: setup-test
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(UNIT)
+
+# The race detector would make this fifteen times slower; a unit test runs a few histories under it.
+test-simulation:
 	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/pods/worker
 
 NEWEST := $(CACHE)/containerd
@@ -69,22 +78,20 @@ test-binaries: setup-test $(NEWEST)/containerd $(KUBECTL)
 
 # make test-containerd RUN=TestStopOrder CONTAINERD=newest ARGS=-test.v
 RUN ?= .
-CONTAINERD ?= system newest
 E2E = $(AS_ROOT) $(CACHE)/test/e2e.test -checkout $(CURDIR) -test.parallel 8 $(ARGS)
 
-# These ask nothing of containerd that the others do not, so a whole run has them on the first containerd only.
-ONCE := ^Test(Admission|ANodeInherits|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|OwnCNI|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|Why|Workloads)
-
 test-containerd: test-binaries
-	@covered=; for which in $(CONTAINERD); do \
-		echo "Tests on the $$which containerd"; \
-		$(E2E) -containerd $$which -test.run '$(RUN)' -test.skip "$$covered" -test.timeout 20m || exit 1; \
-		[ '$(RUN)' != . ] || covered='$(ONCE)'; \
-	done
+	$(E2E) -containerd $(or $(CONTAINERD),system) -test.run '$(RUN)' -test.timeout 20m
+
+# These ask nothing of containerd that the other tests do not, so one version of it is enough for them.
+SYSTEM_ONLY := ^Test(Admission|ANodeInherits|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|OwnCNI|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|Why|Workloads)
+
+test-newest-containerd: test-binaries
+	$(E2E) -containerd newest -test.skip '$(SYSTEM_ONLY)' -test.timeout 20m
 
 KILLS ?= 200
 soak: test-binaries
-	@for which in $(CONTAINERD); do \
+	@for which in $(or $(CONTAINERD),system newest); do \
 		echo "Soak on the $$which containerd"; \
 		$(E2E) -containerd $$which -test.run '^TestSoak$$' -kills $(KILLS) -test.v -test.timeout 0 || exit 1; \
 	done

@@ -25,7 +25,7 @@ test-upgrade: test-binaries $(RELEASE_BINARIES)
 	go test -c -tags $(TAGS),root,upgrade -o $(CACHE)/test/upgrade.test ./test/e2e
 	@grep '^[0-9]' test/releases.txt | while read -r format commit; do \
 		echo "Upgrade from $$commit"; \
-		$(AS_ROOT) $(CACHE)/test/upgrade.test -checkout $(CURDIR) -containerd $(firstword $(CONTAINERD)) \
+		$(AS_ROOT) $(CACHE)/test/upgrade.test -checkout $(CURDIR) -containerd $(or $(CONTAINERD),system) \
 			-test.run '^TestUpgrade$$' -test.timeout 10m -release $$commit -format $$format $(ARGS) </dev/null || exit 1; \
 	done
 

@@ -8,6 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// The annotations that the agent adds to the objects that it serves.
+const (
+	SourceAnnotation   = "podherd/source"   // the file and line where the object is written
+	WorkloadAnnotation = "podherd/workload" // the workload of a pod, as in "deployment/web"
+)
+
 // File is the new content of a path within the manifest folder.
 type File struct {
 	Path string `json:"path"`

@@ -14,6 +14,7 @@ import (
 
 	"podherd/cmd/podherd/internal/client"
 	"podherd/cmd/podherd/internal/kind"
+	"podherd/internal/apitypes"
 )
 
 // Ref names one object.
@@ -76,7 +77,7 @@ func (r Ref) String() string { return r.Kind.Singular + "/" + r.Name }
 // Owns reports whether object belongs to this workload, directly or through a ReplicaSet or Job.
 func (r Ref) Owns(object metav1.Object) bool {
 	return object.GetNamespace() == r.Namespace && slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {
-		return object.GetAnnotations()["podherd/workload"] == r.String() || strings.ToLower(owner.Kind) == r.Kind.Singular && owner.Name == r.Name
+		return object.GetAnnotations()[apitypes.WorkloadAnnotation] == r.String() || strings.ToLower(owner.Kind) == r.Kind.Singular && owner.Name == r.Name
 	})
 }
 

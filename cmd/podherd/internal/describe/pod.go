@@ -12,10 +12,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
-)
 
-// sourceAnnotation holds the file and line where a pod is written.
-const sourceAnnotation = "podherd/source"
+	"podherd/internal/apitypes"
+)
 
 // Pod writes a pod, and then its events in the order given.
 func Pod(out io.Writer, pod *v1.Pod, events []v1.Event, now time.Time) error {
@@ -46,7 +45,7 @@ func Pod(out io.Writer, pod *v1.Pod, events []v1.Event, now time.Time) error {
 func podHeader(w writer, pod *v1.Pod) {
 	w.field("Name", pod.Name)
 	w.field("Namespace", pod.Namespace)
-	w.optional("Source", pod.Annotations[sourceAnnotation])
+	w.optional("Source", pod.Annotations[apitypes.SourceAnnotation])
 	w.optional("Priority", valueOf(pod.Spec.Priority))
 	w.optional("Priority Class Name", pod.Spec.PriorityClassName)
 	w.optional("Runtime Class Name", valueOf(pod.Spec.RuntimeClassName))

@@ -9,6 +9,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/internal/apitypes"
 )
 
 // Workload writes a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CronJob, its pods, and then its events.
@@ -16,7 +18,7 @@ func Workload(out io.Writer, object metav1.Object, pods []*v1.Pod, events []v1.E
 	w := newWriter()
 	w.field("Name", object.GetName())
 	w.field("Namespace", object.GetNamespace())
-	w.optional("Source", object.GetAnnotations()[sourceAnnotation])
+	w.optional("Source", object.GetAnnotations()[apitypes.SourceAnnotation])
 	w.time("Created", new(object.GetCreationTimestamp()))
 	w.labelsAndAnnotations(object)
 	for _, owner := range object.GetOwnerReferences() {

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/internal/apitypes"
 	"podherd/internal/escape"
 )
 
@@ -88,7 +89,7 @@ func (w writer) block(name string, texts []string) {
 // labelsAndAnnotations leaves out the source, which has a line of its own, and kubectl's copy of the object.
 func (w writer) labelsAndAnnotations(object metav1.Object) {
 	annotations := maps.Clone(object.GetAnnotations())
-	delete(annotations, sourceAnnotation)
+	delete(annotations, apitypes.SourceAnnotation)
 	delete(annotations, v1.LastAppliedConfigAnnotation)
 	w.field("Labels", pairs(object.GetLabels(), "=")...)
 	w.field("Annotations", pairs(annotations, ": ")...)

@@ -22,14 +22,15 @@ import (
 
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
 const (
 	// Annotation names the workload of a pod, as in "deployment/web".
-	Annotation = "podherd/workload"
+	Annotation = apitypes.WorkloadAnnotation
 
-	sourceAnnotation = "podherd/source"
+	sourceAnnotation = apitypes.SourceAnnotation
 )
 
 // String is the name that commands take, as in "deployment/web".

@@ -1,16 +1,19 @@
-// Package apparmor keeps the default AppArmor profile loaded. Calls block while apparmor_parser runs.
+// Package apparmor keeps the default AppArmor profile loaded. [LoadDefault]
+// blocks while apparmor_parser runs, for a minute at most.
 //
 // containerd has a package for this, but it uses text/template, which makes
 // the linker keep every exported method of every type: 6 MB of the agent's memory.
 package apparmor
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
-	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"podherd/runtime/internal/procs"
 )
 
 // Default is the name of the profile for containers that ask for no other.
@@ -69,24 +72,23 @@ func Loaded(name string) (bool, error) {
 	return strings.Contains("\n"+string(all), "\n"+name+" ("), err
 }
 
-var loading sync.Mutex
+var loading singleflight.Group
 
-// LoadDefault loads the profile, unless the kernel has it.
+// LoadDefault loads the profile, unless the kernel has it. Concurrent calls share one run of the parser.
 func LoadDefault() error {
-	loading.Lock()
-	defer loading.Unlock()
+	_, err, _ := loading.Do(Default, func() (any, error) { return nil, loadDefault() })
+	return err
+}
+
+func loadDefault() error {
 	if loaded, err := Loaded(Default); loaded || err != nil {
 		return err
 	}
 	label, _ := os.ReadFile("/proc/self/attr/current") // such as "name (enforce)"
 	own, _, _ := strings.Cut(strings.TrimSpace(string(label)), " (")
-	parser := exec.Command("apparmor_parser", "--replace", "--skip-cache")
-	parser.Stdin = strings.NewReader(profile(func(file string) bool {
+	_, err := procs.Run(time.Minute, profile(func(file string) bool {
 		_, err := os.Stat("/etc/apparmor.d/" + file)
 		return err == nil
-	}, own))
-	if output, err := parser.CombinedOutput(); err != nil {
-		return fmt.Errorf("apparmor_parser: %w: %s", err, bytes.TrimSpace(output))
-	}
-	return nil
+	}, own), "apparmor_parser", "--replace", "--skip-cache")
+	return err
 }

@@ -1,5 +1,6 @@
 // Package cgroup gives each pod a parent cgroup, on cgroup v1 or v2, through
-// systemd where that is PID 1. Read [Driver] first.
+// systemd where that is PID 1. It also reads what a container has used. Calls
+// to systemd block for a minute at most. Read [Driver] first.
 package cgroup
 
 import (
@@ -19,7 +20,9 @@ import (
 
 const (
 	mountPoint = "/sys/fs/cgroup"
-	top        = "podherd"
+	rootName   = "podherd"
+	// privilegedPrefix begins the name of a privileged container's systemd scope.
+	privilegedPrefix = rootName + "_privileged"
 )
 
 // Driver is how cgroups are made on this machine.
@@ -38,7 +41,7 @@ func Detect() Driver {
 	if d.V2 {
 		text, _ := os.ReadFile(mountPoint + "/cgroup.controllers")
 		controllers := strings.Fields(string(text))
-		// runc passes over a swap limit of zero that the kernel has no file for.
+		// runc ignores a swap limit of zero that the kernel has no file for.
 		d.CPU, d.Memory, d.Swap = slices.Contains(controllers, "cpu"), slices.Contains(controllers, "memory"), true
 		return d
 	}
@@ -50,10 +53,11 @@ func Detect() Driver {
 // ContainerPath is the cgroupsPath of a container's OCI spec.
 func (d Driver) ContainerPath(uid, id string, privileged bool) string {
 	if d.Systemd && privileged {
-		// Out of keepOOMGroup's reach: systemd would kill it for an OOM in any cgroup that it makes itself.
-		return podSlice(uid) + ":podherd_privileged:" + id
+		// Another prefix avoids keepOOMGroup's drop-in, under which systemd would
+		// kill the container for an OOM in any cgroup that the container makes itself.
+		return podSlice(uid) + ":" + privilegedPrefix + ":" + id
 	} else if d.Systemd {
-		return podSlice(uid) + ":podherd:" + id
+		return podSlice(uid) + ":" + rootName + ":" + id
 	}
 	return d.PlainPath(uid, id)
 }
@@ -63,9 +67,9 @@ func (d Driver) PlainPath(uid, id string) string { return filepath.Join(d.podPat
 
 func (d Driver) podPath(uid string) string {
 	if d.Systemd {
-		return filepath.Join("/", topSlice, podSlice(uid))
+		return filepath.Join("/", rootSlice, podSlice(uid))
 	}
-	return filepath.Join("/", top, "pod"+uid)
+	return filepath.Join("/", rootName, "pod"+uid)
 }
 
 // Create makes a pod's cgroup. It refuses a limit that the kernel cannot enforce.
@@ -78,10 +82,10 @@ func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
 	case !d.Systemd:
 		return d.writeLimits(uid, limits)
 	}
-	if err := errors.Join(keepOOMGroup(), startSlice(ctx, topSlice, "")); err != nil {
+	if err := errors.Join(keepOOMGroup(), startSlice(ctx, rootSlice, "")); err != nil {
 		return err
 	}
-	return startSlice(ctx, podSlice(uid), d.settings(limits))
+	return startSlice(ctx, podSlice(uid), d.sliceSettings(limits))
 }
 
 // Remove kills whatever is left in a pod's cgroup and deletes it.
@@ -91,52 +95,71 @@ func (d Driver) Remove(ctx context.Context, uid string) error {
 			return err
 		}
 	}
-	for _, root := range d.hierarchies() {
-		if err := removeTree(filepath.Join(root, d.podPath(uid))); err != nil {
-			return fmt.Errorf("remove cgroup: %w", err)
-		}
+	dirs, err := d.inEachHierarchy(d.podPath(uid))
+	for _, dir := range dirs {
+		err = errors.Join(err, removeTree(dir))
+	}
+	if err != nil {
+		return fmt.Errorf("remove cgroup: %w", err)
 	}
 	return nil
 }
 
 // RemoveTop deletes the cgroup above all pods, unless another agent has pods in it.
 func (d Driver) RemoveTop(ctx context.Context) error {
-	parent := filepath.Dir(d.podPath(""))
-	for _, root := range d.hierarchies() {
-		if pods, _ := filepath.Glob(filepath.Join(root, parent, "pod*")); len(pods) > 0 {
-			return nil
-		}
+	dirs, err := d.inEachHierarchy(filepath.Dir(d.podPath("")))
+	if err != nil {
+		return err
 	}
-	if d.Systemd {
-		if err := errors.Join(stopSlice(ctx, topSlice), os.RemoveAll(filepath.Join(unitDir, scopeDropIns))); err != nil {
+	for _, dir := range dirs {
+		entries, err := readDir(dir)
+		if err != nil || slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "pod") }) {
 			return err
 		}
 	}
-	for _, root := range d.hierarchies() {
-		_ = unix.Rmdir(filepath.Join(root, parent)) // fails if another agent has just used it
+	if d.Systemd {
+		if err := errors.Join(stopSlice(ctx, rootSlice), os.RemoveAll(filepath.Join(unitDir, scopeDropIns))); err != nil {
+			return err
+		}
+	}
+	for _, dir := range dirs {
+		_ = unix.Rmdir(dir) // fails if another agent has just used it
 	}
 	return nil
 }
 
-func (d Driver) hierarchies() []string {
+// inEachHierarchy returns the folders that a cgroup may have: one on v2, and one for each controller on v1.
+func (d Driver) inEachHierarchy(path string) (dirs []string, err error) {
 	if d.V2 {
-		return []string{mountPoint}
+		return []string{filepath.Join(mountPoint, path)}, nil
 	}
-	roots, _ := filepath.Glob(mountPoint + "/*")
-	return roots
+	entries, err := readDir(mountPoint)
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() {
+			dirs = append(dirs, filepath.Join(mountPoint, entry.Name(), path))
+		}
+	}
+	return dirs, err
+}
+
+// readDir returns nothing for a folder that does not exist.
+func readDir(dir string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
 }
 
 func removeTree(dir string) error {
-	entries, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+	entries, err := readDir(dir)
 	for _, entry := range entries {
-		if entry.IsDir() {
-			if err := removeTree(filepath.Join(dir, entry.Name())); err != nil {
-				return err
-			}
+		if entry.IsDir() && err == nil {
+			err = removeTree(filepath.Join(dir, entry.Name()))
 		}
+	}
+	if err != nil || len(entries) == 0 { // a cgroup that exists has files
+		return err
 	}
 	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
 		err := os.Remove(dir)

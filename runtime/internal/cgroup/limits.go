@@ -23,10 +23,10 @@ type Limits struct {
 
 // LimitsOf converts the requests and limits of a container or a pod.
 func LimitsOf(requests, limits v1.ResourceList) Limits {
-	const most = 1_000_000 // cores; it keeps the products far from overflow
+	const maxCores = 1_000_000 // cores; it keeps the products far from overflow
 	millicores := func(list v1.ResourceList) int64 {
-		if list.Cpu().CmpInt64(most) > 0 {
-			return most * 1000
+		if list.Cpu().CmpInt64(maxCores) > 0 {
+			return maxCores * 1000
 		}
 		return list.Cpu().MilliValue()
 	}

@@ -2,12 +2,13 @@ package cgroup
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/dbus"
@@ -15,15 +16,15 @@ import (
 )
 
 const (
-	topSlice        = top + ".slice"
-	scopeDropIns    = top + "-.scope.d"
-	unitDir         = "/run/systemd/system"
-	systemdPatience = time.Minute
+	rootSlice      = rootName + ".slice"
+	scopeDropIns   = rootName + "-.scope.d"
+	unitDir        = "/run/systemd/system"
+	systemdTimeout = time.Minute
 )
 
 // podSlice avoids dashes, each of which would be a level of nesting.
 func podSlice(uid string) string {
-	return top + "-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
+	return rootName + "-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
 }
 
 // startSlice makes a slice that a shutdown leaves alone. With default
@@ -31,7 +32,7 @@ func podSlice(uid string) string {
 // could stop them in order. That takes a unit file: a transient slice gets those
 // dependencies before its properties are read, and keeps them until a daemon-reload.
 func startSlice(ctx context.Context, name, settings string) error {
-	err := writeUnit(name, "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n"+settings)
+	err := writeUnit(filepath.Join(unitDir, name), "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n"+settings)
 	if err == nil {
 		err = runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
 			return conn.StartUnitContext(ctx, name, "replace", done)
@@ -46,28 +47,32 @@ func startSlice(ctx context.Context, name, settings string) error {
 // keepOOMGroup keeps a daemon-reload from setting the containers' memory.oom.group back to 0.
 // It is a drop-in, not a property, because a systemd that is too old for it then only warns.
 func keepOOMGroup() error {
-	return writeUnit(filepath.Join(scopeDropIns, "oom.conf"), "[Unit]\nCollectMode=inactive-or-failed\n[Scope]\nOOMPolicy=kill\n")
+	return writeUnit(filepath.Join(unitDir, scopeDropIns, "oom.conf"), "[Unit]\nCollectMode=inactive-or-failed\n[Scope]\nOOMPolicy=kill\n")
 }
 
-// unitFiles keeps one pod's start from finding the top slice's file half written by another's.
-var unitFiles sync.Mutex
-
-// writeUnit leaves a file that is right alone, since systemd would ask for a reload.
-func writeUnit(name, text string) error {
-	unitFiles.Lock()
-	defer unitFiles.Unlock()
-	path := filepath.Join(unitDir, name)
-	if old, _ := os.ReadFile(path); string(old) == text {
-		return nil
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+// writeUnit is atomic, since pods that start together share files. It does not
+// touch a file that has the text already, or systemd would ask for a reload.
+func writeUnit(path, text string) error {
+	old, err := os.ReadFile(path)
+	publish := os.Rename
+	if errors.Is(err, fs.ErrNotExist) {
+		publish = os.Link // which keeps a file that another pod has written meanwhile
+	} else if err != nil || string(old) == text {
 		return err
 	}
-	return os.WriteFile(path, []byte(text), 0o644)
+	temp := filepath.Join(filepath.Dir(path), "."+rootName+rand.Text())
+	defer func() { _ = os.Remove(temp) }()
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(temp, []byte(text), 0o644)); err != nil {
+		return err
+	}
+	if err := publish(temp, path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
-// settings spells limits as the lines of a [Slice] section.
-func (d Driver) settings(l Limits) string {
+// sliceSettings writes limits as the lines of a [Slice] section.
+func (d Driver) sliceSettings(l Limits) string {
 	text, memory := fmt.Sprintf("CPUWeight=%d\n", l.weight()), "MemoryMax"
 	if !d.V2 {
 		text, memory = fmt.Sprintf("CPUShares=%d\n", l.Shares), "MemoryLimit"
@@ -86,7 +91,7 @@ func stopSlice(ctx context.Context, name string) error {
 	err := runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
 		return conn.StopUnitContext(ctx, name, "replace", done)
 	})
-	if refusal, ok := errors.AsType[dbus.Error](err); err == nil || ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+	if dbusErr, ok := errors.AsType[dbus.Error](err); err == nil || ok && dbusErr.Name == "org.freedesktop.systemd1.NoSuchUnit" {
 		err = os.RemoveAll(filepath.Join(unitDir, name))
 	}
 	if err != nil {
@@ -95,10 +100,10 @@ func stopSlice(ctx context.Context, name string) error {
 	return nil
 }
 
-// runJob dials each time, so that an idle agent hears nothing from systemd and
+// runJob dials each time, so that an idle agent gets no signals from systemd and
 // a re-exec of it breaks nothing.
 func runJob(ctx context.Context, queue func(context.Context, *systemd.Conn, chan<- string) (int, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, systemdPatience)
+	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	conn, err := systemd.NewWithContext(ctx)
 	if err != nil {

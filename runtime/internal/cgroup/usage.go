@@ -21,14 +21,24 @@ type Usage struct {
 // Usage reads a container's counters.
 func (d Driver) Usage(uid, id string) (Usage, error) { return d.usage(os.DirFS(mountPoint), uid, id) }
 
-func (d Driver) usage(root fs.FS, uid, id string) (Usage, error) {
+func (d Driver) usage(root fs.FS, uid, id string) (u Usage, err error) {
+	names := []string{id} // see ContainerPath and PlainPath
 	if d.Systemd {
-		id = "podherd-" + id + ".scope"
+		names = []string{rootName + "-" + id + ".scope", privilegedPrefix + "-" + id + ".scope", id}
 	}
+	for _, name := range names {
+		if u, err = d.readUsage(root, path.Join(d.podPath(uid), name)); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return u, err
+}
+
+func (d Driver) readUsage(root fs.FS, cgroup string) (Usage, error) {
 	var failed error
 	// read returns the number after key, or with no key the file's only number.
 	read := func(hierarchy, file, key string) int64 {
-		name := path.Join(".", hierarchy, d.podPath(uid), id, file)
+		name := path.Join(".", hierarchy, cgroup, file)
 		text, err := fs.ReadFile(root, name)
 		for line := range strings.Lines(string(text)) {
 			if rest, ok := strings.CutPrefix(line, key); ok {

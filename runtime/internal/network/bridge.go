@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	podLink = "eth0"
+	podInterface = "eth0"
 	// noLinkLocal is IN6_ADDR_GEN_MODE_NONE. Announcing an IPv6 address sends
 	// packets to every pod on the bridge, and pods have IPv4 only.
 	noLinkLocal = 1
 )
 
-func nodeLink(uid string) string { return fmt.Sprintf("veth%.5x", sha256.Sum256([]byte(uid))) }
+func hostVethName(uid string) string { return fmt.Sprintf("veth%.5x", sha256.Sum256([]byte(uid))) }
 
 // hardwareAddress follows from the IP address, so no neighbour's cache is wrong when that is used again.
 func hardwareAddress(ip netip.Addr) net.HardwareAddr {
@@ -33,44 +33,44 @@ func (n *Network) inSubnet(ip netip.Addr) *netlink.Addr {
 	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(n.Subnet.Bits(), 32)}}
 }
 
-// plug connects a pod to the built-in bridge.
-func (n *Network) plug(pod Pod) (netip.Addr, error) {
-	bridge, err := n.raiseBridge()
+// attachToBridge connects a pod to the built-in bridge.
+func (n *Network) attachToBridge(pod Pod) (netip.Addr, error) {
+	bridge, err := n.ensureBridge()
 	if err != nil {
 		return netip.Addr{}, fmt.Errorf("set up bridge %s: %w", n.Bridge, err)
 	}
-	ip, err := n.leases.take(pod.UID)
+	ip, err := n.leases.allocate(pod.UID)
 	if err != nil {
 		return ip, err
 	}
-	inside, err := netns.GetFromPath(pod.Netns)
+	podNetns, err := netns.GetFromPath(pod.Netns)
 	if err != nil {
 		return ip, fmt.Errorf("open the pod's network namespace: %w", err)
 	}
-	defer func() { _ = inside.Close() }()
-	cable := netlink.NewVeth(netlink.LinkAttrs{Name: nodeLink(pod.UID), MasterIndex: bridge.Attrs().Index, TxQLen: -1})
-	cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = podLink, hardwareAddress(ip), netlink.NsFd(inside)
-	if err := netlink.LinkAdd(cable); err != nil {
+	defer func() { _ = podNetns.Close() }()
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: hostVethName(pod.UID), MasterIndex: bridge.Attrs().Index, TxQLen: -1})
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, hardwareAddress(ip), netlink.NsFd(podNetns)
+	if err := netlink.LinkAdd(veth); err != nil {
 		return ip, fmt.Errorf("add a veth pair to bridge %s: %w", n.Bridge, err)
 	}
-	_ = netlink.LinkSetIP6AddrGenMode(cable, noLinkLocal) // fails where IPv6 is off
+	_ = netlink.LinkSetIP6AddrGenMode(veth, noLinkLocal) // fails where IPv6 is off
 	// Hairpin lets a pod reach itself through a Service or a host port.
-	if err := errors.Join(netlink.LinkSetHairpin(cable, true), netlink.LinkSetUp(cable)); err != nil {
-		return ip, fmt.Errorf("raise %s: %w", cable.Name, err)
+	if err := errors.Join(netlink.LinkSetHairpin(veth, true), netlink.LinkSetUp(veth)); err != nil {
+		return ip, fmt.Errorf("bring up %s: %w", veth.Name, err)
 	}
-	if err := n.address(inside, ip); err != nil {
-		return ip, fmt.Errorf("set up the pod's %s: %w", podLink, err)
+	if err := n.configurePodInterface(podNetns, ip); err != nil {
+		return ip, fmt.Errorf("set up the pod's %s: %w", podInterface, err)
 	}
 	return ip, nil
 }
 
-func (n *Network) address(inside netns.NsHandle, ip netip.Addr) error {
-	pod, err := netlink.NewHandleAt(inside, unix.NETLINK_ROUTE)
+func (n *Network) configurePodInterface(podNetns netns.NsHandle, ip netip.Addr) error {
+	pod, err := netlink.NewHandleAt(podNetns, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
 	defer pod.Close()
-	link, err := pod.LinkByName(podLink)
+	link, err := pod.LinkByName(podInterface)
 	if err != nil {
 		return err
 	}
@@ -81,16 +81,16 @@ func (n *Network) address(inside netns.NsHandle, ip netip.Addr) error {
 	return pod.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway(n.Subnet).AsSlice()})
 }
 
-// raiseBridge does what is missing. It runs for each pod, since others may delete or change the bridge.
-func (n *Network) raiseBridge() (netlink.Link, error) {
-	n.bridging.Lock()
-	defer n.bridging.Unlock()
+// ensureBridge does what is missing. It runs for each pod, since others may delete or change the bridge.
+func (n *Network) ensureBridge() (netlink.Link, error) {
 	own := n.inSubnet(gateway(n.Subnet))
 	bridge, err := netlink.LinkByName(n.Bridge)
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		// Without an address of its own, a bridge borrows that of a port and changes it as pods go.
 		bridge = &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: n.Bridge, HardwareAddr: hardwareAddress(gateway(n.Subnet)), TxQLen: -1}}
-		err = netlink.LinkAdd(bridge)
+		if err = netlink.LinkAdd(bridge); errors.Is(err, fs.ErrExist) { // another pod was first
+			bridge, err = netlink.LinkByName(n.Bridge)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -102,15 +102,15 @@ func (n *Network) raiseBridge() (netlink.Link, error) {
 		return nil, err
 	}
 	if err = netlink.AddrAdd(bridge, own); err == nil {
-		err = dropOtherAddresses(bridge, own)
+		err = removeOtherAddresses(bridge, own)
 	} else if errors.Is(err, fs.ErrExist) {
 		err = nil
 	}
 	return bridge, errors.Join(err, netlink.LinkSetUp(bridge), ensureSysctl("net/ipv4/ip_forward", "1"))
 }
 
-// dropOtherAddresses clears up after a change of the subnet.
-func dropOtherAddresses(bridge netlink.Link, own *netlink.Addr) error {
+// removeOtherAddresses clears up after a change of the subnet.
+func removeOtherAddresses(bridge netlink.Link, own *netlink.Addr) error {
 	all, err := netlink.AddrList(bridge, netlink.FAMILY_V4)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return err
@@ -133,14 +133,14 @@ func ensureSysctl(name, value string) error {
 	return os.WriteFile("/proc/sys/"+name, []byte(value), 0)
 }
 
-// unplug undoes as much of plug as was done.
-func (n *Network) unplug(pod Pod) error {
-	cable, err := netlink.LinkByName(nodeLink(pod.UID))
+// detachFromBridge undoes as much of attachToBridge as was done.
+func (n *Network) detachFromBridge(pod Pod) error {
+	veth, err := netlink.LinkByName(hostVethName(pod.UID))
 	if err == nil {
-		err = netlink.LinkDel(cable)
+		err = netlink.LinkDel(veth)
 	}
 	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !gone && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("delete %s: %w", nodeLink(pod.UID), err)
+		return fmt.Errorf("delete %s: %w", hostVethName(pod.UID), err)
 	}
 	return n.leases.release(pod.UID)
 }

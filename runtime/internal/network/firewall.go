@@ -8,20 +8,21 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/coreos/go-iptables/iptables"
 	"github.com/vishvananda/netlink"
+
+	"podherd/runtime/internal/procs"
 )
 
 type rule struct {
 	table, chain string
-	words        []string
+	args         []string
 }
 
 // rules serve the whole subnet, which keeps iptables off a pod's start path.
 // The accepts sit in FORWARD itself: where Docker or a firewall sets that
 // chain's policy to DROP, an accept in another table would not help.
 func (n *Network) rules() []rule {
-	with := func(words ...string) []string { return append(words, "-m", "comment", "--comment", "podherd") }
+	with := func(args ...string) []string { return append(args, "-m", "comment", "--comment", "podherd") }
 	return []rule{
 		{"nat", "POSTROUTING", with("-s", n.Subnet.String(), "!", "-d", n.Subnet.String(), "-m", "addrtype", "!", "--dst-type", "MULTICAST", "-j", "MASQUERADE")},
 		// Host ports on localhost need route_localnet, which would also let pods reach the node's loopback.
@@ -33,39 +34,52 @@ func (n *Network) rules() []rule {
 	}
 }
 
-func (n *Network) eachRule(do func(*iptables.IPTables, rule) error) error {
-	const lockPatience = 10 // seconds
-	tables, err := iptables.New(iptables.Timeout(lockPatience))
-	if err != nil {
-		return err
-	}
-	var errs []error
+// iptables waits up to 10 seconds for the lock of legacy iptables.
+func iptables(args ...string) ([]byte, error) {
+	return procs.Run(30*time.Second, "", "iptables", append([]string{"--wait", "10"}, args...)...)
+}
+
+// setRules inserts the rules that are missing, or deletes those that are there.
+func (n *Network) setRules(wanted bool) (failed error) {
 	for _, r := range n.rules() {
-		errs = append(errs, do(tables, r))
+		run := func(command string) error {
+			_, err := iptables(append([]string{"--table", r.table, command, r.chain}, r.args...)...)
+			return err
+		}
+		err := run("--check")
+		exit, exited := errors.AsType[*exec.ExitError](err)
+		switch missing := exited && exit.ExitCode() == 1; {
+		case err != nil && !exited: // iptables is not installed, or hangs
+			return errors.Join(failed, err)
+		case missing && wanted:
+			err = run("--insert")
+		case missing:
+			err = nil
+		case err == nil && !wanted:
+			err = run("--delete")
+		}
+		failed = errors.Join(failed, err)
 	}
-	return errors.Join(errs...)
+	return failed
 }
 
-func (n *Network) installRules() error {
-	return n.eachRule(func(t *iptables.IPTables, r rule) error { return t.InsertUnique(r.table, r.chain, 1, r.words...) })
-}
-
-// Restore has missing rules put back. It does not block.
+// Restore asks for missing firewall rules to be put back. It does not block.
 func (n *Network) Restore() {
 	select {
-	case n.damaged <- struct{}{}:
+	case n.restore <- struct{}{}:
 	default:
 	}
 }
 
-// keepRules restores the rules when it is asked to. Legacy iptables tells nobody of a change, so there it also looks by itself.
-func (n *Network) keepRules() {
-	const legacyPeriod, settling = 30 * time.Second, 200 * time.Millisecond
+// maintainRules restores the rules when it is asked to. Legacy iptables
+// sends no notification of a change, so there it also polls.
+func (n *Network) maintainRules() {
+	const legacyPeriod, debounce = 30 * time.Second, 200 * time.Millisecond
 	var tick <-chan time.Time
-	if version, err := exec.Command("iptables", "--version").Output(); err == nil && !bytes.Contains(version, []byte("nf_tables")) {
+	if version, err := iptables("--version"); err == nil && !bytes.Contains(version, []byte("nf_tables")) {
 		tick = time.Tick(legacyPeriod)
 	}
-	for err := n.restorePorts(); ; err = errors.Join(n.installRules(), n.restorePorts()) {
+	for err := n.restorePorts(); ; err = errors.Join(n.setRules(true), n.restorePorts()) {
 		if err != nil {
 			n.Logger.Warn("the pods' firewall rules could not be restored", "reason", err)
 		}
@@ -73,8 +87,8 @@ func (n *Network) keepRules() {
 		case <-n.closing:
 			return
 		case <-tick:
-		case <-n.damaged:
-			time.Sleep(settling) // a firewall reloads in many steps
+		case <-n.restore:
+			time.Sleep(debounce) // a firewall reloads in many steps
 		}
 	}
 }
@@ -85,7 +99,7 @@ func (n *Network) Remove() error {
 	if n.ConfDir != "" {
 		return nil
 	}
-	err := n.eachRule(func(t *iptables.IPTables, r rule) error { return t.DeleteIfExists(r.table, r.chain, r.words...) })
+	err := n.setRules(false)
 	if bridge, missing := net.InterfaceByName(n.Bridge); missing == nil {
 		err = errors.Join(err, netlink.LinkDel(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Index: bridge.Index}}))
 	}

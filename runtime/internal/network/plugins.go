@@ -12,15 +12,44 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/types"
 	oldtypes "github.com/containernetworking/cni/pkg/types/040"
 	cnitypes "github.com/containernetworking/cni/pkg/types/100"
+
+	"podherd/runtime/internal/procs"
+	"podherd/runtime/internal/startqueue"
 )
 
-// pluginPatience bounds a plugin that hangs.
-const pluginPatience = 2 * time.Minute
+// pluginTimeout bounds a plugin that hangs.
+const pluginTimeout = 2 * time.Minute
 
 const portCapability = "portMappings"
+
+// pluginExec returns when its context ends. libcni's own would wait for any
+// child of the killed plugin, such as iptables.
+type pluginExec struct{ invoke.Exec }
+
+func (e pluginExec) ExecPlugin(ctx context.Context, path string, stdin []byte, env []string) ([]byte, error) {
+	return procs.UntilDone(ctx, func() ([]byte, error) { return e.Exec.ExecPlugin(ctx, path, stdin, env) })
+}
+
+// runPlugins calls run with a timeout: one call at a time for a pod and, up to
+// portChanges.MaxHold, one at a time among the pods that have host ports.
+func (n *Network) runPlugins(ctx context.Context, uid string, hostPorts bool, run func(context.Context) error) error {
+	return n.pods.Do(ctx, uid, func() error {
+		if hostPorts {
+			leave, err := n.portChanges.Enter(ctx, startqueue.Sandboxes)
+			if err != nil {
+				return err
+			}
+			defer leave()
+		}
+		ctx, cancel := context.WithTimeoutCause(ctx, pluginTimeout, fmt.Errorf("timed out after %v", pluginTimeout))
+		defer cancel()
+		return run(ctx)
+	})
+}
 
 func (p Pod) runtimeConf() *libcni.RuntimeConf {
 	type mapping struct {
@@ -33,7 +62,7 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 	for _, port := range p.Ports {
 		mappings = append(mappings, mapping{port.HostPort, port.ContainerPort, strings.ToLower(string(port.Protocol)), port.HostIP})
 	}
-	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: podLink, Args: [][2]string{
+	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: podInterface, Args: [][2]string{
 		{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", p.Namespace}, {"K8S_POD_NAME", p.Name}, {"K8S_POD_UID", p.UID},
 	}}
 	if len(mappings) > 0 {
@@ -42,18 +71,16 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 	return conf
 }
 
-// add runs a list of plugins for a pod, and returns the address in their result.
-func (n *Network) add(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, pluginPatience)
-	defer cancel()
-	if len(pod.Ports) > 0 {
-		if !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
-			return "", fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
-		}
-		n.portRules.Lock()
-		defer n.portRules.Unlock()
+// addPlugins runs a list of plugins for a pod, and returns the address in their result.
+func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) (string, error) {
+	if len(pod.Ports) > 0 && !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
+		return "", fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
 	}
-	raw, err := n.cni.AddNetworkList(ctx, list, pod.runtimeConf())
+	var raw types.Result
+	err := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) (err error) {
+		raw, err = n.cni.AddNetworkList(ctx, list, pod.runtimeConf())
+		return err
+	})
 	if err != nil {
 		return "", err
 	}
@@ -69,30 +96,28 @@ func (n *Network) add(ctx context.Context, list *libcni.NetworkConfigList, pod P
 	return "", fmt.Errorf("network %q gave the pod no IPv4 address", list.Name)
 }
 
-// del undoes as much of add as was done, with the configuration of that time if it is known.
-func (n *Network) del(ctx context.Context, pod Pod) error {
-	ctx, cancel := context.WithTimeout(ctx, pluginPatience)
-	defer cancel()
-	attachments, _ := n.cni.GetCachedAttachments(pod.UID)
+// delPlugins undoes as much of addPlugins as was done, with the configuration of that time if it is known.
+func (n *Network) delPlugins(ctx context.Context, pod Pod) error {
+	attachments, err := n.cni.GetCachedAttachments(pod.UID)
+	if err != nil {
+		return err
+	}
 	for _, attachment := range attachments {
 		list, err := libcni.ConfListFromBytes(attachment.Config)
 		if err != nil {
 			continue
 		}
 		conf := pod.runtimeConf()
-		if conf.CapabilityArgs = attachment.CapabilityArgs; len(conf.CapabilityArgs) > 0 {
-			n.portRules.Lock()
-			defer n.portRules.Unlock()
-		}
+		conf.CapabilityArgs = attachment.CapabilityArgs
 		return n.cni.DelNetworkList(ctx, list, conf)
 	}
 	if n.ConfDir == "" && len(pod.Ports) == 0 {
 		return nil
 	}
-	// No add has finished since boot. What made it fail must not keep the pod from going.
-	list, err := n.portPlugin(pod, netip.Addr{})
+	// No attach has finished since boot. What made it fail must not keep the pod from being removed.
+	list, err := n.portmapPlugin(pod, netip.Addr{})
 	if n.ConfDir != "" {
-		list, err = n.usersPlugins()
+		list, err = n.loadUserPlugins()
 	}
 	if err == nil {
 		err = n.cni.DelNetworkList(ctx, list, pod.runtimeConf())
@@ -103,21 +128,21 @@ func (n *Network) del(ctx context.Context, pod Pod) error {
 	return nil
 }
 
-// usersPlugins is read for each pod, so that a mended file needs no restart.
-func (n *Network) usersPlugins() (*libcni.NetworkConfigList, error) {
+// loadUserPlugins is read for each pod, so that a mended file needs no restart.
+func (n *Network) loadUserPlugins() (*libcni.NetworkConfigList, error) {
 	files, err := libcni.ConfFiles(n.ConfDir, []string{".conf", ".conflist", ".json"})
 	if err != nil || len(files) == 0 {
 		return nil, errors.Join(fmt.Errorf("no CNI configuration in %s", n.ConfDir), err)
 	}
 	first := slices.Min(files)
-	list, err := load(first)
+	list, err := loadConfFile(first)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", first, err)
 	}
 	return list, nil
 }
 
-func load(path string) (*libcni.NetworkConfigList, error) {
+func loadConfFile(path string) (*libcni.NetworkConfigList, error) {
 	if filepath.Ext(path) == ".conflist" {
 		return libcni.NetworkConfFromFile(path)
 	}
@@ -128,9 +153,9 @@ func load(path string) (*libcni.NetworkConfigList, error) {
 	return libcni.ConfListFromConf(single) //nolint:staticcheck // as above
 }
 
-// portPlugin forwards host ports to a pod on the built-in bridge. The plugin
+// portmapPlugin forwards host ports to a pod on the built-in bridge. The plugin
 // learns the pod's address, if it has one, as if from a plugin before it.
-func (n *Network) portPlugin(pod Pod, ip netip.Addr) (*libcni.NetworkConfigList, error) {
+func (n *Network) portmapPlugin(pod Pod, ip netip.Addr) (*libcni.NetworkConfigList, error) {
 	const version = "0.4.0" // the oldest that caches results, for the sake of old plugins
 	type plugin struct {
 		Type         string          `json:"type"`
@@ -140,7 +165,7 @@ func (n *Network) portPlugin(pod Pod, ip netip.Addr) (*libcni.NetworkConfigList,
 	portmap := plugin{Type: "portmap", Capabilities: map[string]bool{portCapability: true}}
 	if ip.IsValid() {
 		portmap.PrevResult = &oldtypes.Result{
-			CNIVersion: version, Interfaces: []*oldtypes.Interface{{Name: podLink, Sandbox: pod.Netns}},
+			CNIVersion: version, Interfaces: []*oldtypes.Interface{{Name: podInterface, Sandbox: pod.Netns}},
 			IPs: []*oldtypes.IPConfig{{Version: "4", Interface: new(0), Address: *n.inSubnet(ip).IPNet}},
 		}
 	}

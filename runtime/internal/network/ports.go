@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
 
@@ -26,32 +25,33 @@ func portsForwarded(listing, uid string) bool {
 
 // restorePorts runs the plugin again for each pod on the built-in bridge that has lost its rules.
 func (n *Network) restorePorts() error {
-	n.portRules.Lock()
-	defer n.portRules.Unlock()
 	attachments, err := n.cni.GetCachedAttachments("")
 	if err != nil || len(attachments) == 0 {
 		return err
 	}
-	listing, err := exec.Command("iptables", "--wait", "10", "--table", "nat", "--list-rules").Output()
+	listing, err := iptables("--table", "nat", "--list-rules")
 	if err != nil {
 		return fmt.Errorf("list the nat table: %w", err)
 	}
 	var errs []error
 	for _, attachment := range attachments {
-		if !portsForwarded(string(listing), attachment.ContainerID) {
-			errs = append(errs, n.forwardAgain(attachment))
+		if uid := attachment.ContainerID; attachment.Network == networkName && !portsForwarded(string(listing), uid) {
+			errs = append(errs, n.runPlugins(context.Background(), uid, true, func(ctx context.Context) error { return n.restorePodPorts(ctx, uid) }))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (n *Network) forwardAgain(a *libcni.NetworkAttachment) error {
+func (n *Network) restorePodPorts(ctx context.Context, uid string) error {
+	attachments, err := n.cni.GetCachedAttachments(uid)
+	if err != nil || len(attachments) == 0 { // the pod was detached meanwhile
+		return err
+	}
+	a := attachments[0]
 	list, err := libcni.ConfListFromBytes(a.Config)
 	if err != nil || a.Network != networkName || len(list.Plugins) != 1 { // other plugins must not run twice
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), pluginPatience)
-	defer cancel()
 	_, err = n.cni.AddNetworkList(ctx, list, &libcni.RuntimeConf{
 		ContainerID: a.ContainerID, NetNS: a.NetNS, IfName: a.IfName, Args: a.CniArgs, CapabilityArgs: a.CapabilityArgs,
 	})

@@ -1,4 +1,5 @@
-// Package procs finds and ends processes that are not the agent's children.
+// Package procs finds, describes and terminates processes through /proc, and
+// runs programs with a timeout. Only [Run] and [Terminate] block.
 package procs
 
 import (
@@ -29,15 +30,29 @@ func (a Args) Value(flag string) string {
 func Find(program string, match func(Args) bool) []int {
 	const commLength = 15
 	program = program[:min(len(program), commLength)]
-	entries, _ := os.ReadDir("/proc")
-	var pids []int
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		// The name comes first: reading the command line of a stuck process can block.
-		if err != nil || strings.TrimSpace(read(pid, "comm")) != program {
+	return slices.DeleteFunc(allPIDs(), func(pid int) bool {
+		// The command line comes last: reading that of a stuck process can block, and a pod can give its processes any name.
+		return strings.TrimSpace(read(pid, "comm")) != program || !SharesPIDNamespace(pid) || !match(strings.Split(read(pid, "cmdline"), "\x00"))
+	})
+}
+
+// Groups returns the process groups of a session.
+func Groups(session int) (groups []int) {
+	for _, pid := range allPIDs() {
+		if sid, _ := unix.Getsid(pid); sid != session {
 			continue
 		}
-		if match(strings.Split(read(pid, "cmdline"), "\x00")) && SharesPIDNamespace(pid) {
+		if group, _ := unix.Getpgid(pid); group > 1 && !slices.Contains(groups, group) {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+func allPIDs() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			pids = append(pids, pid)
 		}
 	}
@@ -51,14 +66,15 @@ func SharesPIDNamespace(pid int) bool {
 	return err == nil && theirs == ours
 }
 
-// Terminate gives pid some time to exit, after signal unless that is 0, and then kills it.
-func Terminate(pid int, signal unix.Signal, patience time.Duration) error {
+// Terminate sends pid a signal, unless that is 0, and kills it if it has not exited after timeout.
+func Terminate(pid int, signal unix.Signal, timeout time.Duration) error {
 	for _, signal := range []unix.Signal{signal, unix.SIGKILL} {
 		if err := unix.Kill(pid, signal); err != nil && !errors.Is(err, unix.ESRCH) {
 			return fmt.Errorf("signal process %d: %w", pid, err)
 		}
-		for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-			if _, state := nameAndState(pid); state == "" || state == "Z" {
+		for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+			// An unreadable /proc file does not mean that the process has gone.
+			if _, state := nameAndState(pid); state == "Z" || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 				return nil
 			}
 		}

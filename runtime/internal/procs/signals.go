@@ -8,7 +8,8 @@ import (
 )
 
 // Handling returns a process's name and what it is set to do with a signal:
-// "handled", "ignored", "unheard", "default", or "" if that cannot be told.
+// "handled", "ignored", "unheard", "default", or "" if that is not known.
+// "unheard" is a PID 1 with no handler, for which the kernel drops the signal.
 func Handling(pid int, signal unix.Signal) (name, handling string) {
 	return handlingOf(read(pid, "status"), read(pid, "syscall"), signal)
 }

@@ -1,5 +1,5 @@
-// Package pace lets a few starts run at a time. A hundred at once would share
-// the processors so evenly that all finish last, and each would pay for the
+// Package startqueue limits how many sandboxes and containers start at a time.
+// A hundred at once would all finish late, and each would be slowed by the
 // mounts of all the others. Only [Queue.Enter] blocks.
 package startqueue
 
@@ -10,62 +10,62 @@ import (
 	"time"
 )
 
-// patience is how long work keeps its place, so that work that hangs holds up nobody for good.
-const patience = 2 * time.Second
-
-// Lane orders those who wait: a lower one is emptied first.
-type Lane int
+// Priority orders the callers that wait: a lower value goes first.
+type Priority int
 
 const (
 	// Containers come first, so that a pod that has begun gets done, and a restart need not wait for new pods.
-	Containers Lane = iota
+	Containers Priority = iota
 	// Sandboxes are what new pods begin with.
 	Sandboxes
 )
 
 // Queue is safe for concurrent use.
 type Queue struct {
+	// MaxHold is how long a caller keeps its slot, so that one that hangs does not block the rest.
+	MaxHold time.Duration
+
 	mu      sync.Mutex
 	free    int
-	waiting [2][]chan struct{} // by lane, oldest first
+	waiting [2][]chan struct{} // by priority, oldest first
 }
 
-// New returns a queue with so many places.
-func New(places int) *Queue { return &Queue{free: places} }
+// New returns a queue with that many slots, and a MaxHold of two seconds.
+func New(slots int) *Queue { return &Queue{MaxHold: 2 * time.Second, free: slots} }
 
-// Enter waits for a place, which leave gives back. It fails only if ctx ends.
-func (q *Queue) Enter(ctx context.Context, lane Lane) (leave func(), err error) {
-	granted := make(chan struct{})
-	q.update(func() { q.waiting[lane] = append(q.waiting[lane], granted) })
+// Enter waits for a slot, which leave gives back. It fails only if ctx ends.
+func (q *Queue) Enter(ctx context.Context, priority Priority) (leave func(), err error) {
+	acquired := make(chan struct{})
+	q.update(func() { q.waiting[priority] = append(q.waiting[priority], acquired) })
 	select {
-	case <-granted:
+	case <-acquired:
 	case <-ctx.Done():
 		q.update(func() {
-			if i := slices.Index(q.waiting[lane], granted); i >= 0 {
-				q.waiting[lane] = slices.Delete(q.waiting[lane], i, i+1)
+			if i := slices.Index(q.waiting[priority], acquired); i >= 0 {
+				q.waiting[priority] = slices.Delete(q.waiting[priority], i, i+1)
 			} else {
 				q.free++
 			}
 		})
 		return nil, context.Cause(ctx)
 	}
-	giveBack := sync.OnceFunc(func() { q.update(func() { q.free++ }) })
-	overdue := time.AfterFunc(patience, giveBack)
+	release := sync.OnceFunc(func() { q.update(func() { q.free++ }) })
+	timeout := time.AfterFunc(q.MaxHold, release)
 	return func() {
-		overdue.Stop()
-		giveBack()
+		timeout.Stop()
+		release()
 	}, nil
 }
 
-// update hands out the places that are free after change.
+// update hands out the slots that are free after change.
 func (q *Queue) update(change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	change()
-	for lane := range q.waiting {
-		for ; q.free > 0 && len(q.waiting[lane]) > 0; q.free-- {
-			close(q.waiting[lane][0])
-			q.waiting[lane] = q.waiting[lane][1:]
+	for priority := range q.waiting {
+		for ; q.free > 0 && len(q.waiting[priority]) > 0; q.free-- {
+			close(q.waiting[priority][0])
+			q.waiting[priority] = q.waiting[priority][1:]
 		}
 	}
 }

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -21,18 +22,18 @@ func (n *node) limitFiles(size uint64) {
 	must(n.t, unix.Prlimit(n.keeperPID(), unix.RLIMIT_FSIZE, &limit, nil))
 }
 
-func TestAFullDiskDropsCountsAndHeals(t *testing.T) {
+func TestAFullDiskDropsCountsAndRecovers(t *testing.T) {
 	n, run := newNode(t), runNumber(0)
-	const recordSize, fit, lines = 51, 100, 50000
-	n.limitFiles(fit*recordSize + 20)
+	const recordSize, kept, lines = 51, 100, 50000
+	n.limitFiles(kept*recordSize + 20)
 	app := n.start(run)
 	app.print(numbered(0, lines, 10))
-	until(t, "the drops are reported", func() bool { return n.dropped.Load() == lines-fit })
-	if info, err := os.Stat(n.layout.log(run)); err != nil || info.Size() != fit*recordSize {
-		t.Fatalf("a record is torn: %v, %v", info, err)
+	until(t, "the drops are reported", func() bool { return n.dropped.Load() == lines-kept })
+	if info, err := os.Stat(n.layout.log(run)); err != nil || info.Size() != kept*recordSize {
+		t.Fatalf("a record is cut short: %v, %v", info, err)
 	}
 	n.limitFiles(unix.RLIM_INFINITY)
-	want := numbered(0, fit, 10) + note(lines-fit)
+	want := numbered(0, kept, 10) + note(lines-kept)
 	until(t, "the log mentions the drops", func() bool { return n.text(run) == want })
 	app.print("healed\n")
 	app.exit()
@@ -51,7 +52,7 @@ func TestALineThatLostItsEndIsNotJoinedToTheNext(t *testing.T) {
 	same(t, n.final(run), strings.Repeat("x", 16<<10)+"\n"+note(1)+"next\n")
 }
 
-func TestALogFolderThatCannotBeMadeHeals(t *testing.T) {
+func TestLoggingRecoversOnceTheLogFolderCanBeMade(t *testing.T) {
 	n, run := newNode(t), runNumber(0)
 	must(t, os.WriteFile(n.config.LogDir, nil, 0o600))
 	app := n.start(run)
@@ -98,4 +99,20 @@ func TestALogThatIsDeletedOrEmptiedGoesOn(t *testing.T) {
 		app.print("after\n")
 		until(t, "the log starts afresh", func() bool { return n.text(run) == "after\n" })
 	}
+}
+
+func TestAFIFOInPlaceOfALogBlocksNothing(t *testing.T) {
+	n, run, other := newNode(t), runNumber(0), runNumber(1)
+	app := n.start(run)
+	must(t, unix.Mkfifo(n.layout.log(run)+".fifo", 0o600))
+	must(t, os.Rename(n.layout.log(run)+".fifo", n.layout.log(run)))
+	app.print(numbered(0, 50000, 10))
+	until(t, "the drops are reported", func() bool { return n.dropped.Load() == 50000 })
+	if err := n.Read(t.Context(), run, Query{}, io.Discard); !strings.HasSuffix(fmt.Sprint(err), "0.log is not a regular file") {
+		t.Errorf("got %v", err)
+	}
+	app = n.start(other)
+	app.print("unaffected\n")
+	app.exit()
+	same(t, n.final(other), "unaffected\n")
 }

@@ -28,13 +28,13 @@ func checkNames(names ...string) error {
 	return nil
 }
 
-// fit shortens head so that the unique tail stays within a file name.
-func fit(head, tail string) string {
+// shorten shortens head so that the unique tail stays within a file name.
+func shorten(head, tail string) string {
 	return head[:max(0, min(len(head), maxFileName-len(tail)))] + tail
 }
 
 func (l layout) pod(namespace, pod, uid string) string {
-	return filepath.Join(string(l), fit(namespace+"_"+pod, "_"+uid))
+	return filepath.Join(string(l), shorten(namespace+"_"+pod, "_"+uid))
 }
 
 func (l layout) log(run Run) string {
@@ -44,7 +44,7 @@ func (l layout) log(run Run) string {
 func (l layout) links() string { return filepath.Join(filepath.Dir(string(l)), "containers") }
 
 func (l layout) link(run Run) string {
-	return filepath.Join(l.links(), fit(run.Pod, "_"+run.Namespace+"_"+run.Container+"-"+run.ID+".log"))
+	return filepath.Join(l.links(), shorten(run.Pod, "_"+run.Namespace+"_"+run.Container+"-"+run.ID+".log"))
 }
 
 // create makes the run's log, if it is missing, and the symlink to it.

@@ -41,7 +41,7 @@ type Config struct {
 	LogDir  string   // for log files; symlinks go to its sibling "containers"
 	Command []string // runs Keep on the argument that is appended to it
 	Logger  *slog.Logger
-	// Dropped, if set, is told of newly dropped lines: about once a second
+	// Dropped, if set, is called with newly dropped lines: about once a second
 	// per run while that lasts. It must not block.
 	Dropped func(run Run, lines int64)
 }
@@ -55,18 +55,18 @@ func Keep(ctx context.Context, dir string, log *slog.Logger) error {
 
 // Client is the agent's side of the logs.
 type Client struct {
-	cfg     Config
-	layout  layout
-	outbox  *keeper.Mailbox
-	process process // owned by supervise until stopped is closed
-	stop    context.CancelFunc
-	stopped chan struct{}
+	cfg           Config
+	layout        layout
+	toSend        *keeper.NameSet
+	keeperProcess keeperProcess // owned by supervise until stopped is closed
+	stop          context.CancelFunc
+	stopped       chan struct{}
 
 	mu   sync.Mutex
-	runs map[string]*liveRun // by folder name
+	runs map[string]*activeRun // by folder name
 }
 
-// Open picks up the runs in cfg.Dir, and adopts their keeper or starts one.
+// Open loads the runs in cfg.Dir, and adopts their keeper or starts one.
 func Open(cfg Config) (*Client, error) {
 	if len(cfg.Command) == 0 {
 		return nil, errors.New("open logs: no command to start the keeper with")
@@ -75,15 +75,15 @@ func Open(cfg Config) (*Client, error) {
 	logDir, logDirErr := filepath.Abs(cfg.LogDir)
 	cfg.Dir = dir
 	c := &Client{
-		cfg: cfg, layout: layout(logDir), outbox: keeper.NewMailbox(), process: process{dir: dir, command: cfg.Command},
-		stopped: make(chan struct{}), runs: map[string]*liveRun{},
+		cfg: cfg, layout: layout(logDir), toSend: keeper.NewNameSet(), keeperProcess: keeperProcess{dir: dir, command: cfg.Command},
+		stopped: make(chan struct{}), runs: map[string]*activeRun{},
 	}
 	err := errors.Join(dirErr, logDirErr, os.MkdirAll(dir, 0o700))
 	if err == nil {
 		err = c.load()
 	}
 	if err == nil {
-		err = c.process.ensure()
+		err = c.keeperProcess.ensure()
 	}
 	if err != nil {
 		c.releaseAll()
@@ -105,17 +105,17 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 	if err := checkNames(run.Namespace, run.Pod, run.UID, run.Container, run.ID); err != nil {
 		return Pipes{}, fmt.Errorf("prepare log: %w", err)
 	}
-	live := c.current(run)
-	if live != nil && live.hasEnded() { // an earlier task used these FIFOs up
+	active := c.current(run)
+	if active != nil && active.hasEnded() { // an earlier task used these FIFOs up
 		if err := c.Remove(run); err != nil {
 			return Pipes{}, err
 		}
-		live = nil
+		active = nil
 	}
-	if live == nil {
+	if active == nil {
 		folder, err := stream.Create(c.cfg.Dir, stream.Spec{Run: run, Log: c.layout.log(run)})
 		if err == nil {
-			live, err = c.hold(folder, run, stream.State{})
+			active, err = c.register(folder, run, stream.State{})
 		}
 		if err != nil {
 			return Pipes{}, fmt.Errorf("prepare log: %w", err)
@@ -124,33 +124,33 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 	if err := errors.Join(c.layout.prune(run), c.layout.create(run)); err != nil {
 		c.cfg.Logger.Warn("cannot set up a log file", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "reason", err)
 	}
-	return Pipes{Stdout: live.folder.FIFO(0), Stderr: live.folder.FIFO(1)}, nil
+	return Pipes{Stdout: active.folder.FIFO(0), Stderr: active.folder.FIFO(1)}, nil
 }
 
 // Attach has the keeper read the run's FIFOs from now on, taking end of file
 // as final: call it once the task exists. It does not wait for the keeper.
 func (c *Client) Attach(_ context.Context, run Run) error {
-	live := c.current(run)
-	if live == nil {
+	active := c.current(run)
+	if active == nil {
 		return fmt.Errorf("attach log of %s: %w", run.ID, os.ErrNotExist)
 	}
-	if err := live.folder.MarkAttached(); err != nil {
+	if err := active.folder.MarkAttached(); err != nil {
 		return fmt.Errorf("attach log: %w", err)
 	}
-	c.outbox.Add(live.folder.Name())
+	c.toSend.Add(active.folder.Name())
 	return nil
 }
 
 // WaitEnd returns when all of the run's output is in its log, or ctx ends.
 func (c *Client) WaitEnd(ctx context.Context, run Run) {
-	for _, live := range c.matching(sameRun(run)) {
-		c.wait(ctx, live)
+	for _, active := range c.matching(sameRun(run)) {
+		c.wait(ctx, active)
 	}
 }
 
-func (c *Client) wait(ctx context.Context, live *liveRun) {
+func (c *Client) wait(ctx context.Context, active *activeRun) {
 	select {
-	case <-live.ended:
+	case <-active.ended:
 	case <-ctx.Done():
 	case <-c.stopped:
 	}
@@ -158,27 +158,27 @@ func (c *Client) wait(ctx context.Context, live *liveRun) {
 
 // Remove deletes the run's FIFOs as soon as they are drained. Its log stays.
 func (c *Client) Remove(run Run) error {
-	live := c.current(run)
-	if live == nil {
+	active := c.current(run)
+	if active == nil {
 		return nil
 	}
 	// Even a task that could not be made may have written something.
-	if err := errors.Join(live.folder.MarkAttached(), live.folder.MarkRemoved()); errors.Is(err, os.ErrNotExist) {
-		return c.discard(live)
+	if err := errors.Join(active.folder.MarkAttached(), active.folder.MarkRemoved()); errors.Is(err, os.ErrNotExist) {
+		return c.discard(active)
 	} else if err != nil {
 		return fmt.Errorf("remove log stream: %w", err)
 	}
-	live.removed.Store(true)
-	c.outbox.Add(live.folder.Name())
-	return c.discardIfDone(live)
+	active.removed.Store(true)
+	c.toSend.Add(active.folder.Name())
+	return c.discardIfDone(active)
 }
 
 // RemovePod deletes a pod's logs, symlinks and any FIFOs that are left.
 func (c *Client) RemovePod(namespace, pod, uid string) error {
 	err := checkNames(namespace, pod, uid)
 	if err == nil {
-		for _, live := range c.matching(func(r *liveRun) bool { return r.run.UID == uid }) {
-			err = errors.Join(err, c.discard(live))
+		for _, active := range c.matching(func(r *activeRun) bool { return r.run.UID == uid }) {
+			err = errors.Join(err, c.discard(active))
 		}
 		err = errors.Join(err, c.layout.removePod(namespace, pod, uid))
 	}
@@ -195,15 +195,15 @@ func (c *Client) Read(ctx context.Context, run Run, q Query, w io.Writer) error 
 		return fmt.Errorf("read log: %w", err)
 	}
 	var ended <-chan struct{}
-	for _, live := range c.matching(sameRun(run)) {
-		if ended == nil || !live.removed.Load() {
-			ended = live.ended
+	for _, active := range c.matching(sameRun(run)) {
+		if ended == nil || !active.removed.Load() {
+			ended = active.ended
 		}
 	}
 	return logfile.Read(ctx, c.layout.log(run), q, ended, w)
 }
 
-// Close lets go of the keeper, which goes on while it has output to keep.
+// Close disconnects from the keeper, which goes on while any run has output.
 func (c *Client) Close() error {
 	c.stop()
 	<-c.stopped
@@ -216,14 +216,14 @@ func (c *Client) Close() error {
 func (c *Client) Shutdown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	for _, live := range c.matching(anyRun) {
-		c.wait(ctx, live)
+	for _, active := range c.matching(allRuns) {
+		c.wait(ctx, active)
 	}
-	if err := errors.Join(c.Close(), c.process.end()); err != nil {
+	if err := errors.Join(c.Close(), c.keeperProcess.end()); err != nil {
 		return fmt.Errorf("end the log keeper: %w", err)
 	}
-	if folders, _ := stream.List(c.cfg.Dir); len(folders) > 0 {
-		return nil // the next keeper takes them up
+	if folders, err := stream.List(c.cfg.Dir); len(folders) > 0 || err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err // the next keeper resumes them
 	}
 	return os.RemoveAll(c.cfg.Dir)
 }

@@ -179,7 +179,7 @@ func TestAKilledKeeperLosesAndRepeatsNothing(t *testing.T) {
 	}
 }
 
-func TestAStuckKeeperHoldsUpNothingAndItsSuccessorCatchesUp(t *testing.T) {
+func TestAFrozenKeeperBlocksNothingAndTheNextOneCatchesUp(t *testing.T) {
 	n, run := newNode(t), runNumber(0)
 	pid := n.keeperPID()
 	must(t, syscall.Kill(pid, syscall.SIGSTOP))
@@ -221,7 +221,7 @@ func TestOneKeeperPerFolderUntilShutdown(t *testing.T) {
 	}
 }
 
-func TestAKeeperThatCannotStartFailsOpen(t *testing.T) {
+func TestOpenFailsIfTheKeeperCannotStart(t *testing.T) {
 	dir := t.TempDir()
 	if _, err := Open(Config{Dir: dir, LogDir: dir, Command: []string{dir + "/missing"}}); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)

@@ -81,7 +81,7 @@ func newNodeWith(t *testing.T, subcommand string) *node {
 		Dropped: func(_ Run, lines int64) { n.dropped.Add(lines) },
 	}
 	if subcommand != "log-keeper" {
-		must(t, (&process{dir: n.config.Dir, command: n.config.Command}).ensure())
+		must(t, (&keeperProcess{dir: n.config.Dir, command: n.config.Command}).ensure())
 		n.keeperPID()
 		n.config.Command[1] = "log-keeper"
 	}

@@ -10,8 +10,8 @@ import (
 	"podherd/runtime/internal/logs/stream"
 )
 
-// liveRun is a run that has a stream folder.
-type liveRun struct {
+// activeRun is a run that has a stream folder.
+type activeRun struct {
 	run    Run
 	folder stream.Folder
 	// readers never read. They let the shim open the FIFOs, and keep the
@@ -22,36 +22,36 @@ type liveRun struct {
 	end     func() // closes ended, once
 }
 
-func anyRun(*liveRun) bool { return true }
+func allRuns(*activeRun) bool { return true }
 
-func sameRun(run Run) func(*liveRun) bool {
-	return func(r *liveRun) bool {
+func sameRun(run Run) func(*activeRun) bool {
+	return func(r *activeRun) bool {
 		return r.run.UID == run.UID && r.run.Container == run.Container && r.run.Number == run.Number
 	}
 }
 
-func (c *Client) matching(match func(*liveRun) bool) (found []*liveRun) {
+func (c *Client) matching(match func(*activeRun) bool) (found []*activeRun) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, live := range c.runs {
-		if match(live) {
-			found = append(found, live)
+	for _, active := range c.runs {
+		if match(active) {
+			found = append(found, active)
 		}
 	}
 	return found
 }
 
-// current passes over the folders of failed attempts that are still draining.
-func (c *Client) current(run Run) *liveRun {
-	for _, live := range c.matching(sameRun(run)) {
-		if !live.removed.Load() {
-			return live
+// current skips the folders of failed attempts that are still draining.
+func (c *Client) current(run Run) *activeRun {
+	for _, active := range c.matching(sameRun(run)) {
+		if !active.removed.Load() {
+			return active
 		}
 	}
 	return nil
 }
 
-// load takes up the folders that an earlier agent left.
+// load opens the folders that an earlier agent left.
 func (c *Client) load() error {
 	folders, err := stream.List(c.cfg.Dir)
 	if err != nil {
@@ -61,11 +61,11 @@ func (c *Client) load() error {
 		spec, specErr := folder.Spec()
 		state, stateErr := folder.State()
 		if err = errors.Join(specErr, stateErr); err == nil {
-			_, err = c.hold(folder, spec.Run, state)
+			_, err = c.register(folder, spec.Run, state)
 		}
 		var errno syscall.Errno
 		if errors.As(err, &errno) && errno != syscall.ENOENT {
-			return err // the folder may be sound
+			return err // the folder may be intact
 		} else if err == nil {
 			continue
 		}
@@ -77,28 +77,28 @@ func (c *Client) load() error {
 	return nil
 }
 
-func (c *Client) hold(folder stream.Folder, run Run, state stream.State) (*liveRun, error) {
-	live := &liveRun{run: run, folder: folder, ended: make(chan struct{})}
-	live.end = sync.OnceFunc(func() { close(live.ended) })
-	live.removed.Store(state.Removed)
+func (c *Client) register(folder stream.Folder, run Run, state stream.State) (*activeRun, error) {
+	active := &activeRun{run: run, folder: folder, ended: make(chan struct{})}
+	active.end = sync.OnceFunc(func() { close(active.ended) })
+	active.removed.Store(state.Removed)
 	if state.Progress.Ended {
-		live.end()
+		active.end()
 	}
 	for output := range stream.Names {
 		fd, err := folder.OpenFIFO(output)
 		if err != nil {
-			live.closeReaders()
+			active.closeReaders()
 			return nil, err
 		}
-		live.readers = append(live.readers, fd)
+		active.readers = append(active.readers, fd)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.runs[folder.Name()] = live
-	return live, nil
+	c.runs[folder.Name()] = active
+	return active, nil
 }
 
-func (r *liveRun) hasEnded() bool {
+func (r *activeRun) hasEnded() bool {
 	select {
 	case <-r.ended:
 		return true
@@ -107,58 +107,58 @@ func (r *liveRun) hasEnded() bool {
 	}
 }
 
-func (r *liveRun) closeReaders() {
+func (r *activeRun) closeReaders() {
 	for _, fd := range r.readers {
 		_ = syscall.Close(fd)
 	}
 }
 
-// refresh acts on what the keeper has noted in a run's folder.
-func (c *Client) refresh(live *liveRun) {
-	state, err := live.folder.State()
+// refresh acts on what the keeper has recorded in a run's folder.
+func (c *Client) refresh(active *activeRun) {
+	state, err := active.folder.State()
 	if lines := state.Progress.Dropped - state.Reported; lines > 0 {
-		err = live.folder.MarkReported(state.Progress.Dropped)
+		err = active.folder.MarkReported(state.Progress.Dropped)
 		if c.cfg.Dropped != nil {
-			c.cfg.Dropped(live.run, lines)
+			c.cfg.Dropped(active.run, lines)
 		}
 	}
 	if state.Progress.Ended {
-		live.end()
-		err = errors.Join(err, c.discardIfDone(live))
+		active.end()
+		err = errors.Join(err, c.discardIfDone(active))
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		c.cfg.Logger.Warn("cannot update a log stream", "container", live.folder.Name(), "reason", err)
+		c.cfg.Logger.Warn("cannot update a log stream", "container", active.folder.Name(), "reason", err)
 	}
 }
 
-func (c *Client) discardIfDone(live *liveRun) error {
-	if live.hasEnded() && live.removed.Load() {
-		return c.discard(live)
+func (c *Client) discardIfDone(active *activeRun) error {
+	if active.hasEnded() && active.removed.Load() {
+		return c.discard(active)
 	}
 	return nil
 }
 
-func (c *Client) discard(live *liveRun) error {
-	err := live.folder.Delete()
-	c.release(live)
-	live.end()
-	c.outbox.Add(live.folder.Name())
+func (c *Client) discard(active *activeRun) error {
+	err := active.folder.Delete()
+	c.release(active)
+	active.end()
+	c.toSend.Add(active.folder.Name())
 	return err
 }
 
 // release forgets a run and leaves its folder as it is.
-func (c *Client) release(live *liveRun) {
+func (c *Client) release(active *activeRun) {
 	c.mu.Lock()
-	_, held := c.runs[live.folder.Name()]
-	delete(c.runs, live.folder.Name())
+	_, held := c.runs[active.folder.Name()]
+	delete(c.runs, active.folder.Name())
 	c.mu.Unlock()
 	if held {
-		live.closeReaders()
+		active.closeReaders()
 	}
 }
 
 func (c *Client) releaseAll() {
-	for _, live := range c.matching(anyRun) {
-		c.release(live)
+	for _, active := range c.matching(allRuns) {
+		c.release(active)
 	}
 }

@@ -17,27 +17,27 @@ import (
 )
 
 const (
-	minPause = 2 * time.Millisecond
-	maxPause = 500 * time.Millisecond
-	endWait  = 2 * time.Second // for the keeper to obey each signal
+	minPause      = 2 * time.Millisecond
+	maxPause      = 500 * time.Millisecond
+	signalTimeout = 2 * time.Second // for the keeper to exit after each signal
 )
 
 // supervise keeps a keeper running and listens to it until ctx ends.
 func (c *Client) supervise(ctx context.Context) {
-	complaint := ""
+	lastError := ""
 	for pause := minPause; ctx.Err() == nil; pause = min(pause*3/2, maxPause) {
 		conn, err := keeper.Dial(c.cfg.Dir)
 		if err == nil {
 			began := time.Now()
-			err = c.converse(ctx, conn)
+			err = c.followKeeper(ctx, conn)
 			if time.Since(began) > maxPause { // not a crash loop
-				pause, complaint = minPause, ""
+				pause, lastError = minPause, ""
 			}
 		} else {
-			err = c.process.ensure()
+			err = c.keeperProcess.ensure()
 		}
-		if err != nil && err.Error() != complaint && ctx.Err() == nil {
-			complaint = err.Error()
+		if err != nil && err.Error() != lastError && ctx.Err() == nil {
+			lastError = err.Error()
 			c.cfg.Logger.Warn("starting the log keeper again", "reason", err)
 		}
 		select {
@@ -47,30 +47,30 @@ func (c *Client) supervise(ctx context.Context) {
 	}
 }
 
-// converse follows one keeper until it is gone, and says why it is.
-func (c *Client) converse(ctx context.Context, conn net.Conn) error {
-	greeting := ""
-	keeper.Exchange(ctx, conn, c.outbox, func(line string) bool {
-		first := greeting == ""
+// followKeeper handles one keeper's notifications until it is gone, and returns why it is.
+func (c *Client) followKeeper(ctx context.Context, conn net.Conn) error {
+	version := ""
+	keeper.Exchange(ctx, conn, c.toSend, func(line string) bool {
+		first := version == ""
 		if first {
-			greeting = line
+			version = line
 		}
-		if greeting != keeper.Greeting {
+		if version != keeper.VersionLine {
 			return false
 		}
-		for _, live := range c.matching(func(r *liveRun) bool { return first || r.folder.Name() == line }) {
-			c.refresh(live)
+		for _, active := range c.matching(func(r *activeRun) bool { return first || r.folder.Name() == line }) {
+			c.refresh(active)
 		}
 		return true
 	})
-	if greeting != "" && greeting != keeper.Greeting {
-		return errors.Join(fmt.Errorf("it is %q, not %q", greeting, keeper.Greeting), c.process.end())
+	if version != "" && version != keeper.VersionLine {
+		return errors.Join(fmt.Errorf("it is %q, not %q", version, keeper.VersionLine), c.keeperProcess.end())
 	}
 	return errors.New("it exited")
 }
 
-// process starts and ends the keeper of a folder, whoever's child that is.
-type process struct {
+// keeperProcess starts and ends the keeper of a folder, whoever's child that is.
+type keeperProcess struct {
 	dir     string
 	command []string
 	child   int // started by us and not reaped yet
@@ -78,7 +78,7 @@ type process struct {
 
 // alive returns the keeper's process ID, or 0. It reaps without waiting,
 // because no goroutine may be left waiting for a process that outlives us.
-func (p *process) alive() (pid int, exit error) {
+func (p *keeperProcess) alive() (pid int, exit error) {
 	if p.child != 0 {
 		var status syscall.WaitStatus
 		if reaped, err := syscall.Wait4(p.child, &status, syscall.WNOHANG, nil); reaped == 0 && err == nil {
@@ -95,7 +95,7 @@ func (p *process) alive() (pid int, exit error) {
 
 // ensure starts a keeper unless there is one. A spare one is harmless: it
 // finds the folder locked and exits.
-func (p *process) ensure() error {
+func (p *keeperProcess) ensure() error {
 	if err := os.MkdirAll(p.dir, 0o700); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (p *process) ensure() error {
 	return errors.Join(err, p.start())
 }
 
-func (p *process) start() error {
+func (p *keeperProcess) start() error {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -132,9 +132,9 @@ func (p *process) start() error {
 	return nil
 }
 
-func (p *process) outputPath() string { return filepath.Join(p.dir, "keeper.log") }
+func (p *keeperProcess) outputPath() string { return filepath.Join(p.dir, "keeper.log") }
 
-func (p *process) output() string {
+func (p *keeperProcess) output() string {
 	file, err := os.Open(p.outputPath())
 	if err != nil {
 		return err.Error()
@@ -145,10 +145,10 @@ func (p *process) output() string {
 }
 
 // end stops the keeper and waits until it is gone.
-func (p *process) end() error {
+func (p *keeperProcess) end() error {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		signalled := 0
-		for began := time.Now(); time.Since(began) < endWait; time.Sleep(minPause) {
+		for began := time.Now(); time.Since(began) < signalTimeout; time.Sleep(minPause) {
 			pid, _ := p.alive() // how it exited no longer matters
 			if pid == 0 {
 				return nil

@@ -1,11 +1,11 @@
-// Package keeper is the process that drains every container's output on the
-// node, and the means to find and talk to it.
+// Package keeper is the process that copies every container's output on the
+// node into log files, and the means to find and talk to it.
 //
-// All state is in the stream folders. The socket only carries hints, one
+// All state is in the stream folders. The socket only carries notifications, one
 // folder name a line in either direction, that mean "this one changed". Both
-// sides look at every folder when they connect, so a lost hint costs nothing.
+// sides read every folder when they connect, so a lost one does no harm.
 //
-// One goroutine polls all FIFOs and owns all pumps. It blocks only on the
+// One goroutine polls all FIFOs and owns all copiers. It blocks only on the
 // disk, never on the agent or on compression. Read Run first.
 package keeper
 
@@ -29,24 +29,24 @@ import (
 )
 
 const (
-	retryPeriod = time.Second     // of whatever failed for want of space or files
-	patience    = 5 * time.Second // with no output to keep and no agent
-	everything  = "."             // as a hint: look at all folders
+	retryPeriod = time.Second     // of whatever failed for lack of space or files
+	idleTimeout = 5 * time.Second // with no output to keep and no agent
+	allFolders  = "."             // as a notification: read all folders
 )
 
 type keeper struct {
-	dir           string
-	log           *slog.Logger
-	poller, alarm int
-	inbox, outbox *Mailbox
-	agents        atomic.Int32
+	dir              string
+	log              *slog.Logger
+	epollFD, wakeFD  int
+	received, toSend *NameSet
+	agents           atomic.Int32
 
 	// Owned by the loop.
-	shared  stream.Shared
-	pumps   map[string]*stream.Pump
-	sources map[int]source  // by FIFO descriptor
-	failed  map[string]bool // names to look at again
-	behind  map[string]bool // names of pumps with drops to note
+	shared   stream.Shared
+	copiers  map[string]*stream.Copier
+	sources  map[int]source  // by FIFO descriptor
+	failed   map[string]bool // folders to try again
+	dropping map[string]bool // folders with dropped lines that their log does not mention yet
 }
 
 type source struct {
@@ -63,18 +63,18 @@ func Run(ctx context.Context, dir string, log *slog.Logger) error {
 	}
 	defer func() { _ = lock.Close() }()
 	k := &keeper{
-		dir: dir, log: log, inbox: NewMailbox(), outbox: NewMailbox(),
-		pumps: map[string]*stream.Pump{}, sources: map[int]source{}, failed: map[string]bool{}, behind: map[string]bool{},
+		dir: dir, log: log, received: NewNameSet(), toSend: NewNameSet(),
+		copiers: map[string]*stream.Copier{}, sources: map[int]source{}, failed: map[string]bool{}, dropping: map[string]bool{},
 	}
-	if k.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+	if k.epollFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return os.NewSyscallError("epoll_create1", err)
 	}
-	defer func() { _ = unix.Close(k.poller) }()
-	if k.alarm, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+	defer func() { _ = unix.Close(k.epollFD) }()
+	if k.wakeFD, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
 		return os.NewSyscallError("eventfd", err)
 	}
-	defer func() { _ = unix.Close(k.alarm) }()
-	if err := k.watch(k.alarm); err != nil {
+	defer func() { _ = unix.Close(k.wakeFD) }()
+	if err := k.watch(k.wakeFD); err != nil {
 		return err
 	}
 	listener, err := listen(dir)
@@ -82,15 +82,15 @@ func Run(ctx context.Context, dir string, log *slog.Logger) error {
 		return err
 	}
 
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	rotated := NewMailbox()
+	rotated := NewNameSet()
 	k.shared.Rotated = rotated.Add
-	helpers.Go(func() { k.compress(ctx, rotated) })
-	helpers.Go(func() { k.serve(ctx, listener) })
-	helpers.Go(func() {
+	background.Go(func() { k.compress(ctx, rotated) })
+	background.Go(func() { k.serve(ctx, listener) })
+	background.Go(func() {
 		<-ctx.Done()
 		_ = listener.Close()
 		k.wake()
@@ -100,44 +100,44 @@ func Run(ctx context.Context, dir string, log *slog.Logger) error {
 
 func (k *keeper) loop(ctx context.Context) error {
 	defer func() {
-		for name := range k.pumps {
+		for name := range k.copiers {
 			k.release(name)
 		}
 	}()
-	k.look(everything)
+	k.syncFolder(allFolders)
 	events := make([]unix.EpollEvent, 64)
-	retried, needed := time.Now(), time.Now()
-	for ctx.Err() == nil && time.Since(needed) < patience {
+	lastRetry, lastNeeded := time.Now(), time.Now()
+	for ctx.Err() == nil && time.Since(lastNeeded) < idleTimeout {
 		timeout := -1
-		if len(k.failed) > 0 || len(k.behind) > 0 || !k.needed() {
+		if len(k.failed) > 0 || len(k.dropping) > 0 || !k.isNeeded() {
 			timeout = int(retryPeriod.Milliseconds())
 		}
-		n, err := unix.EpollWait(k.poller, events, timeout)
+		n, err := unix.EpollWait(k.epollFD, events, timeout)
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("epoll_wait", err)
 		}
 		for _, event := range events[:max(n, 0)] {
 			k.handle(int(event.Fd))
 		}
-		if time.Since(retried) >= retryPeriod {
+		if time.Since(lastRetry) >= retryPeriod {
 			k.retry()
-			retried = time.Now()
+			lastRetry = time.Now()
 		}
-		if timeout < 0 || k.needed() {
-			needed = time.Now()
+		if timeout < 0 || k.isNeeded() {
+			lastNeeded = time.Now()
 		}
 	}
 	return nil
 }
 
-func (k *keeper) needed() bool { return len(k.pumps)+len(k.failed) > 0 || k.agents.Load() > 0 }
+func (k *keeper) isNeeded() bool { return len(k.copiers)+len(k.failed) > 0 || k.agents.Load() > 0 }
 
 func (k *keeper) handle(fd int) {
-	if fd == k.alarm {
+	if fd == k.wakeFD {
 		var count [8]byte
-		_, _ = unix.Read(k.alarm, count[:])
-		for name := range k.inbox.take() {
-			k.look(name)
+		_, _ = unix.Read(k.wakeFD, count[:])
+		for name := range k.received.take() {
+			k.syncFolder(name)
 		}
 		return
 	}
@@ -145,38 +145,38 @@ func (k *keeper) handle(fd int) {
 	if !ok {
 		return
 	}
-	pump := k.pumps[from.name]
-	pump.Step(from.output)
-	if pump.FD(from.output) < 0 {
+	copier := k.copiers[from.name]
+	copier.Step(from.output)
+	if copier.FD(from.output) < 0 {
 		delete(k.sources, fd)
 	}
-	if pump.Unnoted > 0 && !k.behind[from.name] {
-		k.behind[from.name] = true
-		if pump.Unnoted == pump.Dropped { // once: this goes to a file that nothing rotates
-			k.log.Warn("dropping log lines", "container", from.name, "reason", pump.Cause)
+	if copier.Unlogged > 0 && !k.dropping[from.name] {
+		k.dropping[from.name] = true
+		if copier.Unlogged == copier.Dropped { // once: this goes to a file that nothing rotates
+			k.log.Warn("dropping log lines", "container", from.name, "reason", copier.DropCause)
 		}
 	}
-	if pump.Ended {
+	if copier.Ended {
 		k.release(from.name)
-		k.outbox.Add(from.name)
+		k.toSend.Add(from.name)
 	}
 }
 
 func (k *keeper) retry() {
 	for name := range k.failed {
-		k.look(name)
+		k.syncFolder(name)
 	}
-	for name := range k.behind {
-		pump := k.pumps[name]
-		if pump.NoteDrops(); pump.Unnoted == 0 {
-			delete(k.behind, name)
+	for name := range k.dropping {
+		copier := k.copiers[name]
+		if copier.LogDrops(); copier.Unlogged == 0 {
+			delete(k.dropping, name)
 		}
-		k.outbox.Add(name)
+		k.toSend.Add(name)
 	}
 }
 
-// look starts or stops the pump of a folder, as its state asks.
-func (k *keeper) look(name string) {
+// syncFolder starts or stops the copier of a folder, as its state asks.
+func (k *keeper) syncFolder(name string) {
 	err := k.reconcile(name)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		delete(k.failed, name)
@@ -187,13 +187,13 @@ func (k *keeper) look(name string) {
 }
 
 func (k *keeper) reconcile(name string) error {
-	if name == everything {
-		for name := range k.pumps {
-			k.look(name)
+	if name == allFolders {
+		for name := range k.copiers {
+			k.syncFolder(name)
 		}
 		folders, err := stream.List(k.dir)
 		for _, folder := range folders {
-			k.look(folder.Name())
+			k.syncFolder(folder.Name())
 		}
 		return err
 	}
@@ -202,50 +202,50 @@ func (k *keeper) reconcile(name string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		k.release(name)
 	}
-	if err != nil || !state.Attached || state.Progress.Ended || k.pumps[name] != nil {
+	if err != nil || !state.Attached || state.Progress.Ended || k.copiers[name] != nil {
 		return err
 	}
-	pump, err := stream.Resume(folder, state.Progress, &k.shared)
+	copier, err := stream.Resume(folder, state.Progress, &k.shared)
 	if err != nil {
 		return err
 	}
-	k.pumps[name] = pump
+	k.copiers[name] = copier
 	for output := range stream.Names {
-		k.sources[pump.FD(output)] = source{name, output}
-		if err := k.watch(pump.FD(output)); err != nil {
+		k.sources[copier.FD(output)] = source{name, output}
+		if err := k.watch(copier.FD(output)); err != nil {
 			k.release(name)
 			return err
 		}
 	}
-	if pump.Unnoted > 0 {
-		k.behind[name] = true
+	if copier.Unlogged > 0 {
+		k.dropping[name] = true
 	}
 	return nil
 }
 
 func (k *keeper) release(name string) {
-	if pump := k.pumps[name]; pump != nil {
+	if copier := k.copiers[name]; copier != nil {
 		for output := range stream.Names {
-			delete(k.sources, pump.FD(output))
+			delete(k.sources, copier.FD(output))
 		}
-		pump.Close()
-		delete(k.pumps, name)
-		delete(k.behind, name)
+		copier.Close()
+		delete(k.copiers, name)
+		delete(k.dropping, name)
 	}
 }
 
-// watch is level-triggered, so a flood gets one chunk a turn like any other.
+// watch is level-triggered, so a flood gets one chunk in each round, like any other output.
 func (k *keeper) watch(fd int) error {
 	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)} //nolint:gosec // a descriptor
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(k.poller, unix.EPOLL_CTL_ADD, fd, &event))
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(k.epollFD, unix.EPOLL_CTL_ADD, fd, &event))
 }
 
-func (k *keeper) wake() { _, _ = unix.Write(k.alarm, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+func (k *keeper) wake() { _, _ = unix.Write(k.wakeFD, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
 // serve talks to one agent at a time.
 func (k *keeper) serve(ctx context.Context, listener net.Listener) {
-	hint := func(name string) bool {
-		k.inbox.Add(name)
+	notify := func(name string) bool {
+		k.received.Add(name)
 		k.wake()
 		return true
 	}
@@ -259,15 +259,15 @@ func (k *keeper) serve(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		k.agents.Add(1)
-		hint(everything)
-		_, _ = fmt.Fprintln(conn, Greeting) // Exchange notices a broken connection
-		Exchange(ctx, conn, k.outbox, hint)
+		notify(allFolders)
+		_, _ = fmt.Fprintln(conn, VersionLine) // Exchange notices a broken connection
+		Exchange(ctx, conn, k.toSend, notify)
 		k.agents.Add(-1)
-		hint(everything)
+		notify(allFolders)
 	}
 }
 
-func (k *keeper) compress(ctx context.Context, logs *Mailbox) {
+func (k *keeper) compress(ctx context.Context, logs *NameSet) {
 	for {
 		select {
 		case <-ctx.Done():

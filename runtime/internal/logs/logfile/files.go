@@ -6,19 +6,38 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
+	"syscall"
 )
+
+// Open opens a log file. It refuses a FIFO or a device, which a pod that mounts
+// the log folder could put there, and on which the logs of all pods would block.
+func Open(path string, flag int) (*os.File, error) {
+	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK, mode)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is not a regular file", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
 
 // file is one open file of a log. Being open, it survives rotation.
 type file struct {
 	*os.File
-	stamp  string // empty for the file that was live when opened
-	packed bool
-	size   int64
-	offset int64 // of the next record to read; stays 0 if packed
+	stamp      string // empty for the file that was live when opened
+	compressed bool
+	size       int64
+	offset     int64 // of the next record to read; stays 0 if compressed
 }
 
 type files []*file
@@ -55,9 +74,9 @@ func openEach(path string, stamps []string) (all files, err error) {
 		if stamp != "" {
 			name += "." + stamp
 		}
-		if f.File, err = os.Open(name); errors.Is(err, fs.ErrNotExist) {
-			f.File, err = os.Open(name + gz)
-			f.packed = true
+		if f.File, err = Open(name, os.O_RDONLY); errors.Is(err, fs.ErrNotExist) {
+			f.File, err = Open(name+gzSuffix, os.O_RDONLY)
+			f.compressed = true
 		}
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -65,14 +84,14 @@ func openEach(path string, stamps []string) (all files, err error) {
 			return all, err
 		}
 		all = append(all, f)
-		if err := f.measure(); err != nil {
+		if err := f.updateSize(); err != nil {
 			return all, err
 		}
 	}
 	return all, nil
 }
 
-func (f *file) measure() error {
+func (f *file) updateSize() error {
 	info, err := f.Stat()
 	if err != nil {
 		return err
@@ -92,7 +111,7 @@ func (f *file) isAt(path string) bool {
 
 func (f *file) content(from int64) (io.Reader, error) {
 	section := io.NewSectionReader(f.File, from, f.size-from)
-	if f.packed {
+	if f.compressed {
 		return gzip.NewReader(section)
 	}
 	return section, nil
@@ -109,19 +128,19 @@ func (f *file) identity() string {
 	return string(head)
 }
 
-// scan visits the whole records from an offset on, passing over damage, and
+// scan visits the whole records from an offset on, skipping damage, and
 // returns the offset after the last one.
 func (f *file) scan(ctx context.Context, lines *bufio.Reader, from int64, visit func(Record) error) (int64, error) {
 	content, err := f.content(from)
 	if err != nil {
-		return from, unlessTorn(err)
+		return from, ignoreDamage(err)
 	}
 	lines.Reset(content)
 	for ctx.Err() == nil {
 		from += skipZeroes(lines)
 		line, err := lines.ReadSlice('\n')
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return from, unlessTorn(err)
+			return from, ignoreDamage(err)
 		}
 		from += int64(len(line))
 		if record, ok := Parse(line); ok && err == nil {
@@ -133,7 +152,7 @@ func (f *file) scan(ctx context.Context, lines *bufio.Reader, from int64, visit 
 	return from, ctx.Err()
 }
 
-// skipZeroes passes over the zeroed blocks that a power cut can leave.
+// skipZeroes skips the zeroed blocks that a power cut can leave.
 func skipZeroes(lines *bufio.Reader) (skipped int64) {
 	for {
 		if next, _ := lines.Peek(1); len(next) == 0 || next[0] != 0 {
@@ -144,8 +163,8 @@ func skipZeroes(lines *bufio.Reader) (skipped int64) {
 	}
 }
 
-// unlessTorn treats the point where a file is cut short or garbled as its end.
-func unlessTorn(err error) error {
+// ignoreDamage treats the point where a file is cut short or garbled as its end.
+func ignoreDamage(err error) error {
 	var corrupt flate.CorruptInputError
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, gzip.ErrHeader) || errors.Is(err, gzip.ErrChecksum) || errors.As(err, &corrupt) {

@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 func add(t *testing.T, path string, at time.Time, raw string) {
 	t.Helper()
 	records, _ := Format(nil, []byte(raw), at, "stdout", true)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, Mode)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, mode)
 	must(t, err)
 	_, err = file.Write(records)
 	must(t, err)
@@ -103,19 +103,19 @@ func TestTailOfALargeFile(t *testing.T) {
 	}
 }
 
-func TestWhatAPowerCutLeavesIsPassedOver(t *testing.T) {
+func TestWhatAPowerCutLeavesIsSkipped(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "0.log")
 	record := func(text string) string { return stamp + " stdout F " + text + "\n" }
-	must(t, os.WriteFile(path+".20260101-000000.gz", []byte("\x1f\x8b\x08"), Mode))
-	must(t, os.WriteFile(path+".20260101-000001.gz", make([]byte, 100), Mode))
+	must(t, os.WriteFile(path+".20260101-000000.gz", []byte("\x1f\x8b\x08"), mode))
+	must(t, os.WriteFile(path+".20260101-000001.gz", make([]byte, 100), mode))
 	for zeroes := 3*readBuffer - 60; zeroes < 3*readBuffer+5; zeroes += 5 {
-		must(t, os.WriteFile(path, []byte(record("a")+"junk\n"+strings.Repeat("\x00", zeroes)+record("b")+stamp+" std\x00\x00"), Mode))
+		must(t, os.WriteFile(path, []byte(record("a")+"junk\n"+strings.Repeat("\x00", zeroes)+record("b")+stamp+" std\x00\x00"), mode))
 		want(t, path, Query{}, "a\nb\n")
 		want(t, path, Query{Tail: new(int64(1))}, "b\n")
 	}
 }
 
-func TestFollowSurvivesAnyNumberOfRotationsBetweenLooks(t *testing.T) {
+func TestFollowSurvivesAnyNumberOfRotationsBetweenPolls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "0.log")
 		var got, all strings.Builder

@@ -72,21 +72,21 @@ func (r *reader) read(ctx context.Context, ended <-chan struct{}) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-ended:
-			return r.catchUp(ctx)
+			return r.printNew(ctx)
 		case <-ticker.C:
 		}
-		if err := r.catchUp(ctx); err != nil {
+		if err := r.printNew(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-// catchUp prints all that had been written when it was called.
-func (r *reader) catchUp(ctx context.Context) error {
+// printNew prints all that had been written when it was called.
+func (r *reader) printNew(ctx context.Context) error {
 	// Ask first: a file that has been rotated away has also stopped growing.
 	stillLive := len(r.open) == 1 && r.open[0].isAt(r.path)
 	for _, live := range r.open {
-		if err := live.measure(); err != nil {
+		if err := live.updateSize(); err != nil {
 			return err
 		}
 	}
@@ -141,7 +141,7 @@ func (r *reader) seekTail(ctx context.Context, n int64) error {
 	for i, f := range slices.Backward(r.open) {
 		var whole int64
 		for window := int64(readBuffer); ; window *= 4 {
-			if f.offset = 0; !f.packed && window < f.size {
+			if f.offset = 0; !f.compressed && window < f.size {
 				f.offset = f.nextLine(r.lines, f.size-window)
 			}
 			whole = 0
@@ -176,7 +176,7 @@ func (r *reader) seekTail(ctx context.Context, n int64) error {
 type printer struct {
 	query   Query
 	out     *bufio.Writer
-	skip    int64 // lines still to pass over
+	skip    int64 // lines still to skip
 	written int64
 	midLine bool
 	tooOld  bool // the current line began before query.Since

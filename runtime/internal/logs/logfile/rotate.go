@@ -16,13 +16,13 @@ import (
 const (
 	// MaxSize is the size at which a log is due for Rotate.
 	MaxSize = 10 << 20
-	// Mode keeps logs from other users: apps print secrets.
-	Mode = 0o640
+	// mode keeps logs from other users: apps print secrets.
+	mode = 0o640
 
 	maxRotated  = 4
 	stampFormat = "20060102-150405"
-	gz          = ".gz"
-	draft       = ".tmp"
+	gzSuffix    = ".gz"
+	tempSuffix  = ".tmp"
 )
 
 // rotated lists the stamps of path's rotated files, oldest first. A stamp's
@@ -31,7 +31,7 @@ func rotated(path string) ([]string, error) {
 	entries, err := os.ReadDir(filepath.Dir(path))
 	var stamps []string
 	for _, entry := range entries {
-		stamp, ours := strings.CutPrefix(strings.TrimSuffix(entry.Name(), gz), filepath.Base(path)+".")
+		stamp, ours := strings.CutPrefix(strings.TrimSuffix(entry.Name(), gzSuffix), filepath.Base(path)+".")
 		if _, err := time.Parse(stampFormat, stamp); ours && err == nil {
 			stamps = append(stamps, stamp)
 		}
@@ -53,7 +53,7 @@ func Rotate(path string, now time.Time) error {
 		stamp = last.Add(time.Second).Format(stampFormat)
 	}
 	for ; len(stamps) >= maxRotated; stamps = stamps[1:] {
-		for _, suffix := range []string{"", gz, draft} {
+		for _, suffix := range []string{"", gzSuffix, tempSuffix} {
 			if err := ignoreMissing(os.Remove(path + "." + stamps[0] + suffix)); err != nil {
 				return err
 			}
@@ -76,26 +76,26 @@ func Compress(ctx context.Context, path string) error {
 }
 
 func compress(path string) error {
-	plain, err := os.Open(path)
+	source, err := Open(path, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = plain.Close() }()
-	packed, err := os.OpenFile(path+draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, Mode)
+	defer func() { _ = source.Close() }()
+	compressed, err := Open(path+tempSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(path + draft) }()
-	packer, _ := gzip.NewWriterLevel(packed, gzip.BestSpeed) // fails only on a bad level
-	_, err = io.Copy(packer, plain)
-	if err = errors.Join(err, packer.Close(), packed.Sync(), packed.Close()); err != nil {
+	defer func() { _ = os.Remove(path + tempSuffix) }()
+	zipper, _ := gzip.NewWriterLevel(compressed, gzip.BestSpeed) // fails only on a bad level
+	_, err = io.Copy(zipper, source)
+	if err = errors.Join(err, zipper.Close(), compressed.Sync(), compressed.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(path+draft, path+gz); err != nil {
+	if err := os.Rename(path+tempSuffix, path+gzSuffix); err != nil {
 		return err
 	}
 	if err = os.Remove(path); errors.Is(err, fs.ErrNotExist) {
-		return os.Remove(path + gz) // it was deleted meanwhile, and must not come back
+		return os.Remove(path + gzSuffix) // it was deleted meanwhile, and must not come back
 	}
 	return err
 }

@@ -4,12 +4,12 @@
 //
 // splice(2) moves bytes from a FIFO to the end of a spool file, so each byte
 // is always in exactly one of the two. Before a batch of records is written,
-// what it is made from is noted in the state file; a successor builds the same
+// what it is made from is saved in the state file; the next process builds the same
 // bytes again and writes those that are missing. Spooled bytes are then freed
 // by punching a hole, so offsets into a spool only ever grow.
 //
 // Nothing waits for a FIFO, and everything may block on the disk. Nothing is
-// synced: a Folder means nothing after a reboot. Read Folder, then Pump.
+// synced: a Folder means nothing after a reboot. Read Folder, then Copier.
 package stream
 
 import (
@@ -44,11 +44,11 @@ type Folder string
 
 // State is the content of the state file. The file is written in full when it
 // is made, so that updates need no free space. Each part has one writer and is
-// updated by one write within a page, which a kill cannot tear.
+// updated by one write within a page, which a kill cannot leave half done.
 type State struct {
 	Attached bool  // the writers have connected, so end of file is real
 	Removed  bool  // delete the folder once the log has ended
-	Reported int64 // how much of Progress.Dropped the agent has announced
+	Reported int64 // how much of Progress.Dropped the agent has reported
 	Progress Progress
 }
 
@@ -62,12 +62,12 @@ const (
 
 // Progress is the keeper's part of State.
 type Progress struct {
-	Ended      bool
-	Dropped    int64    // lines, in all
-	Unnoted    int64    // dropped lines that the log does not mention yet
-	Offset     [2]int64 // in each spool, of the first byte not yet in the log
-	Unfinished [2]bool  // the output's last record is partial
-	Batch      batch
+	Ended    bool
+	Dropped  int64    // lines, in all
+	Unlogged int64    // dropped lines that the log does not mention yet
+	Offset   [2]int64 // in each spool, of the first byte not yet in the log
+	Partial  [2]bool  // the output's last record is partial
+	Batch    batch
 }
 
 // batch is a write to the log that may be under way.
@@ -133,7 +133,7 @@ func (f Folder) OpenFIFO(output int) (int, error) {
 // Spec reads what Create was given.
 func (f Folder) Spec() (spec Spec, err error) {
 	text, err := os.ReadFile(f.file("spec.json"))
-	if err == nil && len(text) == 0 { // Create was cut short
+	if err == nil && len(text) == 0 { // Create was interrupted
 		err = os.ErrNotExist
 	} else if err == nil {
 		err = json.Unmarshal(text, &spec)

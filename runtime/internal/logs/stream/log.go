@@ -14,53 +14,52 @@ import (
 
 // formatted is a batch as it goes into the log.
 type formatted struct {
-	records []byte
-	note    int // so many leading bytes tell of earlier drops
-	used    int // bytes of raw output covered
+	records   []byte
+	noticeLen int // of the notice of earlier drops, with which records begins
+	used      int // bytes of raw output covered
 }
 
-// format depends only on its arguments and on saved progress, so a successor
+// format depends only on its arguments and on saved progress, so the next keeper
 // gets the same bytes.
-func (p *Pump) format(b batch, raw []byte) (made formatted) {
-	at, out := time.Unix(0, b.Time), p.shared.records[:0]
-	if p.Unnoted > 0 {
-		for output, unfinished := range p.Unfinished {
+func (c *Copier) format(b batch, raw []byte) formatted {
+	at, out := time.Unix(0, b.Time), c.shared.records[:0]
+	if c.Unlogged > 0 {
+		for output, unfinished := range c.Partial {
 			if unfinished { // the line's end was dropped: do not join the next to it
 				out, _ = logfile.Format(out, []byte("\n"), at, Names[output], false)
 			}
 		}
-		note := fmt.Appendf(nil, "podherd: dropped %d lines that could not be written to the log\n", p.Unnoted)
-		out, _ = logfile.Format(out, note, at, "stderr", false)
+		notice := fmt.Appendf(nil, "podherd: dropped %d lines that could not be written to the log\n", c.Unlogged)
+		out, _ = logfile.Format(out, notice, at, "stderr", false)
 	}
-	made.note = len(out)
-	made.records, made.used = logfile.Format(out, raw, at, Names[b.Output], b.Flush)
-	p.shared.records = made.records
-	return made
+	records, used := logfile.Format(out, raw, at, Names[b.Output], b.Flush)
+	c.shared.records = records
+	return formatted{records, len(out), used}
 }
 
-// account notes that the log holds the first kept bytes of a batch, and
+// countDropped records that the log holds the first kept bytes of a batch, and
 // counts the rest as dropped.
-func (p *Pump) account(made formatted, kept int) {
-	if made.note > 0 && kept >= made.note {
-		p.Unnoted, p.Unfinished = 0, [2]bool{}
+func (c *Copier) countDropped(out formatted, kept int) {
+	if out.noticeLen > 0 && kept >= out.noticeLen {
+		c.Unlogged, c.Partial = 0, [2]bool{}
 	}
-	if kept > made.note {
-		last, _ := logfile.Parse(made.records[bytes.LastIndexByte(made.records[:kept-1], '\n')+1 : kept])
-		p.Unfinished[p.Batch.Output] = last.Partial
+	if kept > out.noticeLen {
+		last, _ := logfile.Parse(out.records[bytes.LastIndexByte(out.records[:kept-1], '\n')+1 : kept])
+		c.Partial[c.Batch.Output] = last.Partial
 	}
 	var lines int64
 	var record logfile.Record
-	for line := range bytes.Lines(made.records[max(kept, made.note):]) {
+	for line := range bytes.Lines(out.records[max(kept, out.noticeLen):]) {
 		if record, _ = logfile.Parse(line); !record.Partial {
 			lines++
 		}
 	}
 	// A line counts when its end is dropped, but no loss may go unmentioned.
-	if record.Partial && lines == 0 && p.Unnoted == 0 {
+	if record.Partial && lines == 0 && c.Unlogged == 0 {
 		lines = 1
 	}
-	p.Dropped += lines
-	p.Unnoted += lines
+	c.Dropped += lines
+	c.Unlogged += lines
 }
 
 // appendWhole adds records to a log of size start that has their first done
@@ -79,25 +78,25 @@ func appendWhole(log *os.File, start int64, records []byte, done int) (kept int,
 }
 
 // openRotated is openLog, after rotating a log that is due.
-func (p *Pump) openRotated() (*os.File, int64, error) {
-	log, size, err := p.openLog()
+func (c *Copier) openRotated() (*os.File, int64, error) {
+	log, size, err := c.openLog()
 	if err != nil || size < logfile.MaxSize {
 		return log, size, err
 	}
 	_ = log.Close()
-	if err := logfile.Rotate(p.log, time.Now()); err != nil {
+	if err := logfile.Rotate(c.log, time.Now()); err != nil {
 		return nil, 0, err
 	}
-	p.shared.Rotated(p.log)
-	return p.openLog()
+	c.shared.Rotated(c.log)
+	return c.openLog()
 }
 
 // openLog opens the log afresh for each batch, so that deleting or emptying
 // it frees its space at once and does no harm.
-func (p *Pump) openLog() (*os.File, int64, error) {
-	log, err := os.OpenFile(p.log, os.O_RDWR|os.O_APPEND, 0)
+func (c *Copier) openLog() (*os.File, int64, error) {
+	log, err := logfile.Open(c.log, os.O_RDWR|os.O_APPEND)
 	if errors.Is(err, fs.ErrNotExist) {
-		log, err = p.createLog()
+		log, err = c.createLog()
 	}
 	if err != nil {
 		return nil, 0, err
@@ -109,14 +108,14 @@ func (p *Pump) openLog() (*os.File, int64, error) {
 	return log, info.Size(), nil
 }
 
-func (p *Pump) createLog() (*os.File, error) {
-	log, err := CreateLog(p.log)
-	// The agent deletes a pod's folders before its logs, so looking afterwards
-	// tells whether this brought back the log of a pod that is gone.
-	if _, gone := os.Stat(p.folder.file("state")); errors.Is(gone, fs.ErrNotExist) {
+func (c *Copier) createLog() (*os.File, error) {
+	log, err := CreateLog(c.log)
+	// The agent deletes a pod's folders before its logs, so checking afterwards
+	// shows whether this brought back the log of a pod that is gone.
+	if _, gone := os.Stat(c.folder.file("state")); errors.Is(gone, fs.ErrNotExist) {
 		_ = log.Close()
-		container := filepath.Dir(p.log)
-		for _, path := range []string{p.log, container, filepath.Dir(container)} {
+		container := filepath.Dir(c.log)
+		for _, path := range []string{c.log, container, filepath.Dir(container)} {
 			_ = os.Remove(path)
 		}
 		return nil, gone
@@ -129,12 +128,12 @@ func CreateLog(path string) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { //nolint:gosec // shippers list these
 		return nil, err
 	}
-	return os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE, logfile.Mode)
+	return logfile.Open(path, os.O_RDWR|os.O_APPEND|os.O_CREATE)
 }
 
-// endTornRecord keeps what a power cut left from swallowing the next record.
-func (p *Pump) endTornRecord() {
-	log, size, err := p.openLog()
+// endTruncatedRecord keeps what a power cut left from being joined to the next record.
+func (c *Copier) endTruncatedRecord() {
+	log, size, err := c.openLog()
 	if err != nil {
 		return
 	}

@@ -14,46 +14,46 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Greeting is the keeper's first line on a connection. Its number must change
+// VersionLine is the keeper's first line on a connection. Its number must change
 // whenever an agent could not work with the previous release's keeper, and the
 // new keeper must then be able to resume the old one's folders.
-const Greeting = "podherd log-keeper 1"
+const VersionLine = "podherd log-keeper 1"
 
-// Mailbox is a set of folder names that the other side should look at. Adding
-// to it never blocks, however stuck that side is.
-type Mailbox struct {
+// NameSet is a set of folder names that another goroutine or process should read. Adding
+// to it never blocks, even if that side hangs.
+type NameSet struct {
 	mu    sync.Mutex
 	names map[string]bool
 	ready chan struct{}
 }
 
-// NewMailbox returns an empty mailbox.
-func NewMailbox() *Mailbox {
-	return &Mailbox{names: map[string]bool{}, ready: make(chan struct{}, 1)}
+// NewNameSet returns an empty set.
+func NewNameSet() *NameSet {
+	return &NameSet{names: map[string]bool{}, ready: make(chan struct{}, 1)}
 }
 
-// Add puts a name in the mailbox.
-func (m *Mailbox) Add(name string) {
-	m.mu.Lock()
-	m.names[name] = true
-	m.mu.Unlock()
+// Add puts a name in the set.
+func (s *NameSet) Add(name string) {
+	s.mu.Lock()
+	s.names[name] = true
+	s.mu.Unlock()
 	select {
-	case m.ready <- struct{}{}:
+	case s.ready <- struct{}{}:
 	default:
 	}
 }
 
-func (m *Mailbox) take() map[string]bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	names := maps.Clone(m.names)
-	clear(m.names)
+func (s *NameSet) take() map[string]bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	names := maps.Clone(s.names)
+	clear(s.names)
 	return names
 }
 
-// Exchange sends the names in outbox and hands each line that arrives to
+// Exchange sends the names in toSend and hands each line that arrives to
 // receive, until that returns false, conn breaks or ctx ends. It closes conn.
-func Exchange(ctx context.Context, conn net.Conn, outbox *Mailbox, receive func(line string) bool) {
+func Exchange(ctx context.Context, conn net.Conn, toSend *NameSet, receive func(line string) bool) {
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -67,9 +67,9 @@ func Exchange(ctx context.Context, conn net.Conn, outbox *Mailbox, receive func(
 			select {
 			case <-ctx.Done():
 				return
-			case <-outbox.ready:
+			case <-toSend.ready:
 			}
-			for name := range outbox.take() {
+			for name := range toSend.take() {
 				if _, err := fmt.Fprintln(conn, name); err != nil {
 					cancel()
 				}
@@ -83,7 +83,7 @@ func Exchange(ctx context.Context, conn net.Conn, outbox *Mailbox, receive func(
 	}
 }
 
-// withSocket passes on a name for dir's socket that fits a socket address,
+// withSocket calls use with a name for dir's socket that fits a socket address,
 // however long dir is.
 func withSocket(dir string, use func(*net.UnixAddr) error) error {
 	folder, err := os.Open(dir)

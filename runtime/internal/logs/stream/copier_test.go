@@ -28,9 +28,9 @@ func TestResumeCompletesTheBatchThatWasUnderWay(t *testing.T) {
 	for cut := range len(records) + 1 {
 		must(t, os.WriteFile(log, []byte(before+records[:cut]), 0o600))
 		progress := Progress{Offset: [2]int64{4}, Batch: batch{Begun: true, End: 15, Time: at, LogSize: int64(len(before))}}
-		pump, err := Resume(folder, progress, &Shared{Rotated: func(string) {}})
+		copier, err := Resume(folder, progress, &Shared{Rotated: func(string) {}})
 		must(t, err)
-		pump.Close()
+		copier.Close()
 		got, err := os.ReadFile(log)
 		must(t, err)
 		state, err := folder.State()

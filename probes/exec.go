@@ -3,6 +3,7 @@ package probes
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -30,7 +31,10 @@ func (r ExecResult) text() string {
 }
 
 func checkExec(ctx context.Context, action *v1.ExecAction, t Target, timeout time.Duration) Result {
-	command := expand(action.Command, t.Container.Env)
+	command, err := expand(action.Command, t.Container.Env)
+	if err != nil {
+		return errorResult(err)
+	}
 	result, err := t.Exec(ctx, command, timeout)
 	switch {
 	case err != nil:
@@ -47,20 +51,25 @@ func checkExec(ctx context.Context, action *v1.ExecAction, t Target, timeout tim
 
 // expand fills in $(VAR) from literal env values only, so that a secret never
 // reaches a command line or an event.
-func expand(command []string, env []v1.EnvVar) []string {
+func expand(command []string, env []v1.EnvVar) ([]string, error) {
+	left := int64(6 << 20) // Linux passes no more to a program, and a short manifest can expand to gigabytes
 	lookup := func(name string) (value string, found bool) {
 		for _, e := range env {
 			if e.Name == name {
 				value, found = e.Value, true
 			}
 		}
-		return value, found
+		left -= int64(len(value))
+		return value, found && left >= 0
 	}
 	expanded := make([]string, len(command))
 	for i, arg := range command {
 		expanded[i] = podspec.Expand(arg, lookup)
 	}
-	return expanded
+	if left < 0 {
+		return nil, errors.New("the command is larger than 6 MiB")
+	}
+	return expanded, nil
 }
 
 func runExecHook(ctx context.Context, action *v1.ExecAction, t Target) error {

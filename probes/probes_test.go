@@ -287,6 +287,11 @@ func TestExec(t *testing.T) {
 	}
 }
 
+func TestACommandThatExpandsBeyondAnyLimitIsNotRun(t *testing.T) {
+	target := Target{Container: &v1.Container{Env: []v1.EnvVar{{Name: "A", Value: strings.Repeat("x", 100<<10)}}}}
+	want(t, v1.ProbeHandler{Exec: &v1.ExecAction{Command: slices.Repeat([]string{"$(A)"}, 100)}}, target, Error, "larger than 6 MiB")
+}
+
 func TestHooksThatFail(t *testing.T) {
 	l := listen(t)
 	target := at(l)

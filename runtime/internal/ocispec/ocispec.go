@@ -1,8 +1,8 @@
 // Package ocispec turns a pod's container into an OCI runtime spec. It only
-// computes: read [Build] first.
+// computes: read [Build] first, then [ApplySecurityContext] and [ApplyResources].
 //
 // The spec is written out here rather than derived from containerd's default,
-// which differs from a pod's in many quiet ways (a limit of 1024 open files,
+// which differs from a pod's in many small ways (a limit of 1024 open files,
 // no_new_privs, a tmpfs over /run, a private /dev/shm).
 package ocispec
 
@@ -33,14 +33,13 @@ type Input struct {
 	Binds       []Bind
 	CgroupsPath string
 	CgroupV2    bool
-	// Masked lists further paths of this machine to hide.
+	// Masked lists paths to hide besides the usual ones.
 	Masked []string
 }
 
-// Build fails only if there is no command to run.
+// Build fails only if there is no command to run, or one that is too large.
 func Build(in Input) (*specs.Spec, error) {
-	env := &in.Env
-	args, err := arguments(in.Container, in.Image, env)
+	args, err := processArgs(in.Container, in.Image, &in.Env)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +51,7 @@ func Build(in Input) (*specs.Spec, error) {
 		Version: "1.0.2", // older crun refuses a later one
 		Root:    &specs.Root{Path: "rootfs"},
 		Process: &specs.Process{
-			Args: args, Env: processEnv(in.Hostname, in.Image, env), User: in.User,
+			Args: args, Env: processEnv(in), User: in.User,
 			Cwd:          path.Join("/", cmp.Or(in.Container.WorkingDir, in.Image.WorkingDir)),
 			Capabilities: &specs.LinuxCapabilities{Bounding: defaultCapabilities, Permitted: defaultCapabilities, Effective: defaultCapabilities},
 			Terminal:     in.Container.TTY,

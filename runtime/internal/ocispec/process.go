@@ -8,15 +8,19 @@ import (
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/podconfig"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-func processEnv(hostname string, image imagespec.ImageConfig, own *podconfig.Env) []string {
+// processEnv lets the manifest override the image, and the image the defaults.
+func processEnv(in Input) []string {
+	defaults := []string{"PATH=" + defaultPath, "HOSTNAME=" + in.Hostname}
+	if in.Container.TTY {
+		defaults = append(defaults, "TERM=xterm")
+	}
 	var env podconfig.Env
-	for _, entry := range slices.Concat([]string{"PATH=" + defaultPath, "HOSTNAME=" + hostname}, image.Env, own.List()) {
+	for _, entry := range slices.Concat(defaults, in.Image.Env, in.Env.List()) {
 		if name, value, ok := strings.Cut(entry, "="); ok {
 			env.Set(name, value)
 		}
@@ -24,13 +28,13 @@ func processEnv(hostname string, image imagespec.ImageConfig, own *podconfig.Env
 	return env.List()
 }
 
-func arguments(c *v1.Container, image imagespec.ImageConfig, env *podconfig.Env) ([]string, error) {
-	var args []string
-	if len(c.Command) == 0 && !slices.Equal(image.Entrypoint, []string{""}) {
-		args = slices.Clone(image.Entrypoint)
+func processArgs(c *v1.Container, image imagespec.ImageConfig, env *podconfig.Env) ([]string, error) {
+	args, err := env.Expand(slices.Concat(c.Command, c.Args)...)
+	if err != nil {
+		return nil, err
 	}
-	for _, word := range slices.Concat(c.Command, c.Args) {
-		args = append(args, podspec.Expand(word, env.Lookup))
+	if len(c.Command) == 0 && !slices.Equal(image.Entrypoint, []string{""}) {
+		args = slices.Concat(image.Entrypoint, args)
 	}
 	if len(c.Command)+len(c.Args) == 0 {
 		args = append(args, image.Cmd...)

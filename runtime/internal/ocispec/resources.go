@@ -9,6 +9,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
 
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/cgroup"
@@ -16,7 +17,13 @@ import (
 
 // ApplyResources applies a container's requests and limits.
 func ApplyResources(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgroup.Driver) {
-	limits, resources := cgroup.LimitsOf(c.Resources.Requests, c.Resources.Limits), spec.Linux.Resources
+	amounts := v1.ResourceList{}
+	// A container without a limit gets the pod's: programs size themselves by their own cgroup.
+	if podLevel := pod.Spec.Resources; podLevel != nil {
+		maps.Copy(amounts, podLevel.Limits)
+	}
+	maps.Copy(amounts, c.Resources.Limits)
+	limits, resources := cgroup.LimitsOf(c.Resources.Requests, amounts), spec.Linux.Resources
 	if driver.CPU || limits.Quota > 0 { // a limit that cannot be enforced must fail the start
 		resources.CPU = &specs.LinuxCPU{Shares: &limits.Shares}
 	}
@@ -32,11 +39,6 @@ func ApplyResources(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgrou
 	if driver.V2 && driver.Memory {
 		resources.Unified = map[string]string{"memory.oom.group": "1"}
 	}
-	amounts := v1.ResourceList{}
-	if whole := pod.Spec.Resources; whole != nil { // the pod's cgroup has no limit on huge pages
-		maps.Copy(amounts, whole.Limits)
-	}
-	maps.Copy(amounts, c.Resources.Limits)
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
 		size, huge := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix)
 		if page, err := resource.ParseQuantity(size); huge && err == nil {
@@ -46,7 +48,7 @@ func ApplyResources(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgrou
 	}
 }
 
-// pageSize spells a size as the kernel's file names do.
+// pageSize writes a size as the kernel's file names do.
 func pageSize(bytes int64) string {
 	switch {
 	case bytes >= 1<<30:
@@ -59,7 +61,7 @@ func pageSize(bytes int64) string {
 }
 
 // OOMScore ranks a container for the kernel's OOM killer: the more of the
-// node's memory it asked for, the later its turn.
+// node's memory it asked for, the later it is killed.
 func OOMScore(pod *v1.Pod, c *v1.Container, nodeMemory int64) int {
 	switch qos := podspec.QOSClass(&pod.Spec); {
 	case qos == v1.PodQOSGuaranteed || pod.Spec.PriorityClassName == "system-node-critical":
@@ -73,5 +75,9 @@ func OOMScore(pod *v1.Pod, c *v1.Container, nodeMemory int64) int {
 		least := slices.MinFunc(pod.Spec.Containers, func(a, b v1.Container) int { return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory()) })
 		request = max(request, least.Resources.Requests.Memory().Value())
 	}
-	return int(min(max(1000-1000*min(request, nodeMemory)/nodeMemory, 3), 999))
+	if podLevel := pod.Spec.Resources; podLevel != nil { // what it asks for beyond its containers is shared out evenly
+		containers := resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{})
+		request += max(0, podLevel.Requests.Memory().Value()-containers.Memory().Value()) / int64(len(podspec.Containers(&pod.Spec)))
+	}
+	return int(min(max(1000-1000*min(request, nodeMemory)/max(nodeMemory, 1), 3), 999))
 }

@@ -18,7 +18,7 @@ func Effective(pod *v1.Pod, c *v1.Container) v1.SecurityContext {
 	if c.SecurityContext != nil {
 		s = *c.SecurityContext
 	}
-	inherited := pod.Spec.SecurityContext
+	inherited := cmp.Or(pod.Spec.SecurityContext, &v1.PodSecurityContext{})
 	s.RunAsUser = cmp.Or(s.RunAsUser, inherited.RunAsUser)
 	s.RunAsGroup = cmp.Or(s.RunAsGroup, inherited.RunAsGroup)
 	s.RunAsNonRoot = cmp.Or(s.RunAsNonRoot, inherited.RunAsNonRoot)
@@ -70,6 +70,7 @@ func UserName(s v1.SecurityContext, imageUser string) (string, error) {
 // Groups returns a process's groups, given its own and its memberships in the image.
 func Groups(pod *v1.PodSecurityContext, gid uint32, memberships []uint32) []uint32 {
 	groups := []uint32{gid}
+	pod = cmp.Or(pod, &v1.PodSecurityContext{})
 	if policy := pod.SupplementalGroupsPolicy; policy == nil || *policy != v1.SupplementalGroupsPolicyStrict {
 		groups = append(groups, memberships...)
 	}
@@ -83,7 +84,7 @@ func Groups(pod *v1.PodSecurityContext, gid uint32, memberships []uint32) []uint
 	return slices.Compact(groups)
 }
 
-// Node is what the node has to give.
+// Node is what the node can grant to a container.
 type Node struct {
 	Capabilities []string
 	Devices      []specs.LinuxDevice // needed only for a privileged container
@@ -91,15 +92,15 @@ type Node struct {
 
 // ApplySecurityContext applies all of a security context but the user and the profiles.
 func ApplySecurityContext(spec *specs.Spec, s v1.SecurityContext, node Node) error {
-	held, err := capabilities(s, node.Capabilities)
+	granted, err := capabilities(s, node.Capabilities)
 	if err != nil {
 		return err
 	}
-	spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: held, Permitted: held, Effective: held}
+	spec.Process.Capabilities = &specs.LinuxCapabilities{Bounding: granted, Permitted: granted, Effective: granted}
 	spec.Process.NoNewPrivileges = s.AllowPrivilegeEscalation != nil && !*s.AllowPrivilegeEscalation
 	spec.Root.Readonly = IsTrue(s.ReadOnlyRootFilesystem)
 	if IsTrue(s.Privileged) {
-		unconfine(spec, node.Devices)
+		applyPrivileged(spec, node.Devices)
 	}
 	return nil
 }
@@ -108,38 +109,38 @@ func capabilities(s v1.SecurityContext, available []string) ([]string, error) {
 	if IsTrue(s.Privileged) {
 		return available, nil
 	}
-	held := slices.DeleteFunc(slices.Clone(defaultCapabilities), func(name string) bool { return !slices.Contains(available, name) })
+	granted := slices.DeleteFunc(slices.Clone(defaultCapabilities), func(name string) bool { return !slices.Contains(available, name) })
 	if s.Capabilities == nil {
-		return held, nil
+		return granted, nil
 	}
 	const all = "CAP_ALL"
-	add, drop := fullNames(s.Capabilities.Add), fullNames(s.Capabilities.Drop)
+	add, drop := withCapPrefix(s.Capabilities.Add), withCapPrefix(s.Capabilities.Drop)
 	if slices.Contains(add, all) {
-		held = slices.Clone(available)
+		granted = slices.Clone(available)
 	}
 	if slices.Contains(drop, all) {
-		held = nil
+		granted = nil
 	}
 	for _, name := range add {
 		switch {
-		case name == all || slices.Contains(held, name) || slices.Contains(drop, name):
+		case name == all || slices.Contains(granted, name) || slices.Contains(drop, name):
 		case slices.Contains(available, name):
-			held = append(held, name)
+			granted = append(granted, name)
 		default:
 			return nil, fmt.Errorf("capability %s cannot be added: this node does not have it", name)
 		}
 	}
-	return slices.DeleteFunc(held, func(name string) bool { return slices.Contains(drop, name) }), nil
+	return slices.DeleteFunc(granted, func(name string) bool { return slices.Contains(drop, name) }), nil
 }
 
-func fullNames(list []v1.Capability) (names []string) {
+func withCapPrefix(list []v1.Capability) (names []string) {
 	for _, name := range list {
 		names = append(names, "CAP_"+strings.TrimPrefix(strings.ToUpper(string(name)), "CAP_"))
 	}
 	return names
 }
 
-func unconfine(spec *specs.Spec, devices []specs.LinuxDevice) {
+func applyPrivileged(spec *specs.Spec, devices []specs.LinuxDevice) {
 	linux := spec.Linux
 	linux.MaskedPaths, linux.ReadonlyPaths = nil, nil
 	linux.Namespaces = slices.DeleteFunc(linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.CgroupNamespace })

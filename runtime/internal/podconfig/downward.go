@@ -14,7 +14,8 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-func (s Sources) field(path string) (string, error) {
+// fieldValue resolves a fieldRef.
+func (s Sources) fieldValue(path string) (string, error) {
 	pod := s.Pod
 	of, key, keyed := strings.Cut(strings.TrimSuffix(path, "']"), "['")
 	switch of {
@@ -25,9 +26,9 @@ func (s Sources) field(path string) (string, error) {
 	case "metadata.uid":
 		return string(pod.UID), nil
 	case "metadata.labels":
-		return entries(pod.Labels, key, keyed), nil
+		return formatMap(pod.Labels, key, keyed), nil
 	case "metadata.annotations":
-		return entries(pod.Annotations, key, keyed), nil
+		return formatMap(pod.Annotations, key, keyed), nil
 	case "spec.nodeName":
 		return pod.Spec.NodeName, nil
 	case "spec.serviceAccountName":
@@ -40,8 +41,8 @@ func (s Sources) field(path string) (string, error) {
 	return "", fmt.Errorf("unsupported fieldPath: %s", path)
 }
 
-// entries returns one value of a map, or all of it.
-func entries(all map[string]string, key string, keyed bool) string {
+// formatMap returns one value of a map, or all of it.
+func formatMap(all map[string]string, key string, keyed bool) string {
 	if keyed {
 		return all[key]
 	}
@@ -52,8 +53,8 @@ func entries(all map[string]string, key string, keyed bool) string {
 	return strings.Join(lines, "\n")
 }
 
-// resource reads from the container that ref names, or else from own.
-func (s Sources) resource(ref *v1.ResourceFieldSelector, own string) (string, error) {
+// resourceValue resolves a resourceFieldRef. It reads the container that ref names, or else from own.
+func (s Sources) resourceValue(ref *v1.ResourceFieldSelector, own string) (string, error) {
 	c := podspec.Container(&s.Pod.Spec, cmp.Or(ref.ContainerName, own))
 	if c == nil {
 		return "", fmt.Errorf("container %s not found", ref.ContainerName)

@@ -20,6 +20,7 @@ import (
 type Env struct {
 	names  []string
 	values map[string]string
+	size   int // of all values
 }
 
 // Set adds or replaces a variable.
@@ -30,13 +31,31 @@ func (e *Env) Set(name, value string) {
 	if _, known := e.values[name]; !known {
 		e.names = append(e.names, name)
 	}
+	e.size += len(value) - len(e.values[name])
 	e.values[name] = value
 }
 
-// Lookup suits [podspec.Expand].
+// Lookup returns a variable's value, and whether it is set.
 func (e *Env) Lookup(name string) (string, bool) {
 	value, known := e.values[name]
 	return value, known
+}
+
+// Expand replaces each $(NAME) in words. A few lines of a manifest can expand
+// to gigabytes, so it fails once the result is more than a program can be given.
+func (e *Env) Expand(words ...string) ([]string, error) {
+	left, expanded := int64(maxTotalSize), make([]string, len(words))
+	for i, word := range words {
+		expanded[i] = podspec.Expand(word, func(name string) (string, bool) {
+			value, known := e.Lookup(name)
+			left -= int64(len(value))
+			return value, known && left >= 0
+		})
+	}
+	if left < 0 {
+		return nil, errTooLarge
+	}
+	return expanded, nil
 }
 
 // List returns "NAME=value" for each variable.
@@ -51,13 +70,18 @@ func (e *Env) List() []string {
 // Opener opens a file in one of the pod's volumes.
 type Opener func(volume, path string) (io.ReadCloser, error)
 
-// maxVariable is the most that Linux passes to a program in one variable, with its name.
-const maxVariable = 128<<10 - 2
+// maxVariableSize is the most that Linux passes to a program in one variable, with its name.
+const maxVariableSize = 128<<10 - 2
+
+// maxTotalSize is the most that Linux passes to a program in all variables and arguments.
+const maxTotalSize = 6 << 20
+
+var errTooLarge = errors.New("the container's variables and arguments are larger than 6 MiB; mount large values as files")
 
 // Env returns the variables that the manifest and Services give a container: the only ones that $(NAME) can see.
 func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
 	var env Env
-	s.serviceLinks(&env)
+	s.addServiceLinks(&env)
 	for _, from := range c.EnvFrom {
 		var o object
 		var err error
@@ -72,30 +96,36 @@ func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
 		for _, key := range slices.Sorted(maps.Keys(o.data)) {
 			env.Set(from.Prefix+key, string(o.data[key]))
 		}
+		if env.size > maxTotalSize {
+			return Env{}, errTooLarge
+		}
 	}
 	for _, entry := range c.Env {
-		value, found, err := s.value(c, entry, &env, open)
+		value, found, err := s.envValue(c, entry, &env, open)
 		if err == nil {
-			err = fits(entry.Name, value) // now, since each expansion can double it
+			err = checkVariable(entry.Name, value) // now, since each expansion can double it
 		}
 		if err != nil {
 			return Env{}, err
 		} else if found {
 			env.Set(entry.Name, value)
 		}
+		if env.size > maxTotalSize {
+			return Env{}, errTooLarge
+		}
 	}
 	for _, name := range env.names {
-		if err := fits(name, env.values[name]); err != nil {
+		if err := checkVariable(name, env.values[name]); err != nil {
 			return Env{}, err
 		}
 	}
 	return env, nil
 }
 
-// fits refuses what the runtime would mangle, or quote in its own complaint.
-func fits(name, value string) error {
+// checkVariable refuses what the runtime would corrupt, or quote in an error.
+func checkVariable(name, value string) error {
 	switch {
-	case len(name)+len(value) > maxVariable:
+	case len(name)+len(value) > maxVariableSize:
 		return fmt.Errorf("variable %s is larger than 128 KiB; mount the value as a file", name)
 	case strings.Contains(value, "\x00") || !utf8.ValidString(value):
 		return fmt.Errorf("variable %s has a NUL byte or is not UTF-8; mount the value as a file", name)
@@ -103,14 +133,15 @@ func fits(name, value string) error {
 	return nil
 }
 
-func (s Sources) value(c *v1.Container, entry v1.EnvVar, earlier *Env, open Opener) (value string, found bool, err error) {
+func (s Sources) envValue(c *v1.Container, entry v1.EnvVar, earlier *Env, open Opener) (value string, found bool, err error) {
 	switch from := entry.ValueFrom; {
 	case from == nil:
-		value = podspec.Expand(entry.Value, earlier.Lookup)
+		words, err := earlier.Expand(entry.Value)
+		return strings.Join(words, ""), true, err
 	case from.FieldRef != nil:
-		value, err = s.field(from.FieldRef.FieldPath)
+		value, err = s.fieldValue(from.FieldRef.FieldPath)
 	case from.ResourceFieldRef != nil:
-		value, err = s.resource(from.ResourceFieldRef, c.Name)
+		value, err = s.resourceValue(from.ResourceFieldRef, c.Name)
 	case from.ConfigMapKeyRef != nil:
 		o, err := s.configMap(from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Optional, false)
 		data, found, missing := o.key(from.ConfigMapKeyRef.Key, from.ConfigMapKeyRef.Optional)
@@ -125,19 +156,19 @@ func (s Sources) value(c *v1.Container, entry v1.EnvVar, earlier *Env, open Open
 	return value, true, err
 }
 
-const maxEnvFile = 1 << 20
+const maxEnvFileSize = 1 << 20
 
 func fileValue(ref *v1.FileKeySelector, open Opener) (value string, found bool, err error) {
 	failure := func(err error) error { return fmt.Errorf("file %q in volume %q: %w", ref.Path, ref.VolumeName, err) }
 	file, err := open(ref.VolumeName, ref.Path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return "", false, unless(ref.Optional, failure(fs.ErrNotExist))
+		return "", false, unlessOptional(ref.Optional, failure(fs.ErrNotExist))
 	} else if err != nil {
 		return "", false, failure(err)
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, maxEnvFile+1))
-	if err == nil && len(text) > maxEnvFile {
+	text, err := io.ReadAll(io.LimitReader(file, maxEnvFileSize+1))
+	if err == nil && len(text) > maxEnvFileSize {
 		err = errors.New("it is larger than 1 MiB")
 	} else if err == nil {
 		value, found, err = findInEnvFile(string(text), ref.Key)
@@ -145,7 +176,7 @@ func fileValue(ref *v1.FileKeySelector, open Opener) (value string, found bool, 
 	if err != nil {
 		return "", false, failure(err)
 	} else if !found {
-		return "", false, unless(ref.Optional, failure(fmt.Errorf("couldn't find key %s", ref.Key)))
+		return "", false, unlessOptional(ref.Optional, failure(fmt.Errorf("couldn't find key %s", ref.Key)))
 	}
 	return value, true, nil
 }

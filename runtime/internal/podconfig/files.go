@@ -18,7 +18,8 @@ type File struct {
 // Files is the content of a volume, by path.
 type Files map[string]File
 
-// Projection gives any volume of files the form of a projected one. It returns nil for other volumes.
+// Projection returns a configMap, secret, downwardAPI or projected volume in the form of a
+// projected one. It returns nil for other volumes.
 func Projection(volume v1.Volume) *v1.ProjectedVolumeSource {
 	one := func(mode *int32, user *int64, source v1.VolumeProjection) *v1.ProjectedVolumeSource {
 		return &v1.ProjectedVolumeSource{DefaultMode: mode, DefaultUser: user, Sources: []v1.VolumeProjection{source}}
@@ -93,9 +94,9 @@ func (p projector) addFields(s Sources, items []v1.DownwardAPIVolumeFile) (err e
 	for _, item := range items {
 		var value string
 		if item.FieldRef != nil {
-			value, err = s.field(item.FieldRef.FieldPath)
-		} else {
-			value, err = s.resource(item.ResourceFieldRef, "")
+			value, err = s.fieldValue(item.FieldRef.FieldPath)
+		} else if item.ResourceFieldRef != nil {
+			value, err = s.resourceValue(item.ResourceFieldRef, "")
 		}
 		if err != nil {
 			return err

@@ -1,7 +1,7 @@
-// Package podconfig works out what a pod is told about itself and from
-// ConfigMaps and Secrets: its variables, and the files of its configMap,
-// secret, downwardAPI and projected volumes. It only computes, and no error
-// of it quotes a value. Read [Sources] first.
+// Package podconfig computes what a pod gets from ConfigMaps, Secrets, Services
+// and the downward API: its environment, and the files of its configMap,
+// secret, downwardAPI and projected volumes. Only the [Opener] of a
+// fileKeyRef can block, and no error quotes a value. Read [Sources] first.
 package podconfig
 
 import (
@@ -23,17 +23,17 @@ type Sources struct {
 
 // object is the content of a ConfigMap or a Secret.
 type object struct {
-	label string // as in "ConfigMap default/web"
-	data  map[string][]byte
+	description string // as in "ConfigMap default/web"
+	data        map[string][]byte
 }
 
 // configMap and secret return no data for an optional object that is missing.
 func (s Sources) configMap(name string, optional *bool, binary bool) (object, error) {
 	found := s.ConfigMap(s.Pod.Namespace, name)
 	if found == nil {
-		return object{}, unless(optional, fmt.Errorf("configmap %q not found", name))
+		return object{}, unlessOptional(optional, fmt.Errorf("configmap %q not found", name))
 	}
-	o := object{label: "ConfigMap " + s.Pod.Namespace + "/" + name, data: map[string][]byte{}}
+	o := object{description: "ConfigMap " + s.Pod.Namespace + "/" + name, data: map[string][]byte{}}
 	for key, value := range found.Data {
 		o.data[key] = []byte(value)
 	}
@@ -48,19 +48,19 @@ func (s Sources) configMap(name string, optional *bool, binary bool) (object, er
 func (s Sources) secret(name string, optional *bool) (object, error) {
 	found := s.Secret(s.Pod.Namespace, name)
 	if found == nil {
-		return object{}, unless(optional, fmt.Errorf("secret %q not found", name))
+		return object{}, unlessOptional(optional, fmt.Errorf("secret %q not found", name))
 	}
-	return object{label: "Secret " + s.Pod.Namespace + "/" + name, data: found.Data}, nil
+	return object{description: "Secret " + s.Pod.Namespace + "/" + name, data: found.Data}, nil
 }
 
 func (o object) key(key string, optional *bool) (value []byte, found bool, err error) {
 	if value, found = o.data[key]; !found {
-		err = unless(optional, fmt.Errorf("couldn't find key %s in %s", key, o.label))
+		err = unlessOptional(optional, fmt.Errorf("couldn't find key %s in %s", key, o.description))
 	}
 	return value, found, err
 }
 
-func unless(optional *bool, err error) error {
+func unlessOptional(optional *bool, err error) error {
 	if optional != nil && *optional {
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// serviceLinks sets the variables that describe the Services in the pod's namespace.
-func (s Sources) serviceLinks(env *Env) {
+// addServiceLinks sets the variables that describe the Services in the pod's namespace.
+func (s Sources) addServiceLinks(env *Env) {
 	if enabled := s.Pod.Spec.EnableServiceLinks; s.Services == nil || enabled != nil && !*enabled {
 		return
 	}

@@ -19,7 +19,7 @@ type Request struct {
 	Policy v1.PullPolicy
 	// Credentials is called only if the registry is to be asked.
 	Credentials func() keyring.Keyring
-	// Report is told of each step, in the words of a Kubernetes event.
+	// Report gets each step as a Kubernetes event.
 	Report func(eventType, reason, message string)
 }
 
@@ -32,7 +32,7 @@ type Error struct {
 func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
 
-// errArrived ends a pull that the user has made needless.
+// errArrived ends a pull of an image that the user has since imported or pulled.
 var errArrived = errors.New("the image was put on the node meanwhile")
 
 // Ensure returns once the image is ready to run. Its errors are of type *[Error].
@@ -52,8 +52,8 @@ func (s *Store) Ensure(ctx context.Context, req Request) error {
 	return err
 }
 
-// arrived tells those who wait for images that the user has supplied these.
-func (s *Store) arrived(images []Info) {
+// notifyArrived ends the pulls that wait for these images, which the user has supplied.
+func (s *Store) notifyArrived(images []Info) {
 	for key, name := range s.waiters.Range {
 		for _, image := range images {
 			if cancel, ok := key.(*context.CancelCauseFunc); ok && (name == image.Name || name == image.id()) {
@@ -79,7 +79,7 @@ func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) er
 	}
 	present := err == nil
 	p := s.newPull(ref, req.Credentials(), new(Progress))
-	p.local, p.always, p.hurried = local.ID, req.Policy == v1.PullAlways, present
+	p.local, p.always, p.canFallBack = local.ID, req.Policy == v1.PullAlways, present
 	req.Report(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", req.Image))
 	asked := time.Now()
 	switch err := p.run(ctx); {
@@ -102,11 +102,11 @@ func (s *Store) find(ctx context.Context, name string) (image Image, err error) 
 	return image, err
 }
 
-// size is only for show, and 0 if it cannot be had.
+// size is only for messages, and 0 if it cannot be had.
 func (s *Store) size(ctx context.Context, ref reference.Named) int64 {
-	record, err := s.record(ctx, ref)
+	record, err := s.getRecord(ctx, ref)
 	if err != nil {
 		return 0
 	}
-	return s.describe(ctx, record).Size
+	return s.infoWithSize(ctx, record).Size
 }

@@ -1,7 +1,9 @@
 // Package images gets images onto the node and answers questions about them.
-// Read [Store.Ensure] first, then pull.go; collect.go says what may be removed.
-// An image counts only once all of it is synced to
-// disk. Calls wait for a containerd that does not answer.
+// Read [Store.Ensure] first, then pull.go; gc.go says what may be removed.
+// An image counts only once all of it is synced to disk.
+//
+// Calls wait for a containerd that is down. A pull or an import may take any
+// time while it makes progress, and only pods that need the same image wait for it.
 package images
 
 import (
@@ -18,9 +20,10 @@ import (
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/keylock"
 )
 
-// Config connects the store to those who use images.
+// Config connects the store to the rest of the agent.
 type Config struct {
 	// Wanted lists the images to keep. None is removed while that is not known.
 	Wanted func() (uses []Use, known bool)
@@ -30,14 +33,14 @@ type Config struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	conn     *daemon.Conn
-	cfg      Config
-	turns    turns
-	waiters  sync.Map    // the cancel function of each Ensure, and its image
-	cramped  atomic.Bool // the disk was low after the last collection
-	folders  cache[struct{}, []string]
-	configs  cache[digest.Digest, imagespec.Image]
-	accounts cache[accountKey, User]
+	conn    *daemon.Conn
+	cfg     Config
+	locks   keylock.Locks // keeps many pods from doing the same work at once
+	waiters sync.Map      // the cancel function of each Ensure, and its image
+	diskLow atomic.Bool   // the disk was low after the last collection
+	folders cache[struct{}, []string]
+	configs cache[digest.Digest, imagespec.Image]
+	users   cache[userKey, User]
 }
 
 // NewStore returns the images of conn's namespace.
@@ -59,7 +62,7 @@ type Image struct {
 	Snapshot string
 	Config   imagespec.ImageConfig
 
-	packed containerd.Image
+	handle containerd.Image
 }
 
 // Get returns an image that is on the node, unpacking it if need be. It fails
@@ -69,7 +72,7 @@ func (s *Store) Get(ctx context.Context, name string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	return image, s.unpack(ctx, image.packed, image.Snapshot)
+	return image, s.unpack(ctx, image.handle, image.Snapshot)
 }
 
 // Inspect is Get without the check that the image is unpacked.
@@ -78,7 +81,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	record, err := s.record(ctx, ref)
+	record, err := s.getRecord(ctx, ref)
 	if err != nil {
 		return Image{}, err
 	}
@@ -91,7 +94,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 		return Image{}, err
 	}
 	top := identity.ChainID(config.RootFS.DiffIDs).String()
-	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config, packed: image}, nil
+	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config, handle: image}, nil
 }
 
 func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) error {
@@ -102,7 +105,7 @@ func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) 
 	if _, err := s.conn.SnapshotService(snapshotter).Stat(ctx, top); !errdefs.IsNotFound(err) {
 		return err
 	}
-	return s.turns.take(ctx, top, func() error {
+	return s.locks.Do(ctx, top, func() error {
 		return s.conn.Leased(ctx, func(ctx context.Context) error {
 			if err := image.Unpack(ctx, snapshotter); err != nil {
 				return fmt.Errorf("unpack: %w", err)
@@ -131,32 +134,10 @@ func (c *cache[K, V]) get(key K, find func() (V, error)) (V, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	const most = 256
-	if c.values == nil || len(c.values) >= most {
+	const maxEntries = 256
+	if c.values == nil || len(c.values) >= maxEntries {
 		c.values = map[K]V{}
 	}
 	c.values[key] = value
 	return value, nil
-}
-
-// turns keeps many pods from doing the same work at once.
-type turns struct{ busy sync.Map }
-
-func (t *turns) take(ctx context.Context, key string, do func() error) error {
-	mine := make(chan struct{})
-	for {
-		other, taken := t.busy.LoadOrStore(key, mine)
-		if !taken {
-			break
-		}
-		ended, _ := other.(chan struct{})
-		select {
-		case <-ended:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	defer close(mine)
-	defer t.busy.Delete(key)
-	return do()
 }

@@ -29,7 +29,7 @@ func (s *Store) Import(ctx context.Context, archive io.Reader) (imported []Info,
 		return nil, err
 	}
 	err = s.conn.Leased(ctx, func(ctx context.Context) error {
-		if err := s.hold(ctx, before); err != nil {
+		if err := s.addToLease(ctx, before); err != nil {
 			return err
 		}
 		records, err := s.read(ctx, archive)
@@ -37,10 +37,10 @@ func (s *Store) Import(ctx context.Context, archive io.Reader) (imported []Info,
 			return err
 		}
 		for _, record := range records {
-			if err := s.adopt(ctx, record.Name); err != nil {
-				return errors.Join(fmt.Errorf("image %s: %w", record.Name, err), s.putBack(context.WithoutCancel(ctx), records, before))
+			if err := s.unpackImported(ctx, record.Name); err != nil {
+				return errors.Join(fmt.Errorf("image %s: %w", record.Name, err), s.rollBack(context.WithoutCancel(ctx), records, before))
 			}
-			info := s.describe(ctx, record)
+			info := s.infoWithSize(ctx, record)
 			info.Imported = true
 			imported = append(imported, info)
 		}
@@ -49,12 +49,12 @@ func (s *Store) Import(ctx context.Context, archive io.Reader) (imported []Info,
 	if err != nil {
 		return nil, err
 	}
-	s.arrived(imported)
+	s.notifyArrived(imported)
 	return imported, nil
 }
 
-// hold keeps the content of images under ctx's lease, even if they lose their names.
-func (s *Store) hold(ctx context.Context, records []images.Image) error {
+// addToLease keeps the content of images under ctx's lease, even if they lose their names.
+func (s *Store) addToLease(ctx context.Context, records []images.Image) error {
 	id, _ := leases.FromContext(ctx)
 	for _, record := range records {
 		if err := s.conn.LeasesService().AddResource(ctx, leases.Lease{ID: id}, leases.Resource{Type: "content", ID: record.Target.Digest.String()}); err != nil {
@@ -70,7 +70,12 @@ func (s *Store) read(ctx context.Context, archive io.Reader) ([]images.Image, er
 		return nil, err
 	}
 	defer func() { _ = stream.Close() }()
-	records, err := s.conn.Import(ctx, stream, containerd.WithSkipMissing(), containerd.WithImageRefTranslator(fullName))
+	var records []images.Image
+	counted := &countingReader{Reader: stream}
+	err = withStallLimit(ctx, counted.bytes.Load, func(ctx context.Context) (err error) {
+		records, err = s.conn.Import(ctx, counted, containerd.WithSkipMissing(), containerd.WithImageRefTranslator(fullName))
+		return err
+	})
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, errors.New(`the archive is cut short, or is not one that "docker save" writes`)
@@ -84,7 +89,7 @@ func (s *Store) read(ctx context.Context, archive io.Reader) ([]images.Image, er
 	return records, nil
 }
 
-// fullName spells out the name in an OCI archive. A tag alone names nothing.
+// fullName completes the name in an OCI archive. A tag alone names nothing.
 func fullName(name string) string {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil || !strings.ContainsAny(name, ":/") {
@@ -93,8 +98,8 @@ func fullName(name string) string {
 	return ref.String()
 }
 
-// adopt unpacks an imported image, and takes it out of the collector's reach.
-func (s *Store) adopt(ctx context.Context, name string) error {
+// unpackImported unpacks an imported image, and exempts it from garbage collection.
+func (s *Store) unpackImported(ctx context.Context, name string) error {
 	if _, err := s.Get(ctx, name); errdefs.IsNotFound(err) {
 		return fmt.Errorf("the archive lacks a part of it for this node's platform: %w", err)
 	} else if err != nil {
@@ -103,7 +108,7 @@ func (s *Store) adopt(ctx context.Context, name string) error {
 	return s.label(ctx, name, pulledLabel, "")
 }
 
-func (s *Store) putBack(ctx context.Context, changed, before []images.Image) (failed error) {
+func (s *Store) rollBack(ctx context.Context, changed, before []images.Image) (failed error) {
 	for _, record := range changed {
 		var err error
 		if i := slices.IndexFunc(before, func(old images.Image) bool { return old.Name == record.Name }); i >= 0 {

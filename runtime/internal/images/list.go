@@ -47,7 +47,7 @@ type Use struct {
 	By    string // as in "pod/default/web"
 }
 
-// The errors that are the asker's doing.
+// The errors that a bad request causes.
 var (
 	ErrInvalid  = errors.New("invalid")
 	ErrNotFound = errors.New("not on this node")
@@ -62,8 +62,8 @@ func parse(name string) (reference.Named, error) {
 	return ref, nil
 }
 
-// record finds an image by its name or, given a digest, under any tag of its repository.
-func (s *Store) record(ctx context.Context, ref reference.Named) (images.Image, error) {
+// getRecord finds an image by its name or, given a digest, under any tag of its repository.
+func (s *Store) getRecord(ctx context.Context, ref reference.Named) (images.Image, error) {
 	record, err := s.conn.ImageService().Get(ctx, ref.String())
 	digested, ok := ref.(reference.Digested)
 	if !ok || !errdefs.IsNotFound(err) {
@@ -88,9 +88,9 @@ func infoOf(record images.Image) Info {
 	return Info{Name: record.Name, Digest: digest, Imported: record.Labels[pulledLabel] != digest, Updated: record.UpdatedAt}
 }
 
-func (s *Store) describe(ctx context.Context, record images.Image) Info {
+func (s *Store) infoWithSize(ctx context.Context, record images.Image) Info {
 	info := infoOf(record)
-	info.Size, _ = containerd.NewImage(s.conn.Client, record).Size(ctx) // only for show
+	info.Size, _ = containerd.NewImage(s.conn.Client, record).Size(ctx) // only for display
 	return info
 }
 
@@ -104,7 +104,7 @@ func (s *Store) List(ctx context.Context) (all []Info, err error) {
 		uses, err := s.uses(ctx)
 		all = nil
 		for _, record := range records {
-			info := s.describe(ctx, record)
+			info := s.infoWithSize(ctx, record)
 			info.UsedBy = uses.of(info)
 			all = append(all, info)
 		}
@@ -135,7 +135,7 @@ func (s *Store) uses(ctx context.Context) (uses, error) {
 	return u, err
 }
 
-// of names containers only if no pod accounts for them.
+// of names containers only if no pod uses the image.
 func (u uses) of(image Info) []string {
 	users := slices.Concat(u.named[image.Name], u.named[image.id()])
 	if len(users) == 0 {
@@ -152,20 +152,20 @@ func (s *Store) Remove(ctx context.Context, name string) (removed Info, err erro
 		if ref, invalid := parse(name); errdefs.IsNotFound(err) && invalid != nil {
 			return invalid
 		} else if errdefs.IsNotFound(err) {
-			record, err = s.record(ctx, ref)
+			record, err = s.getRecord(ctx, ref)
 		}
 		if errdefs.IsNotFound(err) {
 			return fmt.Errorf("image %q is %w", name, ErrNotFound)
 		} else if err != nil {
 			return err
 		}
-		removed = s.describe(ctx, record)
+		removed = s.infoWithSize(ctx, record)
 		return s.remove(ctx, removed)
 	})
 	return removed, err
 }
 
-// remove looks at the uses afresh, and returns once the space is free.
+// remove checks the uses again, and returns once the space is free.
 func (s *Store) remove(ctx context.Context, image Info) error {
 	uses, err := s.uses(ctx)
 	if err != nil {

@@ -11,8 +11,10 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/diff"
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
+	"github.com/containerd/errdefs"
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -24,22 +26,25 @@ import (
 const (
 	// stallLimit is how long a registry may send nothing.
 	stallLimit = 30 * time.Second
-	// A container whose image is on the node waits newsPatience to hear of a
-	// newer one, and puts up with shorter stalls while that is fetched.
-	newsPatience      = 3 * time.Second
-	hurriedStallLimit = 10 * time.Second
+	// A container whose image is on the node waits resolveTimeout for the registry to
+	// name its digest, and has a shorter stall limit while a newer one is fetched.
+	resolveTimeout  = 3 * time.Second
+	shortStallLimit = 10 * time.Second
+
+	// maxMetadataSize limits an index, a manifest or a config, each of which is read into memory.
+	maxMetadataSize = 16 << 20
 )
 
 // Progress counts the bytes of a pull. It may be read while the pull goes on.
 type Progress struct{ done, total atomic.Int64 }
 
-// Bytes returns what has come, and what is so far known to be needed.
+// Bytes returns how much has been received, and how much is so far known to be needed.
 func (p *Progress) Bytes() (done, total int64) {
 	total = p.total.Load()
 	return min(p.done.Load(), total), total
 }
 
-// Pull fetches what the registry has under a name, with the node's own logins.
+// Pull fetches what the registry has under a name, with the node's own credentials.
 func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info, error) {
 	ref, err := parse(name)
 	if err != nil {
@@ -51,59 +56,62 @@ func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info
 	if err := p.run(ctx); err != nil {
 		return Info{}, fmt.Errorf("pull image %q: %w", name, err)
 	}
-	record, err := s.record(ctx, ref)
+	record, err := s.getRecord(ctx, ref)
 	if err != nil {
 		return Info{}, err
 	}
-	info := s.describe(ctx, record)
-	s.arrived([]Info{info})
+	info := s.infoWithSize(ctx, record)
+	s.notifyArrived([]Info{info})
 	return info, nil
 }
 
 // pull is one attempt to bring an image up to date.
 type pull struct {
 	*Store
-	ref      reference.Named
-	session  *remote.Session
-	progress *Progress
-	unusable error // why some of the node's logins could not be read
+	ref       reference.Named
+	session   *remote.Session
+	progress  *Progress
+	layers    atomic.Int64 // whose unpacking has begun
+	configErr error        // why some of the node's credentials could not be read
 
-	local   string // the ID of the node's copy, if it has one
-	always  bool
-	hurried bool      // the node's copy would do
-	began   time.Time // after any wait for another pull of the image
+	local       string // the ID of the node's copy, if it has one
+	always      bool
+	canFallBack bool      // the node's copy is used if the registry does not answer
+	began       time.Time // after any wait for another pull of the image
 }
 
-func (s *Store) newPull(ref reference.Named, logins keyring.Keyring, progress *Progress) *pull {
-	shared, unusable := keyring.ReadDockerConfig()
-	return &pull{Store: s, ref: ref, progress: progress, unusable: unusable, began: time.Now(), session: &remote.Session{
-		Image: ref, Keyring: slices.Concat(logins, shared), Patience: stallLimit, Received: func(n int64) { progress.done.Add(n) },
+func (s *Store) newPull(ref reference.Named, credentials keyring.Keyring, progress *Progress) *pull {
+	shared, configErr := keyring.ReadDockerConfig()
+	return &pull{Store: s, ref: ref, progress: progress, configErr: configErr, began: time.Now(), session: &remote.Session{
+		Image: ref, Keyring: slices.Concat(credentials, shared), StallLimit: stallLimit, Received: func(n int64) { progress.done.Add(n) },
 	}}
 }
 
 func (p *pull) run(ctx context.Context) error {
-	if p.hurried {
-		p.session.Patience = hurriedStallLimit
+	if p.canFallBack {
+		p.session.StallLimit = shortStallLimit
 	}
 	err := p.session.Try(ctx, func(ctx context.Context, resolver remotes.Resolver) error {
 		if current, err := p.current(ctx, resolver); current || err != nil {
 			return err
 		}
-		return p.turns.take(ctx, p.ref.String(), func() error {
+		return p.locks.Do(ctx, p.ref.String(), func() error {
 			p.began = time.Now()
 			if _, err := p.find(ctx, p.ref.String()); err == nil && !p.always {
 				return nil // another pod has just pulled it
 			}
-			p.makeRoom(ctx)
-			if err := p.conn.Retry(ctx, func() error { return p.fetch(ctx, resolver) }); err != nil {
+			p.collectGarbage(ctx)
+			if err := withStallLimit(ctx, func() int64 { return p.progress.done.Load() + p.layers.Load() }, func(ctx context.Context) error {
+				return p.conn.Retry(ctx, func() error { return p.fetch(ctx, resolver) })
+			}); err != nil {
 				return err
 			}
 			_, err := p.find(ctx, p.ref.String())
 			return err
 		})
 	})
-	if remote.Denied(err) && p.unusable != nil {
-		return fmt.Errorf("%w; %w", err, p.unusable)
+	if remote.Denied(err) && p.configErr != nil {
+		return fmt.Errorf("%w; %w", err, p.configErr)
 	}
 	return err
 }
@@ -113,9 +121,9 @@ func (p *pull) current(ctx context.Context, resolver remotes.Resolver) (bool, er
 	if p.local == "" {
 		return false, nil
 	}
-	if p.hurried {
+	if p.canFallBack {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, newsPatience, fmt.Errorf("no answer within %v", newsPatience))
+		ctx, cancel = context.WithTimeoutCause(ctx, resolveTimeout, fmt.Errorf("no answer within %v", resolveTimeout))
 		defer cancel()
 	}
 	_, latest, err := resolver.Resolve(ctx, p.ref.String())
@@ -128,11 +136,19 @@ func (p *pull) fetch(ctx context.Context, resolver remotes.Resolver) error {
 		return err
 	}
 	// The labels are kept, or the next start would import an older archive over this image.
-	before, _ := p.conn.ImageService().Get(ctx, p.ref.String())
+	before, err := p.conn.ImageService().Get(ctx, p.ref.String())
+	if err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	countLayer := containerd.WithUnpackApplyOpts(func(context.Context, imagespec.Descriptor, *diff.ApplyConfig) error {
+		p.layers.Add(1)
+		return nil
+	})
 	return p.conn.Leased(ctx, func(ctx context.Context) error {
 		image, err := p.conn.Pull(ctx, p.ref.String(), containerd.WithResolver(resolver), containerd.WithPullUnpack,
 			containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(3),
-			containerd.WithPullLabels(before.Labels), containerd.WithImageHandlerWrapper(p.inspect))
+			containerd.WithPullLabels(before.Labels), containerd.WithImageHandlerWrapper(p.checkEachBlob),
+			containerd.WithUnpackOpts([]containerd.UnpackOpt{countLayer}))
 		if err != nil {
 			return err
 		}
@@ -140,21 +156,24 @@ func (p *pull) fetch(ctx context.Context, resolver remotes.Resolver) error {
 	})
 }
 
-// inspect counts each part that is fetched. It refuses an image for another
-// machine before its layers come, and before it replaces the node's copy.
-func (p *pull) inspect(next images.Handler) images.Handler {
-	return images.HandlerFunc(func(ctx context.Context, part imagespec.Descriptor) ([]imagespec.Descriptor, error) {
-		p.progress.total.Add(part.Size)
-		children, err := next.Handle(ctx, part)
+// checkEachBlob counts each blob that is fetched. It refuses an image for another
+// machine before its layers are fetched, and before it replaces the node's copy.
+func (p *pull) checkEachBlob(next images.Handler) images.Handler {
+	return images.HandlerFunc(func(ctx context.Context, blob imagespec.Descriptor) ([]imagespec.Descriptor, error) {
+		if kind := blob.MediaType; blob.Size > maxMetadataSize && (images.IsIndexType(kind) || images.IsManifestType(kind) || images.IsConfigType(kind)) {
+			return nil, fmt.Errorf("its %s is larger than 16 MiB", kind)
+		}
+		p.progress.total.Add(blob.Size)
+		children, err := next.Handle(ctx, blob)
 		switch {
-		case images.IsIndexType(part.MediaType) && len(children) == 0:
+		case images.IsIndexType(blob.MediaType) && len(children) == 0:
 			var index imagespec.Index
-			if p.decode(ctx, part, &index) == nil {
+			if p.decode(ctx, blob, &index) == nil {
 				err = checkIndex(index, err)
 			}
-		case images.IsConfigType(part.MediaType) && err == nil:
+		case images.IsConfigType(blob.MediaType) && err == nil:
 			var platform imagespec.Platform
-			if err = p.decode(ctx, part, &platform); err == nil {
+			if err = p.decode(ctx, blob, &platform); err == nil {
 				err = checkPlatform(platform)
 			}
 		}
@@ -162,8 +181,8 @@ func (p *pull) inspect(next images.Handler) images.Handler {
 	})
 }
 
-func (p *pull) decode(ctx context.Context, part imagespec.Descriptor, into any) error {
-	data, err := content.ReadBlob(ctx, p.conn.ContentStore(), part)
+func (p *pull) decode(ctx context.Context, blob imagespec.Descriptor, into any) error {
+	data, err := content.ReadBlob(ctx, p.conn.ContentStore(), blob)
 	if err != nil {
 		return err
 	}
@@ -172,15 +191,15 @@ func (p *pull) decode(ctx context.Context, part imagespec.Descriptor, into any) 
 
 // checkIndex names the platforms of an index that lacks this node's, and otherwise returns err.
 func checkIndex(index imagespec.Index, err error) error {
-	var offered []string
+	var available []string
 	for _, m := range index.Manifests {
 		if m.Platform == nil || platforms.Default().Match(*m.Platform) {
 			return err
 		} else if m.Platform.OS != "unknown" { // signatures and the like
-			offered = append(offered, platforms.Format(*m.Platform))
+			available = append(available, platforms.Format(*m.Platform))
 		}
 	}
-	return wrongPlatform(strings.Join(offered, ", "))
+	return wrongPlatform(strings.Join(available, ", "))
 }
 
 func checkPlatform(platform imagespec.Platform) error {
@@ -190,6 +209,6 @@ func checkPlatform(platform imagespec.Platform) error {
 	return nil
 }
 
-func wrongPlatform(offered string) error {
-	return fmt.Errorf("image is for %s, and this node is %s", offered, platforms.DefaultString())
+func wrongPlatform(available string) error {
+	return fmt.Errorf("image is for %s, and this node is %s", available, platforms.DefaultString())
 }

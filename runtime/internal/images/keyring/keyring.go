@@ -1,5 +1,5 @@
-// Package keyring reads registry logins in Docker's two formats and matches
-// them to images as the kubelet does. No error repeats what a file holds. Only
+// Package keyring reads registry credentials in Docker's two formats and matches
+// them to images as the kubelet does. No error quotes what a file holds. Only
 // [ReadDockerConfig] touches the machine. Read [Keyring.For] first.
 package keyring
 
@@ -20,30 +20,30 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Login is a user and password, or with no user, an identity token.
-type Login struct{ User, Secret string }
+// Credential is a user and password, or with no user, an identity token.
+type Credential struct{ User, Secret string }
 
-// Keyring is a list of logins, in the order in which to try them.
+// Keyring is a list of credentials, in the order in which to try them.
 type Keyring []entry
 
 type entry struct {
 	host, path string // host may have wildcards
-	login      Login
+	credential Credential
 }
 
-// auths is how both formats spell their logins, by registry.
+// auths is how both formats write their credentials, by registry.
 type auths map[string]struct{ Username, Password, Auth, IdentityToken string }
 
 // FromSecrets reads image pull secrets. It also names those that it cannot use.
-func FromSecrets(secrets []*v1.Secret) (ring Keyring, faults []error) {
+func FromSecrets(secrets []*v1.Secret) (ring Keyring, errs []error) {
 	for _, secret := range secrets {
 		found, err := fromSecret(secret)
 		if err != nil {
-			faults = append(faults, fmt.Errorf("secret %q: %w", secret.Name, err))
+			errs = append(errs, fmt.Errorf("secret %q: %w", secret.Name, err))
 		}
 		ring = append(ring, found...)
 	}
-	return ring.sorted(), faults
+	return ring.sorted(), errs
 }
 
 func fromSecret(secret *v1.Secret) (Keyring, error) {
@@ -99,7 +99,7 @@ func ReadDockerConfig() (Keyring, error) {
 // keyring returns the good entries even if there is a bad one.
 func (a auths) keyring() (ring Keyring, err error) {
 	for registry, auth := range a {
-		login := Login{auth.Username, auth.Password}
+		credential := Credential{auth.Username, auth.Password}
 		if auth.Auth != "" {
 			pair, bad := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(auth.Auth), "="))
 			user, password, found := strings.Cut(string(pair), ":")
@@ -107,17 +107,17 @@ func (a auths) keyring() (ring Keyring, err error) {
 				err = errors.New(`an "auth" is not user:password in base64`)
 				continue
 			}
-			login = Login{user, password}
+			credential = Credential{user, password}
 		}
 		if auth.IdentityToken != "" {
-			login = Login{Secret: auth.IdentityToken}
+			credential = Credential{Secret: auth.IdentityToken}
 		}
-		if login.Secret != "" {
+		if credential.Secret != "" {
 			host, below := split(strings.TrimPrefix(strings.TrimPrefix(registry, "https://"), "http://"))
 			if strings.HasPrefix(below+"/", "v1/") || strings.HasPrefix(below+"/", "v2/") {
 				below = strings.TrimPrefix(below[2:], "/")
 			}
-			ring = append(ring, entry{host, below, login})
+			ring = append(ring, entry{host, below, credential})
 		}
 	}
 	return ring, err
@@ -142,15 +142,15 @@ func Canonical(host string) string {
 	return host
 }
 
-// For returns the logins for a repository, given as "host/path".
-func (k Keyring) For(repository string) (logins []Login) {
+// For returns the credentials for a repository, given as "host/path".
+func (k Keyring) For(repository string) (credentials []Credential) {
 	host, below := split(repository)
 	for _, e := range k {
-		if hostMatches(e.host, host) && strings.HasPrefix(below, e.path) && !slices.Contains(logins, e.login) {
-			logins = append(logins, e.login)
+		if hostMatches(e.host, host) && strings.HasPrefix(below, e.path) && !slices.Contains(credentials, e.credential) {
+			credentials = append(credentials, e.credential)
 		}
 	}
-	return logins
+	return credentials
 }
 
 // hostMatches wants the same port, and lets a wildcard stand for one label only.

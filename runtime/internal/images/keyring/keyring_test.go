@@ -15,7 +15,7 @@ func secret(config string) *v1.Secret {
 	return &v1.Secret{Type: v1.SecretTypeDockerConfigJson, Data: map[string][]byte{v1.DockerConfigJsonKey: []byte(config)}}
 }
 
-func login(registry, user string) *v1.Secret {
+func credential(registry, user string) *v1.Secret {
 	return secret(fmt.Sprintf(`{"auths": {%q: {"username": %q, "password": "x"}}}`, registry, user))
 }
 
@@ -40,24 +40,24 @@ func TestMatching(t *testing.T) {
 		{"https://index.docker.io/v1/", "localhost/nginx", false},
 		{"", "docker.io/library/nginx", false},
 	} {
-		ring, _ := FromSecrets([]*v1.Secret{login(c.registry, "ann")})
+		ring, _ := FromSecrets([]*v1.Secret{credential(c.registry, "ann")})
 		if got := len(ring.For(c.repository)) > 0; got != c.want {
 			t.Errorf("a login for %q matches %s: %v", c.registry, c.repository, got)
 		}
 	}
 }
 
-func TestTheMostSpecificLoginComesFirst(t *testing.T) {
-	ring, _ := FromSecrets([]*v1.Secret{login("*.com", "d"), login("example.com", "b"), login("example.com", "c"), login("example.com/shop", "a")})
-	if got, want := ring.For("example.com/shop/web"), []Login{{"a", "x"}, {"b", "x"}, {"c", "x"}, {"d", "x"}}; !slices.Equal(got, want) {
+func TestTheMostSpecificCredentialComesFirst(t *testing.T) {
+	ring, _ := FromSecrets([]*v1.Secret{credential("*.com", "d"), credential("example.com", "b"), credential("example.com", "c"), credential("example.com/shop", "a")})
+	if got, want := ring.For("example.com/shop/web"), []Credential{{"a", "x"}, {"b", "x"}, {"c", "x"}, {"d", "x"}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
-func TestFaultsRepeatNothingOfASecret(t *testing.T) {
-	ring, faults := FromSecrets([]*v1.Secret{secret("hunter2"), secret(`{"auths": {"a": {"auth": "hunter2"}}}`), secret("{}"), {Type: v1.SecretTypeOpaque}, login("a", "ann")})
-	if len(ring) != 1 || len(faults) != 4 || strings.Contains(fmt.Sprint(faults), "hunter2") {
-		t.Errorf("got %v and %v", ring, faults)
+func TestErrorsQuoteNothingOfASecret(t *testing.T) {
+	ring, errs := FromSecrets([]*v1.Secret{secret("hunter2"), secret(`{"auths": {"a": {"auth": "hunter2"}}}`), secret("{}"), {Type: v1.SecretTypeOpaque}, credential("a", "ann")})
+	if len(ring) != 1 || len(errs) != 4 || strings.Contains(fmt.Sprint(errs), "hunter2") {
+		t.Errorf("got %v and %v", ring, errs)
 	}
 }
 
@@ -73,7 +73,7 @@ func TestDockerConfig(t *testing.T) {
 	}
 	ring, err := ReadDockerConfig()
 	got := slices.Concat(ring.For("a.test/x"), ring.For("b.test/x"), ring.For("c.test/x"))
-	if !slices.Equal(got, []Login{{"a", "b:c"}, {"", "t"}}) || !strings.Contains(fmt.Sprint(err), "credential helper") {
+	if !slices.Equal(got, []Credential{{"a", "b:c"}, {"", "t"}}) || !strings.Contains(fmt.Sprint(err), "credential helper") {
 		t.Errorf("got %v, %v", got, err)
 	}
 }

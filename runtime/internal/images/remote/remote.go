@@ -1,5 +1,5 @@
 // Package remote reaches registries: it finds their mirrors and certificates,
-// gives each host only its own login, and gives up on one that falls silent.
+// gives each host only its own credentials, and times out one that stops sending.
 // Calls block on the network. Read [Session.Try] first.
 package remote
 
@@ -27,28 +27,28 @@ import (
 // hostsDirs are where the users of containerd and of Docker describe mirrors and certificates.
 var hostsDirs = []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"}
 
-// Session is the traffic of one pull.
+// Session holds the requests of one pull.
 type Session struct {
 	Image   reference.Named
 	Keyring keyring.Keyring
-	// Patience is how long a host may send nothing.
-	Patience time.Duration
-	// Received is told of each part of an answer, from many goroutines.
+	// StallLimit is how long a host may send nothing.
+	StallLimit time.Duration
+	// Received is called for each read of a response, from many goroutines.
 	Received func(bytes int64)
 
-	silent atomic.Bool // the last request got no answer
+	unanswered atomic.Bool // the last request got no answer
 }
 
-// Try calls do with each login for the image in turn, until the registry accepts one.
+// Try calls do with each credential for the image in turn, until the registry accepts one.
 func (s *Session) Try(ctx context.Context, do func(context.Context, remotes.Resolver) error) (err error) {
-	logins := s.Keyring.For(s.Image.Name())
-	tried := fmt.Sprintf("logins tried: %d", len(logins))
-	if len(logins) == 0 {
-		logins, tried = []keyring.Login{{}}, "no image pull secret or Docker login matches "+s.Image.Name()
+	credentials := s.Keyring.For(s.Image.Name())
+	tried := fmt.Sprintf("logins tried: %d", len(credentials))
+	if len(credentials) == 0 {
+		credentials, tried = []keyring.Credential{{}}, "no image pull secret or Docker login matches "+s.Image.Name()
 	}
-	for _, login := range logins {
-		err = do(withLog(ctx, nil), docker.NewResolver(docker.ResolverOptions{Hosts: s.hosts(ctx, login)}))
-		if !s.Refused(err) { // some registries hide what a login may not see
+	for _, credential := range credentials {
+		err = do(withLog(ctx, nil), docker.NewResolver(docker.ResolverOptions{Hosts: s.hosts(ctx, credential)}))
+		if !s.Refused(err) { // some registries hide what a user may not see
 			return err
 		}
 	}
@@ -58,13 +58,13 @@ func (s *Session) Try(ctx context.Context, do func(context.Context, remotes.Reso
 	return err
 }
 
-// Refused tells a registry that said no from one that could not be reached. The
-// no of a mirror counts for nothing if the registry behind it was silent.
+// Refused reports whether the registry rejected the request, as opposed to being
+// unreachable. A mirror's rejection does not count if the registry behind it did not answer.
 func (s *Session) Refused(err error) bool {
-	return (Denied(err) || errdefs.IsNotFound(err)) && !s.silent.Load()
+	return (Denied(err) || errdefs.IsNotFound(err)) && !s.unanswered.Load()
 }
 
-// Denied reports whether a registry wanted another login.
+// Denied reports whether a registry wanted other credentials.
 func Denied(err error) bool {
 	if answer, ok := errors.AsType[remoteerrors.ErrUnexpectedStatus](err); ok {
 		return answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
@@ -72,11 +72,11 @@ func Denied(err error) bool {
 	return errors.Is(err, docker.ErrInvalidAuthorization)
 }
 
-func (s *Session) hosts(ctx context.Context, login keyring.Login) docker.RegistryHosts {
+func (s *Session) hosts(ctx context.Context, credential keyring.Credential) docker.RegistryHosts {
 	options := config.HostOptions{
 		HostDir: hostDir,
 		Credentials: func(host string) (string, string, error) {
-			chosen := s.loginAt(host, login)
+			chosen := s.credentialFor(host, credential)
 			return chosen.User, chosen.Secret, nil
 		},
 		UpdateClient: func(client *http.Client) error {
@@ -88,21 +88,21 @@ func (s *Session) hosts(ctx context.Context, login keyring.Login) docker.Registr
 	}
 	return func(host string) ([]docker.RegistryHost, error) {
 		// containerd only logs a hosts.toml that it cannot read, and would bypass the mirror.
-		var complaint firstError
-		hosts, err := config.ConfigureHosts(withLog(ctx, &complaint), options)(host)
-		return hosts, errors.Join(err, complaint.err)
+		var logged firstError
+		hosts, err := config.ConfigureHosts(withLog(ctx, &logged), options)(host)
+		return hosts, errors.Join(err, logged.err)
 	}
 }
 
-// loginAt is asked about the host really contacted, which may be a mirror or the target of a redirect.
-func (s *Session) loginAt(host string, own keyring.Login) keyring.Login {
+// credentialFor is asked about the host really contacted, which may be a mirror or the target of a redirect.
+func (s *Session) credentialFor(host string, own keyring.Credential) keyring.Credential {
 	if keyring.Canonical(host) == keyring.Canonical(reference.Domain(s.Image)) {
 		return own
 	}
-	if logins := s.Keyring.For(host + "/" + reference.Path(s.Image)); len(logins) > 0 {
-		return logins[0]
+	if credentials := s.Keyring.For(host + "/" + reference.Path(s.Image)); len(credentials) > 0 {
+		return credentials[0]
 	}
-	return keyring.Login{}
+	return keyring.Credential{}
 }
 
 func hostDir(host string) (dir string, err error) {
@@ -114,7 +114,7 @@ func hostDir(host string) (dir string, err error) {
 	return dir, err
 }
 
-// withLog keeps the chatter of containerd's library out of the agent's log.
+// withLog keeps the messages of containerd's library out of the agent's log.
 func withLog(ctx context.Context, hook *firstError) context.Context {
 	logger := logrus.New()
 	logger.SetOutput(io.Discard)

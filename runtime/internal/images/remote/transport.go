@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// transport ends a request whose host falls silent. It counts only time spent
+// transport ends a request whose host stops sending. It counts only time spent
 // waiting for the host, so neither a slow link nor a slow disk is a stall.
 type transport struct {
 	session *Session
@@ -18,24 +18,24 @@ type transport struct {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	req = req.Clone(ctx)
-	dropForeignLogin(req)
-	w := &watch{session: t.session, ctx: ctx, cancel: cancel}
-	w.timer = time.AfterFunc(t.session.Patience, func() {
-		cancel(fmt.Errorf("stalled: %s sent nothing for %v", req.URL.Host, t.session.Patience))
+	dropRedirectedAuth(req)
+	b := &timedBody{session: t.session, ctx: ctx, cancel: cancel}
+	b.timer = time.AfterFunc(t.session.StallLimit, func() {
+		cancel(fmt.Errorf("stalled: %s sent nothing for %v", req.URL.Host, t.session.StallLimit))
 	})
 	resp, err := t.next.RoundTrip(req)
-	t.session.silent.Store(err != nil)
-	if err = w.arrived(err); err != nil {
+	t.session.unanswered.Store(err != nil)
+	if err = b.stopTimer(err); err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	w.body, resp.Body = resp.Body, w
+	b.body, resp.Body = resp.Body, b
 	return resp, nil
 }
 
-// dropForeignLogin undoes net/http's habit of taking a login along on a
+// dropRedirectedAuth removes the credentials that net/http keeps on a
 // redirect to a subdomain, another port or plain HTTP.
-func dropForeignLogin(req *http.Request) {
+func dropRedirectedAuth(req *http.Request) {
 	first := req
 	for first.Response != nil && first.Response.Request != nil {
 		first = first.Response.Request
@@ -46,8 +46,8 @@ func dropForeignLogin(req *http.Request) {
 	}
 }
 
-// watch is the body of one answer.
-type watch struct {
+// timedBody is a response body, each read of which has the stall limit.
+type timedBody struct {
 	session *Session
 	ctx     context.Context //nolint:containedctx // the request's, as the body is
 	cancel  context.CancelCauseFunc
@@ -55,22 +55,22 @@ type watch struct {
 	body    io.ReadCloser
 }
 
-func (w *watch) arrived(err error) error {
-	w.timer.Stop()
-	if err != nil && err != io.EOF && w.ctx.Err() != nil { //nolint:errorlint // Read returns EOF itself
-		return context.Cause(w.ctx)
+func (b *timedBody) stopTimer(err error) error {
+	b.timer.Stop()
+	if err != nil && err != io.EOF && b.ctx.Err() != nil { //nolint:errorlint // Read returns EOF itself
+		return context.Cause(b.ctx)
 	}
 	return err
 }
 
-func (w *watch) Read(p []byte) (int, error) {
-	w.timer.Reset(w.session.Patience)
-	n, err := w.body.Read(p)
-	w.session.Received(int64(n))
-	return n, w.arrived(err)
+func (b *timedBody) Read(p []byte) (int, error) {
+	b.timer.Reset(b.session.StallLimit)
+	n, err := b.body.Read(p)
+	b.session.Received(int64(n))
+	return n, b.stopTimer(err)
 }
 
-func (w *watch) Close() error {
-	defer w.cancel(nil)
-	return w.body.Close()
+func (b *timedBody) Close() error {
+	defer b.cancel(nil)
+	return b.body.Close()
 }

@@ -15,7 +15,7 @@ type host func(*http.Request) (*http.Response, error)
 func (h host) RoundTrip(req *http.Request) (*http.Response, error) { return h(req) }
 
 func clientOf(h host) *http.Client {
-	return &http.Client{Transport: &transport{&Session{Patience: time.Minute, Received: func(int64) {}}, h}}
+	return &http.Client{Transport: &transport{&Session{StallLimit: time.Minute, Received: func(int64) {}}, h}}
 }
 
 func TestOnlySilenceIsAStall(t *testing.T) {
@@ -43,7 +43,7 @@ func TestOnlySilenceIsAStall(t *testing.T) {
 	})
 }
 
-func TestARedirectTakesNoLoginToAnotherHost(t *testing.T) {
+func TestARedirectTakesNoCredentialsToAnotherHost(t *testing.T) {
 	for target, want := range map[string]string{
 		"https://example.com/blob":      "login",
 		"http://example.com/blob":       "",

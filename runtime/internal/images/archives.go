@@ -16,29 +16,29 @@ import (
 const (
 	// archiveLabel says which version of which file an image came from.
 	archiveLabel = "podherd/archive"
-	// settling is how long an archive must be unchanged to count as complete.
-	settling = 2 * time.Second
-	// rescanEvery is for the disk's free space, and for changes that the bell cannot hear.
+	// stableFor is how long an archive must be unchanged to count as complete.
+	stableFor = 2 * time.Second
+	// rescanEvery is for the disk's free space, and for changes that inotify misses.
 	rescanEvery = time.Minute
 )
 
 // Maintain imports the archives in dir and calls ready. Until ctx ends it then
 // imports those that come or change, and removes images when the disk runs low.
 func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
-	f := folder{Store: s, dir: dir, handled: map[string]string{}}
-	bell := newBell()
-	defer bell.close()
+	f := archiveFolder{Store: s, dir: dir, handled: map[string]string{}}
+	w := newWatcher()
+	defer w.close()
 	seen := f.versions()
-	f.importSettled(ctx, seen, seen)
+	f.importStable(ctx, seen, seen)
 	ready()
 	rescan := time.NewTicker(rescanEvery)
 	defer rescan.Stop()
 	for {
-		watched, now := bell.watch(dir), f.versions()
-		f.importSettled(ctx, seen, now)
-		rung, again := bell.rung, (<-chan time.Time)(nil)
+		watched, now := w.watch(dir), f.versions()
+		f.importStable(ctx, seen, now)
+		changed, again := w.changed, (<-chan time.Time)(nil)
 		if !watched || !maps.Equal(seen, now) {
-			rung, again = nil, time.After(settling)
+			changed, again = nil, time.After(stableFor)
 		}
 		seen = now
 		for due := false; !due; {
@@ -46,9 +46,12 @@ func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
 			case <-ctx.Done():
 				return
 			case <-rescan.C:
-				s.makeRoom(ctx)
-				due = again == nil
-			case <-rung:
+				s.collectGarbage(ctx)
+				for _, name := range f.retry {
+					delete(f.handled, name)
+				}
+				f.retry, due = nil, again == nil
+			case <-changed:
 				due = true
 			case <-again:
 				due = true
@@ -57,15 +60,16 @@ func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
 	}
 }
 
-type folder struct {
+type archiveFolder struct {
 	*Store
 	dir        string
-	handled    map[string]string // by name, the version that was imported or complained of
+	handled    map[string]string // by name, the version that was imported or reported as bad
+	retry      []string          // files that could not be read; the next rescan tries them again
 	unreadable bool
 }
 
-// versions tells each file's state apart from its earlier ones.
-func (f *folder) versions() map[string]string {
+// versions returns for each file a text that changes when the file does.
+func (f *archiveFolder) versions() map[string]string {
 	entries, err := os.ReadDir(f.dir)
 	unreadable := err != nil && !errors.Is(err, fs.ErrNotExist)
 	if unreadable && !f.unreadable {
@@ -83,7 +87,7 @@ func (f *folder) versions() map[string]string {
 	return versions
 }
 
-func (f *folder) importSettled(ctx context.Context, before, now map[string]string) {
+func (f *archiveFolder) importStable(ctx context.Context, before, now map[string]string) {
 	maps.DeleteFunc(f.handled, func(name, version string) bool { return now[name] != version })
 	for _, name := range slices.Sorted(maps.Keys(now)) {
 		path, version := filepath.Join(f.dir, name), now[name]
@@ -95,6 +99,9 @@ func (f *folder) importSettled(ctx context.Context, before, now map[string]strin
 			f.conn.Logger.Warn("ignoring a file in the images folder: its name does not end in .tar, .tar.gz, .tgz or .tar.zst", "file", path)
 		} else if err := f.conn.Retry(ctx, func() error { return f.importFile(ctx, path, version) }); err != nil && ctx.Err() == nil {
 			f.conn.Logger.Error("cannot import an image archive", "file", path, "reason", err)
+			if _, readError := errors.AsType[*fs.PathError](err); readError && !errors.Is(err, fs.ErrNotExist) {
+				f.retry = append(f.retry, name)
+			}
 		}
 	}
 }
@@ -104,7 +111,7 @@ func isArchive(name string) bool {
 	return strings.HasSuffix(name, ".tar") || strings.HasSuffix(name, ".tar.gz") || strings.HasSuffix(name, ".tgz") || strings.HasSuffix(name, ".tar.zst")
 }
 
-func (f *folder) importFile(ctx context.Context, path, version string) error {
+func (f *archiveFolder) importFile(ctx context.Context, path, version string) error {
 	if done, err := f.conn.ImageService().List(ctx, fmt.Sprintf("labels.%q==%q", archiveLabel, version)); err != nil || len(done) > 0 {
 		return err
 	}

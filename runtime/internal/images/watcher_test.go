@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-func TestBellFollowsAFolderThatComesLater(t *testing.T) {
+func TestWatcherFollowsAFolderThatIsMadeLater(t *testing.T) {
 	top, aside := t.TempDir(), t.TempDir()
 	dir := filepath.Join(top, "podherd", "images")
-	b := newBell()
-	defer b.close()
+	w := newWatcher()
+	defer w.close()
 	for _, change := range []func() error{
 		func() error { return os.Mkdir(filepath.Dir(dir), 0o700) },
 		func() error { return os.Mkdir(dir, 0o700) },
@@ -21,14 +21,14 @@ func TestBellFollowsAFolderThatComesLater(t *testing.T) {
 		func() error { return os.Rename(filepath.Join(aside, "a.tar"), filepath.Join(dir, "a.tar")) },
 		func() error { return os.Remove(filepath.Join(dir, "a.tar")) },
 	} {
-		if !b.watch(dir) {
+		if !w.watch(dir) {
 			t.Fatal("cannot watch")
 		}
 		if err := change(); err != nil {
 			t.Fatal(err)
 		}
 		select {
-		case <-b.rung:
+		case <-w.changed:
 		case <-time.After(time.Minute):
 			t.Fatal("a change went unnoticed")
 		}

@@ -1,14 +1,18 @@
 package images
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 )
 
-func TestLookUp(t *testing.T) {
+func TestLookUpUser(t *testing.T) {
 	full := fstest.MapFS{
 		"etc/passwd":   {Data: []byte("/store/passwd"), Mode: fs.ModeSymlink},
 		"store/passwd": {Data: []byte("root:x:0:0::/:\nweb:x:33:34::/:\n")},
@@ -35,13 +39,31 @@ func TestLookUp(t *testing.T) {
 		{fstest.MapFS{}, "web", "file does not exist"},
 		{fstest.MapFS{"etc/passwd": full["store/passwd"]}, "web", "{33 34 [34]}"},
 	} {
-		account, err := lookUp(c.image, c.name)
-		got := fmt.Sprint(account)
+		resolved, err := lookUpUser(c.image, c.name)
+		got := fmt.Sprint(resolved)
 		if err != nil {
 			got = err.Error()
 		}
 		if !strings.HasSuffix(got, c.want) {
 			t.Errorf("%s: got %s, want %s", c.name, got, c.want)
 		}
+	}
+}
+
+func TestAFIFOInAnImageDoesNotBlockTheLookUp(t *testing.T) {
+	for fifo, links := range map[string][]string{"etc/passwd": nil, "etc/group": nil, "etc/target": {"etc/passwd"}} {
+		dir := t.TempDir()
+		err := errors.Join(os.Mkdir(filepath.Join(dir, "etc"), 0o700), syscall.Mkfifo(filepath.Join(dir, fifo), 0o600))
+		for _, link := range links {
+			err = errors.Join(err, os.Symlink("/"+fifo, filepath.Join(dir, link)))
+		}
+		root, openErr := os.OpenRoot(dir)
+		if err != nil || openErr != nil {
+			t.Fatal(err, openErr)
+		}
+		if _, err := lookUpUser(root.FS(), "0:staff"); fmt.Sprint(err) != "/"+fifo+" is not a regular file" {
+			t.Errorf("%s: got %v", fifo, err)
+		}
+		_ = root.Close()
 	}
 }

@@ -5,20 +5,21 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
 )
 
-// Collection starts when the disk is fuller than highWater, and ends at lowWater.
-const highWater, lowWater = 0.85, 0.80
+// Garbage collection starts when the disk is fuller than highThreshold, and ends at lowThreshold.
+const highThreshold, lowThreshold = 0.85, 0.80
 
 // Prune removes the images that nothing uses: those that were pulled and, if asked, the imported ones.
 func (s *Store) Prune(ctx context.Context, imported bool) ([]Info, error) {
 	return s.prune(ctx, imported, func() bool { return true })
 }
 
-// prune takes the oldest first, for as long as more is wanted.
+// prune takes the oldest first, for as long as more returns true.
 func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (removed []Info, err error) {
-	err = s.turns.take(ctx, "pruning images", func() error {
+	err = s.locks.Do(ctx, "pruning images", func() error {
 		all, err := s.List(ctx)
 		if err != nil {
 			return err
@@ -28,7 +29,9 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 			if len(image.UsedBy) > 0 || image.Imported && !imported || !more() {
 				continue
 			}
-			if now, err := s.conn.ImageService().Get(ctx, image.Name); err != nil || !now.UpdatedAt.Equal(image.Updated) {
+			if now, err := s.conn.ImageService().Get(ctx, image.Name); err != nil && !errdefs.IsNotFound(err) {
+				return err
+			} else if !now.UpdatedAt.Equal(image.Updated) {
 				continue // removed, pulled or imported meanwhile
 			}
 			if err := s.remove(ctx, image); err == nil {
@@ -42,21 +45,21 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 	return removed, err
 }
 
-// makeRoom removes pulled images that nothing uses, if the disk is running low.
-func (s *Store) makeRoom(ctx context.Context) {
+// collectGarbage removes pulled images that nothing uses, if the disk is running low.
+func (s *Store) collectGarbage(ctx context.Context) {
 	log := s.conn.Logger
 	folders, err := s.folders.get(struct{}{}, func() ([]string, error) { return s.storageFolders(ctx) })
-	if err != nil || fullest(folders) <= highWater { // a lost containerd is reported elsewhere
-		s.cramped.Store(false)
+	if err != nil || diskUsage(folders) <= highThreshold { // a lost containerd is reported elsewhere
+		s.diskLow.Store(false)
 		return
 	}
-	removed, err := s.prune(ctx, false, func() bool { return fullest(folders) > lowWater })
+	removed, err := s.prune(ctx, false, func() bool { return diskUsage(folders) > lowThreshold })
 	for _, image := range removed {
 		log.Info("removed an unused image, as the disk is running low", "image", image.Name)
 	}
-	cramped := fullest(folders) > highWater
-	switch known := s.cramped.Swap(cramped); {
-	case known || !cramped || ctx.Err() != nil:
+	diskLow := diskUsage(folders) > highThreshold
+	switch known := s.diskLow.Swap(diskLow); {
+	case known || !diskLow || ctx.Err() != nil:
 	case err != nil:
 		log.Warn("the disk is running low, and images cannot be removed", "reason", err)
 	default:
@@ -75,8 +78,8 @@ func (s *Store) storageFolders(ctx context.Context) (folders []string, err error
 	return folders, err
 }
 
-// fullest returns the largest share in use, of blocks or of inodes.
-func fullest(folders []string) (share float64) {
+// diskUsage returns the largest share in use, of blocks or of inodes.
+func diskUsage(folders []string) (share float64) {
 	for _, folder := range folders {
 		var disk unix.Statfs_t
 		if unix.Statfs(folder, &disk) != nil {

@@ -297,7 +297,7 @@ func inheritKubeconfig(n *node.Node) func() {
 }
 
 // crashing prints the number of its run, and fails once the test sets crash-NUMBER.
-const crashing = `trap 'exit 0' TERM; echo >>/trace/runs; run=$(wc -l </trace/runs); echo run $run; say start; await crash-$run; say crash; exit 3`
+const crashing = `trap 'exit 0' TERM; echo >>/trace/runs; run=$(wc -l </trace/runs); echo run $run; say start; await crash-$run & wait $!; say crash; exit 3`
 
 func inheritRestartCount(n *node.Node) func() {
 	p := start(n, pod("restarted", app("web", crashing)))

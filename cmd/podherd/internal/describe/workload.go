@@ -40,7 +40,7 @@ func Workload(out io.Writer, object metav1.Object, pods []*v1.Pod, events []v1.E
 	return w.flush(out)
 }
 
-// particulars writes what only one kind has, and returns the object's template.
+// kindFields writes what only one kind has, and returns the object's template.
 func kindFields(w writer, object metav1.Object) *v1.PodTemplateSpec {
 	switch o := object.(type) {
 	case *appsv1.Deployment:

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"podherd/agent"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 	asRoot = "run sudo podherd doctor"
 )
 
-func runChecks(cfg Config, m machine) []Finding {
+func runChecks(cfg agent.Config, m machine) []Finding {
 	var findings []Finding
 	add := func(check string, f Finding) {
 		f.Check = check
@@ -60,7 +62,7 @@ func checkRoot(m machine) Finding {
 	return ok("running as root")
 }
 
-func checkContainerd(cfg Config, m machine) Finding {
+func checkContainerd(cfg agent.Config, m machine) Finding {
 	const install = "apt-get install containerd"
 	switch {
 	case cfg.PrivateContainerd && !m.has("containerd"):
@@ -96,7 +98,7 @@ func checkContainerdVersion(text string) Finding {
 	return ok("version %s", text)
 }
 
-func checkRuntime(cfg Config, m machine) Finding {
+func checkRuntime(cfg agent.Config, m machine) Finding {
 	switch {
 	case !m.has(shim):
 		return fail("%s is not on PATH", shim).fix("apt-get install containerd, which includes it")
@@ -131,7 +133,7 @@ func checkCgroups(m machine) Finding {
 	return f.fix("boot a kernel that has these controllers, without cgroup_disable on its command line")
 }
 
-func checkManifests(cfg Config, m machine) Finding {
+func checkManifests(cfg agent.Config, m machine) Finding {
 	switch err := m.manifestsErr; {
 	case err == nil:
 		return ok("%s", cfg.ManifestDir)
@@ -157,7 +159,7 @@ func checkInotify(m machine) Finding {
 	return ok("%d instances, %d watches", m.inotifyInstances, m.inotifyWatches)
 }
 
-func checkDisk(cfg Config, d disk) Finding {
+func checkDisk(cfg agent.Config, d disk) Finding {
 	const makeRoom = "free some space, or move the folder to a larger disk"
 	where := list(d.paths)
 	switch {
@@ -202,7 +204,7 @@ func checkContainerdUnit(m machine) Finding {
 	return ok("a restart of containerd.service leaves pods running")
 }
 
-func checkAgent(cfg Config, m machine) Finding {
+func checkAgent(cfg agent.Config, m machine) Finding {
 	switch {
 	case m.agentErr == nil:
 		return ok("answers at %s", cfg.Socket)

@@ -9,29 +9,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/netip"
+	"path/filepath"
 	"strings"
 	"unicode"
+
+	"podherd/agent"
 )
-
-// Config says where the agent would look. Its fields mean what the agent's flags mean.
-type Config struct {
-	ManifestDir       string
-	StateDir          string
-	LogDir            string
-	Socket            string
-	Containerd        string
-	PrivateContainerd bool
-	OCIRuntime        string
-	CNIConfDir        string
-	CNIBinDirs        []string
-	PodSubnet         netip.Prefix
-	ServiceSubnet     netip.Prefix
-	Bridge            string
-
-	// ContainerdVersion asks the containerd at socket for its version.
-	ContainerdVersion func(ctx context.Context, socket string) (string, error)
-}
 
 // Level says how much a finding matters.
 type Level string
@@ -51,8 +34,11 @@ type Finding struct {
 	Fix    string // empty when the level is OK
 }
 
-// Examine runs every check that applies to this machine.
-func Examine(ctx context.Context, cfg Config) []Finding {
+// Examine runs every check that applies to an agent with this configuration on this machine.
+func Examine(ctx context.Context, cfg agent.Config) []Finding {
+	if cfg.PrivateContainerd {
+		cfg.Containerd = filepath.Join(cfg.RunDir, "containerd", "containerd.sock")
+	}
 	return runChecks(cfg, inspect(ctx, cfg))
 }
 

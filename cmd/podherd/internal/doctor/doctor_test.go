@@ -18,10 +18,12 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent"
 )
 
-func healthy() (Config, machine) {
-	cfg := Config{
+func healthy() (agent.Config, machine) {
+	cfg := agent.Config{
 		ManifestDir: "/manifests", StateDir: "/state", LogDir: "/logs", Socket: "/agent.sock", Containerd: "/containerd.sock",
 		CNIBinDirs: []string{"/cni"}, PodSubnet: netip.MustParsePrefix("10.86.0.0/16"), Bridge: "podherd0",
 	}
@@ -51,64 +53,64 @@ func TestFindings(t *testing.T) {
 	uninstall := func(m *machine, name string) { m.programs = without(m.programs, []string{name}) }
 	tests := []struct {
 		name    string
-		harm    func(*Config, *machine)
+		harm    func(*agent.Config, *machine)
 		want    string // every finding that is not ok
 		mention string
 	}{
-		{"healthy", func(*Config, *machine) {}, "", ""},
-		{"not root", func(_ *Config, m *machine) {
+		{"healthy", func(*agent.Config, *machine) {}, "", ""},
+		{"not root", func(_ *agent.Config, m *machine) {
 			m.root, m.iptablesErr = false, errors.New("denied")
 			m.containerdErr, m.agentErr, m.manifestsErr = fs.ErrPermission, fs.ErrPermission, fs.ErrPermission
 		}, "warn root, warn containerd, warn iptables, warn manifests, warn agent", "sudo"},
-		{"containerd stopped", func(_ *Config, m *machine) { m.containerdErr = refused }, "FAIL containerd", "systemctl restart containerd"},
-		{"containerd without a unit", func(_ *Config, m *machine) { m.containerdErr, m.containerdUnit = refused, unit{} }, "FAIL containerd", "--private-containerd"},
-		{"containerd absent", func(_ *Config, m *machine) {
+		{"containerd stopped", func(_ *agent.Config, m *machine) { m.containerdErr = refused }, "FAIL containerd", "systemctl restart containerd"},
+		{"containerd without a unit", func(_ *agent.Config, m *machine) { m.containerdErr, m.containerdUnit = refused, unit{} }, "FAIL containerd", "--private-containerd"},
+		{"containerd absent", func(_ *agent.Config, m *machine) {
 			m.containerdErr, m.containerdUnit, m.programs = refused, unit{}, []string{"iptables", "nft"}
 		}, "FAIL containerd, FAIL runtime", "apt-get install containerd"},
-		{"containerd 1.5", func(_ *Config, m *machine) { m.containerdVersion = "v1.5.18" }, "FAIL containerd", "1.6"},
-		{"containerd 2", func(_ *Config, m *machine) { m.containerdVersion = "2.0.0+unknown" }, "", ""},
-		{"containerd from a commit", func(_ *Config, m *machine) { m.containerdVersion = "abc123" }, "warn containerd", "abc123"},
-		{"private containerd before the agent", func(c *Config, m *machine) {
+		{"containerd 1.5", func(_ *agent.Config, m *machine) { m.containerdVersion = "v1.5.18" }, "FAIL containerd", "1.6"},
+		{"containerd 2", func(_ *agent.Config, m *machine) { m.containerdVersion = "2.0.0+unknown" }, "", ""},
+		{"containerd from a commit", func(_ *agent.Config, m *machine) { m.containerdVersion = "abc123" }, "warn containerd", "abc123"},
+		{"private containerd before the agent", func(c *agent.Config, m *machine) {
 			c.PrivateContainerd, m.containerdErr, m.agentErr, m.podherdUnit.enabled = true, refused, refused, false
 		}, "warn service, warn agent", "systemctl enable"},
-		{"private containerd dead", func(c *Config, m *machine) { c.PrivateContainerd, m.containerdErr = true, refused }, "FAIL containerd", "log"},
-		{"private containerd absent", func(c *Config, m *machine) { c.PrivateContainerd = true; uninstall(m, "containerd") }, "FAIL containerd", "PATH"},
-		{"no runc", func(_ *Config, m *machine) { uninstall(m, "runc") }, "FAIL runtime", "apt-get install runc"},
-		{"crun alone", func(cfg *Config, m *machine) { uninstall(m, "runc"); cfg.OCIRuntime = "/usr/bin/crun" }, "", ""},
-		{"no overlayfs", func(_ *Config, m *machine) { m.overlay = false }, "FAIL overlayfs", "modprobe"},
-		{"no cgroups", func(_ *Config, m *machine) { m.controllers = nil }, "FAIL cgroups", "mount"},
-		{"Raspberry Pi", func(_ *Config, m *machine) { m.controllers = []string{"cpu", "pids"} }, "warn cgroups", "cgroup_enable=memory"},
-		{"own network lacks a plugin", func(c *Config, m *machine) { c.CNIConfDir, m.cniConfPlugins = "/net.d", []string{"ptp"} }, "FAIL cni", "ptp not found in /cni"},
-		{"no portmap plugin", func(_ *Config, m *machine) { m.cniPlugins = nil }, "warn cni", "hostPort"},
-		{"own network needs only its own plugins", func(c *Config, m *machine) {
+		{"private containerd dead", func(c *agent.Config, m *machine) { c.PrivateContainerd, m.containerdErr = true, refused }, "FAIL containerd", "log"},
+		{"private containerd absent", func(c *agent.Config, m *machine) { c.PrivateContainerd = true; uninstall(m, "containerd") }, "FAIL containerd", "PATH"},
+		{"no runc", func(_ *agent.Config, m *machine) { uninstall(m, "runc") }, "FAIL runtime", "apt-get install runc"},
+		{"crun alone", func(cfg *agent.Config, m *machine) { uninstall(m, "runc"); cfg.OCIRuntime = "/usr/bin/crun" }, "", ""},
+		{"no overlayfs", func(_ *agent.Config, m *machine) { m.overlay = false }, "FAIL overlayfs", "modprobe"},
+		{"no cgroups", func(_ *agent.Config, m *machine) { m.controllers = nil }, "FAIL cgroups", "mount"},
+		{"Raspberry Pi", func(_ *agent.Config, m *machine) { m.controllers = []string{"cpu", "pids"} }, "warn cgroups", "cgroup_enable=memory"},
+		{"own network lacks a plugin", func(c *agent.Config, m *machine) { c.CNIConfDir, m.cniConfPlugins = "/net.d", []string{"ptp"} }, "FAIL cni", "ptp not found in /cni"},
+		{"no portmap plugin", func(_ *agent.Config, m *machine) { m.cniPlugins = nil }, "warn cni", "hostPort"},
+		{"own network needs only its own plugins", func(c *agent.Config, m *machine) {
 			c.CNIConfDir, m.cniConfPlugins, m.cniPlugins = "/net.d", []string{"macvlan"}, []string{"macvlan"}
 			m.routes = []route{to("10.86.0.0/16", "eth0")}
 			uninstall(m, "iptables")
 		}, "", ""},
-		{"own network broken", func(c *Config, m *machine) { c.CNIConfDir, m.cniConfErr = "/net.d", errors.New("bad file") }, "FAIL cni", "bad file"},
-		{"no iptables", func(_ *Config, m *machine) { uninstall(m, "iptables") }, "FAIL iptables", "apt-get install iptables"},
-		{"no nft", func(_ *Config, m *machine) { uninstall(m, "nft") }, "warn nftables", "apt-get install nftables"},
-		{"no nat table", func(_ *Config, m *machine) { m.iptablesErr = errors.New("no such table") }, "FAIL iptables", "no such table"},
-		{"LAN inside the subnet", func(_ *Config, m *machine) { m.routes = append(m.routes, to("10.86.4.0/24", "eth1")) }, "FAIL subnet", "10.86.4.0/24 on eth1"},
-		{"VPN around the subnet", func(_ *Config, m *machine) { m.routes = append(m.routes, to("10.0.0.0/8", "wg0")) }, "warn subnet", "--pod-subnet"},
-		{"VPN as default route", func(_ *Config, m *machine) { m.routes = append(m.routes, to("0.0.0.0/1", "tun0")) }, "", ""},
-		{"loopback resolver", func(_ *Config, m *machine) { m.resolvers = m.resolvers[:1] }, "warn dns", "loopback"},
-		{"no resolver", func(_ *Config, m *machine) { m.resolvers = parseResolvers("# nameserver 192.0.2.1") }, "warn dns", "no nameserver"},
-		{"manifests missing", func(_ *Config, m *machine) { m.manifestsErr = fs.ErrNotExist }, "warn manifests", "/manifests"},
-		{"manifests is a file", func(_ *Config, m *machine) { m.manifestsErr = syscall.ENOTDIR }, "FAIL manifests", "not a directory"},
-		{"inotify used up", func(_ *Config, m *machine) { m.inotifyErr = syscall.EMFILE }, "warn inotify", "max_user_instances=1024"},
-		{"inotify low", func(_ *Config, m *machine) { m.inotifyWatches = 100 }, "warn inotify", "max_user_watches"},
-		{"disk low", func(_ *Config, m *machine) { m.disks[0].free = 300 * mib }, "warn disk", "300 MiB"},
-		{"disk full", func(_ *Config, m *machine) { m.disks[0].free = 0 }, "FAIL disk", "/state, /logs"},
-		{"disk out of inodes", func(_ *Config, m *machine) { m.disks[0].outOfInodes = true }, "FAIL disk", "inodes"},
-		{"disk read-only", func(_ *Config, m *machine) { m.disks[0].readOnly = true }, "FAIL disk", "remount"},
-		{"state in memory", func(_ *Config, m *machine) { m.disks[0].inMemory = true }, "warn disk", "--state-dir"},
-		{"logs in memory", func(_ *Config, m *machine) { m.disks[0].inMemory, m.disks[0].paths = true, []string{"/logs"} }, "", ""},
-		{"no systemd", func(_ *Config, m *machine) { m.systemd, m.podherdUnit, m.containerdUnit = false, unit{}, unit{} }, "warn service", "podherd drain"},
-		{"service absent", func(_ *Config, m *machine) { m.podherdUnit = parseUnit("LoadState=not-found\n") }, "warn service", "make install"},
-		{"service kills the keeper", func(_ *Config, m *machine) { m.podherdUnit.killMode = "mixed" }, "warn service", "systemctl edit podherd"},
-		{"containerd's unit kills shims", func(_ *Config, m *machine) { m.containerdUnit.killMode = "control-group" }, "warn service", "systemctl edit containerd"},
-		{"service down", func(_ *Config, m *machine) { m.agentErr = refused }, "FAIL agent", "journalctl -u podherd"},
+		{"own network broken", func(c *agent.Config, m *machine) { c.CNIConfDir, m.cniConfErr = "/net.d", errors.New("bad file") }, "FAIL cni", "bad file"},
+		{"no iptables", func(_ *agent.Config, m *machine) { uninstall(m, "iptables") }, "FAIL iptables", "apt-get install iptables"},
+		{"no nft", func(_ *agent.Config, m *machine) { uninstall(m, "nft") }, "warn nftables", "apt-get install nftables"},
+		{"no nat table", func(_ *agent.Config, m *machine) { m.iptablesErr = errors.New("no such table") }, "FAIL iptables", "no such table"},
+		{"LAN inside the subnet", func(_ *agent.Config, m *machine) { m.routes = append(m.routes, to("10.86.4.0/24", "eth1")) }, "FAIL subnet", "10.86.4.0/24 on eth1"},
+		{"VPN around the subnet", func(_ *agent.Config, m *machine) { m.routes = append(m.routes, to("10.0.0.0/8", "wg0")) }, "warn subnet", "--pod-subnet"},
+		{"VPN as default route", func(_ *agent.Config, m *machine) { m.routes = append(m.routes, to("0.0.0.0/1", "tun0")) }, "", ""},
+		{"loopback resolver", func(_ *agent.Config, m *machine) { m.resolvers = m.resolvers[:1] }, "warn dns", "loopback"},
+		{"no resolver", func(_ *agent.Config, m *machine) { m.resolvers = parseResolvers("# nameserver 192.0.2.1") }, "warn dns", "no nameserver"},
+		{"manifests missing", func(_ *agent.Config, m *machine) { m.manifestsErr = fs.ErrNotExist }, "warn manifests", "/manifests"},
+		{"manifests is a file", func(_ *agent.Config, m *machine) { m.manifestsErr = syscall.ENOTDIR }, "FAIL manifests", "not a directory"},
+		{"inotify used up", func(_ *agent.Config, m *machine) { m.inotifyErr = syscall.EMFILE }, "warn inotify", "max_user_instances=1024"},
+		{"inotify low", func(_ *agent.Config, m *machine) { m.inotifyWatches = 100 }, "warn inotify", "max_user_watches"},
+		{"disk low", func(_ *agent.Config, m *machine) { m.disks[0].free = 300 * mib }, "warn disk", "300 MiB"},
+		{"disk full", func(_ *agent.Config, m *machine) { m.disks[0].free = 0 }, "FAIL disk", "/state, /logs"},
+		{"disk out of inodes", func(_ *agent.Config, m *machine) { m.disks[0].outOfInodes = true }, "FAIL disk", "inodes"},
+		{"disk read-only", func(_ *agent.Config, m *machine) { m.disks[0].readOnly = true }, "FAIL disk", "remount"},
+		{"state in memory", func(_ *agent.Config, m *machine) { m.disks[0].inMemory = true }, "warn disk", "--state-dir"},
+		{"logs in memory", func(_ *agent.Config, m *machine) { m.disks[0].inMemory, m.disks[0].paths = true, []string{"/logs"} }, "", ""},
+		{"no systemd", func(_ *agent.Config, m *machine) { m.systemd, m.podherdUnit, m.containerdUnit = false, unit{}, unit{} }, "warn service", "podherd drain"},
+		{"service absent", func(_ *agent.Config, m *machine) { m.podherdUnit = parseUnit("LoadState=not-found\n") }, "warn service", "make install"},
+		{"service kills the keeper", func(_ *agent.Config, m *machine) { m.podherdUnit.killMode = "mixed" }, "warn service", "systemctl edit podherd"},
+		{"containerd's unit kills shims", func(_ *agent.Config, m *machine) { m.containerdUnit.killMode = "control-group" }, "warn service", "systemctl edit containerd"},
+		{"service down", func(_ *agent.Config, m *machine) { m.agentErr = refused }, "FAIL agent", "journalctl -u podherd"},
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
@@ -231,8 +233,8 @@ func TestFoldersStillToBeMadeShareTheirParentsDisk(t *testing.T) {
 
 func TestAskingOverSockets(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
-	cfg := Config{Containerd: socket, ContainerdVersion: func(context.Context, string) (string, error) { return "2.0.0", nil }}
-	if _, err := askContainerd(t.Context(), cfg); !errors.Is(err, fs.ErrNotExist) {
+	ask := func(context.Context, string) (string, error) { return "2.0.0", nil }
+	if _, err := askContainerd(t.Context(), socket, ask); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("containerd without a socket: got %v", err)
 	}
 	if _, err := listFromAgent[v1.Pod](t.Context(), socket, "pods"); !errors.Is(err, fs.ErrNotExist) {
@@ -253,7 +255,7 @@ func TestAskingOverSockets(t *testing.T) {
 	server.Start()
 	defer server.Close()
 
-	if version, err := askContainerd(t.Context(), cfg); err != nil || version != "2.0.0" {
+	if version, err := askContainerd(t.Context(), socket, ask); err != nil || version != "2.0.0" {
 		t.Errorf("containerd with a socket: got %q and %v", version, err)
 	}
 	for status, answers := range map[int]bool{http.StatusOK: true, http.StatusServiceUnavailable: false} {

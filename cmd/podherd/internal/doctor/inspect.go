@@ -19,6 +19,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent"
+	"podherd/runtime"
 )
 
 const (
@@ -79,7 +82,7 @@ type unit struct {
 	killMode        string
 }
 
-func inspect(ctx context.Context, cfg Config) machine {
+func inspect(ctx context.Context, cfg agent.Config) machine {
 	m := machine{
 		root:             os.Geteuid() == 0,
 		overlay:          hasOverlay(ctx),
@@ -100,7 +103,7 @@ func inspect(ctx context.Context, cfg Config) machine {
 		m.services, m.agentErr = listFromAgent[v1.Service](ctx, cfg.Socket, "services")
 	}
 	_, m.nftErr = run(ctx, "nft", "list", "tables")
-	m.containerdVersion, m.containerdErr = askContainerd(ctx, cfg)
+	m.containerdVersion, m.containerdErr = askContainerd(ctx, cfg.Containerd, runtime.ContainerdVersion)
 	m.cgroupVersion, m.controllers = cgroups("/sys/fs/cgroup")
 	_, m.manifestsErr = os.ReadDir(cfg.ManifestDir)
 
@@ -124,16 +127,16 @@ func inspect(ctx context.Context, cfg Config) machine {
 	return m
 }
 
-func askContainerd(ctx context.Context, cfg Config) (string, error) {
+func askContainerd(ctx context.Context, socket string, version func(context.Context, string) (string, error)) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// A plain dial fails at once, and with an error that tells a missing socket from a forbidden one.
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", cfg.Containerd)
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
 		return "", err
 	}
 	_ = conn.Close()
-	return cfg.ContainerdVersion(ctx, cfg.Containerd)
+	return version(ctx, socket)
 }
 
 func listFromAgent[T any](ctx context.Context, socket, plural string) ([]T, error) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"podherd/agent"
 )
 
 type route struct {
@@ -17,7 +19,7 @@ type route struct {
 	to     netip.Prefix
 }
 
-func checkCNI(cfg Config, m machine) Finding {
+func checkCNI(cfg agent.Config, m machine) Finding {
 	const install = "apt-get install containernetworking-plugins, or name their folder with --cni-bin-dir"
 	if m.cniConfErr != nil {
 		return fail("%v", m.cniConfErr).fix("mend the configuration, or drop --cni-conf-dir to use the built-in bridge")
@@ -49,7 +51,7 @@ func checkIptables(m machine) Finding {
 	return ok("the nat table works")
 }
 
-func checkSubnet(cfg Config, m machine) Finding {
+func checkSubnet(cfg agent.Config, m machine) Finding {
 	for _, r := range m.routes {
 		if !clashes(r, cfg.Bridge, cfg.PodSubnet) {
 			continue

@@ -5,10 +5,12 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent"
 )
 
 // checkNftables never fails: pods run without Services.
-func checkNftables(cfg Config, m machine) Finding {
+func checkNftables(cfg agent.Config, m machine) Finding {
 	if !m.has("nft") {
 		return warn("nft is not on PATH, so Services and their names do not work").fix("apt-get install nftables")
 	} else if m.root && m.nftErr != nil {

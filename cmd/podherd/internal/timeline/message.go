@@ -139,7 +139,7 @@ func signalMessage(m lifecycle.Moment) string {
 	}
 }
 
-// ExitCode returns that of an exit.
+// ExitCode returns an exit's code, or 0 if it has none.
 func ExitCode(m lifecycle.Moment) int32 {
 	if m.Code == nil {
 		return 0

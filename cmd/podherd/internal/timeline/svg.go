@@ -25,7 +25,7 @@ const (
 
 type canvas struct{ strings.Builder }
 
-// xml makes any text safe as an element's content: Escape leaves only characters that XML allows.
+// xml makes any text safe as an element's content: escape.Line leaves only characters that XML allows.
 func xml(text string) string { return html.EscapeString(escape.Line(text)) }
 
 func (c *canvas) text(x, y float64, size int, colour, text string) {

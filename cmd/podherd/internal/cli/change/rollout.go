@@ -29,7 +29,7 @@ func newRolloutCommand() *cobra.Command {
 			return cli.UsageErrorf(cmd, "say status, history or restart")
 		},
 	}
-	cmd.AddCommand(newRolloutStatusCommand(), newRolloutHistoryCommand(), sendingItsName(&cobra.Command{
+	cmd.AddCommand(newRolloutStatusCommand(), newRolloutHistoryCommand(), actionCommand(&cobra.Command{
 		Use:     "restart TYPE/NAME",
 		Short:   "Replace a workload's pods by its update strategy",
 		Example: "  podherd rollout restart deploy/web",

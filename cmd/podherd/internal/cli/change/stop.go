@@ -10,8 +10,8 @@ import (
 	"podherd/internal/escape"
 )
 
-// sendingItsName completes a command whose name is a verb that the agent applies to one pod or workload.
-func sendingItsName(cmd *cobra.Command, done string, known kind.Set) *cobra.Command {
+// actionCommand completes a command whose name is an action that the agent takes on one pod or workload.
+func actionCommand(cmd *cobra.Command, done string, known kind.Set) *cobra.Command {
 	var namespace string
 	cli.AddNamespaceFlag(cmd, &namespace)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -30,7 +30,7 @@ func sendingItsName(cmd *cobra.Command, done string, known kind.Set) *cobra.Comm
 }
 
 func newStopCommand() *cobra.Command {
-	return sendingItsName(&cobra.Command{
+	return actionCommand(&cobra.Command{
 		Use:   "stop [TYPE/]NAME",
 		Short: "Stop a pod or workload, and hold it down",
 		Long: `Stop a pod, or all pods of a workload, in order, and wait until they have stopped.
@@ -40,7 +40,7 @@ They keep their volumes, and stay down through edits and reboots until "podherd 
 }
 
 func newStartCommand() *cobra.Command {
-	return sendingItsName(&cobra.Command{
+	return actionCommand(&cobra.Command{
 		Use:     "start [TYPE/]NAME",
 		Short:   `Let what "podherd stop" holds down run again`,
 		Example: "  podherd start db",
@@ -48,7 +48,7 @@ func newStartCommand() *cobra.Command {
 }
 
 func newRunCommand() *cobra.Command {
-	return sendingItsName(&cobra.Command{
+	return actionCommand(&cobra.Command{
 		Use:   "run job/NAME|cronjob/NAME",
 		Short: "Run a finished Job anew, or a CronJob now",
 		Long:  "Run a finished Job anew, or a CronJob now, whatever its schedule and concurrency policy. Prints the Job's name.",

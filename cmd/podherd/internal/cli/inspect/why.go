@@ -112,7 +112,7 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 	for _, match := range matches {
 		if i := slices.IndexFunc(files, match); i >= 0 {
 			report, err := diagnoseFile(ctx, c, files[i])
-			report.Subject = filepath.Join(folder, files[i].Path) // a file of that name may be at hand too
+			report.Subject = filepath.Join(folder, files[i].Path) // the full path, as the working directory may have a file of that name too
 			return report, err
 		}
 	}

@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"podherd/agent"
 	"podherd/cmd/podherd/internal/cli"
 	"podherd/cmd/podherd/internal/doctor"
-	"podherd/runtime"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -36,7 +33,8 @@ The exit code is 1 only if a finding keeps pods from running.`,
 			return o.complete(cmd)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			findings := doctor.Examine(cmd.Context(), doctorConfig(cmd, &o.config))
+			o.config.Socket = cli.SocketPath(cmd, o.config.Socket) // findings name it as the user wrote it
+			findings := doctor.Examine(cmd.Context(), o.config)
 			if err := doctor.Print(cmd.OutOrStdout(), findings); err != nil {
 				return err
 			}
@@ -64,26 +62,4 @@ func useServiceFlags(cmd *cobra.Command) error {
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Using the flags in %s\n", doctor.ServiceDefaults)
 	return err
-}
-
-func doctorConfig(cmd *cobra.Command, cfg *agent.Config) doctor.Config {
-	containerd := cfg.Containerd
-	if cfg.PrivateContainerd {
-		containerd = filepath.Join(cfg.RunDir, "containerd", "containerd.sock")
-	}
-	return doctor.Config{
-		ManifestDir:       cfg.ManifestDir,
-		StateDir:          cfg.StateDir,
-		LogDir:            cfg.LogDir,
-		Socket:            cli.SocketPath(cmd, cfg.Socket), // as the user wrote it
-		Containerd:        containerd,
-		PrivateContainerd: cfg.PrivateContainerd,
-		OCIRuntime:        cfg.OCIRuntime,
-		CNIConfDir:        cfg.CNIConfDir,
-		CNIBinDirs:        cfg.CNIBinDirs,
-		PodSubnet:         cfg.PodSubnet,
-		ServiceSubnet:     cfg.ServiceSubnet,
-		Bridge:            cfg.Bridge,
-		ContainerdVersion: runtime.ContainerdVersion,
-	}
 }

@@ -28,7 +28,7 @@ func (a *agent) restore(saved []store.Saved) map[types.UID]bool {
 			_, err = a.supervisor.Restore(pod, a.runtime.SandboxAlive)
 		}
 		if known[pod.UID] = err == nil; err != nil {
-			a.store.Condemn(pod.UID, err)
+			a.store.Quarantine(pod.UID, err)
 		}
 	}
 	return known

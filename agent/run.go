@@ -41,7 +41,7 @@ type agent struct {
 	self       *v1.Node
 	readiness  readiness
 	store      *store.Store
-	departed   *store.Departed
+	departed   *store.Removed
 	events     *events.Log
 	pods       *cache.Store[*v1.Pod]
 	runtime    *runtime.Runtime
@@ -98,7 +98,7 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	// These delete files, so they come after all that can refuse a newer release's state.
-	a.departed = a.store.Departed()
+	a.departed = a.store.Removed()
 	a.sweepTimelines(saved)
 	machine := cfg.runtime()
 	machine.Objects, machine.LogsDropped, machine.Allocatable = a.objects(), a.logsDropped, a.self.Status.Allocatable

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -30,7 +29,7 @@ const (
 type loop struct {
 	table     *nftables.Table
 	keeper    *dns.Keeper
-	ledger    ledger
+	ledger    savedAllocations
 	grants    []grant
 	allocated []*v1.Service // what the grants were made for
 	unsettled bool          // a port is in dispute, or the grants are not on disk
@@ -162,7 +161,7 @@ func (r *Router) allocate(written []*v1.Service, pods []member) {
 	first := r.inForce == nil
 	r.inForce = all
 	r.mu.Unlock()
-	if first || !reflect.DeepEqual(before, r.grants) {
+	if first || !slices.EqualFunc(before, r.grants, grant.equal) {
 		r.cfg.DoorsChanged()
 	}
 }

@@ -46,13 +46,15 @@ func reasons(s *service) (all []string) {
 
 func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
 	const sample = "testdata/grants-v1.json"
-	grants, err := (&ledger{path: sample}).load(nil)
+	grants, err := (&savedAllocations{path: sample}).load(nil)
 	must(t, err)
-	copied := ledger{path: filepath.Join(t.TempDir(), "grants.json")}
+	copied := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
 	must(t, copied.save(grants))
 	text, err := os.ReadFile(sample)
 	must(t, err)
-	want(t, "the format", string(copied.saved), string(text))
+	rewritten, err := os.ReadFile(copied.path)
+	must(t, err)
+	want(t, "the format", string(rewritten), string(text))
 
 	all := allocate([]*v1.Service{
 		written(t, "a", "type: NodePort, clusterIP: 10.96.7.7, ports: [{port: 1, nodePort: 31000}]"),
@@ -68,9 +70,9 @@ func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
 }
 
 func TestUnreadableGrants(t *testing.T) {
-	l := ledger{path: filepath.Join(t.TempDir(), "grants.json")}
+	l := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
 	must(t, os.WriteFile(l.path, []byte(`{"version": 2}`), 0o600))
-	if _, err := l.load(nil); err == nil || !strings.Contains(err.Error(), "later podherd") {
+	if _, err := l.load(nil); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("a later format: got %v", err)
 	}
 	must(t, os.WriteFile(l.path, []byte(`{"vers`), 0o600))

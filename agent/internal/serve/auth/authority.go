@@ -20,7 +20,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -70,9 +69,6 @@ func (a *authority) create() error {
 		Subject: pkix.Name{CommonName: "podherd authority"}, NotAfter: never,
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil)
-	if err == nil {
-		err = state.MakeDir(filepath.Dir(a.path))
-	}
 	if err == nil {
 		err = state.Write(a.path, slices.Concat(certificate, key))
 	}

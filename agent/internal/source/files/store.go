@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -18,10 +19,6 @@ import (
 	"podherd/agent/internal/state"
 )
 
-// format is the version of a record. Raise it when an older release would
-// misread one, which includes saving a kind that it does not know.
-const format = 1
-
 // record is the saved form of one file's last good version. It holds decoded
 // objects, so a release with stricter rules still runs them.
 type record struct {
@@ -36,10 +33,12 @@ type savedObject struct {
 	Object json.RawMessage `json:"object"`
 }
 
-// store keeps one record for each file that has objects in force.
+// store keeps one record for each file that has current objects.
 type store struct {
 	dir   string
 	saved map[string]*onDisk // by the record's name
+	// unreadable has the records that may be whole, but could not be read.
+	unreadable map[string]error
 }
 
 type onDisk struct {
@@ -54,35 +53,51 @@ func recordName(path string) string {
 
 // openStore reads the records and changes nothing; the next save clears away damaged ones.
 func openStore(dir string, log *slog.Logger) (*store, []version, error) {
-	s := &store{dir: dir, saved: map[string]*onDisk{}}
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+	s := &store{dir: dir, saved: map[string]*onDisk{}, unreadable: map[string]error{}}
+	paths, err := state.ReadDir(dir)
+	if err != nil {
 		return nil, nil, fmt.Errorf("read saved manifests: %w", err)
 	}
 	var versions []version
-	for _, entry := range entries {
-		name := filepath.Join(dir, entry.Name())
+	for _, path := range paths {
+		name := filepath.Base(path)
 		if strings.HasSuffix(name, ".json"+state.Draft) {
-			s.saved[entry.Name()] = &onDisk{}
+			s.saved[name] = &onDisk{}
 		}
 		if !strings.HasSuffix(name, ".json") {
 			continue
 		}
 		var v version
-		data, err := os.ReadFile(name)
+		data, err := os.ReadFile(path)
 		if err == nil {
-			v, err = decodeRecord(data)
+			v, err = decodeRecord(path, data)
 		}
-		if errors.Is(err, errNewer) {
-			return nil, nil, fmt.Errorf("read %s: %w", name, err)
-		} else if err != nil {
-			log.Warn("a saved manifest is damaged; the file in the folder counts alone", "file", name, "reason", err)
-		} else {
+		switch {
+		case errors.Is(err, state.ErrNewer):
+			return nil, nil, err
+		case state.Unreadable(err):
+			s.unreadable[name] = err
+		case err != nil:
+			log.Warn("a saved manifest is damaged; the file in the folder counts alone", "file", path, "reason", err)
+		default:
 			versions = append(versions, v)
 		}
-		s.saved[entry.Name()] = &onDisk{v, sha256.Sum256(data)}
+		s.saved[name] = &onDisk{v, sha256.Sum256(data)}
 	}
 	return s, versions, nil
+}
+
+// missedBy returns the read error of a record without which a scan does not tell all that should run.
+// The record of a file that is good, or gone, is not needed.
+func (s *store) missedBy(scan map[string]sighting) error {
+	for path, seen := range scan {
+		for name, err := range s.unreadable {
+			if seen.failure != "" || seen.hides || name == recordName(path) && (seen.busy || len(seen.content.Errors) > 0) {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // CheckSaved returns the error with which [Watch] would refuse the saved state. It changes nothing.
@@ -91,24 +106,18 @@ func CheckSaved(cfg Config) error {
 	return err
 }
 
-var errNewer = errors.New("it was saved by a newer podherd; install that release again")
-
-func decodeRecord(data []byte) (version, error) {
+func decodeRecord(path string, data []byte) (version, error) {
 	var r record
-	err := json.Unmarshal(data, &r) // fills in the format even if other fields have changed type
-	switch {
-	case r.Format > format:
-		return version{}, fmt.Errorf("format %d is past %d: %w", r.Format, format, errNewer)
-	case err != nil:
+	if err := cmp.Or(state.CheckFormat(path, data), state.Corrupt(json.Unmarshal(data, &r))); err != nil {
 		return version{}, err
-	case r.Format < 1 || r.Path == "":
-		return version{}, errors.New("it has no format or no path")
+	} else if r.Path == "" {
+		return version{}, state.Corrupt(errors.New("it has no path"))
 	}
 	v := version{path: r.Path, digest: r.Digest}
 	for _, saved := range r.Objects {
 		value, err := manifest.Restore(saved.Object)
 		if err != nil {
-			return version{}, err
+			return version{}, state.Corrupt(err)
 		}
 		v.objects = append(v.objects, manifest.Object{Value: value, Line: saved.Line})
 	}
@@ -116,7 +125,7 @@ func decodeRecord(data []byte) (version, error) {
 }
 
 func encodeRecord(v version) ([]byte, error) {
-	r := record{Format: format, Path: v.path, Digest: v.digest}
+	r := record{Format: state.Format, Path: v.path, Digest: v.digest}
 	for _, o := range v.objects {
 		data, err := json.Marshal(o.Value)
 		if err != nil {
@@ -166,9 +175,6 @@ func (s *store) write(name string, v version, disk *onDisk) error {
 	sum := sha256.Sum256(data)
 	if sum != disk.sum {
 		*disk = onDisk{} // after a failure, either version may be there
-		if err := os.MkdirAll(s.dir, 0o700); err != nil {
-			return err
-		}
 		if err := state.Write(filepath.Join(s.dir, name), data); err != nil {
 			return err
 		}

@@ -28,8 +28,8 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 	if err != nil {
 		return fmt.Errorf("find the manifest folder: %w", err)
 	}
-	store, saved, err := openStore(cfg.StateDir, cfg.Logger)
-	if err != nil {
+	store, saved, err := awaitStore(ctx, cfg, root)
+	if store == nil {
 		return err
 	}
 	notifier := newNotifier()
@@ -43,6 +43,26 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 		h, ok = w.wait(ctx, w.turn(h))
 	}
 	return nil
+}
+
+// awaitStore waits while a broken file's last good version cannot be read: to
+// go on without it would stop its pods. It returns no store if ctx ends.
+func awaitStore(ctx context.Context, cfg Config, root string) (*store, []version, error) {
+	for log := cfg.Logger; ; log = slog.New(slog.DiscardHandler) {
+		store, saved, err := openStore(cfg.StateDir, log)
+		if err != nil || len(store.unreadable) == 0 {
+			return store, saved, err
+		}
+		if err = store.missedBy((&scanner{root: root, watch: func(_, _ string) {}}).scan(hints{})); err == nil {
+			return store, saved, nil
+		}
+		log.Warn("cannot read the last good version of a broken manifest; all pods stay as they are until it can be read, or the manifest is mended", "reason", err)
+		select {
+		case <-ctx.Done():
+			return nil, nil, nil
+		case <-time.After(retryEvery):
+		}
+	}
 }
 
 type watcher struct {

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/state"
 )
 
 // rig is a real folder and a running Watch. Its paths are relative to a
@@ -44,12 +44,14 @@ func (r *rig) config() Config {
 	return Config{Dir: r.at("m"), StateDir: r.at("state"), Logger: slog.New(slog.NewTextHandler(r.Output(), nil))}
 }
 
-func (r *rig) start() *rig {
+func (r *rig) start() *rig { return r.startWith(r.config()) }
+
+func (r *rig) startWith(cfg Config) *rig {
 	ctx, cancel := context.WithCancel(r.Context())
 	snapshots, done := make(chan Snapshot, 10_000), make(chan struct{})
 	go func() {
 		defer close(done)
-		if err := Watch(ctx, r.config(), func(s Snapshot) { snapshots <- s }); err != nil {
+		if err := Watch(ctx, cfg, func(s Snapshot) { snapshots <- s }); err != nil {
 			r.Error(err)
 		}
 	}()
@@ -252,10 +254,10 @@ func TestSavedFormatOneOpens(t *testing.T) {
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	saved := folder{"state/a.json": "damaged", "state/b.json": `{"objects": {"new": "shape"}, "format": 2}`}
 	r := newRig(t, saved)
-	if err := CheckSaved(r.config()); !errors.Is(err, errNewer) {
+	if err := CheckSaved(r.config()); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("the check gave %v", err)
 	}
-	if err := Watch(t.Context(), r.config(), func(Snapshot) { t.Fatal("published") }); !errors.Is(err, errNewer) {
+	if err := Watch(t.Context(), r.config(), func(Snapshot) { t.Fatal("published") }); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	for name, want := range saved {
@@ -274,4 +276,35 @@ func TestFailedSaveIsPublishedAndRetried(t *testing.T) {
 	r.want("web:1@a.yaml | a.yaml=Stale")
 	r.stop()
 	r.start().wantFirst("web:1@a.yaml | a.yaml=Stale")
+}
+
+func TestUnreadableRecordOfABrokenFileIsWaitedFor(t *testing.T) {
+	r := newRig(t, folder{"m/a.yaml": pods("web:1"), "m/b.yaml": pods("db:1")}).start()
+	r.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
+	r.stop()
+	hide := func(file string) { // reading a folder fails with EISDIR
+		r.move("state/"+recordName(file), "whole")
+		r.must(os.Mkdir(r.at("state/"+recordName(file)), 0o700))
+	}
+	hide("b.yaml")
+	r.start().wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
+	r.stop()
+
+	hide("a.yaml")
+	r.write("m/a.yaml", broken)
+	warned, cfg := make(logLines, 10), r.config()
+	cfg.Logger = slog.New(slog.NewTextHandler(warned, nil))
+	r.startWith(cfg)
+	if line := <-warned; !strings.Contains(line, "cannot read the last good version") {
+		t.Fatal(line)
+	}
+	r.must(unix.Renameat2(unix.AT_FDCWD, r.at("whole"), unix.AT_FDCWD, r.at("state/"+recordName("a.yaml")), unix.RENAME_EXCHANGE))
+	r.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Stale b.yaml=Accepted")
+}
+
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
 }

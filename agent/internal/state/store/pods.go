@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state"
 )
 
@@ -21,9 +21,11 @@ import (
 type Pod struct {
 	UID     types.UID `json:"uid"`
 	Created time.Time `json:"created"`
-	// Written is the pod as its manifest has it, without defaults.
+	// Origin is the source that may remove the pod. A file without one is from [desired.Files].
+	Origin desired.Origin `json:"origin,omitempty"`
+	// Written is the pod as its source has it, without defaults.
 	Written *v1.Pod `json:"pod"`
-	// Owned says that a workload made the pod, so that the owner in Written is true.
+	// Owned says that the source chose the UID, and that the owner in Written is true.
 	Owned bool `json:"owned,omitempty"`
 	// Source is the manifest's file and line.
 	Source string `json:"source,omitempty"`
@@ -47,12 +49,15 @@ type Saved struct {
 	Rebooted bool // since it was saved
 }
 
-// copies are the files of one pod: the live one, then the lasting one.
-type copies [2]struct {
+// podCopy is one of a pod's two files.
+type podCopy struct {
 	path string
 	file podFile
 	err  error
 }
+
+// copies are the live file, then the lasting one.
+type copies [2]podCopy
 
 func (s *Store) paths(uid types.UID) (live, lasting string) {
 	name := filepath.Join("pods", string(uid)+".json")
@@ -60,84 +65,112 @@ func (s *Store) paths(uid types.UID) (live, lasting string) {
 }
 
 func (s *Store) readPods() (map[types.UID]copies, error) {
-	all := map[types.UID]copies{}
-	for _, dir := range []string{s.cfg.RunDir, s.cfg.StateDir} {
-		entries, err := os.ReadDir(filepath.Join(dir, "pods"))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		for _, entry := range entries {
-			if uid, ok := strings.CutSuffix(strings.TrimSuffix(entry.Name(), state.Draft), ".json"); ok {
-				all[types.UID(uid)] = copies{}
-			}
-		}
+	live, liveErr := state.ReadDir(filepath.Join(s.cfg.RunDir, "pods"))
+	lasting, lastingErr := state.ReadDir(filepath.Join(s.cfg.StateDir, "pods"))
+	if err := errors.Join(liveErr, lastingErr); err != nil {
+		return nil, err
 	}
-	for uid, both := range all {
-		both[0].path, both[1].path = s.paths(uid)
-		for i := range both {
-			c := &both[i]
-			if c.err = read(c.path, &c.file); errors.Is(c.err, errNewer) {
+	all := map[types.UID]copies{}
+	for _, path := range slices.Concat(live, lasting) {
+		name, isPod := strings.CutSuffix(strings.TrimSuffix(filepath.Base(path), state.Draft), ".json")
+		if _, seen := all[types.UID(name)]; !isPod || seen {
+			continue
+		}
+		both := s.readPod(types.UID(name))
+		for _, c := range both {
+			if errors.Is(c.err, state.ErrNewer) {
 				return nil, c.err
-			} else if c.err == nil && (c.file.UID != uid || c.file.Written == nil) {
-				c.err = errors.New("it does not hold the pod that it is named after")
 			}
 		}
-		all[uid] = both
+		all[types.UID(name)] = both
 	}
 	return all, nil
 }
 
-// choose takes each pod from its newest sound file, oldest pod first.
+func (s *Store) readPod(uid types.UID) (both copies) {
+	both[0].path, both[1].path = s.paths(uid)
+	for i := range both {
+		c := &both[i]
+		if c.file, c.err = state.ReadJSON[podFile](c.path); c.err == nil && (c.file.UID != uid || c.file.Written == nil) {
+			c.err = state.Corrupt(errors.New("it does not hold the pod that it is named after"))
+		}
+	}
+	return both
+}
+
+// newest returns the file to go on from. Without one, the error says why a file that may be whole could not be read.
+func (s *Store) newest(both copies) (*podFile, error) {
+	live, lasting := both[0], both[1]
+	switch {
+	case live.err == nil && live.file.BootID == s.bootID: // it is never synced, so after a reboot it may be behind
+		return &live.file, nil
+	case lasting.err == nil:
+		return &lasting.file, nil
+	case state.Unreadable(lasting.err):
+		return nil, lasting.err
+	case state.Unreadable(live.err):
+		return nil, live.err
+	}
+	return nil, nil
+}
+
+// choose returns the pods, oldest first, and clears away the files that are of no use.
 func (s *Store) choose(files map[types.UID]copies) (pods []Saved) {
-	for _, both := range files {
-		var chosen *podFile
+	for uid, both := range files {
 		for i, c := range both {
 			_ = os.Remove(c.path + state.Draft)
 			switch {
-			case errors.Is(c.err, fs.ErrNotExist):
-			case c.err != nil:
-				s.setAside(c.path, c.err)
-			case i == 0 && c.file.BootID != s.bootID: // never synced, so it may be behind
+			case errors.Is(c.err, state.ErrCorrupt):
+				s.quarantine(c.path, c.err)
+			case state.Unreadable(c.err):
+				s.cfg.Logger.Warn("cannot read a pod's state file; leaving it as it is", "reason", c.err)
+			case c.err == nil && i == 0 && c.file.BootID != s.bootID:
 				_ = os.Remove(c.path)
-			case chosen == nil:
-				chosen = &c.file
 			}
 		}
-		if chosen != nil {
-			pods = append(pods, Saved{Pod: chosen.Pod, Rebooted: chosen.BootID != s.bootID})
+		if file, err := s.newest(both); err != nil {
+			s.unreadable[uid] = err
+		} else if file != nil {
+			file.Origin = cmp.Or(file.Origin, desired.Files)
+			pods = append(pods, Saved{Pod: file.Pod, Rebooted: file.BootID != s.bootID})
 		}
 	}
 	slices.SortFunc(pods, func(a, b Saved) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
 	return pods
 }
 
-// Condemn sets aside the files of a pod that cannot be restored from them.
-func (s *Store) Condemn(uid types.UID, why error) {
-	live, lasting := s.paths(uid)
-	s.setAside(live, why)
-	s.setAside(lasting, why)
+// Unreadable says, for each pod whose files are there but could not be read by [Open], why not. The caller must not change it.
+func (s *Store) Unreadable() map[types.UID]error { return s.unreadable }
+
+// StillUnreadable reports whether another [Open] would fare no better with such a pod.
+func (s *Store) StillUnreadable(uid types.UID) bool {
+	_, err := s.newest(s.readPod(uid))
+	return err != nil
 }
 
-func (s *Store) setAside(path string, why error) {
-	aside := filepath.Join(filepath.Dir(path), "..", "damaged", filepath.Base(path))
-	err := errors.Join(os.MkdirAll(filepath.Dir(aside), 0o700), os.Rename(path, aside))
-	if !errors.Is(err, fs.ErrNotExist) {
-		s.cfg.Logger.Warn("setting a damaged state file aside", "file", path, "to", aside, "reason", errors.Join(why, err))
-	}
+// Quarantine sets aside the files of a pod that cannot be restored from them.
+func (s *Store) Quarantine(uid types.UID, why error) {
+	live, lasting := s.paths(uid)
+	s.quarantine(live, why)
+	s.quarantine(lasting, why)
+}
+
+func (s *Store) quarantine(path string, why error) {
+	state.Quarantine(s.cfg.Logger, path, filepath.Join(filepath.Dir(path), "..", "damaged", filepath.Base(path)), why)
 }
 
 // Save replaces a pod's live file and, if lasting, the other too. Each is tried
 // even if one fails, unless the pod is provisional.
 func (s *Store) Save(pod Pod, lasting bool) error {
 	livePath, lastingPath := s.paths(pod.UID)
-	file := podFile{Format: format, BootID: s.bootID, Pod: pod}
+	file := podFile{Format: state.Format, BootID: s.bootID, Pod: pod}
 	var err error
 	if lasting { // first, so that no agent resumes from a step that a power cut would undo
-		if err = write(state.Write, lastingPath, file); err != nil && pod.Provisional {
+		if err = state.WriteJSON(state.Write, lastingPath, file); err != nil && pod.Provisional {
 			return err
 		}
 	}
-	liveErr := write(state.Replace, livePath, file)
+	liveErr := state.WriteJSON(state.Replace, livePath, file)
 	if lasting && err == nil && liveErr != nil {
 		_ = os.Remove(livePath) // it would hide the newer one
 	}

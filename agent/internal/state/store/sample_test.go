@@ -97,9 +97,9 @@ func TestSampleKeepsItsStatus(t *testing.T) {
 		"proxy since 12:00:01 ready=true restarts=0",
 		"web since 12:00:01 ready=true restarts=0",
 	)
-	old := s.Departed().Get("shop", "old")
+	old := s.Removed().Get("shop", "old")
 	if old == nil {
-		t.Fatal("the departed pod is forgotten")
+		t.Fatal("the removed pod is forgotten")
 	}
 	wantLines(t, summary(old),
 		"shop/old Failed ip=10.88.0.3 deleted=true",

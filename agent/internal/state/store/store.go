@@ -6,10 +6,8 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -17,12 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"podherd/agent/internal/state"
 )
-
-// format is the version of every file here. Raise it only for a change that
-// an earlier release would misread, and keep reading the earlier ones.
-const format = 1
 
 // Config says where the state is.
 type Config struct {
@@ -37,6 +33,8 @@ type Store struct {
 	cfg    Config
 	bootID string
 	locks  []*os.File
+	// unreadable does not change after Open.
+	unreadable map[types.UID]error
 }
 
 // Open locks the state and returns the pods in it. It refuses, and leaves
@@ -46,7 +44,7 @@ func Open(cfg Config) (*Store, []Saved, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the boot ID: %w", err)
 	}
-	s := &Store{cfg: cfg, bootID: strings.TrimSpace(string(bootID))}
+	s := &Store{cfg: cfg, bootID: strings.TrimSpace(string(bootID)), unreadable: map[types.UID]error{}}
 	pods, err := s.open()
 	if err != nil {
 		s.Close()
@@ -65,10 +63,10 @@ func (s *Store) open() ([]Saved, error) {
 			return nil, err
 		}
 	}
-	var node nodeFile
 	nodePath := filepath.Join(s.cfg.StateDir, "node.json")
-	if err := read(nodePath, &node); errors.Is(err, errNewer) {
-		return nil, err
+	node, nodeErr := state.ReadJSON[nodeFile](nodePath)
+	if errors.Is(nodeErr, state.ErrNewer) {
+		return nil, nodeErr
 	}
 	files, err := s.readPods()
 	if err != nil {
@@ -78,8 +76,10 @@ func (s *Store) open() ([]Saved, error) {
 		return nil, fmt.Errorf("the pods in %s belong to %s, not to %s; start the agent as before and remove their manifests first",
 			s.cfg.StateDir, node.Containerd, s.cfg.Containerd)
 	}
-	if now := (nodeFile{Format: format, Containerd: s.cfg.Containerd}); node != now {
-		if err := write(state.Write, nodePath, now); err != nil && node.Containerd != "" {
+	if state.Unreadable(nodeErr) {
+		s.cfg.Logger.Warn("cannot check which containerd holds the pods", "reason", nodeErr)
+	} else if now := (nodeFile{Format: state.Format, Containerd: s.cfg.Containerd}); node != now {
+		if err := state.WriteJSON(state.Write, nodePath, now); err != nil && node.Containerd != "" {
 			return nil, err // new pods would seem to belong to the other containerd
 		} else if err != nil {
 			s.cfg.Logger.Warn("cannot record which containerd holds the pods; the next start of the agent will", "reason", err)
@@ -134,40 +134,4 @@ func (s *Store) SetDrained(drained bool) error {
 		return state.Replace(s.drainMark(), []byte(s.bootID))
 	}
 	return state.Remove(s.drainMark())
-}
-
-var errNewer = errors.New("written by a newer release of podherd")
-
-// read judges the format first, since a newer file need not fit into.
-func read[T any](path string, into *T) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	var head struct {
-		Format int `json:"format"`
-	}
-	switch err := json.Unmarshal(data, &head); {
-	case err != nil:
-		return err
-	case head.Format > format:
-		return fmt.Errorf("%s was %w (format %d; this one reads up to %d); install that release again", path, errNewer, head.Format, format)
-	case head.Format < 1:
-		return errors.New("it has no format number")
-	}
-	return json.Unmarshal(data, into)
-}
-
-func write[T any](how func(string, []byte) error, path string, content T) error {
-	data, err := json.Marshal(content)
-	if err != nil {
-		return err
-	}
-	if err = how(path, data); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := state.MakeDir(filepath.Dir(path)); err != nil {
-		return err
-	}
-	return how(path, data)
 }

@@ -276,9 +276,9 @@ func TestDamagedNodeFileCostsNoPod(t *testing.T) {
 	n.wantPods("a at 2", "b at 1")
 }
 
-func TestCondemnedPodIsSetAside(t *testing.T) {
+func TestQuarantinedPodIsSetAside(t *testing.T) {
 	n := twoPods(t)
-	n.last.Condemn("a", errors.New("unknown stage"))
+	n.last.Quarantine("a", errors.New("unknown stage"))
 	n.wantPods("b at 1")
 	if n.files()["state/damaged/a.json"] == "" || !strings.Contains(n.log.String(), "unknown stage") {
 		t.Errorf("files: %v; log: %s", n.files(), &n.log)
@@ -346,14 +346,14 @@ func TestDrainLastsUntilUncordonOrReboot(t *testing.T) {
 	}
 }
 
-func TestDepartedPodsAreBoundedAndOneToAName(t *testing.T) {
+func TestRemovedPodsAreBoundedAndOneToAName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := twoPods(t)
 		var forgotten []string
 		add := func(name, uid string) {
 			time.Sleep(time.Second)
 			s, _ := n.open()
-			s.Departed().Add(pod(name, uid), func(old *v1.Pod) { forgotten = append(forgotten, string(old.UID)) })
+			s.Removed().Add(pod(name, uid), func(old *v1.Pod) { forgotten = append(forgotten, string(old.UID)) })
 		}
 		add("web", "web1")
 		add("db", "db1")
@@ -365,12 +365,77 @@ func TestDepartedPodsAreBoundedAndOneToAName(t *testing.T) {
 			add(fmt.Sprint("job", i), fmt.Sprint("job", i))
 		}
 		wantLines(t, forgotten, "web1", "db1")
-		departed := n.last.Departed()
-		if web, db := departed.Get("default", "web"), departed.Get("default", "db"); web == nil || web.UID != "web2" || db != nil {
+		removed := n.last.Removed()
+		if web, db := removed.Get("default", "web"), removed.Get("default", "db"); web == nil || web.UID != "web2" || db != nil {
 			t.Errorf("web is %v, and db is %v", web, db)
 		}
 		if files, _ := os.ReadDir(n.path("state/departed")); len(files) != 32 {
 			t.Errorf("%d files are kept", len(files))
 		}
 	})
+}
+
+// makeUnreadable has reads of a file fail, with EISDIR, until the returned function is called.
+func (n *node) makeUnreadable(name string) (mend func()) {
+	whole := filepath.Join(n.t.TempDir(), "whole")
+	must(n.t, errors.Join(os.Rename(n.path(name), whole), os.Mkdir(n.path(name), 0o700)))
+	return func() { must(n.t, errors.Join(os.Remove(n.path(name)), os.Rename(whole, n.path(name)))) }
+}
+
+func TestReadErrorIsNotDamage(t *testing.T) {
+	const live, lasting = "run/pods/a.json", "state/pods/a.json"
+	for _, test := range []struct {
+		files, want []string
+		unreadable  bool
+	}{
+		{[]string{live}, []string{"a at 1", "b at 1"}, false},
+		{[]string{lasting}, []string{"a at 2", "b at 1"}, false},
+		{[]string{live, lasting}, []string{"b at 1"}, true},
+		{[]string{"state/node.json"}, []string{"a at 2", "b at 1"}, false},
+	} {
+		t.Run(fmt.Sprint(test.files), func(t *testing.T) {
+			n := twoPods(t)
+			before := n.files()
+			var mends []func()
+			for _, file := range test.files {
+				mends = append(mends, n.makeUnreadable(file))
+			}
+			n.wantPods(test.want...)
+			if why := n.last.Unreadable()["a"]; (why != nil) != test.unreadable || n.last.StillUnreadable("a") != test.unreadable {
+				t.Errorf("unreadable because of: %v", why)
+			}
+			if !strings.Contains(n.log.String(), n.path(test.files[0])) {
+				t.Errorf("the log does not name the file: %s", &n.log)
+			}
+			for _, mend := range mends {
+				mend()
+			}
+			if after := n.files(); n.last.StillUnreadable("a") || !maps.Equal(before, after) {
+				t.Errorf("the files are now %v", after)
+			}
+			n.wantPods("a at 2", "b at 1")
+		})
+	}
+}
+
+func TestReadErrorStartsNothingThatWasStopped(t *testing.T) {
+	n := twoPods(t)
+	must(t, n.last.SaveStopped([]string{"pod/default/a"}))
+	mend := n.makeUnreadable("state/stopped.json")
+	if names, err := n.last.Stopped(); err == nil {
+		t.Errorf("got %v", names)
+	}
+	mend()
+	names, err := n.last.Stopped()
+	must(t, err)
+	wantLines(t, names, "pod/default/a")
+}
+
+func TestReadErrorKeepsTheRecordOfARemovedPod(t *testing.T) {
+	n := twoPods(t)
+	n.last.Removed().Add(pod("web", "web1"), func(*v1.Pod) {})
+	mend := n.makeUnreadable("state/departed/web1.json")
+	n.last.Removed()
+	mend()
+	wantLines(t, n.last.Removed().Names("default"), "web")
 }

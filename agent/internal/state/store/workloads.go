@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -31,20 +30,18 @@ func (s *Store) BootID() string { return s.bootID }
 
 // Workloads hands each saved record to take. One that is damaged, or that take refuses, is set aside.
 func (s *Store) Workloads(take func(record []byte) error) error {
-	entries, err := os.ReadDir(s.workloadDir())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), state.Draft) {
-			if err := s.takeWorkload(filepath.Join(s.workloadDir(), entry.Name()), take); errors.Is(err, errNewer) {
-				return err
-			} else if err != nil {
-				s.cfg.Logger.Warn("cannot read a workload's record; its pods stay as they are", "reason", err)
-			}
+	paths, err := state.ReadDir(s.workloadDir())
+	for _, path := range paths {
+		if strings.HasSuffix(path, state.Draft) {
+			continue
+		}
+		if err := s.takeWorkload(path, take); errors.Is(err, state.ErrNewer) {
+			return err
+		} else if err != nil {
+			s.cfg.Logger.Warn("cannot read a workload's record; its pods stay as they are", "reason", err)
 		}
 	}
-	return nil
+	return err
 }
 
 // Workload is Workloads for the one record of that name, if there is one.
@@ -53,24 +50,26 @@ func (s *Store) Workload(name string, take func(record []byte) error) error {
 }
 
 func (s *Store) takeWorkload(path string, take func([]byte) error) error {
-	var file workloadFile
-	err := read(path, &file)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if _, unreadable := errors.AsType[*fs.PathError](err); unreadable || errors.Is(err, errNewer) {
-		return err
-	} else if err == nil {
-		err = take(file.Record)
+	file, err := state.ReadJSON[workloadFile](path)
+	if err == nil {
+		err = state.Corrupt(take(file.Record))
 	}
-	if err != nil {
-		s.setAside(path, err)
+	return s.dropCorrupt(path, err)
+}
+
+// dropCorrupt takes the error of a read, and returns nil if the file was missing or has now been set aside.
+func (s *Store) dropCorrupt(path string, err error) error {
+	if errors.Is(err, state.ErrCorrupt) {
+		s.quarantine(path, err)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }
 
 // SaveWorkload stores a record so that it survives a power cut.
 func (s *Store) SaveWorkload(name string, record []byte) error {
-	return write(state.Write, s.workloadPath(name), workloadFile{Format: format, Record: record})
+	return state.WriteJSON(state.Write, s.workloadPath(name), workloadFile{Format: state.Format, Record: record})
 }
 
 // DeleteWorkload forgets a record.
@@ -83,21 +82,16 @@ type stoppedFile struct {
 
 func (s *Store) stoppedPath() string { return filepath.Join(s.cfg.StateDir, "stopped.json") }
 
-// Stopped lists what the user holds down.
+// Stopped lists the pods and workloads that the user has stopped.
 func (s *Store) Stopped() ([]string, error) {
-	var file stoppedFile
-	switch err := read(s.stoppedPath(), &file); {
-	case err == nil || errors.Is(err, fs.ErrNotExist):
-		return file.Stopped, nil
-	case errors.Is(err, errNewer):
-		return nil, err
-	default:
-		s.setAside(s.stoppedPath(), fmt.Errorf("whatever was stopped by hand will start: %w", err))
-		return nil, nil
+	file, err := state.ReadJSON[stoppedFile](s.stoppedPath())
+	if errors.Is(err, state.ErrCorrupt) {
+		file.Stopped, err = nil, fmt.Errorf("whatever was stopped by hand will start: %w", err)
 	}
+	return file.Stopped, s.dropCorrupt(s.stoppedPath(), err)
 }
 
 // SaveStopped replaces that list, so that it survives a power cut.
 func (s *Store) SaveStopped(names []string) error {
-	return write(state.Write, s.stoppedPath(), stoppedFile{Format: format, Stopped: names})
+	return state.WriteJSON(state.Write, s.stoppedPath(), stoppedFile{Format: state.Format, Stopped: names})
 }

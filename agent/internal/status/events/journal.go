@@ -9,20 +9,16 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"podherd/agent/internal/state"
 )
 
 const (
-	format = 1
 	// maxLine is ample for an entry whose whole message needs escaping.
 	maxLine = 64 << 10
 	// slack is how much superseded text a small journal may gather.
 	slack = 256 << 10
 )
-
-var errNewerFormat = errors.New("written by a newer podherd")
 
 type header struct {
 	Format int `json:"format"`
@@ -52,7 +48,10 @@ func (j *journal) replay(restore func(saved)) error {
 	for first := true; ; first = false {
 		line, err := lines.ReadSlice('\n')
 		j.size += len(line)
-		var head header
+		head := state.ErrCorrupt // only the first line can be a header
+		if first {
+			head = state.CheckFormat(j.path, line)
+		}
 		var entry saved
 		switch {
 		case errors.Is(err, io.EOF) && len(line) == 0 && damaged == 0:
@@ -62,9 +61,9 @@ func (j *journal) replay(restore func(saved)) error {
 			return fmt.Errorf("%s: damaged lines: %d", j.path, damaged+min(1, len(line)))
 		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
 			return err
-		case first && json.Unmarshal(line, &head) == nil && head.Format > format:
-			return fmt.Errorf("%s: format %d: %w", j.path, head.Format, errNewerFormat)
-		case head.Format == format:
+		case errors.Is(head, state.ErrNewer):
+			return head
+		case head == nil:
 		case json.Unmarshal(line, &entry) == nil && entry.About != nil && entry.Name != "" && entry.Count > 0:
 			entry.Message = clip(entry.Message)
 			restore(entry)
@@ -103,11 +102,8 @@ func (j *journal) append(entries []*Entry) (err error) {
 func (j *journal) rewrite(entries []*Entry) (err error) {
 	defer func() { j.sound = err == nil }()
 	j.close()
-	if err := os.MkdirAll(filepath.Dir(j.path), 0o700); err != nil {
-		return err
-	}
 	var text bytes.Buffer
-	if err := errors.Join(json.NewEncoder(&text).Encode(header{format}), encode(&text, entries)); err != nil {
+	if err := errors.Join(json.NewEncoder(&text).Encode(header{state.Format}), encode(&text, entries)); err != nil {
 		return err
 	}
 	j.size, j.rewritten = text.Len(), text.Len()

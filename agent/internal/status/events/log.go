@@ -21,6 +21,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/state"
 	"podherd/agent/internal/status/cache"
 )
 
@@ -67,7 +68,7 @@ func Open(cfg Config) (*Log, error) {
 	}
 	j := &journal{path: filepath.Join(cfg.Dir, "events.jsonl")}
 	switch err := j.replay(l.book.restore); {
-	case errors.Is(err, errNewerFormat):
+	case errors.Is(err, state.ErrNewer):
 		l.logger.Warn("events will not be saved", "error", err)
 		return l, nil
 	case err != nil:

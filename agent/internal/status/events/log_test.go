@@ -271,7 +271,7 @@ func TestNewerJournalIsLeftUntouched(t *testing.T) {
 	l.Record(normal("web", "Started", "up"))
 	l.Close()
 	wantContents(t, l, "web Started x1 up")
-	if got, _ := os.ReadFile(path); string(got) != journal || !strings.Contains(said.String(), "newer podherd") {
+	if got, _ := os.ReadFile(path); string(got) != journal || !strings.Contains(said.String(), "newer release") {
 		t.Errorf("the file is %q; said %q", got, said)
 	}
 }

@@ -19,19 +19,13 @@ import (
 )
 
 const (
-	// format is the version of a file: a header, then one moment a line. Raise it
-	// only for a change that an earlier release would misread.
-	format = 1
+	// A file is a header with the format, then one moment a line.
 	suffix = ".jsonl"
 	// slack is how much a file grows before it is trimmed again.
 	slack = 32 << 10
 	// detailBytes bounds the text of one moment.
 	detailBytes = 600
 )
-
-type header struct {
-	Format int `json:"format"`
-}
 
 // Book is a folder of timelines. It is safe for concurrent use, with one writer to a pod.
 type Book struct{ Dir string }
@@ -72,7 +66,7 @@ func (b Book) Add(uid types.UID, moments []lifecycle.Moment) error {
 // encode puts the line break first, so a line torn by a full disk or a power cut spoils no other.
 func encode(first bool, moments []lifecycle.Moment) (data []byte, err error) {
 	if first {
-		data = fmt.Appendf(nil, `{"format":%d}`, format)
+		data = fmt.Appendf(nil, `{"format":%d}`, state.Format)
 	}
 	for _, m := range moments {
 		m.At, m.Detail = m.At.Truncate(time.Millisecond).UTC(), clip(m.Detail, detailBytes)
@@ -109,9 +103,8 @@ func (b Book) load(uid types.UID) ([]lifecycle.Moment, error) {
 		return nil, err
 	}
 	first, rest, _ := bytes.Cut(data, []byte("\n"))
-	var head header
-	if json.Unmarshal(first, &head) == nil && head.Format > format {
-		return nil, fmt.Errorf("%s was written by a newer release of podherd (format %d; this one reads up to %d)", b.path(uid), head.Format, format)
+	if err := state.CheckFormat(b.path(uid), first); errors.Is(err, state.ErrNewer) {
+		return nil, err
 	}
 	var moments []lifecycle.Moment
 	for line := range bytes.Lines(rest) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -48,7 +47,7 @@ func (k *Keeper) Publish(zone Zone) error {
 	if err != nil || bytes.Equal(text, k.published) {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(k.Dir, 0o700), state.Replace(zonePath(k.Dir), text)); err != nil {
+	if err := state.Replace(zonePath(k.Dir), text); err != nil {
 		return fmt.Errorf("publish the Services' names: %w", err)
 	}
 	k.published = text

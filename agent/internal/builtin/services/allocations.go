@@ -1,15 +1,13 @@
 package services
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"net/netip"
-	"os"
-	"path/filepath"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -17,8 +15,6 @@ import (
 
 	"podherd/agent/internal/state"
 )
-
-const ledgerVersion = 1
 
 // grant is what one Service has been given. It lasts as long as the Service.
 type grant struct {
@@ -51,39 +47,41 @@ type ledgerFile struct {
 	Services []grant `json:"services"`
 }
 
-// ledger is the file of grants.
-type ledger struct {
+// savedAllocations is the file that holds them.
+type savedAllocations struct {
 	path  string
-	saved []byte
+	saved []grant
 }
 
 // load sets a damaged file aside. Little is lost with it: numbers derive from names, unless those collide.
-func (l *ledger) load(logger *slog.Logger) ([]grant, error) {
-	text, err := os.ReadFile(l.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
+func (f *savedAllocations) load(logger *slog.Logger) ([]grant, error) {
+	file, err := state.ReadJSON[ledgerFile](f.path)
+	switch {
+	case errors.Is(err, state.ErrCorrupt):
+		state.Quarantine(logger, f.path, f.path+".damaged", fmt.Errorf("the Services' addresses are allocated again: %w", err))
+	case err == nil:
+		f.saved = file.Services
+	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
-	var file ledgerFile
-	if err = json.Unmarshal(text, &file); file.Version > ledgerVersion {
-		return nil, fmt.Errorf("%s has format %d, from a later podherd; this one reads format %d", l.path, file.Version, ledgerVersion)
-	} else if err != nil {
-		logger.Warn("the record of Services' addresses is damaged, and is set aside; they are allocated again", "file", l.path, "reason", err)
-		return nil, os.Rename(l.path, l.path+".damaged")
-	}
-	l.saved = text
-	return file.Services, nil
+	return f.saved, nil
 }
 
-func (l *ledger) save(grants []grant) error {
-	text, err := json.MarshalIndent(ledgerFile{Version: ledgerVersion, Services: grants}, "", "  ")
-	if text = append(text, '\n'); err != nil || bytes.Equal(text, l.saved) || l.saved == nil && len(grants) == 0 {
-		return err
+func (f *savedAllocations) save(all []grant) error {
+	if slices.EqualFunc(all, f.saved, grant.equal) {
+		return nil
 	}
-	if err := errors.Join(state.MakeDir(filepath.Dir(l.path)), state.Write(l.path, text)); err != nil {
+	text, err := json.MarshalIndent(ledgerFile{Version: state.Format, Services: all}, "", "  ")
+	if err == nil {
+		err = state.Write(f.path, append(text, '\n'))
+	}
+	if err != nil {
 		return fmt.Errorf("record the Services' addresses: %w", err)
 	}
-	l.saved = text
+	f.saved = all
 	return nil
+}
+
+func (a grant) equal(b grant) bool {
+	return a.UID == b.UID && a.ClusterIP == b.ClusterIP && slices.Equal(a.NodePorts, b.NodePorts) && slices.Equal(a.Doors, b.Doors)
 }

@@ -79,9 +79,10 @@ func TestWriteNeverTouchesTheOldContent(t *testing.T) {
 
 func TestFailedWriteLeavesNoDraft(t *testing.T) {
 	for name, write := range writers {
-		for _, target := range []string{"folder", "missing/state"} {
+		for _, target := range []string{"folder", "folder/dangling/state"} {
 			dir := t.TempDir()
 			must(t, os.Mkdir(filepath.Join(dir, "folder"), 0o700))
+			must(t, os.Symlink("nowhere", filepath.Join(dir, "folder/dangling")))
 			path := filepath.Join(dir, target)
 			if write(path, []byte("new")) == nil {
 				t.Errorf("%s(%s) gave no error", name, target)

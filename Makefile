@@ -101,7 +101,7 @@ simulate:
 
 FUZZTIME ?= 1m
 fuzz:
-	@grep -r -include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' agent cmd lifecycle probes runtime | \
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' agent cmd lifecycle probes runtime | \
 	while IFS=: read -r file target; do \
 		go test -tags $(TAGS) "./$${file%/*}" -run '^$$' -fuzz "^$${target#func }\$$" -fuzztime $(FUZZTIME) || exit 1; \
 	done

@@ -1,18 +1,23 @@
 // Package agent makes a folder of manifests true on one machine. It connects
-// the other packages: files become wanted pods, a worker drives each pod's
+// the other packages: files become desired pods, a worker drives each pod's
 // lifecycle on the runtime, and the results are served as the Kubernetes API.
 //
-// [Run] blocks until its context ends. Read [Config] first, then run.go.
+// [Run] blocks until its context ends. Read [Config] first, then wire.go, which
+// lists the parts, and run.go, which starts and stops them. All logic is under internal/.
 package agent
 
 import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"path/filepath"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/builtin/services"
+	"podherd/agent/internal/source/files"
 	"podherd/runtime"
 )
 
@@ -107,4 +112,29 @@ func (cfg *Config) runtime() runtime.Config {
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
 	}
+}
+
+// canonicalSocket gives one name to a socket that need not exist at present.
+func canonicalSocket(path string) string {
+	if rest, ok := strings.CutPrefix(path, "/var/run/"); ok {
+		return "/run/" + rest
+	}
+	return path
+}
+
+func (cfg *Config) statePath(name string) string { return filepath.Join(cfg.StateDir, name) }
+
+func (cfg *Config) files() files.Config {
+	return files.Config{Dir: cfg.ManifestDir, StateDir: cfg.statePath("manifests"), Logger: cfg.Logger}
+}
+
+func (cfg *Config) services() services.Config {
+	s := services.Config{StateDir: cfg.StateDir, RunDir: cfg.RunDir, Subnet: cfg.ServiceSubnet, Table: "podherd", ServerArgs: cfg.NameServerArgs, Logger: cfg.Logger}
+	if cfg.CNIConfDir == "" {
+		s.Bridge, s.PodSubnet = cfg.Bridge, cfg.PodSubnet
+	}
+	if cfg.Bridge != DefaultConfig().Bridge {
+		s.Table += "-" + cfg.Bridge
+	}
+	return s
 }

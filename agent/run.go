@@ -4,64 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
-	"podherd/agent/internal/builtin/claims"
-	"podherd/agent/internal/builtin/services"
-	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/node"
 	"podherd/agent/internal/node/systemd"
 	"podherd/agent/internal/pods/admission"
-	"podherd/agent/internal/pods/executor"
-	"podherd/agent/internal/pods/supervisor"
-	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/pods/recovery"
+	"podherd/agent/internal/pods/refresh"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/auth"
 	"podherd/agent/internal/source/files"
-	"podherd/agent/internal/source/workloads/controller"
 	"podherd/agent/internal/state/store"
 	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
 	"podherd/agent/internal/status/metrics"
-	"podherd/runtime"
 )
 
-// manifestPatience is how long saved pods and the API wait for the first reading of the manifests.
-const manifestPatience = 5 * time.Second
-
-// agent is one running agent.
-type agent struct {
-	cfg        Config
-	self       *v1.Node
-	readiness  readiness
-	store      *store.Store
-	departed   *store.Removed
-	events     *events.Log
-	pods       *cache.Store[*v1.Pod]
-	runtime    *runtime.Runtime
-	gate       *admission.Gate
-	supervisor *supervisor.Supervisor
-	controller *controller.Controller
-	claims     *claims.Book
-	services   *services.Router
-	configMaps *cache.Store[*v1.ConfigMap]
-	stale      staleFiles
-	tally      *metrics.Tally // nil without a metrics address
-	snapshot   atomic.Pointer[files.Snapshot]
-
-	cordon  sync.Mutex // keeps the gate, the supervisor and the saved mark in step
-	leaving bool       // the last drain has begun
-}
+const (
+	// manifestTimeout is how long saved pods and the API wait for the first reading of the manifests.
+	manifestTimeout = 5 * time.Second
+	// exitTimeout is how long the agent waits for its parts to end. One may be stuck in the kernel, or in another program.
+	exitTimeout = 10 * time.Second
+)
 
 // Run keeps the pods in cfg.ManifestDir running until ctx ends. It then leaves
 // them running, unless the machine is shutting down or cfg.DrainOnExit is set.
-func Run(ctx context.Context, cfg Config) (err error) {
+func Run(ctx context.Context, cfg Config) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent needs root; run it with sudo")
 	}
@@ -72,8 +45,21 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		}
 		cfg.NodeName = strings.ToLower(name)
 	}
-	a := &agent{cfg: cfg, pods: cache.New[*v1.Pod]()}
-	if err := files.CheckSaved(a.manifests()); err != nil { // the watch begins too late to refuse
+	for {
+		if err := run(ctx, cfg); !errors.Is(err, recovery.ErrReadable) {
+			return err
+		}
+		cfg.Logger.Info("loading the saved state again", "reason", recovery.ErrReadable)
+	}
+}
+
+// run opens the state and the runtime, serves, and closes them.
+func run(ctx context.Context, cfg Config) (err error) {
+	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New()}
+	if cfg.MetricsAddress != "" {
+		a.counters = metrics.NewCounters()
+	}
+	if err := files.CheckSaved(cfg.files()); err != nil { // the watch begins too late to refuse
 		return err
 	}
 	var saved []store.Saved
@@ -81,38 +67,20 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.store.Close()
-	if err := a.openGate(); err != nil {
+	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir}); err != nil {
 		return err
 	}
-	if a.events, err = events.Open(events.Config{Dir: filepath.Join(cfg.StateDir, "events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
+	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
 	}
 	defer a.events.Close()
-	if err := a.openObjects(); err != nil {
+	if err := a.openSources(); err != nil {
 		return err
 	}
-	if err := a.openController(); err != nil {
+	if err := a.openRuntime(); err != nil {
 		return err
 	}
-	if err := a.openServices(); err != nil {
-		return err
-	}
-	// These delete files, so they come after all that can refuse a newer release's state.
-	a.departed = a.store.Removed()
-	a.sweepTimelines(saved)
-	machine := cfg.runtime()
-	machine.Objects, machine.LogsDropped, machine.Allocatable = a.objects(), a.logsDropped, a.self.Status.Allocatable
-	machine.ClusterDNS, machine.Objects.Services = a.services.NameServer, a.services.InNamespace
-	machine.WantedImages, machine.ImagesArrived = a.wantedImages, func() { a.supervisor.RetryPulls() }
-	if a.runtime, err = runtime.Open(machine); err != nil {
-		return err
-	}
-	do := &executor.Executor{Runtime: a.runtime, Gate: a.gate, Services: a.services, Record: a.record, Secret: machine.Objects.Secret}
-	a.supervisor = supervisor.New(supervisor.Config{Depart: a.depart, Priority: a.priority, Worker: worker.Config{
-		NodeName: cfg.NodeName, MaxBackoff: cfg.MaxRestartBackoff, Now: newClock(),
-		Note: a.note,
-		Do:   a.counted(do.Do), Save: a.store.Save, Publish: a.publish, Record: a.record, Logger: cfg.Logger,
-	}})
+	a.wirePods()
 
 	empty, err := a.serve(ctx, saved)
 	if empty {
@@ -123,54 +91,42 @@ func Run(ctx context.Context, cfg Config) (err error) {
 
 // serve reports whether it left the machine without any running pod.
 func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err error) {
-	scrapers, err := a.listenForMetrics()
-	if err != nil {
-		return false, err
-	} else if scrapers != nil {
+	var scrapers net.Listener
+	if a.cfg.MetricsAddress != "" {
+		if scrapers, err = net.Listen("tcp", a.cfg.MetricsAddress); err != nil {
+			return false, fmt.Errorf("%w; choose another --metrics-address", err)
+		}
 		defer scrapers.Close()
 	}
-	listener, err := listen(a.cfg.Socket)
+	socket, err := auth.ListenSocket(a.cfg.Socket, a.cfg.SocketGroup)
 	if err != nil {
 		return false, err
 	}
-	if err := share(a.cfg.Socket, a.cfg.SocketGroup); err != nil {
-		return false, errors.Join(err, listener.Close())
-	}
-	// All of these go on during a drain at exit, after ctx has ended.
+
+	// The parts go on during a drain at exit, after ctx has ended.
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	var parts sync.WaitGroup
-	defer parts.Wait()
-	defer end(nil)
-
-	known := a.restore(saved)
-	a.events.FitTo(a.pods.Len)
-	a.holdUntilPrepared()
-	parts.Go(func() { a.services.Run(life) })
-	parts.Go(func() { a.supervisor.Run(life, manifestPatience) })
-	if a.store.Drained() {
-		a.closeGate(drainedByUser)
-		a.supervisor.Drain(drainedByUser)
-	}
-	read := make(chan struct{})
-	parts.Go(func() { a.controller.Run(life) })
-	parts.Go(func() { a.prepare(life, known) })
-	parts.Go(func() { a.refreshFiles(life) })
-	parts.Go(func() { a.claims.Retry(life, strayRetry) })
-	parts.Go(func() { systemd.Watchdog(life, func() { a.supervisor.Ping(); a.controller.Ping() }) })
-	// Not waited for: a manifest folder on a dead file server must not hold up the exit.
-	go func() { end(a.watchManifests(life, sync.OnceFunc(func() { close(read) }))) }()
+	defer func() {
+		if end(nil); !waitFor(&parts, exitTimeout) {
+			a.cfg.Logger.Warn("exiting although some work has not ended", "waited", exitTimeout)
+			if empty = false; errors.Is(err, recovery.ErrReadable) { // that work must not overlap the next run's
+				err = errors.New("the saved state must be loaded again; start the agent again")
+			}
+		}
+	}()
 	select {
-	case <-read:
+	case <-a.start(life, end, &parts, saved):
 	case <-life.Done():
-	case <-time.After(manifestPatience):
+	case <-time.After(manifestTimeout):
 	}
-	port := auth.Open(auth.Config{Address: a.cfg.APIAddress, Dir: filepath.Join(a.cfg.StateDir, "tls"), Logger: a.cfg.Logger})
-	served := a.api()
-	served.Kubeconfig = port.Kubeconfig
-	parts.Go(func() { end(api.Serve(life, listener, served)) })
-	parts.Go(func() { end(api.Serve(life, port, served)) })
+
+	port := auth.Open(auth.Config{Address: a.cfg.APIAddress, Dir: a.cfg.statePath("tls"), Logger: a.cfg.Logger})
+	handler := a.api(port.Kubeconfig)
+	parts.Go(func() { end(api.Serve(life, socket, handler, a.cfg.Logger)) })
+	parts.Go(func() { end(api.Serve(life, port, handler, a.cfg.Logger)) })
 	if scrapers != nil {
-		parts.Go(func() { end(a.exporter().Serve(life, scrapers)) })
+		exporter := metrics.Exporter{Meter: a.meter(), Counters: a.counters, Pods: a.cache.Pods.All, Ping: a.supervisor.Ping, Logger: a.cfg.Logger}
+		parts.Go(func() { end(exporter.Serve(life, scrapers)) })
 	}
 	systemd.Ready()
 	a.cfg.Logger.Info("agent started", "manifests", a.cfg.ManifestDir, "socket", a.cfg.Socket)
@@ -179,24 +135,68 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 	case <-life.Done():
 		return false, context.Cause(life)
 	case <-ctx.Done():
-		parts.Go(func() { systemd.Stopping(life) })
-		return a.leave(life)
 	}
+	parts.Go(func() { systemd.Stopping(life) })
+	why := a.whyDrainOnExit(life)
+	if why == "" {
+		a.cfg.Logger.Info("agent exiting; pods keep running")
+		return false, nil
+	}
+	a.cfg.Logger.Info("stopping all pods", "reason", why)
+	err = a.drainer.DrainForExit(why)
+	return err == nil, err
 }
 
-func (a *agent) manifests() files.Config {
-	return files.Config{Dir: a.cfg.ManifestDir, StateDir: filepath.Join(a.cfg.StateDir, "manifests"), Logger: a.cfg.Logger}
+// start adopts the saved pods and starts the parts. Its channel is closed once the manifests have been read.
+func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *sync.WaitGroup, saved []store.Saved) <-chan struct{} {
+	a.recovery.Restore(saved)
+	a.timelines.Sweep(a.recovery.Knows)
+	a.events.FitTo(a.cache.Pods.Len)
+
+	parts.Go(func() { a.services.Run(ctx) })
+	parts.Go(func() { a.claims.Run(ctx) })
+	parts.Go(func() { a.gate.Run(ctx, a.admission()) })
+	parts.Go(func() { a.supervisor.Run(ctx, manifestTimeout) })
+	a.drainer.Resume()
+	parts.Go(func() { a.controller.Run(ctx) })
+	parts.Go(func() { a.recovery.Run(ctx, func() { a.runtime.TendImages(ctx, a.cfg.ImageDir, a.recovery.Prepared) }) })
+	parts.Go(func() { end(a.recovery.AwaitReadable(ctx)) })
+	parts.Go(func() { a.refresher.Run(ctx, a.runtime.RefreshVolumes, a.events.RecordPod) })
+	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
+
+	read := make(chan struct{})
+	wasRead := sync.OnceFunc(func() { close(read) })
+	go func() { // not waited for: a manifest folder on a dead file server must not hold up the exit
+		end(files.Watch(ctx, a.cfg.files(), func(snapshot files.Snapshot) {
+			a.manifestsChanged(ctx, snapshot)
+			wasRead()
+		}))
+	}()
+	return read
 }
 
-func (a *agent) watchManifests(ctx context.Context, read func()) error {
-	return files.Watch(ctx, a.manifests(), func(snapshot files.Snapshot) {
-		if before := a.snapshot.Swap(&snapshot); before != nil && hasNewLogins(before.Objects, snapshot.Objects) {
-			a.supervisor.RetryPulls()
-		}
-		a.requireClasses()
-		a.objectsChanged(snapshot.Objects)
-		a.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
-		a.controller.SetObjects(snapshot.Objects)
-		read()
-	})
+// whyDrainOnExit returns "" if the pods are to keep running.
+func (a *agent) whyDrainOnExit(ctx context.Context) string {
+	// The file lets a package's removal ask this of a service that is already running.
+	asked := os.Remove(filepath.Join(a.cfg.RunDir, "drain-on-exit")) == nil
+	if systemd.MachineIsStopping(ctx) {
+		return "the machine is shutting down"
+	} else if asked || a.cfg.DrainOnExit {
+		return "the agent is exiting"
+	}
+	return ""
+}
+
+func waitFor(parts *sync.WaitGroup, timeout time.Duration) bool {
+	ended := make(chan struct{})
+	go func() {
+		parts.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+		return true
+	case <-time.After(timeout):
+		return false
+	}
 }

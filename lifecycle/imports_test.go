@@ -23,6 +23,7 @@ var neverImports = map[string][]string{
 	"runtime":     {"podherd/lifecycle", "podherd/agent"},
 	"agent":       containerdModules,
 	"cmd/podherd": containerdModules,
+	"internal":    {"github.com/containerd", "podherd/lifecycle", "podherd/probes", "podherd/runtime", "podherd/agent"},
 }
 
 const allowedEverywhere = "podherd/lifecycle/podspec"
@@ -35,6 +36,42 @@ func TestFoldersKeepToTheirImports(t *testing.T) {
 				if path != allowedEverywhere && slices.ContainsFunc(banned, func(root string) bool { return strings.HasPrefix(path+"/", root+"/") }) {
 					t.Errorf("%s imports %s, which %s must never do", name, path, folder)
 				}
+			}
+		}
+	}
+}
+
+// alsoImports lists the groups under agent/internal. Each may import itself,
+// desired, state and these; package agent connects the rest.
+var alsoImports = map[string][]string{
+	"desired": nil,
+	"source":  nil,
+	"pods":    {"node"},
+	"node":    nil,
+	"builtin": {"node"},
+	"status":  {"node"},
+	"serve":   {"status"},
+	"state":   nil,
+}
+
+// groupOf returns the first folder after agent/internal in a path.
+func groupOf(path string) (group string, found bool) {
+	_, rest, found := strings.Cut(filepath.ToSlash(path), "/agent/internal/")
+	group, _, _ = strings.Cut(rest, "/")
+	return group, found
+}
+
+func TestAgentGroupsKeepToTheirImports(t *testing.T) {
+	for name, file := range sourcesOf(t, "agent/internal", parser.ImportsOnly) {
+		own, _ := groupOf(name)
+		also, listed := alsoImports[own]
+		if !listed {
+			t.Errorf("%s is in no known group", name)
+		}
+		for _, spec := range file.Imports {
+			path, _ := strconv.Unquote(spec.Path.Value)
+			if other, isGroup := groupOf(path); isGroup && !slices.Contains(append(also, own, "desired", "state"), other) {
+				t.Errorf("%s imports %s; declare what it needs as an interface or a function, and connect that in agent/wire.go", name, path)
 			}
 		}
 	}

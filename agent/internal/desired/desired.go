@@ -1,9 +1,84 @@
 // Package desired is the vocabulary between the sources, which say what pods
-// should run, and the code that runs them. It only computes.
+// should run, and the code that runs them. A source hands the supervisor a [Set],
+// and learns from each [Observed] what became of its pods. Nothing here blocks.
 package desired
+
+import (
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired/configsum"
+)
 
 // Origin names a source of pods. It is saved with each pod, so it must never change.
 type Origin string
 
 // Files is the origin of the pods that come from the manifest folder.
 const Files Origin = "files"
+
+// Set is all the pods that one source wants. It replaces the source's last one.
+type Set struct {
+	Origin Origin
+	// Complete says that the source knows of no other pod. An incomplete set
+	// starts pods and updates them, but neither removes nor replaces any.
+	Complete bool
+	Pods     []Pod
+	Policy   Policy
+}
+
+// Policy is what differs between sources.
+type Policy struct {
+	// SameSpec reports whether a pod can go on when its source changes it from a to b. If not, it is replaced.
+	SameSpec func(a, b *v1.Pod) bool
+	// WhyRemoved is the reason that users read for the stop of a pod that has left the set.
+	WhyRemoved string
+}
+
+// Pod is a pod that should exist.
+type Pod struct {
+	// Written has no defaults. It is the same pointer for as long as the pod has not changed.
+	Written *v1.Pod
+	// Source is where the pod is written, as in "web.yaml:1". Users see it in an annotation.
+	Source string
+	// UID, if set, asks for this very incarnation: it is made once, and never replaced
+	// for its spec. Without it, the agent makes a UID for each incarnation.
+	UID    types.UID
+	Config configsum.Sum
+	// Stopped says why the pod must stop and stay so, if it must. The source keeps it from being admitted again.
+	Stopped string
+}
+
+// Observed is what has become of a pod. It never changes.
+type Observed struct {
+	Pod    *v1.Pod // with defaults and status
+	Origin Origin
+	// Idle says that the pod holds nothing on the machine but its data.
+	Idle bool
+	// Drained says that it will also stay idle, for as long as a drain or a stop asks for that.
+	Drained bool
+	// Stopping says that its stop has begun. It is published before the pod is taken out of its Services.
+	Stopping bool
+	// Stuck says that its stop waits only for processes that survived SIGKILL.
+	Stuck bool
+	// Gone says that it has been removed from the machine. This is its last status.
+	Gone bool
+}
+
+// Storage is the claims and volumes that should exist. Its objects are valid, and are not changed.
+type Storage struct {
+	Claims  []*v1.PersistentVolumeClaim
+	Volumes []*v1.PersistentVolume
+	// Pods decide when a claim gets a folder. Until one needs it, a PersistentVolume may still turn up.
+	Pods []*v1.Pod
+}
+
+// NameOf returns what no two pods on the node share.
+func NameOf(object metav1.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// Finished reports whether a pod's phase is final.
+func Finished(pod *v1.Pod) bool {
+	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+}

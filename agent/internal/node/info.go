@@ -10,8 +10,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Info names the machine and its system. What cannot be read is left empty.
-func Info() v1.NodeSystemInfo {
+// systemInfo names the machine and its system. What cannot be read is left empty.
+func systemInfo() v1.NodeSystemInfo {
 	read := func(path string) string {
 		text, _ := os.ReadFile(path)
 		return strings.TrimSpace(string(text))
@@ -28,8 +28,8 @@ func Info() v1.NodeSystemInfo {
 	return info
 }
 
-// Born returns when a folder was made, or the present if its file system does not say.
-func Born(dir string) time.Time {
+// CreatedAt returns when a folder was made, or the present if its file system does not say.
+func CreatedAt(dir string) time.Time {
 	var stat unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
 		return time.Now()

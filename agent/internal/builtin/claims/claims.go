@@ -1,116 +1,122 @@
 // Package claims binds each PersistentVolumeClaim to a PersistentVolume or to
-// a folder on the node, and remembers the binding until [Book.Remove]. A claim
+// a folder on the node, and remembers the binding until [Binder.Remove]. A claim
 // is never bound twice, so it cannot get an empty folder in place of a lost one.
 //
-// Read [Book.Want] first, then match.go. [Book.Obstacle] never blocks. Other
-// calls wait for the agent's own disk, and only [Book.List] looks at a PersistentVolume.
+// [Binder.Want] decides, in memory, and [Binder.Run] writes the new bindings. No
+// lock that two claims share is held during I/O. Read [Binder.update] first, then match.go.
 package claims
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/moby/locker"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"podherd/agent/internal/status/cache"
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/state"
+	"podherd/lifecycle"
 )
+
+// retryPeriod is how often a record that could not be read or written is tried again.
+const retryPeriod = 10 * time.Second
 
 type key = types.NamespacedName
 
-func keyOf(claim *v1.PersistentVolumeClaim) key {
-	return key{Namespace: claim.Namespace, Name: claim.Name}
-}
-
-// Config connects the book to the rest of the agent.
+// Config connects claims to the rest of the agent.
 type Config struct {
 	// RecordDir is apart from DataDir, so that the loss of a folder, or of its disk, shows.
 	RecordDir, DataDir string
 	// Pods returns the pods on the node, with their status.
 	Pods func() []*v1.Pod
-	// Changed is called when [Book.Obstacle] may have another answer.
-	Changed func()
+	// Publish replaces the objects that the API serves. It must not block.
+	Publish func([]*v1.PersistentVolumeClaim, []*v1.PersistentVolume)
+	// RuleChanged is called when [Binder.Rule] may have another answer. It must not block.
+	RuleChanged func()
 }
 
-// Wanted is what should exist. Its objects are valid, and are not changed.
-type Wanted struct {
-	Claims  []*v1.PersistentVolumeClaim
-	Volumes []*v1.PersistentVolume
-	// Pods decide when a claim gets a folder. Until one needs it, a PersistentVolume may still turn up.
-	Pods []*v1.Pod
-}
-
-// Book is safe for concurrent use.
-type Book struct {
-	// Claims and Volumes are as the Kubernetes API shows them.
-	Claims  *cache.Store[*v1.PersistentVolumeClaim]
-	Volumes *cache.Store[*v1.PersistentVolume]
-
+// Binder is safe for concurrent use.
+type Binder struct {
 	cfg       Config
 	obstacles atomic.Pointer[map[key]error] // of every wanted claim; nil for one that can be used
-	failed    chan struct{}                 // a binding could not be written
+	woken     chan struct{}
+	files     locker.Locker // by claim: held while a bound claim's record or folder is changed
 
-	mu      sync.Mutex // keeps the records in step with the disk
-	wanted  Wanted
-	told    bool // Want has been called
-	records map[key]record
-	damaged map[string]bool   // by the record's name
-	holders map[key]types.UID // the pod that last used a claim
+	mu       sync.Mutex
+	wanted   desired.Storage
+	claims   map[key]*v1.PersistentVolumeClaim // those of wanted; nil before the first Want
+	records  map[key]record
+	unsaved  map[key]record    // bindings that Run is to write
+	failed   map[key]error     // those that it could not, until the next retry
+	unusable map[string]error  // records that are damaged or cannot be read, by their name
+	holders  map[key]types.UID // the pod that last used a claim
 }
 
 // Open reads the records. It refuses those of a newer release.
-func Open(cfg Config) (*Book, error) {
-	b := &Book{
-		Claims: cache.New[*v1.PersistentVolumeClaim](), Volumes: cache.New[*v1.PersistentVolume](),
-		cfg: cfg, failed: make(chan struct{}, 1), records: map[key]record{}, damaged: map[string]bool{}, holders: map[key]types.UID{},
+func Open(cfg Config) (*Binder, error) {
+	b := &Binder{
+		cfg: cfg, woken: make(chan struct{}, 1), records: map[key]record{}, unsaved: map[key]record{},
+		failed: map[key]error{}, unusable: map[string]error{}, holders: map[key]types.UID{},
 	}
 	b.obstacles.Store(&map[key]error{})
-	return b, b.readRecords()
-}
-
-// Want binds the claims that can be bound. One that is no longer wanted keeps its binding and its data.
-func (b *Book) Want(wanted Wanted) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.wanted, b.told = wanted, true
-	b.settle()
-}
-
-// Retry repeats the last Want, every so often, while a full or failing disk keeps it from writing a binding. It returns when ctx ends.
-func (b *Book) Retry(ctx context.Context, every time.Duration) {
-	var due <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-b.failed:
-			if due == nil {
-				due = time.After(every)
-			}
-		case <-due:
-			due = nil
-			b.mu.Lock()
-			b.settle()
-			b.mu.Unlock()
+	paths, err := state.ReadDir(cfg.RecordDir)
+	if err != nil {
+		return nil, fmt.Errorf("read the records of claims: %w", err)
+	}
+	for _, path := range paths {
+		if !strings.HasSuffix(path, ".json") {
+			continue
+		}
+		if err := b.load(filepath.Base(path)); errors.Is(err, state.ErrNewer) {
+			return nil, err
 		}
 	}
+	return b, nil
 }
 
-func (b *Book) settle() {
+// Want says what should exist, and does not block. A claim that is no longer wanted keeps its binding and its data.
+func (b *Binder) Want(wanted desired.Storage) {
+	b.change(func() {
+		b.wanted, b.claims = wanted, make(map[key]*v1.PersistentVolumeClaim, len(wanted.Claims))
+		for _, claim := range wanted.Claims {
+			b.claims[desired.NameOf(claim)] = claim
+		}
+	})
+}
+
+func (b *Binder) change(do func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if do(); b.claims != nil {
+		b.update()
+	}
+}
+
+var (
+	errNoConsumer = errors.New("it gets a folder when a pod first uses it")
+	errBinding    = errors.New("it is being bound")
+)
+
+// update chooses a volume for each claim that can have one, and publishes the result.
+func (b *Binder) update() {
 	owners, needed, obstacles := map[string]key{}, map[key]bool{}, map[key]error{}
 	for _, claim := range slices.Backward(b.wanted.Claims) {
-		owners[claim.Spec.VolumeName] = keyOf(claim)
+		owners[claim.Spec.VolumeName] = desired.NameOf(claim)
 	}
-	for k, r := range b.records {
-		owners[r.Volume] = k
+	for _, bindings := range []map[key]record{b.records, b.unsaved} {
+		for k, r := range bindings {
+			owners[r.Volume] = k
+		}
 	}
 	for _, pod := range b.wanted.Pods {
 		for _, k := range claimsOf(pod) {
@@ -118,52 +124,54 @@ func (b *Book) settle() {
 		}
 	}
 	for _, claim := range b.wanted.Claims {
-		k := keyOf(claim)
-		if _, bound := b.records[k]; !bound {
+		k := desired.NameOf(claim)
+		if r, bound := b.records[k]; bound {
+			obstacles[k] = b.check(claim, r)
+		} else {
 			obstacles[k] = b.bind(claim, owners, needed[k])
 		}
-		if r, bound := b.records[k]; bound {
-			owners[r.Volume], obstacles[k] = k, b.check(claim, r)
-		}
 	}
-	b.obstacles.Store(&obstacles)
-	b.publish()
-	b.cfg.Changed()
-}
-
-func (b *Book) bind(claim *v1.PersistentVolumeClaim, owners map[string]key, needed bool) error {
-	k := keyOf(claim)
-	if b.damaged[recordName(k)] {
-		return fmt.Errorf("its record is damaged; restore %s, or delete that file and restart the agent to bind the claim anew", b.recordPath(k))
-	}
-	volume, err := choose(claim, b.wanted.Volumes, owners)
-	r := record{Namespace: k.Namespace, Name: k.Name, UID: types.UID(uuid.NewString()), Bound: time.Now().UTC().Truncate(time.Second)}
-	switch {
-	case err != nil:
-		return err
-	case volume != nil:
-		r.Volume = volume.Name
-	case !needed:
-		return errNoConsumer
-	default:
-		err = b.makeFolder(k)
-	}
-	if err == nil {
-		err = b.save(r)
-	}
-	if err != nil {
+	if len(b.unsaved) > 0 {
 		select {
-		case b.failed <- struct{}{}:
+		case b.woken <- struct{}{}:
 		default:
 		}
 	}
-	return err
+	before := b.obstacles.Swap(&obstacles)
+	b.publish()
+	if !maps.EqualFunc(*before, obstacles, func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }) {
+		b.cfg.RuleChanged()
+	}
 }
 
-var errNoConsumer = errors.New("it gets a folder when a pod first uses it")
+// bind asks Run to write a binding, and returns why the claim cannot be used yet.
+func (b *Binder) bind(claim *v1.PersistentVolumeClaim, owners map[string]key, needed bool) error {
+	k := desired.NameOf(claim)
+	if _, under := b.unsaved[k]; under {
+		return errBinding
+	} else if err := b.unusable[recordName(k)]; state.Unreadable(err) {
+		return fmt.Errorf("its record cannot be read: %w", err)
+	} else if err != nil {
+		return fmt.Errorf("its record is damaged; restore %s, or delete that file to bind the claim anew", b.recordPath(k))
+	}
+	volume, err := choose(claim, b.wanted.Volumes, owners)
+	if err != nil {
+		return err
+	} else if volume == nil && !needed {
+		return errNoConsumer
+	} else if b.failed[k] != nil {
+		return b.failed[k]
+	}
+	r := record{Namespace: k.Namespace, Name: k.Name, UID: types.UID(uuid.NewString()), Bound: time.Now().UTC().Truncate(time.Second)}
+	if volume != nil {
+		r.Volume, owners[volume.Name] = volume.Name, k
+	}
+	b.unsaved[k] = r
+	return errBinding
+}
 
 // check says why a bound claim cannot be used.
-func (b *Book) check(claim *v1.PersistentVolumeClaim, r record) error {
+func (b *Binder) check(claim *v1.PersistentVolumeClaim, r record) error {
 	if named := claim.Spec.VolumeName; named != "" && named != r.volumeName() {
 		return fmt.Errorf(`it names the volume %q but is bound to %q; "podherd claims rm" ends that binding`, named, r.volumeName())
 	} else if volume := b.volumeOf(r); volume == nil {
@@ -174,17 +182,14 @@ func (b *Book) check(claim *v1.PersistentVolumeClaim, r record) error {
 	return nil
 }
 
-// Obstacle says why a pod must wait for its claims, or returns nil.
-func (b *Book) Obstacle(pod *v1.Pod) error {
-	for _, k := range claimsOf(pod) {
-		if err := b.obstacle(k); err != nil {
-			return err
-		}
-	}
-	return nil
+// known lists the claims that are wanted or bound.
+func (b *Binder) known() []key {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(b.records)), maps.Keys(*b.obstacles.Load()))
+	slices.SortFunc(keys, func(a, b key) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	return slices.Compact(keys)
 }
 
-func (b *Book) obstacle(k key) error {
+func (b *Binder) obstacle(k key) error {
 	if err, wanted := (*b.obstacles.Load())[k]; !wanted {
 		return fmt.Errorf("persistentvolumeclaim %q not found", k.Name)
 	} else if err != nil {
@@ -193,63 +198,14 @@ func (b *Book) obstacle(k key) error {
 	return nil
 }
 
-// Use says where a claim's data is, for a pod that is about to mount it.
-// firstUse is set if a hostPath may still be created; call it once it exists.
-func (b *Book) Use(pod *v1.Pod, name string) (volume v1.PersistentVolumeSpec, firstUse func() error, err error) {
-	k := key{Namespace: pod.Namespace, Name: name}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err := b.obstacle(k); err != nil {
-		return volume, nil, err
-	}
-	if rival := b.rival(pod, k); rival != nil {
-		return volume, nil, fmt.Errorf("persistentvolumeclaim %q is ReadWriteOncePod, and pod %s is using it", name, rival.Name)
-	}
-	b.holders[k] = pod.UID
-	r := b.records[k]
-	volume = b.volumeOf(r).Spec
-	switch source := volume.HostPath; {
-	case source == nil || source.Path == r.Used:
-	case r.Used != "": // the claim has data, so an edited path must lead to it and is never created
-		r.Used = source.Path
-		err = b.save(r)
-	default:
-		firstUse = func() error {
-			b.mu.Lock()
-			defer b.mu.Unlock()
-			r.Used = source.Path
-			return b.save(r)
+// Rule holds a pod whose claims cannot be used. It does not block.
+func (b *Binder) Rule(pod *v1.Pod) (held lifecycle.Held) {
+	for _, k := range claimsOf(pod) {
+		if err := b.obstacle(k); errors.Is(err, errBinding) { // a moment's wait, and no fault
+			held.Message = fmt.Sprintf("waiting for persistentvolumeclaim %q to be bound", k.Name)
+		} else if err != nil {
+			return lifecycle.Held{Reason: lifecycle.ReasonUnschedulable, Message: err.Error()}
 		}
 	}
-	return volume, firstUse, err
-}
-
-// rival returns the pod that has a claim to itself. After a restart of the agent only its status shows that.
-func (b *Book) rival(pod *v1.Pod, k key) *v1.Pod {
-	if !slices.Contains(b.claim(k).Spec.AccessModes, v1.ReadWriteOncePod) {
-		return nil
-	}
-	for _, other := range b.cfg.Pods() {
-		ended := other.Status.Phase == v1.PodSucceeded || other.Status.Phase == v1.PodFailed
-		holder, known := b.holders[k]
-		if other.UID != pod.UID && !ended && slices.Contains(claimsOf(other), k) && (holder == other.UID || !known && other.Status.PodIP != "") {
-			return other
-		}
-	}
-	return nil
-}
-
-// claim returns nil if it is not wanted.
-func (b *Book) claim(k key) *v1.PersistentVolumeClaim {
-	if i := slices.IndexFunc(b.wanted.Claims, func(c *v1.PersistentVolumeClaim) bool { return keyOf(c) == k }); i >= 0 {
-		return b.wanted.Claims[i]
-	}
-	return nil
-}
-
-// known lists the claims that are wanted or bound.
-func (b *Book) known() []key {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(b.records)), maps.Keys(*b.obstacles.Load()))
-	slices.SortFunc(keys, func(a, b key) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
-	return slices.Compact(keys)
+	return held
 }

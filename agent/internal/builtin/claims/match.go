@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"podherd/agent/internal/desired"
 )
 
 // choose returns the volume for an unbound claim, nil if it may have a folder, or why it must wait.
@@ -20,9 +22,9 @@ func choose(claim *v1.PersistentVolumeClaim, volumes []*v1.PersistentVolume, own
 		if named != "" && volume.Name != named {
 			continue
 		}
-		if err := misfit(claim, volume, owners); err == nil {
+		if err := mismatch(claim, volume, owners); err == nil {
 			fitting = append(fitting, volume)
-		} else if named != "" || reservedFor(volume) == keyOf(claim) {
+		} else if named != "" || reservedFor(volume) == desired.NameOf(claim) {
 			return nil, fmt.Errorf("persistentvolume %q %w", volume.Name, err)
 		}
 	}
@@ -51,9 +53,9 @@ func reservedFor(volume *v1.PersistentVolume) key {
 	return key{}
 }
 
-// misfit says why a volume cannot serve a claim.
-func misfit(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, owners map[string]key) error {
-	own, want, have := keyOf(claim), &claim.Spec, &volume.Spec
+// mismatch says why a volume cannot serve a claim.
+func mismatch(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, owners map[string]key) error {
+	own, want, have := desired.NameOf(claim), &claim.Spec, &volume.Spec
 	paired := want.VolumeName == volume.Name || reservedFor(volume) == own
 	class := *cmp.Or(want.StorageClassName, new(string))
 	selector, _ := metav1.LabelSelectorAsSelector(cmp.Or(want.Selector, &metav1.LabelSelector{})) // checked with the manifest

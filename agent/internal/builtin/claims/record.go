@@ -1,24 +1,22 @@
 package claims
 
 import (
+	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/state"
 )
-
-// format is the version of a record. Raise it only for a change that an
-// earlier release would misread, and keep reading the earlier ones.
-const format = 1
 
 // record says what a claim is bound to. It is a stored format: add fields, and change none.
 type record struct {
@@ -38,57 +36,93 @@ func (r record) key() key { return key{Namespace: r.Namespace, Name: r.Name} }
 // recordName is hashed, since a claim's name can be as long as a file's.
 func recordName(k key) string { return fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(k.String()))) }
 
-func (b *Book) recordPath(k key) string { return filepath.Join(b.cfg.RecordDir, recordName(k)) }
-func (b *Book) folder(k key) string     { return filepath.Join(b.cfg.DataDir, k.Namespace, k.Name) }
+func (b *Binder) recordPath(k key) string { return filepath.Join(b.cfg.RecordDir, recordName(k)) }
+func (b *Binder) folder(k key) string     { return filepath.Join(b.cfg.DataDir, k.Namespace, k.Name) }
 
-func (b *Book) readRecords() error {
-	entries, err := os.ReadDir(b.cfg.RecordDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("read the records of claims: %w", err)
+// Run writes new bindings, and tries again what could not be read or written, until ctx ends.
+func (b *Binder) Run(ctx context.Context) {
+	var retry <-chan time.Time
+	for {
+		b.mu.Lock()
+		unusable, troubled := slices.Collect(maps.Keys(b.unusable)), len(b.failed)+len(b.unusable) > 0
+		b.mu.Unlock()
+		if troubled && retry == nil {
+			retry = time.After(retryPeriod)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-b.woken:
+			b.saveBindings()
+		case <-retry:
+			retry = nil
+			for _, name := range unusable {
+				_ = b.load(name) // it is the claim's obstacle
+			}
+			b.change(func() { clear(b.failed) })
+		}
 	}
-	for _, entry := range entries {
-		if !strings.HasSuffix(entry.Name(), ".json") {
-			continue
-		}
-		var r record
-		path := filepath.Join(b.cfg.RecordDir, entry.Name())
-		data, err := os.ReadFile(path)
-		if err == nil {
-			err = json.Unmarshal(data, &r) // fills in the format even if other fields have changed type
-		}
-		switch {
-		case r.Format > format:
-			return fmt.Errorf("%s was written by a newer release of podherd (format %d; this one reads up to %d); install that release again", path, r.Format, format)
-		case err != nil || r.Format < 1 || recordName(r.key()) != entry.Name():
-			b.damaged[entry.Name()] = true
-		default:
-			b.records[r.key()] = r
-		}
-	}
-	return nil
 }
 
-func (b *Book) save(r record) error {
-	r.Format = format
-	data, err := json.Marshal(r)
-	if err != nil {
-		return err
+func (b *Binder) load(name string) error {
+	r, err := state.ReadJSON[record](filepath.Join(b.cfg.RecordDir, name))
+	if err == nil && recordName(r.key()) != name {
+		err = state.ErrCorrupt
 	}
-	if err := errors.Join(state.MakeDir(b.cfg.RecordDir), state.Write(b.recordPath(r.key()), data)); err != nil {
-		return err
+	b.change(func() {
+		if delete(b.unusable, name); err == nil {
+			b.records[r.key()] = r
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			b.unusable[name] = err
+		}
+	})
+	return err
+}
+
+// saveBindings writes a limited number, so that the first pods of a large StatefulSet need not wait for the last.
+func (b *Binder) saveBindings() {
+	const batchSize = 16 // syncs that overlap share one commit of the journal
+	b.mu.Lock()
+	batch := slices.Collect(maps.Values(b.unsaved))
+	b.mu.Unlock()
+	batch = batch[:min(len(batch), batchSize)]
+	errs := make([]error, len(batch))
+	var writes sync.WaitGroup
+	for i, r := range batch {
+		writes.Go(func() {
+			if r.Volume == "" {
+				errs[i] = b.makeFolder(r.key())
+			}
+			if errs[i] == nil {
+				errs[i] = b.save(r)
+			}
+		})
 	}
-	b.records[r.key()] = r
-	return nil
+	writes.Wait()
+	b.change(func() {
+		for i, r := range batch {
+			if delete(b.unsaved, r.key()); errs[i] == nil {
+				b.records[r.key()] = r
+			} else {
+				b.failed[r.key()] = errs[i]
+			}
+		}
+	})
+}
+
+func (b *Binder) save(r record) error {
+	r.Format = state.Format
+	return state.WriteJSON(state.Write, b.recordPath(r.key()), r)
 }
 
 // makeFolder adopts a folder that is there: one restored from a backup, or
 // made just before a crash. Any user of a pod may write in a new one.
-func (b *Book) makeFolder(k key) error {
+func (b *Binder) makeFolder(k key) error {
 	dir := b.folder(k)
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	draft := filepath.Join(filepath.Dir(dir), state.Draft)
+	draft := filepath.Join(filepath.Dir(dir), "."+recordName(k)+state.Draft)
 	for _, level := range []string{b.cfg.DataDir, filepath.Dir(dir), draft} {
 		if err := state.MakeDir(level); err != nil {
 			return err

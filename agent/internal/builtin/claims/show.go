@@ -1,38 +1,35 @@
 package claims
 
 import (
-	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"podherd/agent/internal/status/cache"
+	"podherd/agent/internal/desired"
 	"podherd/internal/apitypes"
 )
 
 // List returns every claim that is wanted or has data, by namespace and name.
-func (b *Book) List() []apitypes.Claim {
+func (b *Binder) List() []apitypes.Claim {
 	b.mu.Lock()
 	known, users := b.known(), b.users()
 	entries := make([]apitypes.Claim, len(known))
-	var looking sync.WaitGroup
+	var checks sync.WaitGroup
 	for i, k := range known {
 		entries[i] = b.entry(k, users)
 		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
 			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
-			looking.Go(func() { lookAt(&entries[i], mode) })
+			checks.Go(func() { lookAt(&entries[i], mode) })
 		}
 	}
 	b.mu.Unlock()
-	looking.Wait()
+	checks.Wait()
 	return entries
 }
 
-func (b *Book) entry(k key, users map[key][]string) apitypes.Claim {
+func (b *Binder) entry(k key, users map[key][]string) apitypes.Claim {
 	r, bound := b.records[k]
 	obstacle, wanted := (*b.obstacles.Load())[k]
 	e := apitypes.Claim{Namespace: k.Namespace, Name: k.Name, Status: string(b.phase(k)), Volume: r.Volume, Pods: users[k]}
@@ -59,7 +56,7 @@ func (b *Book) entry(k key, users map[key][]string) apitypes.Claim {
 }
 
 // users names the pods that refer to each claim, be they wanted or still on their way out.
-func (b *Book) users() map[key][]string {
+func (b *Binder) users() map[key][]string {
 	users := map[key][]string{}
 	for _, pod := range slices.Concat(b.wanted.Pods, b.cfg.Pods()) {
 		for _, k := range claimsOf(pod) {
@@ -71,7 +68,7 @@ func (b *Book) users() map[key][]string {
 	return users
 }
 
-func (b *Book) phase(k key) v1.PersistentVolumeClaimPhase {
+func (b *Binder) phase(k key) v1.PersistentVolumeClaimPhase {
 	if _, bound := b.records[k]; !bound {
 		return v1.ClaimPending
 	} else if b.obstacle(k) != nil {
@@ -88,7 +85,7 @@ func (r record) volumeName() string {
 }
 
 // volumeOf returns nil if the volume has gone. It gives a folder the form of a local volume.
-func (b *Book) volumeOf(r record) *v1.PersistentVolume {
+func (b *Binder) volumeOf(r record) *v1.PersistentVolume {
 	if r.Volume != "" {
 		if i := slices.IndexFunc(b.wanted.Volumes, func(v *v1.PersistentVolume) bool { return v.Name == r.Volume }); i >= 0 {
 			return b.wanted.Volumes[i]
@@ -97,7 +94,7 @@ func (b *Book) volumeOf(r record) *v1.PersistentVolume {
 	}
 	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: r.volumeName()}}
 	volume.Spec.Local = &v1.LocalVolumeSource{Path: b.folder(r.key())}
-	if claim := b.claim(r.key()); claim != nil {
+	if claim := b.claims[r.key()]; claim != nil {
 		volume.Spec.AccessModes, volume.Spec.Capacity = claim.Spec.AccessModes, claim.Spec.Resources.Requests
 		if class := claim.Spec.StorageClassName; class != nil {
 			volume.Spec.StorageClassName = *class
@@ -106,12 +103,11 @@ func (b *Book) volumeOf(r record) *v1.PersistentVolume {
 	return volume
 }
 
-func (b *Book) publish() {
+func (b *Binder) publish() {
 	var claims []*v1.PersistentVolumeClaim
 	for _, written := range b.wanted.Claims {
 		claims = append(claims, b.showClaim(written))
 	}
-	mirror(b.Claims, claims)
 
 	var volumes []*v1.PersistentVolume
 	bound := map[string]record{}
@@ -123,7 +119,7 @@ func (b *Book) publish() {
 	for _, written := range b.wanted.Volumes {
 		volumes = append(volumes, b.showVolume(written, bound[written.Name]))
 	}
-	mirror(b.Volumes, volumes)
+	b.cfg.Publish(claims, volumes)
 }
 
 func shownMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
@@ -133,12 +129,12 @@ func shownMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
 	}
 }
 
-func (b *Book) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
-	r, bound := b.records[keyOf(written)]
+func (b *Binder) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
+	r, bound := b.records[desired.NameOf(written)]
 	claim := &v1.PersistentVolumeClaim{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
-	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(keyOf(written))
+	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(desired.NameOf(written))
 	if bound {
 		claim.Spec.VolumeName = r.volumeName()
 		if volume := b.volumeOf(r); volume != nil {
@@ -149,7 +145,7 @@ func (b *Book) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolume
 }
 
 // showVolume takes the zero record for a volume that is free.
-func (b *Book) showVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
+func (b *Binder) showVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
 	volume := &v1.PersistentVolume{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
@@ -158,37 +154,8 @@ func (b *Book) showVolume(written *v1.PersistentVolume, r record) *v1.Persistent
 		return volume
 	}
 	volume.Spec.ClaimRef = &v1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.Namespace, Name: r.Name}
-	if volume.Status.Phase = v1.VolumeBound; b.claim(r.key()) == nil {
+	if volume.Status.Phase = v1.VolumeBound; b.claims[r.key()] == nil {
 		volume.Status.Phase = v1.VolumeReleased
 	}
 	return volume
-}
-
-// mirror makes a store hold these objects, and leaves alone those that have not changed.
-func mirror[T interface {
-	cache.Object[T]
-	metav1.Object
-}](store *cache.Store[T], objects []T) {
-	kept := map[key]bool{}
-	for _, next := range objects {
-		kept[key{Namespace: next.GetNamespace(), Name: next.GetName()}] = true
-		old, known := store.Get(next.GetNamespace(), next.GetName())
-		uid, created := types.UID(uuid.NewString()), metav1.Now()
-		if known {
-			uid, created = old.GetUID(), old.GetCreationTimestamp()
-			next.SetResourceVersion(old.GetResourceVersion())
-		}
-		if next.SetUID(uid); known || next.GetCreationTimestamp().Time.IsZero() {
-			next.SetCreationTimestamp(created)
-		}
-		if !known || !reflect.DeepEqual(old, next) {
-			store.Put(next)
-		}
-	}
-	all, _ := store.List()
-	for _, old := range all {
-		if !kept[key{Namespace: old.GetNamespace(), Name: old.GetName()}] {
-			store.Delete(old.GetNamespace(), old.GetName())
-		}
-	}
 }

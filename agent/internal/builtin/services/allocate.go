@@ -21,8 +21,9 @@ const dnsOffset = 10
 // service is a Service with its defaults, and with all that it was given.
 type service struct {
 	*v1.Service
-	grant    grant
-	problems []problem
+	allocation allocation
+	problems   []problem
+	hostIP     string // for a LoadBalancer
 }
 
 type problem struct{ reason, message string }
@@ -35,9 +36,9 @@ func (s *service) warn(reason, format string, args ...any) {
 
 func (s *service) headless() bool { return s.Spec.ClusterIP == v1.ClusterIPNone }
 
-// allocate gives Services their addresses and ports. Whatever has been granted stays with its owner.
-func allocate(written []*v1.Service, before []grant, subnet netip.Prefix, occupied []occupant, now time.Time) []*service {
-	old := map[string]grant{}
+// allocate gives Services their addresses and ports. Whatever has been allocated stays with its owner.
+func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
+	old := map[string]allocation{}
 	for _, g := range before {
 		old[g.Namespace+"/"+g.Name] = g
 	}
@@ -45,15 +46,15 @@ func allocate(written []*v1.Service, before []grant, subnet netip.Prefix, occupi
 	for _, w := range written {
 		s := &service{Service: defaults.Service(w)}
 		var known bool
-		if s.grant, known = old[s.key()]; !known {
-			s.grant = grant{Namespace: s.Namespace, Name: s.Name, UID: types.UID(uuid.NewString()), Created: now.UTC().Truncate(time.Second)}
+		if s.allocation, known = old[s.key()]; !known {
+			s.allocation = allocation{Namespace: s.Namespace, Name: s.Name, UID: types.UID(uuid.NewString()), Created: now.UTC().Truncate(time.Second)}
 		}
 		all = append(all, s)
 	}
-	slices.SortStableFunc(all, func(a, b *service) int { return a.grant.Created.Compare(b.grant.Created) })
+	slices.SortStableFunc(all, func(a, b *service) int { return a.allocation.Created.Compare(b.allocation.Created) })
 	giveAddresses(all, subnet)
-	giveNodePorts(all, occupied)
-	openDoors(all, occupied)
+	giveNodePorts(all, inUse)
+	openPorts(all, inUse)
 	return all
 }
 
@@ -77,30 +78,30 @@ func pick(name string, count uint32, free func(uint32) bool) (uint32, bool) {
 func giveAddresses(all []*service, subnet netip.Prefix) {
 	size := uint32(1) << (32 - subnet.Bits())
 	owners := map[netip.Addr]string{nth(subnet, 0): "the subnet itself", nth(subnet, size-1): "the subnet itself", nth(subnet, dnsOffset): "the name server"}
-	var needy []*service
+	var withAddress []*service
 	for _, s := range all {
-		had := s.grant.ClusterIP
-		if s.grant.ClusterIP = (netip.Addr{}); s.headless() || s.Spec.Type == v1.ServiceTypeExternalName {
+		had := s.allocation.ClusterIP
+		if s.allocation.ClusterIP = (netip.Addr{}); s.headless() || s.Spec.Type == v1.ServiceTypeExternalName {
 			continue
 		}
-		if needy = append(needy, s); subnet.Contains(had) && owners[had] == "" {
-			s.grant.ClusterIP, owners[had] = had, "Service "+s.key()
+		if withAddress = append(withAddress, s); subnet.Contains(had) && owners[had] == "" {
+			s.allocation.ClusterIP, owners[had] = had, "Service "+s.key()
 		}
 	}
-	for _, s := range needy {
+	for _, s := range withAddress {
 		switch asked, err := netip.ParseAddr(s.Spec.ClusterIP); {
-		case err != nil || asked == s.grant.ClusterIP:
+		case err != nil || asked == s.allocation.ClusterIP:
 		case !subnet.Contains(asked):
 			s.warn("ClusterIPOutOfRange", "clusterIP %s is outside the Service subnet %s (see --service-subnet), so the Service has another address", asked, subnet)
 		case owners[asked] != "":
 			s.warn("ClusterIPAlreadyAllocated", "clusterIP %s belongs to %s, so the Service has another address", asked, owners[asked])
 		default:
-			delete(owners, s.grant.ClusterIP)
-			s.grant.ClusterIP, owners[asked] = asked, "Service "+s.key()
+			delete(owners, s.allocation.ClusterIP)
+			s.allocation.ClusterIP, owners[asked] = asked, "Service "+s.key()
 		}
 	}
-	for _, s := range needy {
-		if !s.grant.ClusterIP.IsValid() {
+	for _, s := range withAddress {
+		if !s.allocation.ClusterIP.IsValid() {
 			// The lowest addresses are left to those who ask for them.
 			n, found := pick(s.key(), size, func(n uint32) bool { return n > dnsOffset && owners[nth(subnet, n)] == "" })
 			if !found {
@@ -108,9 +109,9 @@ func giveAddresses(all []*service, subnet netip.Prefix) {
 				s.Spec.ClusterIP, s.Spec.ClusterIPs = "", nil
 				continue
 			}
-			s.grant.ClusterIP, owners[nth(subnet, n)] = nth(subnet, n), "Service "+s.key()
+			s.allocation.ClusterIP, owners[nth(subnet, n)] = nth(subnet, n), "Service "+s.key()
 		}
-		s.Spec.ClusterIP, s.Spec.ClusterIPs = s.grant.ClusterIP.String(), []string{s.grant.ClusterIP.String()}
+		s.Spec.ClusterIP, s.Spec.ClusterIPs = s.allocation.ClusterIP.String(), []string{s.allocation.ClusterIP.String()}
 	}
 }
 
@@ -118,10 +119,10 @@ func (s *service) allocatesNodePorts() bool {
 	return s.Spec.Type == v1.ServiceTypeNodePort || s.Spec.Type == v1.ServiceTypeLoadBalancer && *s.Spec.AllocateLoadBalancerNodePorts
 }
 
-// giveNodePorts only chooses numbers. Whether one can be opened is for openDoors to say.
-func giveNodePorts(all []*service, occupied []occupant) {
+// giveNodePorts only chooses numbers. Whether one can be opened is for openPorts to say.
+func giveNodePorts(all []*service, inUse []portUser) {
 	used := map[int32]bool{}
-	for _, o := range occupied {
+	for _, o := range inUse {
 		used[int32(o.At.Port())] = true
 	}
 	for _, s := range all {
@@ -134,7 +135,7 @@ func giveNodePorts(all []*service, occupied []occupant) {
 		}
 	}
 	for _, s := range all {
-		s.grant.NodePorts = nil
+		s.allocation.NodePorts = nil
 		for i := range s.Spec.Ports {
 			port := &s.Spec.Ports[i]
 			if port.NodePort == 0 && s.allocatesNodePorts() {
@@ -147,7 +148,7 @@ func giveNodePorts(all []*service, occupied []occupant) {
 				}
 			}
 			if port.NodePort != 0 {
-				s.grant.NodePorts = append(s.grant.NodePorts, nodePort{port.Name, port.Protocol, port.Port, port.NodePort})
+				s.allocation.NodePorts = append(s.allocation.NodePorts, nodePort{port.Name, port.Protocol, port.Port, port.NodePort})
 			}
 		}
 	}
@@ -161,7 +162,7 @@ func (s *service) formerNodePort(port *v1.ServicePort) int32 {
 			return old.Port == port.Port && old.Protocol == port.Protocol && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.Name == old.Name })
 		},
 	} {
-		for _, old := range s.grant.NodePorts {
+		for _, old := range s.allocation.NodePorts {
 			if same(old) && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.NodePort == old.Number && p.Protocol == port.Protocol }) {
 				return old.Number
 			}

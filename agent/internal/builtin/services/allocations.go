@@ -16,16 +16,16 @@ import (
 	"podherd/agent/internal/state"
 )
 
-// grant is what one Service has been given. It lasts as long as the Service.
-type grant struct {
+// allocation is what one Service has been given. It lasts as long as the Service.
+type allocation struct {
 	Namespace string     `json:"namespace"`
 	Name      string     `json:"name"`
 	UID       types.UID  `json:"uid"`
 	Created   time.Time  `json:"created"`
 	ClusterIP netip.Addr `json:"clusterIP,omitzero"`
 	NodePorts []nodePort `json:"nodePorts,omitempty"`
-	// Doors are those that it holds, and keeps against any later claim.
-	Doors []door `json:"doors,omitempty"`
+	// External are those that it holds, and keeps against any later claim.
+	External []externalPort `json:"doors,omitempty"`
 }
 
 // nodePort is the number of the Service's port of that name, or else of that protocol and port.
@@ -36,26 +36,26 @@ type nodePort struct {
 	Number   int32       `json:"number"`
 }
 
-// door is a port that other machines can reach. The unspecified address stands for all of the node's.
-type door struct {
+// externalPort is a port that other machines can reach. The unspecified address stands for all of the node's.
+type externalPort struct {
 	Protocol v1.Protocol    `json:"protocol"`
 	At       netip.AddrPort `json:"at"`
 }
 
-type ledgerFile struct {
-	Version  int     `json:"version"`
-	Services []grant `json:"services"`
+type allocationsFile struct {
+	Version  int          `json:"version"`
+	Services []allocation `json:"services"`
 }
 
 // savedAllocations is the file that holds them.
 type savedAllocations struct {
 	path  string
-	saved []grant
+	saved []allocation
 }
 
 // load sets a damaged file aside. Little is lost with it: numbers derive from names, unless those collide.
-func (f *savedAllocations) load(logger *slog.Logger) ([]grant, error) {
-	file, err := state.ReadJSON[ledgerFile](f.path)
+func (f *savedAllocations) load(logger *slog.Logger) ([]allocation, error) {
+	file, err := state.ReadJSON[allocationsFile](f.path)
 	switch {
 	case errors.Is(err, state.ErrCorrupt):
 		state.Quarantine(logger, f.path, f.path+".damaged", fmt.Errorf("the Services' addresses are allocated again: %w", err))
@@ -67,11 +67,11 @@ func (f *savedAllocations) load(logger *slog.Logger) ([]grant, error) {
 	return f.saved, nil
 }
 
-func (f *savedAllocations) save(all []grant) error {
-	if slices.EqualFunc(all, f.saved, grant.equal) {
+func (f *savedAllocations) save(all []allocation) error {
+	if slices.EqualFunc(all, f.saved, allocation.equal) {
 		return nil
 	}
-	text, err := json.MarshalIndent(ledgerFile{Version: state.Format, Services: all}, "", "  ")
+	text, err := json.MarshalIndent(allocationsFile{Version: state.Format, Services: all}, "", "  ")
 	if err == nil {
 		err = state.Write(f.path, append(text, '\n'))
 	}
@@ -82,6 +82,6 @@ func (f *savedAllocations) save(all []grant) error {
 	return nil
 }
 
-func (a grant) equal(b grant) bool {
-	return a.UID == b.UID && a.ClusterIP == b.ClusterIP && slices.Equal(a.NodePorts, b.NodePorts) && slices.Equal(a.Doors, b.Doors)
+func (a allocation) equal(b allocation) bool {
+	return a.UID == b.UID && a.ClusterIP == b.ClusterIP && slices.Equal(a.NodePorts, b.NodePorts) && slices.Equal(a.External, b.External)
 }

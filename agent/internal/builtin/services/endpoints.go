@@ -10,42 +10,39 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"podherd/agent/internal/builtin/services/nftables"
+	"podherd/agent/internal/desired"
 	"podherd/lifecycle/podspec"
 )
 
-// member is a pod. One that is leaving has begun to stop, for whatever reason.
-type member struct {
-	pod     *v1.Pod
-	leaving bool
+// podState is a pod. One that is stopping has begun to stop, for whatever reason.
+type podState struct {
+	pod      *v1.Pod
+	stopping bool
 }
 
-// standing is all that Services need of a pod's status.
-type standing struct {
-	ip                        netip.Addr // not valid if it can be no endpoint
-	serving, deleted, leaving bool
+// readiness is all that Services need of a pod's status.
+type readiness struct {
+	ip                         netip.Addr // not valid if it can be no endpoint
+	serving, deleted, stopping bool
 }
 
-func finished(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-}
-
-func (m member) standing() standing {
+func (m podState) readiness() readiness {
 	is := func(kind v1.PodConditionType, status v1.ConditionStatus) bool {
 		return slices.ContainsFunc(m.pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == status })
 	}
 	// Without its sandbox, a pod's last address may be another's by now.
 	ip, err := netip.ParseAddr(m.pod.Status.PodIP)
-	if err != nil || !ip.Is4() || finished(m.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
-		return standing{}
+	if err != nil || !ip.Is4() || desired.Finished(m.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
+		return readiness{}
 	}
-	return standing{ip, is(v1.PodReady, v1.ConditionTrue), m.pod.DeletionTimestamp != nil, m.leaving}
+	return readiness{ip, is(v1.PodReady, v1.ConditionTrue), m.pod.DeletionTimestamp != nil, m.stopping}
 }
 
-func (s standing) terminating() bool { return s.deleted || s.leaving }
+func (s readiness) terminating() bool { return s.deleted || s.stopping }
 
 // endpoint is a pod in one Service.
 type endpoint struct {
-	standing
+	readiness
 	pod   *v1.Pod
 	ready bool
 	ports []int32 // for each of the Service's; 0 where the pod has none of that name
@@ -63,12 +60,12 @@ func (s *service) selects(pod *v1.Pod) bool {
 	return true
 }
 
-func (s *service) endpoints(pods []member) (all []endpoint) {
+func (s *service) endpoints(pods []podState) (all []endpoint) {
 	for _, m := range pods {
 		if !s.selects(m.pod) {
 			continue
 		}
-		e := endpoint{standing: m.standing(), pod: m.pod}
+		e := endpoint{readiness: m.readiness(), pod: m.pod}
 		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating()
 		for _, port := range s.Spec.Ports {
 			e.ports = append(e.ports, targetPort(port, &m.pod.Spec))
@@ -103,11 +100,11 @@ func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
 	for i, port := range s.Spec.Ports {
 		route := nftables.Port{
 			Name: fmt.Sprintf("%s/%s/%d", s.key(), port.Protocol, port.Port), Protocol: port.Protocol,
-			Cluster: netip.AddrPortFrom(s.grant.ClusterIP, uint16(port.Port)), Endpoints: receivers(endpoints, i),
+			Cluster: netip.AddrPortFrom(s.allocation.ClusterIP, uint16(port.Port)), Endpoints: backends(endpoints, i),
 		}
-		for _, d := range s.wantedDoors(port) {
-			if slices.Contains(s.grant.Doors, d) {
-				route.Doors = append(route.Doors, d.At)
+		for _, d := range s.wantedPorts(port) {
+			if slices.Contains(s.allocation.External, d) {
+				route.External = append(route.External, d.At)
 			}
 		}
 		for _, text := range s.Spec.LoadBalancerSourceRanges {
@@ -122,14 +119,14 @@ func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
 	return all
 }
 
-// receivers returns where new connections to one port go: to ready pods, or
-// else to deleted ones that still serve. A pod that is drained or held down gets none.
-func receivers(endpoints []endpoint, port int) []netip.AddrPort {
+// backends returns where new connections to one port go: to ready pods, or
+// else to deleted ones that still serve. A pod that is drained or stopped gets none.
+func backends(endpoints []endpoint, port int) []netip.AddrPort {
 	var ready, serving []netip.AddrPort
 	for _, e := range endpoints {
 		switch at := netip.AddrPortFrom(e.ip, uint16(e.ports[port])); {
 		case at.Port() == 0:
-		case e.ready && !e.leaving:
+		case e.ready && !e.stopping:
 			ready = append(ready, at)
 		case e.serving && e.deleted:
 			serving = append(serving, at)

@@ -4,18 +4,19 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
-	"podherd/agent/internal/status/events"
 )
 
 const (
@@ -25,16 +26,23 @@ const (
 	repairPause = 100 * time.Millisecond
 )
 
-// loop is the state that belongs to Run.
-type loop struct {
-	table     *nftables.Table
-	keeper    *dns.Keeper
-	ledger    savedAllocations
-	grants    []grant
-	allocated []*v1.Service // what the grants were made for
-	unsettled bool          // a port is in dispute, or the grants are not on disk
-	told      map[string][]problem
-	hostIP    string
+// allocator is the state that belongs to keepAllocated.
+type allocator struct {
+	file        savedAllocations
+	allocations []allocation
+}
+
+// syncer is the state that belongs to keepSynced.
+type syncer struct {
+	table      *nftables.Table
+	nameServer *dns.Process
+	reported   map[string]reported // by Service
+}
+
+// reported is what is wrong with a Service, and since when something has been.
+type reported struct {
+	problems []problem
+	since    metav1.Time
 }
 
 // Run acts until ctx ends, and leaves the rules and the name server as they are.
@@ -42,11 +50,14 @@ type loop struct {
 func (r *Router) Run(ctx context.Context) {
 	var parts sync.WaitGroup
 	defer parts.Wait()
-	defer r.rules.giveUp()
-	inherited := r.keeper.Inherited()
+	defer r.rules.tried()
+	inherited := r.nameServer.Inherited()
+	parts.Go(func() { r.keepAllocated(ctx) })
 	parts.Go(func() {
-		defer r.server.giveUp()
-		r.keeper.Run(ctx, func(err error) { r.note(&r.server, "the name server cannot start, so Services have no names", err) })
+		defer r.server.tried()
+		r.nameServer.Run(ctx, func(err error) {
+			r.server.report(r.cfg.Logger, "the name server cannot start, so Services have no names", err)
+		})
 	})
 	watcher, err := r.table.Watch()
 	parts.Go(func() {
@@ -57,15 +68,78 @@ func (r *Router) Run(ctx context.Context) {
 			r.cfg.Logger.Warn("rules that another program deletes will not be restored", "reason", err)
 		}
 	})
+	r.keepSynced(ctx, inherited)
+}
+
+func (r *Router) keepAllocated(ctx context.Context) {
+	var written []*v1.Service
+	var retry <-chan time.Time
+	for loaded := false; ; loaded = true {
+		select {
+		case <-ctx.Done():
+			return
+		case <-retry:
+			retry = r.allocate(written, false)
+		case call := <-r.wanted:
+			if changed := !slices.Equal(written, call.services); changed || !loaded {
+				written = call.services
+				retry = r.allocate(written, changed)
+			}
+			close(call.allocated)
+		}
+	}
+}
+
+// allocate returns a timer if a port is in dispute, or the allocations are not on disk.
+func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan time.Time) {
+	before, hostIP := r.allocations, r.cfg.HostIP()
+	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners()), time.Now())
+	r.allocations = nil
+	for _, s := range all {
+		r.allocations, s.hostIP = append(r.allocations, s.allocation), hostIP
+		if slices.ContainsFunc(s.problems, func(p problem) bool { return p.reason == reasonPortTaken || p.reason == reasonShadowed }) {
+			retry = time.After(retryPeriod)
+		}
+	}
+	if err := r.file.save(r.allocations); err != nil {
+		retry = time.After(retryPeriod)
+		for _, s := range all {
+			s.warn("FailedSave", "%v; they work, but may change when the agent restarts", err)
+		}
+	}
+	r.mu.Lock()
+	if r.services, r.loaded = all, true; changed {
+		syncing, done := context.WithTimeout(context.Background(), rulesTimeout)
+		r.syncing, r.onSync = syncing, append(r.onSync, func(error) { done() })
+	}
+	r.mu.Unlock()
+	r.wake()
+	if changed || !slices.EqualFunc(before, r.allocations, allocation.equal) {
+		r.cfg.RuleChanged()
+	}
+	return retry
+}
+
+// sortedPods leaves out those that were never admitted, which have no address and no port.
+func (r *Router) sortedPods() []podState {
+	r.mu.Lock()
+	pods := slices.Collect(maps.Values(r.pods))
+	r.mu.Unlock()
+	pods = slices.DeleteFunc(pods, func(p podState) bool { return p.pod.Status.StartTime == nil })
+	slices.SortFunc(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
+	return pods
+}
+
+func (r *Router) keepSynced(ctx context.Context, inherited bool) {
 	for {
 		var retry <-chan time.Time
-		if !r.turn(ctx, inherited) {
+		if r.sync(ctx, inherited) != nil {
 			retry = time.After(retryPeriod)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.poked:
+		case <-r.woken:
 		case <-retry:
 		}
 	}
@@ -82,32 +156,28 @@ func (r *Router) repair(ctx context.Context, damage nftables.Damage) {
 	r.mu.Lock()
 	r.damaged = true
 	r.mu.Unlock()
-	r.poke()
+	r.wake()
 	select {
 	case <-ctx.Done():
 	case <-time.After(repairPause):
 	}
 }
 
-// turn puts the present state in force, and reports whether nothing is left to try again.
-func (r *Router) turn(ctx context.Context, inherited bool) bool {
+// sync hands the present state to the name server, the kernel and the API.
+func (r *Router) sync(ctx context.Context, inherited bool) error {
 	r.mu.Lock()
-	written, loaded, damaged, pods := r.written, r.loaded, r.damaged, slices.Collect(maps.Values(r.pods))
-	var awaiting []chan<- error
+	all, loaded, damaged := r.services, r.loaded, r.damaged
+	var onSync []func(error)
 	if r.damaged = false; loaded {
-		awaiting, r.awaiting = r.awaiting, nil
+		onSync, r.onSync = r.onSync, nil
 	}
 	r.mu.Unlock()
-	if !loaded && inherited {
-		r.note(&r.rules, "", nil)
-		return true // the last agent's rules are better than those for no Services
-	}
-	slices.SortFunc(pods, func(a, b member) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
-	if loaded && (r.unsettled || len(r.grants) != len(written) || !slices.Equal(r.allocated, written)) {
-		r.allocate(written, pods)
+	if !loaded && inherited { // the last agent's rules are better than those for no Services
+		r.rules.report(r.cfg.Logger, "", nil)
+		return nil
 	}
 
-	all, zone := r.current(), dns.Zone{Loaded: loaded, Subnet: r.cfg.PodSubnet, Names: records{}}
+	pods, zone := r.sortedPods(), dns.Zone{Loaded: loaded, Subnet: r.cfg.PodSubnet, Names: records{}}
 	endpoints, routes := make([][]endpoint, len(all)), []nftables.Port(nil)
 	for i, s := range all {
 		endpoints[i] = s.endpoints(pods)
@@ -115,110 +185,75 @@ func (r *Router) turn(ctx context.Context, inherited bool) bool {
 		records(zone.Names).add(s, endpoints[i])
 	}
 	zone.Pods = clients(all, pods, r.cfg.Bridge == "")
+
 	if damaged {
-		r.table.Distrust()
+		r.table.Invalidate()
 	}
-	err := errors.Join(r.keeper.Publish(zone), r.table.Apply(ctx, routes))
+	err := errors.Join(r.nameServer.Publish(zone), r.table.Apply(ctx, routes))
 	if ctx.Err() != nil {
-		return true
+		return nil
 	}
-	r.note(&r.rules, "Services and their names may not work", err)
-	r.show(all, endpoints, err)
-	for _, result := range awaiting {
-		result <- err
+	r.rules.report(r.cfg.Logger, "Services and their names may not work", err)
+	r.publish(all, endpoints, err)
+	for _, synced := range onSync {
+		synced(err)
 	}
-	return err == nil && !r.unsettled
+	return err
 }
 
-// clients returns the pods that the name server must know: for their short names or, without a subnet to trust, at all.
-func clients(all []*service, pods []member, every bool) map[netip.Addr]string {
-	namespaces, found := map[string]bool{}, map[netip.Addr]string{}
-	for _, s := range all {
-		namespaces[s.Namespace] = true
-	}
-	for _, m := range pods {
-		if ip := m.standing().ip; ip.IsValid() && !m.pod.Spec.HostNetwork && (every || namespaces[m.pod.Namespace]) {
-			found[ip] = m.pod.Namespace
-		}
-	}
-	return found
-}
-
-func (r *Router) allocate(written []*v1.Service, pods []member) {
-	all, before := allocate(written, r.grants, r.cfg.Subnet, occupants(pods, r.cfg.Listeners()), time.Now()), r.grants
-	r.allocated, r.grants, r.unsettled, r.hostIP = written, nil, false, r.cfg.HostIP()
-	for _, s := range all {
-		r.grants = append(r.grants, s.grant)
-		r.unsettled = r.unsettled || slices.ContainsFunc(s.problems, func(p problem) bool { return p.reason == reasonPortTaken || p.reason == reasonShadowed })
-	}
-	if err := r.ledger.save(r.grants); err != nil {
-		r.unsettled = true
-		for _, s := range all {
-			s.warn("FailedSave", "%v; they work, but may change when the agent restarts", err)
-		}
-	}
-	r.mu.Lock()
-	first := r.inForce == nil
-	r.inForce = all
-	r.mu.Unlock()
-	if first || !slices.EqualFunc(before, r.grants, grant.equal) {
-		r.cfg.DoorsChanged()
-	}
-}
-
-// show publishes Services and their endpoints, and tells of each new problem.
-func (r *Router) show(all []*service, endpoints [][]endpoint, failure error) {
+// publish also records an event for each new problem.
+func (r *Router) publish(all []*service, endpoints [][]endpoint, failure error) {
 	var shown []*v1.Service
 	var sliced []*discovery.EndpointSlice
 	var older []*Endpoints
-	told := map[string][]problem{}
+	before := r.reported
+	r.reported = map[string]reported{}
 	for i, s := range all {
-		problems := s.problems
+		now := reported{s.problems, cmp.Or(before[s.key()].since, metav1.Now())}
 		if failure != nil {
-			problems = append(slices.Clip(problems), problem{"FailedSync", failure.Error()})
+			now.problems = append(slices.Clip(now.problems), problem{"FailedSync", failure.Error()})
 		}
-		for _, p := range problems {
-			if !slices.Contains(r.told[s.key()], p) {
-				r.cfg.Record(events.Event{
-					Object: v1.ObjectReference{Kind: "Service", APIVersion: "v1", Namespace: s.Namespace, Name: s.Name, UID: s.grant.UID},
-					At:     time.Now(), Type: v1.EventTypeWarning, Reason: p.reason, Message: p.message,
-				})
+		for _, p := range now.problems {
+			if r.reported[s.key()] = now; !slices.Contains(before[s.key()].problems, p) {
+				about := v1.ObjectReference{Kind: "Service", APIVersion: "v1", Namespace: s.Namespace, Name: s.Name, UID: s.allocation.UID}
+				r.cfg.Record(about, v1.EventTypeWarning, p.reason, p.message)
 			}
 		}
-		told[s.key()] = problems
-		former, _ := r.Services.Get(s.Namespace, s.Name)
-		shown = append(shown, s.shown(r.hostIP, problems, former))
+		shown = append(shown, s.shown(now.problems, now.since))
 		if own := s.slices(endpoints[i]); len(own) > 0 {
 			sliced, older = append(sliced, own...), append(older, s.olderForm(own))
 		}
 	}
-	r.told = told
-	replace(r.Services, shown)
-	replace(r.Slices, sliced)
-	replace(r.Endpoints, older)
+	r.cfg.Publish(shown, sliced, older)
 }
 
-// note takes the outcome of a try, and logs a failure once.
-func (r *Router) note(a *attempt, complaint string, err error) {
+// firstSuccess is whether something that is tried again and again has ever worked.
+type firstSuccess struct {
+	worked  *atomic.Bool
+	first   context.Context // ends with the first try
+	tried   func()
+	failure string // that was last logged
+}
+
+func newFirstSuccess() firstSuccess {
+	first, tried := context.WithCancel(context.Background())
+	return firstSuccess{worked: new(atomic.Bool), first: first, tried: tried}
+}
+
+// report takes the outcome of a try, and logs a failure once.
+func (f *firstSuccess) report(logger *slog.Logger, message string, err error) {
 	if err == nil {
-		if a.complaint = ""; !isClosed(a.worked) {
-			close(a.worked)
-		}
-	} else if err.Error() != a.complaint {
-		a.complaint = err.Error()
-		r.cfg.Logger.Warn(complaint, "reason", err)
+		f.failure = ""
+		f.worked.Store(true)
+	} else if err.Error() != f.failure {
+		f.failure = err.Error()
+		logger.Warn(message, "reason", err)
 	}
-	a.giveUp()
+	f.tried()
 }
 
-// giveUp ends the wait for the first try.
-func (a *attempt) giveUp() {
-	if !isClosed(a.tried) {
-		close(a.tried)
-	}
-}
-
-// Remove takes the rules and the name server off the machine. Run must have returned.
-func (r *Router) Remove(ctx context.Context) error {
-	return errors.Join(r.table.Remove(ctx), r.keeper.Remove(ctx))
+// await waits for the first try only.
+func (f *firstSuccess) await() bool {
+	<-f.first.Done()
+	return f.worked.Load()
 }

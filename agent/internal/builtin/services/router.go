@@ -1,13 +1,15 @@
-// Package services makes Services true: it gives them addresses and ports,
+// Package services makes Services work: it gives them addresses and ports,
 // works out their endpoints from the pods, and hands the result to the kernel
-// (package proxy), the name server (package names) and the API.
+// (package nftables), the name server (package dns) and the API.
 //
-// The decisions are plain functions in allocate.go, doors.go, endpoints.go and
-// zone.go. One goroutine, in loop.go, acts on them. Read [Router] first.
+// The decisions are plain functions in allocate.go, ports.go, endpoints.go and
+// zone.go. Two goroutines, in loop.go, act on them: one allocates, and one
+// writes the rules, so that a slow nft holds up no allocation. Read [Router] first.
 package services
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -15,6 +17,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
@@ -22,9 +25,16 @@ import (
 
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
-	"podherd/agent/internal/status/cache"
-	"podherd/agent/internal/status/events"
+	"podherd/agent/internal/desired"
+	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
+)
+
+const (
+	// rulesTimeout is how long a pod's start waits for the rules of Services that have just changed.
+	rulesTimeout = 2 * time.Second
+	// withdrawTimeout is how long a pod's stop waits for it to be out of the rules.
+	withdrawTimeout = 10 * time.Second
 )
 
 // Config connects Services to the rest of the agent.
@@ -35,115 +45,108 @@ type Config struct {
 	Table     string
 	Bridge    string
 	PodSubnet netip.Prefix
-	// ServerArgs are [dns.Keeper.Args].
+	// ServerArgs are [dns.Process.Args].
 	ServerArgs []string
 	HostIP     func() string
 	// Listeners returns the ports that the node's own programs listen on.
 	Listeners func() []v1.ContainerPort
-	// DoorsChanged is called when [Router.Obstacle] may have another answer.
-	DoorsChanged func()
+	// RuleChanged is called when [Router.Rule] may have another answer.
+	RuleChanged func()
 	// FirewallDamaged is called when the pods' iptables rules may have been deleted. It must not block.
 	FirewallDamaged func()
-	Record          func(events.Event)
-	Logger          *slog.Logger
+	// Publish replaces the objects that the API serves.
+	Publish func([]*v1.Service, []*discovery.EndpointSlice, []*Endpoints)
+	Record  func(object v1.ObjectReference, eventType, reason, message string)
+	Logger  *slog.Logger
 }
 
 // Router is safe for concurrent use. Only methods that say so block.
 type Router struct {
-	Services  *cache.Store[*v1.Service]
-	Slices    *cache.Store[*discovery.EndpointSlice]
-	Endpoints *cache.Store[*Endpoints]
-
-	cfg   Config
-	poked chan struct{}
+	cfg    Config
+	wanted chan wanted
+	woken  chan struct{}
 	// Pods can use the name server once both work.
-	rules, server attempt
+	rules, server firstSuccess
 
 	mu       sync.Mutex
-	pods     map[types.UID]member
-	written  []*v1.Service
-	loaded   bool       // written is what the manifests say
-	none     bool       // there is no Service, and there was none when the last agent ran
-	inForce  []*service // never changed, only replaced
+	pods     map[types.UID]podState
+	services []*service // never changed, only replaced
+	loaded   bool       // services are what the manifests say
 	damaged  bool
-	awaiting []chan<- error
+	onSync   []func(error)   // called when the rules have next been written
+	syncing  context.Context // ends when the latest Services have their rules, or have had rulesTimeout
 
-	loop
+	hadServices bool // when the last agent ran
+	allocator
+	syncer
 }
 
-// attempt is whether something that is tried again and again has ever worked.
-type attempt struct {
-	tried, worked chan struct{}
-	complaint     string
+// wanted is a call of Want.
+type wanted struct {
+	services  []*v1.Service
+	allocated chan struct{}
 }
 
-// Open reads what earlier agents have granted. It touches nothing.
+// Open reads what earlier agents have allocated. It touches nothing.
 func Open(cfg Config) (r *Router, err error) {
 	r = &Router{
-		Services: cache.New[*v1.Service](), Slices: cache.New[*discovery.EndpointSlice](), Endpoints: cache.New[*Endpoints](),
-		cfg: cfg, poked: make(chan struct{}, 1), pods: map[types.UID]member{},
-	}
-	for _, a := range []*attempt{&r.rules, &r.server} {
-		a.tried, a.worked = make(chan struct{}), make(chan struct{})
+		cfg: cfg, wanted: make(chan wanted), woken: make(chan struct{}, 1), pods: map[types.UID]podState{},
+		rules: newFirstSuccess(), server: newFirstSuccess(),
 	}
 	address := nth(cfg.Subnet, dnsOffset)
-	r.keeper = &dns.Keeper{Dir: filepath.Join(cfg.RunDir, "names"), Address: address, Args: cfg.ServerArgs}
+	r.nameServer = &dns.Process{Dir: filepath.Join(cfg.RunDir, "names"), Address: address, Args: cfg.ServerArgs}
 	r.table = nftables.New(nftables.Config{Name: cfg.Table, Bridge: cfg.Bridge, DNS: netip.AddrPortFrom(address, dns.Port)})
-	r.ledger.path = filepath.Join(cfg.StateDir, "services", "grants.json")
-	r.grants, err = r.ledger.load(cfg.Logger)
-	r.none = len(r.grants) == 0
+	r.file.path = filepath.Join(cfg.StateDir, "services", "grants.json")
+	r.allocations, err = r.file.load(cfg.Logger)
+	r.hadServices = len(r.allocations) > 0
 	return r, err
 }
 
-func (r *Router) poke() {
+func (r *Router) wake() {
 	select {
-	case r.poked <- struct{}{}:
+	case r.woken <- struct{}{}:
 	default:
 	}
 }
 
-// settle blocks until all that the router has been told so far is in force.
-func (r *Router) settle(ctx context.Context) error {
-	result := make(chan error, 1)
-	r.mu.Lock()
-	r.awaiting = append(r.awaiting, result)
-	r.mu.Unlock()
-	r.poke()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Want takes the Services as written. If they have changed, it blocks until they
-// are in force, so that the pods that came with them find their names and variables.
+// Want takes the Services as written. It blocks until they have their addresses, so
+// that the pods that came with them get their variables. It does not wait for the rules.
 func (r *Router) Want(ctx context.Context, written []*v1.Service) {
-	r.mu.Lock()
-	same, first := slices.Equal(r.written, written), !r.loaded
-	r.written, r.loaded, r.none = written, true, r.none && len(written) == 0
-	r.mu.Unlock()
-	if !same {
-		_ = r.settle(ctx) // the loop reports a failure, and tries again
-	} else if first {
-		r.poke()
+	call := wanted{written, make(chan struct{})}
+	select {
+	case r.wanted <- call:
+		<-call.allocated
+	case <-ctx.Done():
 	}
 }
 
-// Observe takes a pod's latest state. A pod that is leaving has begun to stop.
-func (r *Router) Observe(pod *v1.Pod, leaving bool) {
+// AwaitRules blocks, for a moment at most, until the Services that were last wanted forward.
+func (r *Router) AwaitRules(ctx context.Context) {
+	r.mu.Lock()
+	syncing := r.syncing
+	r.mu.Unlock()
+	if syncing != nil {
+		select {
+		case <-syncing.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Observe takes a pod's latest status.
+func (r *Router) Observe(observed desired.Observed) {
+	pod := observed.Pod
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old, known := r.pods[pod.UID]
-	next, before := member{pod, leaving}, standing{}
+	next, before := podState{pod, observed.Stopping}, readiness{}
 	if r.pods[pod.UID] = next; known {
-		before = old.standing()
+		before = old.readiness()
 	}
-	after := next.standing()
+	after := next.readiness()
 	if before.ip != after.ip && r.cfg.Bridge == "" || // the name server must learn of its client
-		(before != after || known && !maps.Equal(old.pod.Labels, pod.Labels)) && r.matters(pod.Namespace) {
-		r.poke()
+		(before != after || known && !maps.Equal(old.pod.Labels, pod.Labels)) && r.hasServices(pod.Namespace) {
+		r.wake()
 	}
 }
 
@@ -151,28 +154,40 @@ func (r *Router) Observe(pod *v1.Pod, leaving bool) {
 func (r *Router) Forget(pod *v1.Pod) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if delete(r.pods, pod.UID); r.matters(pod.Namespace) {
-		r.poke()
+	last, known := r.pods[pod.UID]
+	if delete(r.pods, pod.UID); known && last.readiness().ip.IsValid() {
+		r.wake()
 	}
 }
 
-func (r *Router) matters(namespace string) bool {
-	return slices.ContainsFunc(r.written, func(s *v1.Service) bool { return s.Namespace == namespace })
+func (r *Router) hasServices(namespace string) bool {
+	return slices.ContainsFunc(r.services, func(s *service) bool { return s.Namespace == namespace })
 }
 
 // Withdraw blocks until the kernel's rules follow every pod as last observed, this
-// leaving one included. It returns the TCP ports that Services led to in it.
+// stopping one included. It returns the TCP ports that Services led to in it.
 func (r *Router) Withdraw(ctx context.Context, pod *v1.Pod) (ports []int32, err error) {
+	synced := make(chan error, 1)
 	r.mu.Lock()
-	unknown := !r.none && (!r.loaded || len(r.inForce) != len(r.written))
+	needed := !r.loaded && r.hadServices || slices.ContainsFunc(r.services, func(s *service) bool { return s.selects(pod) })
+	if needed {
+		r.onSync = append(r.onSync, func(err error) { synced <- err })
+	}
 	r.mu.Unlock()
-	if !unknown && len(r.selecting(pod)) == 0 {
+	if !needed {
 		return nil, nil
 	}
-	err = r.settle(ctx)
-	for _, s := range r.selecting(pod) {
+	r.wake()
+	select {
+	case err = <-synced:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-time.After(withdrawTimeout):
+		err = fmt.Errorf("the nftables rules were not written within %v", withdrawTimeout)
+	}
+	for _, s := range r.current() {
 		for _, port := range s.Spec.Ports {
-			if number := targetPort(port, &pod.Spec); number != 0 && port.Protocol == v1.ProtocolTCP {
+			if number := targetPort(port, &pod.Spec); number != 0 && port.Protocol == v1.ProtocolTCP && s.selects(pod) {
 				ports = append(ports, number)
 			}
 		}
@@ -183,11 +198,7 @@ func (r *Router) Withdraw(ctx context.Context, pod *v1.Pod) (ports []int32, err 
 func (r *Router) current() []*service {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.inForce
-}
-
-func (r *Router) selecting(pod *v1.Pod) []*service {
-	return slices.DeleteFunc(slices.Clone(r.current()), func(s *service) bool { return !s.selects(pod) })
+	return r.services
 }
 
 // InNamespace returns Services with their addresses and ports.
@@ -200,34 +211,28 @@ func (r *Router) InNamespace(namespace string) (found []*v1.Service) {
 	return found
 }
 
-// Obstacle says which Service has a host port that the pod wants, or returns "".
-func (r *Router) Obstacle(pod *v1.Pod) string {
-	for _, wanted := range hostDoors(podspec.HostPorts(&pod.Spec)) {
+// Rule holds a pod that wants a host port which a Service has.
+func (r *Router) Rule(pod *v1.Pod) lifecycle.Held {
+	for _, port := range hostPorts(podspec.HostPorts(&pod.Spec)) {
 		for _, s := range r.current() {
-			if slices.ContainsFunc(s.grant.Doors, wanted.overlaps) {
-				return fmt.Sprintf("host %s is taken by Service %s", wanted, s.key())
+			if slices.ContainsFunc(s.allocation.External, port.overlaps) {
+				return lifecycle.Held{Reason: lifecycle.ReasonUnschedulable, Message: fmt.Sprintf("host %s is taken by Service %s", port, s.key())}
 			}
 		}
 	}
-	return ""
+	return lifecycle.Held{}
 }
 
 // NameServer returns the address for pods' resolv.conf, or none if it has never
 // worked. It blocks only while the agent is still making its first try.
 func (r *Router) NameServer() netip.Addr {
-	for _, a := range []*attempt{&r.rules, &r.server} {
-		if <-a.tried; !isClosed(a.worked) {
-			return netip.Addr{}
-		}
+	if !r.rules.await() || !r.server.await() {
+		return netip.Addr{}
 	}
-	return r.keeper.Address
+	return r.nameServer.Address
 }
 
-func isClosed(signal chan struct{}) bool {
-	select {
-	case <-signal:
-		return true
-	default:
-		return false
-	}
+// Remove takes the rules and the name server off the machine. Run must have returned.
+func (r *Router) Remove(ctx context.Context) error {
+	return errors.Join(r.table.Remove(ctx), r.nameServer.Remove(ctx))
 }

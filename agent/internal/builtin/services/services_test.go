@@ -46,10 +46,10 @@ func reasons(s *service) (all []string) {
 
 func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
 	const sample = "testdata/grants-v1.json"
-	grants, err := (&savedAllocations{path: sample}).load(nil)
+	allocations, err := (&savedAllocations{path: sample}).load(nil)
 	must(t, err)
 	copied := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
-	must(t, copied.save(grants))
+	must(t, copied.save(allocations))
 	text, err := os.ReadFile(sample)
 	must(t, err)
 	rewritten, err := os.ReadFile(copied.path)
@@ -60,16 +60,16 @@ func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
 		written(t, "a", "type: NodePort, clusterIP: 10.96.7.7, ports: [{port: 1, nodePort: 31000}]"),
 		written(t, "b", "type: LoadBalancer, clusterIP: 172.20.0.1, allocateLoadBalancerNodePorts: false, ports: [{port: 22}, {port: 53, protocol: UDP}]"),
 		written(t, "web", "type: LoadBalancer, ports: [{name: renamed, port: 80}]"),
-	}, grants, subnet, occupants(nil, []v1.ContainerPort{
+	}, allocations, subnet, portUsers(nil, []v1.ContainerPort{
 		{HostIP: "::", HostPort: 22, Protocol: "TCP"}, {HostIP: "127.0.0.53", HostPort: 53, Protocol: "UDP"}, {HostPort: 80, Protocol: "TCP"},
 	}), time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC))
 	web, a, b := all[0], all[1], all[2]
-	want(t, "web", fmt.Sprint(web.grant.ClusterIP, web.grant.Doors, reasons(web)), "10.96.7.7 [port 80/TCP port 31000/TCP] [PortShadowed]")
-	want(t, "a", fmt.Sprint(a.grant.Doors, reasons(a)), "[] [ClusterIPAlreadyAllocated PortAlreadyAllocated]")
-	want(t, "b", fmt.Sprint(subnet.Contains(b.grant.ClusterIP), b.grant.Doors, reasons(b)), "true [port 53/UDP] [ClusterIPOutOfRange PortAlreadyAllocated]")
+	want(t, "web", fmt.Sprint(web.allocation.ClusterIP, web.allocation.External, reasons(web)), "10.96.7.7 [port 80/TCP port 31000/TCP] [PortShadowed]")
+	want(t, "a", fmt.Sprint(a.allocation.External, reasons(a)), "[] [ClusterIPAlreadyAllocated PortAlreadyAllocated]")
+	want(t, "b", fmt.Sprint(subnet.Contains(b.allocation.ClusterIP), b.allocation.External, reasons(b)), "true [port 53/UDP] [ClusterIPOutOfRange PortAlreadyAllocated]")
 }
 
-func TestUnreadableGrants(t *testing.T) {
+func TestDamagedOrNewerAllocations(t *testing.T) {
 	l := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
 	must(t, os.WriteFile(l.path, []byte(`{"version": 2}`), 0o600))
 	if _, err := l.load(nil); err == nil || !strings.Contains(err.Error(), "newer release") {
@@ -89,12 +89,12 @@ func TestFullSubnet(t *testing.T) {
 	}
 	all, given := allocate(many, nil, netip.MustParsePrefix("10.96.0.0/27"), nil, time.Now()), map[netip.Addr]bool{}
 	for _, s := range all[:20] {
-		given[s.grant.ClusterIP] = s.grant.ClusterIP.IsValid()
+		given[s.allocation.ClusterIP] = s.allocation.ClusterIP.IsValid()
 	}
 	want(t, "addresses", fmt.Sprint(len(given), reasons(all[19]), reasons(all[20])), "20 [] [ClusterIPNotAllocated]")
 }
 
-func TestWhoReceives(t *testing.T) {
+func TestBackends(t *testing.T) {
 	// Each word of a case is a pod, at the next address.
 	for _, c := range []struct{ spec, pods, want string }{
 		{"", "ready unready ready+deleted ready+leaving ready+done ready+other", "[10.86.0.1:8080]"},
@@ -105,7 +105,7 @@ func TestWhoReceives(t *testing.T) {
 		{"", "ready+portless ready+sidecar", "[10.86.0.2:9090]"},
 		{"publishNotReadyAddresses: true,", "unready ready+leaving", "[10.86.0.1:8080]"},
 	} {
-		var pods []member
+		var pods []podState
 		for i, word := range strings.Fields(c.pods) {
 			pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Labels: map[string]string{"app": "web"}}}
 			pod.Status.PodIP = fmt.Sprint("10.86.0.", i+1)
@@ -128,7 +128,7 @@ func TestWhoReceives(t *testing.T) {
 					RestartPolicy: new(v1.ContainerRestartPolicyAlways), Ports: []v1.ContainerPort{{Name: "http", ContainerPort: 9090, Protocol: "TCP"}},
 				}}
 			}
-			pods = append(pods, member{pod, twist == "leaving" || twist == "stopping"})
+			pods = append(pods, podState{pod, twist == "leaving" || twist == "stopping"})
 		}
 		s := allocate([]*v1.Service{written(t, "web", c.spec+"selector: {app: web}, ports: [{port: 80, targetPort: http}]")}, nil, subnet, nil, time.Now())[0]
 		want(t, c.spec+c.pods, s.routes(s.endpoints(pods))[0].Endpoints, c.want)

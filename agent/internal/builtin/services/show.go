@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -13,8 +12,6 @@ import (
 	discovery "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"podherd/agent/internal/status/cache"
 )
 
 // conditionServed is false while a Service does not get all that it asks for.
@@ -24,32 +21,30 @@ const conditionServed = "Served"
 type Endpoints = v1.Endpoints //nolint:staticcheck // see above
 
 // shown returns the Service as the API shows it.
-func (s *service) shown(hostIP string, problems []problem, former *v1.Service) *v1.Service {
+func (s *service) shown(problems []problem, since metav1.Time) *v1.Service {
 	shown := *s.Service
-	shown.UID, shown.CreationTimestamp = s.grant.UID, metav1.NewTime(s.grant.Created)
+	shown.UID, shown.CreationTimestamp = s.allocation.UID, metav1.NewTime(s.allocation.Created)
 	if s.Spec.Type == v1.ServiceTypeLoadBalancer && slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool {
-		return slices.Contains(s.grant.Doors, newDoor(p.Protocol, "", p.Port))
+		return slices.Contains(s.allocation.External, newExternalPort(p.Protocol, "", p.Port))
 	}) {
-		shown.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: hostIP, IPMode: new(v1.LoadBalancerIPModeVIP)}}
+		shown.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: s.hostIP, IPMode: new(v1.LoadBalancerIPModeVIP)}}
 	}
 	if len(problems) > 0 {
 		var messages []string
 		for _, p := range problems {
 			messages = append(messages, p.message)
 		}
-		condition := metav1.Condition{Type: conditionServed, Status: metav1.ConditionFalse, Reason: problems[0].reason, Message: strings.Join(messages, "\n"), LastTransitionTime: metav1.Now()}
-		if former != nil && len(former.Status.Conditions) > 0 {
-			condition.LastTransitionTime = former.Status.Conditions[0].LastTransitionTime
-		}
-		shown.Status.Conditions = []metav1.Condition{condition}
+		shown.Status.Conditions = []metav1.Condition{{
+			Type: conditionServed, Status: metav1.ConditionFalse, Reason: problems[0].reason, Message: strings.Join(messages, "\n"), LastTransitionTime: since,
+		}}
 	}
 	return &shown
 }
 
 func (s *service) derivedMeta(name string) metav1.ObjectMeta {
 	meta := metav1.ObjectMeta{
-		Namespace: s.Namespace, Name: name, Labels: maps.Clone(s.Labels), CreationTimestamp: metav1.NewTime(s.grant.Created),
-		UID: types.UID(uuid.NewSHA1(uuid.Nil, []byte(string(s.grant.UID)+name)).String()),
+		Namespace: s.Namespace, Name: name, Labels: maps.Clone(s.Labels), CreationTimestamp: metav1.NewTime(s.allocation.Created),
+		UID: types.UID(uuid.NewSHA1(uuid.Nil, []byte(string(s.allocation.UID)+name)).String()),
 	}
 	if s.headless() {
 		metav1.SetMetaDataLabel(&meta, v1.IsHeadlessService, "")
@@ -72,7 +67,7 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 			TypeMeta:   metav1.TypeMeta{APIVersion: discovery.SchemeGroupVersion.String(), Kind: "EndpointSlice"},
 			ObjectMeta: s.derivedMeta(name), AddressType: discovery.AddressTypeIPv4,
 		}
-		slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: s.Name, UID: s.grant.UID, Controller: new(true)}}
+		slice.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Service", Name: s.Name, UID: s.allocation.UID, Controller: new(true)}}
 		metav1.SetMetaDataLabel(&slice.ObjectMeta, discovery.LabelServiceName, s.Name)
 		metav1.SetMetaDataLabel(&slice.ObjectMeta, discovery.LabelManagedBy, "podherd")
 		for i, number := range numbers {
@@ -124,28 +119,4 @@ func (s *service) olderForm(from []*discovery.EndpointSlice) *Endpoints {
 		}
 	}
 	return older
-}
-
-// replace makes a store hold exactly these objects, and leaves alone those that are the same.
-func replace[T interface {
-	cache.Object[T]
-	GetResourceVersion() string
-}](store *cache.Store[T], next []T) {
-	kept := map[types.NamespacedName]bool{}
-	for _, object := range next {
-		kept[types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}] = true
-		old, known := store.Get(object.GetNamespace(), object.GetName())
-		if known {
-			object.SetResourceVersion(old.GetResourceVersion())
-		}
-		if !known || !reflect.DeepEqual(old, object) {
-			store.Put(object)
-		}
-	}
-	all, _ := store.List()
-	for _, old := range all {
-		if !kept[types.NamespacedName{Namespace: old.GetNamespace(), Name: old.GetName()}] {
-			store.Delete(old.GetNamespace(), old.GetName())
-		}
-	}
 }

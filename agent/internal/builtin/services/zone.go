@@ -59,8 +59,8 @@ func (r records) add(s *service, endpoints []endpoint) {
 	name := s.Name + "." + s.Namespace + ".svc." + dns.Domain
 	if s.Spec.Type == v1.ServiceTypeExternalName {
 		r[name] = dns.Records{CNAME: miekg.Fqdn(s.Spec.ExternalName)}
-	} else if s.grant.ClusterIP.IsValid() {
-		r.host(name, s.grant.ClusterIP)
+	} else if s.allocation.ClusterIP.IsValid() {
+		r.host(name, s.allocation.ClusterIP)
 		for _, port := range s.Spec.Ports {
 			r.port(name, port, name, port.Port)
 		}
@@ -80,4 +80,18 @@ func (r records) add(s *service, endpoints []endpoint) {
 			}
 		}
 	}
+}
+
+// clients returns the pods that the name server must know: for their short names or, without a subnet to trust, at all.
+func clients(all []*service, pods []podState, every bool) map[netip.Addr]string {
+	namespaces, found := map[string]bool{}, map[netip.Addr]string{}
+	for _, s := range all {
+		namespaces[s.Namespace] = true
+	}
+	for _, m := range pods {
+		if ip := m.readiness().ip; ip.IsValid() && !m.pod.Spec.HostNetwork && (every || namespaces[m.pod.Namespace]) {
+			found[ip] = m.pod.Namespace
+		}
+	}
+	return found
 }

@@ -9,44 +9,56 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// affinityMisfit applies required pod affinity and anti-affinity. All pods on
+// affinityTerm is a required term, with its selectors parsed.
+type affinityTerm struct {
+	v1.PodAffinityTerm
+	pods, namespaces labels.Selector
+}
+
+func parseTerms(terms []v1.PodAffinityTerm) (parsed []affinityTerm) {
+	parse := func(written *metav1.LabelSelector) labels.Selector {
+		if selector, err := metav1.LabelSelectorAsSelector(written); err == nil {
+			return selector
+		}
+		return labels.Nothing()
+	}
+	for _, term := range terms {
+		parsed = append(parsed, affinityTerm{term, parse(term.LabelSelector), parse(term.NamespaceSelector)})
+	}
+	return parsed
+}
+
+// affinityConflict applies required pod affinity and anti-affinity. All pods on
 // one node share every topology whose label the node has.
-func affinityMisfit(t tenant, node *v1.Node, others []tenant) string {
+func affinityConflict(p *podInfo, node *v1.Node, others []*podInfo) string {
 	for _, other := range others {
-		if repels(t.pod, other.pod, node) {
+		if p.forbids(other, node) {
 			return fmt.Sprintf("its required pod anti-affinity forbids running beside pod %s", other.name())
-		} else if repels(other.pod, t.pod, node) {
+		} else if other.forbids(p, node) {
 			return fmt.Sprintf("the required pod anti-affinity of pod %s forbids running beside it", other.name())
 		}
 	}
-	if a := t.pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
-		for _, term := range a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			if _, has := node.Labels[term.TopologyKey]; !has {
-				return fmt.Sprintf("its required pod affinity needs the node label %s (see --node-labels)", term.TopologyKey)
-			}
-			// The first of a group that wants to be together has only itself to match.
-			if !matches(term, t.pod, t.pod) && !slices.ContainsFunc(others, func(other tenant) bool { return matches(term, t.pod, other.pod) }) {
-				return fmt.Sprintf("its required pod affinity waits for a pod with the labels %s", metav1.FormatLabelSelector(term.LabelSelector))
-			}
+	for _, term := range p.affinity {
+		if _, has := node.Labels[term.TopologyKey]; !has {
+			return fmt.Sprintf("its required pod affinity needs the node label %s (see --node-labels)", term.TopologyKey)
+		}
+		// The first of a group that wants to be together has only itself to match.
+		if !term.matches(p.pod, p.pod) && !slices.ContainsFunc(others, func(other *podInfo) bool { return term.matches(p.pod, other.pod) }) {
+			return fmt.Sprintf("its required pod affinity waits for a pod with the labels %s", metav1.FormatLabelSelector(term.LabelSelector))
 		}
 	}
 	return ""
 }
 
-func repels(owner, other *v1.Pod, node *v1.Node) bool {
-	a := owner.Spec.Affinity
-	return a != nil && a.PodAntiAffinity != nil &&
-		slices.ContainsFunc(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(term v1.PodAffinityTerm) bool {
-			_, has := node.Labels[term.TopologyKey]
-			return has && matches(term, owner, other)
-		})
+func (p *podInfo) forbids(other *podInfo, node *v1.Node) bool {
+	return slices.ContainsFunc(p.antiAffinity, func(term affinityTerm) bool {
+		_, has := node.Labels[term.TopologyKey]
+		return has && term.matches(p.pod, other.pod)
+	})
 }
 
 // matches reports whether a term of owner's selects other.
-func matches(term v1.PodAffinityTerm, owner, other *v1.Pod) bool {
-	inScope := slices.Contains(term.Namespaces, other.Namespace) ||
-		selects(term.NamespaceSelector, labels.Set{v1.LabelMetadataName: other.Namespace}) ||
-		len(term.Namespaces) == 0 && term.NamespaceSelector == nil && owner.Namespace == other.Namespace
+func (term affinityTerm) matches(owner, other *v1.Pod) bool {
 	anyKey := func(keys []string, same bool) bool {
 		return slices.ContainsFunc(keys, func(key string) bool {
 			value, has := owner.Labels[key]
@@ -54,11 +66,11 @@ func matches(term v1.PodAffinityTerm, owner, other *v1.Pod) bool {
 			return has && (theyHave && theirs == value) == same
 		})
 	}
-	return inScope && selects(term.LabelSelector, other.Labels) && !anyKey(term.MatchLabelKeys, false) && !anyKey(term.MismatchLabelKeys, true)
-}
-
-// selects is false for a selector that is nil.
-func selects(selector *metav1.LabelSelector, set labels.Set) bool {
-	s, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && s.Matches(set)
+	if !term.pods.Matches(labels.Set(other.Labels)) || anyKey(term.MatchLabelKeys, false) || anyKey(term.MismatchLabelKeys, true) {
+		return false
+	}
+	if len(term.Namespaces) == 0 && term.NamespaceSelector == nil {
+		return owner.Namespace == other.Namespace
+	}
+	return slices.Contains(term.Namespaces, other.Namespace) || term.namespaces.Matches(labels.Set{v1.LabelMetadataName: other.Namespace})
 }

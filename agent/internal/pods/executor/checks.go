@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/redact"
 	"podherd/agent/internal/pods/worker"
-	"podherd/agent/internal/status/timeline"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 	"podherd/probes"
@@ -23,7 +23,7 @@ var outcomes = map[probes.Outcome]lifecycle.ProbeOutcome{
 }
 
 func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
-	t := e.target(job, e.Runtime.Probe)
+	t := e.target(job, e.Containers.Probe)
 	var probe *v1.Probe
 	switch job.Op.Kind {
 	case lifecycle.StartupProbe:
@@ -35,14 +35,14 @@ func (e *Executor) probe(ctx context.Context, job worker.Job) lifecycle.Probed {
 	}
 	result := probes.Check(ctx, probe, t)
 	if probe.HTTPGet != nil && result.Outcome != probes.Success { // it may quote the answer
-		result.Message = timeline.NewVeil(job.Pod, e.Secret).Hide(result.Message)
+		result.Message = redact.New(job.Pod, e.Secret).Hide(result.Message)
 	}
 	return lifecycle.Probed{Op: job.Op, Outcome: outcomes[result.Outcome], Message: result.Message}
 }
 
 func (e *Executor) hook(ctx context.Context, job worker.Job) error {
 	t := e.target(job, func(ctx context.Context, run runtime.Run, cmd runtime.Command) (runtime.Result, error) {
-		result, err := e.Runtime.Hook(ctx, run, cmd)
+		result, err := e.Containers.Hook(ctx, run, cmd)
 		if result.Lost {
 			e.reporter(job)(v1.EventTypeWarning, "HookInterrupted", string(job.Op.Kind)+" hook was being launched when containerd stopped; it may not have run, and is not run again")
 		}
@@ -60,15 +60,15 @@ func (e *Executor) target(job worker.Job, exec func(context.Context, runtime.Run
 		IP:        job.Pod.Status.PodIP,
 		Exec: func(ctx context.Context, args []string, timeout time.Duration) (probes.ExecResult, error) {
 			result, err := exec(ctx, runOf(job), runtime.Command{Name: strings.ToLower(string(job.Op.Kind)), Args: args, Timeout: timeout})
-			return probes.ExecResult{ExitCode: result.ExitCode, Output: e.veiled(job.Pod, result), TimedOut: result.TimedOut}, err
+			return probes.ExecResult{ExitCode: result.ExitCode, Output: e.redacted(job.Pod, result), TimedOut: result.TimedOut}, err
 		},
 	}
 }
 
-// veiled returns a command's output fit for events, the log and the status, which tell only of failures.
-func (e *Executor) veiled(pod *v1.Pod, result runtime.Result) []byte {
+// redacted returns a command's output fit for events, the log and the status, which tell only of failures.
+func (e *Executor) redacted(pod *v1.Pod, result runtime.Result) []byte {
 	if result.ExitCode == 0 && !result.TimedOut {
 		return nil
 	}
-	return []byte(timeline.NewVeil(pod, e.Secret).Quote(string(result.Output)))
+	return []byte(redact.New(pod, e.Secret).HideOrWithhold(string(result.Output)))
 }

@@ -1,5 +1,5 @@
 // Package executor carries out the lifecycle's operations on the real machine
-// and words their results as facts. It decides nothing. [Executor.Do] blocks
+// and reports their results as facts. It decides nothing. [Executor.Do] blocks
 // for as long as its operation takes.
 package executor
 
@@ -11,21 +11,58 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/builtin/services"
-	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/pods/worker"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
 
+// Sandboxes is the part of the runtime that works on a pod as a whole.
+type Sandboxes interface {
+	CreateSandbox(context.Context, *v1.Pod, runtime.Report) (runtime.Addresses, error)
+	Connections(pod *v1.Pod, ports []int32) (int, error)
+	RemoveSandbox(context.Context, *v1.Pod) error
+	RemovePod(*v1.Pod) error
+}
+
+// Images is the part that pulls.
+type Images interface {
+	EnsureVolumeImages(context.Context, runtime.Run, runtime.Report) error
+	EnsureImage(context.Context, runtime.Run, runtime.Report) error
+}
+
+// Containers is the part that works on one run of a container.
+type Containers interface {
+	Start(context.Context, runtime.Run) (runtime.Started, error)
+	Await(context.Context, runtime.Run) (runtime.Exit, error)
+	Probe(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)
+	Hook(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)
+	Stop(context.Context, runtime.Run) (runtime.Signalled, error)
+	Kill(context.Context, runtime.Run) (runtime.Signalled, error)
+	Processes(context.Context, runtime.Run) string
+	Release(context.Context, runtime.Run) error
+}
+
+// Services is what a pod's start and stop need of the node's Services.
+type Services interface {
+	// AwaitRules gives the Services that came with a pod a moment to begin forwarding.
+	AwaitRules(context.Context)
+	// Withdraw takes a pod out of its Services, and returns the TCP ports that they led to.
+	Withdraw(context.Context, *v1.Pod) ([]int32, error)
+}
+
 // Executor is safe for concurrent use.
 type Executor struct {
-	Runtime  *runtime.Runtime
-	Gate     *admission.Gate
-	Services *services.Router
-	Record   func(pod *v1.Pod, event lifecycle.Event)
+	Sandboxes  Sandboxes
+	Images     Images
+	Containers Containers
+	Services   Services
+	// Admit returns when a pod may start, and tells held of each reason to wait.
+	Admit func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
+	// WithClasses adds to a pod what its RuntimeClass asks for.
+	WithClasses func(*v1.Pod) *v1.Pod
 	// Secret returns nil for one that does not exist.
 	Secret func(namespace, name string) *v1.Secret
+	Record func(pod *v1.Pod, event lifecycle.Event)
 }
 
 // Do is [worker.Config.Do].
@@ -55,48 +92,49 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	op, run, done := job.Op, runOf(job), lifecycle.Done{Op: job.Op}
 	switch op.Kind {
 	case lifecycle.Admit:
-		return done, e.Gate.Admit(ctx, job.Pod, func(hold admission.Hold) {
-			if hold.Reason != "" && hold.Reason != "Drained" && hold.Reason != "Stopped" {
-				e.reporter(job)(v1.EventTypeWarning, "FailedScheduling", hold.Message)
+		return done, e.Admit(ctx, job.Pod, func(held lifecycle.Held) {
+			if held.Reason != "" && held.Reason != "Drained" && held.Reason != "Stopped" {
+				e.reporter(job)(v1.EventTypeWarning, "FailedScheduling", held.Message)
 			}
-			job.Progress(lifecycle.Held(hold))
+			job.Progress(held)
 		})
 	case lifecycle.Withdraw:
 		return done, e.withdraw(ctx, job.Pod)
 	case lifecycle.CreateSandbox:
-		at, err := e.Runtime.CreateSandbox(ctx, e.Gate.Classed(job.Pod), e.reporter(job))
+		e.Services.AwaitRules(ctx)
+		at, err := e.Sandboxes.CreateSandbox(ctx, e.WithClasses(job.Pod), e.reporter(job))
 		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err
 	case lifecycle.Pull:
-		if err := e.Runtime.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {
+		if err := e.Images.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {
 			return nil, err
 		}
-		return done, e.Runtime.EnsureImage(ctx, run, e.reporter(job))
+		return done, e.Images.EnsureImage(ctx, run, e.reporter(job))
 	case lifecycle.Start:
-		s, err := e.Runtime.Start(ctx, run)
+		s, err := e.Containers.Start(ctx, run)
 		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt}, err
 	case lifecycle.Await:
-		x, err := e.Runtime.Await(ctx, run)
+		x, err := e.Containers.Await(ctx, run)
 		return lifecycle.Exited{Op: op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied}, err
 	case lifecycle.PostStart, lifecycle.PreStop:
 		return done, e.hook(ctx, job)
 	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:
 		return e.probe(ctx, job), ctx.Err()
 	case lifecycle.Signal:
-		sent, err := e.Runtime.Stop(ctx, run)
+		sent, err := e.Containers.Stop(ctx, run)
 		return lifecycle.Signalled{Op: op, Signal: sent.Signal, At: sent.At, Process: sent.Process, Handling: lifecycle.Handling(sent.Handling)}, err
 	case lifecycle.Kill:
-		sent, err := e.Runtime.Kill(ctx, run)
+		sent, err := e.Containers.Kill(ctx, run)
 		return lifecycle.Signalled{Op: op, Signal: sent.Signal, At: sent.At}, err
 	case lifecycle.Inspect:
-		return lifecycle.Survived{Op: op, Processes: e.Runtime.Processes(ctx, run)}, ctx.Err()
+		return lifecycle.Survived{Op: op, Processes: e.Containers.Processes(ctx, run)}, ctx.Err()
 	case lifecycle.Release:
-		return done, e.Runtime.Release(ctx, run)
+		return done, e.Containers.Release(ctx, run)
 	case lifecycle.RemoveSandbox:
-		return done, e.Runtime.RemoveSandbox(ctx, job.Pod)
+		return done, e.Sandboxes.RemoveSandbox(ctx, job.Pod)
 	case lifecycle.RemovePod:
-		return done, e.Runtime.RemovePod(job.Pod)
+		return done, e.Sandboxes.RemovePod(job.Pod)
 	}
-	panic(fmt.Sprintf("unknown operation %q", op.Kind))
+	return nil, fmt.Errorf("unknown operation %q", op.Kind)
 }
 
 func (e *Executor) reporter(job worker.Job) runtime.Report {

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// connectionPatience is the longest that open connections hold up a stop: idle ones may never close.
-	connectionPatience = 3 * time.Second
-	connectionPoll     = 20 * time.Millisecond
+	// connectionTimeout is the longest that open connections hold up a stop: idle ones may never close.
+	connectionTimeout = 3 * time.Second
+	connectionPoll    = 20 * time.Millisecond
 )
 
 // withdraw takes a pod out of its Services, and lets the connections that it has finish.
@@ -22,11 +22,11 @@ func (e *Executor) withdraw(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	// The wait comes out of the grace period, so half of that is left for the pod's own stop.
-	const ample = 2 * int64(connectionPatience/time.Second)
+	const ample = 2 * int64(connectionTimeout/time.Second)
 	grace := *cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)
 	end := time.Now().Add(time.Duration(min(grace, ample)) * time.Second / 2)
 	for {
-		if open, err := e.Runtime.Connections(pod, ports); err != nil {
+		if open, err := e.Sandboxes.Connections(pod, ports); err != nil {
 			return fmt.Errorf("count its connections: %w", err)
 		} else if open == 0 || time.Now().After(end) {
 			return nil

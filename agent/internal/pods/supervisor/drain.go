@@ -1,14 +1,13 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"time"
-
-	v1 "k8s.io/api/core/v1"
 
 	"podherd/lifecycle"
 )
@@ -22,44 +21,48 @@ type drain struct {
 	waiters []chan<- error
 }
 
+var errEnded = errors.New("the agent ended before the drain did")
+
 // Drain stops every pod, lowest priority first. The channel gets one result when
 // all have stopped, or an error that names those that would not. The caller
 // must keep new pods from being admitted.
 func (s *Supervisor) Drain(why string) <-chan error {
 	result := make(chan error, 1)
-	s.call(func() {
-		if s.drain == nil {
-			s.drain = &drain{why: why}
-		}
+	if !s.call(func() {
+		s.drain = cmp.Or(s.drain, &drain{why: why})
 		s.drain.waiters = append(s.drain.waiters, result)
-	})
+	}) {
+		result <- errEnded
+	}
 	return result
 }
 
 // Uncordon ends a drain. Pods that are stopping do so, and then start again.
 func (s *Supervisor) Uncordon() {
 	s.call(func() {
-		if s.drain != nil {
-			s.drain.finish(errors.New("the drain was called off by an uncordon"))
-		}
+		s.drain.finish(errors.New("the drain was called off by an uncordon"))
 		s.drain = nil
-		for _, m := range s.pods {
-			m.tell("", time.Time{})
+		for _, p := range s.pods {
+			p.askToDrain("", time.Time{})
 		}
 	})
 }
 
+// finish answers those who wait, if there is a drain.
 func (d *drain) finish(err error) {
+	if d == nil {
+		return
+	}
 	for _, waiter := range d.waiters {
 		waiter <- err
 	}
 	d.waiters = nil
 }
 
-func (m *member) tell(why string, now time.Time) {
-	wish := m.Wish()
-	wish.Drain, m.toldAt = why, now
-	m.Want(wish)
+func (p *pod) askToDrain(why string, now time.Time) {
+	request := p.Request()
+	request.Drain, p.drainedAt = why, now
+	p.SetRequest(request)
 }
 
 // advanceDrain tells the next pods to stop if their turn has come, and returns when to look again.
@@ -67,51 +70,41 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 	if s.drain == nil {
 		return lifecycle.Forever
 	}
-	var holding []*member
+	var running []*pod
 	var abandoned []string
-	for name, m := range s.pods {
-		switch view := m.View(); {
+	for name, p := range s.pods {
+		switch view := p.View(); {
 		case view.Drained || view.Gone:
 		case view.Stuck: // it has had its KillTimeout event, and no longer does anything
 			abandoned = append(abandoned, name.String()+" (a process survived SIGKILL)")
-		case !m.toldAt.IsZero() && !now.Before(m.deadline()):
+		case !p.drainedAt.IsZero() && !now.Before(p.deadline()):
 			abandoned = append(abandoned, name.String()+" (no progress; is containerd answering?)")
 		default:
-			holding = append(holding, m)
+			running = append(running, p)
 		}
 	}
-	if len(holding) == 0 {
+	if len(running) == 0 {
 		s.drain.finish(abandonedError(abandoned))
 		return lifecycle.Forever
 	}
 	lowest, wait := int32(math.MaxInt32), lifecycle.Forever
-	for _, m := range holding {
-		lowest = min(lowest, s.priority(m.View().Pod))
+	for _, p := range running {
+		lowest = min(lowest, s.cfg.Priority(p.View().Pod))
 	}
-	for _, m := range holding {
-		if m.toldAt.IsZero() && s.priority(m.View().Pod) == lowest {
-			m.tell(s.drain.why, now)
+	for _, p := range running {
+		if p.drainedAt.IsZero() && s.cfg.Priority(p.View().Pod) == lowest {
+			p.askToDrain(s.drain.why, now)
 		}
-		if !m.toldAt.IsZero() {
-			wait = min(wait, m.deadline().Sub(now))
+		if !p.drainedAt.IsZero() {
+			wait = min(wait, p.deadline().Sub(now))
 		}
 	}
 	return wait
 }
 
-func (m *member) deadline() time.Time {
-	grace := min(*m.View().Pod.Spec.TerminationGracePeriodSeconds, math.MaxInt32)
-	return m.toldAt.Add(time.Duration(grace)*time.Second + drainSlack)
-}
-
-func (s *Supervisor) priority(pod *v1.Pod) int32 {
-	if s.cfg.Priority != nil {
-		return s.cfg.Priority(pod)
-	}
-	if pod.Spec.Priority == nil {
-		return 0
-	}
-	return *pod.Spec.Priority
+func (p *pod) deadline() time.Time {
+	grace := min(*p.View().Pod.Spec.TerminationGracePeriodSeconds, math.MaxInt32)
+	return p.drainedAt.Add(time.Duration(grace)*time.Second + drainSlack)
 }
 
 func abandonedError(names []string) error {

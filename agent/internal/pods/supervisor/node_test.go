@@ -2,6 +2,7 @@ package supervisor_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,8 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/supervisor"
 	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
 )
@@ -28,7 +31,7 @@ const (
 	unanswered = "unanswered" // containerd never answers its signal
 )
 
-const patience = 10 * time.Second
+const firstSetTimeout = 10 * time.Second
 
 // node is a supervisor on a fake machine, in virtual time.
 type node struct {
@@ -67,28 +70,46 @@ func (n *node) locked(do func()) {
 // start begins an agent with what the one before it saved.
 func (n *node) start() {
 	s := supervisor.New(supervisor.Config{
-		Depart: func(_ context.Context, pod *v1.Pod) {
+		Sinks: []supervisor.Sink{n}, Priority: func(pod *v1.Pod) int32 { return *pod.Spec.Priority },
+		Removed: func(pod *v1.Pod) {
 			time.Sleep(time.Second)
 			n.note("gone", pod)
 			n.locked(func() { delete(n.saved, pod.UID) })
 		},
 		Worker: worker.Config{
 			NodeName: "node", Do: n.do, Logger: slog.New(slog.DiscardHandler),
-			Now:     func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(n.began)} },
-			Save:    func(pod store.Pod, _ bool) error { n.locked(func() { n.saved[pod.UID] = pod }); return nil },
-			Publish: func(view worker.View) { n.locked(func() { n.shown[view.Pod.Name] = view.Pod }) },
-			Record:  func(*v1.Pod, lifecycle.Event) {},
+			Now:  func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(n.began)} },
+			Save: func(pod store.Pod, _ bool) error { n.locked(func() { n.saved[pod.UID] = pod }); return nil },
+			Record: func(pod *v1.Pod, e lifecycle.Event) {
+				if e.Reason == "FailedCreate" {
+					n.say(pod.Name + ": " + e.Message)
+				}
+			},
 		},
 	})
 	for _, pod := range n.saved {
-		if _, err := s.Restore(store.Saved{Pod: pod}, func(*v1.Pod) bool { return true }); err != nil {
+		if err := s.Restore(store.Saved{Pod: pod}, func(*v1.Pod) bool { return true }); err != nil {
 			n.t.Fatal(err)
 		}
 	}
 	ctx, cancel := context.WithCancel(n.t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { s.Run(ctx, patience) })
+	running.Go(func() { s.Run(ctx, firstSetTimeout) })
 	n.Supervisor, n.stop = s, func() { cancel(); running.Wait() }
+}
+
+func (n *node) Observe(view desired.Observed) { n.locked(func() { n.shown[view.Pod.Name] = view.Pod }) }
+
+func (n *node) Forget(pod *v1.Pod) { n.locked(func() { delete(n.shown, pod.Name) }) }
+
+// restart passes the saved pods through their stored form.
+func (n *node) restart() {
+	n.stop()
+	text, err := json.Marshal(n.saved)
+	if clear(n.saved); err != nil || json.Unmarshal(text, &n.saved) != nil {
+		n.t.Fatal("the saved pods do not survive JSON")
+	}
+	n.start()
 }
 
 func (n *node) do(ctx context.Context, job worker.Job) lifecycle.Fact {
@@ -151,14 +172,25 @@ func pod(name, image string, priority int32) *v1.Pod {
 	}
 }
 
-func (n *node) want(pods ...*v1.Pod) {
-	var wanted []supervisor.Wanted
+// source is an in-memory source of pods.
+type source struct {
+	n      *node
+	origin desired.Origin
+}
+
+func (s source) send(complete bool, pods ...*v1.Pod) {
+	set := desired.Set{Origin: s.origin, Complete: complete, Policy: desired.Policy{SameSpec: manifest.SameSpec, WhyRemoved: "it left the set"}}
 	for _, pod := range pods {
-		wanted = append(wanted, supervisor.Wanted{Pod: pod, Source: "pods.yaml:1"})
+		set.Pods = append(set.Pods, desired.Pod{Written: pod, Source: string(s.origin) + ":1", UID: pod.UID})
 	}
-	n.Want(wanted)
+	s.n.Want(set)
 	synctest.Wait()
 }
+
+func (s source) want(pods ...*v1.Pod)        { s.send(true, pods...) }
+func (s source) wantAtLeast(pods ...*v1.Pod) { s.send(false, pods...) }
+
+func (n *node) want(pods ...*v1.Pod) { source{n, desired.Files}.want(pods...) }
 
 // running starts pods, and leaves that out of the trace.
 func (n *node) running(pods ...*v1.Pod) {

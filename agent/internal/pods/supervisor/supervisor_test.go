@@ -50,8 +50,7 @@ func TestLabelsAndSpelledOutDefaultsRestartNothing(t *testing.T) {
 		edited.Labels, edited.Spec.RestartPolicy = map[string]string{"tier": "front"}, v1.RestartPolicyAlways
 		n.want(edited)
 		n.wantTrace()
-		n.stop()
-		n.start()
+		n.restart()
 		if labels := n.status("web").Labels; labels["tier"] != "front" {
 			n.t.Errorf("the saved labels are %v", labels)
 		}
@@ -61,9 +60,8 @@ func TestLabelsAndSpelledOutDefaultsRestartNothing(t *testing.T) {
 func TestRestartStopsOnlyWhatChangedMeanwhile(t *testing.T) {
 	story(t, func(n *node) {
 		n.running(pod("kept", "1", 0), pod("edited", "1", 0), pod("removed", "1", 0))
-		n.stop()
-		n.start()
-		time.Sleep(2 * patience) // slow manifests are not empty ones
+		n.restart()
+		time.Sleep(2 * firstSetTimeout) // slow manifests are not empty ones
 		n.want(pod("kept", "1", 0), pod("edited", "2", 0))
 		n.wantTrace("20s signal edited:1", "20s signal removed:1", "24s gone edited:1", "24s gone removed:1", "24s start edited:2")
 	})
@@ -118,5 +116,15 @@ func TestUncordonSparesPodsWhoseTurnHasNotCome(t *testing.T) {
 		time.Sleep(time.Second)
 		n.uncordon()
 		n.wantTrace("0s signal web:1", "1s drained: the drain was called off by an uncordon", "3s start web:1")
+	})
+}
+
+func TestDrainEndsWithTheAgent(t *testing.T) {
+	story(t, func(n *node) {
+		n.running(pod("web", unkillable, 0))
+		n.drain()
+		time.Sleep(time.Second)
+		n.stop()
+		n.wantTrace("0s signal web:unkillable", "1s drained: the agent ended before the drain did")
 	})
 }

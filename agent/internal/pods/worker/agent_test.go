@@ -13,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
@@ -97,7 +98,7 @@ func (h *history) config(a *agent) worker.Config {
 			s := &save{pod: pod, lasting: lasting, answer: make(chan error, 1)}
 			return ask(a, request{save: s}, s.answer)
 		},
-		Publish: func(worker.View) {},
+		Publish: func(desired.Observed) {},
 		Record:  func(*v1.Pod, lifecycle.Event) {},
 	}
 }
@@ -110,7 +111,7 @@ func (h *history) startAgent() {
 	a := &agent{dead: make(chan struct{}), inbox: make(chan request, 32)}
 	lost := false
 	if saved := cmp.Or(h.disk.live, h.disk.lasting); saved == nil {
-		a.Worker = worker.New(h.config(a), store.Pod{UID: "uid", Created: time.Now(), Written: h.wish.Written})
+		a.Worker = worker.New(h.config(a), store.Pod{UID: "uid", Created: time.Now(), Written: h.request.Written})
 	} else {
 		var err error
 		a.Worker, err = worker.Restore(h.config(a), store.Saved{Pod: *saved, Rebooted: h.disk.live == nil}, func(*v1.Pod) bool {
@@ -124,7 +125,7 @@ func (h *history) startAgent() {
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	h.agent, a.cancel = a, cancel
-	a.Want(h.wish)
+	a.SetRequest(h.request)
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil { // else the seed would be lost
@@ -188,19 +189,19 @@ func (h *history) restartAgent() {
 func (h *history) reboot() {
 	h.log("the power is cut")
 	h.downtime()
-	h.disk.live, h.disk.behind, h.wish.Drain = nil, false, ""
+	h.disk.live, h.disk.behind, h.request.Drain = nil, false, ""
 	h.machine = machine{processes: map[runID]*process{}, bootedAt: time.Now(), data: h.data}
 	h.oracle.rebooted()
 }
 
-func (h *history) want(change func(*worker.Wish)) {
-	before := h.wish
-	if change(&h.wish); h.wish == before {
+func (h *history) want(change func(*worker.Request)) {
+	before := h.request
+	if change(&h.request); h.request == before {
 		return
 	}
-	h.log("wish: remove %q, drain %q, labels %v", h.wish.Remove, h.wish.Drain, h.wish.Written.Labels)
+	h.log("request: remove %q, drain %q, labels %v", h.request.Remove, h.request.Drain, h.request.Written.Labels)
 	if h.agent != nil {
-		h.agent.Want(h.wish)
+		h.agent.SetRequest(h.request)
 		h.react(func() {})
 	}
 }
@@ -248,7 +249,7 @@ func (h *history) react(learn func()) {
 	learn()
 	h.oracle.advance()
 	if !a.leaving {
-		h.oracle.wished(h.wish)
+		h.oracle.requested(h.request)
 		h.oracle.checkReadiness(a.View().Pod)
 	}
 	for _, c := range fresh {

@@ -32,7 +32,7 @@ func (o *oracle) asked(op lifecycle.Op) {
 			o.end()
 		}
 	case lifecycle.RemovePod:
-		if h.wish.Remove == "" {
+		if h.request.Remove == "" {
 			h.fail("needless stop", "the data of a wanted pod is removed")
 		}
 	case lifecycle.Pull:

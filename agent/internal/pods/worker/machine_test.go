@@ -74,7 +74,7 @@ func (h *history) perform(op lifecycle.Op, reply func(lifecycle.Fact)) {
 	}
 	switch op.Kind {
 	case lifecycle.Admit:
-		if h.wish.Drain != "" {
+		if h.request.Drain != "" {
 			h.after(2*time.Second, func() { h.perform(op, reply) })
 		} else {
 			reply(done)
@@ -247,7 +247,7 @@ func (h *history) settled() bool {
 	o, view := h.oracle, h.agent.View()
 	empty := !h.sandbox && len(h.processes) == 0
 	switch phase := view.Pod.Status.Phase; {
-	case h.wish.Remove != "":
+	case h.request.Remove != "":
 		return view.Gone && empty && !h.data
 	case o.ended:
 		return view.Idle && empty && (phase == v1.PodSucceeded || phase == v1.PodFailed)

@@ -10,7 +10,7 @@ import (
 	"podherd/lifecycle"
 )
 
-// oracle works out what should happen from the spec, the wishes, and the calls
+// oracle works out what should happen from the spec, the requests, and the calls
 // and results that pass between agent and machine. It never reads the
 // lifecycle's state, and a crash of the agent takes nothing from it.
 type oracle struct {
@@ -157,11 +157,11 @@ func (o *oracle) needed(c *container) bool {
 	return c.sidecar && o.some(func(other *container) bool { return o.active(other) && (!other.sidecar || other.index > c.index) })
 }
 
-func (o *oracle) wished(wish worker.Wish) {
-	if wish.Remove != "" {
+func (o *oracle) requested(request worker.Request) {
+	if request.Remove != "" {
 		o.expiry = 0
 	}
-	if wish.Remove != "" || wish.Drain != "" {
+	if request.Remove != "" || request.Drain != "" {
 		o.stopPod(max(o.grace, time.Second))
 		o.advance()
 	}

@@ -81,7 +81,7 @@ type history struct {
 	began      time.Time
 	pod        *v1.Pod // with defaults
 	maxBackoff time.Duration
-	wish       worker.Wish
+	request    worker.Request
 
 	machine
 	disk   disk
@@ -111,7 +111,7 @@ type line struct {
 
 func newHistory(seed int64) *history {
 	h := &history{dice: dice{rand.New(rand.NewPCG(uint64(seed), 0))}, began: time.Now()}
-	h.wish.Written, h.pod = h.randomPod()
+	h.request.Written, h.pod = h.randomPod()
 	h.maxBackoff = pick(h.dice, 5*time.Minute, 5*time.Minute, 25*time.Second, 3*time.Second)
 	h.failRate, h.crashRate = pick(h.dice, 0, 0.03, 0.15), pick(h.dice, 0, 0.02, 0.1)
 	h.exitRate, h.sickRate = pick(h.dice, 0.1, 0.4, 0.8), pick(h.dice, 0.05, 0.3, 0.7)
@@ -135,9 +135,9 @@ func (h *history) play() {
 
 	h.log("the faults end")
 	h.failRate, h.crashRate, h.exitRate, h.sickRate, h.disk.fault = 0, 0, 0, 0, ""
-	h.want(func(w *worker.Wish) { w.Drain = "" })
+	h.want(func(w *worker.Request) { w.Drain = "" })
 	h.runUntil("a steady state", h.settled)
-	h.want(func(w *worker.Wish) { w.Remove = "the history is over" })
+	h.want(func(w *worker.Request) { w.Remove = "the history is over" })
 	h.runUntil("the pod's removal", h.settled)
 	h.killAgent()
 }
@@ -145,12 +145,12 @@ func (h *history) play() {
 func (h *history) disturb() {
 	switch h.IntN(12) {
 	case 0:
-		h.want(func(w *worker.Wish) { w.Remove = "its file is gone" })
+		h.want(func(w *worker.Request) { w.Remove = "its file is gone" })
 	case 1, 2:
-		h.want(func(w *worker.Wish) { w.Drain = "a drain" })
-		h.after(h.upTo(20*time.Second), func() { h.want(func(w *worker.Wish) { w.Drain = "" }) })
+		h.want(func(w *worker.Request) { w.Drain = "a drain" })
+		h.after(h.upTo(20*time.Second), func() { h.want(func(w *worker.Request) { w.Drain = "" }) })
 	case 3:
-		h.want(func(w *worker.Wish) {
+		h.want(func(w *worker.Request) {
 			w.Written = w.Written.DeepCopy()
 			w.Written.Labels = map[string]string{"edit": fmt.Sprint(h.steps)}
 		})
@@ -224,7 +224,7 @@ func (h *history) fail(check, format string, args ...any) {
 
 func (h *history) String() string {
 	var b strings.Builder
-	spec, _ := yaml.Marshal(h.wish.Written.Spec)
+	spec, _ := yaml.Marshal(h.request.Written.Spec)
 	fmt.Fprintf(&b, "%s\nlongest back-off: %v\n\n", spec, h.maxBackoff)
 	for _, l := range h.lines {
 		fmt.Fprintf(&b, "%9.3f  %s\n", l.at.Seconds(), fmt.Sprintf(l.format, l.args...))

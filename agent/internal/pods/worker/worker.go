@@ -14,6 +14,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
@@ -21,8 +22,8 @@ import (
 
 const (
 	saveRetry = 2 * time.Second
-	// exitPatience is how long a worker that must end waits for its operations.
-	exitPatience = 5 * time.Second
+	// exitTimeout is how long a worker that must end waits for its operations.
+	exitTimeout = 5 * time.Second
 )
 
 // Config connects workers to the rest of the agent. Its functions are called from many goroutines.
@@ -35,11 +36,11 @@ type Config struct {
 	// Save stores a pod; if lasting, so that it survives a power cut.
 	Save func(pod store.Pod, lasting bool) error
 	// Publish is told of each new view.
-	Publish func(View)
+	Publish func(desired.Observed)
 	Record  func(pod *v1.Pod, event lifecycle.Event)
 	Logger  *slog.Logger
-	// Note, if set, is told of the steps for a pod's timeline.
-	Note func(pod *v1.Pod, moments []lifecycle.Moment)
+	// Timeline, if set, is told of the steps for a pod's timeline.
+	Timeline func(pod *v1.Pod, moments []lifecycle.Moment)
 }
 
 // Job is an operation, and what it needs to know.
@@ -50,45 +51,45 @@ type Job struct {
 	Progress func(lifecycle.Fact)
 }
 
-// Wish is what the agent wants of a pod.
-type Wish struct {
+// Request is what the supervisor asks of a pod.
+type Request struct {
 	// Written may differ from the pod's first version in all but what runs.
 	Written *v1.Pod
 	Source  string
-	// Config is [store.Pod.Config]. Objects changes when what pods refer to may have.
-	Config  string
-	Objects int
-	// Each of these says why the pod must stop, if it must. Hold is a Drain of this pod alone.
-	Remove, Drain, Hold string
+	// Config is [store.Pod.Config].
+	Config string
+	// Each of these says why the pod must stop, if it must. Stop is a Drain of this pod alone.
+	Remove, Drain, Stop string
 }
 
 // Worker owns one incarnation of a pod.
 type Worker struct {
-	cfg   Config
-	wish  atomic.Pointer[Wish]
-	view  atomic.Pointer[View]
-	poked chan struct{}
-	retry atomic.Bool // images have arrived since the last turn
+	cfg     Config
+	request atomic.Pointer[Request]
+	view    atomic.Pointer[desired.Observed]
+	woken   chan struct{}
+	// These happened since the last turn.
+	imagesArrived, objectsChanged atomic.Bool
 
-	requests chan request
-	ended    chan struct{}
+	submissions chan submission
+	ended       chan struct{}
 
 	// The rest belongs to Run.
-	record  store.Pod
-	base    *v1.Pod // the pod with its defaults, and no status
-	state   *lifecycle.Pod
-	flights flights
-	drained bool // the wish to drain has been applied
-	synced  int  // the milestones that are on disk
-	saved   int  // the revision that is in the record
-	shown   int  // and the one in the view
-	objects int  // as last wished
-	failing bool // the last save did
+	record    store.Pod
+	base      *v1.Pod // the pod with its defaults, and no status
+	state     *lifecycle.Pod
+	ops       operations
+	drained   bool    // the request to drain has been applied
+	synced    int     // the milestones that are on disk
+	saved     int     // the revision that is in the record
+	shown     int     // and the one in the view
+	shownBase *v1.Pod // the base of the view
+	failing   bool    // the last save did
 }
 
 // New returns the worker of a pod that has no state yet.
 func New(cfg Config, record store.Pod) *Worker {
-	w := assemble(cfg, record)
+	w := newWorker(cfg, record)
 	w.state = lifecycle.New(lifecycle.Config{Pod: w.base, MaxBackoff: cfg.MaxBackoff}, cfg.Now())
 	w.publish()
 	return w
@@ -96,7 +97,7 @@ func New(cfg Config, record store.Pod) *Worker {
 
 // Restore returns the worker of a saved pod. It asks alive about a sandbox that should be there.
 func Restore(cfg Config, saved store.Saved, alive func(*v1.Pod) bool) (w *Worker, err error) {
-	w = assemble(cfg, saved.Pod)
+	w = newWorker(cfg, saved.Pod)
 	if w.state, err = lifecycle.Restore(lifecycle.Config{Pod: w.base, MaxBackoff: cfg.MaxBackoff}, saved.State); err != nil {
 		return nil, err
 	}
@@ -109,68 +110,87 @@ func Restore(cfg Config, saved store.Saved, alive func(*v1.Pod) bool) (w *Worker
 	return w, nil
 }
 
-func assemble(cfg Config, record store.Pod) *Worker {
-	w := &Worker{cfg: cfg, record: record, base: basePod(record, cfg.NodeName), poked: make(chan struct{}, 1), flights: newFlights(cfg.Do)}
-	w.requests, w.ended = make(chan request), make(chan struct{})
-	w.wish.Store(&Wish{Written: record.Written, Source: record.Source, Config: record.Config})
+func newWorker(cfg Config, record store.Pod) *Worker {
+	w := &Worker{
+		cfg: cfg, record: record, base: basePod(record, cfg.NodeName), ops: newOperations(cfg.Do),
+		woken: make(chan struct{}, 1), submissions: make(chan submission), ended: make(chan struct{}),
+	}
+	w.request.Store(&Request{Written: record.Written, Source: record.Source, Config: record.Config})
 	return w
 }
 
-// Wish returns what was last wanted.
-func (w *Worker) Wish() Wish { return *w.wish.Load() }
+// WasAdmitted reports whether a saved pod ever got past admission.
+func WasAdmitted(saved store.Saved) bool {
+	state, err := lifecycle.Restore(lifecycle.Config{Pod: basePod(saved.Pod, "")}, saved.State)
+	return err == nil && state.Status().StartTime != nil
+}
 
-// Want replaces the wish. It does not block.
-func (w *Worker) Want(wish Wish) {
-	if *w.wish.Swap(&wish) != wish {
-		w.poke()
+// Request returns what was last asked.
+func (w *Worker) Request() Request { return *w.request.Load() }
+
+// SetRequest replaces the request. It does not block, and wakes the worker only for a change.
+func (w *Worker) SetRequest(request Request) {
+	if *w.request.Swap(&request) != request {
+		w.wake()
 	}
 }
 
-// RetryPulls says that images have arrived. It does not block.
-func (w *Worker) RetryPulls() {
-	w.retry.Store(true)
-	w.poke()
+// ImagesArrived ends the back-off of a failed pull. It does not block.
+func (w *Worker) ImagesArrived() { w.notify(&w.imagesArrived) }
+
+// ObjectsChanged ends the back-off of what failed for want of a ConfigMap, Secret or claim. It does not block.
+func (w *Worker) ObjectsChanged() { w.notify(&w.objectsChanged) }
+
+// notify wakes only a pod that can be waiting for something: a node may hold thousands that are not admitted.
+func (w *Worker) notify(happened *atomic.Bool) {
+	if w.View().Pod.Status.StartTime != nil {
+		happened.Store(true)
+		w.wake()
+	}
 }
 
-func (w *Worker) poke() {
+func (w *Worker) wake() {
 	select {
-	case w.poked <- struct{}{}:
+	case w.woken <- struct{}{}:
 	default:
 	}
 }
 
 // Run returns when the pod is gone or ctx ends. Containers are left as they are.
 func (w *Worker) Run(ctx context.Context) {
-	defer w.land()
+	defer w.finish()
 	defer close(w.ended)
-	wake := time.NewTimer(lifecycle.Forever)
-	defer wake.Stop()
+	timer := time.NewTimer(lifecycle.Forever)
+	defer timer.Stop()
 	for ctx.Err() == nil {
-		wake.Reset(w.turn(ctx))
+		timer.Reset(w.turn(ctx))
 		if w.state.Gone() {
 			return
 		}
 		select {
 		case <-ctx.Done():
-		case <-w.poked:
-		case r := <-w.requests:
-			w.answer(r)
-		case <-wake.C:
+		case <-w.woken:
+		case s := <-w.submissions:
+			w.answer(s)
+		case <-timer.C:
 			w.apply(lifecycle.Woke{})
-		case result := <-w.flights.results:
-			w.apply(w.flights.accept(result))
+		case result := <-w.ops.results:
+			w.apply(w.ops.accept(result))
 		}
 	}
 }
 
 // turn starts what should be under way, and returns how long that holds.
 func (w *Worker) turn(ctx context.Context) time.Duration {
-	w.obey(w.Wish())
-	if w.retry.Swap(false) {
+	w.applyRequest(w.Request())
+	if w.imagesArrived.Swap(false) {
 		w.apply(lifecycle.ImagesArrived{})
 	}
+	if w.objectsChanged.Swap(false) {
+		w.apply(lifecycle.ObjectsChanged{})
+	}
 	plan := w.state.Plan(w.cfg.Now())
-	fresh := w.flights.keep(plan.Ops)
+	fresh := w.ops.keep(plan.Ops)
 	before := w.state.Milestones()
 	if len(fresh) > 0 {
 		w.apply(lifecycle.Began{Ops: fresh})
@@ -192,7 +212,7 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	}
 	pod := w.publish()
 	for _, op := range fresh {
-		w.flights.start(ctx, op, pod)
+		w.ops.start(ctx, op, pod)
 	}
 	if err != nil {
 		return min(plan.Wait, saveRetry)
@@ -207,22 +227,18 @@ func alwaysRestarts(spec *v1.PodSpec, container string) bool {
 	return spec.RestartPolicy == v1.RestartPolicyAlways
 }
 
-func (w *Worker) obey(wish Wish) {
-	if wish.Written != w.record.Written || wish.Source != w.record.Source {
-		w.record.Written, w.record.Source, w.record.State = wish.Written, wish.Source, nil
+func (w *Worker) applyRequest(request Request) {
+	if request.Written != w.record.Written || request.Source != w.record.Source {
+		w.record.Written, w.record.Source, w.record.State = request.Written, request.Source, nil
 		w.base = basePod(w.record, w.cfg.NodeName)
 	}
-	if wish.Config != w.record.Config {
-		w.record.Config, w.synced = wish.Config, -1
+	if request.Config != w.record.Config {
+		w.record.Config, w.synced = request.Config, -1
 	}
-	if wish.Objects != w.objects {
-		w.objects = wish.Objects
-		w.apply(lifecycle.ObjectsChanged{})
+	if _, deleted := w.state.DeletedAt(); request.Remove != "" && !deleted {
+		w.apply(lifecycle.Removed{Why: request.Remove})
 	}
-	if _, deleted := w.state.DeletedAt(); wish.Remove != "" && !deleted {
-		w.apply(lifecycle.Removed{Why: wish.Remove})
-	}
-	why := cmp.Or(wish.Drain, wish.Hold)
+	why := cmp.Or(request.Drain, request.Stop)
 	if w.drained = why != ""; w.drained && !w.state.Idle() {
 		w.apply(lifecycle.Drained{Why: why})
 	}
@@ -235,8 +251,8 @@ func (w *Worker) apply(fact lifecycle.Fact) {
 	for _, event := range w.state.Apply(w.cfg.Now(), fact) {
 		w.cfg.Record(w.base, event)
 	}
-	if moments := w.state.Moments(); len(moments) > 0 && w.cfg.Note != nil {
-		w.cfg.Note(w.base, moments)
+	if moments := w.state.Moments(); len(moments) > 0 && w.cfg.Timeline != nil {
+		w.cfg.Timeline(w.base, moments)
 	}
 }
 
@@ -261,9 +277,9 @@ func (w *Worker) save() error {
 	return err
 }
 
-// land keeps the results of operations that were too far on to be cancelled,
+// finish keeps the results of operations that were too far on to be cancelled,
 // so that the next agent need not repeat them.
-func (w *Worker) land() {
-	w.flights.land(exitPatience, w.apply)
+func (w *Worker) finish() {
+	w.ops.finish(exitTimeout, w.apply)
 	_ = w.save() // logged
 }

@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
@@ -22,7 +23,7 @@ func TestNoAgentInheritsAStartThatWasRefused(t *testing.T) {
 		var room, started atomic.Bool
 		began := time.Now()
 		w := worker.New(worker.Config{
-			Logger: slog.New(slog.DiscardHandler), Publish: func(worker.View) {}, Record: func(*v1.Pod, lifecycle.Event) {},
+			Logger: slog.New(slog.DiscardHandler), Publish: func(desired.Observed) {}, Record: func(*v1.Pod, lifecycle.Event) {},
 			Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(began)} },
 			Save: func(pod store.Pod, _ bool) error {
 				if room.Load() {

@@ -15,15 +15,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/builtin/claims"
-	"podherd/agent/internal/builtin/services"
-	"podherd/agent/internal/source/workloads/controller"
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
 	"podherd/internal/apitypes"
+	"podherd/runtime"
 )
 
 const (
@@ -39,21 +37,40 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func config(t *testing.T) Config {
+// fixture is the state behind the routes under test.
+type fixture struct {
+	*cache.Objects
+	Events   *events.Log
+	removed  removedPods
+	readLog  func(context.Context, runtime.Run, *v1.PodLogOptions, io.Writer) error
+	drainErr error
+}
+
+type removedPods func(namespace, name string) *v1.Pod
+
+func (get removedPods) Get(namespace, name string) *v1.Pod { return get(namespace, name) }
+func (removedPods) Names(string) []string                  { return nil }
+
+func (f *fixture) Drain() error    { return f.drainErr }
+func (f *fixture) Uncordon() error { return nil }
+
+func newFixture(t *testing.T) *fixture {
 	log, err := events.Open(events.Config{Dir: t.TempDir(), NodeName: "edge"})
 	must(t, err)
 	t.Cleanup(log.Close)
-	book, err := claims.Open(claims.Config{RecordDir: t.TempDir(), DataDir: t.TempDir()})
-	must(t, err)
-	return Config{
-		ConfigMaps: cache.New[*v1.ConfigMap](), Claims: book, Workloads: &controller.Controller{Shown: controller.NewShown()},
-		Pods: cache.New[*v1.Pod](), Events: log, Logger: slog.New(slog.DiscardHandler),
-		Services:    Services{cache.New[*v1.Service](), cache.New[*discoveryv1.EndpointSlice](), cache.New[*services.Endpoints]()},
-		Manifests:   func() []apitypes.ManifestFile { return nil },
-		Departed:    func(string, string) *v1.Pod { return nil },
-		ManifestDir: "/manifests", Source: func(obj metav1.Object) string { return obj.GetName() + ".yaml:3" },
-		Uncordon: func() error { return nil },
-	}
+	return &fixture{Objects: cache.NewObjects(), Events: log, removed: func(string, string) *v1.Pod { return nil }}
+}
+
+var discard = slog.New(slog.DiscardHandler)
+
+func (f *fixture) handler() http.Handler {
+	written := catalog.New([]catalog.Entry[catalog.Object]{{Object: labelled("default", "web", ""), File: "web.yaml", Line: 3}})
+	return Handler(
+		Manifests{Dir: "/manifests", Files: func() []apitypes.ManifestFile { return nil }, Objects: func() catalog.Catalog { return written }},
+		Pods{Store: f.Pods}, Node{Drainer: f}, Events{f.Events.Store()}, Histories{Pods: f.Pods, Removed: f.removed},
+		Logs{Pods: f.Pods, Removed: f.removed, Read: f.readLog, Logger: discard},
+		Storage{Objects: f.Objects}, Workloads{Objects: f.Objects}, Services{f.Objects},
+	)
 }
 
 type server struct {
@@ -61,8 +78,8 @@ type server struct {
 	url string
 }
 
-func serve(t *testing.T, cfg Config) server {
-	s := httptest.NewServer(Handler(cfg))
+func serve(t *testing.T, f *fixture) server {
+	s := httptest.NewServer(f.handler())
 	t.Cleanup(s.Close)
 	return server{t, s.URL}
 }
@@ -105,13 +122,13 @@ func labelled(namespace, name, app string) *v1.Pod {
 }
 
 func TestListSelects(t *testing.T) {
-	cfg := config(t)
+	f := newFixture(t)
 	failed := labelled("default", "job", "batch")
 	failed.Status.Phase = v1.PodFailed
 	for _, pod := range []*v1.Pod{labelled("shop", "db", "shop"), labelled("default", "web", "shop"), failed} {
-		cfg.Pods.Put(pod)
+		f.Pods.Put(pod)
 	}
-	s := serve(t, cfg)
+	s := serve(t, f)
 	for path, want := range map[string]string{
 		"/api/v1/pods?limit=500":                        "job web db ",
 		podsPath:                                        "job web ",
@@ -135,9 +152,9 @@ func TestListSelects(t *testing.T) {
 }
 
 func TestTables(t *testing.T) {
-	cfg := config(t)
-	cfg.Pods.Put(labelled("default", "web", "shop"))
-	s := serve(t, cfg)
+	f := newFixture(t)
+	f.Pods.Put(labelled("default", "web", "shop"))
+	s := serve(t, f)
 	for path, wantKind := range map[string]string{
 		podsPath:                           "PartialObjectMetadata",
 		podsPath + "/web":                  "PartialObjectMetadata",
@@ -156,14 +173,14 @@ func TestTables(t *testing.T) {
 }
 
 func TestEventsAreListedInTheOrderTheyHappened(t *testing.T) {
-	cfg, at := config(t), time.Now().Add(-72*time.Hour)
+	f, at := newFixture(t), time.Now().Add(-72*time.Hour)
 	for i, name := range []string{"web", "db", "web"} {
-		cfg.Events.Record(events.Event{
+		f.Events.Record(events.Event{
 			Object: v1.ObjectReference{Kind: "Pod", Namespace: "default", Name: name, FieldPath: "spec.containers{a}"},
 			At:     at.Add(time.Duration(i) * time.Microsecond), Type: v1.EventTypeNormal, Reason: "Step", Message: fmt.Sprint(i),
 		})
 	}
-	s := serve(t, cfg)
+	s := serve(t, f)
 	for query, want := range map[string]string{"": "012", "?fieldSelector=involvedObject.name%3Dweb,involvedObject.apiVersion%3Dv1": "02"} {
 		got := ""
 		for _, e := range get[v1.EventList](s, "/api/v1/namespaces/default/events"+query, "").Items {
@@ -180,18 +197,18 @@ func TestEventsAreListedInTheOrderTheyHappened(t *testing.T) {
 }
 
 func TestWatchFollowsASelector(t *testing.T) {
-	cfg := config(t)
-	cfg.Pods.Put(labelled("default", "old", "shop"))
-	s := serve(t, cfg)
+	f := newFixture(t)
+	f.Pods.Put(labelled("default", "old", "shop"))
+	s := serve(t, f)
 	version := get[v1.PodList](s, podsPath, "").ResourceVersion
-	cfg.Pods.Put(labelled("default", "web", "other"))
-	cfg.Pods.Put(labelled("default", "web", "shop"))
+	f.Pods.Put(labelled("default", "web", "other"))
+	f.Pods.Put(labelled("default", "web", "shop"))
 	_, body := s.open(http.MethodGet, podsPath+"?watch=true&labelSelector=app%3Dshop&resourceVersion="+version, asTable)
-	cfg.Pods.Put(labelled("elsewhere", "web", "shop"))
-	cfg.Pods.Put(labelled("default", "web", "shop"))
-	cfg.Pods.Put(labelled("default", "web", "other"))
-	cfg.Pods.Delete("default", "web")
-	cfg.Pods.Delete("default", "old")
+	f.Pods.Put(labelled("elsewhere", "web", "shop"))
+	f.Pods.Put(labelled("default", "web", "shop"))
+	f.Pods.Put(labelled("default", "web", "other"))
+	f.Pods.Delete("default", "web")
+	f.Pods.Delete("default", "old")
 	stream := json.NewDecoder(body)
 	for _, want := range []string{"ADDED web", "MODIFIED web", "DELETED web", "DELETED old"} {
 		var change struct {
@@ -206,13 +223,13 @@ func TestWatchFollowsASelector(t *testing.T) {
 }
 
 func TestAnswers(t *testing.T) {
-	cfg := config(t)
-	cfg.Pods.Put(labelled("default", "web", "shop"))
-	cfg.Drain = func(context.Context) error { return errors.New("default/web did not stop") }
-	cfg.Departed = func(namespace, name string) *v1.Pod {
+	f := newFixture(t)
+	f.Pods.Put(labelled("default", "web", "shop"))
+	f.drainErr = errors.New("default/web did not stop")
+	f.removed = func(namespace, name string) *v1.Pod {
 		return map[string]*v1.Pod{"old": labelled(namespace, name, "")}[name]
 	}
-	s := serve(t, cfg)
+	s := serve(t, f)
 	const own = "/apis/podherd/v1"
 	for request, want := range map[string]string{
 		"GET " + podsPath + "/old":                            `404 NotFound: pods "old" not found`,
@@ -241,22 +258,10 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-func TestDrainOutlastsItsClient(t *testing.T) {
-	cfg := config(t)
-	cfg.Drain = context.Context.Err
-	gone, leave := context.WithCancel(t.Context())
-	leave()
-	answer := httptest.NewRecorder()
-	Handler(cfg).ServeHTTP(answer, httptest.NewRequestWithContext(gone, http.MethodPost, "/apis/podherd/v1/drain", nil))
-	if answer.Code != http.StatusOK {
-		t.Errorf("got %s", answer.Body)
-	}
-}
-
 func TestServeEndsDespiteAWatchAndAClientThatDoesNotRead(t *testing.T) {
-	cfg, logEnded := config(t), false
-	cfg.Pods.Put(labelled("default", "web", "shop"))
-	cfg.Logs = func(_ context.Context, _ *v1.Pod, _ string, _ int, _ *v1.PodLogOptions, w io.Writer) (err error) {
+	f, logEnded := newFixture(t), false
+	f.Pods.Put(labelled("default", "web", "shop"))
+	f.readLog = func(_ context.Context, _ runtime.Run, _ *v1.PodLogOptions, w io.Writer) (err error) {
 		for err == nil {
 			_, err = w.Write(make([]byte, 64<<10))
 		}
@@ -267,7 +272,7 @@ func TestServeEndsDespiteAWatchAndAClientThatDoesNotRead(t *testing.T) {
 	must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	result := make(chan error, 1)
-	go func() { result <- Serve(ctx, listener, cfg) }()
+	go func() { result <- Serve(ctx, listener, f.handler(), discard) }()
 	s := server{t, "http://" + listener.Addr().String()}
 	_, watch := s.open(http.MethodGet, podsPath+"?watch=true", "")
 	s.open(http.MethodGet, podsPath+"/web/log", "")
@@ -277,7 +282,7 @@ func TestServeEndsDespiteAWatchAndAClientThatDoesNotRead(t *testing.T) {
 	if _, err := io.ReadAll(watch); err != nil || !logEnded {
 		t.Errorf("the watch ended with %v; the log request ended: %t", err, logEnded)
 	}
-	if err := Serve(t.Context(), listener, cfg); !errors.Is(err, net.ErrClosed) {
+	if err := Serve(t.Context(), listener, f.handler(), discard); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("serving on a closed listener gave %v", err)
 	}
 }

@@ -63,12 +63,16 @@ func document[T any](body *T) handler {
 	}
 }
 
-func (cfg *Config) serveKubeconfig(w http.ResponseWriter, _ *http.Request) error {
-	text, err := cfg.Kubeconfig()
-	if err != nil {
+// Kubeconfig returns the settings for a new client of the TLS port.
+type Kubeconfig func() ([]byte, error)
+
+func (issue Kubeconfig) register(r *router) {
+	r.handle(http.MethodPost, own+"/kubeconfig", func(w http.ResponseWriter, _ *http.Request) error {
+		text, err := issue()
+		if err == nil {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = w.Write(text) // fails only when the client has left
+		}
 		return err
-	}
-	w.Header().Set("Content-Type", "application/yaml")
-	_, _ = w.Write(text) // fails only when the client has left
-	return nil
+	})
 }

@@ -8,15 +8,19 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
 	"podherd/internal/escape"
 )
 
-func eventResource(log *events.Log) *resource[*events.Entry, *v1.Event] {
-	return &resource[*events.Entry, *v1.Event]{
+// Events serves the node's events.
+type Events struct{ Store *cache.Store[*events.Entry] }
+
+func (g Events) register(r *router) {
+	(&resource[*events.Entry, *v1.Event]{
 		kind:   v1.SchemeGroupVersion.WithKind("Event"),
 		plural: "events",
-		store:  log.Store(),
+		store:  g.Store,
 		show:   showEvent,
 		order:  func(a, b *events.Entry) int { return cmp.Compare(a.Last, b.Last) },
 		fields: map[string]func(*v1.Event) string{
@@ -38,7 +42,7 @@ func eventResource(log *events.Log) *resource[*events.Entry, *v1.Event] {
 			{Name: "Count", Type: "integer", Priority: wide}, column("Name", wide),
 		},
 		cells: eventCells, shortNames: []string{"ev"},
-	}
+	}).register(r)
 }
 
 func showEvent(entry *events.Entry) *v1.Event {

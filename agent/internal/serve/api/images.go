@@ -10,11 +10,15 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/internal/apitypes"
 	"podherd/runtime"
 )
 
-// Images is the node's store of images.
-type Images interface {
+// Images serves the image commands.
+type Images struct{ Store ImageStore }
+
+// ImageStore is the node's images.
+type ImageStore interface {
 	Images(ctx context.Context) ([]runtime.Image, error)
 	PullImage(ctx context.Context, name string, progress *runtime.PullProgress) (runtime.Image, error)
 	ImportImages(ctx context.Context, archive io.Reader) ([]runtime.Image, error)
@@ -32,30 +36,31 @@ type PullReport struct {
 
 const pullReportEvery = 200 * time.Millisecond
 
-// registerImages takes names from the query, since they hold slashes.
-func (cfg *Config) registerImages(r *router, path string) {
+// register takes names from the query, since they hold slashes.
+func (g Images) register(r *router) {
+	const path = own + "/images"
 	r.handle(http.MethodGet, path, imageList(func(r *http.Request, _ *params) ([]runtime.Image, error) {
-		return cfg.Images.Images(r.Context())
+		return g.Store.Images(r.Context())
 	}))
 	r.handle(http.MethodDelete, path, imageList(func(r *http.Request, p *params) ([]runtime.Image, error) {
 		name := imageName(p)
 		if p.err != nil {
 			return nil, p.err
 		}
-		removed, err := cfg.Images.RemoveImage(r.Context(), name)
+		removed, err := g.Store.RemoveImage(r.Context(), name)
 		return []runtime.Image{removed}, err
 	}))
 	r.handle(http.MethodPost, path+"/import", imageList(func(r *http.Request, _ *params) ([]runtime.Image, error) {
-		return cfg.Images.ImportImages(r.Context(), r.Body)
+		return g.Store.ImportImages(r.Context(), r.Body)
 	}))
 	r.handle(http.MethodPost, path+"/prune", imageList(func(r *http.Request, p *params) ([]runtime.Image, error) {
 		imported := p.flag("imported")
 		if p.err != nil {
 			return nil, p.err
 		}
-		return cfg.Images.PruneImages(r.Context(), imported)
+		return g.Store.PruneImages(r.Context(), imported)
 	}))
-	r.handle(http.MethodPost, path+"/pull", cfg.servePull)
+	r.handle(http.MethodPost, path+"/pull", g.servePull)
 }
 
 func imageName(p *params) string {
@@ -73,9 +78,9 @@ func imageList(do func(*http.Request, *params) ([]runtime.Image, error)) handler
 		case errors.Is(err, runtime.ErrImageInvalid):
 			return badRequest("%v", err)
 		case errors.Is(err, runtime.ErrImageNotFound):
-			return failure(http.StatusNotFound, metav1.StatusReasonNotFound, err.Error())
+			return apitypes.NotFound(err.Error())
 		case errors.Is(err, runtime.ErrImageInUse):
-			return failure(http.StatusConflict, metav1.StatusReasonConflict, err.Error())
+			return apitypes.Conflict(err.Error())
 		case err != nil:
 			return err
 		}
@@ -87,7 +92,7 @@ func imageList(do func(*http.Request, *params) ([]runtime.Image, error)) handler
 	}
 }
 
-func (cfg *Config) servePull(w http.ResponseWriter, r *http.Request) error {
+func (g Images) servePull(w http.ResponseWriter, r *http.Request) error {
 	p := paramsOf(r)
 	name := imageName(p)
 	if p.err != nil {
@@ -96,7 +101,7 @@ func (cfg *Config) servePull(w http.ResponseWriter, r *http.Request) error {
 	var progress runtime.PullProgress
 	ended := make(chan PullReport)
 	go func() {
-		if image, err := cfg.Images.PullImage(r.Context(), name, &progress); err != nil {
+		if image, err := g.Store.PullImage(r.Context(), name, &progress); err != nil {
 			ended <- PullReport{Error: err.Error()}
 		} else {
 			ended <- PullReport{Image: &image}

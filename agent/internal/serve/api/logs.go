@@ -1,8 +1,11 @@
 package api
 
 import (
+	"context"
 	"errors"
+	"io"
 	"io/fs"
+	"log/slog"
 	"math"
 	"net/http"
 	"slices"
@@ -13,18 +16,34 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/status/cache"
 	"podherd/lifecycle/podspec"
+	"podherd/runtime"
 )
 
-func (cfg *Config) serveLog(w http.ResponseWriter, r *http.Request) error {
+// Logs serves the containers' output.
+type Logs struct {
+	Pods    *cache.Store[*v1.Pod]
+	Removed RemovedPods
+	// Read obeys every option but Container and Previous. It returns fs.ErrNotExist if there is no log.
+	Read   func(context.Context, runtime.Run, *v1.PodLogOptions, io.Writer) error
+	Logger *slog.Logger
+}
+
+func (l Logs) register(r *router) {
+	r.handle(http.MethodGet, "/api/v1/namespaces/{namespace}/pods/{name}/log", l.serveLog)
+	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/log", Kind: "Pod", Namespaced: true, Verbs: []string{"get"}})
+}
+
+func (l Logs) serveLog(w http.ResponseWriter, r *http.Request) error {
 	opts, err := logOptions(paramsOf(r))
 	if err != nil {
 		return err
 	}
 	namespace, name := r.PathValue("namespace"), r.PathValue("name")
-	pod, present := cfg.Pods.Get(namespace, name)
+	pod, present := l.Pods.Get(namespace, name)
 	if !present {
-		if pod = cfg.Departed(namespace, name); pod == nil {
+		if pod = l.Removed.Get(namespace, name); pod == nil {
 			return apierrors.NewNotFound(v1.Resource("pods"), name)
 		}
 	}
@@ -40,12 +59,12 @@ func (cfg *Config) serveLog(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Type", "text/plain")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	out := &logWriter{w: w, flush: opts.Follow}
-	switch err := cfg.Logs(r.Context(), pod, opts.Container, run, opts, out); {
+	switch err := l.Read(r.Context(), runtime.Run{Pod: pod, Container: opts.Container, Number: run}, opts, out); {
 	case err == nil:
 		return nil
 	case out.began:
 		if r.Context().Err() == nil {
-			cfg.Logger.Warn("cannot read a log to its end", "pod", namespace+"/"+name, "container", opts.Container, "error", err)
+			l.Logger.Warn("cannot read a log to its end", "pod", namespace+"/"+name, "container", opts.Container, "error", err)
 		}
 		// Breaking the connection is the only way left to say that this is not all.
 		_ = http.NewResponseController(w).Flush()

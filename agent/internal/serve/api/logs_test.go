@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime"
 )
 
 func TestWhichRunIsRead(t *testing.T) {
@@ -49,15 +51,16 @@ func TestWhichRunIsRead(t *testing.T) {
 }
 
 func TestLogRequests(t *testing.T) {
-	cfg := config(t)
-	cfg.Pods.Put(podWith("web", statuses{running("side", true)}, statuses{restarted(running("a", true), 1, 0), restarted(running("lost", true), 1, 0)}))
-	cfg.Departed = func(_, name string) *v1.Pod {
+	f := newFixture(t)
+	f.Pods.Put(podWith("web", statuses{running("side", true)}, statuses{restarted(running("a", true), 1, 0), restarted(running("lost", true), 1, 0)}))
+	f.removed = func(_, name string) *v1.Pod {
 		if name != "old" {
 			return nil
 		}
 		return podWith("old", nil, statuses{running("a", true)})
 	}
-	cfg.Logs = func(_ context.Context, pod *v1.Pod, container string, run int, o *v1.PodLogOptions, w io.Writer) error {
+	f.readLog = func(_ context.Context, of runtime.Run, o *v1.PodLogOptions, w io.Writer) error {
+		pod, container, run := of.Pod, of.Container, of.Number
 		if container == "lost" {
 			return fmt.Errorf("open log: %w", fs.ErrNotExist)
 		}
@@ -67,7 +70,7 @@ func TestLogRequests(t *testing.T) {
 		}
 		return nil
 	}
-	s := serve(t, cfg)
+	s := serve(t, f)
 	for path, want := range map[string]string{
 		"web/log?container=side&follow=true":                                          "200 web side 0 follow=true",
 		"web/log?container=a&follow=true&previous=true":                               "200 web a 0 follow=false",
@@ -92,13 +95,13 @@ func TestLogRequests(t *testing.T) {
 }
 
 func TestFollowedLogArrivesAtOnceAndAFailureShows(t *testing.T) {
-	cfg, fail := config(t), make(chan error)
-	cfg.Pods.Put(podWith("web", nil, statuses{running("a", true)}))
-	cfg.Logs = func(_ context.Context, _ *v1.Pod, _ string, _ int, _ *v1.PodLogOptions, w io.Writer) error {
+	f, fail := newFixture(t), make(chan error)
+	f.Pods.Put(podWith("web", nil, statuses{running("a", true)}))
+	f.readLog = func(_ context.Context, _ runtime.Run, _ *v1.PodLogOptions, w io.Writer) error {
 		fmt.Fprintln(w, "hello")
 		return <-fail
 	}
-	_, body := serve(t, cfg).open(http.MethodGet, podsPath+"/web/log?follow=true", "")
+	_, body := serve(t, f).open(http.MethodGet, podsPath+"/web/log?follow=true", "")
 	_, err := fmt.Fscanf(body, "hello\n")
 	fail <- errors.New("disk error")
 	must(t, err)

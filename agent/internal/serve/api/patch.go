@@ -11,8 +11,9 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/internal/apitypes"
 )
 
 const maxPatchSteps = 100
@@ -55,7 +56,7 @@ func patched[O object](r *http.Request, current O, patch []byte) (before, after 
 	case bytes.Equal(bytes.TrimSpace(text), []byte("null")):
 		return before, after, badRequest("invalid patch: it leaves no object")
 	case after.GetResourceVersion() != before.GetResourceVersion():
-		return before, after, failure(http.StatusConflict, metav1.StatusReasonConflict, "the object has been modified; read it and try again")
+		return before, after, apitypes.Conflict("the object has been modified; read it and try again")
 	}
 	return before, after, nil
 }

@@ -10,15 +10,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/pods/worker"
+	"podherd/internal/apitypes"
 )
 
 func TestAPatchHookSeesOnlyValidResults(t *testing.T) {
-	cfg := config(t)
+	f := newFixture(t)
 	pod := labelled("default", "web", "shop")
-	pod.Annotations = map[string]string{worker.SourceAnnotation: "web.yaml:7"}
-	cfg.Pods.Put(pod)
-	r, pods := newRouter(), podResource(cfg.Pods)
+	pod.Annotations = map[string]string{apitypes.SourceAnnotation: "web.yaml:7"}
+	f.Pods.Put(pod)
+	r, pods := newRouter(Manifests{}), podResource(f.Pods)
 	pods.patch = func(_ context.Context, before, after *v1.Pod) (*v1.Pod, error) {
 		if after.Labels["may"] == before.Labels["may"] {
 			return nil, errContradictsFile

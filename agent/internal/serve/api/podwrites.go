@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,33 +14,40 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/status/cache"
 	"podherd/lifecycle"
 )
 
 const maxConditionText = 4096
 
-func (cfg *Config) registerPods(r *router) {
-	pods := podResource(cfg.Pods)
-	pods.remove = cfg.deletePod
-	pods.register(r)
-	const status = "/api/v1/namespaces/{namespace}/pods/{name}/status"
-	r.mux.Handle(http.MethodPatch+" "+status, pods.serveWrite(cfg.patchPodStatus))
-	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/status", Kind: "Pod", Namespaced: true, Verbs: []string{"get", "patch"}})
-	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/log", Kind: "Pod", Namespaced: true, Verbs: []string{"get"}})
+// Pods serves pods, their deletion and their readiness gates.
+type Pods struct {
+	Store *cache.Store[*v1.Pod]
+	// Submit hands a user's request to that incarnation of a pod, and returns the result.
+	Submit func(context.Context, *v1.Pod, lifecycle.Fact) (*v1.Pod, error)
 }
 
-func (cfg *Config) tell(r *http.Request, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod, error) {
-	result, err := cfg.Tell(r.Context(), pod, fact)
+func (g Pods) register(r *router) {
+	pods := podResource(g.Store)
+	pods.remove = g.deletePod
+	pods.register(r)
+	const status = "/api/v1/namespaces/{namespace}/pods/{name}/status"
+	r.mux.Handle(http.MethodPatch+" "+status, pods.serveWrite(g.patchPodStatus))
+	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/status", Kind: "Pod", Namespaced: true, Verbs: []string{"get", "patch"}})
+}
+
+func (g Pods) submit(r *http.Request, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod, error) {
+	result, err := g.Submit(r.Context(), pod, fact)
 	if err != nil {
 		return nil, err
 	}
-	if published, ok := cfg.Pods.Get(pod.Namespace, pod.Name); ok && published.UID == pod.UID {
+	if published, ok := g.Store.Get(pod.Namespace, pod.Name); ok && published.UID == pod.UID {
 		result = published // this one has a resource version
 	}
 	return showPod(result), nil
 }
 
-func (cfg *Config) deletePod(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
+func (g Pods) deletePod(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
 	p := paramsOf(r)
 	opts := metav1.DeleteOptions{GracePeriodSeconds: p.number("gracePeriodSeconds", 0, math.MaxInt64), DryRun: p.Values["dryRun"]}
 	if len(body) > 0 {
@@ -57,10 +65,10 @@ func (cfg *Config) deletePod(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod
 	case len(opts.DryRun) > 0:
 		return pod, nil
 	}
-	return cfg.tell(r, pod, lifecycle.Removed{Why: "it was deleted", GraceSeconds: opts.GracePeriodSeconds})
+	return g.submit(r, pod, lifecycle.Removed{Why: "it was deleted", GraceSeconds: opts.GracePeriodSeconds})
 }
 
-func (cfg *Config) patchPodStatus(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
+func (g Pods) patchPodStatus(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
 	before, after, err := patched(r, pod, body)
 	if err != nil {
 		return nil, err
@@ -74,7 +82,7 @@ func (cfg *Config) patchPodStatus(r *http.Request, pod *v1.Pod, body []byte) (*v
 	} else if len(change.Set)+len(change.Remove) == 0 {
 		return pod, nil
 	}
-	return cfg.tell(r, pod, change)
+	return g.submit(r, pod, change)
 }
 
 // gateChange refuses every difference but those in the conditions of readiness
@@ -87,9 +95,9 @@ func gateChange(before, after *v1.Pod) (change lifecycle.GatesChanged, err error
 	} else if !equality.Semantic.DeepEqual(&rest, before) {
 		return change, errContradictsFile
 	}
-	own := []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodScheduled, v1.PodReadyToStartContainers, v1.AllContainersRestarting}
+	agents := []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodScheduled, v1.PodReadyToStartContainers, v1.AllContainersRestarting}
 	isGate := func(kind v1.PodConditionType) bool {
-		return !slices.Contains(own, kind) && slices.Contains(before.Spec.ReadinessGates, v1.PodReadinessGate{ConditionType: kind})
+		return !slices.Contains(agents, kind) && slices.Contains(before.Spec.ReadinessGates, v1.PodReadinessGate{ConditionType: kind})
 	}
 	for _, c := range after.Status.Conditions {
 		switch {

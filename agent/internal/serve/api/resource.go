@@ -52,7 +52,7 @@ type resource[S cache.Object[S], O object] struct {
 	// refresh brings the store up to date, for a kind that is worked out on demand.
 	refresh func(ctx context.Context)
 
-	files *origins // set by register
+	manifests Manifests // set by register
 }
 
 func (k *resource[S, O]) register(r *router) {
@@ -197,3 +197,5 @@ func (l *listWriter) write(text string) {
 		_, l.err = io.WriteString(l.w, text)
 	}
 }
+
+func asStored[T object](stored T) T { return stored }

@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"podherd/internal/apitypes"
 )
 
 // handler either answers or, having written nothing, returns an error.
@@ -31,15 +33,15 @@ type router struct {
 	advertised map[schema.GroupVersion]*metav1.APIResourceList
 	groups     metav1.APIGroupList
 	namespaced []func(used map[string]bool) // each notes the namespaces of one kind
-	files      origins
+	manifests  Manifests
 }
 
-var errNoRoute = failure(http.StatusNotFound, metav1.StatusReasonNotFound, "the server could not find the requested resource")
+var errNoRoute = apitypes.NotFound("the server could not find the requested resource")
 
-func newRouter() *router {
+func newRouter(manifests Manifests) *router {
 	mux := http.NewServeMux()
 	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
-	r := &router{mux: mux, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
+	r := &router{mux: mux, manifests: manifests, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
 	r.serveDiscovery()
 	return r
 }
@@ -51,18 +53,12 @@ func (r *router) handle(method, path string, h handler) {
 	}
 	r.paths[path] = true
 	r.mux.Handle(path, handler(func(_ http.ResponseWriter, req *http.Request) error {
-		return failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		return apitypes.Failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
 			fmt.Sprintf("%s is not supported on %q", req.Method, req.URL.Path))
 	}))
 }
 
 var statusType = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}
-
-func failure(code int32, reason metav1.StatusReason, message string) error {
-	return &apierrors.StatusError{ErrStatus: metav1.Status{
-		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: message,
-	}}
-}
 
 func badRequest(format string, args ...any) error {
 	return apierrors.NewBadRequest(fmt.Sprintf(format, args...))
@@ -86,7 +82,7 @@ func writeJSON[T any](w http.ResponseWriter, code int, body T) {
 	_ = json.NewEncoder(w).Encode(body) // fails only when the client has left
 }
 
-// params reads query parameters and keeps the first complaint.
+// params reads query parameters and keeps the first error.
 type params struct {
 	url.Values
 	err error

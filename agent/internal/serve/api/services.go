@@ -11,22 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"podherd/agent/internal/builtin/services"
 	"podherd/agent/internal/status/cache"
 )
 
-// Services are the stores of Services and their endpoints.
-type Services struct {
-	Services  *cache.Store[*v1.Service]
-	Slices    *cache.Store[*discovery.EndpointSlice]
-	Endpoints *cache.Store[*services.Endpoints]
-}
+// Services serves Services and their endpoints.
+type Services struct{ *cache.Objects }
 
 func (s Services) register(r *router) {
 	(&resource[*v1.Service, *v1.Service]{
 		kind: v1.SchemeGroupVersion.WithKind("Service"), plural: "services", store: s.Services, show: asStored[*v1.Service], cells: serviceCells,
 		shortNames: []string{"svc"}, categories: []string{"all"},
-		columns: append(storageColumns("Name", "Type", "Cluster-IP", "External-IP", "Port(s)", "Age"), column("Selector", wide)),
+		columns: append(plainColumns("Name", "Type", "Cluster-IP", "External-IP", "Port(s)", "Age"), column("Selector", wide)),
 		fields: map[string]func(*v1.Service) string{
 			"spec.type":      func(s *v1.Service) string { return string(s.Spec.Type) },
 			"spec.clusterIP": func(s *v1.Service) string { return s.Spec.ClusterIP },
@@ -34,10 +29,10 @@ func (s Services) register(r *router) {
 	}).register(r)
 	(&resource[*discovery.EndpointSlice, *discovery.EndpointSlice]{
 		kind: discovery.SchemeGroupVersion.WithKind("EndpointSlice"), plural: "endpointslices", store: s.Slices, show: asStored[*discovery.EndpointSlice],
-		columns: storageColumns("Name", "AddressType", "Ports", "Endpoints", "Age"), cells: sliceCells,
+		columns: plainColumns("Name", "AddressType", "Ports", "Endpoints", "Age"), cells: sliceCells,
 	}).register(r)
-	(&resource[*services.Endpoints, *services.Endpoints]{
-		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, show: asStored[*services.Endpoints],
+	(&resource[*cache.Endpoints, *cache.Endpoints]{
+		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, show: asStored[*cache.Endpoints],
 		columns: []metav1.TableColumnDefinition{column("Name", always), column("Endpoints", always), column("Age", always)}, cells: endpointsCells,
 		shortNames: []string{"ep"},
 	}).register(r)
@@ -78,7 +73,7 @@ func sliceCells(s *discovery.EndpointSlice, now time.Time) []any {
 	return []any{s.Name, s.AddressType, cmp.Or(firstFew(ports), "<unset>"), cmp.Or(firstFew(addresses), "<unset>"), age(s.CreationTimestamp.Time, now)}
 }
 
-func endpointsCells(e *services.Endpoints, now time.Time) []any {
+func endpointsCells(e *cache.Endpoints, now time.Time) []any {
 	var all []string
 	for _, subset := range e.Subsets {
 		for _, address := range subset.Addresses {

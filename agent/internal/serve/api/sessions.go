@@ -14,31 +14,38 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/serve/stream"
+	"podherd/agent/internal/status/cache"
 	"podherd/runtime"
 )
 
-// Sessions connects clients to pods. *[runtime.Runtime] is one.
-type Sessions interface {
+// Sessions serves exec, debug and port-forward.
+type Sessions struct {
+	Pods    *cache.Store[*v1.Pod]
+	Runtime SessionRuntime
+}
+
+// SessionRuntime connects clients to pods.
+type SessionRuntime interface {
 	Exec(ctx context.Context, run runtime.Run, args []string, streams runtime.Streams) (int, error)
 	Debug(ctx context.Context, visit runtime.Visit, streams runtime.Streams) (int, error)
 	Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
 }
 
-func (cfg *Config) registerSessions(r *router, own string) {
+func (g Sessions) register(r *router) {
 	const pod = "/namespaces/{namespace}/pods/{name}/"
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
-		r.handle(method, "/api/v1"+pod+"exec", cfg.upgrade(cfg.serveExec))
-		r.handle(method, "/api/v1"+pod+"portforward", cfg.upgrade(cfg.servePortForward))
+		r.handle(method, "/api/v1"+pod+"exec", g.upgrade(g.serveExec))
+		r.handle(method, "/api/v1"+pod+"portforward", g.upgrade(g.servePortForward))
 	}
-	r.handle(http.MethodPost, own+pod+"debug", cfg.upgrade(cfg.serveDebug))
+	r.handle(http.MethodPost, own+pod+"debug", g.upgrade(g.serveDebug))
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/exec", Kind: "PodExecOptions", Namespaced: true, Verbs: []string{"create"}})
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/portforward", Kind: "PodPortForwardOptions", Namespaced: true, Verbs: []string{"create"}})
 }
 
 // upgrade refuses a WebSocket, which makes kubectl try again with SPDY.
-func (cfg *Config) upgrade(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) handler {
+func (g Sessions) upgrade(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		pod, ok := cfg.Pods.Get(r.PathValue("namespace"), r.PathValue("name"))
+		pod, ok := g.Pods.Get(r.PathValue("namespace"), r.PathValue("name"))
 		if !ok {
 			return apierrors.NewNotFound(v1.Resource("pods"), r.PathValue("name"))
 		}
@@ -69,7 +76,7 @@ func sessionOf(p *params, pod *v1.Pod) (s session, err error) {
 	return s, cmp.Or(p.err, err)
 }
 
-func (cfg *Config) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+func (g Sessions) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
 	s, err := sessionOf(paramsOf(r), pod)
 	if err != nil {
 		return err
@@ -79,12 +86,12 @@ func (cfg *Config) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 		return badRequest("container %q in pod %q is not running; \"podherd debug %s --image IMAGE\" works without it", s.container, pod.Name, pod.Name)
 	}
 	stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
-		return cfg.Sessions.Exec(ctx, runtime.Run{Pod: pod, Container: s.container, Number: number}, s.command, streams)
+		return g.Runtime.Exec(ctx, runtime.Run{Pod: pod, Container: s.container, Number: number}, s.command, streams)
 	})
 	return nil
 }
 
-func (cfg *Config) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
 	p := paramsOf(r)
 	image := p.Get("image")
 	if _, err := reference.ParseDockerRef(image); err != nil {
@@ -105,12 +112,12 @@ func (cfg *Config) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Po
 				fmt.Fprintf(streams.Stdout, "%s\r\n", printable(message))
 			}
 		}
-		return cfg.Sessions.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
+		return g.Runtime.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
 	})
 	return nil
 }
 
-func (cfg *Config) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
-	stream.Forward(w, r, pod, cfg.Sessions.Dial)
+func (g Sessions) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+	stream.Forward(w, r, pod, g.Runtime.Dial)
 	return nil
 }

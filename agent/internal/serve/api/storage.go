@@ -7,16 +7,28 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/builtin/claims"
+	"podherd/agent/internal/status/cache"
 	"podherd/internal/apitypes"
 )
 
-// registerStorage serves what pods keep and read. Secrets are not served.
-func (cfg *Config) registerStorage(r *router, own string) {
+// Storage serves what pods keep and read: ConfigMaps, claims and volumes. Secrets are refused.
+type Storage struct {
+	*cache.Objects
+	Binder interface {
+		List() []apitypes.Claim
+		Remove(namespace, name string) (apitypes.Claim, error)
+	}
+}
+
+func (g Storage) register(r *router) {
+	for _, path := range []string{"secrets", "namespaces/{namespace}/secrets", "namespaces/{namespace}/secrets/{name}"} {
+		r.mux.Handle("/api/v1/"+path, handler(refuseSecrets))
+	}
 	(&resource[*v1.ConfigMap, *v1.ConfigMap]{
-		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: cfg.ConfigMaps, show: asStored[*v1.ConfigMap],
+		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: g.ConfigMaps, show: asStored[*v1.ConfigMap],
 		columns: []metav1.TableColumnDefinition{column("Name", always), {Name: "Data", Type: "integer"}, column("Age", always)},
 		cells: func(c *v1.ConfigMap, now time.Time) []any {
 			return []any{c.Name, len(c.Data) + len(c.BinaryData), age(c.CreationTimestamp.Time, now)}
@@ -24,25 +36,16 @@ func (cfg *Config) registerStorage(r *router, own string) {
 	}).register(r)
 	(&resource[*v1.PersistentVolumeClaim, *v1.PersistentVolumeClaim]{
 		kind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), plural: "persistentvolumeclaims", shortNames: []string{"pvc"},
-		store: cfg.Claims.Claims, show: asStored[*v1.PersistentVolumeClaim], cells: claimCells,
-		columns: storageColumns("Name", "Status", "Volume", "Capacity", "Access Modes", "StorageClass", "Age"),
+		store: g.Claims, show: asStored[*v1.PersistentVolumeClaim], cells: claimCells,
+		columns: plainColumns("Name", "Status", "Volume", "Capacity", "Access Modes", "StorageClass", "Age"),
 	}).register(r)
 	(&resource[*v1.PersistentVolume, *v1.PersistentVolume]{
 		kind: v1.SchemeGroupVersion.WithKind("PersistentVolume"), plural: "persistentvolumes", shortNames: []string{"pv"}, nodeWide: true,
-		store: cfg.Claims.Volumes, show: asStored[*v1.PersistentVolume], cells: volumeCells,
-		columns: storageColumns("Name", "Capacity", "Access Modes", "Reclaim Policy", "Status", "Claim", "StorageClass", "Age"),
+		store: g.Volumes, show: asStored[*v1.PersistentVolume], cells: volumeCells,
+		columns: plainColumns("Name", "Capacity", "Access Modes", "Reclaim Policy", "Status", "Claim", "StorageClass", "Age"),
 	}).register(r)
-	r.handle(http.MethodGet, own+"/claims", cfg.serveClaims)
-	r.handle(http.MethodDelete, own+"/namespaces/{namespace}/claims/{name}", cfg.removeClaim)
-}
-
-func asStored[T object](stored T) T { return stored }
-
-func storageColumns(names ...string) (columns []metav1.TableColumnDefinition) {
-	for _, name := range names {
-		columns = append(columns, column(name, always))
-	}
-	return columns
+	r.handle(http.MethodGet, own+"/claims", g.serveClaims)
+	r.handle(http.MethodDelete, own+"/namespaces/{namespace}/claims/{name}", g.removeClaim)
 }
 
 func claimCells(c *v1.PersistentVolumeClaim, now time.Time) []any {
@@ -85,20 +88,19 @@ type claimList struct {
 	Items           []apitypes.Claim `json:"items"`
 }
 
-func (cfg *Config) serveClaims(w http.ResponseWriter, _ *http.Request) error {
-	writeJSON(w, http.StatusOK, claimList{TypeMeta: metav1.TypeMeta{Kind: "ClaimList", APIVersion: "podherd/v1"}, Items: cfg.Claims.List()})
+func (g Storage) serveClaims(w http.ResponseWriter, _ *http.Request) error {
+	writeJSON(w, http.StatusOK, claimList{TypeMeta: metav1.TypeMeta{Kind: "ClaimList", APIVersion: "podherd/v1"}, Items: g.Binder.List()})
 	return nil
 }
 
-func (cfg *Config) removeClaim(w http.ResponseWriter, r *http.Request) error {
-	was, err := cfg.Claims.Remove(r.PathValue("namespace"), r.PathValue("name"))
-	switch {
-	case errors.Is(err, claims.ErrUnknown):
-		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, err.Error())
-	case errors.Is(err, claims.ErrRefused):
-		return failure(http.StatusConflict, metav1.StatusReasonConflict, err.Error())
-	case err == nil:
+func (g Storage) removeClaim(w http.ResponseWriter, r *http.Request) error {
+	was, err := g.Binder.Remove(r.PathValue("namespace"), r.PathValue("name"))
+	if err == nil {
 		writeJSON(w, http.StatusOK, was)
 	}
 	return err
+}
+
+func refuseSecrets(http.ResponseWriter, *http.Request) error {
+	return apierrors.NewForbidden(v1.Resource("secrets"), "", errors.New("they stay in their files, and are never served"))
 }

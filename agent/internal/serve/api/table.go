@@ -89,3 +89,10 @@ func age(since, now time.Time) string {
 }
 
 func orNone(text string) string { return cmp.Or(text, "<none>") }
+
+func plainColumns(names ...string) (columns []metav1.TableColumnDefinition) {
+	for _, name := range names {
+		columns = append(columns, column(name, always))
+	}
+	return columns
+}

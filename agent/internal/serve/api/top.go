@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/metrics"
+	"podherd/internal/apitypes"
 )
 
 type usageList struct {
@@ -18,34 +20,40 @@ type usageList struct {
 	Items           []metrics.Reading `json:"items"`
 }
 
-func (cfg *Config) registerTop(r *router) {
+// Top serves metrics.k8s.io, for "top".
+type Top struct {
+	Pods  *cache.Store[*v1.Pod]
+	Meter metrics.Meter
+}
+
+func (g Top) register(r *router) {
 	root := rootOf(metrics.Version)
 	for _, path := range []string{"/pods", "/namespaces/{namespace}/pods", "/namespaces/{namespace}/pods/{name}"} {
-		r.handle(http.MethodGet, root+path, cfg.servePodUsage)
+		r.handle(http.MethodGet, root+path, g.servePodUsage)
 	}
-	r.handle(http.MethodGet, root+"/nodes", cfg.serveNodeUsage)
-	r.handle(http.MethodGet, root+"/nodes/{name}", cfg.serveNodeUsage)
+	r.handle(http.MethodGet, root+"/nodes", g.serveNodeUsage)
+	r.handle(http.MethodGet, root+"/nodes/{name}", g.serveNodeUsage)
 	r.advertise(metrics.Version, metav1.APIResource{Name: "pods", Kind: metrics.PodKind, Namespaced: true, Verbs: []string{"get", "list"}})
 	r.advertise(metrics.Version, metav1.APIResource{Name: "nodes", Kind: metrics.NodeKind, Verbs: []string{"get", "list"}})
 }
 
-func (cfg *Config) servePodUsage(w http.ResponseWriter, r *http.Request) error {
+func (g Top) servePodUsage(w http.ResponseWriter, r *http.Request) error {
 	p, name := paramsOf(r), r.PathValue("name")
-	wanted := podResource(cfg.Pods).selection(r.PathValue("namespace"), p)
+	wanted := podResource(g.Pods).selection(r.PathValue("namespace"), p)
 	if p.err != nil {
 		return p.err
 	}
-	pods, _ := cfg.Pods.List()
+	pods, _ := g.Pods.List()
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !wanted(pod) || name != "" && pod.Name != name })
-	readings := cfg.Meter.Pods(r.Context(), pods)
+	readings := g.Meter.Pods(r.Context(), pods)
 	if name != "" && len(pods) > len(readings) {
-		return failure(http.StatusNotFound, metav1.StatusReasonNotFound, "pod \""+name+"\" has no running container to measure")
+		return apitypes.NotFound("pod \"" + name + "\" has no running container to measure")
 	}
 	return writeUsage(w, "pods", metrics.PodKind, name, readings)
 }
 
-func (cfg *Config) serveNodeUsage(w http.ResponseWriter, r *http.Request) error {
-	p, name, node := paramsOf(r), r.PathValue("name"), cfg.Meter.Self
+func (g Top) serveNodeUsage(w http.ResponseWriter, r *http.Request) error {
+	p, name, node := paramsOf(r), r.PathValue("name"), g.Meter.Self
 	selector, err := labels.Parse(p.Get("labelSelector"))
 	if err != nil {
 		p.refuse("invalid label selector: %v", err)
@@ -57,7 +65,7 @@ func (cfg *Config) serveNodeUsage(w http.ResponseWriter, r *http.Request) error 
 	}
 	readings := []metrics.Reading{}
 	if selector.Matches(labels.Set(node.Labels)) && (name == "" || name == node.Name) {
-		reading, err := cfg.Meter.Node(r.Context())
+		reading, err := g.Meter.Node(r.Context())
 		if err != nil {
 			return err
 		}

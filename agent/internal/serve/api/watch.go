@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -92,4 +93,34 @@ func (k *resource[S, O]) seenAs(change cache.Change[S], wanted func(O) bool) (wa
 		return watch.Deleted, obj, true
 	}
 	return watch.Modified, obj, is
+}
+
+// refreshPeriod is how often a kind that is worked out on demand is looked at during a watch.
+const refreshPeriod = time.Second
+
+// fresh returns the store, brought up to date if its kind is worked out on demand.
+func (k *resource[S, O]) fresh(ctx context.Context) *cache.Store[S] {
+	if k.refresh != nil {
+		k.refresh(ctx)
+	}
+	return k.store
+}
+
+// keepFresh goes on refreshing until stop is called.
+func (k *resource[S, O]) keepFresh(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	if k.refresh != nil {
+		running.Go(func() {
+			for tick := time.Tick(refreshPeriod); ; {
+				select {
+				case <-ctx.Done():
+					return
+				case <-tick:
+					k.refresh(ctx)
+				}
+			}
+		})
+	}
+	return func() { cancel(); running.Wait() }
 }

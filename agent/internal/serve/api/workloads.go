@@ -2,7 +2,7 @@ package api
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -11,12 +11,14 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"podherd/agent/internal/source/workloads/controller"
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/status/cache"
+	"podherd/internal/apitypes"
 )
 
 type storedObject[T any] interface {
@@ -30,7 +32,7 @@ func templated[T storedObject[T]](kind schema.GroupVersionKind, short string, st
 	describe func(T, time.Time) (cells []any, template *v1.PodTemplateSpec, selector *metav1.LabelSelector),
 ) *resource[T, T] {
 	k := &resource[T, T]{kind: kind, plural: strings.ToLower(kind.Kind) + "s", store: store, show: asStored[T], shortNames: strings.Fields(short), categories: []string{"all"}}
-	k.columns = append(storageColumns(append(append([]string{"Name"}, columns...), "Age")...), column("Containers", wide), column("Images", wide), column("Selector", wide))
+	k.columns = append(plainColumns(append(append([]string{"Name"}, columns...), "Age")...), column("Containers", wide), column("Images", wide), column("Selector", wide))
 	k.cells = func(obj T, now time.Time) []any {
 		cells, template, selector := describe(obj, now)
 		var names, images []string
@@ -43,40 +45,54 @@ func templated[T storedObject[T]](kind schema.GroupVersionKind, short string, st
 	return k
 }
 
-func (cfg *Config) registerWorkloads(r *router, own string) {
-	shown, apps, batch := cfg.Workloads.Shown, appsv1.SchemeGroupVersion.WithKind, batchv1.SchemeGroupVersion.WithKind
-	deployments := templated(apps("Deployment"), "deploy", shown.Deployments, []string{"Ready", "Up-to-date", "Available"},
+// Workloads serves the kinds that hold a pod template, and the commands on them.
+type Workloads struct {
+	*cache.Objects
+	Controller Controller
+}
+
+// Controller carries out commands. Each returns the full name of what it acted on.
+type Controller interface {
+	Stop(context.Context, apitypes.Target) (string, error)
+	Start(apitypes.Target) (string, error)
+	RunNow(apitypes.Target) (string, error)
+	Restart(target apitypes.Target, at string) (string, error)
+}
+
+func (g Workloads) register(r *router) {
+	apps, batch := appsv1.SchemeGroupVersion.WithKind, batchv1.SchemeGroupVersion.WithKind
+	deployments := templated(apps("Deployment"), "deploy", g.Deployments, []string{"Ready", "Up-to-date", "Available"},
 		func(d *appsv1.Deployment, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{outOf(d.Status.ReadyReplicas, *d.Spec.Replicas), d.Status.UpdatedReplicas, d.Status.AvailableReplicas}, &d.Spec.Template, d.Spec.Selector
 		})
-	statefulSets := templated(apps("StatefulSet"), "sts", shown.StatefulSets, []string{"Ready"},
+	statefulSets := templated(apps("StatefulSet"), "sts", g.StatefulSets, []string{"Ready"},
 		func(s *appsv1.StatefulSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{outOf(s.Status.ReadyReplicas, *s.Spec.Replicas)}, &s.Spec.Template, s.Spec.Selector
 		})
-	daemonSets := templated(apps("DaemonSet"), "ds", shown.DaemonSets, []string{"Desired", "Current", "Ready", "Up-to-date", "Available", "Node Selector"},
+	daemonSets := templated(apps("DaemonSet"), "ds", g.DaemonSets, []string{"Desired", "Current", "Ready", "Up-to-date", "Available", "Node Selector"},
 		func(d *appsv1.DaemonSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			s := d.Status
 			return []any{s.DesiredNumberScheduled, s.CurrentNumberScheduled, s.NumberReady, s.UpdatedNumberScheduled, s.NumberAvailable,
 				labels.FormatLabels(d.Spec.Template.Spec.NodeSelector)}, &d.Spec.Template, d.Spec.Selector
 		})
-	restartable(cfg.Workloads, deployments).register(r)
-	restartable(cfg.Workloads, statefulSets).register(r)
-	restartable(cfg.Workloads, daemonSets).register(r)
-	templated(apps("ReplicaSet"), "rs", shown.ReplicaSets, []string{"Desired", "Current", "Ready"},
+	restartable(g.Controller, deployments).register(r)
+	restartable(g.Controller, statefulSets).register(r)
+	restartable(g.Controller, daemonSets).register(r)
+	templated(apps("ReplicaSet"), "rs", g.ReplicaSets, []string{"Desired", "Current", "Ready"},
 		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector
 		}).register(r)
-	templated(batch("Job"), "", shown.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
-	templated(batch("CronJob"), "cj", shown.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
+	templated(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
+	templated(batch("CronJob"), "cj", g.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
 
-	for verb, do := range map[string]func(*http.Request, controller.Name) (string, error){
-		"stop": func(r *http.Request, name controller.Name) (string, error) {
-			return cfg.Workloads.Stop(r.Context(), name)
+	for verb, do := range map[string]func(*http.Request, apitypes.Target) (string, error){
+		"stop": func(r *http.Request, name apitypes.Target) (string, error) {
+			return g.Controller.Stop(r.Context(), name)
 		},
-		"start": func(_ *http.Request, name controller.Name) (string, error) { return cfg.Workloads.Start(name) },
-		"run":   func(_ *http.Request, name controller.Name) (string, error) { return cfg.Workloads.RunNow(name) },
-		"restart": func(_ *http.Request, name controller.Name) (string, error) {
-			return cfg.Workloads.Restart(name, time.Now().Format(time.RFC3339Nano))
+		"start": func(_ *http.Request, name apitypes.Target) (string, error) { return g.Controller.Start(name) },
+		"run":   func(_ *http.Request, name apitypes.Target) (string, error) { return g.Controller.RunNow(name) },
+		"restart": func(_ *http.Request, name apitypes.Target) (string, error) {
+			return g.Controller.Restart(name, time.Now().Format(time.RFC3339Nano))
 		},
 	} {
 		r.handle(http.MethodPost, own+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
@@ -84,15 +100,10 @@ func (cfg *Config) registerWorkloads(r *router, own string) {
 }
 
 // command answers with a Status whose message is the full name of what it acted on.
-func command(do func(*http.Request, controller.Name) (string, error)) handler {
+func command(do func(*http.Request, apitypes.Target) (string, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		full, err := do(r, controller.Name{Kind: r.URL.Query().Get("kind"), Namespace: r.PathValue("namespace"), Name: r.PathValue("name")})
-		switch {
-		case errors.Is(err, controller.ErrUnknown):
-			return failure(http.StatusNotFound, metav1.StatusReasonNotFound, err.Error())
-		case errors.Is(err, controller.ErrRefused):
-			return failure(http.StatusConflict, metav1.StatusReasonConflict, err.Error())
-		case err == nil:
+		full, err := do(r, apitypes.Target{Kind: r.URL.Query().Get("kind"), Namespace: r.PathValue("namespace"), Name: r.PathValue("name")})
+		if err == nil {
 			writeJSON(w, http.StatusOK, metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess, Code: http.StatusOK, Message: full})
 		}
 		return err
@@ -129,4 +140,21 @@ func cronJobCells(cron *batchv1.CronJob, now time.Time) ([]any, *v1.PodTemplateS
 		last = age(cron.Status.LastScheduleTime.Time, now)
 	}
 	return []any{cron.Spec.Schedule, orNone(*cmp.Or(cron.Spec.TimeZone, new(""))), suspend, len(cron.Status.Active), orNone(last)}, &job.Template, job.Selector
+}
+
+// restartable lets a kind take the one patch that contradicts no file: that of "kubectl rollout restart".
+func restartable[T storedObject[T]](workloads Controller, k *resource[T, T]) *resource[T, T] {
+	k.patch = func(_ context.Context, before, after T) (T, error) {
+		at, expected := desired.Template(after).Annotations[desired.RestartAnnotation], before.DeepCopy()
+		metav1.SetMetaDataAnnotation(&desired.Template(expected).ObjectMeta, desired.RestartAnnotation, at)
+		if at == "" || !equality.Semantic.DeepEqual(expected, after) {
+			return after, errContradictsFile
+		}
+		_, err := workloads.Restart(apitypes.Target{Kind: strings.ToLower(k.kind.Kind), Namespace: before.GetNamespace(), Name: before.GetName()}, at)
+		if now, ok := k.store.Get(before.GetNamespace(), before.GetName()); ok {
+			after = now
+		}
+		return after, err
+	}
+	return k
 }

@@ -15,12 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"podherd/agent/internal/pods/worker"
+	"podherd/internal/apitypes"
 )
 
 const (
-	maxBody      = 1 << 20
-	bodyPatience = 30 * time.Second
+	maxBody     = 1 << 20
+	bodyTimeout = 30 * time.Second
 )
 
 // errContradictsFile, from a resource's hook, is answered with the refusal that names the file.
@@ -28,7 +28,7 @@ var errContradictsFile = errors.New("the change contradicts a file")
 
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	conn := http.NewResponseController(w)
-	_ = conn.SetReadDeadline(time.Now().Add(bodyPatience)) // on a broken connection, the read says so
+	_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout)) // on a broken connection, the read says so
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return nil, apierrors.NewRequestEntityTooLargeError("the limit is 1 MiB")
@@ -44,7 +44,7 @@ type write[O object] func(r *http.Request, current O, body []byte) (O, error)
 
 // registerWrites returns the verbs that can succeed. All others are refused.
 func (k *resource[S, O]) registerWrites(r *router, many string) (verbs []string) {
-	k.files = &r.files
+	k.manifests = r.manifests
 	refuse := func(_ *http.Request, current O, _ []byte) (O, error) { return current, errContradictsFile }
 	patch, remove := write[O](refuse), write[O](refuse)
 	if k.patch != nil {
@@ -89,8 +89,6 @@ func (k *resource[S, O]) serveWrite(do write[O]) handler {
 		switch result, err := do(r, k.show(stored), body); {
 		case errors.Is(err, errContradictsFile):
 			return k.refusal(k.show(stored))
-		case errors.Is(err, worker.ErrEnded):
-			return apierrors.NewConflict(k.groupResource(), name, errors.New("it has just gone, or the agent is exiting"))
 		case err != nil:
 			return err
 		default:
@@ -113,31 +111,21 @@ func (k *resource[S, O]) refuseCreate(w http.ResponseWriter, r *http.Request) er
 	return k.notInAFile(sent.Name)
 }
 
-// origins knows where objects are written.
-type origins struct {
-	dir    string
-	source func(metav1.Object) string
-}
-
 func (k *resource[S, O]) notInAFile(name string) error {
-	return apierrors.NewForbidden(k.groupResource(), name, fmt.Errorf("objects come only from files: put its manifest in %s", k.files.dir))
+	return apierrors.NewForbidden(k.groupResource(), name, fmt.Errorf("objects come only from files: put its manifest in %s", k.manifests.Dir))
 }
 
 func (k *resource[S, O]) refusal(obj O) error {
-	source := obj.GetAnnotations()[worker.SourceAnnotation]
+	source := obj.GetAnnotations()[apitypes.SourceAnnotation]
 	if source == "" {
-		source = k.files.source(obj)
+		source = k.manifests.Objects().SourceOf(obj)
 	}
 	if source == "" {
 		return apierrors.NewForbidden(k.groupResource(), obj.GetName(),
-			fmt.Errorf("podherd keeps it itself: only the agent's flags and the files in %s can be changed", k.files.dir))
+			fmt.Errorf("podherd keeps it itself: only the agent's flags and the files in %s can be changed", k.manifests.Dir))
 	}
 	if !filepath.IsAbs(source) {
-		source = filepath.Join(k.files.dir, source)
+		source = filepath.Join(k.manifests.Dir, source)
 	}
 	return apierrors.NewForbidden(k.groupResource(), obj.GetName(), fmt.Errorf("it comes from %s: change that file instead", source))
-}
-
-func refuseSecrets(http.ResponseWriter, *http.Request) error {
-	return apierrors.NewForbidden(schema.GroupResource{Resource: "secrets"}, "", errors.New("they stay in their files, and are never served"))
 }

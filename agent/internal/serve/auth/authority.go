@@ -1,4 +1,4 @@
-// Package auth decides who reaches the API over TCP: it owns the node's
+// Package auth decides who reaches the API: it owns the Unix socket, the node's
 // certificate authority, and a loopback port that lets in only the clients
 // whose certificates that authority signed.
 //

@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	bindRetry         = 2 * time.Second
-	acceptRetry       = 100 * time.Millisecond
-	handshakePatience = 10 * time.Second
-	// maxStrangers bounds the connections that have yet to show a certificate,
+	bindRetry        = 2 * time.Second
+	acceptRetry      = 100 * time.Millisecond
+	handshakeTimeout = 10 * time.Second
+	// maxHandshakes bounds the connections that have yet to show a certificate,
 	// since any user of the machine can open them. The oldest makes way.
-	maxStrangers = 64
+	maxHandshakes = 64
 )
 
 // Config says where a port listens.
@@ -43,10 +43,10 @@ type Port struct {
 	close     context.CancelFunc
 	running   sync.WaitGroup
 
-	mu        sync.Mutex
-	bound     net.Addr
-	fault     error // why it is not bound
-	strangers []net.Conn
+	mu         sync.Mutex
+	bound      net.Addr
+	fault      error // why it is not bound
+	handshakes []net.Conn
 }
 
 // Open makes the first try at the address before it returns.
@@ -114,22 +114,22 @@ func (p *Port) screen(ctx context.Context, listener net.Listener) {
 func (p *Port) meet(conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.strangers) == maxStrangers {
-		_ = p.strangers[0].Close()
-		p.strangers = slices.Delete(p.strangers, 0, 1)
+	if len(p.handshakes) == maxHandshakes {
+		_ = p.handshakes[0].Close()
+		p.handshakes = slices.Delete(p.handshakes, 0, 1)
 	}
-	p.strangers = append(p.strangers, conn)
+	p.handshakes = append(p.handshakes, conn)
 }
 
 func (p *Port) admit(ctx context.Context, conn net.Conn) {
-	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	secure := tls.Server(conn, &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		return p.authority.handshakeConfig(time.Now())
 	}})
 	err := secure.HandshakeContext(ctx)
 	p.mu.Lock()
-	p.strangers = slices.DeleteFunc(p.strangers, func(c net.Conn) bool { return c == conn })
+	p.handshakes = slices.DeleteFunc(p.handshakes, func(c net.Conn) bool { return c == conn })
 	p.mu.Unlock()
 	if err != nil {
 		// Not a warning, or any user could fill the log.

@@ -4,21 +4,33 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
+	"podherd/internal/deadline"
 )
 
-// Locate is [manifest.Locate] for a "file:line" in dir. It reads the file
+// locateTimeout is how long Locate waits for a folder on a dead file server.
+const locateTimeout = 2 * time.Second
+
+// Locate is [manifest.Locate] for a published pod from dir. It reads the file
 // anew, because keeping every field's line would cost more memory than the objects.
-func Locate(dir, source, pod string) (lines map[string]int, template string) {
+func Locate(dir string, pod *v1.Pod) (lines map[string]int, template string) {
+	source := pod.Annotations[apitypes.SourceAnnotation]
 	colon := strings.LastIndexByte(source, ':')
 	line, err := strconv.Atoi(source[colon+1:])
 	if colon < 0 || err != nil || !filepath.IsLocal(source[:colon]) {
 		return nil, ""
 	}
-	data, _, err := readWhole(filepath.Join(dir, source[:colon]), false, false)
+	data, err := deadline.Call(dir, locateTimeout, func() ([]byte, error) {
+		data, _, err := readWhole(filepath.Join(dir, source[:colon]), false, false)
+		return data, err
+	})
 	if err != nil {
 		return nil, ""
 	}
-	return manifest.Locate(data, line, pod)
+	return manifest.Locate(data, line, pod.Name)
 }

@@ -177,11 +177,14 @@ func (s *Store) Save(pod Pod, lasting bool) error {
 	return errors.Join(err, liveErr)
 }
 
-// Delete forgets a pod.
-func (s *Store) Delete(uid types.UID) error {
+// Delete forgets a pod. If it cannot, the next agent finds the pod gone and tries again.
+func (s *Store) Delete(uid types.UID) {
 	live, lasting := s.paths(uid)
-	if err := state.Remove(lasting); err != nil {
-		return err
+	err := state.Remove(lasting)
+	if err == nil {
+		err = state.Remove(live)
 	}
-	return state.Remove(live)
+	if err != nil {
+		s.cfg.Logger.Warn("cannot delete a pod's state; the next start of the agent will", "uid", uid, "reason", err)
+	}
 }

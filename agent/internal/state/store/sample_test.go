@@ -14,8 +14,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
@@ -50,7 +52,7 @@ func restore(t *testing.T, saved store.Saved, do func(context.Context, worker.Jo
 			return lifecycle.Instant{Wall: sampleTime.Wall.Add(time.Since(began)), Mono: sampleTime.Mono + time.Since(began)}
 		},
 		Save:    func(store.Pod, bool) error { return nil },
-		Publish: func(worker.View) {},
+		Publish: func(desired.Observed) {},
 		Record:  func(*v1.Pod, lifecycle.Event) {},
 	}, saved, func(*v1.Pod) bool { return true })
 	must(t, err)
@@ -89,7 +91,7 @@ func TestSampleKeepsItsStatus(t *testing.T) {
 		"report Completed ready=false restarts=0",
 		"web since 12:00:01 ready=true restarts=0",
 	)
-	wantLines(t, []string{string(living.UID), living.Labels["app"], living.Annotations[worker.SourceAnnotation], living.CreationTimestamp.UTC().Format(time.RFC3339)},
+	wantLines(t, []string{string(living.UID), living.Labels["app"], living.Annotations[apitypes.SourceAnnotation], living.CreationTimestamp.UTC().Format(time.RFC3339)},
 		"11111111-1111-4111-8111-111111111111", "shop", "shop.yaml:1", "2026-03-01T12:00:00Z")
 	wantLines(t, summary(restore(t, saved[1], nil).View().Pod),
 		"shop/stopping Running ip=10.88.0.8 deleted=true",

@@ -180,9 +180,12 @@ func TestLostRunFolderIsNoReboot(t *testing.T) {
 
 func TestDeletedPodStaysDeleted(t *testing.T) {
 	n := twoPods(t)
-	must(t, n.last.Delete("a"))
-	must(t, n.last.Delete("a"))
+	n.last.Delete("a")
+	n.last.Delete("a")
 	n.wantPods("b at 1")
+	if n.log.Len() > 0 {
+		t.Errorf("log: %s", &n.log)
+	}
 }
 
 func TestOneCopyIsSavedIfTheOtherCannotBe(t *testing.T) {
@@ -320,7 +323,8 @@ func TestContainerdChangesOnlyWithoutPods(t *testing.T) {
 
 	n.Containerd = first
 	s, _ := n.open()
-	must(t, errors.Join(s.Delete("a"), s.Delete("b")))
+	s.Delete("a")
+	s.Delete("b")
 	n.Containerd = second
 	n.wantPods()
 	n.save("c", 1, true)

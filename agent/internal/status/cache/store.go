@@ -101,6 +101,12 @@ func (s *Store[T]) List() (objects []T, version string) {
 	return objects, version
 }
 
+// All is List without the version.
+func (s *Store[T]) All() []T {
+	objects, _ := s.List()
+	return objects
+}
+
 func (s *Store[T]) snapshot() []T {
 	objects := make([]T, 0, len(s.objects))
 	for _, obj := range s.objects {

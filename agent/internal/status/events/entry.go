@@ -14,8 +14,8 @@ const (
 	component  = "podherd"
 )
 
-// subject is the object that events are about. Its entries share one copy.
-type subject struct {
+// object is what events are about. Its entries share one copy.
+type object struct {
 	Kind       string    `json:"kind"`
 	APIVersion string    `json:"apiVersion,omitempty"`
 	Namespace  string    `json:"namespace,omitempty"`
@@ -25,15 +25,15 @@ type subject struct {
 
 // saved is what the journal holds of an entry.
 type saved struct {
-	Name      string   `json:"name"`
-	About     *subject `json:"about"`
-	FieldPath string   `json:"fieldPath,omitempty"`
-	Warning   bool     `json:"warning,omitempty"`
-	Reason    string   `json:"reason"`
-	Message   string   `json:"message"`
-	Count     int32    `json:"count"`
-	First     int64    `json:"first"` // Unix microseconds
-	Last      int64    `json:"last"`
+	Name      string  `json:"name"`
+	About     *object `json:"about"`
+	FieldPath string  `json:"fieldPath,omitempty"`
+	Warning   bool    `json:"warning,omitempty"`
+	Reason    string  `json:"reason"`
+	Message   string  `json:"message"`
+	Count     int32   `json:"count"`
+	First     int64   `json:"first"` // Unix microseconds
+	Last      int64   `json:"last"`
 }
 
 // Entry is an event with its repeats, in a quarter of the memory of a
@@ -58,7 +58,7 @@ func (e *Entry) GetName() string { return e.Name }
 // GetUID returns nothing: an event's name is never used again.
 func (e *Entry) GetUID() types.UID { return "" }
 
-// SetResourceVersion is for the registry.
+// SetResourceVersion is for the cache.
 func (e *Entry) SetResourceVersion(version string) { e.version = version }
 
 // DeepCopy returns a copy that shares only what never changes.

@@ -31,7 +31,7 @@ type journal struct {
 	file      *os.File // opened by the first append
 	size      int
 	rewritten int  // the size after the last rewrite
-	sound     bool // the file has a header, ends in a whole line and lacks nothing
+	intact    bool // the file has a header, ends in a whole line and lacks nothing
 }
 
 // replay passes on every readable line, and reports any that were not.
@@ -55,7 +55,7 @@ func (j *journal) replay(restore func(saved)) error {
 		var entry saved
 		switch {
 		case errors.Is(err, io.EOF) && len(line) == 0 && damaged == 0:
-			j.sound = !first
+			j.intact = !first
 			return nil
 		case errors.Is(err, io.EOF):
 			return fmt.Errorf("%s: damaged lines: %d", j.path, damaged+min(1, len(line)))
@@ -77,14 +77,14 @@ func (j *journal) replay(restore func(saved)) error {
 func (j *journal) needsRewrite(live int) bool {
 	// A message of control characters grows sixfold in JSON. Measuring from the
 	// last rewrite keeps a journal of those from being rewritten for each event.
-	return !j.sound || j.size > 2*max(live, j.rewritten)+slack
+	return !j.intact || j.size > 2*max(live, j.rewritten)+slack
 }
 
 func (j *journal) append(entries []*Entry) (err error) {
 	if len(entries) == 0 {
 		return nil
 	}
-	defer func() { j.sound = err == nil }()
+	defer func() { j.intact = err == nil }()
 	if j.file == nil {
 		if j.file, err = os.OpenFile(j.path, os.O_WRONLY|os.O_APPEND, 0); err != nil {
 			return err
@@ -100,7 +100,7 @@ func (j *journal) append(entries []*Entry) (err error) {
 }
 
 func (j *journal) rewrite(entries []*Entry) (err error) {
-	defer func() { j.sound = err == nil }()
+	defer func() { j.intact = err == nil }()
 	j.close()
 	var text bytes.Buffer
 	if err := errors.Join(json.NewEncoder(&text).Encode(header{state.Format}), encode(&text, entries)); err != nil {

@@ -23,6 +23,8 @@ import (
 
 	"podherd/agent/internal/state"
 	"podherd/agent/internal/status/cache"
+	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
 )
 
 // Config says where a Log lives.
@@ -49,7 +51,7 @@ type Log struct {
 	writer sync.WaitGroup
 
 	mu      sync.Mutex
-	book    *book
+	index   *index
 	unsaved []*Entry // at most maxUnsaved; when full, the journal is rewritten
 }
 
@@ -62,12 +64,12 @@ func Open(cfg Config) (*Log, error) {
 		return nil, errors.New("open event log: no folder given")
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Log{logger: cfg.Logger, wake: make(chan struct{}, 1), stop: stop, book: newBook(cfg.NodeName)}
+	l := &Log{logger: cfg.Logger, wake: make(chan struct{}, 1), stop: stop, index: newIndex(cfg.NodeName)}
 	if l.logger == nil {
 		l.logger = slog.New(slog.DiscardHandler)
 	}
 	j := &journal{path: filepath.Join(cfg.Dir, "events.jsonl")}
-	switch err := j.replay(l.book.restore); {
+	switch err := j.replay(l.index.restore); {
 	case errors.Is(err, state.ErrNewer):
 		l.logger.Warn("events will not be saved", "error", err)
 		return l, nil
@@ -82,11 +84,11 @@ func Open(cfg Config) (*Log, error) {
 func (l *Log) FitTo(pods func() int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.book.pods = pods
+	l.index.pods = pods
 }
 
 // Store returns the events for reading.
-func (l *Log) Store() *cache.Store[*Entry] { return l.book.store }
+func (l *Log) Store() *cache.Store[*Entry] { return l.index.store }
 
 // Record adds an event, and logs it unless it only repeats what was just said.
 func (l *Log) Record(e Event) {
@@ -96,7 +98,7 @@ func (l *Log) Record(e Event) {
 	e.Message = clip(e.Message)
 
 	l.mu.Lock()
-	entry, news := l.book.add(e)
+	entry, isNew := l.index.add(e)
 	if len(l.unsaved) < maxUnsaved {
 		l.unsaved = append(l.unsaved, entry)
 	}
@@ -106,7 +108,21 @@ func (l *Log) Record(e Event) {
 	case l.wake <- struct{}{}:
 	default:
 	}
-	l.announce(e, news)
+	l.announce(e, isNew)
+}
+
+// RecordNow is Record for what has just happened.
+func (l *Log) RecordNow(object v1.ObjectReference, eventType, reason, message string) {
+	l.Record(Event{Object: object, Type: eventType, Reason: reason, Message: message})
+}
+
+// RecordPod is Record for a pod, or one of its containers.
+func (l *Log) RecordPod(pod *v1.Pod, e lifecycle.Event) {
+	object := v1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+	if e.Container != "" {
+		object.FieldPath = podspec.FieldPath(&pod.Spec, e.Container)
+	}
+	l.Record(Event{Object: object, At: e.At, Type: e.Type, Reason: e.Reason, Message: e.Message})
 }
 
 // Close saves what is pending. Later events stay in memory.
@@ -115,9 +131,9 @@ func (l *Log) Close() {
 	l.writer.Wait()
 }
 
-func (l *Log) announce(e Event, news bool) {
+func (l *Log) announce(e Event, isNew bool) {
 	level := slog.LevelInfo
-	if !news {
+	if !isNew {
 		level = slog.LevelDebug
 	} else if e.Type == v1.EventTypeWarning {
 		level = slog.LevelWarn
@@ -171,9 +187,9 @@ func (l *Log) save(j *journal) error {
 	l.mu.Lock()
 	entries := l.unsaved
 	l.unsaved = nil
-	rewrite := len(entries) == maxUnsaved || j.needsRewrite(l.book.size)
+	rewrite := len(entries) == maxUnsaved || j.needsRewrite(l.index.size)
 	if rewrite {
-		entries = l.book.all()
+		entries = l.index.all()
 	}
 	l.mu.Unlock()
 	if rewrite {

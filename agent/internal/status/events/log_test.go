@@ -242,7 +242,7 @@ func TestDamageCostsOnlyTheDamagedLines(t *testing.T) {
 		"empty":       {"", nil, false},
 		"torn end":    {string(sample) + lines[1][:40], both, true},
 		"zeros":       {lines[0] + lines[1] + strings.Repeat("\x00", 3*maxLine) + lines[2] + lines[3], both, true},
-		"no subject":  {lines[0] + `{"name":"x","count":1}` + "\n" + lines[3], both[1:], true},
+		"no object":   {lines[0] + `{"name":"x","count":1}` + "\n" + lines[3], both[1:], true},
 		"torn header": {`{"for`, nil, true},
 	} {
 		t.Run(name, func(t *testing.T) {

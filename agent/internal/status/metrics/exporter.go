@@ -21,17 +21,17 @@ import (
 )
 
 const (
-	clientPatience = 10 * time.Second
-	healthPatience = 5 * time.Second
-	// mostClients bounds what a port that anyone may reach can cost the agent.
-	mostClients = 16
+	clientTimeout = 10 * time.Second
+	healthTimeout = 5 * time.Second
+	// maxClients bounds what a port that anyone may reach can cost the agent.
+	maxClients = 16
 )
 
 // Exporter serves /metrics and /healthz.
 type Exporter struct {
-	Meter Meter
-	Tally *Tally
-	Pods  func() []*v1.Pod
+	Meter    Meter
+	Counters *Counters
+	Pods     func() []*v1.Pod
 	// Ping returns once the agent has shown that it is not stuck.
 	Ping   func()
 	Logger *slog.Logger
@@ -41,10 +41,10 @@ type Exporter struct {
 func (e Exporter) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler: e.handler(), ErrorLog: slog.NewLogLogger(e.Logger.Handler(), slog.LevelWarn),
-		ReadTimeout: clientPatience, WriteTimeout: clientPatience, MaxHeaderBytes: 16 << 10,
+		ReadTimeout: clientTimeout, WriteTimeout: clientTimeout, MaxHeaderBytes: 16 << 10,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(netutil.LimitListener(listener, mostClients)); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(netutil.LimitListener(listener, maxClients)); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serve metrics: %w", err)
 	}
 	return nil
@@ -55,7 +55,7 @@ func (e Exporter) handler() http.Handler {
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		var p page
 		e.addPods(&p)
-		p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Tally.startTimes())
+		p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Counters.startTimes())
 		addProcess(&p)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		p.writeTo(w)
@@ -70,7 +70,7 @@ func (e Exporter) handler() http.Handler {
 		case <-r.Context().Done():
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
-	}), healthPatience, "the agent's main loop does not answer\n"))
+	}), healthTimeout, "the agent's main loop does not answer\n"))
 	return mux
 }
 
@@ -101,7 +101,7 @@ func (e Exporter) addPods(p *page) {
 			cpu.add(ofPod+label("container", s.container), s.CPU.Seconds())
 			memory.add(ofPod+label("container", s.container), float64(s.Memory))
 		}
-		counts := e.Tally.probesOf(pod.UID)
+		counts := e.Counters.probesOf(pod.UID)
 		for _, key := range probeKeys(pod) {
 			probes.add(ofPod+label("container", key.container)+label("probe", key.probe)+label("result", key.result), float64(counts[key]))
 		}

@@ -1,5 +1,5 @@
 // Package timeline keeps each pod's timeline, and gathers what a diagnosis
-// needs with the values of Secrets hidden. Read [Book] first, then [History].
+// needs with the values of Secrets hidden. Read [Recorder] first.
 //
 // A timeline is a file that is appended to and never synced, and nothing of it
 // is held in memory. Calls block on the disk.

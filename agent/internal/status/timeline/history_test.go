@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/lifecycle"
@@ -22,7 +21,7 @@ func at(ms int) time.Time {
 
 // The sample has a torn line in it. Never change it: later releases must read it.
 func TestSampleOfFormat1(t *testing.T) {
-	got, err := Book{"testdata"}.Read("format1")
+	got, err := Store{"testdata"}.Read("format1")
 	want := []moment{
 		{At: at(1), Kind: lifecycle.MomentStarted, Container: "web", Run: 2, Skipped: 7},
 		{At: at(2000), Kind: lifecycle.MomentStop, Container: "web", Run: 2, Cause: lifecycle.CauseLiveness, Detail: "no answer", Millis: 30000, NeverPassed: true},
@@ -36,10 +35,10 @@ func TestSampleOfFormat1(t *testing.T) {
 }
 
 func TestCrashLoopKeepsTheStartAndTheLatestStop(t *testing.T) {
-	book, added := Book{t.TempDir() + "/new"}, 0
+	timelines, added := Store{t.TempDir() + "/new"}, 0
 	add := func(container string, kind lifecycle.MomentKind, detail string) {
 		added++
-		if err := book.Add("u", []moment{{At: at(added), Kind: kind, Container: container, Detail: detail}}); err != nil {
+		if err := timelines.Add("u", []moment{{At: at(added), Kind: kind, Container: container, Detail: detail}}); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -56,7 +55,7 @@ func TestCrashLoopKeepsTheStartAndTheLatestStop(t *testing.T) {
 	add("web", lifecycle.MomentSignal, "signal")
 	loop()
 
-	got, err := book.Read("u")
+	got, err := timelines.Read("u")
 	counted := len(got)
 	for _, m := range got {
 		counted += m.Skipped
@@ -69,35 +68,22 @@ func TestCrashLoopKeepsTheStartAndTheLatestStop(t *testing.T) {
 			t.Errorf("%q was pushed out", detail)
 		}
 	}
-	if info, err := os.Stat(book.path("u")); err != nil || info.Size() > 3*slack {
+	if info, err := os.Stat(timelines.path("u")); err != nil || info.Size() > 3*slack {
 		t.Errorf("the file is not bounded: %v, %v", info, err)
 	}
 }
 
-func TestNewerFormatIsRefusedAndStraysAreSwept(t *testing.T) {
-	book := Book{t.TempDir()}
-	if err := os.WriteFile(book.path("u"), []byte(`{"format":2}`), 0o600); err != nil {
+func TestNewerFormatIsRefusedAndOrphansAreSwept(t *testing.T) {
+	timelines := Store{t.TempDir()}
+	if err := os.WriteFile(timelines.path("u"), []byte(`{"format":2}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	book.Sweep(func(uid types.UID) bool { return uid == "u" })
-	if _, err := book.Read("u"); err == nil || !strings.Contains(err.Error(), "newer release") {
+	timelines.Sweep(func(uid types.UID) bool { return uid == "u" })
+	if _, err := timelines.Read("u"); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("got %v", err)
 	}
-	book.Sweep(func(types.UID) bool { return false })
-	if got, err := book.Read("u"); err != nil || len(got) > 0 {
+	timelines.Sweep(func(types.UID) bool { return false })
+	if got, err := timelines.Read("u"); err != nil || len(got) > 0 {
 		t.Errorf("got %v, %v", got, err)
-	}
-}
-
-func TestVeil(t *testing.T) {
-	pod := &v1.Pod{Spec: v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "db"}}}}}}
-	veil := NewVeil(pod, func(_, _ string) *v1.Secret {
-		return &v1.Secret{Data: map[string][]byte{"a": []byte("abcdef"), "b": []byte("defghi\n"), "key": []byte("line one\nline \"two\""), "flag": []byte("1")}}
-	})
-	if got, want := veil.Hide(`1 abcdefghi, line \"two\".`), "1 [secret], [secret]."; got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-	if got := NewVeil(pod, func(_, _ string) *v1.Secret { return nil }).Quote("abcdef"); strings.Contains(got, "abcdef") {
-		t.Errorf("with the Secret gone, got %q", got)
 	}
 }

@@ -15,17 +15,17 @@ const (
 
 // trim bounds a timeline, and counts what it drops in the next moment of the same container.
 func trim(moments []lifecycle.Moment) []lifecycle.Moment {
-	lanes, stop := map[string][]int{}, len(moments)
+	byContainer, stop := map[string][]int{}, len(moments)
 	for i, m := range moments {
-		lanes[m.Container] = append(lanes[m.Container], i)
+		byContainer[m.Container] = append(byContainer[m.Container], i)
 		if m.Kind == lifecycle.MomentStop && m.Container == "" {
 			stop = i
 		}
 	}
 	keep := make([]bool, len(moments))
-	for _, lane := range lanes {
+	for _, indexes := range byContainer {
 		start, exit := -1, -1
-		for n, i := range lane {
+		for n, i := range indexes {
 			switch moments[i].Kind {
 			case lifecycle.MomentStarted:
 				start = n
@@ -35,11 +35,11 @@ func trim(moments []lifecycle.Moment) []lifecycle.Moment {
 			}
 		}
 		sinceStop, skipped := 0, 0
-		for n, i := range lane {
+		for n, i := range indexes {
 			if i >= stop {
 				sinceStop++
 			}
-			keep[i] = n < keepFirst || n >= len(lane)-keepLast || i >= stop && sinceStop <= keepStop ||
+			keep[i] = n < keepFirst || n >= len(indexes)-keepLast || i >= stop && sinceStop <= keepStop ||
 				n <= exit && n > exit-keepExit || n == start
 			if skipped += moments[i].Skipped; keep[i] {
 				moments[i].Skipped, skipped = skipped, 0

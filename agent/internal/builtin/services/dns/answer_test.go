@@ -8,7 +8,7 @@ import (
 )
 
 func TestVerdicts(t *testing.T) {
-	keeper, pod, stranger := &Keeper{Dir: t.TempDir()}, netip.MustParseAddr("10.86.0.2"), netip.MustParseAddr("10.86.0.3")
+	keeper, pod, stranger := &Process{Dir: t.TempDir()}, netip.MustParseAddr("10.86.0.2"), netip.MustParseAddr("10.86.0.3")
 	h := newHandler(keeper.Dir, netip.MustParseAddr("10.96.0.10"))
 	publish := func(zone Zone) {
 		t.Helper()

@@ -15,7 +15,7 @@ import (
 // of the node's own may hold on every address, and it is above the ports that Linux hands out.
 const Port = 61053
 
-const greetingPatience = 10 * time.Second
+const greetingTimeout = 10 * time.Second
 
 // What a server can be told, in one byte. Like the greeting, these must work between releases.
 const (
@@ -54,7 +54,7 @@ func dial(dir *os.File) (*link, error) {
 		return nil, err
 	}
 	l, text, rights := &link{UnixConn: conn}, make([]byte, 1024), make([]byte, syscall.CmsgSpace(2*4))
-	_ = conn.SetReadDeadline(time.Now().Add(greetingPatience))
+	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
 	size, rightsSize, _, _, err := conn.ReadMsgUnix(text, rights)
 	_ = conn.SetReadDeadline(time.Time{})
 	if err == nil {

@@ -3,7 +3,7 @@
 // the server looks at that file for each query. A server of another build hands
 // its sockets to its successor, so an upgrade loses no query.
 //
-// [Serve] is the server and [Keeper] the agent's side; both block until their
+// [Serve] is the server and [Process] the agent's side; both block until their
 // context ends. Read [Zone] first, then answer.go.
 package dns
 

@@ -16,7 +16,7 @@ func udpOnly(ports []Port) []Port {
 }
 
 func sameRoutes(a, b Port) bool {
-	return a.Cluster == b.Cluster && slices.Equal(a.Doors, b.Doors) && slices.Equal(a.Endpoints, b.Endpoints) && slices.Equal(a.Sources, b.Sources)
+	return a.Cluster == b.Cluster && slices.Equal(a.External, b.External) && slices.Equal(a.Endpoints, b.Endpoints) && slices.Equal(a.Sources, b.Sources)
 }
 
 // staleFlows picks the UDP flows that no longer lead where the rules do. UDP has
@@ -60,12 +60,12 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	return slices.Contains(port.Endpoints, reached)
 }
 
-// find follows the order of the rules: a door on all addresses comes last.
+// find follows the order of the rules: a externalPort on all addresses comes last.
 func (s staleFlows) find(ports []Port, asked netip.AddrPort) (Port, bool) {
-	i := slices.IndexFunc(ports, func(p Port) bool { return p.Cluster == asked || slices.Contains(p.Doors, asked) })
+	i := slices.IndexFunc(ports, func(p Port) bool { return p.Cluster == asked || slices.Contains(p.External, asked) })
 	if i < 0 && slices.Contains(s.local, asked.Addr()) {
 		everywhere := netip.AddrPortFrom(netip.IPv4Unspecified(), asked.Port())
-		i = slices.IndexFunc(ports, func(p Port) bool { return slices.Contains(p.Doors, everywhere) })
+		i = slices.IndexFunc(ports, func(p Port) bool { return slices.Contains(p.External, everywhere) })
 	}
 	if i < 0 {
 		return Port{}, false

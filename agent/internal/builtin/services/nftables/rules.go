@@ -22,9 +22,9 @@ type Port struct {
 	Name     string
 	Protocol v1.Protocol
 	Cluster  netip.AddrPort
-	// Doors are open to other machines. The unspecified address stands for all of the node's.
-	Doors []netip.AddrPort
-	// Sources, if there are any, limit who may use the doors on all of the node's addresses.
+	// External are open to other machines. The unspecified address stands for all of the node's.
+	External []netip.AddrPort
+	// Sources, if there are any, limit who may use the external on all of the node's addresses.
 	Sources   []netip.Prefix
 	Affinity  time.Duration
 	Endpoints []netip.AddrPort
@@ -98,11 +98,11 @@ func (r ruleset) addPort(port Port) {
 		r.add(guarded, "fib saddr type local goto %s", chain)
 		r.add(guarded, "drop")
 	}
-	for _, door := range port.Doors {
-		if door.Addr().IsUnspecified() {
-			r.add("node-ports", "%s dport %d goto %s", protocol, door.Port(), guarded)
+	for _, externalPort := range port.External {
+		if externalPort.Addr().IsUnspecified() {
+			r.add("node-ports", "%s dport %d goto %s", protocol, externalPort.Port(), guarded)
 		} else {
-			r.add("external-ips", "ip daddr %s %s dport %d goto %s", door.Addr(), protocol, door.Port(), chain)
+			r.add("external-ips", "ip daddr %s %s dport %d goto %s", externalPort.Addr(), protocol, externalPort.Port(), chain)
 		}
 	}
 

@@ -14,10 +14,12 @@ import (
 	"time"
 
 	"sigs.k8s.io/knftables"
+
+	"podherd/internal/deadline"
 )
 
 const (
-	nftPatience = 30 * time.Second
+	nftTimeout = 30 * time.Second
 	// stampChain is rewritten by each of our transactions, which tells them from other programs'.
 	stampChain = "stamp"
 )
@@ -44,12 +46,12 @@ type Table struct {
 // New touches nothing.
 func New(cfg Config) *Table { return &Table{cfg: cfg, author: rand.Text() + "-"} }
 
-// Distrust makes the next Apply write every rule again.
-func (t *Table) Distrust() { t.held = nil }
+// Invalidate makes the next Apply write every rule again.
+func (t *Table) Invalidate() { t.held = nil }
 
 // Apply makes the kernel forward exactly these ports, in one step. It writes only the chains that differ.
 func (t *Table) Apply(ctx context.Context, ports []Port) error {
-	ctx, cancel := context.WithTimeout(ctx, nftPatience)
+	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
 	defer cancel()
 	if err := t.connect(); err != nil {
 		return err
@@ -74,15 +76,17 @@ func (t *Table) Apply(ctx context.Context, ports []Port) error {
 	return t.routeLocalhost(ports)
 }
 
-func (t *Table) connect() error {
+func (t *Table) connect() (err error) {
 	if t.nft != nil {
 		return nil
 	}
-	nft, err := knftables.New(knftables.IPv4Family, t.cfg.Name, knftables.NoObjectCommentEmulation)
-	if err != nil {
-		return fmt.Errorf("%w (is the package nftables installed?)", err)
+	// This runs nft, and takes no context.
+	if t.nft, err = deadline.Call("nft", nftTimeout, func() (knftables.Interface, error) {
+		return knftables.New(knftables.IPv4Family, t.cfg.Name, knftables.NoObjectCommentEmulation)
+	}); err != nil {
+		t.nft = nil
+		return fmt.Errorf("run nft: %w (is the package nftables installed?)", err)
 	}
-	t.nft = nft
 	return nil
 }
 
@@ -188,7 +192,7 @@ func declare(name string) *knftables.Chain {
 
 // routeLocalhost lets a connection to 127.0.0.1 leave for a pod. The bridge comes with the first pod.
 func (t *Table) routeLocalhost(ports []Port) error {
-	if t.cfg.Bridge == "" || !slices.ContainsFunc(ports, func(p Port) bool { return len(p.Doors) > 0 && len(p.Endpoints) > 0 }) {
+	if t.cfg.Bridge == "" || !slices.ContainsFunc(ports, func(p Port) bool { return len(p.External) > 0 && len(p.Endpoints) > 0 }) {
 		return nil
 	}
 	err := os.WriteFile("/proc/sys/net/ipv4/conf/"+t.cfg.Bridge+"/route_localnet", []byte("1"), 0)
@@ -203,7 +207,7 @@ func (t *Table) Remove(ctx context.Context) error {
 	if t.connect() != nil {
 		return nil //nolint:nilerr // without nft no table was made
 	}
-	ctx, cancel := context.WithTimeout(ctx, nftPatience)
+	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
 	defer cancel()
 	t.held = nil
 	return t.nft.Run(ctx, t.deletion())

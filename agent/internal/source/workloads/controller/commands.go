@@ -2,38 +2,35 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/source/workloads/rules"
+	"podherd/internal/apitypes"
+	"podherd/lifecycle"
 )
 
-// The errors of a command that cannot be obeyed.
-var (
-	ErrUnknown = errors.New("not found")
-	ErrRefused = errors.New("refused")
-)
-
-// Name is a pod or a workload as a user names it. Kind is in lower case, or empty for any.
-type Name struct{ Kind, Namespace, Name string }
+func refused(format string, args ...any) error {
+	return apitypes.Conflict("refused: " + fmt.Sprintf(format, args...))
+}
 
 func podKey(pod *v1.Pod) rules.Key {
 	return rules.Key{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name}
 }
 
 // resolve finds the one thing that has the name: it exists, or is stopped.
-func (c *Controller) resolve(name Name) (rules.Key, error) {
+func (c *Controller) resolve(name apitypes.Target) (rules.Key, error) {
 	var found []rules.Key
 	for _, kind := range append([]string{"Pod"}, kinds...) {
 		key := rules.Key{Kind: kind, Namespace: name.Namespace, Name: name.Name}
 		exists := c.workloads[key] != nil && c.objects != nil || (*c.stopped.Load())[target(key)] ||
-			slices.ContainsFunc(c.plain, func(w supervisor.Wanted) bool { return podKey(w.Pod) == key })
+			slices.ContainsFunc(c.plain, func(w desired.Pod) bool { return podKey(w.Written) == key })
 		for _, view := range c.views {
 			exists = exists || podKey(view.Pod) == key
 		}
@@ -43,16 +40,26 @@ func (c *Controller) resolve(name Name) (rules.Key, error) {
 	}
 	switch len(found) {
 	case 0:
-		return rules.Key{}, fmt.Errorf("%q in namespace %s %w", strings.TrimPrefix(name.Kind+"/"+name.Name, "/"), name.Namespace, ErrUnknown)
+		return rules.Key{}, apitypes.NotFound(fmt.Sprintf("%q in namespace %s not found", strings.TrimPrefix(name.Kind+"/"+name.Name, "/"), name.Namespace))
 	case 1:
 		return found[0], nil
 	}
-	return rules.Key{}, fmt.Errorf("%w: %q could mean %s or %s", ErrRefused, name.Name, found[0], found[1])
+	return rules.Key{}, refused("%q could mean %s or %s", name.Name, found[0], found[1])
 }
 
-// Stopped names what must be started before a published pod may run, as in "deployment/web", or returns "".
-func (c *Controller) Stopped(pod *v1.Pod) string { return c.stoppedAs(pod, true) }
+// Rule holds a pod that was stopped by hand, or whose workload was.
+func (c *Controller) Rule(pod *v1.Pod) lifecycle.Held {
+	name := c.stoppedAs(pod, true)
+	if name == "" {
+		return lifecycle.Held{}
+	}
+	if pod.Namespace != metav1.NamespaceDefault {
+		name += " -n " + pod.Namespace
+	}
+	return lifecycle.Held{Reason: "Stopped", Message: fmt.Sprintf(`it was stopped by hand; "podherd start %s" starts it again`, name)}
+}
 
+// stoppedAs names what must be started before a pod may run, as in "deployment/web", or returns "".
 func (c *Controller) stoppedAs(pod *v1.Pod, mayBeOwned bool) string {
 	stopped := *c.stopped.Load()
 	if owner := ownerOf(pod); mayBeOwned && stopped[target(owner)] {
@@ -85,9 +92,9 @@ type waiter struct {
 	result chan<- error
 }
 
-// Stop holds something down until Start, and returns its full name once its
+// Stop keeps something stopped until Start, and returns its full name once its
 // pods have stopped. If ctx ends, they stop all the same.
-func (c *Controller) Stop(ctx context.Context, name Name) (string, error) {
+func (c *Controller) Stop(ctx context.Context, name apitypes.Target) (string, error) {
 	var key rules.Key
 	result := make(chan error, 1)
 	err := c.call(func() (err error) {
@@ -95,7 +102,7 @@ func (c *Controller) Stop(ctx context.Context, name Name) (string, error) {
 			err = c.setStopped(key, true)
 		}
 		if err == nil {
-			c.cfg.StopsChanged() // before the pods are told, or they would start again
+			c.cfg.RuleChanged() // before the pods are told, or they would start again
 			c.waiters = append(c.waiters, waiter{ctx, key, result})
 		}
 		return err
@@ -116,7 +123,7 @@ func (c *Controller) Stop(ctx context.Context, name Name) (string, error) {
 func (c *Controller) answerWaiters() {
 	c.waiters = slices.DeleteFunc(c.waiters, func(w waiter) bool {
 		if !(*c.stopped.Load())[target(w.key)] {
-			w.result <- fmt.Errorf("%w: %s was started again meanwhile", ErrRefused, w.key)
+			w.result <- refused("%s was started again meanwhile", w.key)
 			return true
 		}
 		var err error
@@ -135,7 +142,7 @@ func (c *Controller) answerWaiters() {
 }
 
 // Start ends a Stop, and returns the full name.
-func (c *Controller) Start(name Name) (string, error) {
+func (c *Controller) Start(name apitypes.Target) (string, error) {
 	var key rules.Key
 	err := c.call(func() (err error) {
 		if key, err = c.resolve(name); err != nil {
@@ -143,26 +150,26 @@ func (c *Controller) Start(name Name) (string, error) {
 		}
 		for _, view := range c.views {
 			if owner := ownerOf(view.Pod); podKey(view.Pod) == key && (*c.stopped.Load())[target(owner)] {
-				return fmt.Errorf("%w: it is %s that was stopped; start that", ErrRefused, owner)
+				return refused("it is %s that was stopped; start that", owner)
 			}
 		}
 		return c.setStopped(key, false)
 	})
-	c.cfg.StopsChanged()
+	c.cfg.RuleChanged()
 	return key.String(), err
 }
 
 // amend changes the record of a workload of one of the kinds, and returns once that has been acted on.
-func (c *Controller) amend(name Name, change func(*rules.Record) error, kinds ...string) (key rules.Key, err error) {
+func (c *Controller) amend(name apitypes.Target, change func(*rules.Record) error, kinds ...string) (key rules.Key, err error) {
 	err = c.call(func() (err error) {
 		if key, err = c.resolve(name); err != nil {
 			return err
 		}
 		e := c.workloads[key]
 		if !slices.Contains(kinds, key.Kind) {
-			return fmt.Errorf("%w: %s is not a %s", ErrRefused, key, strings.Join(kinds, " or "))
+			return refused("%s is not a %s", key, strings.Join(kinds, " or "))
 		} else if e == nil || !e.resumed {
-			return fmt.Errorf("%w: %s is not in force", ErrRefused, key)
+			return refused("%s is not in force", key)
 		}
 		r := e.record()
 		if err := change(r); err != nil {
@@ -175,7 +182,7 @@ func (c *Controller) amend(name Name, change func(*rules.Record) error, kinds ..
 }
 
 // Restart rolls a workload's pods, as "kubectl rollout restart" does. Only another value of at does so again.
-func (c *Controller) Restart(name Name, at string) (string, error) {
+func (c *Controller) Restart(name apitypes.Target, at string) (string, error) {
 	key, err := c.amend(name, func(r *rules.Record) error {
 		r.RestartedAt = at
 		return nil
@@ -184,12 +191,12 @@ func (c *Controller) Restart(name Name, at string) (string, error) {
 }
 
 // RunNow runs a finished Job anew, or a CronJob at once, and returns the name of the Job.
-func (c *Controller) RunNow(name Name) (job string, err error) {
+func (c *Controller) RunNow(name apitypes.Target) (job string, err error) {
 	key, err := c.amend(name, func(r *rules.Record) error {
 		if (*c.stopped.Load())[target(r.Key)] {
-			return fmt.Errorf("%w: %s is stopped; start it first", ErrRefused, r.Key)
+			return refused("%s is stopped; start it first", r.Key)
 		} else if r.Kind == "Job" && !r.Lasting() {
-			return fmt.Errorf("%w: %s has not finished", ErrRefused, r.Key)
+			return refused("%s has not finished", r.Key)
 		}
 		job = r.AskForRun(newUID())
 		return nil

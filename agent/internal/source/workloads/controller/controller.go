@@ -1,9 +1,10 @@
-// Package controller turns the objects in force into wanted pods. Plain pods
-// pass through; each workload is decided by package workload, saved, and then
-// acted on. It also keeps the list of what the user has stopped.
+// Package controller is the source of the pods that come from files. It turns
+// the current objects into a [desired.Set]: plain pods pass through, and each
+// workload is decided by package rules, saved, and then acted on. It also keeps
+// the list of what the user has stopped.
 //
 // One goroutine, [Controller.Run], owns the state. [Controller.Observe] and
-// [Controller.Stopped] never block; the other methods wait for that goroutine,
+// [Controller.Rule] never block; the other methods wait for that goroutine,
 // which waits for the disk. Read [Controller.turn] first.
 package controller
 
@@ -11,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,12 +19,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/pods/supervisor"
-	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/source/workloads/rules"
 	"podherd/agent/internal/state/store"
-	"podherd/agent/internal/status/events"
 	"podherd/lifecycle"
 )
 
@@ -32,44 +30,47 @@ import (
 type Config struct {
 	Store *store.Store
 	Now   func() lifecycle.Instant
-	// Misfit says why a pod does not belong on this node, or "".
-	Misfit func(*v1.Pod) string
-	// Want is told of all that should exist, whenever that or the objects change.
-	Want func(pods []supervisor.Wanted, claims []*v1.PersistentVolumeClaim)
-	// StopsChanged is called when [Controller.Stopped] may have another answer.
-	StopsChanged func()
-	Record       func(events.Event)
-	Logger       *slog.Logger
+	// NodeMismatch says why a pod does not belong on this node, or "".
+	NodeMismatch func(*v1.Pod) string
+	// WantStorage and then WantPods are told of all that should exist, whenever that or the objects change.
+	WantStorage func(desired.Storage)
+	WantPods    func(desired.Set)
+	// Publish replaces the objects of one workload, with their defaults and status.
+	Publish func(before, after []catalog.Object)
+	// RuleChanged is called when [Controller.Rule] may have another answer.
+	RuleChanged func()
+	Record      func(object v1.ObjectReference, eventType, reason, message string)
+	Logger      *slog.Logger
 }
 
 // Controller is safe for concurrent use.
 type Controller struct {
-	// Shown holds the workloads as the API serves them.
-	Shown Shown
-
 	cfg     Config
 	calls   chan call
 	changed chan struct{}
 	ended   chan struct{}
 	stopped atomic.Pointer[map[string]bool] // by [target]
 
-	mu   sync.Mutex
-	news map[types.UID]worker.View
+	mu    sync.Mutex
+	inbox map[types.UID]desired.Observed
 
 	// The rest belongs to Run.
 	objects   *catalog.Catalog // nil until the manifests have been read
-	plain     []supervisor.Wanted
+	plain     []desired.Pod
 	workloads map[rules.Key]*entry
-	views     map[types.UID]worker.View
+	views     map[types.UID]desired.Observed
+	byOwner   map[rules.Key]map[types.UID]*v1.Pod // the pods of views
+	gone      map[types.UID]rules.Key             // the owners of those that are gone
 	waiters   []waiter
-	stale     bool // Want must be called
+	stale     bool // what should exist may have changed
 }
 
 // Open reads the saved records. It refuses those of a newer release.
 func Open(cfg Config) (*Controller, error) {
 	c := &Controller{
-		Shown: NewShown(), cfg: cfg, calls: make(chan call), changed: make(chan struct{}, 1), ended: make(chan struct{}),
-		news: map[types.UID]worker.View{}, workloads: map[rules.Key]*entry{}, views: map[types.UID]worker.View{},
+		cfg: cfg, calls: make(chan call), changed: make(chan struct{}, 1), ended: make(chan struct{}),
+		inbox: map[types.UID]desired.Observed{}, workloads: map[rules.Key]*entry{}, views: map[types.UID]desired.Observed{},
+		byOwner: map[rules.Key]map[types.UID]*v1.Pod{}, gone: map[types.UID]rules.Key{},
 	}
 	names, err := cfg.Store.Stopped()
 	stopped := map[string]bool{}
@@ -80,16 +81,22 @@ func Open(cfg Config) (*Controller, error) {
 	return c, errors.Join(err, cfg.Store.Workloads(c.load))
 }
 
-// Observe tells of a pod's latest view. The saved pods must be told of before Run.
-func (c *Controller) Observe(view worker.View) {
+// Observe tells of a pod's latest status. The saved pods must be told of before Run.
+func (c *Controller) Observe(view desired.Observed) {
+	if view.Origin != desired.Files {
+		return
+	}
 	c.mu.Lock()
-	c.news[view.Pod.UID] = view
+	c.inbox[view.Pod.UID] = view
 	c.mu.Unlock()
 	select {
 	case c.changed <- struct{}{}:
 	default:
 	}
 }
+
+// Forget does nothing: a pod's last status is kept until a decision on it has been saved.
+func (c *Controller) Forget(*v1.Pod) {}
 
 // Run returns when ctx ends.
 func (c *Controller) Run(ctx context.Context) {
@@ -135,11 +142,11 @@ func (c *Controller) Ping() {
 	_ = c.call(func() error { return nil }) // fails only at the exit
 }
 
-// SetObjects says which objects are in force from now on.
+// SetObjects says which objects are current.
 func (c *Controller) SetObjects(objects catalog.Catalog) {
 	_ = c.call(func() error { // fails only at the exit
 		c.objects, c.stale = &objects, true
-		c.readNews()
+		c.readInbox()
 		c.follow(objects)
 		return nil
 	})
@@ -158,7 +165,7 @@ func (c *Controller) Objects() (objects catalog.Catalog) {
 
 // turn decides about each workload that needs it, acts, and returns when to look again.
 func (c *Controller) turn() time.Duration {
-	c.readNews()
+	c.readInbox()
 	if c.objects == nil {
 		return lifecycle.Forever
 	}
@@ -171,28 +178,37 @@ func (c *Controller) turn() time.Duration {
 	}
 	if c.stale {
 		c.stale = false
-		c.cfg.Want(c.wanted())
+		c.want()
 	}
-	// The last state of a pod is kept until a decision on it has been saved.
-	maps.DeleteFunc(c.views, func(_ types.UID, view worker.View) bool {
-		if !view.Gone {
-			return false
+	for uid, owner := range c.gone {
+		if e := c.workloads[owner]; e == nil || !e.failing {
+			delete(c.gone, uid)
+			delete(c.views, uid)
+			if delete(c.byOwner[owner], uid); len(c.byOwner[owner]) == 0 {
+				delete(c.byOwner, owner)
+			}
 		}
-		e := c.workloads[ownerOf(view.Pod)]
-		return e == nil || !e.failing
-	})
+	}
 	c.answerWaiters()
 	return wait
 }
 
-func (c *Controller) readNews() {
+func (c *Controller) readInbox() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for uid, view := range c.news {
-		c.views[uid] = view
-		if e := c.workloads[ownerOf(view.Pod)]; e != nil {
+	inbox := c.inbox
+	c.inbox = map[types.UID]desired.Observed{}
+	c.mu.Unlock()
+	for uid, view := range inbox {
+		owner := ownerOf(view.Pod)
+		if c.byOwner[owner] == nil {
+			c.byOwner[owner] = map[types.UID]*v1.Pod{}
+		}
+		c.views[uid], c.byOwner[owner][uid] = view, view.Pod
+		if view.Gone {
+			c.gone[uid] = owner
+		}
+		if e := c.workloads[owner]; e != nil {
 			e.due = 0
 		}
 	}
-	clear(c.news)
 }

@@ -9,22 +9,22 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
-	"podherd/agent/internal/pods/supervisor"
-	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/state/store"
-	"podherd/agent/internal/status/events"
+	"podherd/agent/internal/status/cache"
 	"podherd/lifecycle"
 )
 
 // node is a controller on a real store. The test takes the place of Run.
 type node struct {
 	*Controller
-	t    *testing.T
-	now  lifecycle.Instant
-	pods []supervisor.Wanted
-	log  strings.Builder
+	t      *testing.T
+	now    lifecycle.Instant
+	pods   []desired.Pod
+	served *cache.Objects
+	log    strings.Builder
 }
 
 func must(t *testing.T, err error) {
@@ -35,14 +35,15 @@ func must(t *testing.T, err error) {
 }
 
 func open(t *testing.T, stateDir string, now time.Time) *node {
-	n := &node{t: t, now: lifecycle.Instant{Wall: now, Mono: time.Minute}}
+	n := &node{t: t, served: cache.NewObjects(), now: lifecycle.Instant{Wall: now, Mono: time.Minute}}
 	logger := slog.New(slog.NewTextHandler(&n.log, nil))
 	state, _, err := store.Open(store.Config{StateDir: stateDir, RunDir: t.TempDir(), Logger: logger})
 	must(t, err)
 	t.Cleanup(state.Close)
 	n.Controller, err = Open(Config{
-		Store: state, Now: func() lifecycle.Instant { return n.now }, Misfit: func(*v1.Pod) string { return "" }, Logger: logger,
-		Want: func(pods []supervisor.Wanted, _ []*v1.PersistentVolumeClaim) { n.pods = pods }, Record: func(events.Event) {},
+		Store: state, Now: func() lifecycle.Instant { return n.now }, NodeMismatch: func(*v1.Pod) string { return "" }, Logger: logger,
+		WantPods: func(set desired.Set) { n.pods = set.Pods }, WantStorage: func(desired.Storage) {}, Publish: n.served.SetWorkload,
+		Record: func(v1.ObjectReference, string, string, string) {},
 	})
 	must(t, err)
 	return n
@@ -68,9 +69,9 @@ func (n *node) apply(text string) {
 // observe tells of the wanted pods whose names begin with prefix.
 func (n *node) observe(prefix string, status v1.PodStatus) {
 	for _, w := range n.pods {
-		if pod := *w.Pod; strings.HasPrefix(pod.Name, prefix) {
+		if pod := *w.Written; strings.HasPrefix(pod.Name, prefix) {
 			pod.Status = status
-			n.Observe(worker.View{Pod: &pod})
+			n.Observe(desired.Observed{Origin: desired.Files, Pod: &pod})
 		}
 	}
 }
@@ -79,7 +80,7 @@ func (n *node) wantPods(want ...string) {
 	n.t.Helper()
 	var got []string
 	for _, w := range n.pods {
-		got = append(got, strings.TrimSpace(w.Pod.Name+" "+w.Pod.Spec.Containers[0].Image+" "+w.Hold))
+		got = append(got, strings.TrimSpace(w.Written.Name+" "+w.Written.Spec.Containers[0].Image+" "+w.Stopped))
 	}
 	if !slices.Equal(got, want) {
 		n.t.Fatalf("pods: got %q, want %q", got, want)
@@ -94,7 +95,7 @@ func TestJobThatEndsAsItsFileGoesHasHadItsRun(t *testing.T) {
 	n.apply("# gone")
 	n.wantPods()
 	n.apply(job)
-	if shown, _ := n.Shown.Jobs.Get("default", "x"); shown.Status.CompletionTime == nil {
+	if shown, _ := n.served.Jobs.Get("default", "x"); shown.Status.CompletionTime == nil {
 		t.Fatalf("it runs again: %+v", shown.Status)
 	}
 }

@@ -47,17 +47,17 @@ func TestSampleGoesOnWhereItStopped(t *testing.T) {
 	if n.log.Len() > 0 {
 		t.Errorf("log: %s", &n.log)
 	}
-	web, _ := n.Shown.Deployments.Get("default", "web")
+	web, _ := n.served.Deployments.Get("default", "web")
 	if web.Annotations["deployment.kubernetes.io/revision"] != "2" || web.Status.Conditions[1].Reason != "ReplicaSetUpdated" {
 		t.Errorf("the Deployment: %v, %+v", web.Annotations, web.Status)
 	}
-	if db, _ := n.Shown.StatefulSets.Get("default", "db"); db.Status.UpdatedReplicas != 2 || db.Status.CurrentRevision != db.Status.UpdateRevision {
+	if db, _ := n.served.StatefulSets.Get("default", "db"); db.Status.UpdatedReplicas != 2 || db.Status.CurrentRevision != db.Status.UpdateRevision {
 		t.Errorf("the StatefulSet: %+v", db.Status)
 	}
-	if job, _ := n.Shown.Jobs.Get("default", "migrate"); job.Status.CompletionTime == nil || job.Status.Succeeded != 1 || job.Status.Failed != 1 {
+	if job, _ := n.served.Jobs.Get("default", "migrate"); job.Status.CompletionTime == nil || job.Status.Succeeded != 1 || job.Status.Failed != 1 {
 		t.Errorf("the Job: %+v", job.Status)
 	}
-	if cron, _ := n.Shown.CronJobs.Get("default", "backup"); len(cron.Status.Active) != 1 || cron.Status.LastScheduleTime.UTC().Hour() != 12 {
+	if cron, _ := n.served.CronJobs.Get("default", "backup"); len(cron.Status.Active) != 1 || cron.Status.LastScheduleTime.UTC().Hour() != 12 {
 		t.Errorf("the CronJob: %+v", cron.Status)
 	}
 }

@@ -17,10 +17,8 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/desired/configsum"
-	"podherd/agent/internal/pods/supervisor"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/rules"
-	"podherd/agent/internal/status/events"
 	"podherd/lifecycle"
 )
 
@@ -91,7 +89,7 @@ func (e *entry) record() *rules.Record {
 func (c *Controller) follow(objects catalog.Catalog) {
 	c.plain = nil
 	for _, pod := range catalog.List[*v1.Pod](objects) {
-		c.plain = append(c.plain, supervisor.Wanted{Pod: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, objects)})
+		c.plain = append(c.plain, desired.Pod{Written: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, objects)})
 	}
 	gone := maps.Clone(c.workloads)
 	for _, written := range desired.Workloads(objects) {
@@ -110,7 +108,7 @@ func (c *Controller) follow(objects catalog.Catalog) {
 			c.decide(e, c.cfg.Now()) // its last pod may have ended since the last decision that was saved
 		}
 		// A record that could not be read may be that of a finished Job.
-		if c.Shown.replace(e.out.Shown, nil); e.saved != nil && !e.record().Lasting() {
+		if c.cfg.Publish(e.out.Shown, nil); e.saved != nil && !e.record().Lasting() {
 			if err := c.cfg.Store.DeleteWorkload(target(key)); err != nil {
 				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", target(key), "reason", err)
 			}
@@ -122,7 +120,7 @@ func (c *Controller) follow(objects catalog.Catalog) {
 func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	out, err := c.reconsider(e, now)
 	if err != nil && !e.failing {
-		c.cfg.Logger.Warn("cannot save a workload's record; its pods stay as they are, and saving will be retried", "workload", target(e.key), "reason", err)
+		c.cfg.Logger.Warn("cannot save or read a workload's state; its pods stay as they are, and that will be retried", "workload", target(e.key), "reason", err)
 	}
 	if e.failing = err != nil; e.failing {
 		e.due = now.Mono + saveRetry
@@ -136,9 +134,9 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 		out.Wanted[i] = cmp.Or(before[pod.UID], pod)
 	}
 	c.stale = c.stale || !slices.Equal(out.Wanted, e.out.Wanted)
-	c.Shown.replace(e.out.Shown, out.Shown)
+	c.cfg.Publish(e.out.Shown, out.Shown)
 	for _, event := range out.Events {
-		c.cfg.Record(events.Event{Object: event.About, Type: event.Type, Reason: event.Reason, Message: event.Message})
+		c.cfg.Record(event.About, event.Type, event.Reason, event.Message)
 	}
 	e.out, e.due = out, now.Mono+min(out.Wait, lifecycle.Forever-now.Mono)
 }
@@ -156,13 +154,18 @@ func (c *Controller) reconsider(e *entry, now lifecycle.Instant) (rules.Output, 
 			return rules.Output{}, err
 		}
 	}
-	r, pods := e.record(), c.podsOf(e.key)
+	r, pods := e.record(), c.byOwner[e.key]
 	if !e.resumed {
+		for _, member := range r.AllMembers() { // it would seem to be gone, and get a successor
+			if err := c.cfg.Store.Unreadable()[member.UID]; err != nil {
+				return rules.Output{}, err
+			}
+		}
 		rules.Resume(r, pods, newUID)
 	}
 	out := rules.Decide(e.written.Object, r, rules.Input{
 		Now: rules.Mark{Wall: now.Wall, Boot: c.cfg.Store.BootID(), Mono: now.Mono}, Source: e.written.Source(), Pods: pods,
-		Config: e.config.Salted, Stopped: (*c.stopped.Load())[target(e.key)], Misfit: c.cfg.Misfit, NewUID: newUID,
+		Config: e.config.Salted, Stopped: (*c.stopped.Load())[target(e.key)], NodeMismatch: c.cfg.NodeMismatch, NewUID: newUID,
 	})
 	err := c.save(e, r)
 	e.resumed = e.resumed || err == nil
@@ -177,53 +180,4 @@ func (c *Controller) save(e *entry, r *rules.Record) error {
 		}
 	}
 	return err
-}
-
-func (c *Controller) podsOf(key rules.Key) map[types.UID]*v1.Pod {
-	pods := map[types.UID]*v1.Pod{}
-	for uid, view := range c.views {
-		if ownerOf(view.Pod) == key {
-			pods[uid] = view.Pod
-		}
-	}
-	return pods
-}
-
-// wanted lists every pod, one to a name, and the claims of StatefulSets.
-func (c *Controller) wanted() (pods []supervisor.Wanted, claims []*v1.PersistentVolumeClaim) {
-	candidates := slices.Clone(c.plain)
-	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(target(a.key), target(b.key)) }) {
-		for _, pod := range c.wantedOf(e) {
-			candidates = append(candidates, supervisor.Wanted{Pod: pod, Source: e.written.Source(), Owned: true})
-		}
-		claims = append(claims, e.out.Claims...)
-	}
-	places := map[types.NamespacedName]int{}
-	for _, w := range candidates {
-		if c.stoppedAs(w.Pod, w.Owned) != "" {
-			w.Hold = "it was stopped by hand"
-		}
-		name := types.NamespacedName{Namespace: w.Pod.Namespace, Name: w.Pod.Name}
-		i, taken := places[name]
-		if !taken {
-			places[name], pods = len(pods), append(pods, w)
-			continue
-		}
-		if _, runs := c.views[w.Pod.UID]; runs && w.Owned { // the present owner keeps it
-			w, pods[i] = pods[i], w
-		}
-		c.cfg.Record(events.Event{
-			Object: v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, Type: v1.EventTypeWarning, Reason: "FailedCreate",
-			Message: "The pod of " + w.Source + " cannot be made: that of " + pods[i].Source + " has its name",
-		})
-	}
-	return pods, claims
-}
-
-// wantedOf keeps the pods that are there for as long as no decision about them could be saved.
-func (c *Controller) wantedOf(e *entry) []*v1.Pod {
-	if e.resumed {
-		return e.out.Wanted
-	}
-	return slices.DeleteFunc(slices.Collect(maps.Values(c.podsOf(e.key))), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
 }

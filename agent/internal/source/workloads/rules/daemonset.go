@@ -11,7 +11,7 @@ import (
 func (p *pass) daemonSet(spec *appsv1.DaemonSetSpec) {
 	spec.Template = *p.restarted(spec.Template)
 	latest, _ := p.revise(&spec.Template)
-	misfit := p.Misfit(manifest.PodOf(&spec.Template))
+	misfit := p.NodeMismatch(manifest.PodOf(&spec.Template))
 	if misfit != "" && p.edited {
 		p.warn(p.self(), "NodeDoesNotMatch", "No pod runs on this node: %s", misfit)
 	}

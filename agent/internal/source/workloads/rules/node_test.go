@@ -86,7 +86,7 @@ func (n *node) decide() {
 		n.amend(func(r *rules.Record) {
 			n.out = rules.Decide(n.object, r, rules.Input{
 				Now: n.now, Pods: n.pods, Stopped: n.stopped, NewUID: n.newUID,
-				Config: func(types.UID) string { return "" }, Misfit: func(*v1.Pod) string { return "" },
+				Config: func(types.UID) string { return "" }, NodeMismatch: func(*v1.Pod) string { return "" },
 			})
 		})
 		for _, e := range n.out.Events {

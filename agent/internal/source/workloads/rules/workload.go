@@ -52,9 +52,9 @@ type Input struct {
 	Config func(salt types.UID) string
 	// Stopped says that the user holds the workload down.
 	Stopped bool
-	// Misfit says why a pod does not belong on this node, or "".
-	Misfit func(*v1.Pod) string
-	NewUID func() types.UID
+	// NodeMismatch says why a pod does not belong on this node, or "".
+	NodeMismatch func(*v1.Pod) string
+	NewUID       func() types.UID
 }
 
 // Output is what should exist.
@@ -135,6 +135,15 @@ func Resume(r *Record, pods map[types.UID]*v1.Pod, newUID func() types.UID) {
 	for _, job := range r.Jobs {
 		job.Members = resume(job.Members)
 	}
+}
+
+// AllMembers lists the pods of the workload and of its Jobs.
+func (r *Record) AllMembers() []*Member {
+	members := slices.Clone(r.Members)
+	for _, job := range r.Jobs {
+		members = append(members, job.Members...)
+	}
+	return members
 }
 
 // Lasting reports whether the record must outlive its manifest: a Job that has had its run must not get another.

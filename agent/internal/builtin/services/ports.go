@@ -1,0 +1,124 @@
+package services
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/desired"
+	"podherd/lifecycle/podspec"
+)
+
+const (
+	reasonPortTaken = "PortAlreadyAllocated"
+	reasonShadowed  = "PortShadowed"
+)
+
+// portUser is a externalPort and who has it.
+type portUser struct {
+	externalPort
+	who string
+}
+
+func (d externalPort) String() string {
+	if d.At.Addr().IsUnspecified() {
+		return fmt.Sprintf("port %d/%s", d.At.Port(), d.Protocol)
+	}
+	return fmt.Sprintf("port %d/%s at %s", d.At.Port(), d.Protocol, d.At.Addr())
+}
+
+func (d externalPort) overlaps(other externalPort) bool {
+	a, b := d.At.Addr(), other.At.Addr()
+	return d.Protocol == other.Protocol && d.At.Port() == other.At.Port() && (a == b || a.IsUnspecified() || b.IsUnspecified())
+}
+
+func newExternalPort(protocol v1.Protocol, address string, port int32) externalPort {
+	ip, err := netip.ParseAddr(address)
+	if err != nil || ip.IsUnspecified() {
+		ip = netip.IPv4Unspecified()
+	}
+	return externalPort{protocol, netip.AddrPortFrom(ip, uint16(port))}
+}
+
+// hostPorts leaves out loopback addresses but 127.0.0.1, as the rules do: systemd-resolved has port 53 at one.
+func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
+	for _, port := range ports {
+		if d := newExternalPort(port.Protocol, port.HostIP, port.HostPort); !d.At.Addr().IsLoopback() || port.HostIP == "127.0.0.1" {
+			external = append(external, d)
+		}
+	}
+	return external
+}
+
+// portUsers returns who has ports on the node, apart from Services.
+func portUsers(pods []podState, listeners []v1.ContainerPort) (all []portUser) {
+	for _, m := range pods {
+		if m.pod.Status.StartTime != nil && !desired.Finished(m.pod) {
+			for _, d := range hostPorts(podspec.HostPorts(&m.pod.Spec)) {
+				all = append(all, portUser{d, "pod " + m.pod.Namespace + "/" + m.pod.Name})
+			}
+		}
+	}
+	for _, d := range hostPorts(listeners) {
+		all = append(all, portUser{d, "a program on this node"})
+	}
+	return all
+}
+
+// wantedPorts returns where one of its ports should be open to other machines.
+func (s *service) wantedPorts(port v1.ServicePort) (external []externalPort) {
+	if s.headless() || s.Spec.Type == v1.ServiceTypeExternalName {
+		return nil
+	}
+	if s.Spec.Type == v1.ServiceTypeLoadBalancer {
+		external = append(external, newExternalPort(port.Protocol, "", port.Port))
+	}
+	if port.NodePort != 0 {
+		external = append(external, newExternalPort(port.Protocol, "", port.NodePort))
+	}
+	for _, address := range s.Spec.ExternalIPs {
+		if d := newExternalPort(port.Protocol, address, port.Port); d.At.Addr().Is4() {
+			external = append(external, d)
+		}
+	}
+	return external
+}
+
+// openPorts lets each Service keep the external that it has, and then gives out the free ones, oldest Service first.
+func openPorts(all []*service, inUse []portUser) {
+	var held []portUser
+	owner := func(among []portUser, d externalPort, self string) string {
+		if i := slices.IndexFunc(among, func(o portUser) bool { return o.overlaps(d) && o.who != self }); i >= 0 {
+			return among[i].who
+		}
+		return ""
+	}
+	wanted := make([][]externalPort, len(all))
+	for i, s := range all {
+		for _, port := range s.Spec.Ports {
+			wanted[i] = append(wanted[i], s.wantedPorts(port)...)
+		}
+		s.allocation.External = slices.DeleteFunc(slices.Clone(s.allocation.External), func(d externalPort) bool { return !slices.Contains(wanted[i], d) })
+		for _, d := range s.allocation.External {
+			held = append(held, portUser{d, "Service " + s.key()})
+			if who := owner(inUse, d, ""); who != "" {
+				s.warn(reasonShadowed, "%s belongs to this Service, so %s, which has since begun to listen on it, gets no traffic there", d, who)
+			}
+		}
+	}
+	for i, s := range all {
+		self := "Service " + s.key()
+		for _, d := range wanted[i] {
+			if slices.Contains(s.allocation.External, d) {
+				continue
+			}
+			if who := owner(slices.Concat(held, inUse), d, self); who != "" {
+				s.warn(reasonPortTaken, "%s is taken by %s; it opens for this Service once it is free", d, who)
+			} else {
+				s.allocation.External, held = append(s.allocation.External, d), append(held, portUser{d, self})
+			}
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package admission
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/desired"
+	"podherd/lifecycle"
+)
+
+// admit is the answer that lets a pod start.
+var admit lifecycle.Held
+
+// waiter is a pod that has asked to start.
+type waiter struct {
+	ctx    context.Context
+	pod    *v1.Pod
+	answer chan lifecycle.Held // holds the latest
+
+	info       podInfo
+	generation int // of the queue, when it was last judged
+	held, told lifecycle.Held
+	toldAt     int // counts answers, so that new messages go round
+}
+
+func (w *waiter) needsPorts() bool { return len(w.info.ports) > 0 }
+
+// queue decides which pods may start. It has no clock and does no I/O.
+type queue struct {
+	cfg       Config
+	admitted  admittedPods
+	waiting   []*waiter // highest priority first, then oldest
+	listeners []v1.ContainerPort
+	// generation rises with each change that can give a waiting pod another answer.
+	// A pod that arrives and does not fit is no such change, so it costs the others nothing.
+	generation int
+	answers    int
+}
+
+func newQueue(cfg Config) *queue {
+	return &queue{cfg: cfg, admitted: newAdmittedPods(), generation: 1}
+}
+
+func (q *queue) infoOf(pod *v1.Pod) podInfo { return newPodInfo(pod, q.cfg.WithClasses(pod)) }
+
+func (q *queue) update(in inbox) {
+	for _, pod := range in.observed {
+		q.observe(pod)
+	}
+	if in.recheck { // a restored pod is counted before its class is read
+		q.generation++
+		for _, old := range slices.Clone(q.admitted.byName) {
+			if old.written.Spec.RuntimeClassName != nil {
+				q.admitted.put(q.infoOf(old.written))
+			}
+		}
+		for _, w := range q.waiting {
+			w.info = q.infoOf(w.pod)
+		}
+	}
+	for _, w := range in.arrived {
+		w.info = q.infoOf(w.pod)
+	}
+	if q.waiting = append(q.waiting, in.arrived...); in.recheck || len(in.arrived) > 0 {
+		slices.SortStableFunc(q.waiting, func(a, b *waiter) int {
+			return cmp.Or(cmp.Compare(*b.info.pod.Spec.Priority, *a.info.pod.Spec.Priority), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time))
+		})
+	}
+}
+
+func (q *queue) observe(observed desired.Observed) {
+	pod := observed.Pod
+	over := observed.Gone || observed.Idle && (pod.DeletionTimestamp != nil || desired.Finished(pod))
+	switch old := q.admitted.byUID[pod.UID]; {
+	case over && old != nil:
+		q.admitted.remove(pod.UID)
+		q.generation++
+	case !over && pod.Status.StartTime != nil && (old == nil || !maps.Equal(old.pod.Labels, pod.Labels)):
+		q.admitted.put(q.infoOf(pod))
+		q.generation++
+	}
+}
+
+func (q *queue) setListeners(listeners []v1.ContainerPort) {
+	if !slices.Equal(q.listeners, listeners) {
+		q.listeners = listeners
+		q.generation++
+	}
+}
+
+// decide admits every pod that may start. It goes round again after an admission, which can satisfy another pod's affinity.
+func (q *queue) decide() {
+	for before := 0; before != q.generation; {
+		before = q.generation
+		q.waiting = slices.DeleteFunc(q.waiting, q.leaves)
+	}
+}
+
+// leaves judges a pod if anything has changed, and reports whether it leaves the queue.
+func (q *queue) leaves(w *waiter) bool {
+	if w.ctx.Err() != nil {
+		return true
+	} else if w.generation == q.generation {
+		return false
+	}
+	if w.generation, w.held = q.generation, q.judge(w); w.held == admit {
+		q.admitted.put(w.info)
+		q.generation++
+	}
+	if w.held == admit || w.told == admit || w.held.Reason != w.told.Reason {
+		q.tell(w)
+	}
+	return w.held == admit
+}
+
+func (q *queue) judge(w *waiter) lifecycle.Held {
+	for _, rule := range q.cfg.Rules {
+		if held := rule(w.pod); held != admit {
+			return held
+		}
+	}
+	if q.admitted.byUID[w.pod.UID] == nil {
+		if why := q.admitted.shortage(&w.info, q.cfg.Node); why != "" {
+			return unschedulable(why)
+		}
+	}
+	// A port rule would quietly take the program's traffic.
+	if port, found := conflict(w.info.ports, q.listeners); found {
+		return unschedulable(fmt.Sprintf("host port %d/%s is taken: a program on this node listens on it at %s", port.HostPort, port.Protocol, port.HostIP))
+	}
+	return admit
+}
+
+// updateMessages tells at most limit pods that their message has changed, and returns how many.
+func (q *queue) updateMessages(limit int) int {
+	var outdated []*waiter
+	for _, w := range q.waiting {
+		if w.held != w.told {
+			outdated = append(outdated, w)
+		}
+	}
+	slices.SortFunc(outdated, func(a, b *waiter) int { return cmp.Compare(a.toldAt, b.toldAt) })
+	outdated = outdated[:min(limit, len(outdated))]
+	for _, w := range outdated {
+		q.tell(w)
+	}
+	return len(outdated)
+}
+
+func (q *queue) tell(w *waiter) {
+	select {
+	case <-w.answer:
+	default:
+	}
+	w.answer <- w.held
+	q.answers++
+	w.told, w.toldAt = w.held, q.answers
+}

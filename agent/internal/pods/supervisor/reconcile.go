@@ -1,0 +1,131 @@
+package supervisor
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/configsum"
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/state/store"
+	"podherd/lifecycle"
+)
+
+// source is the latest set of one origin.
+type source struct {
+	desired.Set
+	byName map[types.NamespacedName]desired.Pod
+	// gone has the UIDs that the source chose and whose pods have gone. None is made again.
+	gone map[types.UID]bool
+}
+
+func newSource(set desired.Set) *source {
+	src := &source{Set: set, byName: make(map[types.NamespacedName]desired.Pod, len(set.Pods)), gone: map[types.UID]bool{}}
+	for _, wanted := range set.Pods {
+		src.byName[desired.NameOf(wanted.Written)] = wanted
+	}
+	src.Pods = nil
+	return src
+}
+
+// reconcile acts on a new set. It touches no pod of another origin.
+func (s *Supervisor) reconcile(src *source) {
+	if last := s.sources[src.Origin]; last != nil && !src.Complete {
+		src.gone = last.gone
+	} else if last != nil {
+		for _, wanted := range src.byName {
+			if last.gone[wanted.UID] {
+				src.gone[wanted.UID] = true
+			}
+		}
+	}
+	s.sources[src.Origin] = src
+	for name, p := range s.pods {
+		switch wanted, listed := src.byName[name]; {
+		case p.View().Origin == src.Origin:
+			if next := nextRequest(p, wanted, src.Policy); src.Complete || next.Remove == "" {
+				p.SetRequest(next)
+			}
+		case listed && p.Request().Remove == "":
+			s.cfg.Worker.Record(wanted.Written, lifecycle.Event{
+				Type: v1.EventTypeWarning, Reason: "FailedCreate",
+				Message: fmt.Sprintf("The pod of %s cannot be made: that of %s has its name", cmp.Or(wanted.Source, string(src.Origin)), cmp.Or(p.Request().Source, string(p.View().Origin))),
+			})
+		}
+	}
+	for name := range src.byName {
+		s.create(src, name)
+	}
+}
+
+// nextRequest says what becomes of a pod that exists, given what its source now wants under its name. A stop is never called off.
+func nextRequest(p *pod, wanted desired.Pod, policy desired.Policy) worker.Request {
+	request, current := p.Request(), p.View().Pod
+	switch {
+	case request.Remove != "":
+	case p.fixedUID && wanted.UID == current.UID:
+		request.Source = wanted.Source
+	case len(current.OwnerReferences) > 0:
+		request.Remove = fmt.Sprintf("%s %s no longer wants it", current.OwnerReferences[0].Kind, current.OwnerReferences[0].Name)
+	case p.fixedUID || wanted.Written == nil || wanted.UID != "":
+		request.Remove = cmp.Or(policy.WhyRemoved, "its source no longer wants it")
+	case wanted.Written != request.Written && !policy.SameSpec(request.Written, wanted.Written):
+		request.Remove = "its spec changed in " + wanted.Source
+	default:
+		request.Written, request.Source = wanted.Written, wanted.Source
+	}
+	request.Stop = wanted.Stopped
+	return followConfig(request, wanted.Config, current.UID)
+}
+
+// followConfig replaces a pod that asked for it when its configuration changes.
+func followConfig(request worker.Request, config configsum.Sum, uid types.UID) worker.Request {
+	switch now := config.Salted(uid); {
+	case request.Remove != "" || config.Incomplete: // its successor could not start
+	case request.Config == "" || now == "":
+		request.Config = now
+	case request.Config != now:
+		request.Remove = "a ConfigMap or Secret that it uses changed"
+	}
+	return request
+}
+
+// create makes the pod that a source wants under a name, if the name is free.
+func (s *Supervisor) create(src *source, name types.NamespacedName) {
+	wanted, listed := src.byName[name]
+	if !listed || s.pods[name] != nil || src.gone[wanted.UID] {
+		return
+	}
+	uid := cmp.Or(wanted.UID, types.UID(uuid.NewString()))
+	w := worker.New(s.cfg.Worker, store.Pod{
+		UID: uid, Origin: src.Origin, Created: time.Now(), Written: wanted.Written, Source: wanted.Source,
+		Owned: wanted.UID != "", Config: wanted.Config.Salted(uid),
+	})
+	request := w.Request()
+	request.Stop = wanted.Stopped
+	w.SetRequest(request)
+	s.add(&pod{Worker: w, fixedUID: wanted.UID != ""})
+}
+
+// release frees the name of a pod that has gone. Its own origin gets it first, so that an edit cannot lose a name.
+func (s *Supervisor) release(last desired.Observed) {
+	name := desired.NameOf(last.Pod)
+	fixedUID := s.pods[name].fixedUID
+	delete(s.pods, name)
+	if own := s.sources[last.Origin]; own != nil {
+		if fixedUID {
+			own.gone[last.Pod.UID] = true
+		}
+		s.create(own, name)
+	}
+	for _, origin := range slices.Sorted(maps.Keys(s.sources)) {
+		s.create(s.sources[origin], name)
+	}
+}

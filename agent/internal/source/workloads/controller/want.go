@@ -1,0 +1,69 @@
+package controller
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/source/manifest"
+)
+
+// policy is how pods from files are treated.
+var policy = desired.Policy{SameSpec: manifest.SameSpec, WhyRemoved: "it is no longer in the manifests"}
+
+// want hands on all that should exist. The set is always complete: files are read as a whole.
+func (c *Controller) want() {
+	candidates := slices.Clone(c.plain)
+	storage := desired.Storage{Claims: catalog.Objects[*v1.PersistentVolumeClaim](*c.objects), Volumes: catalog.Objects[*v1.PersistentVolume](*c.objects)}
+	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(target(a.key), target(b.key)) }) {
+		source := e.written.Source()
+		for _, pod := range c.wantedOf(e) {
+			candidates = append(candidates, desired.Pod{Written: pod, Source: source, UID: pod.UID})
+		}
+		for _, claim := range e.out.Claims { // a claim in a file takes the place of a template's
+			if catalog.Get[*v1.PersistentVolumeClaim](*c.objects, claim.Namespace, claim.Name).Object == nil {
+				storage.Claims = append(storage.Claims, claim)
+			}
+		}
+	}
+	pods := c.oneToAName(candidates)
+	for i, pod := range pods {
+		if c.stoppedAs(pod.Written, pod.UID != "") != "" {
+			pods[i].Stopped = "it was stopped by hand"
+		}
+		storage.Pods = append(storage.Pods, pod.Written)
+	}
+	c.cfg.WantStorage(storage)
+	c.cfg.WantPods(desired.Set{Origin: desired.Files, Complete: true, Pods: pods, Policy: policy})
+}
+
+// wantedOf keeps the pods that are there for as long as no decision about them could be saved.
+func (c *Controller) wantedOf(e *entry) []*v1.Pod {
+	if e.resumed {
+		return e.out.Wanted
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Values(c.byOwner[e.key])), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
+}
+
+func (c *Controller) oneToAName(candidates []desired.Pod) (pods []desired.Pod) {
+	places := map[types.NamespacedName]int{}
+	for _, pod := range candidates {
+		name := desired.NameOf(pod.Written)
+		i, taken := places[name]
+		if !taken {
+			places[name], pods = len(pods), append(pods, pod)
+			continue
+		}
+		if _, runs := c.views[pod.UID]; runs { // the present owner keeps it
+			pod, pods[i] = pods[i], pod
+		}
+		c.cfg.Record(v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, v1.EventTypeWarning, "FailedCreate",
+			"The pod of "+pod.Source+" cannot be made: that of "+pods[i].Source+" has its name")
+	}
+	return pods
+}

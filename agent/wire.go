@@ -1,0 +1,232 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/agent/internal/builtin/claims"
+	"podherd/agent/internal/builtin/services"
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/node"
+	"podherd/agent/internal/pods/admission"
+	"podherd/agent/internal/pods/drain"
+	"podherd/agent/internal/pods/executor"
+	"podherd/agent/internal/pods/images"
+	"podherd/agent/internal/pods/recovery"
+	"podherd/agent/internal/pods/refresh"
+	"podherd/agent/internal/pods/supervisor"
+	"podherd/agent/internal/pods/worker"
+	"podherd/agent/internal/serve/api"
+	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/source/plan"
+	"podherd/agent/internal/source/workloads/controller"
+	"podherd/agent/internal/state/store"
+	"podherd/agent/internal/status/cache"
+	"podherd/agent/internal/status/events"
+	"podherd/agent/internal/status/metrics"
+	"podherd/agent/internal/status/timeline"
+	"podherd/internal/apitypes"
+	"podherd/lifecycle"
+	"podherd/runtime"
+)
+
+// agent is the parts of one running agent, in the order in which data flows through them.
+type agent struct {
+	cfg  Config
+	node *v1.Node
+	now  func() lifecycle.Instant
+
+	// The source.
+	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
+	controller *controller.Controller
+	// What pods use.
+	claims   *claims.Binder
+	services *services.Router
+	// The pods.
+	store      *store.Store
+	recovery   *recovery.Recovery
+	supervisor *supervisor.Supervisor
+	drainer    *drain.Drainer
+	gate       *admission.Gate
+	refresher  *refresh.Refresher
+	runtime    *runtime.Runtime
+	// Their status.
+	cache     *cache.Objects
+	events    *events.Log
+	timelines *timeline.Recorder
+	counters  *metrics.Counters // nil without a metrics address
+}
+
+// objects returns the current objects of the manifests.
+func (a *agent) objects() catalog.Catalog {
+	return cmp.Or(a.manifests.Load(), &files.Snapshot{}).Objects
+}
+
+func (a *agent) secret(namespace, name string) *v1.Secret {
+	return catalog.Get[*v1.Secret](a.objects(), namespace, name).Object
+}
+
+// manifestsChanged hands new objects to all that uses them, and last to the controller, which makes pods of them.
+func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
+	before := a.manifests.Swap(&snapshot)
+	a.gate.Recheck()
+	a.cache.SetConfigMaps(catalog.Objects[*v1.ConfigMap](snapshot.Objects))
+	a.refresher.ObjectsChanged()
+	a.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
+	a.controller.SetObjects(snapshot.Objects)
+	a.supervisor.ObjectsChanged()
+	if before != nil && images.HasNewCredentials(before.Objects, snapshot.Objects) {
+		a.supervisor.ImagesArrived()
+	}
+}
+
+// admission lists what a pod must pass before it starts. The first rule that objects gives the reason.
+func (a *agent) admission() admission.Config {
+	classes := admission.Classes(a.objects)
+	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, Rules: []admission.Rule{
+		a.controller.Rule, // stopped by hand
+		a.claims.Rule,
+		classes.Rule,
+		a.drainer.Rule,
+		a.recovery.Rule,
+		a.services.Rule,
+		admission.SysctlRule(a.cfg.AllowedUnsafeSysctls),
+		admission.SchedulingGatesRule,
+		admission.NodeRule(a.node, classes),
+	}}
+}
+
+// sinks lists who is told of each pod's status, in that order.
+func (a *agent) sinks() []supervisor.Sink {
+	return []supervisor.Sink{
+		a.counters,
+		a.services, // before the cache: whoever sees a pod Ready may stop the one that it replaces
+		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objects).Apply},
+		a.gate,
+		a.refresher,
+		a.controller, // last: a rollout goes on from what the others have seen
+	}
+}
+
+// openSources reads the state of the parts that say what should exist. It deletes nothing, since each may refuse a newer release's.
+func (a *agent) openSources() (err error) {
+	if a.claims, err = claims.Open(claims.Config{
+		RecordDir: a.cfg.statePath("claims"), DataDir: a.cfg.statePath("volumes"),
+		Pods: a.cache.Pods.All, Publish: a.cache.SetStorage, RuleChanged: a.gate.Recheck,
+	}); err != nil {
+		return err
+	}
+	if a.controller, err = controller.Open(controller.Config{
+		Store: a.store, Now: a.now, NodeMismatch: func(pod *v1.Pod) string { return admission.NodeMismatch(pod, a.node) },
+		WantStorage: a.claims.Want, WantPods: func(set desired.Set) { a.supervisor.Want(set) },
+		Publish: a.cache.SetWorkload, RuleChanged: a.gate.Recheck, Record: a.events.RecordNow, Logger: a.cfg.Logger,
+	}); err != nil {
+		return err
+	}
+	cfg := a.cfg.services()
+	cfg.HostIP, cfg.Listeners = func() string { return a.runtime.HostIP() }, node.Listeners
+	cfg.FirewallDamaged = func() { a.runtime.RestoreFirewall() }
+	cfg.Publish, cfg.RuleChanged, cfg.Record = a.cache.SetServices, a.gate.Recheck, a.events.RecordNow
+	a.services, err = services.Open(cfg)
+	return err
+}
+
+func (a *agent) openRuntime() (err error) {
+	cfg := a.cfg.runtime()
+	cfg.Allocatable, cfg.ClusterDNS = a.node.Status.Allocatable, a.services.NameServer
+	cfg.Objects = runtime.Objects{
+		Secret: a.secret, Claim: a.claims.Use, Services: a.services.InNamespace,
+		ConfigMap: func(namespace, name string) *v1.ConfigMap {
+			return catalog.Get[*v1.ConfigMap](a.objects(), namespace, name).Object
+		},
+		RuntimeHandler: func(name string) string {
+			return cmp.Or(catalog.Get[*nodev1.RuntimeClass](a.objects(), "", name).Object, &nodev1.RuntimeClass{}).Handler
+		},
+	}
+	cfg.WantedImages = func() ([]runtime.ImageUse, bool) {
+		known := a.manifests.Load() != nil
+		return images.InUse(a.objects(), a.cache.Pods.All()), known
+	}
+	cfg.ImagesArrived = func() { a.supervisor.ImagesArrived() }
+	cfg.LogsDropped = func(ref v1.ObjectReference, container string, lines int64) {
+		if pod, ok := a.cache.Pods.Get(ref.Namespace, ref.Name); ok && pod.UID == ref.UID {
+			a.events.RecordPod(pod, lifecycle.Event{
+				Container: container, Type: v1.EventTypeWarning, Reason: "LogsDropped",
+				Message: fmt.Sprintf("Dropped %d lines of output that could not be written to %s", lines, a.cfg.LogDir),
+			})
+		}
+	}
+	a.runtime, err = runtime.Open(cfg)
+	return err
+}
+
+// wirePods connects the parts that run pods.
+func (a *agent) wirePods() {
+	classes := admission.Classes(a.objects)
+	a.timelines = &timeline.Recorder{
+		Store: timeline.Store{Dir: a.cfg.statePath("timelines")}, Removed: a.store.Removed(), Events: a.events.Store(), Logs: a.runtime, Secret: a.secret,
+		Locate: func(pod *v1.Pod) (map[string]int, string) { return files.Locate(a.cfg.ManifestDir, pod) }, Logger: a.cfg.Logger,
+	}
+	execute := &executor.Executor{
+		Sandboxes: a.runtime, Images: a.runtime, Containers: a.runtime, Services: a.services,
+		Admit: a.gate.Admit, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
+	}
+	a.supervisor = supervisor.New(supervisor.Config{
+		Sinks: a.sinks(), Priority: classes.Priority,
+		Worker: worker.Config{
+			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now,
+			Save: a.store.Save, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
+			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
+				fact := execute.Do(ctx, job)
+				a.counters.Fact(job.Pod.UID, fact)
+				return fact
+			},
+		},
+		Removed: func(pod *v1.Pod) {
+			a.timelines.KeepRemoved(pod)
+			a.store.Delete(pod.UID)
+		},
+	})
+	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, RuleChanged: a.gate.Recheck})
+	a.recovery = recovery.New(recovery.Config{
+		Store: a.store, Runtime: a.runtime, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
+		Adopt: func(saved store.Saved) error { return a.supervisor.Restore(saved, a.runtime.SandboxAlive) },
+	})
+}
+
+func (a *agent) meter() metrics.Meter { return metrics.Meter{Self: a.node, Usage: a.runtime.Usage} }
+
+// api lists the groups of routes.
+func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
+	pods, status := a.cache.Pods, &node.Status{Node: a.node, Runtime: a.runtime, Drained: a.store.Drained}
+	return api.Handler(
+		api.Manifests{
+			Dir: a.cfg.ManifestDir, Objects: a.objects,
+			Files: func() []ManifestFile { return cmp.Or(a.manifests.Load(), &files.Snapshot{}).Files },
+			Plan: func(ctx context.Context, files []apitypes.File) ([]apitypes.Change, error) {
+				defer a.services.AwaitRules(ctx) // "unchanged" says that the files have had their effect
+				return plan.Of(files, a.controller.Objects())
+			},
+		},
+		api.Pods{Store: pods, Submit: a.supervisor.Submit},
+		api.Logs{Pods: pods, Removed: a.timelines.Removed, Read: a.runtime.ReadLog, Logger: a.cfg.Logger},
+		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
+		api.Sessions{Pods: pods, Runtime: a.runtime},
+		api.Events{Store: a.events.Store()},
+		api.Node{Describe: status.Describe, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
+		api.Images{Store: a.runtime},
+		api.Storage{Objects: a.cache, Binder: a.claims},
+		api.Workloads{Objects: a.cache, Controller: a.controller},
+		api.Top{Pods: pods, Meter: a.meter()},
+		api.Services{Objects: a.cache},
+		kubeconfig,
+	)
+}

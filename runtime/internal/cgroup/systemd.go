@@ -34,9 +34,7 @@ func podSlice(uid string) string {
 func startSlice(ctx context.Context, name, settings string) error {
 	err := writeUnit(filepath.Join(unitDir, name), "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n"+settings)
 	if err == nil {
-		err = runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
-			return conn.StartUnitContext(ctx, name, "replace", done)
-		})
+		err = runJob(ctx, (*systemd.Conn).StartUnitContext, name)
 	}
 	if err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
@@ -88,9 +86,7 @@ func (d Driver) sliceSettings(l Limits) string {
 }
 
 func stopSlice(ctx context.Context, name string) error {
-	err := runJob(ctx, func(ctx context.Context, conn *systemd.Conn, done chan<- string) (int, error) {
-		return conn.StopUnitContext(ctx, name, "replace", done)
-	})
+	err := runJob(ctx, (*systemd.Conn).StopUnitContext, name)
 	if dbusErr, ok := errors.AsType[dbus.Error](err); err == nil || ok && dbusErr.Name == "org.freedesktop.systemd1.NoSuchUnit" {
 		err = os.RemoveAll(filepath.Join(unitDir, name))
 	}
@@ -102,7 +98,7 @@ func stopSlice(ctx context.Context, name string) error {
 
 // runJob dials each time, so that an idle agent gets no signals from systemd and
 // a re-exec of it breaks nothing.
-func runJob(ctx context.Context, queue func(context.Context, *systemd.Conn, chan<- string) (int, error)) error {
+func runJob(ctx context.Context, queue func(*systemd.Conn, context.Context, string, string, chan<- string) (int, error), unit string) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	conn, err := systemd.NewWithContext(ctx)
@@ -111,7 +107,7 @@ func runJob(ctx context.Context, queue func(context.Context, *systemd.Conn, chan
 	}
 	defer conn.Close()
 	done := make(chan string, 1)
-	if _, err := queue(ctx, conn, done); err != nil {
+	if _, err := queue(conn, ctx, unit, "replace", done); err != nil {
 		return err
 	}
 	select {

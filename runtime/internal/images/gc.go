@@ -48,7 +48,7 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 // collectGarbage removes pulled images that nothing uses, if the disk is running low.
 func (s *Store) collectGarbage(ctx context.Context) {
 	log := s.conn.Logger
-	folders, err := s.folders.get(struct{}{}, func() ([]string, error) { return s.storageFolders(ctx) })
+	folders, err := cached(s.cache, "storage folders", func() ([]string, error) { return s.storageFolders(ctx) })
 	if err != nil || diskUsage(folders) <= highThreshold { // a lost containerd is reported elsewhere
 		s.diskLow.Store(false)
 		return

@@ -15,9 +15,9 @@ import (
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
-	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/identity"
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+	"k8s.io/utils/lru"
 
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/keylock"
@@ -38,9 +38,7 @@ type Store struct {
 	locks   keylock.Locks // keeps many pods from doing the same work at once
 	waiters sync.Map      // the cancel function of each Ensure, and its image
 	diskLow atomic.Bool   // the disk was low after the last collection
-	folders cache[struct{}, []string]
-	configs cache[digest.Digest, imagespec.Image]
-	users   cache[userKey, User]
+	cache   *lru.Cache    // each kind of answer has its own type of key
 }
 
 // NewStore returns the images of conn's namespace.
@@ -51,7 +49,7 @@ func NewStore(conn *daemon.Conn, cfg Config) *Store {
 	if cfg.Arrived == nil {
 		cfg.Arrived = func() {}
 	}
-	return &Store{conn: conn, cfg: cfg}
+	return &Store{conn: conn, cfg: cfg, cache: lru.New(512)}
 }
 
 // Image is an unpacked image.
@@ -86,7 +84,7 @@ func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 		return Image{}, err
 	}
 	image := containerd.NewImage(s.conn.Client, record)
-	config, err := s.configs.get(image.Target().Digest, func() (imagespec.Image, error) { return image.Spec(ctx) })
+	config, err := cached(s.cache, image.Target().Digest, func() (imagespec.Image, error) { return image.Spec(ctx) })
 	if err != nil {
 		return Image{}, err
 	}
@@ -115,29 +113,15 @@ func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) 
 	})
 }
 
-// cache remembers answers that depend only on an image's content.
-type cache[K comparable, V any] struct {
-	mu     sync.Mutex
-	values map[K]V
-}
-
-func (c *cache[K, V]) get(key K, find func() (V, error)) (V, error) {
-	c.mu.Lock()
-	value, known := c.values[key]
-	c.mu.Unlock()
-	if known {
+// cached remembers an answer that does not change, such as one that depends only on an image's content.
+func cached[K comparable, V any](cache *lru.Cache, key K, find func() (V, error)) (V, error) {
+	known, _ := cache.Get(key)
+	if value, ok := known.(V); ok {
 		return value, nil
 	}
 	value, err := find()
-	if err != nil {
-		return value, err
+	if err == nil {
+		cache.Add(key, value)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	const maxEntries = 256
-	if c.values == nil || len(c.values) >= maxEntries {
-		c.values = map[K]V{}
-	}
-	c.values[key] = value
-	return value, nil
+	return value, err
 }

@@ -29,7 +29,7 @@ func (s *Store) LookUpUser(ctx context.Context, image Image, name string, inspec
 	name = cmp.Or(name, "0")
 	var resolved User
 	err := s.locks.Do(ctx, "users of "+image.Snapshot, func() (err error) {
-		resolved, err = s.users.get(userKey{image.Snapshot, name}, func() (found User, err error) {
+		resolved, err = cached(s.cache, userKey{image.Snapshot, name}, func() (found User, err error) {
 			err = inspect(func(root fs.FS) (err error) {
 				found, err = lookUpUser(root, name)
 				return err

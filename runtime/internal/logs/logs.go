@@ -106,7 +106,7 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 		return Pipes{}, fmt.Errorf("prepare log: %w", err)
 	}
 	active := c.current(run)
-	if active != nil && active.hasEnded() { // an earlier task used these FIFOs up
+	if active != nil && active.ended.Err() != nil { // an earlier task used these FIFOs up
 		if err := c.Remove(run); err != nil {
 			return Pipes{}, err
 		}
@@ -142,17 +142,15 @@ func (c *Client) Attach(_ context.Context, run Run) error {
 }
 
 // WaitEnd returns when all of the run's output is in its log, or ctx ends.
-func (c *Client) WaitEnd(ctx context.Context, run Run) {
-	for _, active := range c.matching(sameRun(run)) {
-		c.wait(ctx, active)
-	}
-}
+func (c *Client) WaitEnd(ctx context.Context, run Run) { c.wait(ctx, sameRun(run)) }
 
-func (c *Client) wait(ctx context.Context, active *activeRun) {
-	select {
-	case <-active.ended:
-	case <-ctx.Done():
-	case <-c.stopped:
+func (c *Client) wait(ctx context.Context, match func(*activeRun) bool) {
+	for _, active := range c.matching(match) {
+		select {
+		case <-active.ended.Done():
+		case <-ctx.Done():
+		case <-c.stopped:
+		}
 	}
 }
 
@@ -197,7 +195,7 @@ func (c *Client) Read(ctx context.Context, run Run, q Query, w io.Writer) error 
 	var ended <-chan struct{}
 	for _, active := range c.matching(sameRun(run)) {
 		if ended == nil || !active.removed.Load() {
-			ended = active.ended
+			ended = active.ended.Done()
 		}
 	}
 	return logfile.Read(ctx, c.layout.log(run), q, ended, w)
@@ -216,9 +214,7 @@ func (c *Client) Close() error {
 func (c *Client) Shutdown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	for _, active := range c.matching(allRuns) {
-		c.wait(ctx, active)
-	}
+	c.wait(ctx, allRuns)
 	if err := errors.Join(c.Close(), c.keeperProcess.end()); err != nil {
 		return fmt.Errorf("end the log keeper: %w", err)
 	}

@@ -1,9 +1,9 @@
 package logs
 
 import (
+	"context"
 	"errors"
 	"io/fs"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -18,8 +18,8 @@ type activeRun struct {
 	// output of a container that exits while the keeper is dead.
 	readers []int
 	removed atomic.Bool
-	ended   chan struct{}
-	end     func() // closes ended, once
+	ended   context.Context // done once all output is in the log
+	end     func()
 }
 
 func allRuns(*activeRun) bool { return true }
@@ -78,8 +78,8 @@ func (c *Client) load() error {
 }
 
 func (c *Client) register(folder stream.Folder, run Run, state stream.State) (*activeRun, error) {
-	active := &activeRun{run: run, folder: folder, ended: make(chan struct{})}
-	active.end = sync.OnceFunc(func() { close(active.ended) })
+	active := &activeRun{run: run, folder: folder}
+	active.ended, active.end = context.WithCancel(context.Background())
 	active.removed.Store(state.Removed)
 	if state.Progress.Ended {
 		active.end()
@@ -96,15 +96,6 @@ func (c *Client) register(folder stream.Folder, run Run, state stream.State) (*a
 	defer c.mu.Unlock()
 	c.runs[folder.Name()] = active
 	return active, nil
-}
-
-func (r *activeRun) hasEnded() bool {
-	select {
-	case <-r.ended:
-		return true
-	default:
-		return false
-	}
 }
 
 func (r *activeRun) closeReaders() {
@@ -132,7 +123,7 @@ func (c *Client) refresh(active *activeRun) {
 }
 
 func (c *Client) discardIfDone(active *activeRun) error {
-	if active.hasEnded() && active.removed.Load() {
+	if active.ended.Err() != nil && active.removed.Load() {
 		return c.discard(active)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"podherd/runtime/internal/logs/keeper"
+	"podherd/runtime/internal/procs"
 )
 
 const (
@@ -146,17 +147,11 @@ func (p *keeperProcess) output() string {
 
 // end stops the keeper and waits until it is gone.
 func (p *keeperProcess) end() error {
-	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		signalled := 0
-		for began := time.Now(); time.Since(began) < signalTimeout; time.Sleep(minPause) {
-			pid, _ := p.alive() // how it exited no longer matters
-			if pid == 0 {
-				return nil
-			}
-			if pid != signalled {
-				_ = syscall.Kill(pid, signal)
-				signalled = pid
-			}
+	for began := time.Now(); time.Since(began) < 2*signalTimeout; time.Sleep(minPause) {
+		if pid, _ := p.alive(); pid == 0 { // how it exited no longer matters
+			return nil
+		} else if err := procs.Terminate(pid, syscall.SIGTERM, signalTimeout); err != nil {
+			return err
 		}
 	}
 	return errors.New("the log keeper survived SIGKILL")

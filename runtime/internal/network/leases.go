@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -14,105 +13,68 @@ import (
 )
 
 // leases hands out the addresses of a subnet. Each is a file that is named
-// after the address and begins with its pod's UID, as CNI's host-local keeps them.
+// after the address and begins with its pod's UID, as CNI's host-local keeps
+// them. Creating the file takes the address, so pods need no lock.
 type leases struct {
 	dir    string
 	subnet netip.Prefix
 
-	loaded atomic.Bool
-	mu     sync.Mutex
-	owner  map[netip.Addr]string // the UID of the pod
-	last   netip.Addr
+	first sync.Once
+	last  atomic.Pointer[netip.Addr]
 }
 
 func gateway(subnet netip.Prefix) netip.Addr { return subnet.Addr().Next() }
 
-// load reads the folder the first time. Of calls that do so together, the first to finish counts.
-func (l *leases) load() error {
-	if l.loaded.Load() {
-		return nil
-	}
-	entries, err := os.ReadDir(l.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	owner := map[netip.Addr]string{}
-	for _, entry := range entries {
-		address, notLease := netip.ParseAddr(entry.Name())
-		if notLease != nil {
-			continue
-		}
-		text, err := os.ReadFile(l.path(address))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if words := strings.Fields(string(text)); len(words) > 0 { // else the agent died while writing it, before any use
-			owner[address] = words[0]
-		}
-	}
-	last, _ := os.ReadFile(l.lastPath()) // without it, allocation starts from the first address
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.loaded.Swap(true) {
-		l.owner = owner
-		l.last, _ = netip.ParseAddr(string(last))
-	}
-	return nil
-}
-
-func (l *leases) path(address netip.Addr) string { return filepath.Join(l.dir, address.String()) }
-
-func (l *leases) lastPath() string { return filepath.Join(l.dir, "last_reserved_ip.0") }
-
-// allocate gives a pod an address. After a failure, release cleans up.
+// allocate is round-robin, so that an address is reused as late as possible.
 func (l *leases) allocate(uid string) (netip.Addr, error) {
-	if err := errors.Join(l.load(), os.MkdirAll(l.dir, 0o700)); err != nil {
+	lastPath := filepath.Join(l.dir, "last_reserved_ip.0")
+	l.first.Do(func() {
+		_ = l.release("")                // an agent that died while writing a lease left it empty
+		text, _ := os.ReadFile(lastPath) // without it, allocation starts from the first address
+		last, _ := netip.ParseAddr(string(text))
+		l.last.Store(&last)
+	})
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
 		return netip.Addr{}, err
 	}
-	address, err := l.reserve(uid)
-	if err != nil {
-		return address, err
-	}
-	return address, errors.Join(
-		os.WriteFile(l.path(address), []byte(uid+"\r\n"+podInterface), 0o600),
-		os.WriteFile(l.lastPath(), []byte(address.String()), 0o600),
-	)
-}
-
-// reserve is round-robin, so that an address is reused as late as possible.
-func (l *leases) reserve(uid string) (netip.Addr, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	first := gateway(l.subnet).Next()
+	address, lowest := *l.last.Load(), gateway(l.subnet).Next()
 	for range 1 << (32 - l.subnet.Bits()) {
-		if l.last = l.last.Next(); l.last.Less(first) || !l.subnet.Contains(l.last.Next()) { // the last one is for broadcasts
-			l.last = first
+		if address = address.Next(); address.Less(lowest) || !l.subnet.Contains(address.Next()) { // the highest is for broadcasts
+			address = lowest
 		}
-		if _, taken := l.owner[l.last]; !taken {
-			l.owner[l.last] = uid
-			return l.last, nil
+		file, err := os.OpenFile(filepath.Join(l.dir, address.String()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		} else if err != nil {
+			return address, err
 		}
+		l.last.Store(&address)
+		_, err = file.WriteString(uid + "\r\n" + podInterface)
+		if err = errors.Join(err, file.Close(), os.WriteFile(lastPath, []byte(address.String()), 0o600)); err != nil {
+			err = errors.Join(err, os.Remove(file.Name()))
+		}
+		return address, err
 	}
 	return netip.Addr{}, fmt.Errorf("no IP addresses available in the pod subnet %s", l.subnet)
 }
 
 func (l *leases) release(uid string) error {
-	if err := l.load(); err != nil {
-		return err
+	entries, err := os.ReadDir(l.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	l.mu.Lock()
-	owners := maps.Clone(l.owner)
-	l.mu.Unlock()
-	for address, owner := range owners {
-		if owner != uid {
+	for _, entry := range entries {
+		if _, notLease := netip.ParseAddr(entry.Name()); notLease != nil {
 			continue
 		}
-		if err := os.Remove(l.path(address)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+		path := filepath.Join(l.dir, entry.Name())
+		text, failed := os.ReadFile(path)
+		if owner, _, _ := strings.Cut(string(text), "\n"); failed == nil && strings.TrimSpace(owner) == uid {
+			failed = os.Remove(path)
 		}
-		l.mu.Lock()
-		delete(l.owner, address)
-		l.mu.Unlock()
+		if !errors.Is(failed, fs.ErrNotExist) { // else its pod has just released it
+			err = errors.Join(err, failed)
+		}
 	}
-	return nil
+	return err
 }

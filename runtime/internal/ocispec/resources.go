@@ -1,7 +1,6 @@
 package ocispec
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -42,21 +41,10 @@ func ApplyResources(spec *specs.Spec, pod *v1.Pod, c *v1.Container, driver cgrou
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
 		size, huge := strings.CutPrefix(string(name), v1.ResourceHugePagesPrefix)
 		if page, err := resource.ParseQuantity(size); huge && err == nil {
-			limit := amounts[name]
-			resources.HugepageLimits = append(resources.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: pageSize(page.Value()), Limit: uint64(limit.Value())})
+			// The kernel writes 2Mi as 2MB.
+			limit, size := amounts[name], strings.Replace(resource.NewQuantity(page.Value(), resource.BinarySI).String(), "i", "B", 1)
+			resources.HugepageLimits = append(resources.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: size, Limit: uint64(limit.Value())})
 		}
-	}
-}
-
-// pageSize writes a size as the kernel's file names do.
-func pageSize(bytes int64) string {
-	switch {
-	case bytes >= 1<<30:
-		return fmt.Sprintf("%dGB", bytes>>30)
-	case bytes >= 1<<20:
-		return fmt.Sprintf("%dMB", bytes>>20)
-	default:
-		return fmt.Sprintf("%dKB", bytes>>10)
 	}
 }
 

@@ -268,16 +268,9 @@ func (k *keeper) serve(ctx context.Context, listener net.Listener) {
 }
 
 func (k *keeper) compress(ctx context.Context, logs *NameSet) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-logs.ready:
+	logs.each(ctx, func(path string) {
+		if err := logfile.Compress(ctx, path); err != nil && ctx.Err() == nil {
+			k.log.Warn("cannot compress a rotated log", "reason", err)
 		}
-		for path := range logs.take() {
-			if err := logfile.Compress(ctx, path); err != nil && ctx.Err() == nil {
-				k.log.Warn("cannot compress a rotated log", "reason", err)
-			}
-		}
-	}
+	})
 }

@@ -51,6 +51,20 @@ func (s *NameSet) take() map[string]bool {
 	return names
 }
 
+// each calls do with the names as they are added, until ctx ends.
+func (s *NameSet) each(ctx context.Context, do func(name string)) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.ready:
+		}
+		for name := range s.take() {
+			do(name)
+		}
+	}
+}
+
 // Exchange sends the names in toSend and hands each line that arrives to
 // receive, until that returns false, conn breaks or ctx ends. It closes conn.
 func Exchange(ctx context.Context, conn net.Conn, toSend *NameSet, receive func(line string) bool) {
@@ -63,18 +77,11 @@ func Exchange(ctx context.Context, conn net.Conn, toSend *NameSet, receive func(
 		_ = conn.Close()
 	})
 	sender.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-toSend.ready:
+		toSend.each(ctx, func(name string) {
+			if _, err := fmt.Fprintln(conn, name); err != nil {
+				cancel()
 			}
-			for name := range toSend.take() {
-				if _, err := fmt.Fprintln(conn, name); err != nil {
-					cancel()
-				}
-			}
-		}
+		})
 	})
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
 		if !receive(lines.Text()) {

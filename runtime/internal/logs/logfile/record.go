@@ -19,15 +19,15 @@ const (
 
 // Record is one line of a log file: "<time> <stream> <F|P> <text>".
 type Record struct {
-	Time, Stream, Text []byte
-	Partial            bool // the container's line goes on in a later record
+	Time, Text []byte
+	Partial    bool // the container's line goes on in a later record
 }
 
 // Parse splits one line of a log file, without copying it.
 func Parse(line []byte) (r Record, ok bool) {
 	space := []byte{' '}
 	r.Time, line, _ = bytes.Cut(line, space)
-	r.Stream, line, _ = bytes.Cut(line, space)
+	_, line, _ = bytes.Cut(line, space)
 	tag, text, ok := bytes.Cut(line, space)
 	r.Text, r.Partial = bytes.TrimSuffix(text, []byte{'\n'}), string(tag) == "P"
 	return r, ok && (r.Partial || string(tag) == "F")

@@ -152,10 +152,10 @@ func TestDrainOfAWaitingPodOnlyAsksForAdmissionAnew(t *testing.T) {
 }
 
 func TestRemovalOfADrainedPodGivesAFinalPhase(t *testing.T) {
-	for _, dismantling := range []time.Duration{0, 10 * sec} {
+	for _, cleanUp := range []time.Duration{0, 10 * sec} {
 		runStory(t, oneApp, func(s *story) {
 			s.until(0)
-			s.takes[step{kind: Admit}], s.takes[step{kind: RemoveSandbox}] = never, dismantling
+			s.takes[step{kind: Admit}], s.takes[step{kind: RemoveSandbox}] = never, cleanUp
 			s.at(sec, Drained{})
 			s.at(5*sec, Removed{})
 			s.wantStatus(60*sec, "Succeeded", "web Completed(0)")

@@ -1,0 +1,57 @@
+//go:build root
+
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/node"
+)
+
+// makeUnreadable has every read of a pod's saved state fail with EIO, which is what reading /proc/1/mem at offset 0 gives.
+func makeUnreadable(n *node.Node, p *v1.Pod) (mend func()) {
+	paths := []string{node.StateDir + "/pods/" + string(p.UID) + ".json", node.RunDir + "/pods/" + string(p.UID) + ".json"}
+	for _, path := range paths {
+		n.Must(os.Rename(path, path+".whole"))
+		n.Must(os.Symlink("/proc/1/mem", path))
+	}
+	return func() {
+		for _, path := range paths {
+			n.Must(os.Rename(path+".whole", path))
+		}
+	}
+}
+
+func TestUnreadableStateStopsNoPod(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		plain, other := start(n, pod("plain", app("web", exitsOnTerm))), start(n, pod("other", app("web", exitsOnTerm)))
+		set := applyWorkload(n, "StatefulSet", "set", "replicas: 1", app("web", exitsOnTerm))
+		set.WaitMark("web start")
+		before, member := plain.State().Pod, set.pods()[0]
+		n.Stop(n.Agent)
+		mendPlain, mendMember := makeUnreadable(n, &before), makeUnreadable(n, &member)
+		n.StartAgent()
+
+		plain.WaitFor("the reason", func(s node.State) bool { return s.Status.Reason == "StateUnreadable" })
+		wantMatch(n, n.CLI("why", "plain"), "input/output error")
+		other.Remove()
+		other.WaitGone()
+		start(n, pod("new", app("web", exitsOnTerm)))
+		n.CrashAgent()
+
+		mendPlain()
+		plain.WaitFor("adopted", func(s node.State) bool { return s.UID == before.UID && s.Is(v1.PodReady) })
+		mendMember()
+		n.Wait("the StatefulSet's pod", func() bool {
+			found, err := node.Get[v1.Pod]("/api/v1/namespaces/default/pods/set-0")
+			return err == nil && found.UID == member.UID
+		})
+		for _, p := range []*node.Pod{plain, set.Pod} {
+			p.WantCount("web start", 1)
+			p.WantCount("web term", 0)
+		}
+	})
+}

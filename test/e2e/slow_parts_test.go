@@ -22,6 +22,7 @@ func TestHungNftHoldsUpNoOtherChange(t *testing.T) {
 		n.Exec("cp", nft, "/run/real-nft")
 		n.Must(os.WriteFile("/run/nft", []byte("#!/bin/sh\nwhile [ -e "+hang+" ]; do : >"+hung+"; sleep 0.1; done\nexec /run/real-nft \"$@\"\n"), 0o755))
 		n.Must(syscall.Mount("/run/nft", nft, "", syscall.MS_BIND, ""))
+		defer func() { n.Must(syscall.Unmount(nft, syscall.MNT_DETACH)) }()
 		old := start(n, pod("old", app("web", exitsOnTerm)))
 
 		n.WriteFile(hang, "")

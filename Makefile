@@ -55,7 +55,7 @@ test-unit:
 test-race: setup-test
 	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(UNIT)
 
-# The race detector would make this fifteen times slower; a unit test runs a few histories under it.
+# The race detector would make this fifteen times slower; a unit test runs a few scenarios under it.
 test-simulation:
 	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/pods/worker
 
@@ -97,7 +97,7 @@ soak: test-binaries
 	done
 
 simulate:
-	go test -tags $(TAGS) ./agent/internal/pods/worker -run TestSimulation -histories 1000000 -timeout 0
+	go test -tags $(TAGS) ./agent/internal/pods/worker -run TestSimulation -scenarios 1000000 -timeout 0
 
 FUZZTIME ?= 1m
 fuzz:

@@ -36,7 +36,7 @@ func Corrupt(why error) error {
 	return fmt.Errorf("%w: %w", ErrCorrupt, why)
 }
 
-// CheckFormat judges the JSON object that a file begins with.
+// CheckFormat checks the JSON object that a file begins with.
 func CheckFormat(path string, header []byte) error {
 	var head struct {
 		Format  int `json:"format"`
@@ -52,7 +52,7 @@ func CheckFormat(path string, header []byte) error {
 	return Corrupt(err)
 }
 
-// ReadJSON judges the format first, since a newer file need not fit T.
+// ReadJSON checks the format first, since a newer file need not fit T.
 func ReadJSON[T any](path string) (content T, err error) {
 	data, err := os.ReadFile(path)
 	if err == nil {

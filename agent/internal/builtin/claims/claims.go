@@ -35,7 +35,7 @@ type key = types.NamespacedName
 
 // Config connects claims to the rest of the agent.
 type Config struct {
-	// RecordDir is apart from DataDir, so that the loss of a folder, or of its disk, shows.
+	// RecordDir is apart from DataDir, so that the loss of a folder, or of its disk, is noticed.
 	RecordDir, DataDir string
 	// Pods returns the pods on the node, with their status.
 	Pods func() []*v1.Pod
@@ -48,7 +48,7 @@ type Config struct {
 // Binder is safe for concurrent use.
 type Binder struct {
 	cfg       Config
-	obstacles atomic.Pointer[map[key]error] // of every wanted claim; nil for one that can be used
+	useErrors atomic.Pointer[map[key]error] // why each wanted claim cannot be used; nil if it can
 	woken     chan struct{}
 	files     locker.Locker // by claim: held while a bound claim's record or folder is changed
 
@@ -68,7 +68,7 @@ func Open(cfg Config) (*Binder, error) {
 		cfg: cfg, woken: make(chan struct{}, 1), records: map[key]record{}, unsaved: map[key]record{},
 		failed: map[key]error{}, unusable: map[string]error{}, holders: map[key]types.UID{},
 	}
-	b.obstacles.Store(&map[key]error{})
+	b.useErrors.Store(&map[key]error{})
 	paths, err := state.ReadDir(cfg.RecordDir)
 	if err != nil {
 		return nil, fmt.Errorf("read the records of claims: %w", err)
@@ -109,7 +109,7 @@ var (
 
 // update chooses a volume for each claim that can have one, and publishes the result.
 func (b *Binder) update() {
-	owners, needed, obstacles := map[string]key{}, map[key]bool{}, map[key]error{}
+	owners, needed, useErrors := map[string]key{}, map[key]bool{}, map[key]error{}
 	for _, claim := range slices.Backward(b.wanted.Claims) {
 		owners[claim.Spec.VolumeName] = desired.NameOf(claim)
 	}
@@ -126,9 +126,9 @@ func (b *Binder) update() {
 	for _, claim := range b.wanted.Claims {
 		k := desired.NameOf(claim)
 		if r, bound := b.records[k]; bound {
-			obstacles[k] = b.check(claim, r)
+			useErrors[k] = b.check(claim, r)
 		} else {
-			obstacles[k] = b.bind(claim, owners, needed[k])
+			useErrors[k] = b.bind(claim, owners, needed[k])
 		}
 	}
 	if len(b.unsaved) > 0 {
@@ -137,9 +137,9 @@ func (b *Binder) update() {
 		default:
 		}
 	}
-	before := b.obstacles.Swap(&obstacles)
+	before := b.useErrors.Swap(&useErrors)
 	b.publish()
-	if !maps.EqualFunc(*before, obstacles, func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }) {
+	if !maps.EqualFunc(*before, useErrors, func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }) {
 		b.cfg.RuleChanged()
 	}
 }
@@ -147,7 +147,7 @@ func (b *Binder) update() {
 // bind asks Run to write a binding, and returns why the claim cannot be used yet.
 func (b *Binder) bind(claim *v1.PersistentVolumeClaim, owners map[string]key, needed bool) error {
 	k := desired.NameOf(claim)
-	if _, under := b.unsaved[k]; under {
+	if _, pending := b.unsaved[k]; pending {
 		return errBinding
 	} else if err := b.unusable[recordName(k)]; state.Unreadable(err) {
 		return fmt.Errorf("its record cannot be read: %w", err)
@@ -184,13 +184,13 @@ func (b *Binder) check(claim *v1.PersistentVolumeClaim, r record) error {
 
 // known lists the claims that are wanted or bound.
 func (b *Binder) known() []key {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(b.records)), maps.Keys(*b.obstacles.Load()))
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(b.records)), maps.Keys(*b.useErrors.Load()))
 	slices.SortFunc(keys, func(a, b key) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
 	return slices.Compact(keys)
 }
 
-func (b *Binder) obstacle(k key) error {
-	if err, wanted := (*b.obstacles.Load())[k]; !wanted {
+func (b *Binder) useError(k key) error {
+	if err, wanted := (*b.useErrors.Load())[k]; !wanted {
 		return fmt.Errorf("persistentvolumeclaim %q not found", k.Name)
 	} else if err != nil {
 		return fmt.Errorf("persistentvolumeclaim %q cannot be used: %w", k.Name, err)
@@ -201,7 +201,7 @@ func (b *Binder) obstacle(k key) error {
 // Rule holds a pod whose claims cannot be used. It does not block.
 func (b *Binder) Rule(pod *v1.Pod) (held lifecycle.Held) {
 	for _, k := range claimsOf(pod) {
-		if err := b.obstacle(k); errors.Is(err, errBinding) { // a moment's wait, and no fault
+		if err := b.useError(k); errors.Is(err, errBinding) { // a moment's wait, and no fault
 			held.Message = fmt.Sprintf("waiting for persistentvolumeclaim %q to be bound", k.Name)
 		} else if err != nil {
 			return lifecycle.Held{Reason: lifecycle.ReasonUnschedulable, Message: err.Error()}

@@ -43,7 +43,7 @@ func volume(name, size, more string) *v1.PersistentVolume {
 	return object[v1.PersistentVolume](name, "hostPath: {path: /srv/site}, capacity: {storage: "+size+"}, "+more)
 }
 
-func user(name, claim string) *v1.Pod {
+func podUsing(name, claim string) *v1.Pod {
 	return object[v1.Pod](name, "volumes: [{persistentVolumeClaim: {claimName: "+claim+"}}]")
 }
 
@@ -112,8 +112,8 @@ func TestSavedBindingsAreNeverMadeAnew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir+"/claims", os.DirFS("testdata/format1")))
-		b, site := open(t, dir), user("web", "site")
-		wanted := desired.Storage{Claims: []*v1.PersistentVolumeClaim{claim("db", ""), claim("site", "")}, Pods: []*v1.Pod{user("db", "db"), site}}
+		b, site := open(t, dir), podUsing("web", "site")
+		wanted := desired.Storage{Claims: []*v1.PersistentVolumeClaim{claim("db", ""), claim("site", "")}, Pods: []*v1.Pod{podUsing("db", "db"), site}}
 		b.Want(wanted)
 		if got := b.List()[0]; got.Status != "Lost" || got.Location != dir+"/volumes/default/db" {
 			t.Errorf("a claim without its folder is %+v", got)
@@ -147,7 +147,7 @@ func TestSavedBindingsAreNeverMadeAnew(t *testing.T) {
 
 func TestOnePodAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		one, two := user("one", "db"), user("two", "db")
+		one, two := podUsing("one", "db"), podUsing("two", "db")
 		b := open(t, t.TempDir(), one, two)
 		b.Want(desired.Storage{Claims: []*v1.PersistentVolumeClaim{claim("db", "accessModes: [ReadWriteOncePod]")}, Pods: []*v1.Pod{one, two}})
 		_, err := b.Use(one, "db")
@@ -160,7 +160,7 @@ func TestOnePodAtATime(t *testing.T) {
 
 		b.Want(desired.Storage{})
 		if _, err := b.Remove("default", "db"); !apierrors.IsConflict(err) {
-			t.Errorf("removing the claim of pods on towner way out: %v", err)
+			t.Errorf("removing the claim of terminating pods: %v", err)
 		}
 		if _, err := b.Remove("default", "../.."); !apierrors.IsNotFound(err) {
 			t.Errorf("removing what is no claim: %v", err)
@@ -170,7 +170,7 @@ func TestOnePodAtATime(t *testing.T) {
 
 func TestFailedAndUnreadableRecordsAreTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dir, pod := t.TempDir(), user("db", "db")
+		dir, pod := t.TempDir(), podUsing("db", "db")
 		wanted := desired.Storage{Claims: []*v1.PersistentVolumeClaim{claim("db", "")}, Pods: []*v1.Pod{pod}}
 		b := open(t, dir)
 		record := b.recordPath(key{Namespace: "default", Name: "db"})
@@ -198,7 +198,7 @@ func TestFailedAndUnreadableRecordsAreTriedAgain(t *testing.T) {
 
 func TestWantWaitsForNoDiskAndTwoClaimsNeverShareAVolume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		one, two := user("one", "one"), user("two", "two")
+		one, two := podUsing("one", "one"), podUsing("two", "two")
 		b, err := Open(Config{RecordDir: t.TempDir(), Publish: func([]*v1.PersistentVolumeClaim, []*v1.PersistentVolume) {}, RuleChanged: func() {}})
 		must(t, err)
 		wanted := desired.Storage{Claims: []*v1.PersistentVolumeClaim{claim("two", `storageClassName: ""`)}, Volumes: []*v1.PersistentVolume{volume("disk", "2Gi", "")}}
@@ -216,7 +216,7 @@ func TestWantWaitsForNoDiskAndTwoClaimsNeverShareAVolume(t *testing.T) {
 }
 
 func TestHungWriteOfOneClaimHoldsUpNoOther(t *testing.T) {
-	dir, site, db := t.TempDir(), user("web", "site"), user("db", "db")
+	dir, site, db := t.TempDir(), podUsing("web", "site"), podUsing("db", "db")
 	must(t, os.CopyFS(dir+"/claims", os.DirFS("testdata/format1")))
 	b := open(t, dir).Binder
 	moved := volume("disk", "2Gi", "")

@@ -14,7 +14,7 @@ import (
 )
 
 // choose returns the volume for an unbound claim, nil if it may have a folder, or why it must wait.
-// owners has the volumes that are bound or promised, by name.
+// owners has the volumes that are bound, or named by a claim, by name.
 func choose(claim *v1.PersistentVolumeClaim, volumes []*v1.PersistentVolume, owners map[string]key) (*v1.PersistentVolume, error) {
 	named := claim.Spec.VolumeName
 	var fitting []*v1.PersistentVolume

@@ -44,9 +44,9 @@ func (b *Binder) Run(ctx context.Context) {
 	var retry <-chan time.Time
 	for {
 		b.mu.Lock()
-		unusable, troubled := slices.Collect(maps.Keys(b.unusable)), len(b.failed)+len(b.unusable) > 0
+		unusable, needsRetry := slices.Collect(maps.Keys(b.unusable)), len(b.failed)+len(b.unusable) > 0
 		b.mu.Unlock()
-		if troubled && retry == nil {
+		if needsRetry && retry == nil {
 			retry = time.After(retryPeriod)
 		}
 		select {
@@ -57,7 +57,7 @@ func (b *Binder) Run(ctx context.Context) {
 		case <-retry:
 			retry = nil
 			for _, name := range unusable {
-				_ = b.load(name) // it is the claim's obstacle
+				_ = b.load(name) // a failure is kept in unusable
 			}
 			b.change(func() { clear(b.failed) })
 		}

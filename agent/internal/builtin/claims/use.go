@@ -39,7 +39,7 @@ func (b *Binder) lockFiles(k key) (unlock func()) {
 func (b *Binder) acquire(pod *v1.Pod, k key) (r record, volume v1.PersistentVolumeSpec, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err := b.obstacle(k); err != nil {
+	if err := b.useError(k); err != nil {
 		return r, volume, err
 	}
 	if holder := b.otherHolder(pod, k); holder != nil {
@@ -58,7 +58,7 @@ func (b *Binder) markUsed(r record, path string) error {
 	return nil
 }
 
-// otherHolder returns the pod that has a claim to itself. After a restart of the agent only its status shows that.
+// otherHolder returns the pod that has a claim to itself. After a restart of the agent only its status tells.
 func (b *Binder) otherHolder(pod *v1.Pod, k key) *v1.Pod {
 	if !slices.Contains(b.claims[k].Spec.AccessModes, v1.ReadWriteOncePod) {
 		return nil

@@ -39,8 +39,8 @@ func (s *service) headless() bool { return s.Spec.ClusterIP == v1.ClusterIPNone 
 // allocate gives Services their addresses and ports. Whatever has been allocated stays with its owner.
 func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
 	old := map[string]allocation{}
-	for _, g := range before {
-		old[g.Namespace+"/"+g.Name] = g
+	for _, a := range before {
+		old[a.Namespace+"/"+a.Name] = a
 	}
 	var all []*service
 	for _, w := range written {
@@ -52,9 +52,9 @@ func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, i
 		all = append(all, s)
 	}
 	slices.SortStableFunc(all, func(a, b *service) int { return a.allocation.Created.Compare(b.allocation.Created) })
-	giveAddresses(all, subnet)
-	giveNodePorts(all, inUse)
-	openPorts(all, inUse)
+	allocateClusterIPs(all, subnet)
+	allocateNodePorts(all, inUse)
+	allocateExternalPorts(all, inUse)
 	return all
 }
 
@@ -75,7 +75,7 @@ func pick(name string, count uint32, free func(uint32) bool) (uint32, bool) {
 	return 0, false
 }
 
-func giveAddresses(all []*service, subnet netip.Prefix) {
+func allocateClusterIPs(all []*service, subnet netip.Prefix) {
 	size := uint32(1) << (32 - subnet.Bits())
 	owners := map[netip.Addr]string{nth(subnet, 0): "the subnet itself", nth(subnet, size-1): "the subnet itself", nth(subnet, dnsOffset): "the name server"}
 	var withAddress []*service
@@ -119,8 +119,8 @@ func (s *service) allocatesNodePorts() bool {
 	return s.Spec.Type == v1.ServiceTypeNodePort || s.Spec.Type == v1.ServiceTypeLoadBalancer && *s.Spec.AllocateLoadBalancerNodePorts
 }
 
-// giveNodePorts only chooses numbers. Whether one can be opened is for openPorts to say.
-func giveNodePorts(all []*service, inUse []portUser) {
+// allocateNodePorts only chooses numbers. Whether one can be opened is for allocateExternalPorts to say.
+func allocateNodePorts(all []*service, inUse []portUser) {
 	used := map[int32]bool{}
 	for _, o := range inUse {
 		used[int32(o.At.Port())] = true
@@ -129,7 +129,7 @@ func giveNodePorts(all []*service, inUse []portUser) {
 		for i := range s.Spec.Ports {
 			port := &s.Spec.Ports[i]
 			if port.NodePort == 0 && s.allocatesNodePorts() {
-				port.NodePort = s.formerNodePort(port)
+				port.NodePort = s.previousNodePort(port)
 			}
 			used[port.NodePort], used[port.Port] = true, true
 		}
@@ -154,8 +154,8 @@ func giveNodePorts(all []*service, inUse []portUser) {
 	}
 }
 
-// formerNodePort follows a port through a change of its name or of its number.
-func (s *service) formerNodePort(port *v1.ServicePort) int32 {
+// previousNodePort follows a port through a change of its name or of its number.
+func (s *service) previousNodePort(port *v1.ServicePort) int32 {
 	for _, same := range []func(nodePort) bool{
 		func(old nodePort) bool { return old.Name == port.Name },
 		func(old nodePort) bool {

@@ -24,7 +24,7 @@ type allocation struct {
 	Created   time.Time  `json:"created"`
 	ClusterIP netip.Addr `json:"clusterIP,omitzero"`
 	NodePorts []nodePort `json:"nodePorts,omitempty"`
-	// External are those that it holds, and keeps against any later claim.
+	// External are the ports that it holds, and keeps against whoever asks later.
 	External []externalPort `json:"doors,omitempty"`
 }
 

@@ -26,16 +26,16 @@ type readiness struct {
 	serving, deleted, stopping bool
 }
 
-func (m podState) readiness() readiness {
+func (ps podState) readiness() readiness {
 	is := func(kind v1.PodConditionType, status v1.ConditionStatus) bool {
-		return slices.ContainsFunc(m.pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == status })
+		return slices.ContainsFunc(ps.pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == kind && c.Status == status })
 	}
 	// Without its sandbox, a pod's last address may be another's by now.
-	ip, err := netip.ParseAddr(m.pod.Status.PodIP)
-	if err != nil || !ip.Is4() || desired.Finished(m.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
+	ip, err := netip.ParseAddr(ps.pod.Status.PodIP)
+	if err != nil || !ip.Is4() || desired.Finished(ps.pod) || is(v1.PodReadyToStartContainers, v1.ConditionFalse) {
 		return readiness{}
 	}
-	return readiness{ip, is(v1.PodReady, v1.ConditionTrue), m.pod.DeletionTimestamp != nil, m.stopping}
+	return readiness{ip, is(v1.PodReady, v1.ConditionTrue), ps.pod.DeletionTimestamp != nil, ps.stopping}
 }
 
 func (s readiness) terminating() bool { return s.deleted || s.stopping }
@@ -61,14 +61,14 @@ func (s *service) selects(pod *v1.Pod) bool {
 }
 
 func (s *service) endpoints(pods []podState) (all []endpoint) {
-	for _, m := range pods {
-		if !s.selects(m.pod) {
+	for _, ps := range pods {
+		if !s.selects(ps.pod) {
 			continue
 		}
-		e := endpoint{readiness: m.readiness(), pod: m.pod}
+		e := endpoint{readiness: ps.readiness(), pod: ps.pod}
 		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating()
 		for _, port := range s.Spec.Ports {
-			e.ports = append(e.ports, targetPort(port, &m.pod.Spec))
+			e.ports = append(e.ports, targetPort(port, &ps.pod.Spec))
 		}
 		if e.ip.IsValid() {
 			all = append(all, e)
@@ -102,9 +102,9 @@ func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
 			Name: fmt.Sprintf("%s/%s/%d", s.key(), port.Protocol, port.Port), Protocol: port.Protocol,
 			Cluster: netip.AddrPortFrom(s.allocation.ClusterIP, uint16(port.Port)), Endpoints: backends(endpoints, i),
 		}
-		for _, d := range s.wantedPorts(port) {
-			if slices.Contains(s.allocation.External, d) {
-				route.External = append(route.External, d.At)
+		for _, ext := range s.wantedPorts(port) {
+			if slices.Contains(s.allocation.External, ext) {
+				route.External = append(route.External, ext.At)
 			}
 		}
 		for _, text := range s.Spec.LoadBalancerSourceRanges {

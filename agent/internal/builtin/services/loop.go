@@ -90,7 +90,7 @@ func (r *Router) keepAllocated(ctx context.Context) {
 	}
 }
 
-// allocate returns a timer if a port is in dispute, or the allocations are not on disk.
+// allocate returns a timer if something else has a Service's port, or the allocations are not on disk.
 func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan time.Time) {
 	before, hostIP := r.allocations, r.cfg.HostIP()
 	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners()), time.Now())
@@ -203,9 +203,9 @@ func (r *Router) sync(ctx context.Context, inherited bool) error {
 
 // publish also records an event for each new problem.
 func (r *Router) publish(all []*service, endpoints [][]endpoint, failure error) {
-	var shown []*v1.Service
-	var sliced []*discovery.EndpointSlice
-	var older []*Endpoints
+	var served []*v1.Service
+	var endpointSlices []*discovery.EndpointSlice
+	var legacy []*Endpoints
 	before := r.reported
 	r.reported = map[string]reported{}
 	for i, s := range all {
@@ -219,12 +219,12 @@ func (r *Router) publish(all []*service, endpoints [][]endpoint, failure error) 
 				r.cfg.Record(about, v1.EventTypeWarning, p.reason, p.message)
 			}
 		}
-		shown = append(shown, s.shown(now.problems, now.since))
+		served = append(served, s.apiObject(now.problems, now.since))
 		if own := s.slices(endpoints[i]); len(own) > 0 {
-			sliced, older = append(sliced, own...), append(older, s.olderForm(own))
+			endpointSlices, legacy = append(endpointSlices, own...), append(legacy, s.legacyEndpoints(own))
 		}
 	}
-	r.cfg.Publish(shown, sliced, older)
+	r.cfg.Publish(served, endpointSlices, legacy)
 }
 
 // firstSuccess is whether something that is tried again and again has ever worked.

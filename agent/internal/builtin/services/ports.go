@@ -16,22 +16,22 @@ const (
 	reasonShadowed  = "PortShadowed"
 )
 
-// portUser is a externalPort and who has it.
+// portUser is an external port and who has it.
 type portUser struct {
 	externalPort
 	who string
 }
 
-func (d externalPort) String() string {
-	if d.At.Addr().IsUnspecified() {
-		return fmt.Sprintf("port %d/%s", d.At.Port(), d.Protocol)
+func (ext externalPort) String() string {
+	if ext.At.Addr().IsUnspecified() {
+		return fmt.Sprintf("port %d/%s", ext.At.Port(), ext.Protocol)
 	}
-	return fmt.Sprintf("port %d/%s at %s", d.At.Port(), d.Protocol, d.At.Addr())
+	return fmt.Sprintf("port %d/%s at %s", ext.At.Port(), ext.Protocol, ext.At.Addr())
 }
 
-func (d externalPort) overlaps(other externalPort) bool {
-	a, b := d.At.Addr(), other.At.Addr()
-	return d.Protocol == other.Protocol && d.At.Port() == other.At.Port() && (a == b || a.IsUnspecified() || b.IsUnspecified())
+func (ext externalPort) overlaps(other externalPort) bool {
+	a, b := ext.At.Addr(), other.At.Addr()
+	return ext.Protocol == other.Protocol && ext.At.Port() == other.At.Port() && (a == b || a.IsUnspecified() || b.IsUnspecified())
 }
 
 func newExternalPort(protocol v1.Protocol, address string, port int32) externalPort {
@@ -45,8 +45,8 @@ func newExternalPort(protocol v1.Protocol, address string, port int32) externalP
 // hostPorts leaves out loopback addresses but 127.0.0.1, as the rules do: systemd-resolved has port 53 at one.
 func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
 	for _, port := range ports {
-		if d := newExternalPort(port.Protocol, port.HostIP, port.HostPort); !d.At.Addr().IsLoopback() || port.HostIP == "127.0.0.1" {
-			external = append(external, d)
+		if ext := newExternalPort(port.Protocol, port.HostIP, port.HostPort); !ext.At.Addr().IsLoopback() || port.HostIP == "127.0.0.1" {
+			external = append(external, ext)
 		}
 	}
 	return external
@@ -54,15 +54,15 @@ func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
 
 // portUsers returns who has ports on the node, apart from Services.
 func portUsers(pods []podState, listeners []v1.ContainerPort) (all []portUser) {
-	for _, m := range pods {
-		if m.pod.Status.StartTime != nil && !desired.Finished(m.pod) {
-			for _, d := range hostPorts(podspec.HostPorts(&m.pod.Spec)) {
-				all = append(all, portUser{d, "pod " + m.pod.Namespace + "/" + m.pod.Name})
+	for _, ps := range pods {
+		if ps.pod.Status.StartTime != nil && !desired.Finished(ps.pod) {
+			for _, ext := range hostPorts(podspec.HostPorts(&ps.pod.Spec)) {
+				all = append(all, portUser{ext, "pod " + ps.pod.Namespace + "/" + ps.pod.Name})
 			}
 		}
 	}
-	for _, d := range hostPorts(listeners) {
-		all = append(all, portUser{d, "a program on this node"})
+	for _, ext := range hostPorts(listeners) {
+		all = append(all, portUser{ext, "a program on this node"})
 	}
 	return all
 }
@@ -79,18 +79,18 @@ func (s *service) wantedPorts(port v1.ServicePort) (external []externalPort) {
 		external = append(external, newExternalPort(port.Protocol, "", port.NodePort))
 	}
 	for _, address := range s.Spec.ExternalIPs {
-		if d := newExternalPort(port.Protocol, address, port.Port); d.At.Addr().Is4() {
-			external = append(external, d)
+		if ext := newExternalPort(port.Protocol, address, port.Port); ext.At.Addr().Is4() {
+			external = append(external, ext)
 		}
 	}
 	return external
 }
 
-// openPorts lets each Service keep the external that it has, and then gives out the free ones, oldest Service first.
-func openPorts(all []*service, inUse []portUser) {
+// allocateExternalPorts lets each Service keep the external ports that it has, and then gives out the free ones, oldest Service first.
+func allocateExternalPorts(all []*service, inUse []portUser) {
 	var held []portUser
-	owner := func(among []portUser, d externalPort, self string) string {
-		if i := slices.IndexFunc(among, func(o portUser) bool { return o.overlaps(d) && o.who != self }); i >= 0 {
+	owner := func(among []portUser, ext externalPort, self string) string {
+		if i := slices.IndexFunc(among, func(o portUser) bool { return o.overlaps(ext) && o.who != self }); i >= 0 {
 			return among[i].who
 		}
 		return ""
@@ -100,24 +100,24 @@ func openPorts(all []*service, inUse []portUser) {
 		for _, port := range s.Spec.Ports {
 			wanted[i] = append(wanted[i], s.wantedPorts(port)...)
 		}
-		s.allocation.External = slices.DeleteFunc(slices.Clone(s.allocation.External), func(d externalPort) bool { return !slices.Contains(wanted[i], d) })
-		for _, d := range s.allocation.External {
-			held = append(held, portUser{d, "Service " + s.key()})
-			if who := owner(inUse, d, ""); who != "" {
-				s.warn(reasonShadowed, "%s belongs to this Service, so %s, which has since begun to listen on it, gets no traffic there", d, who)
+		s.allocation.External = slices.DeleteFunc(slices.Clone(s.allocation.External), func(ext externalPort) bool { return !slices.Contains(wanted[i], ext) })
+		for _, ext := range s.allocation.External {
+			held = append(held, portUser{ext, "Service " + s.key()})
+			if who := owner(inUse, ext, ""); who != "" {
+				s.warn(reasonShadowed, "%s belongs to this Service, so %s, which has since begun to listen on it, gets no traffic there", ext, who)
 			}
 		}
 	}
 	for i, s := range all {
 		self := "Service " + s.key()
-		for _, d := range wanted[i] {
-			if slices.Contains(s.allocation.External, d) {
+		for _, ext := range wanted[i] {
+			if slices.Contains(s.allocation.External, ext) {
 				continue
 			}
-			if who := owner(slices.Concat(held, inUse), d, self); who != "" {
-				s.warn(reasonPortTaken, "%s is taken by %s; it opens for this Service once it is free", d, who)
+			if who := owner(slices.Concat(held, inUse), ext, self); who != "" {
+				s.warn(reasonPortTaken, "%s is taken by %s; it opens for this Service once it is free", ext, who)
 			} else {
-				s.allocation.External, held = append(s.allocation.External, d), append(held, portUser{d, self})
+				s.allocation.External, held = append(s.allocation.External, ext), append(held, portUser{ext, self})
 			}
 		}
 	}

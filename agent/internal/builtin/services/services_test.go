@@ -44,7 +44,7 @@ func reasons(s *service) (all []string) {
 	return all
 }
 
-func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
+func TestSavedAllocationsWinOverLaterServices(t *testing.T) {
 	const sample = "testdata/grants-v1.json"
 	allocations, err := (&savedAllocations{path: sample}).load(nil)
 	must(t, err)
@@ -70,15 +70,15 @@ func TestSavedGrantsHoldAgainstLaterClaims(t *testing.T) {
 }
 
 func TestDamagedOrNewerAllocations(t *testing.T) {
-	l := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
-	must(t, os.WriteFile(l.path, []byte(`{"version": 2}`), 0o600))
-	if _, err := l.load(nil); err == nil || !strings.Contains(err.Error(), "newer release") {
+	file := savedAllocations{path: filepath.Join(t.TempDir(), "grants.json")}
+	must(t, os.WriteFile(file.path, []byte(`{"version": 2}`), 0o600))
+	if _, err := file.load(nil); err == nil || !strings.Contains(err.Error(), "newer release") {
 		t.Errorf("a later format: got %v", err)
 	}
-	must(t, os.WriteFile(l.path, []byte(`{"vers`), 0o600))
-	_, err := l.load(slog.New(slog.DiscardHandler))
+	must(t, os.WriteFile(file.path, []byte(`{"vers`), 0o600))
+	_, err := file.load(slog.New(slog.DiscardHandler))
 	must(t, err)
-	_, err = os.Stat(l.path + ".damaged")
+	_, err = os.Stat(file.path + ".damaged")
 	must(t, err)
 }
 
@@ -97,24 +97,24 @@ func TestFullSubnet(t *testing.T) {
 func TestBackends(t *testing.T) {
 	// Each word of a case is a pod, at the next address.
 	for _, c := range []struct{ spec, pods, want string }{
-		{"", "ready unready ready+deleted ready+leaving ready+done ready+other", "[10.86.0.1:8080]"},
-		{"", "unready ready+deleted unready+deleted ready+leaving", "[10.86.0.2:8080]"},
-		{"", "unready ready+leaving", "[]"},
+		{"", "ready unready ready+deleted ready+drained ready+done ready+other", "[10.86.0.1:8080]"},
+		{"", "unready ready+deleted unready+deleted ready+drained", "[10.86.0.2:8080]"},
+		{"", "unready ready+drained", "[]"},
 		{"", "unready ready+stopping", "[10.86.0.2:8080]"},
 		{"publishNotReadyAddresses: true,", "unready ready+stopping", "[10.86.0.1:8080]"},
 		{"", "ready+portless ready+sidecar", "[10.86.0.2:9090]"},
-		{"publishNotReadyAddresses: true,", "unready ready+leaving", "[10.86.0.1:8080]"},
+		{"publishNotReadyAddresses: true,", "unready ready+drained", "[10.86.0.1:8080]"},
 	} {
 		var pods []podState
 		for i, word := range strings.Fields(c.pods) {
 			pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Labels: map[string]string{"app": "web"}}}
 			pod.Status.PodIP = fmt.Sprint("10.86.0.", i+1)
 			pod.Spec.Containers = []v1.Container{{Ports: []v1.ContainerPort{{Name: "http", ContainerPort: 8080, Protocol: "TCP"}}}}
-			state, twist, _ := strings.Cut(word, "+")
+			state, variant, _ := strings.Cut(word, "+")
 			if state == "ready" {
 				pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}
 			}
-			switch twist {
+			switch variant {
 			case "deleted", "stopping":
 				pod.DeletionTimestamp = new(metav1.Now())
 			case "done":
@@ -128,7 +128,7 @@ func TestBackends(t *testing.T) {
 					RestartPolicy: new(v1.ContainerRestartPolicyAlways), Ports: []v1.ContainerPort{{Name: "http", ContainerPort: 9090, Protocol: "TCP"}},
 				}}
 			}
-			pods = append(pods, podState{pod, twist == "leaving" || twist == "stopping"})
+			pods = append(pods, podState{pod, variant == "drained" || variant == "stopping"})
 		}
 		s := allocate([]*v1.Service{written(t, "web", c.spec+"selector: {app: web}, ports: [{port: 80, targetPort: http}]")}, nil, subnet, nil, time.Now())[0]
 		want(t, c.spec+c.pods, s.routes(s.endpoints(pods))[0].Endpoints, c.want)

@@ -28,7 +28,7 @@ func (r records) address(name string, ip netip.Addr) {
 	r[name] = own
 }
 
-// host is address, and the way back.
+// host adds the A record and its PTR record.
 func (r records) host(name string, ip netip.Addr) {
 	r.address(name, ip)
 	reverse, _ := miekg.ReverseAddr(ip.String())
@@ -88,9 +88,9 @@ func clients(all []*service, pods []podState, every bool) map[netip.Addr]string 
 	for _, s := range all {
 		namespaces[s.Namespace] = true
 	}
-	for _, m := range pods {
-		if ip := m.readiness().ip; ip.IsValid() && !m.pod.Spec.HostNetwork && (every || namespaces[m.pod.Namespace]) {
-			found[ip] = m.pod.Namespace
+	for _, ps := range pods {
+		if ip := ps.readiness().ip; ip.IsValid() && !ps.pod.Spec.HostNetwork && (every || namespaces[ps.pod.Namespace]) {
+			found[ip] = ps.pod.Namespace
 		}
 	}
 	return found

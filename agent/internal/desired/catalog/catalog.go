@@ -1,4 +1,4 @@
-// Package catalog looks up the objects that are in force, by their Go type.
+// Package catalog looks up the current objects, by their Go type.
 // A [Catalog] never changes and nothing here blocks. Its objects are as
 // written, without defaults, and are shared: readers must not change them.
 package catalog
@@ -72,7 +72,7 @@ func List[T Object](c Catalog) []Entry[T] {
 	return all
 }
 
-// Objects is List without the places.
+// Objects is List without the files and lines.
 func Objects[T Object](c Catalog) []T {
 	var all []T
 	for _, e := range c.kinds[reflect.TypeFor[T]()] {

@@ -1,4 +1,4 @@
-// Package configsum sums up the data that a pod takes from ConfigMaps and
+// Package configsum computes a checksum of the data that a pod takes from ConfigMaps and
 // Secrets, so that a change can replace the pod. It only computes: read [Of].
 //
 // Salted sums are saved. Changing what goes into one would replace pods on an upgrade.
@@ -41,15 +41,15 @@ func (s Sum) Salted(uid types.UID) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// Of sums up the keys that a pod, as written, uses. Others may change freely.
+// Of returns the checksum of the keys that a pod, as written, uses. Others may change freely.
 func Of(written *v1.Pod, objects catalog.Catalog) Sum {
 	if written.Annotations[RestartOnConfigChange] != "true" {
 		return Sum{}
 	}
 	hash := sha256.New()
-	for i, use := range uses(&defaults.Pod(written).Spec) {
-		data, found := use.read(objects, written.Namespace)
-		keys := use.keys
+	for i, ref := range references(&defaults.Pod(written).Spec) {
+		data, found := ref.read(objects, written.Namespace)
+		keys := ref.keys
 		if len(keys) == 0 {
 			keys = slices.Sorted(maps.Keys(data))
 		}
@@ -59,41 +59,41 @@ func Of(written *v1.Pod, objects catalog.Catalog) Sum {
 				_, _ = fmt.Fprintf(hash, "%d %q %d %s", i, key, len(value), value)
 			}
 		}
-		if !found && (use.optional == nil || !*use.optional) {
+		if !found && (ref.optional == nil || !*ref.optional) {
 			return Sum{Incomplete: true}
 		}
 	}
 	return Sum{digest: hash.Sum(nil)}
 }
 
-type origin int
+type dataKind int
 
 const (
-	secret origin = iota
+	secret dataKind = iota
 	configMap
 	configMapText // without its binaryData
 )
 
-type use struct {
-	from     origin
+type reference struct {
+	from     dataKind
 	name     string
 	keys     []string // none for all
 	optional *bool
 }
 
-func (u use) read(objects catalog.Catalog, namespace string) (data map[string][]byte, found bool) {
-	if u.from == secret {
-		if s := catalog.Get[*v1.Secret](objects, namespace, u.name).Object; s != nil {
+func (r reference) read(objects catalog.Catalog, namespace string) (data map[string][]byte, found bool) {
+	if r.from == secret {
+		if s := catalog.Get[*v1.Secret](objects, namespace, r.name).Object; s != nil {
 			return s.Data, true
 		}
 		return nil, false
 	}
-	c := catalog.Get[*v1.ConfigMap](objects, namespace, u.name).Object
+	c := catalog.Get[*v1.ConfigMap](objects, namespace, r.name).Object
 	if c == nil {
 		return nil, false
 	}
 	data = map[string][]byte{}
-	if u.from == configMap {
+	if r.from == configMap {
 		maps.Copy(data, c.BinaryData)
 	}
 	for key, value := range c.Data {
@@ -102,28 +102,28 @@ func (u use) read(objects catalog.Catalog, namespace string) (data map[string][]
 	return data, true
 }
 
-func uses(spec *v1.PodSpec) (all []use) {
+func references(spec *v1.PodSpec) (all []reference) {
 	mounted := map[string]bool{}
 	for _, c := range podspec.Containers(spec) {
-		all = append(all, envUses(c)...)
+		all = append(all, envReferences(c)...)
 		for _, mount := range c.VolumeMounts {
 			mounted[mount.Name] = true
 		}
 	}
 	for _, volume := range spec.Volumes {
 		if mounted[volume.Name] {
-			all = append(all, volumeUses(volume)...)
+			all = append(all, volumeReferences(volume)...)
 		}
 	}
 	return all
 }
 
-func envUses(c *v1.Container) (all []use) {
+func envReferences(c *v1.Container) (all []reference) {
 	for _, from := range c.EnvFrom {
 		if ref := from.ConfigMapRef; ref != nil {
-			all = append(all, use{configMapText, ref.Name, nil, ref.Optional})
+			all = append(all, reference{configMapText, ref.Name, nil, ref.Optional})
 		} else if ref := from.SecretRef; ref != nil {
-			all = append(all, use{secret, ref.Name, nil, ref.Optional})
+			all = append(all, reference{secret, ref.Name, nil, ref.Optional})
 		}
 	}
 	for _, env := range c.Env {
@@ -131,27 +131,27 @@ func envUses(c *v1.Container) (all []use) {
 			continue
 		}
 		if ref := env.ValueFrom.ConfigMapKeyRef; ref != nil {
-			all = append(all, use{configMapText, ref.Name, []string{ref.Key}, ref.Optional})
+			all = append(all, reference{configMapText, ref.Name, []string{ref.Key}, ref.Optional})
 		} else if ref := env.ValueFrom.SecretKeyRef; ref != nil {
-			all = append(all, use{secret, ref.Name, []string{ref.Key}, ref.Optional})
+			all = append(all, reference{secret, ref.Name, []string{ref.Key}, ref.Optional})
 		}
 	}
 	return all
 }
 
-func volumeUses(volume v1.Volume) (all []use) {
+func volumeReferences(volume v1.Volume) (all []reference) {
 	if s := volume.ConfigMap; s != nil {
-		return []use{{configMap, s.Name, keysOf(s.Items), s.Optional}}
+		return []reference{{configMap, s.Name, keysOf(s.Items), s.Optional}}
 	} else if s := volume.Secret; s != nil {
-		return []use{{secret, s.SecretName, keysOf(s.Items), s.Optional}}
+		return []reference{{secret, s.SecretName, keysOf(s.Items), s.Optional}}
 	} else if volume.Projected == nil {
 		return nil
 	}
 	for _, source := range volume.Projected.Sources {
 		if s := source.ConfigMap; s != nil {
-			all = append(all, use{configMap, s.Name, keysOf(s.Items), s.Optional})
+			all = append(all, reference{configMap, s.Name, keysOf(s.Items), s.Optional})
 		} else if s := source.Secret; s != nil {
-			all = append(all, use{secret, s.Name, keysOf(s.Items), s.Optional})
+			all = append(all, reference{secret, s.Name, keysOf(s.Items), s.Optional})
 		}
 	}
 	return all

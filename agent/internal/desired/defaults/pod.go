@@ -154,7 +154,7 @@ func defaultVolume(source *v1.VolumeSource) {
 				defaultDownwardFiles(part.DownwardAPI.Items)
 			}
 		}
-		spareClusterCertificates(s)
+		makeClusterCAOptional(s)
 	}
 }
 

@@ -68,19 +68,19 @@ type Executor struct {
 // Do is [worker.Config.Do].
 func (e *Executor) Do(ctx context.Context, job worker.Job) lifecycle.Fact {
 	fact, err := e.do(ctx, job)
-	switch named, _ := errors.AsType[*runtime.Error](err); {
+	switch known, _ := errors.AsType[*runtime.Error](err); {
 	case err == nil:
 		return fact
 	case ctx.Err() != nil:
 		return nil // not the container's doing
 	case errors.Is(err, runtime.ErrSandboxLost):
 		return lifecycle.SandboxLost{Op: job.Op}
-	case named == nil:
+	case known == nil:
 		return lifecycle.Failed{Op: job.Op, Message: err.Error()}
-	case named.Reason == runtime.ReasonStartError:
+	case known.Reason == runtime.ReasonStartError:
 		return lifecycle.StartFailed{Op: job.Op, ContainerID: runOf(job).ContainerID(), Message: err.Error()}
 	default:
-		return lifecycle.Failed{Op: job.Op, Reason: named.Reason, Message: err.Error()}
+		return lifecycle.Failed{Op: job.Op, Reason: known.Reason, Message: err.Error()}
 	}
 }
 

@@ -22,9 +22,9 @@ func (e *Executor) withdraw(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	// The wait comes out of the grace period, so half of that is left for the pod's own stop.
-	const ample = 2 * int64(connectionTimeout/time.Second)
+	const longestGrace = 2 * int64(connectionTimeout/time.Second)
 	grace := *cmp.Or(pod.DeletionGracePeriodSeconds, pod.Spec.TerminationGracePeriodSeconds)
-	end := time.Now().Add(time.Duration(min(grace, ample)) * time.Second / 2)
+	end := time.Now().Add(time.Duration(min(grace, longestGrace)) * time.Second / 2)
 	for {
 		if open, err := e.Sandboxes.Connections(pod, ports); err != nil {
 			return fmt.Errorf("count its connections: %w", err)

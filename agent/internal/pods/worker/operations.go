@@ -35,7 +35,7 @@ func newOperations(do func(context.Context, Job) lifecycle.Fact) operations {
 }
 
 // keep cancels the operations that are not in ops, and returns those of ops that are not under way.
-func (o *operations) keep(ops []lifecycle.Op) (fresh []lifecycle.Op) {
+func (o *operations) keep(ops []lifecycle.Op) (newOps []lifecycle.Op) {
 	for op, running := range o.wanted {
 		if !slices.Contains(ops, op) {
 			running.cancel()
@@ -44,10 +44,10 @@ func (o *operations) keep(ops []lifecycle.Op) (fresh []lifecycle.Op) {
 	}
 	for _, op := range ops {
 		if o.wanted[op] == nil {
-			fresh = append(fresh, op)
+			newOps = append(newOps, op)
 		}
 	}
-	return fresh
+	return newOps
 }
 
 func (o *operations) start(ctx context.Context, op lifecycle.Op, pod *v1.Pod) {

@@ -31,13 +31,13 @@ func basePod(record store.Pod, nodeName string) *v1.Pod {
 	return pod
 }
 
-// publish announces the view if it has changed, and returns the pod in it.
+// publish hands on the pod's status if it has changed, and returns the pod in it.
 func (w *Worker) publish() *v1.Pod {
-	last, sameBase := w.view.Load(), w.shownBase == w.base
-	if sameBase && w.shown == w.state.Revision() && last.Drained == (last.Idle && w.drained) {
+	last, sameBase := w.view.Load(), w.publishedBase == w.base
+	if sameBase && w.published == w.state.Revision() && last.Drained == (last.Idle && w.drained) {
 		return last.Pod
 	}
-	w.shown, w.shownBase = w.state.Revision(), w.base
+	w.published, w.publishedBase = w.state.Revision(), w.base
 	pod := *w.base
 	pod.Status = w.state.Status()
 	if at, deleted := w.state.DeletedAt(); deleted {

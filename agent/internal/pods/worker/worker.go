@@ -33,9 +33,9 @@ type Config struct {
 	Now        func() lifecycle.Instant
 	// Do carries out an operation and returns its result, or nil if ctx ended before it had one.
 	Do func(ctx context.Context, job Job) lifecycle.Fact
-	// Save stores a pod; if lasting, so that it survives a power cut.
-	Save func(pod store.Pod, lasting bool) error
-	// Publish is told of each new view.
+	// Save stores a pod; if durable, so that it survives a power cut.
+	Save func(pod store.Pod, durable bool) error
+	// Publish is told of each change to what [Worker.View] returns.
 	Publish func(desired.Observed)
 	Record  func(pod *v1.Pod, event lifecycle.Event)
 	Logger  *slog.Logger
@@ -75,16 +75,16 @@ type Worker struct {
 	ended       chan struct{}
 
 	// The rest belongs to Run.
-	record    store.Pod
-	base      *v1.Pod // the pod with its defaults, and no status
-	state     *lifecycle.Pod
-	ops       operations
-	drained   bool    // the request to drain has been applied
-	synced    int     // the milestones that are on disk
-	saved     int     // the revision that is in the record
-	shown     int     // and the one in the view
-	shownBase *v1.Pod // the base of the view
-	failing   bool    // the last save did
+	record        store.Pod
+	base          *v1.Pod // the pod with its defaults, and no status
+	state         *lifecycle.Pod
+	ops           operations
+	drained       bool    // the request to drain has been applied
+	synced        int     // the milestones that are on disk
+	saved         int     // the revision that is in the record
+	published     int     // the revision that was last published
+	publishedBase *v1.Pod // the base that was last published
+	failing       bool    // the last save failed
 }
 
 // New returns the worker of a pod that has no state yet.
@@ -190,15 +190,15 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 		w.apply(lifecycle.ObjectsChanged{})
 	}
 	plan := w.state.Plan(w.cfg.Now())
-	fresh := w.ops.keep(plan.Ops)
+	newOps := w.ops.keep(plan.Ops)
 	before := w.state.Milestones()
-	if len(fresh) > 0 {
-		w.apply(lifecycle.Began{Ops: fresh})
+	if len(newOps) > 0 {
+		w.apply(lifecycle.Began{Ops: newOps})
 	}
 	// Unrecorded, work that should run once could run again after a power cut.
 	once := -1
 	if w.state.Milestones() > before {
-		once = slices.IndexFunc(fresh, func(op lifecycle.Op) bool {
+		once = slices.IndexFunc(newOps, func(op lifecycle.Op) bool {
 			return op.Kind == lifecycle.Start && !alwaysRestarts(&w.base.Spec, op.Container)
 		})
 	}
@@ -206,12 +206,12 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	err := w.save() // the intent is on disk before its effect
 	w.record.Provisional = false
 	if err != nil && once >= 0 {
-		w.apply(lifecycle.Failed{Op: fresh[once], Reason: "CreateContainerError", Message: "cannot record the start: " + err.Error()})
-		fresh, plan.Wait = slices.Delete(fresh, once, once+1), 0
+		w.apply(lifecycle.Failed{Op: newOps[once], Reason: "CreateContainerError", Message: "cannot record the start: " + err.Error()})
+		newOps, plan.Wait = slices.Delete(newOps, once, once+1), 0
 		err = w.save()
 	}
 	pod := w.publish()
-	for _, op := range fresh {
+	for _, op := range newOps {
 		w.ops.start(ctx, op, pod)
 	}
 	if err != nil {

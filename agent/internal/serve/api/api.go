@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-// own is the root of podherd's own routes.
-const own = "/apis/podherd/v1"
+// podherdAPI is the root of podherd's own routes.
+const podherdAPI = "/apis/podherd/v1"
 
 // Routes is a group of routes, such as [Pods] or [Images]. All fields of a group are required.
 type Routes interface{ register(*router) }

@@ -230,26 +230,26 @@ func TestAnswers(t *testing.T) {
 		return map[string]*v1.Pod{"old": labelled(namespace, name, "")}[name]
 	}
 	s := serve(t, f)
-	const own = "/apis/podherd/v1"
+	const podherdAPI = "/apis/podherd/v1"
 	for request, want := range map[string]string{
-		"GET " + podsPath + "/old":                            `404 NotFound: pods "old" not found`,
-		"GET /api/v1/nothing":                                 "404 NotFound: the server could not find",
-		"PUT " + podsPath + "/web":                            `403 Forbidden: pods "web" is forbidden: it comes from /manifests/web.yaml:3`,
-		"GET /api/v1/pods?labelSelector=a%3D(":                "400 BadRequest: invalid label selector",
-		"GET /api/v1/pods?fieldSelector=a":                    "400 BadRequest: invalid field selector",
-		"GET /api/v1/pods?fieldSelector=a%3Db":                "400 BadRequest: field label not supported: a",
-		"GET /api/v1/pods?labelSelector=%zz":                  "400 BadRequest: invalid query",
-		"GET /api/v1/pods?includeObject=Some":                 "400 BadRequest: includeObject must be",
-		"GET /api/v1/pods?watch=1&resourceVersion=x":          `400 BadRequest: resource version "x"`,
-		"GET /api/v1/pods?watch=1&resourceVersion=5":          "410 Expired",
-		"GET /api/v1/pods?watch=1&sendInitialEvents=true":     "400 BadRequest: sendInitialEvents",
-		"GET /api/v1/pods?watch=1&timeoutSeconds=1":           `200 {"type":"ADDED","object":{"kind":"Pod"`,
-		"GET " + own + "/manifests":                           `200 {"kind":"ManifestList","apiVersion":"podherd/v1","folder":"/manifests","items":[]}`,
-		"GET " + own + "/namespaces/default/departedpods/old": `200 {"kind":"Pod"`,
-		"GET " + own + "/namespaces/default/departedpods/web": "404 NotFound",
-		"GET " + own + "/drain":                               "405 MethodNotAllowed",
-		"POST " + own + "/drain":                              "500 InternalError: default/web did not stop",
-		"POST " + own + "/uncordon":                           "200 ",
+		"GET " + podsPath + "/old":                                   `404 NotFound: pods "old" not found`,
+		"GET /api/v1/nothing":                                        "404 NotFound: the server could not find",
+		"PUT " + podsPath + "/web":                                   `403 Forbidden: pods "web" is forbidden: it comes from /manifests/web.yaml:3`,
+		"GET /api/v1/pods?labelSelector=a%3D(":                       "400 BadRequest: invalid label selector",
+		"GET /api/v1/pods?fieldSelector=a":                           "400 BadRequest: invalid field selector",
+		"GET /api/v1/pods?fieldSelector=a%3Db":                       "400 BadRequest: field label not supported: a",
+		"GET /api/v1/pods?labelSelector=%zz":                         "400 BadRequest: invalid query",
+		"GET /api/v1/pods?includeObject=Some":                        "400 BadRequest: includeObject must be",
+		"GET /api/v1/pods?watch=1&resourceVersion=x":                 `400 BadRequest: resource version "x"`,
+		"GET /api/v1/pods?watch=1&resourceVersion=5":                 "410 Expired",
+		"GET /api/v1/pods?watch=1&sendInitialEvents=true":            "400 BadRequest: sendInitialEvents",
+		"GET /api/v1/pods?watch=1&timeoutSeconds=1":                  `200 {"type":"ADDED","object":{"kind":"Pod"`,
+		"GET " + podherdAPI + "/manifests":                           `200 {"kind":"ManifestList","apiVersion":"podherd/v1","folder":"/manifests","items":[]}`,
+		"GET " + podherdAPI + "/namespaces/default/departedpods/old": `200 {"kind":"Pod"`,
+		"GET " + podherdAPI + "/namespaces/default/departedpods/web": "404 NotFound",
+		"GET " + podherdAPI + "/drain":                               "405 MethodNotAllowed",
+		"POST " + podherdAPI + "/drain":                              "500 InternalError: default/web did not stop",
+		"POST " + podherdAPI + "/uncordon":                           "200 ",
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		if got := s.answer(method, path); !strings.HasPrefix(got, want) {

@@ -67,7 +67,7 @@ func document[T any](body *T) handler {
 type Kubeconfig func() ([]byte, error)
 
 func (issue Kubeconfig) register(r *router) {
-	r.handle(http.MethodPost, own+"/kubeconfig", func(w http.ResponseWriter, _ *http.Request) error {
+	r.handle(http.MethodPost, podherdAPI+"/kubeconfig", func(w http.ResponseWriter, _ *http.Request) error {
 		text, err := issue()
 		if err == nil {
 			w.Header().Set("Content-Type", "application/yaml")

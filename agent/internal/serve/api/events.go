@@ -18,11 +18,11 @@ type Events struct{ Store *cache.Store[*events.Entry] }
 
 func (g Events) register(r *router) {
 	(&resource[*events.Entry, *v1.Event]{
-		kind:   v1.SchemeGroupVersion.WithKind("Event"),
-		plural: "events",
-		store:  g.Store,
-		show:   showEvent,
-		order:  func(a, b *events.Entry) int { return cmp.Compare(a.Last, b.Last) },
+		kind:    v1.SchemeGroupVersion.WithKind("Event"),
+		plural:  "events",
+		store:   g.Store,
+		convert: servedEvent,
+		order:   func(a, b *events.Entry) int { return cmp.Compare(a.Last, b.Last) },
 		fields: map[string]func(*v1.Event) string{
 			"involvedObject.kind":            func(e *v1.Event) string { return e.InvolvedObject.Kind },
 			"involvedObject.apiVersion":      func(e *v1.Event) string { return e.InvolvedObject.APIVersion },
@@ -45,7 +45,7 @@ func (g Events) register(r *router) {
 	}).register(r)
 }
 
-func showEvent(entry *events.Entry) *v1.Event {
+func servedEvent(entry *events.Entry) *v1.Event {
 	event := entry.Event()
 	event.Message = printable(event.Message)
 	return event

@@ -27,7 +27,7 @@ type Histories struct {
 }
 
 func (h Histories) register(r *router) {
-	const namespace = own + "/namespaces/{namespace}"
+	const namespace = podherdAPI + "/namespaces/{namespace}"
 	r.handle(http.MethodGet, namespace+"/departedpods", h.serveAllRemoved)
 	r.handle(http.MethodGet, namespace+"/departedpods/{name}", h.serveRemoved)
 	r.handle(http.MethodGet, namespace+"/histories/{name}", h.serveHistory)
@@ -47,7 +47,7 @@ func (h Histories) serveHistory(w http.ResponseWriter, r *http.Request) error {
 			return apierrors.NewNotFound(v1.Resource("pods"), name)
 		}
 	}
-	found, err := h.History(r.Context(), showPod(pod))
+	found, err := h.History(r.Context(), servedPod(pod))
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (h Histories) serveAllRemoved(w http.ResponseWriter, r *http.Request) error
 	list := beginList(w, listHead{TypeMeta: metav1.TypeMeta{Kind: "PodList", APIVersion: "v1"}}, "items")
 	for _, name := range h.Removed.Names(r.PathValue("namespace")) {
 		if pod := h.Removed.Get(r.PathValue("namespace"), name); pod != nil {
-			list.add(showPod(pod))
+			list.add(servedPod(pod))
 		}
 	}
 	list.end()
@@ -75,6 +75,6 @@ func (h Histories) serveRemoved(w http.ResponseWriter, r *http.Request) error {
 	if pod == nil {
 		return apierrors.NewNotFound(v1.Resource("pods"), r.PathValue("name"))
 	}
-	writeJSON(w, http.StatusOK, showPod(pod))
+	writeJSON(w, http.StatusOK, servedPod(pod))
 	return nil
 }

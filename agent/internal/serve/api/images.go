@@ -38,7 +38,7 @@ const pullReportEvery = 200 * time.Millisecond
 
 // register takes names from the query, since they hold slashes.
 func (g Images) register(r *router) {
-	const path = own + "/images"
+	const path = podherdAPI + "/images"
 	r.handle(http.MethodGet, path, imageList(func(r *http.Request, _ *params) ([]runtime.Image, error) {
 		return g.Store.Images(r.Context())
 	}))

@@ -22,8 +22,8 @@ type Manifests struct {
 }
 
 func (m Manifests) register(r *router) {
-	r.handle(http.MethodGet, own+"/manifests", m.serveManifests)
-	r.handle(http.MethodPost, own+"/plan", m.servePlan)
+	r.handle(http.MethodGet, podherdAPI+"/manifests", m.serveManifests)
+	r.handle(http.MethodPost, podherdAPI+"/plan", m.servePlan)
 }
 
 type manifestList struct {

@@ -27,7 +27,7 @@ func (k *resource[S, O]) noteNamespaces(used map[string]bool) {
 
 // Node serves the machine, its namespaces, and its drain.
 type Node struct {
-	// Describe returns a fresh description of the machine, which was set up at Created.
+	// Describe returns the current description of the machine, which was set up at Created.
 	Describe func(context.Context) *v1.Node
 	Created  metav1.Time
 	Drainer  interface {
@@ -40,8 +40,8 @@ type Node struct {
 func (g Node) register(r *router) {
 	g.registerNode(r)
 	g.registerNamespaces(r)
-	r.handle(http.MethodPost, own+"/drain", action(g.Drainer.Drain))
-	r.handle(http.MethodPost, own+"/uncordon", action(g.Drainer.Uncordon))
+	r.handle(http.MethodPost, podherdAPI+"/drain", action(g.Drainer.Drain))
+	r.handle(http.MethodPost, podherdAPI+"/uncordon", action(g.Drainer.Uncordon))
 }
 
 // action answers with a Status once do has returned.
@@ -83,8 +83,8 @@ func (g Node) registerNamespaces(r *router) {
 		cache.Replace(store, all)
 	}
 	(&resource[*v1.Namespace, *v1.Namespace]{
-		kind: v1.SchemeGroupVersion.WithKind("Namespace"), plural: "namespaces", shortNames: []string{"ns"}, nodeWide: true,
-		store: store, refresh: refresh, show: asStored[*v1.Namespace],
+		kind: v1.SchemeGroupVersion.WithKind("Namespace"), plural: "namespaces", shortNames: []string{"ns"}, clusterScoped: true,
+		store: store, refresh: refresh, convert: asStored[*v1.Namespace],
 		fields:  map[string]func(*v1.Namespace) string{"status.phase": func(n *v1.Namespace) string { return string(n.Status.Phase) }},
 		columns: []metav1.TableColumnDefinition{column("Name", always), column("Status", always), column("Age", always)},
 		cells: func(n *v1.Namespace, now time.Time) []any {
@@ -107,8 +107,8 @@ func (g Node) registerNode(r *router) {
 		}
 	}
 	(&resource[*v1.Node, *v1.Node]{
-		kind: v1.SchemeGroupVersion.WithKind("Node"), plural: "nodes", shortNames: []string{"no"}, nodeWide: true,
-		store: store, refresh: refresh, show: asStored[*v1.Node], cells: nodeCells,
+		kind: v1.SchemeGroupVersion.WithKind("Node"), plural: "nodes", shortNames: []string{"no"}, clusterScoped: true,
+		store: store, refresh: refresh, convert: asStored[*v1.Node], cells: nodeCells,
 		columns: []metav1.TableColumnDefinition{
 			column("Name", always), column("Status", always), column("Roles", always), column("Age", always), column("Version", always),
 			column("Internal-IP", wide), column("External-IP", wide), column("OS-Image", wide), column("Kernel-Version", wide), column("Container-Runtime", wide),

@@ -72,7 +72,7 @@ func patchDocument(kind types.PatchType, document, patch []byte) ([]byte, error)
 		}
 		return steps.Apply(document)
 	case types.StrategicMergePatchType:
-		plain, err := spellOutConditions(document, patch)
+		plain, err := mergeConditions(document, patch)
 		if err != nil {
 			return nil, err
 		}
@@ -86,9 +86,9 @@ func patchDocument(kind types.PatchType, document, patch []byte) ([]byte, error)
 
 type jsonObject = map[string]json.RawMessage
 
-// spellOutConditions turns a strategic merge patch into a plain one. The two
+// mergeConditions turns a strategic merge patch into a plain one. The two
 // differ only in lists, and status.conditions is the only list that may change.
-func spellOutConditions(document, patch []byte) ([]byte, error) {
+func mergeConditions(document, patch []byte) ([]byte, error) {
 	var has, wants struct {
 		Status struct {
 			Conditions []jsonObject `json:"conditions"`

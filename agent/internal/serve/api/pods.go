@@ -16,10 +16,10 @@ import (
 
 func podResource(store *cache.Store[*v1.Pod]) *resource[*v1.Pod, *v1.Pod] {
 	return &resource[*v1.Pod, *v1.Pod]{
-		kind:   v1.SchemeGroupVersion.WithKind("Pod"),
-		plural: "pods",
-		store:  store,
-		show:   showPod,
+		kind:    v1.SchemeGroupVersion.WithKind("Pod"),
+		plural:  "pods",
+		store:   store,
+		convert: servedPod,
 		fields: map[string]func(*v1.Pod) string{
 			"spec.nodeName":            func(p *v1.Pod) string { return p.Spec.NodeName },
 			"spec.restartPolicy":       func(p *v1.Pod) string { return string(p.Spec.RestartPolicy) },
@@ -39,7 +39,7 @@ func podResource(store *cache.Store[*v1.Pod]) *resource[*v1.Pod, *v1.Pod] {
 	}
 }
 
-func showPod(stored *v1.Pod) *v1.Pod {
+func servedPod(stored *v1.Pod) *v1.Pod {
 	pod := *stored
 	pod.TypeMeta = metav1.TypeMeta{Kind: "Pod", APIVersion: "v1"}
 	return &pod

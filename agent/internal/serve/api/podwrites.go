@@ -44,7 +44,7 @@ func (g Pods) submit(r *http.Request, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod
 	if published, ok := g.Store.Get(pod.Namespace, pod.Name); ok && published.UID == pod.UID {
 		result = published // this one has a resource version
 	}
-	return showPod(result), nil
+	return servedPod(result), nil
 }
 
 func (g Pods) deletePod(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
@@ -95,9 +95,9 @@ func gateChange(before, after *v1.Pod) (change lifecycle.GatesChanged, err error
 	} else if !equality.Semantic.DeepEqual(&rest, before) {
 		return change, errContradictsFile
 	}
-	agents := []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodScheduled, v1.PodReadyToStartContainers, v1.AllContainersRestarting}
+	builtIn := []v1.PodConditionType{v1.PodReady, v1.ContainersReady, v1.PodInitialized, v1.PodScheduled, v1.PodReadyToStartContainers, v1.AllContainersRestarting}
 	isGate := func(kind v1.PodConditionType) bool {
-		return !slices.Contains(agents, kind) && slices.Contains(before.Spec.ReadinessGates, v1.PodReadinessGate{ConditionType: kind})
+		return !slices.Contains(builtIn, kind) && slices.Contains(before.Spec.ReadinessGates, v1.PodReadinessGate{ConditionType: kind})
 	}
 	for _, c := range after.Status.Conditions {
 		switch {

@@ -28,15 +28,15 @@ type object interface {
 	metav1.ObjectMetaAccessor
 }
 
-// resource describes a kind that is stored as S and shown as O, and serves its
+// resource describes a kind that is stored as S and served as O, and serves its
 // get, list and watch. Every write that has no hook is refused, naming the file.
 type resource[S cache.Object[S], O object] struct {
-	kind     schema.GroupVersionKind
-	plural   string
-	nodeWide bool // its objects have no namespace
-	store    *cache.Store[S]
-	show     func(S) O        // with kind and apiVersion set
-	order    func(a, b S) int // of a list; nil for namespace and name
+	kind          schema.GroupVersionKind
+	plural        string
+	clusterScoped bool // its objects have no namespace
+	store         *cache.Store[S]
+	convert       func(S) O        // with kind and apiVersion set
+	order         func(a, b S) int // of a list; nil for namespace and name
 	// fields are what a selector may name, beside name and namespace.
 	fields  map[string]func(O) string
 	columns []metav1.TableColumnDefinition
@@ -56,35 +56,35 @@ type resource[S cache.Object[S], O object] struct {
 }
 
 func (k *resource[S, O]) register(r *router) {
-	many := rootOf(k.kind.GroupVersion()) + "/" + k.plural
-	if !k.nodeWide {
+	collection := rootOf(k.kind.GroupVersion()) + "/" + k.plural
+	if !k.clusterScoped {
 		r.namespaced = append(r.namespaced, k.noteNamespaces)
-		r.handle(http.MethodGet, many, k.serveMany)
-		many = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
+		r.handle(http.MethodGet, collection, k.serveList)
+		collection = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
 	}
-	r.handle(http.MethodGet, many, k.serveMany)
-	r.handle(http.MethodGet, many+"/{name}", k.serveOne)
+	r.handle(http.MethodGet, collection, k.serveList)
+	r.handle(http.MethodGet, collection+"/{name}", k.serveGet)
 	r.advertise(k.kind.GroupVersion(), metav1.APIResource{
-		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.nodeWide,
-		ShortNames: k.shortNames, Categories: k.categories, Verbs: append(k.registerWrites(r, many), "get", "list", "watch"),
+		Name: k.plural, SingularName: strings.ToLower(k.kind.Kind), Kind: k.kind.Kind, Namespaced: !k.clusterScoped,
+		ShortNames: k.shortNames, Categories: k.categories, Verbs: append(k.registerWrites(r, collection), "get", "list", "watch"),
 	})
 }
 
-func (k *resource[S, O]) serveOne(w http.ResponseWriter, r *http.Request) error {
+func (k *resource[S, O]) serveGet(w http.ResponseWriter, r *http.Request) error {
 	p := paramsOf(r)
 	form := formOf(r, p)
 	if p.err != nil {
 		return p.err
 	}
-	stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
+	stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
 	if !ok {
 		return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
 	}
-	writeJSON(w, http.StatusOK, k.present(k.show(stored), form))
+	writeJSON(w, http.StatusOK, k.render(k.convert(stored), form))
 	return nil
 }
 
-func (k *resource[S, O]) serveMany(w http.ResponseWriter, r *http.Request) error {
+func (k *resource[S, O]) serveList(w http.ResponseWriter, r *http.Request) error {
 	p := paramsOf(r)
 	form, wanted, watching := formOf(r, p), k.selection(r.PathValue("namespace"), p), p.flag("watch")
 	if p.err != nil {
@@ -94,7 +94,7 @@ func (k *resource[S, O]) serveMany(w http.ResponseWriter, r *http.Request) error
 		return k.serveWatch(w, r, p, form, wanted)
 	}
 
-	all, version := k.fresh(r.Context()).List()
+	all, version := k.refreshedStore(r.Context()).List()
 	if k.order != nil {
 		slices.SortStableFunc(all, k.order)
 	}
@@ -106,7 +106,7 @@ func (k *resource[S, O]) serveMany(w http.ResponseWriter, r *http.Request) error
 	w.Header().Set("Content-Type", "application/json")
 	list, now := beginList(w, head, key), time.Now()
 	for _, stored := range all {
-		switch obj := k.show(stored); {
+		switch obj := k.convert(stored); {
 		case !wanted(obj):
 		case form.table:
 			list.add(k.row(obj, form, now))

@@ -19,7 +19,7 @@ type Services struct{ *cache.Objects }
 
 func (s Services) register(r *router) {
 	(&resource[*v1.Service, *v1.Service]{
-		kind: v1.SchemeGroupVersion.WithKind("Service"), plural: "services", store: s.Services, show: asStored[*v1.Service], cells: serviceCells,
+		kind: v1.SchemeGroupVersion.WithKind("Service"), plural: "services", store: s.Services, convert: asStored[*v1.Service], cells: serviceCells,
 		shortNames: []string{"svc"}, categories: []string{"all"},
 		columns: append(plainColumns("Name", "Type", "Cluster-IP", "External-IP", "Port(s)", "Age"), column("Selector", wide)),
 		fields: map[string]func(*v1.Service) string{
@@ -28,11 +28,11 @@ func (s Services) register(r *router) {
 		},
 	}).register(r)
 	(&resource[*discovery.EndpointSlice, *discovery.EndpointSlice]{
-		kind: discovery.SchemeGroupVersion.WithKind("EndpointSlice"), plural: "endpointslices", store: s.Slices, show: asStored[*discovery.EndpointSlice],
+		kind: discovery.SchemeGroupVersion.WithKind("EndpointSlice"), plural: "endpointslices", store: s.EndpointSlices, convert: asStored[*discovery.EndpointSlice],
 		columns: plainColumns("Name", "AddressType", "Ports", "Endpoints", "Age"), cells: sliceCells,
 	}).register(r)
 	(&resource[*cache.Endpoints, *cache.Endpoints]{
-		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, show: asStored[*cache.Endpoints],
+		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, convert: asStored[*cache.Endpoints],
 		columns: []metav1.TableColumnDefinition{column("Name", always), column("Endpoints", always), column("Age", always)}, cells: endpointsCells,
 		shortNames: []string{"ep"},
 	}).register(r)

@@ -37,7 +37,7 @@ func (g Sessions) register(r *router) {
 		r.handle(method, "/api/v1"+pod+"exec", g.upgrade(g.serveExec))
 		r.handle(method, "/api/v1"+pod+"portforward", g.upgrade(g.servePortForward))
 	}
-	r.handle(http.MethodPost, own+pod+"debug", g.upgrade(g.serveDebug))
+	r.handle(http.MethodPost, podherdAPI+pod+"debug", g.upgrade(g.serveDebug))
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/exec", Kind: "PodExecOptions", Namespaced: true, Verbs: []string{"create"}})
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/portforward", Kind: "PodPortForwardOptions", Namespaced: true, Verbs: []string{"create"}})
 }

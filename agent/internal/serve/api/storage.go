@@ -28,7 +28,7 @@ func (g Storage) register(r *router) {
 		r.mux.Handle("/api/v1/"+path, handler(refuseSecrets))
 	}
 	(&resource[*v1.ConfigMap, *v1.ConfigMap]{
-		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: g.ConfigMaps, show: asStored[*v1.ConfigMap],
+		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: g.ConfigMaps, convert: asStored[*v1.ConfigMap],
 		columns: []metav1.TableColumnDefinition{column("Name", always), {Name: "Data", Type: "integer"}, column("Age", always)},
 		cells: func(c *v1.ConfigMap, now time.Time) []any {
 			return []any{c.Name, len(c.Data) + len(c.BinaryData), age(c.CreationTimestamp.Time, now)}
@@ -36,16 +36,16 @@ func (g Storage) register(r *router) {
 	}).register(r)
 	(&resource[*v1.PersistentVolumeClaim, *v1.PersistentVolumeClaim]{
 		kind: v1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), plural: "persistentvolumeclaims", shortNames: []string{"pvc"},
-		store: g.Claims, show: asStored[*v1.PersistentVolumeClaim], cells: claimCells,
+		store: g.Claims, convert: asStored[*v1.PersistentVolumeClaim], cells: claimCells,
 		columns: plainColumns("Name", "Status", "Volume", "Capacity", "Access Modes", "StorageClass", "Age"),
 	}).register(r)
 	(&resource[*v1.PersistentVolume, *v1.PersistentVolume]{
-		kind: v1.SchemeGroupVersion.WithKind("PersistentVolume"), plural: "persistentvolumes", shortNames: []string{"pv"}, nodeWide: true,
-		store: g.Volumes, show: asStored[*v1.PersistentVolume], cells: volumeCells,
+		kind: v1.SchemeGroupVersion.WithKind("PersistentVolume"), plural: "persistentvolumes", shortNames: []string{"pv"}, clusterScoped: true,
+		store: g.Volumes, convert: asStored[*v1.PersistentVolume], cells: volumeCells,
 		columns: plainColumns("Name", "Capacity", "Access Modes", "Reclaim Policy", "Status", "Claim", "StorageClass", "Age"),
 	}).register(r)
-	r.handle(http.MethodGet, own+"/claims", g.serveClaims)
-	r.handle(http.MethodDelete, own+"/namespaces/{namespace}/claims/{name}", g.removeClaim)
+	r.handle(http.MethodGet, podherdAPI+"/claims", g.serveClaims)
+	r.handle(http.MethodDelete, podherdAPI+"/namespaces/{namespace}/claims/{name}", g.removeClaim)
 }
 
 func claimCells(c *v1.PersistentVolumeClaim, now time.Time) []any {

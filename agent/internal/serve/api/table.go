@@ -40,8 +40,8 @@ func formOf(r *http.Request, p *params) form {
 	return f
 }
 
-// present returns the object itself, or a Table with its one row.
-func (k *resource[S, O]) present(obj O, f form) runtime.Object {
+// render returns the object itself, or a Table with its one row.
+func (k *resource[S, O]) render(obj O, f form) runtime.Object {
 	if !f.table {
 		return obj
 	}

@@ -17,7 +17,7 @@ import (
 
 type usageList struct {
 	metav1.TypeMeta `json:",inline"`
-	Items           []metrics.Reading `json:"items"`
+	Items           []apitypes.Metrics `json:"items"`
 }
 
 // Top serves metrics.k8s.io, for "top".
@@ -63,7 +63,7 @@ func (g Top) serveNodeUsage(w http.ResponseWriter, r *http.Request) error {
 	if p.err != nil {
 		return p.err
 	}
-	readings := []metrics.Reading{}
+	readings := []apitypes.Metrics{}
 	if selector.Matches(labels.Set(node.Labels)) && (name == "" || name == node.Name) {
 		reading, err := g.Meter.Node(r.Context())
 		if err != nil {
@@ -74,7 +74,7 @@ func (g Top) serveNodeUsage(w http.ResponseWriter, r *http.Request) error {
 	return writeUsage(w, "nodes", metrics.NodeKind, name, readings)
 }
 
-func writeUsage(w http.ResponseWriter, plural, kind, name string, readings []metrics.Reading) error {
+func writeUsage(w http.ResponseWriter, plural, kind, name string, readings []apitypes.Metrics) error {
 	switch {
 	case name == "":
 		writeJSON(w, http.StatusOK, usageList{metav1.TypeMeta{APIVersion: metrics.Version.String(), Kind: kind + "List"}, readings})

@@ -16,8 +16,8 @@ import (
 	"podherd/agent/internal/status/cache"
 )
 
-// watchStall is how long a client may leave one change unread.
-const watchStall = time.Minute
+// watchWriteTimeout is how long a client may leave one change unread.
+const watchWriteTimeout = time.Minute
 
 type watchEvent struct {
 	Type   watch.EventType `json:"type"`
@@ -34,14 +34,14 @@ func (k *resource[S, O]) serveWatch(w http.ResponseWriter, r *http.Request, p *p
 	if p.err != nil {
 		return p.err
 	}
-	watcher, err := k.fresh(r.Context()).Watch(p.Get("resourceVersion"))
+	watcher, err := k.refreshedStore(r.Context()).Watch(p.Get("resourceVersion"))
 	if errors.Is(err, cache.ErrExpired) {
 		return apierrors.NewResourceExpired(err.Error())
 	} else if err != nil {
 		return badRequest("%v", err)
 	}
 	defer watcher.Stop()
-	defer k.keepFresh(r.Context())()
+	defer k.keepRefreshing(r.Context())()
 
 	ctx := r.Context()
 	if timeout != nil && *timeout > 0 {
@@ -58,7 +58,7 @@ func (k *resource[S, O]) stream(ctx context.Context, w http.ResponseWriter, watc
 	conn, out := http.NewResponseController(w), json.NewEncoder(w)
 	// A connection that takes no deadline is broken, and the write will say so.
 	send := func(kind watch.EventType, obj runtime.Object) error {
-		_ = conn.SetWriteDeadline(time.Now().Add(watchStall))
+		_ = conn.SetWriteDeadline(time.Now().Add(watchWriteTimeout))
 		return out.Encode(watchEvent{kind, obj})
 	}
 	for conn.Flush() == nil {
@@ -71,21 +71,21 @@ func (k *resource[S, O]) stream(ctx context.Context, w http.ResponseWriter, watc
 			return
 		}
 		for _, change := range changes {
-			if kind, obj, ok := k.seenAs(change, wanted); ok && send(kind, k.present(obj, f)) != nil {
+			if kind, obj, ok := k.filterChange(change, wanted); ok && send(kind, k.render(obj, f)) != nil {
 				return
 			}
 		}
 	}
 }
 
-// seenAs returns what a change means to a watch with selectors: an object that
+// filterChange returns what a change means to a watch with selectors: an object that
 // begins to match is added, and one that ceases to is deleted.
-func (k *resource[S, O]) seenAs(change cache.Change[S], wanted func(O) bool) (watch.EventType, O, bool) {
-	obj := k.show(change.Object)
+func (k *resource[S, O]) filterChange(change cache.Change[S], wanted func(O) bool) (watch.EventType, O, bool) {
+	obj := k.convert(change.Object)
 	if change.Type != watch.Modified {
 		return change.Type, obj, wanted(obj)
 	}
-	was, is := wanted(k.show(change.Previous)), wanted(obj)
+	was, is := wanted(k.convert(change.Previous)), wanted(obj)
 	switch {
 	case is && !was:
 		return watch.Added, obj, true
@@ -98,16 +98,16 @@ func (k *resource[S, O]) seenAs(change cache.Change[S], wanted func(O) bool) (wa
 // refreshPeriod is how often a kind that is worked out on demand is looked at during a watch.
 const refreshPeriod = time.Second
 
-// fresh returns the store, brought up to date if its kind is worked out on demand.
-func (k *resource[S, O]) fresh(ctx context.Context) *cache.Store[S] {
+// refreshedStore returns the store, brought up to date if its kind is worked out on demand.
+func (k *resource[S, O]) refreshedStore(ctx context.Context) *cache.Store[S] {
 	if k.refresh != nil {
 		k.refresh(ctx)
 	}
 	return k.store
 }
 
-// keepFresh goes on refreshing until stop is called.
-func (k *resource[S, O]) keepFresh(ctx context.Context) (stop func()) {
+// keepRefreshing goes on refreshing until stop is called.
+func (k *resource[S, O]) keepRefreshing(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	if k.refresh != nil {

@@ -26,12 +26,12 @@ type storedObject[T any] interface {
 	cache.Object[T]
 }
 
-// templated describes a kind with a pod template. describe gives the cells
+// workloadResource describes a kind with a pod template. describe gives the cells
 // between the name and the age, and what the wide columns show.
-func templated[T storedObject[T]](kind schema.GroupVersionKind, short string, store *cache.Store[T], columns []string,
+func workloadResource[T storedObject[T]](kind schema.GroupVersionKind, short string, store *cache.Store[T], columns []string,
 	describe func(T, time.Time) (cells []any, template *v1.PodTemplateSpec, selector *metav1.LabelSelector),
 ) *resource[T, T] {
-	k := &resource[T, T]{kind: kind, plural: strings.ToLower(kind.Kind) + "s", store: store, show: asStored[T], shortNames: strings.Fields(short), categories: []string{"all"}}
+	k := &resource[T, T]{kind: kind, plural: strings.ToLower(kind.Kind) + "s", store: store, convert: asStored[T], shortNames: strings.Fields(short), categories: []string{"all"}}
 	k.columns = append(plainColumns(append(append([]string{"Name"}, columns...), "Age")...), column("Containers", wide), column("Images", wide), column("Selector", wide))
 	k.cells = func(obj T, now time.Time) []any {
 		cells, template, selector := describe(obj, now)
@@ -61,15 +61,15 @@ type Controller interface {
 
 func (g Workloads) register(r *router) {
 	apps, batch := appsv1.SchemeGroupVersion.WithKind, batchv1.SchemeGroupVersion.WithKind
-	deployments := templated(apps("Deployment"), "deploy", g.Deployments, []string{"Ready", "Up-to-date", "Available"},
+	deployments := workloadResource(apps("Deployment"), "deploy", g.Deployments, []string{"Ready", "Up-to-date", "Available"},
 		func(d *appsv1.Deployment, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{outOf(d.Status.ReadyReplicas, *d.Spec.Replicas), d.Status.UpdatedReplicas, d.Status.AvailableReplicas}, &d.Spec.Template, d.Spec.Selector
 		})
-	statefulSets := templated(apps("StatefulSet"), "sts", g.StatefulSets, []string{"Ready"},
+	statefulSets := workloadResource(apps("StatefulSet"), "sts", g.StatefulSets, []string{"Ready"},
 		func(s *appsv1.StatefulSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{outOf(s.Status.ReadyReplicas, *s.Spec.Replicas)}, &s.Spec.Template, s.Spec.Selector
 		})
-	daemonSets := templated(apps("DaemonSet"), "ds", g.DaemonSets, []string{"Desired", "Current", "Ready", "Up-to-date", "Available", "Node Selector"},
+	daemonSets := workloadResource(apps("DaemonSet"), "ds", g.DaemonSets, []string{"Desired", "Current", "Ready", "Up-to-date", "Available", "Node Selector"},
 		func(d *appsv1.DaemonSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			s := d.Status
 			return []any{s.DesiredNumberScheduled, s.CurrentNumberScheduled, s.NumberReady, s.UpdatedNumberScheduled, s.NumberAvailable,
@@ -78,12 +78,12 @@ func (g Workloads) register(r *router) {
 	restartable(g.Controller, deployments).register(r)
 	restartable(g.Controller, statefulSets).register(r)
 	restartable(g.Controller, daemonSets).register(r)
-	templated(apps("ReplicaSet"), "rs", g.ReplicaSets, []string{"Desired", "Current", "Ready"},
+	workloadResource(apps("ReplicaSet"), "rs", g.ReplicaSets, []string{"Desired", "Current", "Ready"},
 		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector
 		}).register(r)
-	templated(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
-	templated(batch("CronJob"), "cj", g.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
+	workloadResource(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
+	workloadResource(batch("CronJob"), "cj", g.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
 
 	for verb, do := range map[string]func(*http.Request, apitypes.Target) (string, error){
 		"stop": func(r *http.Request, name apitypes.Target) (string, error) {
@@ -95,7 +95,7 @@ func (g Workloads) register(r *router) {
 			return g.Controller.Restart(name, time.Now().Format(time.RFC3339Nano))
 		},
 	} {
-		r.handle(http.MethodPost, own+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
+		r.handle(http.MethodPost, podherdAPI+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
 	}
 }
 

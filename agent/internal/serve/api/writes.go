@@ -43,7 +43,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 type write[O object] func(r *http.Request, current O, body []byte) (O, error)
 
 // registerWrites returns the verbs that can succeed. All others are refused.
-func (k *resource[S, O]) registerWrites(r *router, many string) (verbs []string) {
+func (k *resource[S, O]) registerWrites(r *router, collection string) (verbs []string) {
 	k.manifests = r.manifests
 	refuse := func(_ *http.Request, current O, _ []byte) (O, error) { return current, errContradictsFile }
 	patch, remove := write[O](refuse), write[O](refuse)
@@ -53,14 +53,14 @@ func (k *resource[S, O]) registerWrites(r *router, many string) (verbs []string)
 	if k.remove != nil {
 		remove, verbs = k.remove, append(verbs, "delete")
 	}
-	r.handle(http.MethodPost, many, k.refuseCreate)
-	r.handle(http.MethodPut, many+"/{name}", k.serveWrite(refuse))
-	r.handle(http.MethodPatch, many+"/{name}", k.serveWrite(patch))
-	r.handle(http.MethodDelete, many+"/{name}", k.serveWrite(remove))
-	r.mux.Handle(many+"/{name}/{part}", handler(func(w http.ResponseWriter, req *http.Request) error {
+	r.handle(http.MethodPost, collection, k.refuseCreate)
+	r.handle(http.MethodPut, collection+"/{name}", k.serveWrite(refuse))
+	r.handle(http.MethodPatch, collection+"/{name}", k.serveWrite(patch))
+	r.handle(http.MethodDelete, collection+"/{name}", k.serveWrite(remove))
+	r.mux.Handle(collection+"/{name}/{part}", handler(func(w http.ResponseWriter, req *http.Request) error {
 		switch part := req.PathValue("part"); {
 		case part == "status" && req.Method == http.MethodGet:
-			return k.serveOne(w, req)
+			return k.serveGet(w, req)
 		case slices.Contains([]string{"status", "scale", "resize", "eviction", "ephemeralcontainers"}, part):
 			return k.serveWrite(refuse)(w, req)
 		}
@@ -80,15 +80,15 @@ func (k *resource[S, O]) serveWrite(do write[O]) handler {
 			return err
 		}
 		name := r.PathValue("name")
-		stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), name)
+		stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), name)
 		if !ok && strings.HasPrefix(r.Header.Get("Content-Type"), "application/apply-patch") {
-			return k.notInAFile(name)
+			return k.refuseNew(name)
 		} else if !ok {
 			return apierrors.NewNotFound(k.groupResource(), name)
 		}
-		switch result, err := do(r, k.show(stored), body); {
+		switch result, err := do(r, k.convert(stored), body); {
 		case errors.Is(err, errContradictsFile):
-			return k.refusal(k.show(stored))
+			return k.refusal(k.convert(stored))
 		case err != nil:
 			return err
 		default:
@@ -105,13 +105,13 @@ func (k *resource[S, O]) refuseCreate(w http.ResponseWriter, r *http.Request) er
 	}
 	var sent metav1.PartialObjectMetadata
 	_ = json.Unmarshal(body, &sent) // protobuf is refused without its name
-	if stored, ok := k.fresh(r.Context()).Get(r.PathValue("namespace"), sent.Name); ok {
-		return k.refusal(k.show(stored))
+	if stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), sent.Name); ok {
+		return k.refusal(k.convert(stored))
 	}
-	return k.notInAFile(sent.Name)
+	return k.refuseNew(sent.Name)
 }
 
-func (k *resource[S, O]) notInAFile(name string) error {
+func (k *resource[S, O]) refuseNew(name string) error {
 	return apierrors.NewForbidden(k.groupResource(), name, fmt.Errorf("objects come only from files: put its manifest in %s", k.manifests.Dir))
 }
 

@@ -30,13 +30,13 @@ import (
 // What goes into a kubeconfig cannot be renewed there, and may be made while
 // the clock is wrong, so it is valid at all times.
 var (
-	dawn  = time.Unix(0, 0)
-	never = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // RFC 5280's "no expiry"
+	epoch    = time.Unix(0, 0)
+	noExpiry = time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC) // RFC 5280's "no expiry"
 )
 
 const (
-	servingLife  = 90 * 24 * time.Hour
-	servingSpare = servingLife / 3 // renewed when less than this is left
+	servingLifetime = 90 * 24 * time.Hour
+	renewBefore     = servingLifetime / 3 // renewed when less than this is left
 )
 
 // authority keeps its key in one file and reads that at each use, so that
@@ -66,7 +66,7 @@ func (a *authority) load() error {
 
 func (a *authority) create() error {
 	certificate, key, err := issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "podherd authority"}, NotAfter: never,
+		Subject: pkix.Name{CommonName: "podherd authority"}, NotAfter: noExpiry,
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil)
 	if err == nil {
@@ -92,7 +92,7 @@ func (a *authority) newClient() (c credentials, err error) {
 	}
 	c.authority = encode("CERTIFICATE", a.root.Leaf.Raw)
 	c.certificate, c.key, err = issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "podherd admin"}, NotAfter: never,
+		Subject: pkix.Name{CommonName: "podherd admin"}, NotAfter: noExpiry,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, &a.root)
 	return c, err
@@ -105,9 +105,9 @@ func (a *authority) handshakeConfig(now time.Time) (*tls.Config, error) {
 	if err := a.load(); err != nil {
 		return nil, err
 	}
-	if a.serving.Leaf == nil || a.serving.Leaf.NotAfter.Sub(now) < servingSpare {
+	if a.serving.Leaf == nil || a.serving.Leaf.NotAfter.Sub(now) < renewBefore {
 		certificate, key, err := issue(&x509.Certificate{
-			Subject: pkix.Name{CommonName: "podherd"}, NotAfter: now.Add(servingLife),
+			Subject: pkix.Name{CommonName: "podherd"}, NotAfter: now.Add(servingLifetime),
 			DNSNames: []string{"localhost"}, IPAddresses: []net.IP{a.ip},
 			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		}, &a.root)
@@ -132,7 +132,7 @@ func issue(template *x509.Certificate, signer *tls.Certificate) (certificate, ke
 	if err != nil {
 		return nil, nil, err
 	}
-	template.NotBefore = dawn
+	template.NotBefore = epoch
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: private}
 	}

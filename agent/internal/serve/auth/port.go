@@ -20,7 +20,7 @@ const (
 	acceptRetry      = 100 * time.Millisecond
 	handshakeTimeout = 10 * time.Second
 	// maxHandshakes bounds the connections that have yet to show a certificate,
-	// since any user of the machine can open them. The oldest makes way.
+	// since any user of the machine can open them. The oldest is closed first.
 	maxHandshakes = 64
 )
 
@@ -36,16 +36,16 @@ type Config struct {
 // Port is a listener whose connections have all shown our certificate. While
 // its address is taken it accepts nothing, and keeps trying.
 type Port struct {
-	cfg       Config
-	authority authority
-	admitted  chan net.Conn
-	closed    <-chan struct{}
-	close     context.CancelFunc
-	running   sync.WaitGroup
+	cfg           Config
+	authority     authority
+	authenticated chan net.Conn
+	closed        <-chan struct{}
+	close         context.CancelFunc
+	running       sync.WaitGroup
 
 	mu         sync.Mutex
 	bound      net.Addr
-	fault      error // why it is not bound
+	bindErr    error // why it is not bound
 	handshakes []net.Conn
 }
 
@@ -53,11 +53,11 @@ type Port struct {
 func Open(cfg Config) *Port {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &Port{
-		cfg: cfg, admitted: make(chan net.Conn), closed: ctx.Done(), close: cancel,
+		cfg: cfg, authenticated: make(chan net.Conn), closed: ctx.Done(), close: cancel,
 		authority: authority{path: filepath.Join(cfg.Dir, "authority.pem"), ip: cfg.Address.Addr().AsSlice()},
 	}
 	if !cfg.Address.IsValid() {
-		p.fault = errors.New("the agent was started with an empty --api-address")
+		p.bindErr = errors.New("the agent was started with an empty --api-address")
 		return p
 	}
 	listener, err := p.bind()
@@ -74,7 +74,7 @@ func Open(cfg Config) *Port {
 			}
 		}
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
-		p.screen(ctx, listener)
+		p.acceptLoop(ctx, listener)
 	})
 	return p
 }
@@ -83,7 +83,7 @@ func (p *Port) bind() (net.Listener, error) {
 	listener, err := net.Listen("tcp", p.cfg.Address.String())
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.fault = err; err == nil {
+	if p.bindErr = err; err == nil {
 		p.bound = listener.Addr()
 	}
 	return listener, err
@@ -99,19 +99,19 @@ func (p *Port) pause(d time.Duration) bool {
 	}
 }
 
-func (p *Port) screen(ctx context.Context, listener net.Listener) {
+func (p *Port) acceptLoop(ctx context.Context, listener net.Listener) {
 	for {
 		conn, err := listener.Accept()
 		if err == nil {
-			p.meet(conn)
-			p.running.Go(func() { p.admit(ctx, conn) })
+			p.trackHandshake(conn)
+			p.running.Go(func() { p.handshake(ctx, conn) })
 		} else if !p.pause(acceptRetry) {
 			return
 		}
 	}
 }
 
-func (p *Port) meet(conn net.Conn) {
+func (p *Port) trackHandshake(conn net.Conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.handshakes) == maxHandshakes {
@@ -121,7 +121,7 @@ func (p *Port) meet(conn net.Conn) {
 	p.handshakes = append(p.handshakes, conn)
 }
 
-func (p *Port) admit(ctx context.Context, conn net.Conn) {
+func (p *Port) handshake(ctx context.Context, conn net.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	secure := tls.Server(conn, &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
@@ -138,7 +138,7 @@ func (p *Port) admit(ctx context.Context, conn net.Conn) {
 		return
 	}
 	select {
-	case p.admitted <- secure:
+	case p.authenticated <- secure:
 	case <-p.closed:
 		_ = conn.Close()
 	}
@@ -147,7 +147,7 @@ func (p *Port) admit(ctx context.Context, conn net.Conn) {
 // Accept returns the next client that has shown our certificate.
 func (p *Port) Accept() (net.Conn, error) {
 	select {
-	case conn := <-p.admitted:
+	case conn := <-p.authenticated:
 		return conn, nil
 	case <-p.closed:
 		return nil, net.ErrClosed
@@ -167,10 +167,10 @@ func (p *Port) Addr() net.Addr { return net.TCPAddrFromAddrPort(p.cfg.Address) }
 // Kubeconfig returns kubectl's settings for this port, with a new client certificate.
 func (p *Port) Kubeconfig() ([]byte, error) {
 	p.mu.Lock()
-	address, fault := p.bound, p.fault
+	address, bindErr := p.bound, p.bindErr
 	p.mu.Unlock()
-	if fault != nil {
-		return nil, fmt.Errorf("there is no port for kubectl: %w; give the agent an --api-address that is free", fault)
+	if bindErr != nil {
+		return nil, fmt.Errorf("there is no port for kubectl: %w; give the agent an --api-address that is free", bindErr)
 	}
 	c, err := p.authority.newClient()
 	if err != nil {

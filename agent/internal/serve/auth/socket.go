@@ -20,7 +20,7 @@ func ListenSocket(path, group string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := share(path, group); err != nil {
+	if err := allowGroup(path, group); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	return listener, nil
@@ -44,7 +44,7 @@ func listen(path string) (net.Listener, error) {
 	return private.Listen(context.Background(), "unix", path)
 }
 
-func share(socket, group string) error {
+func allowGroup(socket, group string) error {
 	if group == "" {
 		return nil
 	}

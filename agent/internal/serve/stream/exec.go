@@ -22,9 +22,9 @@ type Process func(ctx context.Context, streams runtime.Streams) (int, error)
 
 // Exec upgrades the connection and connects the process to it.
 func Exec(w http.ResponseWriter, r *http.Request, opts Options, process Process) {
-	l := newLink(w, r)
-	defer l.close()
-	remotecommand.ServeExec(l, r.WithContext(l.ctx), process, "", "", "", nil, &opts, neverIdle, setUpPatience, remotecommand.SupportedStreamingProtocols)
+	s := newSession(w, r)
+	defer s.close()
+	remotecommand.ServeExec(s, r.WithContext(s.ctx), process, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
 }
 
 // ExecInContainer is how the library calls a Process.
@@ -32,7 +32,7 @@ func (p Process) ExecInContainer(ctx context.Context, _, _, _ string, _ []string
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if output := cmp.Or(out, errOut); output != nil {
-		go beat(ctx, output)
+		go sendHeartbeats(ctx, output)
 	}
 	streams := runtime.Streams{Stdin: in, Stdout: out, Stderr: errOut, TTY: tty}
 	if sizes != nil {

@@ -15,10 +15,10 @@ type Dial func(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, err
 
 // Forward upgrades the connection, and carries each of its streams to the port that it names.
 func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) {
-	l := newLink(w, r)
-	defer l.close()
-	portforward.ServePortForward(l, r, forwarder{l.ctx, pod, dial}, pod.Name, string(pod.UID), &portforward.V4Options{}, neverIdle, setUpPatience, portforward.SupportedProtocols)
-	l.end(nil) // the client has said goodbye
+	s := newSession(w, r)
+	defer s.close()
+	portforward.ServePortForward(s, r, forwarder{s.ctx, pod, dial}, pod.Name, string(pod.UID), &portforward.V4Options{}, noIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
+	s.end(nil) // the client has closed the connection
 }
 
 type forwarder struct {
@@ -38,7 +38,7 @@ func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, strea
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	client := resettable{stream}
 	go func() {
-		beat(ctx, client)
+		sendHeartbeats(ctx, client)
 		cancel()
 	}()
 	go func() {

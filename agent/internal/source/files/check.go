@@ -9,27 +9,28 @@ import (
 	"time"
 
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 )
 
-// Check gives the verdicts that [Watch] would give if these files, folders and
+// Check gives the results that [Watch] would give if these files, folders and
 // "-" for stdin were one new folder. Paths in the result begin as given. A
 // file that is named is checked whatever its name and type.
-func Check(paths []string, stdin io.Reader) ([]File, error) {
-	scan := map[string]sighting{}
+func Check(paths []string, stdin io.Reader) ([]apitypes.ManifestFile, error) {
+	scan := map[string]scanResult{}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-		if err := look(scan, path, stdin); err != nil {
+		if err := scanPath(scan, path, stdin); err != nil {
 			return nil, fmt.Errorf("read %s: %s", path, cause(err))
 		}
 	}
-	l, now := newLedger(), time.Now()
-	l.update(scan, now, now)
-	return l.snapshot(now).Files, nil
+	f, now := newFolderState(), time.Now()
+	f.update(scan, now, now)
+	return f.snapshot(now).Files, nil
 }
 
-func look(scan map[string]sighting, path string, stdin io.Reader) error {
+func scanPath(scan map[string]scanResult, path string, stdin io.Reader) error {
 	if path == "-" {
 		data, err := readBounded(stdin)
-		scan["<stdin>"] = judge("<stdin>", data, sighting{})
+		scan["<stdin>"] = parseIfChanged("<stdin>", data, scanResult{})
 		return err
 	}
 	file, err := os.Open(path)
@@ -49,7 +50,7 @@ func look(scan map[string]sighting, path string, stdin io.Reader) error {
 		return nil
 	}
 	data, err := readBounded(file)
-	seen := judge(path, data, sighting{})
+	seen := parseIfChanged(path, data, scanResult{})
 	if why := whyIgnored(path); why != "" && info.Mode().IsRegular() {
 		seen.content.Notes = append(seen.content.Notes, manifest.Problem{File: path, Message: "the agent would ignore this file: " + why})
 	}
@@ -57,7 +58,7 @@ func look(scan map[string]sighting, path string, stdin io.Reader) error {
 	return err
 }
 
-func (s sighting) renamed(path string) sighting {
+func (s scanResult) renamed(path string) scanResult {
 	for _, problems := range [][]manifest.Problem{s.content.Errors, s.content.Warnings, s.content.Notes} {
 		for i := range problems {
 			problems[i].File = path

@@ -19,8 +19,8 @@ type event struct {
 	name  string
 }
 
-// interest is one name in a watched folder or, with no name, all of them.
-type interest struct {
+// watchedName is one name in a watched folder or, with no name, all of them.
+type watchedName struct {
 	watch int
 	name  string
 }
@@ -32,13 +32,13 @@ type notifier struct {
 	fd      int
 	file    *os.File // nil without inotify
 	reader  sync.WaitGroup
-	wanted  map[interest]bool
+	wanted  map[watchedName]bool
 	watches map[int]bool
 	err     error // why a change could go unnoticed
 }
 
 func newNotifier() *notifier {
-	n := &notifier{events: make(chan []event, 16), wanted: map[interest]bool{}}
+	n := &notifier{events: make(chan []event, 16), wanted: map[watchedName]bool{}}
 	if n.fd, n.err = unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK); n.err == nil {
 		n.file = os.NewFile(uintptr(n.fd), "inotify")
 		n.reader.Go(n.read)
@@ -85,7 +85,7 @@ func (n *notifier) renew(scan func()) {
 		return
 	}
 	old := n.watches
-	n.wanted, n.watches, n.err = map[interest]bool{}, map[int]bool{}, nil
+	n.wanted, n.watches, n.err = map[watchedName]bool{}, map[int]bool{}, nil
 	scan()
 	for watch := range old {
 		if !n.watches[watch] {
@@ -100,7 +100,7 @@ func (n *notifier) watch(dir, name string) {
 	}
 	watch, err := unix.InotifyAddWatch(n.fd, dir, watchMask)
 	if err == nil {
-		n.wanted[interest{watch, name}], n.watches[watch] = true, true
+		n.wanted[watchedName{watch, name}], n.watches[watch] = true, true
 	} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.ENOMEM) {
 		n.err = err // the scan itself reports a folder that is missing or closed
 	}
@@ -114,7 +114,7 @@ func (n *notifier) note(events []event, h *hints) (matters bool) {
 			h.lost, matters = true, true
 		case e.name == "":
 			matters = matters || n.watches[e.watch]
-		case n.wanted[interest{e.watch, ""}], n.wanted[interest{e.watch, e.name}]:
+		case n.wanted[watchedName{e.watch, ""}], n.wanted[watchedName{e.watch, e.name}]:
 			matters = true
 			h.finished[e.name] = e.mask&(unix.IN_CLOSE_WRITE|unix.IN_MOVED_TO) != 0 || h.finished[e.name] && e.mask&unix.IN_ATTRIB != 0
 		}

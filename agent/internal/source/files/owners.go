@@ -10,82 +10,82 @@ import (
 	"podherd/agent/internal/source/manifest"
 )
 
-// claim is where an object is defined.
-type claim struct {
+// location is where an object is defined.
+type location struct {
 	path string
 	line int
 }
 
-// settle adopts the new content of every file that takes no object away from
-// its owner. Files are judged together, so two can swap their pods.
-func (l *ledger) settle(now time.Time) {
+// acceptCandidates accepts the new content of every file that takes no object away from
+// its owner. Files are checked together, so two can swap their pods.
+func (f *folderState) acceptCandidates(now time.Time) {
 	var candidates []string
-	for path, e := range l.files {
+	for path, e := range f.files {
 		if e.candidate() {
 			candidates = append(candidates, path)
 		}
 	}
 	slices.Sort(candidates)
-	// A file that is held back keeps its old objects, which may hold back another.
+	// A file that is refused keeps its old objects, which may conflict with another file.
 	for before := -1; before != len(candidates) && len(candidates) > 0; {
 		before = len(candidates)
-		owners := l.owners(candidates)
-		candidates = slices.DeleteFunc(candidates, func(path string) bool { return !l.stake(path, owners) })
+		owners := f.owners(candidates)
+		candidates = slices.DeleteFunc(candidates, func(path string) bool { return !f.takeOwnership(path, owners) })
 	}
 	for _, path := range candidates {
-		for _, o := range l.files[path].inForce {
-			l.leaving[o.Key()] = leaver{Object: o, path: path, since: now}
+		for _, o := range f.files[path].current {
+			f.removed[o.Key()] = removedObject{Object: o, path: path, since: now}
 		}
 	}
 	for _, path := range candidates {
-		e := l.files[path]
-		e.inForce, e.adopted, e.conflicts = e.content.Objects, true, nil
-		for _, o := range e.inForce {
-			delete(l.leaving, o.Key())
+		e := f.files[path]
+		e.current, e.accepted, e.conflicts = e.content.Objects, true, nil
+		for _, o := range e.current {
+			delete(f.removed, o.Key())
 		}
 	}
 }
 
-// owners says who keeps which object if all candidates are adopted.
-func (l *ledger) owners(candidates []string) map[string]claim {
+// owners says who keeps which object if all candidates are accepted.
+func (f *folderState) owners(candidates []string) map[string]location {
 	kept := map[string]map[string]int{}
 	for _, path := range candidates {
 		kept[path] = map[string]int{}
-		for _, o := range l.files[path].content.Objects {
+		for _, o := range f.files[path].content.Objects {
 			kept[path][o.Key()] = o.Line
 		}
 	}
-	owners := map[string]claim{}
-	for path, e := range l.files {
-		for _, o := range e.inForce {
+	owners := map[string]location{}
+	for path, e := range f.files {
+		for _, o := range e.current {
 			if lines, changing := kept[path]; !changing {
-				owners[o.Key()] = claim{path, o.Line}
+				owners[o.Key()] = location{path, o.Line}
 			} else if line, keeps := lines[o.Key()]; keeps {
-				owners[o.Key()] = claim{path, line}
+				owners[o.Key()] = location{path, line}
 			}
 		}
 	}
-	for key, o := range l.leaving {
+	for key, o := range f.removed {
 		if line, back := kept[o.path][key]; back {
-			owners[key] = claim{o.path, line}
+			owners[key] = location{o.path, line}
 		}
 	}
 	return owners
 }
 
-// stake claims a file's objects, or records why it cannot have them all.
-func (l *ledger) stake(path string, owners map[string]claim) bool {
-	e := l.files[path]
+// takeOwnership makes a file the owner of its objects, or records why it cannot have them all.
+func (f *folderState) takeOwnership(path string, owners map[string]location) bool {
+	e := f.files[path]
 	var conflicts []manifest.Problem
-	inForce := map[string]catalog.Object{}
-	for _, o := range e.inForce {
-		inForce[o.Key()] = o.Value
+	current := map[string]catalog.Object{}
+	for _, o := range e.current {
+		current[o.Key()] = o.Value
 	}
 	for _, o := range e.content.Objects {
 		owner, owned := owners[o.Key()]
-		// A rival that has been waiting must not slip in while an editor saves the owner.
-		if leaver, leaving := l.leaving[o.Key()]; leaving && !owned && e.conflicts != nil {
-			owner, owned = claim{leaver.path, leaver.Line}, true
+		// A file that was refused for this object must not get it while an editor saves the owner.
+		if was, ok := f.removed[o.Key()]; ok && !owned && e.conflicts != nil {
+			owner, owned = location{was.path, was.Line}, true
 		}
 		if owned && owner.path != path && len(conflicts) < maxConflicts {
 			conflicts = append(conflicts, manifest.Problem{
@@ -93,7 +93,7 @@ func (l *ledger) stake(path string, owners map[string]claim) bool {
 				Message: fmt.Sprintf("%s is already defined in %s:%d, which keeps it; rename or remove one", o.Key(), owner.path, owner.line),
 			})
 		}
-		if field, why := manifest.ForbiddenEdit(cmp.Or(inForce[o.Key()], l.leaving[o.Key()].Value), o.Value); why != "" && len(conflicts) < maxConflicts {
+		if field, why := manifest.ForbiddenEdit(cmp.Or(current[o.Key()], f.removed[o.Key()].Value), o.Value); why != "" && len(conflicts) < maxConflicts {
 			conflicts = append(conflicts, manifest.Problem{File: path, Line: o.Line, Field: field, Message: o.Key() + " " + why})
 		}
 	}
@@ -102,7 +102,7 @@ func (l *ledger) stake(path string, owners map[string]claim) bool {
 		return false
 	}
 	for _, o := range e.content.Objects {
-		owners[o.Key()] = claim{path, o.Line}
+		owners[o.Key()] = location{path, o.Line}
 	}
 	return true
 }

@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	// clockGrain is more than a tick of the clock that stamps files. A file read
+	// timestampResolution is more than a tick of the clock that stamps files. A file read
 	// within it can change again and keep its stamp.
-	clockGrain = 50 * time.Millisecond
-	// quiet is how long a file must rest where the kernel cannot say who has it open.
-	quiet = time.Second
+	timestampResolution = 50 * time.Millisecond
+	// quietPeriod is how long a file must be unchanged where the kernel cannot say who has it open.
+	quietPeriod = time.Second
 )
 
 var errBusy = errors.New("still being written")
 
-// reading is a file's content as last read.
-type reading struct {
-	sighting
+// cachedFile is a file's content as last read.
+type cachedFile struct {
+	scanResult
 	stamp   stamp
 	trusted bool // the same stamp means the same content
 }
@@ -43,14 +43,14 @@ func stampOf(info fs.FileInfo) stamp {
 
 func (s stamp) changed() time.Time { return time.Unix(0, s.changedAt) }
 
-// judge parses content, unless it is what was seen last.
-func judge(name string, data []byte, last sighting) sighting {
+// parseIfChanged parses content, unless the last scan found the same.
+func parseIfChanged(name string, data []byte, last scanResult) scanResult {
 	sum := sha256.Sum256(data)
 	digest := hex.EncodeToString(sum[:])
 	if digest == last.digest {
 		return last
 	}
-	return sighting{digest: digest, content: manifest.Parse(name, data)}
+	return scanResult{digest: digest, content: manifest.Parse(name, data)}
 }
 
 // readBounded reads enough of a file for Parse to accept or refuse it.
@@ -58,12 +58,12 @@ func readBounded(r io.Reader) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(r, manifest.MaxBytes+1))
 }
 
-// readWhole reads a regular file. If careful, it returns errBusy instead of
+// readWhole reads a regular file. With checkWriters, it returns errBusy instead of
 // content that may be half-written; finished says that a writer was seen to end.
-func readWhole(name string, careful, finished bool) ([]byte, stamp, error) {
+func readWhole(name string, checkWriters, finished bool) ([]byte, stamp, error) {
 	// The file may have become a FIFO since it was looked at.
 	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	if errors.Is(err, unix.EWOULDBLOCK) && careful {
+	if errors.Is(err, unix.EWOULDBLOCK) && checkWriters {
 		return nil, stamp{}, errBusy // a file server holds a lease for a client
 	} else if err != nil {
 		return nil, stamp{}, err
@@ -77,7 +77,7 @@ func readWhole(name string, careful, finished bool) ([]byte, stamp, error) {
 		return nil, stamp{}, errors.New(notRegular)
 	}
 	data, err := readBounded(file)
-	if err != nil || !careful {
+	if err != nil || !checkWriters {
 		return data, stampOf(before), err
 	}
 	writing, known := hasWriter(int(file.Fd()))
@@ -89,9 +89,9 @@ func readWhole(name string, careful, finished bool) ([]byte, stamp, error) {
 	switch {
 	case writing, stampOf(after) != stampOf(before):
 		return nil, stamp{}, errBusy
-	case !known && !finished && age < quiet:
+	case !known && !finished && age < quietPeriod:
 		return nil, stamp{}, errBusy
-	case len(data) == 0 && age < doubt: // created, and not yet opened by its writer
+	case len(data) == 0 && age < removalDelay: // created, and not yet opened by its writer
 		return nil, stamp{}, errBusy
 	}
 	return data, stampOf(after), nil

@@ -18,9 +18,9 @@ const maxEntries = 10_000
 // scanner looks at the whole folder each time, but reads only the files that changed.
 type scanner struct {
 	root  string
-	cache map[string]reading // by path in the folder
+	cache map[string]cachedFile // by path in the folder
 	// watch is called before a folder is listed, or before one name in a folder
-	// is followed. It is nil for a single look, which also waits for no writer.
+	// is followed. It is nil for a single scan, which also waits for no writer.
 	watch func(dir, name string)
 }
 
@@ -34,8 +34,8 @@ type hints struct {
 type walk struct {
 	*scanner
 	hints
-	found   map[string]sighting
-	read    map[string]reading
+	found   map[string]scanResult
+	read    map[string]cachedFile
 	folders map[fileID]string
 }
 
@@ -46,8 +46,8 @@ func identify(info fs.FileInfo) fileID {
 	return fileID{st.Dev, st.Ino}
 }
 
-func (s *scanner) scan(h hints) map[string]sighting {
-	w := walk{s, h, map[string]sighting{}, map[string]reading{}, map[fileID]string{}}
+func (s *scanner) scan(h hints) map[string]scanResult {
+	w := walk{s, h, map[string]scanResult{}, map[string]cachedFile{}, map[fileID]string{}}
 	w.follow(s.root)
 	// Resolved once, so that a scan sees one folder even if a link is re-pointed meanwhile.
 	if dir, err := filepath.EvalSymlinks(s.root); err != nil {
@@ -56,7 +56,7 @@ func (s *scanner) scan(h hints) map[string]sighting {
 		w.folder(dir, ".")
 	}
 	if w.full() {
-		return map[string]sighting{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}
+		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}
 	}
 	s.cache = w.read
 	return w.found
@@ -65,17 +65,17 @@ func (s *scanner) scan(h hints) map[string]sighting {
 func (w *walk) full() bool { return len(w.found)+len(w.folders)-1 > maxEntries }
 
 func (w *walk) unreadable(name string, err error) {
-	w.found[name] = sighting{failure: "cannot read the folder: " + cause(err)}
+	w.found[name] = scanResult{failure: "cannot read the folder: " + cause(err)}
 }
 
 func (w *walk) folder(dir, name string) {
 	info, err := os.Stat(dir)
 	if err != nil {
-		w.vanished(name, err)
+		w.listFailed(name, err)
 		return
 	}
 	if first, seen := w.folders[identify(info)]; seen {
-		w.found[name] = sighting{ignored: fmt.Sprintf("the same folder as %q", first)}
+		w.found[name] = scanResult{ignored: fmt.Sprintf("the same folder as %q", first)}
 		return
 	}
 	w.folders[identify(info)] = name
@@ -84,7 +84,7 @@ func (w *walk) folder(dir, name string) {
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		w.vanished(name, err)
+		w.listFailed(name, err)
 		return
 	}
 	for _, entry := range entries {
@@ -95,8 +95,8 @@ func (w *walk) folder(dir, name string) {
 	}
 }
 
-// vanished handles a folder that cannot be listed. A subfolder that is gone was removed.
-func (w *walk) vanished(name string, err error) {
+// listFailed handles a folder that cannot be listed. A subfolder that is gone was removed.
+func (w *walk) listFailed(name string, err error) {
 	if name == "." || !errors.Is(err, fs.ErrNotExist) {
 		w.unreadable(name, err)
 	}
@@ -106,7 +106,7 @@ func (w *walk) entry(file, name string, kind fs.FileMode) {
 	ignored, isLink := whyIgnored(name), kind == fs.ModeSymlink
 	switch {
 	case isHidden(name), ignored != "" && kind.IsRegular():
-		w.found[name] = sighting{ignored: ignored}
+		w.found[name] = scanResult{ignored: ignored}
 		return
 	case name == "lost+found":
 		return
@@ -120,15 +120,15 @@ func (w *walk) entry(file, name string, kind fs.FileMode) {
 	case errors.Is(err, fs.ErrNotExist) && !isLink:
 		// Removed since the folder was listed.
 	case errors.Is(err, fs.ErrNotExist) && ignored != "":
-		w.found[name] = sighting{ignored: brokenLink, hides: true}
+		w.found[name] = scanResult{ignored: brokenLink, maybeFolder: true}
 	case errors.Is(err, fs.ErrNotExist):
-		w.found[name] = sighting{failure: brokenLink}
+		w.found[name] = scanResult{failure: brokenLink}
 	case err != nil:
-		w.found[name] = sighting{failure: "cannot read it: " + cause(err)}
+		w.found[name] = scanResult{failure: "cannot read it: " + cause(err)}
 	case ignored != "":
-		w.found[name] = sighting{ignored: ignored}
+		w.found[name] = scanResult{ignored: ignored}
 	case !info.Mode().IsRegular():
-		w.found[name] = sighting{failure: notRegular}
+		w.found[name] = scanResult{failure: notRegular}
 	default:
 		w.file(file, name, info)
 	}
@@ -142,7 +142,7 @@ const (
 func (w *walk) file(file, name string, info fs.FileInfo) {
 	last, finished := w.cache[name], w.finished[path.Base(name)]
 	if last.trusted && last.stamp == stampOf(info) && !finished && !w.lost {
-		w.read[name], w.found[name] = last, last.sighting
+		w.read[name], w.found[name] = last, last.scanResult
 		return
 	}
 	data, now, err := readWhole(file, w.watch != nil, finished || last.stamp == stampOf(info))
@@ -150,12 +150,12 @@ func (w *walk) file(file, name string, info fs.FileInfo) {
 	case errors.Is(err, fs.ErrNotExist):
 		// Removed since the folder was listed.
 	case errors.Is(err, errBusy):
-		w.read[name], w.found[name] = reading{sighting: last.sighting}, sighting{busy: true}
+		w.read[name], w.found[name] = cachedFile{scanResult: last.scanResult}, scanResult{busy: true}
 	case err != nil:
-		w.found[name] = sighting{failure: "cannot read it: " + cause(err)}
+		w.found[name] = scanResult{failure: "cannot read it: " + cause(err)}
 	default:
-		seen := judge(name, data, last.sighting)
-		w.read[name], w.found[name] = reading{seen, now, time.Since(now.changed()).Abs() > clockGrain}, seen
+		seen := parseIfChanged(name, data, last.scanResult)
+		w.read[name], w.found[name] = cachedFile{seen, now, time.Since(now.changed()).Abs() > timestampResolution}, seen
 	}
 }
 

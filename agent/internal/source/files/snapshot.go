@@ -11,54 +11,54 @@ import (
 	"podherd/internal/apitypes"
 )
 
-// version is what is in force from one file.
+// version is the current objects of one file.
 type version struct {
 	path    string
 	digest  string // of the file as last seen, good or not
 	objects []manifest.Object
 }
 
-func (l *ledger) versions() map[string]version {
+func (f *folderState) versions() map[string]version {
 	versions := map[string]version{}
-	for path, e := range l.files {
-		if len(e.inForce) > 0 {
-			versions[path] = version{path, e.digest, e.inForce}
+	for path, e := range f.files {
+		if len(e.current) > 0 {
+			versions[path] = version{path, e.digest, e.current}
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(l.leaving)) {
-		o := l.leaving[key]
+	for _, key := range slices.Sorted(maps.Keys(f.removed)) {
+		o := f.removed[key]
 		v := versions[o.path]
 		versions[o.path] = version{o.path, cmp.Or(v.digest, o.digest), append(slices.Clip(v.objects), o.Object)}
 	}
 	return versions
 }
 
-func (l *ledger) snapshot(now time.Time) Snapshot {
+func (f *folderState) snapshot(now time.Time) Snapshot {
 	var objects []catalog.Entry[catalog.Object]
-	for _, v := range l.versions() {
+	for _, v := range f.versions() {
 		for _, o := range v.objects {
 			objects = append(objects, catalog.Entry[catalog.Object]{Object: o.Value, File: v.path, Line: o.Line})
 		}
 	}
 	s := Snapshot{Objects: catalog.New(objects)}
-	for _, path := range slices.Sorted(maps.Keys(l.files)) {
-		e := l.files[path]
-		lingering := e.busy && now.Sub(e.opened) >= doubt
-		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !lingering && len(e.inForce) == 0 {
+	for _, path := range slices.Sorted(maps.Keys(f.files)) {
+		e := f.files[path]
+		stillOpen := e.busy && now.Sub(e.opened) >= removalDelay
+		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !stillOpen && len(e.current) == 0 {
 			continue // every new file passes through this
 		}
-		s.Files = append(s.Files, e.verdict(path, lingering))
+		s.Files = append(s.Files, e.report(path, stillOpen))
 	}
 	return s
 }
 
-func (e *entry) verdict(path string, lingering bool) File {
-	f := File{Path: path, Errors: slices.Concat(e.content.Errors, e.conflicts), Warnings: e.content.Warnings, Notes: slices.Clip(e.content.Notes)}
-	for _, o := range e.inForce {
+func (e *entry) report(path string, stillOpen bool) apitypes.ManifestFile {
+	f := apitypes.ManifestFile{Path: path, Errors: slices.Concat(e.content.Errors, e.conflicts), Warnings: e.content.Warnings, Notes: slices.Clip(e.content.Notes)}
+	for _, o := range e.current {
 		f.Objects = append(f.Objects, o.Key())
 	}
 	for _, key := range e.content.Keys {
-		if !e.adopted && !slices.Contains(f.Objects, key) {
+		if !e.accepted && !slices.Contains(f.Objects, key) {
 			f.Refused = append(f.Refused, key)
 		}
 	}
@@ -68,13 +68,13 @@ func (e *entry) verdict(path string, lingering bool) File {
 	if e.ignored != "" {
 		f.Notes = append(f.Notes, manifest.Problem{File: path, Message: e.ignored})
 	}
-	if lingering {
+	if stillOpen {
 		f.Notes = append(f.Notes, manifest.Problem{File: path, Message: "still open for writing; it will be read when it is closed"})
 	}
 	switch {
-	case e.adopted:
+	case e.accepted:
 		f.State = apitypes.Accepted
-	case len(e.inForce) > 0:
+	case len(e.current) > 0:
 		f.State = apitypes.Stale
 	case len(f.Errors) > 0:
 		f.State = apitypes.Refused

@@ -87,12 +87,12 @@ func openStore(dir string, log *slog.Logger) (*store, []version, error) {
 	return s, versions, nil
 }
 
-// missedBy returns the read error of a record without which a scan does not tell all that should run.
+// neededFor returns the read error of a record without which a scan does not tell all that should run.
 // The record of a file that is good, or gone, is not needed.
-func (s *store) missedBy(scan map[string]sighting) error {
+func (s *store) neededFor(scan map[string]scanResult) error {
 	for path, seen := range scan {
 		for name, err := range s.unreadable {
-			if seen.failure != "" || seen.hides || name == recordName(path) && (seen.busy || len(seen.content.Errors) > 0) {
+			if seen.failure != "" || seen.maybeFolder || name == recordName(path) && (seen.busy || len(seen.content.Errors) > 0) {
 				return err
 			}
 		}

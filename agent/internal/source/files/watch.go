@@ -19,7 +19,7 @@ const (
 	retryEvery = 2 * time.Second
 )
 
-// Watch publishes what is in force: once at the start, even if the folder is
+// Watch publishes the current objects: once at the start, even if the folder is
 // missing, and then on each change. It calls publish from its own goroutine,
 // after saving, and returns nil when ctx ends. It fails only at the start, on
 // saved state that it must not touch.
@@ -36,9 +36,9 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 	defer notifier.close()
 	w := watcher{
 		log: cfg.Logger, publish: publish, store: store, notifier: notifier,
-		ledger: newLedger(), scanner: &scanner{root: root, watch: notifier.watch},
+		folderState: newFolderState(), scanner: &scanner{root: root, watch: notifier.watch},
 	}
-	w.ledger.restore(saved)
+	w.folderState.restore(saved)
 	for h, ok := (hints{}), true; ok; {
 		h, ok = w.wait(ctx, w.turn(h))
 	}
@@ -53,7 +53,7 @@ func awaitStore(ctx context.Context, cfg Config, root string) (*store, []version
 		if err != nil || len(store.unreadable) == 0 {
 			return store, saved, err
 		}
-		if err = store.missedBy((&scanner{root: root, watch: func(_, _ string) {}}).scan(hints{})); err == nil {
+		if err = store.neededFor((&scanner{root: root, watch: func(_, _ string) {}}).scan(hints{})); err == nil {
 			return store, saved, nil
 		}
 		log.Warn("cannot read the last good version of a broken manifest; all pods stay as they are until it can be read, or the manifest is mended", "reason", err)
@@ -66,48 +66,48 @@ func awaitStore(ctx context.Context, cfg Config, root string) (*store, []version
 }
 
 type watcher struct {
-	log      *slog.Logger
-	publish  func(Snapshot)
-	ledger   *ledger
-	scanner  *scanner
-	store    *store
-	notifier *notifier
+	log         *slog.Logger
+	publish     func(Snapshot)
+	folderState *folderState
+	scanner     *scanner
+	store       *store
+	notifier    *notifier
 
-	firstScan      time.Time
-	published      *Snapshot
-	unsaved, blind bool
+	firstScan        time.Time
+	published        *Snapshot
+	unsaved, polling bool
 }
 
 // turn scans, decides, saves and publishes. It returns when to look again.
 func (w *watcher) turn(h hints) time.Time {
-	var scan map[string]sighting
+	var scan map[string]scanResult
 	began := time.Now()
 	w.notifier.renew(func() { scan = w.scanner.scan(h) })
 	now := time.Now()
-	w.ledger.update(scan, began, now)
-	w.warnOnce(&w.blind, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
-	w.warnOnce(&w.unsaved, w.store.save(w.ledger.versions()), "cannot save the last good manifests; they are in force, and saving will be retried")
+	w.folderState.update(scan, began, now)
+	w.warnOnce(&w.polling, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
+	w.warnOnce(&w.unsaved, w.store.save(w.folderState.versions()), "cannot save the last good manifests; they are in force, and saving will be retried")
 
 	if w.firstScan.IsZero() {
 		w.firstScan = now
 	}
 	// A file that was removed while the agent was down must not start its pods
-	// for a moment, so the first snapshot waits out that one doubt.
-	doubtEnds, doubting := w.ledger.deadline()
-	if w.published != nil || !doubting || doubtEnds.After(w.firstScan.Add(doubt)) {
-		w.announce(w.ledger.snapshot(now))
+	// for a moment, so the first snapshot waits until such removals are final.
+	removalDue, removalPending := w.folderState.deadline()
+	if w.published != nil || !removalPending || removalDue.After(w.firstScan.Add(removalDelay)) {
+		w.publishIfChanged(w.folderState.snapshot(now))
 	}
 
 	pause := rescanEvery
-	if w.unsaved || w.blind {
+	if w.unsaved || w.polling {
 		pause = retryEvery
 	}
-	if doubting {
-		pause = min(pause, doubtEnds.Sub(now))
+	if removalPending {
+		pause = min(pause, removalDue.Sub(now))
 	}
 	// The kernel reports a close just before it counts the writer as gone, so a
 	// busy file is tried again soon, and then less and less often.
-	for path, e := range w.ledger.files {
+	for path, e := range w.folderState.files {
 		if e.busy && h.finished[filepath.Base(path)] {
 			pause = min(pause, time.Millisecond)
 		} else if e.busy {
@@ -148,12 +148,12 @@ func (w *watcher) warnOnce(failing *bool, err error, message string) {
 	*failing = err != nil
 }
 
-// announce publishes a snapshot that differs from the last, and logs each new problem.
-func (w *watcher) announce(s Snapshot) {
+// publishIfChanged publishes a snapshot that differs from the last, and logs each new problem.
+func (w *watcher) publishIfChanged(s Snapshot) {
 	if w.published != nil && reflect.DeepEqual(*w.published, s) {
 		return
 	}
-	before := map[string]File{}
+	before := map[string]apitypes.ManifestFile{}
 	if w.published != nil {
 		for _, f := range w.published.Files {
 			before[f.Path] = f
@@ -166,7 +166,7 @@ func (w *watcher) announce(s Snapshot) {
 	}
 }
 
-func (w *watcher) logChange(before, now File) {
+func (w *watcher) logChange(before, now apitypes.ManifestFile) {
 	for _, problem := range now.Errors {
 		switch {
 		case slices.Contains(before.Errors, problem):

@@ -18,9 +18,9 @@ import (
 	"podherd/agent/internal/state"
 )
 
-// rig is a real folder and a running Watch. Its paths are relative to a
+// fixture is a real folder and a running Watch. Its paths are relative to a
 // scratch folder, in which the manifests are "m".
-type rig struct {
+type fixture struct {
 	*testing.T
 	base      string
 	snapshots chan Snapshot
@@ -29,8 +29,8 @@ type rig struct {
 	stop      func()
 }
 
-func newRig(t *testing.T, files folder) *rig {
-	r := &rig{T: t, base: t.TempDir()}
+func newFixture(t *testing.T, files folder) *fixture {
+	r := &fixture{T: t, base: t.TempDir()}
 	t.Parallel()
 	for name, text := range files {
 		r.write(name, text)
@@ -38,15 +38,15 @@ func newRig(t *testing.T, files folder) *rig {
 	return r
 }
 
-func (r *rig) at(name string) string { return filepath.Join(r.base, name) }
+func (r *fixture) at(name string) string { return filepath.Join(r.base, name) }
 
-func (r *rig) config() Config {
+func (r *fixture) config() Config {
 	return Config{Dir: r.at("m"), StateDir: r.at("state"), Logger: slog.New(slog.NewTextHandler(r.Output(), nil))}
 }
 
-func (r *rig) start() *rig { return r.startWith(r.config()) }
+func (r *fixture) start() *fixture { return r.startWith(r.config()) }
 
-func (r *rig) startWith(cfg Config) *rig {
+func (r *fixture) startWith(cfg Config) *fixture {
 	ctx, cancel := context.WithCancel(r.Context())
 	snapshots, done := make(chan Snapshot, 10_000), make(chan struct{})
 	go func() {
@@ -60,23 +60,23 @@ func (r *rig) startWith(cfg Config) *rig {
 	return r
 }
 
-func (r *rig) must(err error) {
+func (r *fixture) must(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
 	}
 }
 
-func (r *rig) write(name, text string) {
+func (r *fixture) write(name, text string) {
 	r.Helper()
 	r.must(os.MkdirAll(filepath.Dir(r.at(name)), 0o755))
 	r.must(os.WriteFile(r.at(name), []byte(text), 0o644))
 }
 
-func (r *rig) move(from, to string) { r.Helper(); r.must(os.Rename(r.at(from), r.at(to))) }
+func (r *fixture) move(from, to string) { r.Helper(); r.must(os.Rename(r.at(from), r.at(to))) }
 
 // link makes or re-points a symlink in one step.
-func (r *rig) link(name, target string) {
+func (r *fixture) link(name, target string) {
 	r.Helper()
 	r.must(os.MkdirAll(filepath.Dir(r.at(name)), 0o755))
 	r.must(os.Symlink(target, r.at("new-link")))
@@ -84,7 +84,7 @@ func (r *rig) link(name, target string) {
 }
 
 // until gives up before the slow rescan could hide a missed event.
-func (r *rig) until(what string, done func() bool) {
+func (r *fixture) until(what string, done func() bool) {
 	r.Helper()
 	for timeout := time.After(rescanEvery - 2*time.Second); ; {
 		select {
@@ -101,12 +101,12 @@ func (r *rig) until(what string, done func() bool) {
 	}
 }
 
-func (r *rig) want(text string) {
+func (r *fixture) want(text string) {
 	r.Helper()
 	r.until(text, func() bool { return summary(r.last) == text })
 }
 
-func (r *rig) wantFirst(text string) {
+func (r *fixture) wantFirst(text string) {
 	r.Helper()
 	r.until(text, func() bool { return true })
 	if got := summary(r.last); got != text {
@@ -115,7 +115,7 @@ func (r *rig) wantFirst(text string) {
 }
 
 func TestAddEditRemove(t *testing.T) {
-	r := newRig(t, nil).start()
+	r := newFixture(t, nil).start()
 	r.wantFirst("| .=Refused")
 	r.write("m/sub/deep/a.YML", pods("web:1"))
 	r.want("web:1@sub/deep/a.YML | sub/deep/a.YML=Accepted")
@@ -131,7 +131,7 @@ func TestAddEditRemove(t *testing.T) {
 }
 
 func TestWhatIsNotAManifest(t *testing.T) {
-	r := newRig(t, folder{"m/a.yaml": pods("web:1"), "m/a.yaml.bak": pods("old:1"), "m/.a.yaml": pods("swap:1"), "m/.git/b.yaml": pods("git:1")})
+	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/a.yaml.bak": pods("old:1"), "m/.a.yaml": pods("swap:1"), "m/.git/b.yaml": pods("git:1")})
 	r.must(unix.Mkfifo(r.at("m/fifo.yaml"), 0o600))
 	r.link("m/loop", ".")
 	r.link("m/self.yaml", "self.yaml")
@@ -139,7 +139,7 @@ func TestWhatIsNotAManifest(t *testing.T) {
 }
 
 func TestHalfWrittenFileIsNotRead(t *testing.T) {
-	r := newRig(t, folder{"m/a.yaml": pods("db:1", "web:1")}).start()
+	r := newFixture(t, folder{"m/a.yaml": pods("db:1", "web:1")}).start()
 	r.want("db:1@a.yaml web:1@a.yaml | a.yaml=Accepted")
 	r.stop()
 	file, err := os.Create(r.at("m/a.yaml"))
@@ -156,7 +156,7 @@ func TestHalfWrittenFileIsNotRead(t *testing.T) {
 }
 
 func TestSymlinks(t *testing.T) {
-	r := newRig(t, folder{"elsewhere/one.txt": pods("web:1"), "elsewhere/two.txt": pods("web:3")})
+	r := newFixture(t, folder{"elsewhere/one.txt": pods("web:1"), "elsewhere/two.txt": pods("web:3")})
 	r.link("m/a.yaml", "../hop/current")
 	r.link("hop/current", r.at("elsewhere/one.txt"))
 	r.always = "web:"
@@ -172,7 +172,7 @@ func TestSymlinks(t *testing.T) {
 }
 
 func TestDataLinkIsSwapped(t *testing.T) {
-	r := newRig(t, folder{"m/..1/a.yaml": pods("web:1"), "m/..2/a.yaml": pods("web:2")})
+	r := newFixture(t, folder{"m/..1/a.yaml": pods("web:1"), "m/..2/a.yaml": pods("web:2")})
 	r.link("m/..data", "..1")
 	r.link("m/a.yaml", "..data/a.yaml")
 	r.always = "web:"
@@ -183,7 +183,7 @@ func TestDataLinkIsSwapped(t *testing.T) {
 }
 
 func TestFolderIsSwapped(t *testing.T) {
-	r := newRig(t, folder{"v1/a.yaml": pods("web:1"), "v2/b.yaml": pods("web:2"), "v3/c.yaml": pods("web:3")})
+	r := newFixture(t, folder{"v1/a.yaml": pods("web:1"), "v2/b.yaml": pods("web:2"), "v3/c.yaml": pods("web:3")})
 	r.link("m", "v1")
 	r.always = "web:"
 	r.start().want("web:1@a.yaml | a.yaml=Accepted")
@@ -200,7 +200,7 @@ func TestFolderIsSwapped(t *testing.T) {
 }
 
 func TestRestartKeepsLastGoodVersionsAndOwners(t *testing.T) {
-	r := newRig(t, folder{"m/b.yaml": pods("web:1"), "m/c.yaml": pods("db:1"), "m/d.yaml": pods("gone:1")}).start()
+	r := newFixture(t, folder{"m/b.yaml": pods("web:1"), "m/c.yaml": pods("db:1"), "m/d.yaml": pods("gone:1")}).start()
 	r.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Accepted d.yaml=Accepted")
 	r.write("m/c.yaml", "")
 	r.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Stale d.yaml=Accepted")
@@ -219,7 +219,7 @@ func TestOneEditParsesOneFile(t *testing.T) {
 	for i := range 200 {
 		files[fmt.Sprintf("m/%03d.yaml", i)] = pods(fmt.Sprintf("p%03d:1", i))
 	}
-	r := newRig(t, files).start()
+	r := newFixture(t, files).start()
 	r.until("all pods", func() bool { return len(catalog.List[*v1.Pod](r.last.Objects)) == len(files) })
 	before := r.last
 	r.write("m/000.yaml", pods("p000:2"))
@@ -236,24 +236,24 @@ func TestOverflowRereadsEverything(t *testing.T) {
 	if !new(notifier).note([]event{{watch: -1, mask: unix.IN_Q_OVERFLOW}}, &h) {
 		t.Fatal("an overflow causes no scan")
 	}
-	r := newRig(t, folder{"m/a.yaml": pods("web:1")})
+	r := newFixture(t, folder{"m/a.yaml": pods("web:1")})
 	s := scanner{root: r.at("m")}
 	want := s.scan(hints{})["a.yaml"].digest
-	s.cache["a.yaml"] = reading{sighting{digest: "outdated"}, s.cache["a.yaml"].stamp, true}
+	s.cache["a.yaml"] = cachedFile{scanResult{digest: "outdated"}, s.cache["a.yaml"].stamp, true}
 	if got := s.scan(h)["a.yaml"].digest; got != want {
 		t.Errorf("got digest %q, want %q", got, want)
 	}
 }
 
 func TestSavedFormatOneOpens(t *testing.T) {
-	r := newRig(t, folder{"m/shop/web.yaml": broken, "m/other.yaml": broken, "state/" + recordName("other.yaml"): `{"format": 1, "pa`})
+	r := newFixture(t, folder{"m/shop/web.yaml": broken, "m/other.yaml": broken, "state/" + recordName("other.yaml"): `{"format": 1, "pa`})
 	r.must(os.CopyFS(r.at("state"), os.DirFS("testdata/format1")))
 	r.start().wantFirst("web:1@shop/web.yaml | other.yaml=Refused shop/web.yaml=Stale")
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	saved := folder{"state/a.json": "damaged", "state/b.json": `{"objects": {"new": "shape"}, "format": 2}`}
-	r := newRig(t, saved)
+	r := newFixture(t, saved)
 	if err := CheckSaved(r.config()); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("the check gave %v", err)
 	}
@@ -269,7 +269,7 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 
 func TestFailedSaveIsPublishedAndRetried(t *testing.T) {
 	obstacle := "state/" + recordName("a.yaml") + ".draft"
-	r := newRig(t, folder{"m/a.yaml": pods("web:1"), obstacle + "/in-the-way": ""}).start()
+	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), obstacle + "/in-the-way": ""}).start()
 	r.wantFirst("web:1@a.yaml | a.yaml=Accepted")
 	r.must(os.RemoveAll(r.at(obstacle)))
 	r.write("m/a.yaml", broken)
@@ -279,7 +279,7 @@ func TestFailedSaveIsPublishedAndRetried(t *testing.T) {
 }
 
 func TestUnreadableRecordOfABrokenFileIsWaitedFor(t *testing.T) {
-	r := newRig(t, folder{"m/a.yaml": pods("web:1"), "m/b.yaml": pods("db:1")}).start()
+	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/b.yaml": pods("db:1")}).start()
 	r.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
 	r.stop()
 	hide := func(file string) { // reading a folder fails with EISDIR

@@ -56,22 +56,22 @@ type podCopy struct {
 	err  error
 }
 
-// copies are the live file, then the lasting one.
+// copies are the live file, then the durable one.
 type copies [2]podCopy
 
-func (s *Store) paths(uid types.UID) (live, lasting string) {
+func (s *Store) paths(uid types.UID) (live, durable string) {
 	name := filepath.Join("pods", string(uid)+".json")
 	return filepath.Join(s.cfg.RunDir, name), filepath.Join(s.cfg.StateDir, name)
 }
 
 func (s *Store) readPods() (map[types.UID]copies, error) {
 	live, liveErr := state.ReadDir(filepath.Join(s.cfg.RunDir, "pods"))
-	lasting, lastingErr := state.ReadDir(filepath.Join(s.cfg.StateDir, "pods"))
-	if err := errors.Join(liveErr, lastingErr); err != nil {
+	durable, durableErr := state.ReadDir(filepath.Join(s.cfg.StateDir, "pods"))
+	if err := errors.Join(liveErr, durableErr); err != nil {
 		return nil, err
 	}
 	all := map[types.UID]copies{}
-	for _, path := range slices.Concat(live, lasting) {
+	for _, path := range slices.Concat(live, durable) {
 		name, isPod := strings.CutSuffix(strings.TrimSuffix(filepath.Base(path), state.Draft), ".json")
 		if _, seen := all[types.UID(name)]; !isPod || seen {
 			continue
@@ -100,22 +100,22 @@ func (s *Store) readPod(uid types.UID) (both copies) {
 
 // newest returns the file to go on from. Without one, the error says why a file that may be whole could not be read.
 func (s *Store) newest(both copies) (*podFile, error) {
-	live, lasting := both[0], both[1]
+	live, durable := both[0], both[1]
 	switch {
 	case live.err == nil && live.file.BootID == s.bootID: // it is never synced, so after a reboot it may be behind
 		return &live.file, nil
-	case lasting.err == nil:
-		return &lasting.file, nil
-	case state.Unreadable(lasting.err):
-		return nil, lasting.err
+	case durable.err == nil:
+		return &durable.file, nil
+	case state.Unreadable(durable.err):
+		return nil, durable.err
 	case state.Unreadable(live.err):
 		return nil, live.err
 	}
 	return nil, nil
 }
 
-// choose returns the pods, oldest first, and clears away the files that are of no use.
-func (s *Store) choose(files map[types.UID]copies) (pods []Saved) {
+// recoverPods returns the pods, oldest first, and clears away the files that are of no use.
+func (s *Store) recoverPods(files map[types.UID]copies) (pods []Saved) {
 	for uid, both := range files {
 		for i, c := range both {
 			_ = os.Remove(c.path + state.Draft)
@@ -150,28 +150,28 @@ func (s *Store) StillUnreadable(uid types.UID) bool {
 
 // Quarantine sets aside the files of a pod that cannot be restored from them.
 func (s *Store) Quarantine(uid types.UID, why error) {
-	live, lasting := s.paths(uid)
+	live, durable := s.paths(uid)
 	s.quarantine(live, why)
-	s.quarantine(lasting, why)
+	s.quarantine(durable, why)
 }
 
 func (s *Store) quarantine(path string, why error) {
 	state.Quarantine(s.cfg.Logger, path, filepath.Join(filepath.Dir(path), "..", "damaged", filepath.Base(path)), why)
 }
 
-// Save replaces a pod's live file and, if lasting, the other too. Each is tried
+// Save replaces a pod's live file and, if durable, the other too. Each is tried
 // even if one fails, unless the pod is provisional.
-func (s *Store) Save(pod Pod, lasting bool) error {
-	livePath, lastingPath := s.paths(pod.UID)
+func (s *Store) Save(pod Pod, durable bool) error {
+	livePath, durablePath := s.paths(pod.UID)
 	file := podFile{Format: state.Format, BootID: s.bootID, Pod: pod}
 	var err error
-	if lasting { // first, so that no agent resumes from a step that a power cut would undo
-		if err = state.WriteJSON(state.Write, lastingPath, file); err != nil && pod.Provisional {
+	if durable { // first, so that no agent resumes from a step that a power cut would undo
+		if err = state.WriteJSON(state.Write, durablePath, file); err != nil && pod.Provisional {
 			return err
 		}
 	}
 	liveErr := state.WriteJSON(state.Replace, livePath, file)
-	if lasting && err == nil && liveErr != nil {
+	if durable && err == nil && liveErr != nil {
 		_ = os.Remove(livePath) // it would hide the newer one
 	}
 	return errors.Join(err, liveErr)
@@ -179,8 +179,8 @@ func (s *Store) Save(pod Pod, lasting bool) error {
 
 // Delete forgets a pod. If it cannot, the next agent finds the pod gone and tries again.
 func (s *Store) Delete(uid types.UID) {
-	live, lasting := s.paths(uid)
-	err := state.Remove(lasting)
+	live, durable := s.paths(uid)
+	err := state.Remove(durable)
 	if err == nil {
 		err = state.Remove(live)
 	}

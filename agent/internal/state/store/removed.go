@@ -19,7 +19,7 @@ import (
 // removedLimit bounds the pods whose last state and logs outlive them.
 const removedLimit = 32
 
-// Removed remembers the pods that were removed last, one to a name. It is safe for concurrent use.
+// Removed remembers the pods that were removed last, at most one of each name. It is safe for concurrent use.
 type Removed struct {
 	dir string
 

@@ -1,7 +1,7 @@
 // Package store keeps the agent's state on disk. Read [Store] first.
 //
 // A pod has two files of one format. The live one, in the run folder, is
-// replaced at every change and never synced. The lasting one is synced, and
+// replaced at every change and never synced. The durable one is synced, and
 // written only at the changes that must survive a power cut. Calls block on the disk.
 package store
 
@@ -85,7 +85,7 @@ func (s *Store) open() ([]Saved, error) {
 			s.cfg.Logger.Warn("cannot record which containerd holds the pods; the next start of the agent will", "reason", err)
 		}
 	}
-	return s.choose(files), nil
+	return s.recoverPods(files), nil
 }
 
 type nodeFile struct {
@@ -120,18 +120,18 @@ func (s *Store) Close() {
 	}
 }
 
-func (s *Store) drainMark() string { return filepath.Join(s.cfg.RunDir, "drained") }
+func (s *Store) drainFile() string { return filepath.Join(s.cfg.RunDir, "drained") }
 
 // Drained reports whether the node was drained since it booted.
 func (s *Store) Drained() bool {
-	mark, _ := os.ReadFile(s.drainMark())
+	mark, _ := os.ReadFile(s.drainFile())
 	return string(mark) == s.bootID
 }
 
 // SetDrained records a drain, or its end.
 func (s *Store) SetDrained(drained bool) error {
 	if drained {
-		return state.Replace(s.drainMark(), []byte(s.bootID))
+		return state.Replace(s.drainFile(), []byte(s.bootID))
 	}
-	return state.Remove(s.drainMark())
+	return state.Remove(s.drainFile())
 }

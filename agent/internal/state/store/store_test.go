@@ -60,9 +60,9 @@ func (n *node) open() (*store.Store, []store.Saved) {
 	return s, saved
 }
 
-func (n *node) save(uid string, step int, lasting bool) {
+func (n *node) save(uid string, step int, durable bool) {
 	n.t.Helper()
-	must(n.t, n.last.Save(record(uid, step), lasting))
+	must(n.t, n.last.Save(record(uid, step), durable))
 }
 
 // wantPods has the next agent open the state.
@@ -162,7 +162,7 @@ func twoPods(t *testing.T) *node {
 	return n
 }
 
-func TestOnlyLastingSavesSurviveAReboot(t *testing.T) {
+func TestOnlyDurableSavesSurviveAReboot(t *testing.T) {
 	n := twoPods(t)
 	n.save("c", 1, false)
 	n.wantPods("a at 2", "b at 1", "c at 1")
@@ -224,7 +224,7 @@ func TestUnreadableWorkloadCostsNoOther(t *testing.T) {
 }
 
 func TestDamageCostsAtMostItsOwnPod(t *testing.T) {
-	const live, lasting = "run/pods/a.json", "state/pods/a.json"
+	const live, durable = "run/pods/a.json", "state/pods/a.json"
 	for name, content := range map[string]string{
 		"empty":       "",
 		"zeros":       "\x00\x00\x00\x00",
@@ -236,8 +236,8 @@ func TestDamageCostsAtMostItsOwnPod(t *testing.T) {
 	} {
 		for _, test := range []struct{ damaged, want []string }{
 			{[]string{live}, []string{"a at 1", "b at 1"}},
-			{[]string{lasting}, []string{"a at 2", "b at 1"}},
-			{[]string{live, lasting}, []string{"b at 1"}},
+			{[]string{durable}, []string{"a at 2", "b at 1"}},
+			{[]string{live, durable}, []string{"b at 1"}},
 		} {
 			t.Run(fmt.Sprint(name, test.damaged), func(t *testing.T) {
 				n := twoPods(t)
@@ -350,7 +350,7 @@ func TestDrainLastsUntilUncordonOrReboot(t *testing.T) {
 	}
 }
 
-func TestRemovedPodsAreBoundedAndOneToAName(t *testing.T) {
+func TestRemovedPodsAreBoundedAndOnePerName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := twoPods(t)
 		var forgotten []string
@@ -387,14 +387,14 @@ func (n *node) makeUnreadable(name string) (mend func()) {
 }
 
 func TestReadErrorIsNotDamage(t *testing.T) {
-	const live, lasting = "run/pods/a.json", "state/pods/a.json"
+	const live, durable = "run/pods/a.json", "state/pods/a.json"
 	for _, test := range []struct {
 		files, want []string
 		unreadable  bool
 	}{
 		{[]string{live}, []string{"a at 1", "b at 1"}, false},
-		{[]string{lasting}, []string{"a at 2", "b at 1"}, false},
-		{[]string{live, lasting}, []string{"b at 1"}, true},
+		{[]string{durable}, []string{"a at 2", "b at 1"}, false},
+		{[]string{live, durable}, []string{"b at 1"}, true},
 		{[]string{"state/node.json"}, []string{"a at 2", "b at 1"}, false},
 	} {
 		t.Run(fmt.Sprint(test.files), func(t *testing.T) {

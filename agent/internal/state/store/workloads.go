@@ -28,14 +28,14 @@ func (s *Store) workloadPath(name string) string {
 // BootID changes at each boot.
 func (s *Store) BootID() string { return s.bootID }
 
-// Workloads hands each saved record to take. One that is damaged, or that take refuses, is set aside.
-func (s *Store) Workloads(take func(record []byte) error) error {
+// Workloads hands each saved record to load. One that is damaged, or that load refuses, is set aside.
+func (s *Store) Workloads(load func(record []byte) error) error {
 	paths, err := state.ReadDir(s.workloadDir())
 	for _, path := range paths {
 		if strings.HasSuffix(path, state.Draft) {
 			continue
 		}
-		if err := s.takeWorkload(path, take); errors.Is(err, state.ErrNewer) {
+		if err := s.loadWorkload(path, load); errors.Is(err, state.ErrNewer) {
 			return err
 		} else if err != nil {
 			s.cfg.Logger.Warn("cannot read a workload's record; its pods stay as they are", "reason", err)
@@ -45,14 +45,14 @@ func (s *Store) Workloads(take func(record []byte) error) error {
 }
 
 // Workload is Workloads for the one record of that name, if there is one.
-func (s *Store) Workload(name string, take func(record []byte) error) error {
-	return s.takeWorkload(s.workloadPath(name), take)
+func (s *Store) Workload(name string, load func(record []byte) error) error {
+	return s.loadWorkload(s.workloadPath(name), load)
 }
 
-func (s *Store) takeWorkload(path string, take func([]byte) error) error {
+func (s *Store) loadWorkload(path string, load func([]byte) error) error {
 	file, err := state.ReadJSON[workloadFile](path)
 	if err == nil {
-		err = state.Corrupt(take(file.Record))
+		err = state.Corrupt(load(file.Record))
 	}
 	return s.dropCorrupt(path, err)
 }

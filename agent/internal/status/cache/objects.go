@@ -21,19 +21,19 @@ type Endpoints = v1.Endpoints //nolint:staticcheck // see above
 
 // Objects has a store for each kind that the API serves as it was published.
 type Objects struct {
-	Pods         *Store[*v1.Pod]
-	ConfigMaps   *Store[*v1.ConfigMap]
-	Claims       *Store[*v1.PersistentVolumeClaim]
-	Volumes      *Store[*v1.PersistentVolume]
-	Services     *Store[*v1.Service]
-	Slices       *Store[*discovery.EndpointSlice]
-	Endpoints    *Store[*Endpoints]
-	Deployments  *Store[*appsv1.Deployment]
-	ReplicaSets  *Store[*appsv1.ReplicaSet]
-	StatefulSets *Store[*appsv1.StatefulSet]
-	DaemonSets   *Store[*appsv1.DaemonSet]
-	Jobs         *Store[*batchv1.Job]
-	CronJobs     *Store[*batchv1.CronJob]
+	Pods           *Store[*v1.Pod]
+	ConfigMaps     *Store[*v1.ConfigMap]
+	Claims         *Store[*v1.PersistentVolumeClaim]
+	Volumes        *Store[*v1.PersistentVolume]
+	Services       *Store[*v1.Service]
+	EndpointSlices *Store[*discovery.EndpointSlice]
+	Endpoints      *Store[*Endpoints]
+	Deployments    *Store[*appsv1.Deployment]
+	ReplicaSets    *Store[*appsv1.ReplicaSet]
+	StatefulSets   *Store[*appsv1.StatefulSet]
+	DaemonSets     *Store[*appsv1.DaemonSet]
+	Jobs           *Store[*batchv1.Job]
+	CronJobs       *Store[*batchv1.CronJob]
 }
 
 // NewObjects returns empty stores.
@@ -77,7 +77,7 @@ func (o *Objects) SetStorage(claims []*v1.PersistentVolumeClaim, volumes []*v1.P
 // SetServices replaces all Services and their endpoints.
 func (o *Objects) SetServices(services []*v1.Service, slices []*discovery.EndpointSlice, endpoints []*Endpoints) {
 	Replace(o.Services, services)
-	Replace(o.Slices, slices)
+	Replace(o.EndpointSlices, slices)
 	Replace(o.Endpoints, endpoints)
 }
 

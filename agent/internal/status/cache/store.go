@@ -1,7 +1,7 @@
 // Package cache holds the objects that the agent has published, in memory,
 // with the resource versions and watches of the Kubernetes API.
 //
-// A stored object never changes: writers hand over a fresh one, and readers
+// A stored object never changes: writers hand over a new one, and readers
 // share it and must not modify it. Only [Watcher.Next] blocks. A watcher that
 // falls too far behind is dropped, so no reader can hold up a writer.
 //
@@ -34,7 +34,7 @@ type Store[T Object[T]] struct {
 	mu       sync.Mutex
 	objects  map[types.NamespacedName]T
 	version  uint64
-	history  []Change[T] // the newest changes; the last one made version
+	recent   []Change[T] // the newest changes; the last one made version
 	watchers map[*Watcher[T]]struct{}
 }
 
@@ -124,11 +124,11 @@ func sortByName[T Object[T]](objects []T) {
 func (s *Store[T]) publish(change Change[T]) {
 	s.version++
 	change.Object.SetResourceVersion(strconv.FormatUint(s.version, 10))
-	if len(s.history) == historyLength {
-		s.history = slices.Delete(s.history, 0, 1)
+	if len(s.recent) == maxRecentChanges {
+		s.recent = slices.Delete(s.recent, 0, 1)
 	}
-	s.history = append(s.history, change)
+	s.recent = append(s.recent, change)
 	for w := range s.watchers {
-		w.offer(change)
+		w.enqueue(change)
 	}
 }

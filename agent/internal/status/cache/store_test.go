@@ -100,7 +100,7 @@ func TestVersionsExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New[*v1.Pod]()
 		_, version := s.List()
-		for range historyLength {
+		for range maxRecentChanges {
 			s.Put(pod("a", "web", "1"))
 		}
 		watchFrom(t, s, version)

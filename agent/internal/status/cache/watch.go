@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// historyLength only has to bridge the gap between a client's list and
+	// maxRecentChanges only has to bridge the gap between a client's list and
 	// its watch, and each entry keeps an old object alive.
-	historyLength = 128
+	maxRecentChanges = 128
 	// maxBacklog lets a healthy reader survive every pod of a full node
 	// changing a few times at once.
 	maxBacklog = 4096
@@ -61,14 +61,14 @@ func (s *Store[T]) Watch(version string) (*Watcher[T], error) {
 func (s *Store[T]) subscribe(w *Watcher[T], since uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held := uint64(len(s.history))
+	held := uint64(len(s.recent))
 	switch {
 	case since == 0:
 		w.initial = s.snapshot()
 	case since > s.version || s.version-since > held:
 		return ErrExpired
 	default:
-		w.backlog = slices.Clone(s.history[held-(s.version-since):])
+		w.backlog = slices.Clone(s.recent[held-(s.version-since):])
 	}
 	s.watchers[w] = struct{}{}
 	return nil
@@ -111,7 +111,7 @@ func (w *Watcher[T]) Stop() {
 	w.drop()
 }
 
-func (w *Watcher[T]) offer(change Change[T]) {
+func (w *Watcher[T]) enqueue(change Change[T]) {
 	if len(w.backlog) == maxBacklog {
 		w.drop()
 	} else {

@@ -67,7 +67,7 @@ func (e *Entry) DeepCopy() *Entry {
 	return &clone
 }
 
-// Event returns the entry as the API shows it. The classic timestamps are sent
+// Event returns the entry as the API serves it. The classic timestamps are sent
 // in whole seconds; eventTime and series keep the microseconds.
 func (e *Entry) Event() *v1.Event {
 	first, last := time.UnixMicro(e.First), time.UnixMicro(e.Last)
@@ -104,9 +104,9 @@ func (e *Entry) Event() *v1.Event {
 // cost is roughly the bytes that the entry takes, in memory or in the journal.
 func (e *Entry) cost() int { return 320 + len(e.Message) }
 
-// clip bounds a message and makes it valid UTF-8, so that it reads back from
+// truncateEnd bounds a message and makes it valid UTF-8, so that it reads back from
 // the journal unchanged.
-func clip(message string) string {
+func truncateEnd(message string) string {
 	const mark = "..."
 	message = strings.ToValidUTF8(message, "\uFFFD")
 	if len(message) <= maxMessage {

@@ -16,11 +16,11 @@ const (
 	maxPerTopic  = 10
 	maxPerObject = 200
 	maxSize      = 4 << 20 // by Entry.cost: about 11,000 ordinary events
-	// Up to maxSize, the room follows the number of pods, so that a small node is not filled by those that have gone.
+	// Up to maxSize, the limit follows the number of pods, so that a small node is not filled by those that have gone.
 	baseSize   = 512 << 10
 	sizePerPod = 16 << 10
-	// corePerTopic is how many of a topic's newest entries are given up last.
-	corePerTopic = 3
+	// protectedPerTopic is how many of a topic's newest entries are given up last.
+	protectedPerTopic = 3
 )
 
 // topic groups the entries that differ only in their message.
@@ -62,9 +62,9 @@ func (x *index) add(e Event) (entry *Entry, isNew bool) {
 		entry.Name, entry.Count = same.Name, min(same.Count, math.MaxInt32-1)+1
 		entry.First, entry.Last = min(same.First, at), max(same.Last, at)
 	} else {
-		entry.Name = x.freshName(entry)
+		entry.Name = x.newName(entry)
 	}
-	isNew = movedOn(entries, entry) || same == nil && len(inTopic(entries, entry)) < maxPerTopic
+	isNew = progressedSince(entries, entry) || same == nil && len(inTopic(entries, entry)) < maxPerTopic
 	x.insert(entry, same)
 	return entry, isNew
 }
@@ -83,8 +83,8 @@ func (x *index) entry(s saved) *Entry {
 	return &Entry{saved: s, node: &x.node}
 }
 
-// freshName follows Kubernetes: the object's name and the time in hexadecimal.
-func (x *index) freshName(e *Entry) string {
+// newName follows Kubernetes: the object's name and the time in hexadecimal.
+func (x *index) newName(e *Entry) string {
 	for {
 		x.lastID = max(x.lastID+1, e.First*1000)
 		name := e.About.Name + "." + strconv.FormatInt(x.lastID, 16)
@@ -109,12 +109,12 @@ func (x *index) insert(entry, same *Entry) {
 		x.forget(topic[0])
 	}
 	if entries := x.byObject[about]; len(entries) > maxPerObject {
-		x.forget(leastValuedFirst(entries)[0])
+		x.forget(evictionOrder(entries)[0])
 	}
-	if room := x.room(); x.size > room {
+	if sizeLimit := x.sizeLimit(); x.size > sizeLimit {
 		// Making room for many at once spares a sort for each.
-		for _, e := range leastValuedFirst(x.all()) {
-			if x.size <= room/16*15 {
+		for _, e := range evictionOrder(x.all()) {
+			if x.size <= sizeLimit/16*15 {
 				break
 			}
 			x.forget(e)
@@ -122,7 +122,7 @@ func (x *index) insert(entry, same *Entry) {
 	}
 }
 
-func (x *index) room() int {
+func (x *index) sizeLimit() int {
 	if x.pods == nil {
 		return maxSize
 	}
@@ -164,10 +164,10 @@ func inTopic(entries []*Entry, e *Entry) []*Entry {
 	return slices.DeleteFunc(slices.Clone(entries), func(other *Entry) bool { return other.topic() != e.topic() })
 }
 
-// movedOn reports whether the container took a normal step since e's topic
+// progressedSince reports whether the container took a normal step since e's topic
 // last came up. That makes a second "Started" new, and the hundredth failed
 // probe in a row not.
-func movedOn(entries []*Entry, e *Entry) bool {
+func progressedSince(entries []*Entry, e *Entry) bool {
 	for _, other := range slices.Backward(entries) {
 		if other.topic() == e.topic() {
 			return false
@@ -179,21 +179,21 @@ func movedOn(entries []*Entry, e *Entry) bool {
 	return false
 }
 
-// leastValuedFirst takes entries oldest first, and moves to the front those
-// beyond the core of their topic.
-func leastValuedFirst(entries []*Entry) []*Entry {
+// evictionOrder takes entries oldest first, and moves to the front all but
+// the newest protectedPerTopic of each topic.
+func evictionOrder(entries []*Entry) []*Entry {
 	left := map[topic]int{}
 	for _, e := range entries {
 		left[e.topic()]++
 	}
-	var surplus, core []*Entry
+	var surplus, protected []*Entry
 	for _, e := range entries {
-		if left[e.topic()] > corePerTopic {
+		if left[e.topic()] > protectedPerTopic {
 			surplus = append(surplus, e)
 		} else {
-			core = append(core, e)
+			protected = append(protected, e)
 		}
 		left[e.topic()]--
 	}
-	return append(surplus, core...)
+	return append(surplus, protected...)
 }

@@ -16,8 +16,8 @@ import (
 const (
 	// maxLine is ample for an entry whose whole message needs escaping.
 	maxLine = 64 << 10
-	// slack is how much superseded text a small journal may gather.
-	slack = 256 << 10
+	// compactionSlack is how much superseded text a small journal may gather.
+	compactionSlack = 256 << 10
 )
 
 type header struct {
@@ -65,7 +65,7 @@ func (j *journal) replay(restore func(saved)) error {
 			return head
 		case head == nil:
 		case json.Unmarshal(line, &entry) == nil && entry.About != nil && entry.Name != "" && entry.Count > 0:
-			entry.Message = clip(entry.Message)
+			entry.Message = truncateEnd(entry.Message)
 			restore(entry)
 		default:
 			damaged++
@@ -77,7 +77,7 @@ func (j *journal) replay(restore func(saved)) error {
 func (j *journal) needsRewrite(live int) bool {
 	// A message of control characters grows sixfold in JSON. Measuring from the
 	// last rewrite keeps a journal of those from being rewritten for each event.
-	return !j.intact || j.size > 2*max(live, j.rewritten)+slack
+	return !j.intact || j.size > 2*max(live, j.rewritten)+compactionSlack
 }
 
 func (j *journal) append(entries []*Entry) (err error) {

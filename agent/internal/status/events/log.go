@@ -95,7 +95,7 @@ func (l *Log) Record(e Event) {
 	if e.At.IsZero() {
 		e.At = time.Now()
 	}
-	e.Message = clip(e.Message)
+	e.Message = truncateEnd(e.Message)
 
 	l.mu.Lock()
 	entry, isNew := l.index.add(e)
@@ -108,7 +108,7 @@ func (l *Log) Record(e Event) {
 	case l.wake <- struct{}{}:
 	default:
 	}
-	l.announce(e, isNew)
+	l.logEvent(e, isNew)
 }
 
 // RecordNow is Record for what has just happened.
@@ -131,7 +131,7 @@ func (l *Log) Close() {
 	l.writer.Wait()
 }
 
-func (l *Log) announce(e Event, isNew bool) {
+func (l *Log) logEvent(e Event, isNew bool) {
 	level := slog.LevelInfo
 	if !isNew {
 		level = slog.LevelDebug

@@ -35,11 +35,11 @@ func unhealthy(pod, message string) Event {
 // open returns a log and what it has said. Read that only while the log is idle.
 func open(t *testing.T, dir string) (*Log, *bytes.Buffer) {
 	t.Helper()
-	said := &bytes.Buffer{}
-	l, err := Open(Config{Dir: dir, NodeName: "node", Logger: slog.New(slog.NewTextHandler(said, nil))})
+	logged := &bytes.Buffer{}
+	l, err := Open(Config{Dir: dir, NodeName: "node", Logger: slog.New(slog.NewTextHandler(logged, nil))})
 	must(t, err)
 	t.Cleanup(l.Close)
-	return l, said
+	return l, logged
 }
 
 func must(t *testing.T, err error) {
@@ -163,14 +163,14 @@ func TestOldestGoFirstPerObjectAndOverall(t *testing.T) {
 }
 
 func TestLongMessageIsCutBetweenCharacters(t *testing.T) {
-	got := clip("\xff" + strings.Repeat("€", maxMessage))
+	got := truncateEnd("\xff" + strings.Repeat("€", maxMessage))
 	if len(got) > maxMessage || !utf8.ValidString(got) || !strings.HasSuffix(got, "€...") {
 		t.Errorf("got %d bytes: %q", len(got), got)
 	}
 }
 
 func TestChangesAreLoggedAndRepeatsAreNot(t *testing.T) {
-	l, said := open(t, t.TempDir())
+	l, logged := open(t, t.TempDir())
 	l.Record(normal("web", "Started", "up"))
 	for range 5 {
 		l.Record(unhealthy("web", "refused"))
@@ -178,7 +178,7 @@ func TestChangesAreLoggedAndRepeatsAreNot(t *testing.T) {
 	l.Record(normal("web", "Killing", "stop"))
 	l.Record(normal("web", "Started", "up"))
 	l.Close()
-	got := regexp.MustCompile(`time=\S+ `).ReplaceAllString(said.String(), "")
+	got := regexp.MustCompile(`time=\S+ `).ReplaceAllString(logged.String(), "")
 	want := `level=INFO msg=event pod=default/web container=app reason=Started message=up
 level=WARN msg=event pod=default/web container=app reason=Unhealthy message=refused
 level=INFO msg=event pod=default/web container=app reason=Killing message=stop
@@ -197,14 +197,14 @@ func TestEventsSurviveAKill(t *testing.T) {
 			first.Record(e)
 			synctest.Wait()
 		}
-		second, said := open(t, dir) // first was never closed
+		second, logged := open(t, dir) // first was never closed
 		second.Record(unhealthy("web", "refused"))
 		second.Record(normal("web", "Killing", "stop"))
 		second.Close()
 		third, _ := open(t, dir)
 		wantContents(t, third, "web Started x1 a\nb", "web Unhealthy x3 refused", "web Killing x1 stop")
-		if strings.Contains(said.String(), "lost") {
-			t.Error(said)
+		if strings.Contains(logged.String(), "lost") {
+			t.Error(logged)
 		}
 	})
 }
@@ -220,7 +220,7 @@ func TestJournalIsCompacted(t *testing.T) {
 		}
 		info, err := os.Stat(filepath.Join(dir, "events.jsonl"))
 		must(t, err)
-		if info.Size() > 2*slack {
+		if info.Size() > 2*compactionSlack {
 			t.Errorf("the journal of one event has %d bytes", info.Size())
 		}
 		again, _ := open(t, dir)
@@ -248,16 +248,16 @@ func TestDamageCostsOnlyTheDamagedLines(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			must(t, os.WriteFile(filepath.Join(dir, "events.jsonl"), []byte(tc.journal), 0o600))
-			l, said := open(t, dir)
+			l, logged := open(t, dir)
 			l.Record(normal("web", "Killing", "stop"))
 			l.Close()
-			if strings.Contains(said.String(), "lost") != tc.warns {
-				t.Errorf("said %q", said)
+			if strings.Contains(logged.String(), "lost") != tc.warns {
+				t.Errorf("said %q", logged)
 			}
-			again, said := open(t, dir)
+			again, logged := open(t, dir)
 			wantContents(t, again, append(slices.Clone(tc.want), "web Killing x1 stop")...)
-			if said.Len() > 0 {
-				t.Errorf("not mended: %s", said)
+			if logged.Len() > 0 {
+				t.Errorf("not mended: %s", logged)
 			}
 		})
 	}
@@ -267,19 +267,19 @@ func TestNewerJournalIsLeftUntouched(t *testing.T) {
 	dir := t.TempDir()
 	path, journal := filepath.Join(dir, "events.jsonl"), `{"format":2}`+"\nsomething new\n"
 	must(t, os.WriteFile(path, []byte(journal), 0o600))
-	l, said := open(t, dir)
+	l, logged := open(t, dir)
 	l.Record(normal("web", "Started", "up"))
 	l.Close()
 	wantContents(t, l, "web Started x1 up")
-	if got, _ := os.ReadFile(path); string(got) != journal || !strings.Contains(said.String(), "newer release") {
-		t.Errorf("the file is %q; said %q", got, said)
+	if got, _ := os.ReadFile(path); string(got) != journal || !strings.Contains(logged.String(), "newer release") {
+		t.Errorf("the file is %q; said %q", got, logged)
 	}
 }
 
 func TestSavingHealsWhenTheDiskDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := filepath.Join(t.TempDir(), "events")
-		l, said := open(t, dir)
+		l, logged := open(t, dir)
 		must(t, os.WriteFile(dir, nil, 0o600)) // a file where the folder should be
 		l.Record(normal("web", "Started", "up"))
 		time.Sleep(time.Minute)
@@ -290,8 +290,8 @@ func TestSavingHealsWhenTheDiskDoes(t *testing.T) {
 		synctest.Wait()
 		again, _ := open(t, dir)
 		wantContents(t, again, "web Started x1 up", "web Killing x1 stop")
-		if strings.Count(said.String(), "cannot save") != 1 || strings.Count(said.String(), "saved again") != 1 {
-			t.Errorf("said:\n%s", said)
+		if strings.Count(logged.String(), "cannot save") != 1 || strings.Count(logged.String(), "saved again") != 1 {
+			t.Errorf("said:\n%s", logged)
 		}
 	})
 }

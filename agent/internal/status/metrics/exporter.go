@@ -53,19 +53,19 @@ func (e Exporter) Serve(ctx context.Context, listener net.Listener) error {
 func (e Exporter) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
-		var p page
+		var p exposition
 		e.addPods(&p)
 		p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Counters.startTimes())
 		addProcess(&p)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		p.writeTo(w)
 	})
-	turn := make(chan struct{}, 1) // so that a stuck agent does not collect pings
+	pinging := make(chan struct{}, 1) // so that a stuck agent does not collect pings
 	mux.Handle("GET /healthz", http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case turn <- struct{}{}:
+		case pinging <- struct{}{}:
 			e.Ping()
-			<-turn
+			<-pinging
 			fmt.Fprintln(w, "ok")
 		case <-r.Context().Done():
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -74,7 +74,7 @@ func (e Exporter) handler() http.Handler {
 	return mux
 }
 
-func (e Exporter) addPods(p *page) {
+func (e Exporter) addPods(p *exposition) {
 	phase := p.family("podherd_pod_phase", "gauge", "1 for the pod's phase, 0 for the others.")
 	podReady := p.family("podherd_pod_ready", "gauge", "1 if the pod is Ready.")
 	state := p.family("podherd_container_state", "gauge", "1 for the container's state, with its reason.")
@@ -86,15 +86,15 @@ func (e Exporter) addPods(p *page) {
 	for _, pod := range e.Pods() {
 		ofPod := label("namespace", pod.Namespace) + label("pod", pod.Name)
 		for _, name := range []v1.PodPhase{v1.PodPending, v1.PodRunning, v1.PodSucceeded, v1.PodFailed} {
-			phase.add(ofPod+label("phase", string(name)), one(pod.Status.Phase == name))
+			phase.add(ofPod+label("phase", string(name)), oneIf(pod.Status.Phase == name))
 		}
-		podReady.add(ofPod, one(slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+		podReady.add(ofPod, oneIf(slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
 			return c.Type == v1.PodReady && c.Status == v1.ConditionTrue
 		})))
 		for _, c := range statuses(pod) {
 			of := ofPod + label("container", c.Name)
 			state.add(of+stateLabels(c.State), 1)
-			ready.add(of, one(c.Ready))
+			ready.add(of, oneIf(c.Ready))
 			restarts.add(of, float64(c.RestartCount))
 		}
 		for _, s := range e.Meter.sample(pod) {
@@ -136,7 +136,7 @@ func stateLabels(state v1.ContainerState) string {
 }
 
 // addProcess describes the agent itself, under the names that Prometheus' own library uses.
-func addProcess(p *page) {
+func addProcess(p *exposition) {
 	p.family("go_goroutines", "gauge", "Goroutines in the agent.").add("", float64(goruntime.NumGoroutine()))
 	heap := []gometrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	gometrics.Read(heap)

@@ -20,7 +20,7 @@ import (
 // Version is that of Kubernetes' resource metrics.
 var Version = schema.GroupVersion{Group: "metrics.k8s.io", Version: "v1beta1"}
 
-// The kinds of a [Reading].
+// The kinds of a [apitypes.Metrics].
 const (
 	PodKind  = "PodMetrics"
 	NodeKind = "NodeMetrics"
@@ -28,12 +28,6 @@ const (
 
 // window is the time over which CPU use is averaged.
 const window = time.Second
-
-// Reading is a PodMetrics or a NodeMetrics, and ContainerReading one container's part of it.
-type (
-	Reading          = apitypes.Metrics
-	ContainerReading = apitypes.ContainerMetrics
-)
 
 // Meter reads the kernel's counters.
 type Meter struct {
@@ -65,8 +59,8 @@ func (m Meter) sample(pod *v1.Pod) (samples []sample) {
 }
 
 // Pods measures those of the pods that have a running container.
-func (m Meter) Pods(ctx context.Context, pods []*v1.Pod) []Reading {
-	readings, before := []Reading{}, make([][]sample, len(pods))
+func (m Meter) Pods(ctx context.Context, pods []*v1.Pod) []apitypes.Metrics {
+	readings, before := []apitypes.Metrics{}, make([][]sample, len(pods))
 	for i, pod := range pods {
 		before[i] = m.sample(pod)
 	}
@@ -77,7 +71,7 @@ func (m Meter) Pods(ctx context.Context, pods []*v1.Pod) []Reading {
 		reading := newReading(PodKind, &pod.ObjectMeta)
 		for _, now := range m.sample(pod) {
 			if j := slices.IndexFunc(before[i], func(s sample) bool { return s.container == now.container }); j >= 0 {
-				reading.Containers = append(reading.Containers, ContainerReading{Name: now.container, Usage: rate(before[i][j], now)})
+				reading.Containers = append(reading.Containers, apitypes.ContainerMetrics{Name: now.container, Usage: rate(before[i][j], now)})
 			}
 		}
 		if len(reading.Containers) > 0 {
@@ -88,10 +82,10 @@ func (m Meter) Pods(ctx context.Context, pods []*v1.Pod) []Reading {
 }
 
 // Node measures the whole machine.
-func (m Meter) Node(ctx context.Context) (Reading, error) {
+func (m Meter) Node(ctx context.Context) (apitypes.Metrics, error) {
 	before, err := sampleNode()
 	if err != nil {
-		return Reading{}, err
+		return apitypes.Metrics{}, err
 	}
 	awaitWindow(ctx)
 	now, err := sampleNode()
@@ -107,9 +101,9 @@ func awaitWindow(ctx context.Context) {
 	}
 }
 
-func newReading(kind string, of *metav1.ObjectMeta) Reading {
+func newReading(kind string, of *metav1.ObjectMeta) apitypes.Metrics {
 	now := metav1.Now()
-	return Reading{
+	return apitypes.Metrics{
 		TypeMeta:   metav1.TypeMeta{APIVersion: Version.String(), Kind: kind},
 		ObjectMeta: metav1.ObjectMeta{Namespace: of.Namespace, Name: of.Name, Labels: of.Labels, CreationTimestamp: now},
 		Timestamp:  now, Window: metav1.Duration{Duration: window},

@@ -74,7 +74,7 @@ func (r *Recorder) KeepRemoved(pod *v1.Pod) {
 	})
 }
 
-// Sweep deletes what a crash left between a pod's going and its timeline's.
+// Sweep deletes what a crash left between the removal of a pod and that of its timeline.
 func (r *Recorder) Sweep(exists func(types.UID) bool) {
 	r.Store.Sweep(func(uid types.UID) bool { return exists(uid) || r.Removed.Has(uid) })
 }
@@ -123,7 +123,7 @@ func (r *Recorder) lastOutput(ctx context.Context, run runtime.Run, secrets reda
 	out := Output{Container: run.Container, Run: run.Number, Withheld: secrets.Incomplete && text != ""}
 	if !out.Withheld {
 		for line := range strings.Lines(secrets.Hide(text)) {
-			out.Lines = append(out.Lines, clip(strings.TrimRight(line, "\r\n"), lineBytes))
+			out.Lines = append(out.Lines, truncateMiddle(strings.TrimRight(line, "\r\n"), lineBytes))
 		}
 	}
 	return out

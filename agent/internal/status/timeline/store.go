@@ -21,8 +21,8 @@ import (
 const (
 	// A file is a header with the format, then one moment a line.
 	suffix = ".jsonl"
-	// slack is how much a file grows before it is trimmed again.
-	slack = 32 << 10
+	// trimEvery is how much a file grows before it is trimmed again.
+	trimEvery = 32 << 10
 	// detailBytes bounds the text of one moment.
 	detailBytes = 600
 )
@@ -51,7 +51,7 @@ func (s Store) Add(uid types.UID, moments []lifecycle.Moment) error {
 	if err != nil {
 		return err
 	}
-	if _, err := file.Write(data); err != nil || info.Size()/slack == (info.Size()+int64(len(data)))/slack {
+	if _, err := file.Write(data); err != nil || info.Size()/trimEvery == (info.Size()+int64(len(data)))/trimEvery {
 		return err
 	}
 	if moments, err = s.load(uid); err != nil {
@@ -69,7 +69,7 @@ func encode(first bool, moments []lifecycle.Moment) (data []byte, err error) {
 		data = fmt.Appendf(nil, `{"format":%d}`, state.Format)
 	}
 	for _, m := range moments {
-		m.At, m.Detail = m.At.Truncate(time.Millisecond).UTC(), clip(m.Detail, detailBytes)
+		m.At, m.Detail = m.At.Truncate(time.Millisecond).UTC(), truncateMiddle(m.Detail, detailBytes)
 		line, err := json.Marshal(m)
 		if err != nil {
 			return nil, err
@@ -79,8 +79,8 @@ func encode(first bool, moments []lifecycle.Moment) (data []byte, err error) {
 	return data, nil
 }
 
-// clip cuts out the middle, since an error's cause is at its end.
-func clip(text string, limit int) string {
+// truncateMiddle cuts out the middle, since an error's cause is at its end.
+func truncateMiddle(text string, limit int) string {
 	const gap = " ... "
 	if len(text) <= limit {
 		return text

@@ -16,7 +16,7 @@ const (
 	maxAliases  = 8
 )
 
-func (z *Zone) admits(client, server netip.Addr) bool {
+func (z *Zone) allowsClient(client, server netip.Addr) bool {
 	_, pod := z.Pods[client]
 	return pod || client == server || client.IsLoopback() || z.Subnet.Contains(client)
 }
@@ -41,7 +41,7 @@ func (z *Zone) find(name string, client netip.Addr) (Records, bool) {
 }
 
 // answer fills in what the zone knows. It returns the name that other servers must be asked for, if any.
-func (z *Zone) answer(reply *dns.Msg, question dns.Question, client netip.Addr) (foreign string) {
+func (z *Zone) answer(reply *dns.Msg, question dns.Question, client netip.Addr) (forwardName string) {
 	name := question.Name
 	for aliases := range maxAliases {
 		if aliases > 0 && !dns.IsSubDomain(Domain, name) {

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// upstreamPatience leaves time to ask a second server before a pod's resolver gives up, after 5 s.
-	upstreamPatience = 2 * time.Second
-	maxForwards      = 512
+	// upstreamTimeout leaves time to ask a second server before a pod's resolver gives up, after 5 s.
+	upstreamTimeout = 2 * time.Second
+	maxForwards     = 512
 	// largestDatagram avoids fragments on any usual link.
 	largestDatagram = 1232
 )
@@ -20,8 +20,8 @@ const (
 // handler answers from the zone, and passes other queries to the node's resolvers.
 type handler struct {
 	address   netip.Addr
-	zone      followed[Zone]
-	upstreams followed[[]netip.AddrPort]
+	zone      cachedFile[Zone]
+	upstreams cachedFile[[]netip.AddrPort]
 	forwards  atomic.Int32
 	preferred atomic.Int32 // the upstream that answered last
 }
@@ -57,35 +57,35 @@ func (h *handler) parseUpstreams(file *os.File) (servers []netip.AddrPort, good 
 func (h *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	zone, network := h.zone.current(), w.RemoteAddr().Network()
 	from, _ := netip.ParseAddrPort(w.RemoteAddr().String())
-	if !zone.admits(from.Addr(), h.address) || len(query.Question) != 1 {
+	if !zone.allowsClient(from.Addr(), h.address) || len(query.Question) != 1 {
 		return // not even a refusal, which could be aimed at a third party
 	}
 	question, reply := query.Question[0], new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
 	if query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || question.Qtype == dns.TypeAXFR || question.Qtype == dns.TypeIXFR {
 		reply.Rcode = dns.RcodeRefused
-	} else if foreign := zone.answer(reply, question, from.Addr()); foreign != "" {
-		onward := query.Copy()
-		onward.Id, onward.Question[0].Name = dns.Id(), foreign
-		switch theirs := h.forward(onward, network); {
-		case theirs == nil:
+	} else if forwardName := zone.answer(reply, question, from.Addr()); forwardName != "" {
+		forwarded := query.Copy()
+		forwarded.Id, forwarded.Question[0].Name = dns.Id(), forwardName
+		switch upstream := h.forward(forwarded, network); {
+		case upstream == nil:
 			reply.Rcode = dns.RcodeServerFailure
 		case len(reply.Answer) == 0:
-			reply, theirs.Id = theirs, query.Id
+			reply, upstream.Id = upstream, query.Id
 		default:
-			reply.Answer, reply.Ns, reply.Rcode, reply.Truncated = append(reply.Answer, theirs.Answer...), theirs.Ns, theirs.Rcode, theirs.Truncated
+			reply.Answer, reply.Ns, reply.Rcode, reply.Truncated = append(reply.Answer, upstream.Answer...), upstream.Ns, upstream.Rcode, upstream.Truncated
 		}
 	}
-	room := dns.MinMsgSize
+	maxSize := dns.MinMsgSize
 	if options := query.IsEdns0(); options != nil {
-		if room = min(int(options.UDPSize()), largestDatagram); reply.IsEdns0() == nil {
+		if maxSize = min(int(options.UDPSize()), largestDatagram); reply.IsEdns0() == nil {
 			reply.SetEdns0(largestDatagram, false)
 		}
 	}
 	if network == "tcp" {
-		room = dns.MaxMsgSize
+		maxSize = dns.MaxMsgSize
 	}
-	reply.Truncate(room)
+	reply.Truncate(maxSize)
 	_ = w.WriteMsg(reply) // the client will ask again
 }
 
@@ -96,7 +96,7 @@ func (h *handler) forward(query *dns.Msg, network string) (last *dns.Msg) {
 		return nil
 	}
 	servers, first := h.upstreams.current(), int(h.preferred.Load())
-	client := dns.Client{Net: network, Timeout: upstreamPatience, UDPSize: dns.DefaultMsgSize}
+	client := dns.Client{Net: network, Timeout: upstreamTimeout, UDPSize: dns.DefaultMsgSize}
 	for i := range servers {
 		turn := (first + i) % len(servers)
 		reply, _, err := client.Exchange(query, servers[turn].String())

@@ -79,7 +79,7 @@ func (p *Process) Run(ctx context.Context, report func(error)) {
 	}
 }
 
-func (p *Process) ensure(ctx context.Context) (*link, error) {
+func (p *Process) ensure(ctx context.Context) (*controlConn, error) {
 	if err := os.MkdirAll(p.Dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (p *Process) ensure(ctx context.Context) (*link, error) {
 	var exited <-chan error
 	for {
 		if server, err := dial(folder); err == nil {
-			if server.dropSockets(); server.greeting == (greeting{thisBuild(), p.Address}) {
+			if server.dropSockets(); server.serverInfo == (serverInfo{thisBuild(), p.Address}) {
 				return server, nil
 			}
 			_ = server.Close()
@@ -133,15 +133,15 @@ func (p *Process) start() <-chan error {
 
 // Remove ends the server, and takes its address and files off the machine. Run must have returned.
 func (p *Process) Remove(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
 	// Only a server knows that the address is its own. If none can start, it is not.
 	if server, err := p.ensure(ctx); err == nil {
 		defer func() { _ = server.Close() }()
-		if _, err := server.Write([]byte{quit}); err != nil {
+		if _, err := server.Write([]byte{commandQuit}); err != nil {
 			return fmt.Errorf("end the name server: %w", err)
 		}
-		_ = server.SetReadDeadline(time.Now().Add(greetingTimeout))
+		_ = server.SetReadDeadline(time.Now().Add(controlTimeout))
 		server.awaitExit()
 	}
 	return os.RemoveAll(p.Dir)

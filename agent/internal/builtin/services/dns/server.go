@@ -34,8 +34,8 @@ func Serve(ctx context.Context, dir string, address netip.Addr) error {
 	if err := unix.Flock(int(folder.Fd()), unix.LOCK_EX); err != nil { // one takeover at a time
 		return err
 	}
-	former, _ := dial(folder)
-	udp, tcp, err := openSockets(former, address)
+	previous, _ := dial(folder)
+	udp, tcp, err := openSockets(previous, address)
 	if err != nil {
 		return err
 	}
@@ -55,27 +55,27 @@ func Serve(ctx context.Context, dir string, address netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	if former != nil {
-		word := byte(retire)
-		if former.Address != address {
-			word = quit
+	if previous != nil {
+		command := byte(commandHandOver)
+		if previous.Address != address {
+			command = commandQuit
 		}
-		_, _ = former.Write([]byte{word}) // it may have died by itself
-		_ = former.Close()
+		_, _ = previous.Write([]byte{command}) // it may have died by itself
+		_ = previous.Close()
 	}
 	_ = unix.Flock(int(folder.Fd()), unix.LOCK_UN)
 
-	told := make(chan byte, 1)
-	go func() { ended <- obey(control, greeting{thisBuild(), address}, udp, tcp, told) }()
+	commands := make(chan byte, 1)
+	go func() { ended <- serveControl(control, serverInfo{thisBuild(), address}, udp, tcp, commands) }()
 	select {
 	case err = <-ended:
 	case <-ctx.Done():
-	case word := <-told:
-		if word == quit {
+	case command := <-commands:
+		if command == commandQuit {
 			err = changeAddress(netlink.AddrDel, address)
 		}
 	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*upstreamPatience+time.Second)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*upstreamTimeout+time.Second)
 	defer cancel()
 	for _, server := range servers {
 		_ = server.ShutdownContext(grace) // finishes the queries that it has read
@@ -83,15 +83,15 @@ func Serve(ctx context.Context, dir string, address netip.Addr) error {
 	return err
 }
 
-func openSockets(former *link, address netip.Addr) (udp net.PacketConn, tcp net.Listener, err error) {
+func openSockets(previous *controlConn, address netip.Addr) (udp net.PacketConn, tcp net.Listener, err error) {
 	var tcpErr error
-	if former != nil && former.Address == address && len(former.sockets) == 2 {
-		packets, streams := os.NewFile(uintptr(former.sockets[0]), "udp"), os.NewFile(uintptr(former.sockets[1]), "tcp")
+	if previous != nil && previous.Address == address && len(previous.sockets) == 2 {
+		packets, streams := os.NewFile(uintptr(previous.sockets[0]), "udp"), os.NewFile(uintptr(previous.sockets[1]), "tcp")
 		udp, err = net.FilePacketConn(packets)
 		tcp, tcpErr = net.FileListener(streams)
 		return udp, tcp, errors.Join(err, tcpErr, packets.Close(), streams.Close())
-	} else if former != nil {
-		former.dropSockets()
+	} else if previous != nil {
+		previous.dropSockets()
 	}
 	// Bound before the address is added: if the port is taken, the address may be another agent's.
 	early := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
@@ -130,9 +130,10 @@ func takeControl(folder *os.File) (*net.UnixListener, error) {
 	return control, os.Rename(draft, filepath.Join(folder.Name(), "control"))
 }
 
-// obey leaves connections open: that they close tells the other side that this process has gone.
-func obey(control *net.UnixListener, hello greeting, udp net.PacketConn, tcp net.Listener, told chan<- byte) error {
-	text, err := json.Marshal(hello)
+// serveControl passes on the commands that it reads. It leaves connections open:
+// that they close tells the other side that this process has gone.
+func serveControl(control *net.UnixListener, info serverInfo, udp net.PacketConn, tcp net.Listener, commands chan<- byte) error {
+	text, err := json.Marshal(info)
 	if err != nil {
 		return err
 	}
@@ -145,8 +146,8 @@ func obey(control *net.UnixListener, hello greeting, udp net.PacketConn, tcp net
 		go func() {
 			defer func() { _ = conn.Close() }()
 			_, _, _ = conn.WriteMsgUnix(text, rights, nil) // a failure shows in the read
-			for word := make([]byte, 1); ; told <- word[0] {
-				if _, err := conn.Read(word); err != nil {
+			for command := make([]byte, 1); ; commands <- command[0] {
+				if _, err := conn.Read(command); err != nil {
 					return
 				}
 			}

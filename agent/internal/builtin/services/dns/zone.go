@@ -51,8 +51,8 @@ type Target struct {
 
 func zonePath(dir string) string { return filepath.Join(dir, "zone.json") }
 
-// followed is a file that is parsed again when it has changed.
-type followed[T any] struct {
+// cachedFile is a file that is parsed again when it has changed.
+type cachedFile[T any] struct {
 	path  string
 	parse func(*os.File) (T, bool)
 
@@ -63,7 +63,7 @@ type followed[T any] struct {
 }
 
 // current keeps the last good value if the file is missing or bad.
-func (f *followed[T]) current() T {
+func (f *cachedFile[T]) current() T {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	now, err := os.Stat(f.path)

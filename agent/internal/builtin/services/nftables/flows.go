@@ -60,7 +60,7 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	return slices.Contains(port.Endpoints, reached)
 }
 
-// find follows the order of the rules: a externalPort on all addresses comes last.
+// find follows the order of the rules: an external port on all addresses comes last.
 func (s staleFlows) find(ports []Port, asked netip.AddrPort) (Port, bool) {
 	i := slices.IndexFunc(ports, func(p Port) bool { return p.Cluster == asked || slices.Contains(p.External, asked) })
 	if i < 0 && slices.Contains(s.local, asked.Addr()) {

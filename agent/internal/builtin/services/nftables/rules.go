@@ -24,7 +24,7 @@ type Port struct {
 	Cluster  netip.AddrPort
 	// External are open to other machines. The unspecified address stands for all of the node's.
 	External []netip.AddrPort
-	// Sources, if there are any, limit who may use the external on all of the node's addresses.
+	// Sources, if there are any, limit who may use the external ports on all of the node's addresses.
 	Sources   []netip.Prefix
 	Affinity  time.Duration
 	Endpoints []netip.AddrPort
@@ -98,11 +98,11 @@ func (r ruleset) addPort(port Port) {
 		r.add(guarded, "fib saddr type local goto %s", chain)
 		r.add(guarded, "drop")
 	}
-	for _, externalPort := range port.External {
-		if externalPort.Addr().IsUnspecified() {
-			r.add("node-ports", "%s dport %d goto %s", protocol, externalPort.Port(), guarded)
+	for _, at := range port.External {
+		if at.Addr().IsUnspecified() {
+			r.add("node-ports", "%s dport %d goto %s", protocol, at.Port(), guarded)
 		} else {
-			r.add("external-ips", "ip daddr %s %s dport %d goto %s", externalPort.Addr(), protocol, externalPort.Port(), chain)
+			r.add("external-ips", "ip daddr %s %s dport %d goto %s", at.Addr(), protocol, at.Port(), chain)
 		}
 	}
 

@@ -35,19 +35,19 @@ type Config struct {
 
 // Table belongs to one goroutine, but for Watch.
 type Table struct {
-	cfg    Config
-	nft    knftables.Interface
-	author string
-	serial uint64
-	held   *ruleset // nil if the kernel's rules are not known
-	swept  []Port   // the ports for which no stale flow is left
+	cfg          Config
+	nft          knftables.Interface
+	writerID     string
+	serial       uint64
+	applied      *ruleset // nil if the kernel's rules are not known
+	flowsCleared []Port   // the ports for which no stale flow is left
 }
 
 // New touches nothing.
-func New(cfg Config) *Table { return &Table{cfg: cfg, author: rand.Text() + "-"} }
+func New(cfg Config) *Table { return &Table{cfg: cfg, writerID: rand.Text() + "-"} }
 
 // Invalidate makes the next Apply write every rule again.
-func (t *Table) Invalidate() { t.held = nil }
+func (t *Table) Invalidate() { t.applied = nil }
 
 // Apply makes the kernel forward exactly these ports, in one step. It writes only the chains that differ.
 func (t *Table) Apply(ctx context.Context, ports []Port) error {
@@ -56,22 +56,22 @@ func (t *Table) Apply(ctx context.Context, ports []Port) error {
 	if err := t.connect(); err != nil {
 		return err
 	}
-	next, afresh := t.cfg.render(ports), t.held == nil
-	if afresh || t.update(ctx, *t.held, next) != nil {
-		t.held, afresh = nil, true
+	next, rewriteAll := t.cfg.render(ports), t.applied == nil
+	if rewriteAll || t.update(ctx, *t.applied, next) != nil {
+		t.applied, rewriteAll = nil, true
 		if err := t.rewrite(ctx, next); err != nil {
 			return fmt.Errorf("write the nftables table %s: %w", t.cfg.Name, err)
 		}
 	}
-	t.held = &next
+	t.applied = &next
 	// Queries and lookups that came while the rules were missing have left flows too.
 	dns := Port{Protocol: "UDP", Cluster: netip.AddrPortFrom(t.cfg.DNS.Addr(), 53), Endpoints: []netip.AddrPort{t.cfg.DNS}}
 	datagrams := append(udpOnly(ports), dns)
-	if afresh || !slices.EqualFunc(t.swept, datagrams, sameRoutes) {
-		if err := clearFlows(t.swept, datagrams); err != nil {
+	if rewriteAll || !slices.EqualFunc(t.flowsCleared, datagrams, sameRoutes) {
+		if err := clearFlows(t.flowsCleared, datagrams); err != nil {
 			return fmt.Errorf("clear stale UDP flows: %w", err)
 		}
-		t.swept = datagrams
+		t.flowsCleared = datagrams
 	}
 	return t.routeLocalhost(ports)
 }
@@ -133,7 +133,7 @@ func (t *Table) commit(ctx context.Context, tx *knftables.Transaction) error {
 	t.serial++
 	tx.Add(&knftables.Chain{Name: stampChain})
 	tx.Flush(&knftables.Chain{Name: stampChain})
-	tx.Add(&knftables.Rule{Chain: stampChain, Rule: "return", Comment: new(t.author + strconv.FormatUint(t.serial, 10))})
+	tx.Add(&knftables.Rule{Chain: stampChain, Rule: "return", Comment: new(t.writerID + strconv.FormatUint(t.serial, 10))})
 	return t.nft.Run(ctx, tx)
 }
 
@@ -209,6 +209,6 @@ func (t *Table) Remove(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
 	defer cancel()
-	t.held = nil
+	t.applied = nil
 	return t.nft.Run(ctx, t.deletion())
 }

@@ -20,13 +20,13 @@ type Damage struct {
 	Table, Firewall bool
 }
 
-// Watcher hears of every change to the node's nftables, which includes iptables unless that is the legacy one.
+// Watcher is told of every change to the node's nftables, which includes iptables unless that is the legacy one.
 type Watcher struct {
-	socket        *os.File
-	table, author string
+	socket          *os.File
+	table, writerID string
 
 	serial uint64 // of our latest transaction
-	ours   bool   // the transaction that is being heard
+	ours   bool   // the transaction that is being received is the agent's own
 	damage Damage
 }
 
@@ -41,7 +41,7 @@ func (t *Table) Watch() (*Watcher, error) {
 	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1 << (unix.NFNLGRP_NFTABLES - 1)}); err != nil {
 		return nil, errors.Join(fmt.Errorf("listen to nftables: %w", err), unix.Close(fd))
 	}
-	return &Watcher{socket: os.NewFile(uintptr(fd), "nftables"), table: t.cfg.Name, author: t.author}, nil
+	return &Watcher{socket: os.NewFile(uintptr(fd), "nftables"), table: t.cfg.Name, writerID: t.writerID}, nil
 }
 
 // Run reports damage until ctx ends.
@@ -60,15 +60,15 @@ func (w *Watcher) Run(ctx context.Context, report func(Damage)) error {
 			report(Damage{Table: true, Firewall: true})
 		}
 		for _, message := range messages {
-			if damage := w.hear(message); damage != (Damage{}) {
+			if damage := w.handleMessage(message); damage != (Damage{}) {
 				report(damage)
 			}
 		}
 	}
 }
 
-// hear returns the damage of a transaction with the message that ends it.
-func (w *Watcher) hear(message syscall.NetlinkMessage) (damage Damage) {
+// handleMessage returns the damage of a transaction with the message that ends it.
+func (w *Watcher) handleMessage(message syscall.NetlinkMessage) (damage Damage) {
 	kind := message.Header.Type & 0xff
 	if kind == unix.NFT_MSG_NEWGEN {
 		damage = Damage{Table: w.damage.Table && !w.ours, Firewall: w.damage.Firewall}
@@ -91,7 +91,7 @@ func (w *Watcher) hear(message syscall.NetlinkMessage) (damage Damage) {
 	case table == w.table:
 		w.damage.Table = true
 		// A saved ruleset that is loaded again has an old stamp.
-		if _, stamp, found := bytes.Cut(message.Data, []byte(w.author)); found && kind == unix.NFT_MSG_NEWRULE {
+		if _, stamp, found := bytes.Cut(message.Data, []byte(w.writerID)); found && kind == unix.NFT_MSG_NEWRULE {
 			serial, _ := strconv.ParseUint(unix.ByteSliceToString(stamp), 10, 64)
 			w.ours, w.serial = serial > w.serial, max(serial, w.serial)
 		}

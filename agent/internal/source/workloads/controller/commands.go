@@ -29,10 +29,10 @@ func (c *Controller) resolve(name apitypes.Target) (rules.Key, error) {
 	var found []rules.Key
 	for _, kind := range append([]string{"Pod"}, kinds...) {
 		key := rules.Key{Kind: kind, Namespace: name.Namespace, Name: name.Name}
-		exists := c.workloads[key] != nil && c.objects != nil || (*c.stopped.Load())[target(key)] ||
+		exists := c.workloads[key] != nil && c.objects != nil || (*c.stopped.Load())[savedName(key)] ||
 			slices.ContainsFunc(c.plain, func(w desired.Pod) bool { return podKey(w.Written) == key })
-		for _, view := range c.views {
-			exists = exists || podKey(view.Pod) == key
+		for _, seen := range c.observed {
+			exists = exists || podKey(seen.Pod) == key
 		}
 		if exists && (name.Kind == "" || name.Kind == strings.ToLower(kind)) {
 			found = append(found, key)
@@ -62,9 +62,9 @@ func (c *Controller) Rule(pod *v1.Pod) lifecycle.Held {
 // stoppedAs names what must be started before a pod may run, as in "deployment/web", or returns "".
 func (c *Controller) stoppedAs(pod *v1.Pod, mayBeOwned bool) string {
 	stopped := *c.stopped.Load()
-	if owner := ownerOf(pod); mayBeOwned && stopped[target(owner)] {
+	if owner := ownerOf(pod); mayBeOwned && stopped[savedName(owner)] {
 		return owner.String()
-	} else if stopped[target(podKey(pod))] {
+	} else if stopped[savedName(podKey(pod))] {
 		return podKey(pod).String()
 	}
 	return ""
@@ -72,14 +72,14 @@ func (c *Controller) stoppedAs(pod *v1.Pod, mayBeOwned bool) string {
 
 func (c *Controller) setStopped(key rules.Key, stop bool) error {
 	stopped := maps.Clone(*c.stopped.Load())
-	if stopped[target(key)] = true; !stop {
-		delete(stopped, target(key))
+	if stopped[savedName(key)] = true; !stop {
+		delete(stopped, savedName(key))
 	}
 	if err := c.cfg.Store.SaveStopped(slices.Sorted(maps.Keys(stopped))); err != nil {
 		return fmt.Errorf("record it: %w", err)
 	}
 	c.stopped.Store(&stopped)
-	if c.stale = true; c.workloads[key] != nil {
+	if c.setChanged = true; c.workloads[key] != nil {
 		c.workloads[key].due = 0
 	}
 	return nil
@@ -122,16 +122,16 @@ func (c *Controller) Stop(ctx context.Context, name apitypes.Target) (string, er
 
 func (c *Controller) answerWaiters() {
 	c.waiters = slices.DeleteFunc(c.waiters, func(w waiter) bool {
-		if !(*c.stopped.Load())[target(w.key)] {
+		if !(*c.stopped.Load())[savedName(w.key)] {
 			w.result <- refused("%s was started again meanwhile", w.key)
 			return true
 		}
 		var err error
-		for _, view := range c.views {
+		for _, seen := range c.observed {
 			switch {
-			case view.Drained || podKey(view.Pod) != w.key && ownerOf(view.Pod) != w.key:
-			case view.Stuck:
-				err = fmt.Errorf("a process of pod %s survived SIGKILL", view.Pod.Name)
+			case seen.Drained || podKey(seen.Pod) != w.key && ownerOf(seen.Pod) != w.key:
+			case seen.Stuck:
+				err = fmt.Errorf("a process of pod %s survived SIGKILL", seen.Pod.Name)
 			default:
 				return w.ctx.Err() != nil
 			}
@@ -148,8 +148,8 @@ func (c *Controller) Start(name apitypes.Target) (string, error) {
 		if key, err = c.resolve(name); err != nil {
 			return err
 		}
-		for _, view := range c.views {
-			if owner := ownerOf(view.Pod); podKey(view.Pod) == key && (*c.stopped.Load())[target(owner)] {
+		for _, seen := range c.observed {
+			if owner := ownerOf(seen.Pod); podKey(seen.Pod) == key && (*c.stopped.Load())[savedName(owner)] {
 				return refused("it is %s that was stopped; start that", owner)
 			}
 		}
@@ -159,8 +159,8 @@ func (c *Controller) Start(name apitypes.Target) (string, error) {
 	return key.String(), err
 }
 
-// amend changes the record of a workload of one of the kinds, and returns once that has been acted on.
-func (c *Controller) amend(name apitypes.Target, change func(*rules.Record) error, kinds ...string) (key rules.Key, err error) {
+// updateRecord changes the record of a workload of one of the kinds, and returns once that has been acted on.
+func (c *Controller) updateRecord(name apitypes.Target, change func(*rules.Record) error, kinds ...string) (key rules.Key, err error) {
 	err = c.call(func() (err error) {
 		if key, err = c.resolve(name); err != nil {
 			return err
@@ -183,7 +183,7 @@ func (c *Controller) amend(name apitypes.Target, change func(*rules.Record) erro
 
 // Restart rolls a workload's pods, as "kubectl rollout restart" does. Only another value of at does so again.
 func (c *Controller) Restart(name apitypes.Target, at string) (string, error) {
-	key, err := c.amend(name, func(r *rules.Record) error {
+	key, err := c.updateRecord(name, func(r *rules.Record) error {
 		r.RestartedAt = at
 		return nil
 	}, "Deployment", "StatefulSet", "DaemonSet")
@@ -192,10 +192,10 @@ func (c *Controller) Restart(name apitypes.Target, at string) (string, error) {
 
 // RunNow runs a finished Job anew, or a CronJob at once, and returns the name of the Job.
 func (c *Controller) RunNow(name apitypes.Target) (job string, err error) {
-	key, err := c.amend(name, func(r *rules.Record) error {
-		if (*c.stopped.Load())[target(r.Key)] {
+	key, err := c.updateRecord(name, func(r *rules.Record) error {
+		if (*c.stopped.Load())[savedName(r.Key)] {
 			return refused("%s is stopped; start it first", r.Key)
-		} else if r.Kind == "Job" && !r.Lasting() {
+		} else if r.Kind == "Job" && !r.OutlivesManifest() {
 			return refused("%s has not finished", r.Key)
 		}
 		job = r.AskForRun(newUID())

@@ -51,25 +51,25 @@ type Controller struct {
 	ended   chan struct{}
 	stopped atomic.Pointer[map[string]bool] // by [target]
 
-	mu    sync.Mutex
-	inbox map[types.UID]desired.Observed
+	mu     sync.Mutex
+	unread map[types.UID]desired.Observed
 
 	// The rest belongs to Run.
-	objects   *catalog.Catalog // nil until the manifests have been read
-	plain     []desired.Pod
-	workloads map[rules.Key]*entry
-	views     map[types.UID]desired.Observed
-	byOwner   map[rules.Key]map[types.UID]*v1.Pod // the pods of views
-	gone      map[types.UID]rules.Key             // the owners of those that are gone
-	waiters   []waiter
-	stale     bool // what should exist may have changed
+	objects    *catalog.Catalog // nil until the manifests have been read
+	plain      []desired.Pod
+	workloads  map[rules.Key]*entry
+	observed   map[types.UID]desired.Observed
+	byOwner    map[rules.Key]map[types.UID]*v1.Pod // the observed pods
+	gone       map[types.UID]rules.Key             // the owners of those that are gone
+	waiters    []waiter
+	setChanged bool // what should exist may have changed
 }
 
 // Open reads the saved records. It refuses those of a newer release.
 func Open(cfg Config) (*Controller, error) {
 	c := &Controller{
 		cfg: cfg, calls: make(chan call), changed: make(chan struct{}, 1), ended: make(chan struct{}),
-		inbox: map[types.UID]desired.Observed{}, workloads: map[rules.Key]*entry{}, views: map[types.UID]desired.Observed{},
+		unread: map[types.UID]desired.Observed{}, workloads: map[rules.Key]*entry{}, observed: map[types.UID]desired.Observed{},
 		byOwner: map[rules.Key]map[types.UID]*v1.Pod{}, gone: map[types.UID]rules.Key{},
 	}
 	names, err := cfg.Store.Stopped()
@@ -82,12 +82,12 @@ func Open(cfg Config) (*Controller, error) {
 }
 
 // Observe tells of a pod's latest status. The saved pods must be told of before Run.
-func (c *Controller) Observe(view desired.Observed) {
-	if view.Origin != desired.Files {
+func (c *Controller) Observe(seen desired.Observed) {
+	if seen.Origin != desired.Files {
 		return
 	}
 	c.mu.Lock()
-	c.inbox[view.Pod.UID] = view
+	c.unread[seen.Pod.UID] = seen
 	c.mu.Unlock()
 	select {
 	case c.changed <- struct{}{}:
@@ -145,9 +145,9 @@ func (c *Controller) Ping() {
 // SetObjects says which objects are current.
 func (c *Controller) SetObjects(objects catalog.Catalog) {
 	_ = c.call(func() error { // fails only at the exit
-		c.objects, c.stale = &objects, true
-		c.readInbox()
-		c.follow(objects)
+		c.objects, c.setChanged = &objects, true
+		c.readObserved()
+		c.applyObjects(objects)
 		return nil
 	})
 }
@@ -165,7 +165,7 @@ func (c *Controller) Objects() (objects catalog.Catalog) {
 
 // turn decides about each workload that needs it, acts, and returns when to look again.
 func (c *Controller) turn() time.Duration {
-	c.readInbox()
+	c.readObserved()
 	if c.objects == nil {
 		return lifecycle.Forever
 	}
@@ -176,14 +176,14 @@ func (c *Controller) turn() time.Duration {
 		}
 		wait = min(wait, e.due-c.cfg.Now().Mono)
 	}
-	if c.stale {
-		c.stale = false
-		c.want()
+	if c.setChanged {
+		c.setChanged = false
+		c.submitSet()
 	}
 	for uid, owner := range c.gone {
 		if e := c.workloads[owner]; e == nil || !e.failing {
 			delete(c.gone, uid)
-			delete(c.views, uid)
+			delete(c.observed, uid)
 			if delete(c.byOwner[owner], uid); len(c.byOwner[owner]) == 0 {
 				delete(c.byOwner, owner)
 			}
@@ -193,18 +193,18 @@ func (c *Controller) turn() time.Duration {
 	return wait
 }
 
-func (c *Controller) readInbox() {
+func (c *Controller) readObserved() {
 	c.mu.Lock()
-	inbox := c.inbox
-	c.inbox = map[types.UID]desired.Observed{}
+	unread := c.unread
+	c.unread = map[types.UID]desired.Observed{}
 	c.mu.Unlock()
-	for uid, view := range inbox {
-		owner := ownerOf(view.Pod)
+	for uid, seen := range unread {
+		owner := ownerOf(seen.Pod)
 		if c.byOwner[owner] == nil {
 			c.byOwner[owner] = map[types.UID]*v1.Pod{}
 		}
-		c.views[uid], c.byOwner[owner][uid] = view, view.Pod
-		if view.Gone {
+		c.observed[uid], c.byOwner[owner][uid] = seen, seen.Pod
+		if seen.Gone {
 			c.gone[uid] = owner
 		}
 		if e := c.workloads[owner]; e != nil {

@@ -95,7 +95,7 @@ func TestJobThatEndsAsItsFileGoesHasHadItsRun(t *testing.T) {
 	n.apply("# gone")
 	n.wantPods()
 	n.apply(job)
-	if shown, _ := n.served.Jobs.Get("default", "x"); shown.Status.CompletionTime == nil {
-		t.Fatalf("it runs again: %+v", shown.Status)
+	if served, _ := n.served.Jobs.Get("default", "x"); served.Status.CompletionTime == nil {
+		t.Fatalf("it runs again: %+v", served.Status)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"podherd/agent/internal/source/workloads/rules"
 )
 
-// testdata/format1 is what an agent left behind, with format1.yaml in force. Every
+// testdata/format1 is what an agent left behind, while it ran format1.yaml. Every
 // later release must open it, so never edit either: add a folder for a new format.
 
 func TestSampleLosesNoField(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/rules"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
@@ -34,7 +35,7 @@ type entry struct {
 	// saved is the record as it is on disk. Each decision starts from it, so one that cannot be saved is undone.
 	saved   []byte
 	resumed bool // it has been matched with the pods that are there
-	failing bool // the last save did
+	failing bool // the last save failed
 	due     time.Duration
 	out     rules.Output
 }
@@ -52,12 +53,12 @@ func ownerOf(pod *v1.Pod) rules.Key {
 	if len(pod.OwnerReferences) == 0 {
 		return rules.Key{}
 	}
-	kind, name, _ := strings.Cut(pod.Annotations[rules.Annotation], "/")
+	kind, name, _ := strings.Cut(pod.Annotations[apitypes.WorkloadAnnotation], "/")
 	return rules.Key{Kind: kindNamed(kind), Namespace: pod.Namespace, Name: name}
 }
 
-// target is how a pod or a workload is named on disk.
-func target(key rules.Key) string {
+// savedName is how a pod or a workload is named on disk.
+func savedName(key rules.Key) string {
 	return strings.ToLower(key.Kind) + "/" + key.Namespace + "/" + key.Name
 }
 
@@ -85,8 +86,8 @@ func (e *entry) record() *rules.Record {
 	return r
 }
 
-// follow takes in new objects.
-func (c *Controller) follow(objects catalog.Catalog) {
+// applyObjects brings the plain pods and the list of workloads in line with objects.
+func (c *Controller) applyObjects(objects catalog.Catalog) {
 	c.plain = nil
 	for _, pod := range catalog.List[*v1.Pod](objects) {
 		c.plain = append(c.plain, desired.Pod{Written: pod.Object, Source: pod.Source(), Config: configsum.Of(pod.Object, objects)})
@@ -108,9 +109,9 @@ func (c *Controller) follow(objects catalog.Catalog) {
 			c.decide(e, c.cfg.Now()) // its last pod may have ended since the last decision that was saved
 		}
 		// A record that could not be read may be that of a finished Job.
-		if c.cfg.Publish(e.out.Shown, nil); e.saved != nil && !e.record().Lasting() {
-			if err := c.cfg.Store.DeleteWorkload(target(key)); err != nil {
-				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", target(key), "reason", err)
+		if c.cfg.Publish(e.out.APIObjects, nil); e.saved != nil && !e.record().OutlivesManifest() {
+			if err := c.cfg.Store.DeleteWorkload(savedName(key)); err != nil {
+				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", savedName(key), "reason", err)
 			}
 		}
 		delete(c.workloads, key)
@@ -118,9 +119,9 @@ func (c *Controller) follow(objects catalog.Catalog) {
 }
 
 func (c *Controller) decide(e *entry, now lifecycle.Instant) {
-	out, err := c.reconsider(e, now)
+	out, err := c.decideAndSave(e, now)
 	if err != nil && !e.failing {
-		c.cfg.Logger.Warn("cannot save or read a workload's state; its pods stay as they are, and that will be retried", "workload", target(e.key), "reason", err)
+		c.cfg.Logger.Warn("cannot save or read a workload's state; its pods stay as they are, and that will be retried", "workload", savedName(e.key), "reason", err)
 	}
 	if e.failing = err != nil; e.failing {
 		e.due = now.Mono + saveRetry
@@ -133,17 +134,17 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	for i, pod := range out.Wanted { // an unchanged pointer saves the supervisor a comparison
 		out.Wanted[i] = cmp.Or(before[pod.UID], pod)
 	}
-	c.stale = c.stale || !slices.Equal(out.Wanted, e.out.Wanted)
-	c.cfg.Publish(e.out.Shown, out.Shown)
+	c.setChanged = c.setChanged || !slices.Equal(out.Wanted, e.out.Wanted)
+	c.cfg.Publish(e.out.APIObjects, out.APIObjects)
 	for _, event := range out.Events {
 		c.cfg.Record(event.About, event.Type, event.Reason, event.Message)
 	}
 	e.out, e.due = out, now.Mono+min(out.Wait, lifecycle.Forever-now.Mono)
 }
 
-func (c *Controller) reconsider(e *entry, now lifecycle.Instant) (rules.Output, error) {
+func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (rules.Output, error) {
 	if e.saved == nil { // a finished Job's record waits on disk for its file to come back
-		err := c.cfg.Store.Workload(target(e.key), func(saved []byte) error {
+		err := c.cfg.Store.Workload(savedName(e.key), func(saved []byte) error {
 			_, err := decode(saved)
 			if err == nil {
 				e.saved = saved
@@ -156,16 +157,16 @@ func (c *Controller) reconsider(e *entry, now lifecycle.Instant) (rules.Output, 
 	}
 	r, pods := e.record(), c.byOwner[e.key]
 	if !e.resumed {
-		for _, member := range r.AllMembers() { // it would seem to be gone, and get a successor
-			if err := c.cfg.Store.Unreadable()[member.UID]; err != nil {
+		for _, wanted := range r.AllPods() { // it would seem to be gone, and get a successor
+			if err := c.cfg.Store.Unreadable()[wanted.UID]; err != nil {
 				return rules.Output{}, err
 			}
 		}
 		rules.Resume(r, pods, newUID)
 	}
 	out := rules.Decide(e.written.Object, r, rules.Input{
-		Now: rules.Mark{Wall: now.Wall, Boot: c.cfg.Store.BootID(), Mono: now.Mono}, Source: e.written.Source(), Pods: pods,
-		Config: e.config.Salted, Stopped: (*c.stopped.Load())[target(e.key)], NodeMismatch: c.cfg.NodeMismatch, NewUID: newUID,
+		Now: rules.Timestamp{Wall: now.Wall, Boot: c.cfg.Store.BootID(), Mono: now.Mono}, Source: e.written.Source(), Pods: pods,
+		Config: e.config.Salted, Stopped: (*c.stopped.Load())[savedName(e.key)], NodeMismatch: c.cfg.NodeMismatch, NewUID: newUID,
 	})
 	err := c.save(e, r)
 	e.resumed = e.resumed || err == nil
@@ -175,7 +176,7 @@ func (c *Controller) reconsider(e *entry, now lifecycle.Instant) (rules.Output, 
 func (c *Controller) save(e *entry, r *rules.Record) error {
 	text, err := json.Marshal(r)
 	if err == nil && !bytes.Equal(text, e.saved) {
-		if err = c.cfg.Store.SaveWorkload(target(e.key), text); err == nil {
+		if err = c.cfg.Store.SaveWorkload(savedName(e.key), text); err == nil {
 			e.saved = text
 		}
 	}

@@ -12,14 +12,14 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// Schedule is a set of instants, its slots.
+// Schedule is a set of scheduled times, called slots.
 type Schedule struct {
 	every time.Duration // for "@every", which has no spec
 	spec  *cron.SpecSchedule
 	zone  *time.Location
-	// byWall is set if the schedule names its hours. Such a slot is a reading of
-	// the wall clock, which may come twice in a night, or not at all.
-	byWall bool
+	// byWallClock is set if the schedule names its hours. Such a slot is a
+	// wall-clock time, which may come twice in a night, or not at all.
+	byWallClock bool
 }
 
 // Zone returns the named time zone, or the machine's for nil.
@@ -48,8 +48,8 @@ func Parse(text string, zone *time.Location) (Schedule, error) {
 	}
 	spec, _ := parsed.(*cron.SpecSchedule)
 	const allHours = 1<<24 - 1
-	s := Schedule{spec: spec, zone: zone, byWall: spec.Hour&allHours != allHours}
-	if spec.Location = zone; s.byWall {
+	s := Schedule{spec: spec, zone: zone, byWallClock: spec.Hour&allHours != allHours}
+	if spec.Location = zone; s.byWallClock {
 		spec.Location = time.UTC
 	}
 	return s, nil
@@ -60,33 +60,33 @@ func (s Schedule) Next(t time.Time) time.Time {
 	switch {
 	case s.spec == nil:
 		return t.Truncate(time.Second).Add(s.every)
-	case !s.byWall:
+	case !s.byWallClock:
 		return s.spec.Next(t)
 	}
-	// A reading that the clock skipped falls later than it reads, so the search begins early.
+	// A time that daylight saving skips falls later than it reads, so the search begins early.
 	const longestShift = 3 * time.Hour
-	for reading := s.spec.Next(s.reading(t).Add(-longestShift)); !reading.IsZero(); reading = s.spec.Next(reading) {
-		if slot := s.instant(reading); slot.After(t) {
+	for wallTime := s.spec.Next(s.wallTime(t).Add(-longestShift)); !wallTime.IsZero(); wallTime = s.spec.Next(wallTime) {
+		if slot := s.instant(wallTime); slot.After(t) {
 			return slot
 		}
 	}
 	return time.Time{}
 }
 
-// reading returns what the wall clock shows at t, as if that were UTC.
-func (s Schedule) reading(t time.Time) time.Time {
+// wallTime returns what the wall clock shows at t, as if that were UTC.
+func (s Schedule) wallTime(t time.Time) time.Time {
 	_, offset := t.In(s.zone).Zone()
 	return t.UTC().Add(time.Duration(offset) * time.Second)
 }
 
-// instant is the reverse of reading. One that never shows becomes the moment of the jump.
-func (s Schedule) instant(reading time.Time) time.Time {
-	t := time.Date(reading.Year(), reading.Month(), reading.Day(), reading.Hour(), reading.Minute(), 0, 0, s.zone)
+// instant is the reverse of wallTime. A time that daylight saving skips becomes the moment of the jump.
+func (s Schedule) instant(wallTime time.Time) time.Time {
+	t := time.Date(wallTime.Year(), wallTime.Month(), wallTime.Day(), wallTime.Hour(), wallTime.Minute(), 0, 0, s.zone)
 	start, end := t.ZoneBounds()
-	switch shown := s.reading(t); {
-	case shown.Before(reading):
+	switch actual := s.wallTime(t); {
+	case actual.Before(wallTime):
 		return end
-	case shown.After(reading):
+	case actual.After(wallTime):
 		return start
 	}
 	return t

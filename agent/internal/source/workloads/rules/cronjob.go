@@ -23,11 +23,11 @@ const (
 
 func (p *pass) cronJob(spec *batchv1.CronJobSpec) {
 	for _, job := range p.r.Jobs {
-		p.advanceChild(job, spec)
+		p.advanceJob(job, spec)
 	}
 	known := slices.Clone(p.r.Jobs)
 	if p.r.RunNow != "" {
-		p.spawn(spec, p.r.RunNow, "cronjob.kubernetes.io/instantiate", "manual")
+		p.createJob(spec, p.r.RunNow, "cronjob.kubernetes.io/instantiate", "manual")
 		p.r.RunNow = ""
 	}
 	if err := p.followSchedule(spec); err != nil && p.edited {
@@ -35,30 +35,30 @@ func (p *pass) cronJob(spec *batchv1.CronJobSpec) {
 	}
 	for _, job := range p.r.Jobs {
 		if !slices.Contains(known, job) {
-			p.advanceChild(job, spec)
+			p.advanceJob(job, spec)
 		}
 	}
 	p.trimHistory(v1.ConditionTrue, *spec.SuccessfulJobsHistoryLimit)
 	p.trimHistory(v1.ConditionFalse, *spec.FailedJobsHistoryLimit)
-	p.showCronJob(spec)
+	p.emitCronJob(spec)
 	for _, job := range p.r.Jobs {
-		p.batch(job).emit()
+		p.jobPass(job).emit()
 	}
 }
 
 func (j *JobRecord) unfinished() bool { return j.Finished.Wall.IsZero() }
 
-func (p *pass) advanceChild(job *JobRecord, spec *batchv1.CronJobSpec) {
+func (p *pass) advanceJob(job *JobRecord, spec *batchv1.CronJobSpec) {
 	was := job.unfinished()
 	// Under Replace, the run that was cut short stops before the next one starts.
-	p.batch(job).advance(spec.ConcurrencyPolicy != batchv1.AllowConcurrent && slices.ContainsFunc(p.leaving(nil), func(pod *v1.Pod) bool {
+	p.jobPass(job).advance(spec.ConcurrencyPolicy != batchv1.AllowConcurrent && slices.ContainsFunc(p.terminatingPods(nil), func(pod *v1.Pod) bool {
 		return !slices.ContainsFunc(p.r.Jobs, func(other *JobRecord) bool { return other.UID == pod.OwnerReferences[0].UID })
 	}))
 	if !was || job.unfinished() {
 		return
 	}
 	outcome := batchv1.JobFailed
-	if job.Verdict.Status == v1.ConditionTrue {
+	if job.Outcome.Status == v1.ConditionTrue {
 		outcome, p.r.Cron.LastSucceeded = batchv1.JobComplete, job.Finished.Wall
 	}
 	p.normal(p.self(), "SawCompletedJob", "Saw completed job: %s, condition: %s", job.Name, outcome)
@@ -83,9 +83,9 @@ func (p *pass) followSchedule(spec *batchv1.CronJobSpec) error {
 	if slot := slots.Latest(cron.Cursor, now); !slot.IsZero() && p.takeSlot(spec, slot) {
 		cron.Cursor = slot
 	}
-	p.over(clockCheck)
-	p.over(slots.Next(now).Sub(now))
-	p.over(slots.Next(cron.Cursor).Sub(now))
+	p.waitOver(clockCheck)
+	p.waitOver(slots.Next(now).Sub(now))
+	p.waitOver(slots.Next(cron.Cursor).Sub(now))
 	return nil
 }
 
@@ -108,14 +108,14 @@ func (p *pass) takeSlot(spec *batchv1.CronJobSpec, slot time.Time) bool {
 	if slot.Second() != 0 || slices.ContainsFunc(cron.Ran, func(t time.Time) bool { return t.Unix()/60 == suffix }) { // only "@every" has such slots
 		suffix = slot.Unix()
 	}
-	p.spawn(spec, fmt.Sprintf("%s-%d", p.r.Name, suffix), batchv1.CronJobScheduledTimestampAnnotation, when)
+	p.createJob(spec, fmt.Sprintf("%s-%d", p.r.Name, suffix), batchv1.CronJobScheduledTimestampAnnotation, when)
 	cron.LastScheduled, cron.Ran = slot, append(cron.Ran, slot)
 	slices.SortFunc(cron.Ran, time.Time.Compare)
 	cron.Ran = cron.Ran[max(0, len(cron.Ran)-rememberedSlots):]
 	return true
 }
 
-func (p *pass) spawn(spec *batchv1.CronJobSpec, name, annotation, value string) {
+func (p *pass) createJob(spec *batchv1.CronJobSpec, name, annotation, value string) {
 	template := spec.JobTemplate
 	job := &JobRecord{
 		Name: name, UID: p.NewUID(), Created: p.Now.Wall,
@@ -125,9 +125,9 @@ func (p *pass) spawn(spec *batchv1.CronJobSpec, name, annotation, value string) 
 	p.normal(p.self(), "SuccessfulCreate", "Created job %s", job.Name)
 }
 
-func (p *pass) deleteJobs(doomed func(*JobRecord) bool) {
+func (p *pass) deleteJobs(shouldDelete func(*JobRecord) bool) {
 	p.r.Jobs = slices.DeleteFunc(p.r.Jobs, func(job *JobRecord) bool {
-		goes := doomed(job)
+		goes := shouldDelete(job)
 		if goes {
 			p.normal(p.self(), "SuccessfulDelete", "Deleted job %s", job.Name)
 		}
@@ -135,30 +135,30 @@ func (p *pass) deleteJobs(doomed func(*JobRecord) bool) {
 	})
 }
 
-// trimHistory keeps the latest finished Jobs of one verdict, while their time to live lasts.
-func (p *pass) trimHistory(verdict v1.ConditionStatus, limit int32) {
-	finished := slices.DeleteFunc(slices.Clone(p.r.Jobs), func(job *JobRecord) bool { return job.unfinished() || job.Verdict.Status != verdict })
+// trimHistory keeps the latest finished Jobs of one outcome, while their time to live lasts.
+func (p *pass) trimHistory(result v1.ConditionStatus, limit int32) {
+	finished := slices.DeleteFunc(slices.Clone(p.r.Jobs), func(job *JobRecord) bool { return job.unfinished() || job.Outcome.Status != result })
 	p.deleteJobs(func(job *JobRecord) bool {
 		i := slices.Index(finished, job)
-		return i >= 0 && (i < len(finished)-int(limit) || p.batch(job).expired())
+		return i >= 0 && (i < len(finished)-int(limit) || p.jobPass(job).expired())
 	})
 }
 
-func (p *pass) showCronJob(spec *batchv1.CronJobSpec) {
-	shown := &batchv1.CronJob{Spec: *spec}
-	shown.TypeMeta, shown.ObjectMeta = p.ownHead()
-	shown.Spec.JobTemplate.Spec.Template = manifest.DefaultedTemplate(&spec.JobTemplate.Spec.Template)
+func (p *pass) emitCronJob(spec *batchv1.CronJobSpec) {
+	served := &batchv1.CronJob{Spec: *spec}
+	served.TypeMeta, served.ObjectMeta = p.ownMetadata()
+	served.Spec.JobTemplate.Spec.Template = manifest.DefaultedTemplate(&spec.JobTemplate.Spec.Template)
 	optional := func(t time.Time) *metav1.Time {
 		if t.IsZero() {
 			return nil
 		}
-		return new(stamp(t))
+		return new(apiTime(t))
 	}
-	shown.Status.LastScheduleTime, shown.Status.LastSuccessfulTime = optional(p.r.Cron.LastScheduled), optional(p.r.Cron.LastSucceeded)
+	served.Status.LastScheduleTime, served.Status.LastSuccessfulTime = optional(p.r.Cron.LastScheduled), optional(p.r.Cron.LastSucceeded)
 	for _, job := range p.r.Jobs {
 		if job.unfinished() {
-			shown.Status.Active = append(shown.Status.Active, p.batch(job).ref())
+			served.Status.Active = append(served.Status.Active, p.jobPass(job).ref())
 		}
 	}
-	p.Shown = append(p.Shown, shown)
+	p.APIObjects = append(p.APIObjects, served)
 }

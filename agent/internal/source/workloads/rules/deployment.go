@@ -10,8 +10,8 @@ import (
 	"podherd/agent/internal/source/manifest"
 )
 
-// rollout is a pass over a Deployment. Its revisions are Kubernetes' ReplicaSets.
-type rollout struct {
+// deploymentPass is a pass over a Deployment. Its revisions are Kubernetes' ReplicaSets.
+type deploymentPass struct {
 	*pass
 	spec                         *appsv1.DeploymentSpec
 	replicas, surge, unavailable int32
@@ -19,39 +19,39 @@ type rollout struct {
 }
 
 func (p *pass) deployment(spec *appsv1.DeploymentSpec) {
-	spec.Template = *p.restarted(spec.Template)
-	d := &rollout{pass: p, spec: spec, replicas: *spec.Replicas}
+	spec.Template = *p.withRestartAnnotation(spec.Template)
+	d := &deploymentPass{pass: p, spec: spec, replicas: *spec.Replicas}
 	d.surge, d.unavailable = manifest.RolloutBounds(spec)
 	if p.edited {
 		p.warnOf(manifest.RolloutHazards(spec))
 	}
-	p.dropSpent()
-	d.latest = p.find(&spec.Template)
+	p.dropEnded()
+	d.latest = p.findRevision(&spec.Template)
 	if d.replicas != p.r.Rollout.Replicas {
 		d.rescale()
 	}
-	p.r.Rollout.Replicas, p.r.Rollout.Most = d.replicas, d.replicas+d.surge
+	p.r.Rollout.Replicas, p.r.Rollout.MaxReplicas = d.replicas, d.replicas+d.surge
 	if !spec.Paused {
 		d.begin()
 		for d.step() {
 		}
 	}
 	for _, rev := range p.r.Revisions {
-		d.staff(rev)
+		d.syncPods(rev)
 	}
-	d.judge()
+	d.updateConditions()
 	if d.latest != nil {
-		p.forget(*spec.RevisionHistoryLimit, d.latest.Hash)
+		p.pruneRevisions(*spec.RevisionHistoryLimit, d.latest.Hash)
 	}
-	for _, m := range p.r.Members {
-		rev := p.r.revision(m.Hash)
-		p.want(d.set(rev), m, &rev.Template, appsv1.DefaultDeploymentUniqueLabelKey, rev.Hash)
+	for _, rec := range p.r.PodRecords {
+		rev := p.r.revision(rec.Hash)
+		p.want(d.replicaSetRef(rev), rec, &rev.Template, appsv1.DefaultDeploymentUniqueLabelKey, rev.Hash)
 	}
-	d.show()
+	d.emitDeployment()
 }
 
 // step makes the next change of a rollout, and reports whether there was one.
-func (d *rollout) step() bool {
+func (d *deploymentPass) step() bool {
 	if d.spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		return d.recreate()
 	}
@@ -59,11 +59,11 @@ func (d *rollout) step() bool {
 	return d.scale(d.latest, min(d.replicas, d.latest.Replicas+max(0, room))) || d.shrinkOld()
 }
 
-func (d *rollout) recreate() bool {
+func (d *deploymentPass) recreate() bool {
 	for _, rev := range d.old() {
 		d.scale(rev, 0)
 	}
-	for _, pod := range d.leaving(d.members(d.latest)) {
+	for _, pod := range d.terminatingPods(d.podsOf(d.latest)) {
 		// A pod of the same revision is waited for too, if none has started since it was told to stop.
 		if pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != d.latest.Hash || d.latest.Replicas == 0 {
 			return false
@@ -73,7 +73,7 @@ func (d *rollout) recreate() bool {
 }
 
 // shrinkOld first removes old pods that serve nobody, then as many others as can be spared.
-func (d *rollout) shrinkOld() (changed bool) {
+func (d *deploymentPass) shrinkOld() (changed bool) {
 	least := d.replicas - d.unavailable
 	budget := d.total() - least - (d.latest.Replicas - d.availableOf(d.latest))
 	if budget <= 0 {
@@ -94,21 +94,21 @@ func (d *rollout) shrinkOld() (changed bool) {
 	return changed
 }
 
-// rescale follows a change of replicas. In mid-rollout each set gets its share.
-func (d *rollout) rescale() {
+// rescale follows a change of replicas. In mid-rollout each ReplicaSet gets its share.
+func (d *deploymentPass) rescale() {
 	active := slices.DeleteFunc(slices.Clone(d.r.Revisions), func(rev *Revision) bool { return rev.Replicas == 0 })
 	switch {
 	case len(active) == 1:
 		d.scale(active[0], d.replicas)
 	case len(active) > 1:
-		d.share(active)
+		d.scaleProportionally(active)
 	case d.spec.Paused && len(d.r.Revisions) > 0:
 		newest := slices.MaxFunc(d.r.Revisions, func(a, b *Revision) int { return cmp.Compare(a.Number, b.Number) })
 		d.scale(cmp.Or(d.latest, newest), d.replicas)
 	}
 }
 
-func (d *rollout) share(active []*Revision) {
+func (d *deploymentPass) scaleProportionally(active []*Revision) {
 	most := d.replicas + d.surge
 	if d.replicas == 0 {
 		most = 0
@@ -120,7 +120,7 @@ func (d *rollout) share(active []*Revision) {
 	slices.SortStableFunc(active, func(a, b *Revision) int { return cmp.Compare(b.Replicas, a.Replicas) })
 	sizes := make([]int32, len(active))
 	for i, rev := range active {
-		change := int32(math.Round(float64(rev.Replicas)*float64(most)/float64(max(1, d.r.Rollout.Most)))) - rev.Replicas
+		change := int32(math.Round(float64(rev.Replicas)*float64(most)/float64(max(1, d.r.Rollout.MaxReplicas)))) - rev.Replicas
 		change = min(max(change, min(left, 0)), max(left, 0))
 		sizes[i], left = rev.Replicas+change, left-change
 	}
@@ -131,8 +131,8 @@ func (d *rollout) share(active []*Revision) {
 	}
 }
 
-// scale gives a set its size, and reports whether that is a change.
-func (d *rollout) scale(rev *Revision, size int32) bool {
+// scale gives a ReplicaSet its size, and reports whether that is a change.
+func (d *deploymentPass) scale(rev *Revision, size int32) bool {
 	if size == rev.Replicas {
 		return false
 	}
@@ -140,44 +140,42 @@ func (d *rollout) scale(rev *Revision, size int32) bool {
 	if size < rev.Replicas {
 		direction = "down"
 	}
-	d.normal(d.self(), "ScalingReplicaSet", "Scaled %s replica set %s from %d to %d", direction, d.set(rev).Name, rev.Replicas, size)
+	d.normal(d.self(), "ScalingReplicaSet", "Scaled %s replica set %s from %d to %d", direction, d.replicaSetRef(rev).Name, rev.Replicas, size)
 	rev.Replicas = size
-	d.staff(rev)
+	d.syncPods(rev)
 	return true
 }
 
-// staff gives a set as many members as it should have.
-func (d *rollout) staff(rev *Revision) {
-	members, set := d.members(rev), d.set(rev)
-	for range int(rev.Replicas) - len(members) {
-		m := d.newMember(set, set.Name+"-", d.r.Members)
-		m.Hash = rev.Hash
-		d.r.Members = append(d.r.Members, m)
+// syncPods gives a ReplicaSet as many pods as it should have.
+func (d *deploymentPass) syncPods(rev *Revision) {
+	records, set := d.podsOf(rev), d.replicaSetRef(rev)
+	for range int(rev.Replicas) - len(records) {
+		d.addPod(set, rev)
 	}
-	if excess := len(members) - int(rev.Replicas); excess > 0 {
-		d.byExpendability(members)
+	if excess := len(records) - int(rev.Replicas); excess > 0 {
+		d.sortForDeletion(records)
 		// shrinkOld counts on those that are not available going first.
-		slices.SortStableFunc(members, func(a, b *Member) int { return int(d.countAvailable(a) - d.countAvailable(b)) })
-		for _, m := range members[:excess] {
-			d.dismiss(set, m)
+		slices.SortStableFunc(records, func(a, b *PodRecord) int { return int(d.countAvailable(a) - d.countAvailable(b)) })
+		for _, rec := range records[:excess] {
+			d.deletePod(set, rec)
 		}
 	}
 }
 
-// old returns the sets other than the latest, oldest first.
-func (d *rollout) old() []*Revision {
+// old returns the ReplicaSets other than the latest, oldest first.
+func (d *deploymentPass) old() []*Revision {
 	return slices.DeleteFunc(slices.Clone(d.r.Revisions), func(rev *Revision) bool { return rev == d.latest })
 }
 
-func (d *rollout) total() (sum int32) {
+func (d *deploymentPass) total() (sum int32) {
 	for _, rev := range d.r.Revisions {
 		sum += rev.Replicas
 	}
 	return sum
 }
 
-func (d *rollout) countAvailable(members ...*Member) int32 {
-	return d.tally(members, nil, d.spec.MinReadySeconds).Available
+func (d *deploymentPass) countAvailable(records ...*PodRecord) int32 {
+	return d.countPods(records, nil, d.spec.MinReadySeconds).Available
 }
 
-func (d *rollout) availableOf(rev *Revision) int32 { return d.countAvailable(d.members(rev)...) }
+func (d *deploymentPass) availableOf(rev *Revision) int32 { return d.countAvailable(d.podsOf(rev)...) }

@@ -20,40 +20,39 @@ const (
 	reasonPaused   = "DeploymentPaused"
 )
 
-// set refers to a revision as a ReplicaSet.
-func (d *rollout) set(rev *Revision) v1.ObjectReference {
-	const longest = 253
-	name := d.r.Name[:min(len(d.r.Name), longest-1-len(rev.Hash))] + "-" + rev.Hash
+// replicaSetRef refers to a revision as a ReplicaSet.
+func (d *deploymentPass) replicaSetRef(rev *Revision) v1.ObjectReference {
+	name := fitName(d.r.Name, "-"+rev.Hash, 253)
 	uid := uuid.NewSHA1(uuid.Nil, []byte(string(d.r.UID)+rev.Hash))
 	return v1.ObjectReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Namespace: d.r.Namespace, Name: name, UID: types.UID(uid.String())}
 }
 
 // begin makes the template the latest revision, and starts the clock of its rollout.
-func (d *rollout) begin() {
+func (d *deploymentPass) begin() {
 	known := d.latest != nil
-	latest, changed := d.revise(&d.spec.Template)
+	latest, changed := d.ensureRevision(&d.spec.Template)
 	if changed {
-		d.r.Rollout.Tally.Updated = 0
+		d.r.Rollout.PodCounts.Updated = 0
 	}
 	switch d.latest = latest; {
 	case changed && known:
-		d.progress(v1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", d.set(latest).Name))
+		d.progress(v1.ConditionTrue, "FoundNewReplicaSet", fmt.Sprintf("Found new replica set %q", d.replicaSetRef(latest).Name))
 	case changed:
-		d.progress(v1.ConditionTrue, "NewReplicaSetCreated", fmt.Sprintf("Created new replica set %q", d.set(latest).Name))
+		d.progress(v1.ConditionTrue, "NewReplicaSetCreated", fmt.Sprintf("Created new replica set %q", d.replicaSetRef(latest).Name))
 	case d.r.Rollout.Progressing.Reason == reasonPaused && !d.Stopped:
 		d.progress(v1.ConditionUnknown, "DeploymentResumed", "Deployment is resumed")
 	}
 }
 
-func (d *rollout) progress(status v1.ConditionStatus, reason, message string) {
+func (d *deploymentPass) progress(status v1.ConditionStatus, reason, message string) {
 	d.r.Rollout.Progressing.set(d.Now.Wall, status, reason, message)
 	d.r.Rollout.Progressing.Updated, d.r.Rollout.Progressed = d.Now.Wall, d.Now
 }
 
-// judge updates the conditions.
-func (d *rollout) judge() {
+// updateConditions sets Available and Progressing.
+func (d *deploymentPass) updateConditions() {
 	r, wall := &d.r.Rollout, d.Now.Wall
-	before, now := r.Tally, d.tally(d.r.Members, d.latest, d.spec.MinReadySeconds)
+	before, now := r.PodCounts, d.countPods(d.r.PodRecords, d.latest, d.spec.MinReadySeconds)
 	if now.Available >= d.replicas-d.unavailable {
 		r.Available.set(wall, v1.ConditionTrue, "MinimumReplicasAvailable", "Deployment has minimum availability.")
 	} else {
@@ -63,7 +62,7 @@ func (d *rollout) judge() {
 		r.Progressing.set(wall, v1.ConditionUnknown, reasonPaused, "Deployment is paused")
 		return
 	}
-	name := d.set(d.latest).Name
+	name := d.replicaSetRef(d.latest).Name
 	switch {
 	case r.Progressing.Reason == reasonComplete && now.Updated == now.Total:
 		return // the clock has stopped, whatever becomes of the pods
@@ -72,45 +71,45 @@ func (d *rollout) judge() {
 	case now.Updated > before.Updated || now.Total-now.Updated < before.Total-before.Updated || now.Ready > before.Ready || now.Available > before.Available:
 		d.progress(v1.ConditionTrue, "ReplicaSetUpdated", fmt.Sprintf("ReplicaSet %q is progressing.", name))
 	}
-	r.Tally = now
+	r.PodCounts = now
 	if reason := r.Progressing.Reason; reason != reasonComplete && reason != reasonTimedOut && d.elapsed(seconds(*d.spec.ProgressDeadlineSeconds), r.Progressed) {
 		r.Progressing.set(wall, v1.ConditionFalse, reasonTimedOut, fmt.Sprintf("ReplicaSet %q has timed out progressing.", name))
 		d.warn(d.self(), reasonTimedOut, "%s Pods of the earlier version that are running stay", r.Progressing.Message)
 	}
 }
 
-func (d *rollout) show() {
-	shown, now := &appsv1.Deployment{Spec: *d.spec}, d.tally(d.r.Members, d.latest, d.spec.MinReadySeconds)
-	shown.TypeMeta, shown.ObjectMeta = d.ownHead()
-	shown.Spec.Template = manifest.DefaultedTemplate(&d.spec.Template)
-	shown.Status = appsv1.DeploymentStatus{
+func (d *deploymentPass) emitDeployment() {
+	served, now := &appsv1.Deployment{Spec: *d.spec}, d.countPods(d.r.PodRecords, d.latest, d.spec.MinReadySeconds)
+	served.TypeMeta, served.ObjectMeta = d.ownMetadata()
+	served.Spec.Template = manifest.DefaultedTemplate(&d.spec.Template)
+	served.Status = appsv1.DeploymentStatus{
 		ObservedGeneration: d.r.Generation, Replicas: now.Total, UpdatedReplicas: now.Updated, ReadyReplicas: now.Ready,
-		AvailableReplicas: now.Available, UnavailableReplicas: now.Total - now.Available, TerminatingReplicas: new(int32(len(d.leaving(d.r.Members)))),
+		AvailableReplicas: now.Available, UnavailableReplicas: now.Total - now.Available, TerminatingReplicas: new(int32(len(d.terminatingPods(d.r.PodRecords)))),
 	}
 	condition := func(kind appsv1.DeploymentConditionType, c Condition) appsv1.DeploymentCondition {
-		return appsv1.DeploymentCondition{Type: kind, Status: c.Status, Reason: c.Reason, Message: c.Message, LastUpdateTime: stamp(c.Updated), LastTransitionTime: stamp(c.Turned)}
+		return appsv1.DeploymentCondition{Type: kind, Status: c.Status, Reason: c.Reason, Message: c.Message, LastUpdateTime: apiTime(c.Updated), LastTransitionTime: apiTime(c.Transitioned)}
 	}
-	shown.Status.Conditions = []appsv1.DeploymentCondition{
+	served.Status.Conditions = []appsv1.DeploymentCondition{
 		condition(appsv1.DeploymentAvailable, d.r.Rollout.Available), condition(appsv1.DeploymentProgressing, d.r.Rollout.Progressing),
 	}
 	if d.latest != nil {
-		shown.Annotations[revisionAnnotation] = strconv.FormatInt(d.latest.Number, 10)
+		served.Annotations[revisionAnnotation] = strconv.FormatInt(d.latest.Number, 10)
 	}
-	d.Shown = append(d.Shown, shown)
+	d.APIObjects = append(d.APIObjects, served)
 	for _, rev := range d.r.Revisions {
-		d.Shown = append(d.Shown, d.showSet(rev))
+		d.APIObjects = append(d.APIObjects, d.replicaSet(rev))
 	}
 }
 
-func (d *rollout) showSet(rev *Revision) *appsv1.ReplicaSet {
+func (d *deploymentPass) replicaSet(rev *Revision) *appsv1.ReplicaSet {
 	const hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
-	set, now := &appsv1.ReplicaSet{}, d.tally(d.members(rev), rev, d.spec.MinReadySeconds)
+	set, now := &appsv1.ReplicaSet{}, d.countPods(d.podsOf(rev), rev, d.spec.MinReadySeconds)
 	set.Spec = appsv1.ReplicaSetSpec{
 		Replicas: new(rev.Replicas), MinReadySeconds: d.spec.MinReadySeconds, Selector: d.spec.Selector.DeepCopy(), Template: manifest.DefaultedTemplate(&rev.Template),
 	}
 	set.Spec.Selector.MatchLabels = with(set.Spec.Selector.MatchLabels, hashLabel, rev.Hash)
 	set.Spec.Template.Labels = with(rev.Template.Labels, hashLabel, rev.Hash)
-	set.TypeMeta, set.ObjectMeta = d.head(d.set(rev), rev.Created, set.Spec.Template.Labels, with(nil, revisionAnnotation, strconv.FormatInt(rev.Number, 10)))
+	set.TypeMeta, set.ObjectMeta = d.metadata(d.replicaSetRef(rev), rev.Created, set.Spec.Template.Labels, with(nil, revisionAnnotation, strconv.FormatInt(rev.Number, 10)))
 	if rev.Cause != "" {
 		set.Annotations[changeCause] = rev.Cause
 	}

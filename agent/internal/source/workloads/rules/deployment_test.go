@@ -28,13 +28,13 @@ func deployed(t tester, spec string) *node {
 
 func (n *node) wantProgress(reason string) {
 	n.Helper()
-	wantSame(n, "Progressing", shown[*appsv1.Deployment](n).Status.Conditions[1].Reason, reason)
+	wantSame(n, "Progressing", served[*appsv1.Deployment](n).Status.Conditions[1].Reason, reason)
 }
 
 func (n *node) wantSizes(want string) {
 	n.Helper()
 	var got []string
-	for _, object := range n.out.Shown[1:] {
+	for _, object := range n.out.APIObjects[1:] {
 		set, _ := object.(*appsv1.ReplicaSet)
 		got = append(got, fmt.Sprint(set.Spec.Template.Spec.Containers[0].Image, *set.Spec.Replicas))
 	}
@@ -60,26 +60,26 @@ func TestRolloutBeginsAsKubernetesCounts(t *testing.T) {
 func TestRollingUpdate(t *testing.T) {
 	spec := rolling(2, "1", "0") + ", minReadySeconds: 5"
 	n := deployed(t, spec)
-	n.pass(time.Minute)
+	n.advance(time.Minute)
 	n.wantProgress("NewReplicaSetAvailable")
 	n.apply("Deployment", "b", spec)
 	n.ready(n.live()...)
-	n.pass(4 * time.Second)
+	n.advance(4 * time.Second)
 	n.wantPods("a+ a+ b+")
-	n.pass(2 * time.Second)
+	n.advance(2 * time.Second)
 	n.wantPods("a+ b+ b")
 	n.apply("Deployment", "a", spec) // back, in mid-rollout
 	n.wantPods("a+ b+ a")
-	wantSame(n, "revision", shown[*appsv1.Deployment](n).Annotations["deployment.kubernetes.io/revision"], "3")
+	wantSame(n, "revision", served[*appsv1.Deployment](n).Annotations["deployment.kubernetes.io/revision"], "3")
 }
 
 func TestBadVersionLeavesTheOldServing(t *testing.T) {
 	n := deployed(t, "replicas: 4")
 	n.apply("Deployment", "b", "replicas: 4")
 	n.now.Wall = n.now.Wall.Add(time.Hour) // a step of the clock is no time
-	n.pass(599 * time.Second)
+	n.advance(599 * time.Second)
 	n.wantProgress("ReplicaSetUpdated")
-	n.pass(time.Second)
+	n.advance(time.Second)
 	n.wantProgress("ProgressDeadlineExceeded")
 	n.reboot(time.Hour)
 	n.wantPods("a a a b b")
@@ -87,7 +87,7 @@ func TestBadVersionLeavesTheOldServing(t *testing.T) {
 	n.wantProgress("NewReplicaSetAvailable")
 }
 
-func TestScalingInMidRolloutIsShared(t *testing.T) {
+func TestScalingInMidRolloutIsProportional(t *testing.T) {
 	n := deployed(t, rolling(10, "3", "2"))
 	n.apply("Deployment", "b", rolling(10, "3", "2"))
 	n.wantSizes("a8 b5")
@@ -100,7 +100,7 @@ func TestScalingInMidRolloutIsShared(t *testing.T) {
 func TestPauseHoldsTheTemplateAndNotTheSize(t *testing.T) {
 	n := deployed(t, "")
 	n.apply("Deployment", "b", "paused: true, replicas: 2")
-	n.pass(time.Hour)
+	n.advance(time.Hour)
 	n.wantPods("a+ a")
 	n.wantProgress("DeploymentPaused")
 	n.apply("Deployment", "b", "replicas: 2")
@@ -113,7 +113,7 @@ func TestStoppedDeploymentLeavesItsRecordAlone(t *testing.T) {
 	n.stopped = true
 	n.decide()
 	before := string(n.saved)
-	n.pass(time.Hour)
+	n.advance(time.Hour)
 	n.decide()
 	wantSame(n, "record", string(n.saved), before)
 	n.stopped = false
@@ -137,26 +137,26 @@ func TestOnlyATemplateChangeRolls(t *testing.T) {
 	n := deployed(t, "")
 	n.apply("Deployment", "'a', imagePullPolicy: Always", "progressDeadlineSeconds: 60")
 	n.wantPods("a+")
-	n.amend(func(r *rules.Record) { r.RestartedAt = "now" })
+	n.updateRecord(func(r *rules.Record) { r.RestartedAt = "now" })
 	n.decide()
 	n.wantPods("a+ a")
 }
 
-func TestSpentPodsAreReplaced(t *testing.T) {
+func TestDeletedAndFailedPodsAreReplaced(t *testing.T) {
 	n := deployed(t, "replicas: 2")
 	n.live()[0].DeletionTimestamp = &metav1.Time{}
 	n.exit(n.live()[0], 1)
 	n.wantPods("a") // the one that failed at once waits a little
-	n.pass(10 * time.Second)
+	n.advance(10 * time.Second)
 	n.wantPods("a a")
 }
 
-func TestScalingDownSparesTheUseful(t *testing.T) {
+func TestScalingDownKeepsReadyAndOlderPods(t *testing.T) {
 	n := newNode(t)
 	n.apply("Deployment", "a", "replicas: 3")
 	oldest := n.live()[1]
 	n.ready(oldest)
-	n.pass(time.Hour)
+	n.advance(time.Hour)
 	n.ready(n.live()[0])
 	n.apply("Deployment", "a", "replicas: 2")
 	n.wantPods("a+ a+")
@@ -195,7 +195,7 @@ func TestBoundsAlwaysHold(t *testing.T) {
 			"unready": after(func() { some().Status.Conditions = nil }, n.decide),
 			"delete":  after(func() { some().DeletionTimestamp = &metav1.Time{} }, n.decide),
 			"stops":   after(func() {}, n.finishStops),
-			"time":    after(func() {}, func() { n.pass(7 * time.Minute) }),
+			"time":    after(func() {}, func() { n.advance(7 * time.Minute) }),
 			"scale": func(t *rapid.T) {
 				replicas = rapid.IntRange(1, 8).Draw(t, "replicas")
 				spec = rolling(replicas, fmt.Sprint(surge), fmt.Sprint(unavailable))

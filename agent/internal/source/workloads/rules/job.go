@@ -19,22 +19,22 @@ const (
 	keptPods = 100
 )
 
-// batch is a pass over one run of a Job.
-type batch struct {
+// jobPass is a pass over one run of a Job.
+type jobPass struct {
 	*pass
 	*JobRecord
 	spec    *batchv1.JobSpec // with its defaults
 	indexed bool
 }
 
-func (p *pass) batch(job *JobRecord) *batch {
+func (p *pass) jobPass(job *JobRecord) *jobPass {
 	spec := manifest.JobSpec(&job.Spec)
-	return &batch{pass: p, JobRecord: job, spec: spec, indexed: *spec.CompletionMode == batchv1.IndexedCompletion}
+	return &jobPass{pass: p, JobRecord: job, spec: spec, indexed: *spec.CompletionMode == batchv1.IndexedCompletion}
 }
 
-func (p *pass) loneJob(written *batchv1.JobSpec) {
+func (p *pass) standaloneJob(written *batchv1.JobSpec) {
 	r := p.r
-	if len(r.Jobs) == 0 || r.RunNow != "" || p.edited && !manifest.SameWork(&r.Jobs[0].Spec, written, r.Jobs[0].Verdict.Status != "") {
+	if len(r.Jobs) == 0 || r.RunNow != "" || p.edited && !manifest.SameWork(&r.Jobs[0].Spec, written, r.Jobs[0].Outcome.Status != "") {
 		if len(r.Jobs) > 0 { // to a client, another run is another object
 			r.UID, r.Created = p.NewUID(), p.Now.Wall
 		}
@@ -42,166 +42,165 @@ func (p *pass) loneJob(written *batchv1.JobSpec) {
 	}
 	job := r.Jobs[0]
 	job.Spec, job.Labels, job.Annotations = *written, p.object.GetLabels(), p.object.GetAnnotations()
-	b := p.batch(job)
-	b.advance(slices.ContainsFunc(p.leaving(job.Members), func(pod *v1.Pod) bool { return !b.owns(pod) }))
-	if b.expired() {
-		job.Members = nil // the Job itself stays, as its file does
+	j := p.jobPass(job)
+	j.advance(slices.ContainsFunc(p.terminatingPods(job.PodRecords), func(pod *v1.Pod) bool { return !j.owns(pod) }))
+	if j.expired() {
+		job.PodRecords = nil // the Job itself stays, as its file does
 	}
-	b.emit()
+	j.emit()
 }
 
-func (b *batch) ref() v1.ObjectReference {
-	return v1.ObjectReference{APIVersion: "batch/v1", Kind: "Job", Namespace: b.r.Namespace, Name: b.Name, UID: b.UID}
+func (j *jobPass) ref() v1.ObjectReference {
+	return v1.ObjectReference{APIVersion: "batch/v1", Kind: "Job", Namespace: j.r.Namespace, Name: j.Name, UID: j.UID}
 }
 
-func (b *batch) owns(pod *v1.Pod) bool { return pod.OwnerReferences[0].UID == b.UID }
+func (j *jobPass) owns(pod *v1.Pod) bool { return pod.OwnerReferences[0].UID == j.UID }
 
-func (b *batch) active() []*Member {
-	return slices.DeleteFunc(slices.Clone(b.Members), func(m *Member) bool { return m.Counted })
+func (j *jobPass) active() []*PodRecord {
+	return slices.DeleteFunc(slices.Clone(j.PodRecords), func(rec *PodRecord) bool { return rec.Counted })
 }
 
-func (b *batch) terminating() int32 {
-	return int32(len(slices.DeleteFunc(b.leaving(b.active()), func(pod *v1.Pod) bool { return !b.owns(pod) })))
+func (j *jobPass) terminating() int32 {
+	return int32(len(slices.DeleteFunc(j.terminatingPods(j.active()), func(pod *v1.Pod) bool { return !j.owns(pod) })))
 }
 
 // advance counts what has ended and starts what is due. No pod starts while blocked.
-func (b *batch) advance(blocked bool) {
-	b.count()
-	suspended := *b.spec.Suspend || b.Stopped
-	if b.Verdict.Status == "" {
-		b.follow(suspended)
-		b.judge()
+func (j *jobPass) advance(blocked bool) {
+	j.count()
+	suspended := *j.spec.Suspend || j.Stopped
+	if j.Outcome.Status == "" {
+		j.trackSuspension(suspended)
+		j.checkOutcome()
 	}
 	switch {
-	case b.Verdict.Status == v1.ConditionFalse: // the pods that it cuts short fail with it
-		b.Failed += int32(len(b.active()))
-		b.shrink(0)
-	case b.Verdict.Status != "" || suspended:
-		b.shrink(0)
+	case j.Outcome.Status == v1.ConditionFalse: // the pods that it cuts short fail with it
+		j.Failed += int32(len(j.active()))
+		j.shrink(0)
+	case j.Outcome.Status != "" || suspended:
+		j.shrink(0)
 	case !blocked:
-		b.shrink(*b.spec.Parallelism)
-		b.grow()
+		j.shrink(*j.spec.Parallelism)
+		j.grow()
 	}
-	if b.Verdict.Status != "" && b.Finished.Wall.IsZero() && b.terminating() == 0 {
-		b.Finished = b.Now
-		if b.Verdict.Status == v1.ConditionTrue {
-			b.normal(b.ref(), "Completed", "Job completed")
+	if j.Outcome.Status != "" && j.Finished.Wall.IsZero() && j.terminating() == 0 {
+		j.Finished = j.Now
+		if j.Outcome.Status == v1.ConditionTrue {
+			j.normal(j.ref(), "Completed", "Job completed")
 		} else {
-			b.warn(b.ref(), b.Verdict.Reason, "%s", b.Verdict.Message)
+			j.warn(j.ref(), j.Outcome.Reason, "%s", j.Outcome.Message)
 		}
 	}
-	excess := len(b.Members) - len(b.active()) - keptPods
-	b.Members = slices.DeleteFunc(b.Members, func(m *Member) bool {
-		if !m.Counted {
+	excess := len(j.PodRecords) - len(j.active()) - keptPods
+	j.PodRecords = slices.DeleteFunc(j.PodRecords, func(rec *PodRecord) bool {
+		if !rec.Counted {
 			return false
 		}
 		excess--
-		pod := b.Pods[m.UID]
+		pod := j.Pods[rec.UID]
 		return excess >= 0 || pod == nil || pod.DeletionTimestamp != nil
 	})
 }
 
-// follow keeps the clock of activeDeadlineSeconds, which starts anew after a suspension.
-func (b *batch) follow(suspended bool) {
-	switch was := b.Suspended.Status == v1.ConditionTrue; {
+// trackSuspension keeps the clock of activeDeadlineSeconds, which starts anew after a suspension.
+func (j *jobPass) trackSuspension(suspended bool) {
+	switch was := j.Suspended.Status == v1.ConditionTrue; {
 	case suspended && !was:
-		b.Suspended.set(b.Now.Wall, v1.ConditionTrue, "JobSuspended", "Job suspended")
-		b.normal(b.ref(), "Suspended", "Job suspended")
-		b.Started = Mark{}
+		j.Suspended.set(j.Now.Wall, v1.ConditionTrue, "JobSuspended", "Job suspended")
+		j.normal(j.ref(), "Suspended", "Job suspended")
+		j.Started = Timestamp{}
 	case !suspended && was:
-		b.Suspended.set(b.Now.Wall, v1.ConditionFalse, "JobResumed", "Job resumed")
-		b.normal(b.ref(), "Resumed", "Job resumed")
+		j.Suspended.set(j.Now.Wall, v1.ConditionFalse, "JobResumed", "Job resumed")
+		j.normal(j.ref(), "Resumed", "Job resumed")
 	}
-	if !suspended && b.Started.Wall.IsZero() {
-		b.Started = b.Now
+	if !suspended && j.Started.Wall.IsZero() {
+		j.Started = j.Now
 	}
 }
 
-func (b *batch) expired() bool {
-	ttl := b.spec.TTLSecondsAfterFinished
-	return ttl != nil && !b.Finished.Wall.IsZero() && b.elapsed(seconds(*ttl), b.Finished)
+func (j *jobPass) expired() bool {
+	ttl := j.spec.TTLSecondsAfterFinished
+	return ttl != nil && !j.Finished.Wall.IsZero() && j.elapsed(seconds(*ttl), j.Finished)
 }
 
 // shrink stops active pods down to limit. They count neither way.
-func (b *batch) shrink(limit int32) {
-	active := b.active()
-	b.byExpendability(active)
-	for _, m := range active[:max(0, len(active)-int(limit))] {
-		b.Members = slices.DeleteFunc(b.Members, func(other *Member) bool { return other == m })
-		b.normal(b.ref(), "SuccessfulDelete", "Deleted pod: %s", m.Name)
+func (j *jobPass) shrink(limit int32) {
+	active := j.active()
+	j.sortForDeletion(active)
+	for _, rec := range active[:max(0, len(active)-int(limit))] {
+		j.PodRecords = slices.DeleteFunc(j.PodRecords, func(other *PodRecord) bool { return other == rec })
+		j.normal(j.ref(), "SuccessfulDelete", "Deleted pod: %s", rec.Name)
 	}
 }
 
-func (b *batch) grow() {
-	active := b.active()
-	room := *b.spec.Parallelism
-	if b.spec.Completions != nil {
-		room = min(room, *b.spec.Completions-b.Succeeded)
-	} else if b.Succeeded > 0 {
+func (j *jobPass) grow() {
+	active := j.active()
+	room := *j.spec.Parallelism
+	if j.spec.Completions != nil {
+		room = min(room, *j.spec.Completions-j.Succeeded)
+	} else if j.Succeeded > 0 {
 		room = 0 // in a work queue, one success says that the queue is empty
 	}
 	room -= int32(len(active))
-	if *b.spec.PodReplacementPolicy == batchv1.Failed {
-		room -= b.terminating()
+	if *j.spec.PodReplacementPolicy == batchv1.Failed {
+		room -= j.terminating()
 	}
-	if room <= 0 || b.spec.BackoffLimitPerIndex == nil && !b.rested(b.Backoff) {
+	if room <= 0 || j.spec.BackoffLimitPerIndex == nil && !j.backoffOver(j.Backoff) {
 		return
 	}
-	for index := int32(0); room > 0 && (!b.indexed || index < *b.spec.Completions); index++ {
-		prefix := b.Name + "-"
-		if b.indexed {
-			if b.settled(index) || slices.ContainsFunc(active, func(m *Member) bool { return m.Index == index }) || !b.rested(b.IndexBackoffs[index]) {
+	for index := int32(0); room > 0 && (!j.indexed || index < *j.spec.Completions); index++ {
+		prefix := j.Name + "-"
+		if j.indexed {
+			if j.indexFinished(index) || slices.ContainsFunc(active, func(rec *PodRecord) bool { return rec.Index == index }) || !j.backoffOver(j.IndexBackoffs[index]) {
 				continue
 			}
-			prefix = b.indexedName(index, 57) + "-"
+			prefix = j.indexedName(index, 57) + "-"
 		}
-		m := b.newMember(b.ref(), prefix, b.Members)
-		m.Index = index
-		b.Members = append(b.Members, m)
+		rec := j.newPod(j.ref(), prefix, j.PodRecords)
+		rec.Index = index
+		j.PodRecords = append(j.PodRecords, rec)
 		room--
 	}
 }
 
-func (b *batch) rested(backoff Backoff) bool {
-	return backoff.Streak == 0 || b.elapsed(min(firstJobBackoff<<min(backoff.Streak-1, 10), longestJobBackoff), backoff.Last)
+func (j *jobPass) backoffOver(backoff Backoff) bool {
+	return backoff.Failures == 0 || j.elapsed(min(firstJobBackoff<<min(backoff.Failures-1, 10), longestJobBackoff), backoff.Last)
 }
 
-func (b *batch) settled(index int32) bool {
-	_, succeeded := slices.BinarySearch(b.SucceededIndexes, index)
-	_, failed := slices.BinarySearch(b.FailedIndexes, index)
+func (j *jobPass) indexFinished(index int32) bool {
+	_, succeeded := slices.BinarySearch(j.SucceededIndexes, index)
+	_, failed := slices.BinarySearch(j.FailedIndexes, index)
 	return succeeded || failed
 }
 
-func (b *batch) indexedName(index int32, longest int) string {
-	suffix := "-" + strconv.Itoa(int(index))
-	return b.Name[:min(len(b.Name), longest-len(suffix))] + suffix
+func (j *jobPass) indexedName(index int32, longest int) string {
+	return fitName(j.Name, "-"+strconv.Itoa(int(index)), longest)
 }
 
 // ownLabels are those that Kubernetes adds to a Job's template.
-func (b *batch) ownLabels() []string {
-	if *b.spec.ManualSelector {
+func (j *jobPass) ownLabels() []string {
+	if *j.spec.ManualSelector {
 		return nil
 	}
-	return []string{batchv1.JobNameLabel, b.Name, "job-name", b.Name, batchv1.ControllerUidLabel, string(b.UID), "controller-uid", string(b.UID)}
+	return []string{batchv1.JobNameLabel, j.Name, "job-name", j.Name, batchv1.ControllerUidLabel, string(j.UID), "controller-uid", string(j.UID)}
 }
 
-// emit adds the run's pods, and the Job as it is shown, to the output.
-func (b *batch) emit() {
-	for _, m := range b.Members {
-		pod := b.want(b.ref(), m, &b.spec.Template, b.ownLabels()...)
-		if !b.indexed {
+// emit adds the run's pods, and the Job as the API serves it, to the output.
+func (j *jobPass) emit() {
+	for _, rec := range j.PodRecords {
+		pod := j.want(j.ref(), rec, &j.spec.Template, j.ownLabels()...)
+		if !j.indexed {
 			continue
 		}
-		index := strconv.Itoa(int(m.Index))
+		index := strconv.Itoa(int(rec.Index))
 		pod.Labels[batchv1.JobCompletionIndexAnnotation], pod.Annotations[batchv1.JobCompletionIndexAnnotation] = index, index
-		if b.spec.BackoffLimitPerIndex != nil {
-			pod.Annotations[batchv1.JobIndexFailureCountAnnotation] = strconv.Itoa(int(b.IndexBackoffs[m.Index].Counted))
+		if j.spec.BackoffLimitPerIndex != nil {
+			pod.Annotations[batchv1.JobIndexFailureCountAnnotation] = strconv.Itoa(int(j.IndexBackoffs[rec.Index].Counted))
 		}
 		pod.Spec = *pod.Spec.DeepCopy()
-		pod.Spec.Hostname = b.indexedName(m.Index, 63)
+		pod.Spec.Hostname = j.indexedName(rec.Index, 63)
 		for _, c := range podspec.Containers(&pod.Spec) {
 			c.Env = slices.Insert(c.Env, 0, v1.EnvVar{Name: "JOB_COMPLETION_INDEX", Value: index})
 		}
 	}
-	b.Shown = append(b.Shown, b.show())
+	j.APIObjects = append(j.APIObjects, j.apiObject())
 }

@@ -18,7 +18,7 @@ func job(t *testing.T, kind, spec string) *node {
 func (n *node) wantJob(want string) {
 	n.Helper()
 	var got string
-	for _, c := range shown[*batchv1.Job](n).Status.Conditions {
+	for _, c := range served[*batchv1.Job](n).Status.Conditions {
 		got = fmt.Sprint(c.Type, " ", c.Reason)
 	}
 	wantSame(n, "the Job", got, want)
@@ -45,13 +45,13 @@ func TestJobBacksOffToItsLimit(t *testing.T) {
 	n := job(t, "Job", "backoffLimit: 2")
 	for _, delay := range []time.Duration{10 * time.Second, 20 * time.Second} {
 		n.exit(n.live()[0], 1)
-		n.pass(delay - time.Millisecond)
+		n.advance(delay - time.Millisecond)
 		n.wantPods("")
-		n.pass(time.Millisecond)
+		n.advance(time.Millisecond)
 	}
 	n.exit(n.live()[0], 1)
 	n.wantJob("Failed BackoffLimitExceeded")
-	n.pass(time.Hour)
+	n.advance(time.Hour)
 	n.wantPods("")
 }
 
@@ -60,11 +60,11 @@ func TestPodFailurePolicy(t *testing.T) {
 		{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}, {action: Ignore, onExitCodes: {operator: In, values: [3]}},
 		{action: FailJob, onExitCodes: {operator: NotIn, values: [1]}}]}`)
 	n.exit(n.live()[0], 3)
-	n.pass(time.Minute)
+	n.advance(time.Minute)
 	n.live()[0].Status.Phase, n.all()[1].Status.Reason = "Failed", "Terminated"
 	n.decide()
-	n.pass(time.Minute)
-	wantSame(n, "failures", shown[*batchv1.Job](n).Status.Failed, 0)
+	n.advance(time.Minute)
+	wantSame(n, "failures", served[*batchv1.Job](n).Status.Failed, 0)
 	n.exit(n.live()[0], 2)
 	n.wantJob("Failed PodFailurePolicy")
 }
@@ -77,11 +77,11 @@ func TestIndexes(t *testing.T) {
 	for len(n.live()) > 0 {
 		n.exit(n.live()[0], 0)
 	}
-	n.pass(10 * time.Second)
+	n.advance(10 * time.Second)
 	wantSame(n, "earlier failures", n.live()[0].Annotations[batchv1.JobIndexFailureCountAnnotation], "1")
 	n.exit(n.live()[0], 1)
 	n.wantJob("Failed FailedIndexes")
-	status := shown[*batchv1.Job](n).Status
+	status := served[*batchv1.Job](n).Status
 	wantSame(n, "indexes", status.CompletedIndexes+" and "+*status.FailedIndexes, "1-3 and 0")
 
 	n = job(t, "Job", spec+", successPolicy: {rules: [{succeededIndexes: '0'}]}")
@@ -93,31 +93,31 @@ func TestIndexes(t *testing.T) {
 
 func TestSuspensionRestartsTheDeadline(t *testing.T) {
 	n := job(t, "Job", "activeDeadlineSeconds: 60")
-	n.pass(50 * time.Second)
+	n.advance(50 * time.Second)
 	n.apply("Job", "a", "activeDeadlineSeconds: 60, suspend: true")
 	n.wantPods("")
 	n.finishStops()
-	n.pass(time.Hour)
+	n.advance(time.Hour)
 	n.apply("Job", "a", "activeDeadlineSeconds: 60")
-	n.pass(59 * time.Second)
+	n.advance(59 * time.Second)
 	n.wantPods("a")
-	wantSame(n, "failures", shown[*batchv1.Job](n).Status.Failed, 0)
-	n.pass(time.Second)
+	wantSame(n, "failures", served[*batchv1.Job](n).Status.Failed, 0)
+	n.advance(time.Second)
 	n.wantJob("FailureTarget DeadlineExceeded")
 	n.finishStops()
-	wantSame(n, "failures, with the pod that was cut short", shown[*batchv1.Job](n).Status.Failed, 1)
+	wantSame(n, "failures, with the pod that was cut short", served[*batchv1.Job](n).Status.Failed, 1)
 }
 
 func TestJobWithNoLabelsHasItsTemplates(t *testing.T) {
 	n := job(t, "Job", "")
-	wantSame(n, "label", shown[*batchv1.Job](n).Labels["app"], "x")
+	wantSame(n, "label", served[*batchv1.Job](n).Labels["app"], "x")
 }
 
 func TestOnlyAChangeRunsAJobAgain(t *testing.T) {
 	n := job(t, "Job", "")
 	n.exit(n.live()[0], 0)
 	n.apply("Job", "a", "ttlSecondsAfterFinished: 5, backoffLimit: 6")
-	n.pass(5 * time.Second)
+	n.advance(5 * time.Second)
 	n.finishStops()
 	wantSame(n, "pods", len(n.all()), 0)
 	n.reboot(time.Hour)
@@ -133,7 +133,7 @@ func TestOnlyAChangeRunsAJobAgain(t *testing.T) {
 // work lets time go by, with every pod succeeding within a minute, and returns how many did.
 func (n *node) work(d time.Duration) (runs int) {
 	for ; d > 0; d -= time.Minute {
-		n.pass(time.Minute)
+		n.advance(time.Minute)
 		for _, pod := range n.live() {
 			n.exit(pod, 0)
 			runs++
@@ -146,7 +146,7 @@ func (n *node) work(d time.Duration) (runs int) {
 func TestNoSlotRunsTwice(t *testing.T) {
 	n := job(t, "CronJob", "schedule: '*/4 * * * *', timeZone: UTC")
 	wantSame(n, "runs", n.work(20*time.Minute), 5)
-	wantSame(n, "Jobs in the history", len(n.out.Shown)-1, 3)
+	wantSame(n, "Jobs in the history", len(n.out.APIObjects)-1, 3)
 	n.reboot(-8 * time.Minute)
 	wantSame(n, "runs after a step back", n.work(12*time.Minute), 1)
 	const years = 20 * 365 * 24 * time.Hour
@@ -167,7 +167,7 @@ func TestMissedSlotRunsOnceWithinItsDeadline(t *testing.T) {
 func TestConcurrencyPolicies(t *testing.T) {
 	for policy, want := range map[string][2]string{"Allow": {"a a a", "a a a"}, "Forbid": {"a", "a"}, "Replace": {"", "a"}} {
 		n := job(t, "CronJob", "schedule: '* * * * *', concurrencyPolicy: "+policy)
-		n.pass(3 * time.Minute)
+		n.advance(3 * time.Minute)
 		n.wantPods(want[0])
 		n.finishStops()
 		n.wantPods(want[1])

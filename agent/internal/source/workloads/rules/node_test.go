@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/rules"
@@ -28,7 +29,7 @@ type node struct {
 	tester
 	object  catalog.Object
 	saved   []byte // each decision starts from the stored form
-	now     rules.Mark
+	now     rules.Timestamp
 	stopped bool
 	pods    map[types.UID]*v1.Pod
 	out     rules.Output
@@ -37,10 +38,10 @@ type node struct {
 }
 
 func newNode(t tester) *node {
-	return &node{tester: t, pods: map[types.UID]*v1.Pod{}, now: rules.Mark{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Boot: "first"}}
+	return &node{tester: t, pods: map[types.UID]*v1.Pod{}, now: rules.Timestamp{Wall: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), Boot: "first"}}
 }
 
-// apply puts in force an object called "x". spec is the inside of a YAML flow mapping.
+// apply sets the workload, an object called "x". spec is the inside of a YAML flow mapping.
 func (n *node) apply(kind, image, spec string) {
 	n.Helper()
 	template := fmt.Sprintf("{metadata: {labels: {app: x}}, spec: {containers: [{name: app, image: %s}]", image)
@@ -71,7 +72,7 @@ func (n *node) newUID() types.UID {
 	return types.UID(fmt.Sprintf("%06d", n.uids))
 }
 
-func (n *node) amend(change func(*rules.Record)) {
+func (n *node) updateRecord(change func(*rules.Record)) {
 	r := &rules.Record{Key: rules.KeyOf(n.object)}
 	if err := json.Unmarshal(n.saved, r); n.saved != nil && (err != nil || r.Check() != nil) {
 		n.Fatalf("the record does not open: %v, %v", err, r.Check())
@@ -83,7 +84,7 @@ func (n *node) amend(change func(*rules.Record)) {
 // decide goes on until the pods are as wanted.
 func (n *node) decide() {
 	for changed := true; changed; {
-		n.amend(func(r *rules.Record) {
+		n.updateRecord(func(r *rules.Record) {
 			n.out = rules.Decide(n.object, r, rules.Input{
 				Now: n.now, Pods: n.pods, Stopped: n.stopped, NewUID: n.newUID,
 				Config: func(types.UID) string { return "" }, NodeMismatch: func(*v1.Pod) string { return "" },
@@ -108,8 +109,8 @@ func (n *node) decide() {
 	}
 }
 
-// pass lets time go by, deciding only when that was asked for.
-func (n *node) pass(d time.Duration) {
+// advance lets time go by, deciding only when that was asked for.
+func (n *node) advance(d time.Duration) {
 	for ; d > 0 && n.out.Wait <= d; n.decide() {
 		d -= n.out.Wait
 		n.now.Wall, n.now.Mono = n.now.Wall.Add(n.out.Wait), n.now.Mono+n.out.Wait
@@ -119,11 +120,11 @@ func (n *node) pass(d time.Duration) {
 
 // reboot has the machine off for a while. Its pods come back unready.
 func (n *node) reboot(off time.Duration) {
-	n.now = rules.Mark{Wall: n.now.Wall.Add(off), Boot: string(n.newUID())}
+	n.now = rules.Timestamp{Wall: n.now.Wall.Add(off), Boot: string(n.newUID())}
 	for _, pod := range n.pods {
 		pod.Status.Conditions = nil
 	}
-	n.amend(func(r *rules.Record) { rules.Resume(r, n.pods, n.newUID) })
+	n.updateRecord(func(r *rules.Record) { rules.Resume(r, n.pods, n.newUID) })
 	n.decide()
 }
 
@@ -131,13 +132,9 @@ func (n *node) all() []*v1.Pod {
 	return slices.SortedFunc(maps.Values(n.pods), func(a, b *v1.Pod) int { return strings.Compare(string(a.UID), string(b.UID)) })
 }
 
-func ended(pod *v1.Pod) bool {
-	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-}
-
 // live returns the pods that have neither ended nor been told to stop, oldest first.
 func (n *node) live() []*v1.Pod {
-	return slices.DeleteFunc(n.all(), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || ended(pod) })
+	return slices.DeleteFunc(n.all(), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || desired.Finished(pod) })
 }
 
 func imageOf(pod *v1.Pod) string { return pod.Spec.Containers[0].Image }
@@ -201,7 +198,7 @@ func wantSame[T comparable](n *node, what string, got, want T) {
 	}
 }
 
-func shown[T catalog.Object](n *node) T {
-	object, _ := n.out.Shown[0].(T)
+func served[T catalog.Object](n *node) T {
+	object, _ := n.out.APIObjects[0].(T)
 	return object
 }

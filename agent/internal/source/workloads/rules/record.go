@@ -23,9 +23,9 @@ type Record struct {
 	RestartedAt string `json:"restartedAt,omitempty"`
 
 	// Revisions are the templates of a Deployment, StatefulSet or DaemonSet, oldest first.
-	Revisions []*Revision `json:"revisions,omitempty"`
-	Members   []*Member   `json:"members,omitempty"`
-	Rollout   Rollout     `json:"rollout,omitzero"`
+	Revisions  []*Revision  `json:"revisions,omitempty"`
+	PodRecords []*PodRecord `json:"members,omitempty"`
+	Rollout    Rollout      `json:"rollout,omitzero"`
 
 	// Jobs are those of a CronJob, oldest first, or a Job's only one.
 	Jobs []*JobRecord `json:"jobs,omitempty"`
@@ -41,8 +41,8 @@ type Key struct {
 	Name      string `json:"name"`
 }
 
-// Mark is a moment from which a deadline counts. Within one boot, a step of the wall clock does not move it.
-type Mark struct {
+// Timestamp is a moment from which a deadline counts. Within one boot, a step of the wall clock does not move it.
+type Timestamp struct {
 	Wall time.Time     `json:"wall"`
 	Boot string        `json:"boot,omitempty"`
 	Mono time.Duration `json:"mono,omitempty"`
@@ -59,12 +59,12 @@ type Revision struct {
 	Cause  string `json:"cause,omitempty"`
 	// Replicas is how many pods a Deployment wants of it.
 	Replicas int32 `json:"replicas,omitempty"`
-	// Served says that a StatefulSet has had a ready pod of it.
-	Served bool `json:"served,omitempty"`
+	// WasReady says that a StatefulSet has had a ready pod of it.
+	WasReady bool `json:"served,omitempty"`
 }
 
-// Member is a pod that is wanted.
-type Member struct {
+// PodRecord is a pod that is wanted.
+type PodRecord struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
 	// Hash names its revision.
@@ -77,12 +77,12 @@ type Member struct {
 
 // Rollout is how far the latest change has come.
 type Rollout struct {
-	// Replicas and Most are the Deployment's size, without and with its surge, when it was last scaled.
-	Replicas int32 `json:"replicas,omitempty"`
-	Most     int32 `json:"most,omitempty"`
+	// Replicas and MaxReplicas are the Deployment's size, without and with its surge, when it was last scaled.
+	Replicas    int32 `json:"replicas,omitempty"`
+	MaxReplicas int32 `json:"most,omitempty"`
 
-	Progressed  Mark      `json:"progressed,omitzero"`
-	Tally       Tally     `json:"tally,omitzero"`
+	Progressed  Timestamp `json:"progressed,omitzero"`
+	PodCounts   PodCounts `json:"tally,omitzero"`
 	Progressing Condition `json:"progressing,omitzero"`
 	Available   Condition `json:"available,omitzero"`
 
@@ -90,8 +90,8 @@ type Rollout struct {
 	Current string `json:"current,omitempty"`
 }
 
-// Tally counts pods.
-type Tally struct {
+// PodCounts counts pods.
+type PodCounts struct {
 	Total     int32 `json:"total,omitempty"`
 	Updated   int32 `json:"updated,omitempty"`
 	Ready     int32 `json:"ready,omitempty"`
@@ -100,11 +100,11 @@ type Tally struct {
 
 // Condition is one of an object's conditions.
 type Condition struct {
-	Status  v1.ConditionStatus `json:"status"`
-	Reason  string             `json:"reason"`
-	Message string             `json:"message"`
-	Updated time.Time          `json:"updated"`
-	Turned  time.Time          `json:"turned"`
+	Status       v1.ConditionStatus `json:"status"`
+	Reason       string             `json:"reason"`
+	Message      string             `json:"message"`
+	Updated      time.Time          `json:"updated"`
+	Transitioned time.Time          `json:"turned"`
 }
 
 // JobRecord is one run of a Job.
@@ -115,9 +115,9 @@ type JobRecord struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Spec        batchv1.JobSpec   `json:"spec"` // as written
-	Members     []*Member         `json:"members,omitempty"`
+	PodRecords  []*PodRecord      `json:"members,omitempty"`
 
-	Started   Mark      `json:"started,omitzero"`
+	Started   Timestamp `json:"started,omitzero"`
 	Suspended Condition `json:"suspended,omitzero"`
 	Succeeded int32     `json:"succeeded,omitempty"`
 	Failed    int32     `json:"failed,omitempty"`
@@ -129,17 +129,17 @@ type JobRecord struct {
 	FailedIndexes    []int32           `json:"failedIndexes,omitempty"`
 	IndexBackoffs    map[int32]Backoff `json:"indexBackoffs,omitempty"`
 
-	// Verdict is True for success. The Job has Finished once its last pod has stopped too.
-	Verdict  Condition `json:"verdict,omitzero"`
-	Finished Mark      `json:"finished,omitzero"`
+	// Outcome is True for success. The Job has Finished once its last pod has stopped too.
+	Outcome  Condition `json:"verdict,omitzero"`
+	Finished Timestamp `json:"finished,omitzero"`
 }
 
 // Backoff counts failures since the last success.
 type Backoff struct {
-	// Streak also has those that a policy ignores, and Counted does not.
-	Streak  int32 `json:"streak"`
-	Counted int32 `json:"counted,omitempty"`
-	Last    Mark  `json:"last"`
+	// Failures also has those that a policy ignores, and Counted does not.
+	Failures int32     `json:"streak"`
+	Counted  int32     `json:"counted,omitempty"`
+	Last     Timestamp `json:"last"`
 }
 
 // Cron is how far a CronJob has come through its schedule.

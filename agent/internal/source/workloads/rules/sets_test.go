@@ -43,7 +43,7 @@ func TestStatefulSetRollsFromTheTopToItsPartition(t *testing.T) {
 	n.decide()
 	n.settle()
 	n.wantPods("x-2:b+ x-1:b+ x-0:a+")
-	status := shown[*appsv1.StatefulSet](n).Status
+	status := served[*appsv1.StatefulSet](n).Status
 	wantSame(n, "current and updated", [2]int32{status.CurrentReplicas, status.UpdatedReplicas}, [2]int32{1, 2})
 }
 

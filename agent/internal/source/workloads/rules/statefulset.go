@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -10,11 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
 )
 
-// ordinals is a pass over a StatefulSet. Two pods of one ordinal have one
+// statefulSetPass is a pass over a StatefulSet. Two pods of one ordinal have one
 // name, and it is the supervisor that keeps those from running together.
-type ordinals struct {
+type statefulSetPass struct {
 	*pass
 	spec       *appsv1.StatefulSetSpec
 	first, end int32
@@ -25,8 +27,8 @@ type ordinals struct {
 }
 
 func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
-	spec.Template = *p.restarted(spec.Template)
-	s := &ordinals{pass: p, spec: spec, ordered: spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement}
+	spec.Template = *p.withRestartAnnotation(spec.Template)
+	s := &statefulSetPass{pass: p, spec: spec, ordered: spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement}
 	if spec.Ordinals != nil {
 		s.first = spec.Ordinals.Start
 	}
@@ -37,100 +39,102 @@ func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
 	// With the claims and the Service in the revision, an edit of those rolls out like any other.
 	template := manifest.WithClaims(spec, "")
 	template.Spec.Subdomain = spec.ServiceName
-	s.latest, _ = p.revise(template)
+	s.latest, _ = p.ensureRevision(template)
 	if p.r.revision(p.r.Rollout.Current) == nil {
 		p.r.Rollout.Current = s.latest.Hash
 	}
 
-	p.dropSpent()
-	for _, m := range p.r.Members {
-		if p.ready(m) {
-			p.r.revision(m.Hash).Served = true
+	p.dropEnded()
+	for _, rec := range p.r.PodRecords {
+		if p.ready(rec) {
+			p.r.revision(rec.Hash).WasReady = true
 		}
 	}
 	s.scaleDown()
 	s.update()
 	s.scaleUp()
-	slices.SortFunc(p.r.Members, func(a, b *Member) int { return cmp.Compare(a.Index, b.Index) })
-	now := p.tally(p.r.Members, s.latest, spec.MinReadySeconds)
+	slices.SortFunc(p.r.PodRecords, func(a, b *PodRecord) int { return cmp.Compare(a.Index, b.Index) })
+	now := p.countPods(p.r.PodRecords, s.latest, spec.MinReadySeconds)
 	if now.Total == *spec.Replicas && now.Updated == now.Total && now.Ready == now.Total {
 		p.r.Rollout.Current = s.latest.Hash
 	}
-	p.forget(*spec.RevisionHistoryLimit, s.latest.Hash, p.r.Rollout.Current)
-	for _, m := range p.r.Members {
-		s.wantOrdinal(m)
+	p.pruneRevisions(*spec.RevisionHistoryLimit, s.latest.Hash, p.r.Rollout.Current)
+	for _, rec := range p.r.PodRecords {
+		s.wantOrdinal(rec)
 	}
-	s.show(now)
+	s.emitStatefulSet(now)
 }
 
-func (s *ordinals) member(ordinal int32) *Member {
-	if i := slices.IndexFunc(s.r.Members, func(m *Member) bool { return m.Index == ordinal }); i >= 0 {
-		return s.r.Members[i]
+func (s *statefulSetPass) podAt(ordinal int32) *PodRecord {
+	if i := slices.IndexFunc(s.r.PodRecords, func(rec *PodRecord) bool { return rec.Index == ordinal }); i >= 0 {
+		return s.r.PodRecords[i]
 	}
 	return nil
 }
 
-func (s *ordinals) serves(m *Member) bool { return m != nil && s.available(m, s.spec.MinReadySeconds) }
+func (s *statefulSetPass) isAvailable(rec *PodRecord) bool {
+	return rec != nil && s.available(rec, s.spec.MinReadySeconds)
+}
 
-// lacking counts the ordinals that do not serve.
-func (s *ordinals) lacking() int32 {
+// countUnavailable counts the ordinals that have no available pod.
+func (s *statefulSetPass) countUnavailable() int32 {
 	n := s.end - s.first
-	for _, m := range s.r.Members {
-		if m.Index >= s.first && m.Index < s.end && s.serves(m) {
+	for _, rec := range s.r.PodRecords {
+		if rec.Index >= s.first && rec.Index < s.end && s.isAvailable(rec) {
 			n--
 		}
 	}
 	return n
 }
 
-func (s *ordinals) scaleUp() {
+func (s *statefulSetPass) scaleUp() {
 	if s.spec.UpdateStrategy.Type == appsv1.RecreateStatefulSetStrategyType &&
-		slices.ContainsFunc(s.leaving(s.r.Members), func(pod *v1.Pod) bool {
+		slices.ContainsFunc(s.terminatingPods(s.r.PodRecords), func(pod *v1.Pod) bool {
 			return pod.Labels[appsv1.StatefulSetRevisionLabel] != s.revisionName(s.latest.Hash)
 		}) {
 		return
 	}
 	for ordinal := s.first; ordinal < s.end; ordinal++ {
-		if s.member(ordinal) == nil {
+		if s.podAt(ordinal) == nil {
 			s.create(ordinal)
 		}
-		if s.ordered && !s.serves(s.member(ordinal)) {
+		if s.ordered && !s.isAvailable(s.podAt(ordinal)) {
 			return
 		}
 	}
 }
 
-func (s *ordinals) create(ordinal int32) {
-	m := &Member{Name: s.r.Name + "-" + strconv.Itoa(int(ordinal)), UID: s.NewUID(), Index: ordinal, Hash: s.latest.Hash}
+func (s *statefulSetPass) create(ordinal int32) {
+	rec := &PodRecord{Name: s.r.Name + "-" + strconv.Itoa(int(ordinal)), UID: s.NewUID(), Index: ordinal, Hash: s.latest.Hash}
 	if ordinal < s.partition {
-		m.Hash = s.r.Rollout.Current
+		rec.Hash = s.r.Rollout.Current
 	}
-	s.r.Members = append(s.r.Members, m)
-	s.normal(s.self(), "SuccessfulCreate", "Created pod: %s", m.Name)
+	s.r.PodRecords = append(s.r.PodRecords, rec)
+	s.normal(s.self(), "SuccessfulCreate", "Created pod: %s", rec.Name)
 }
 
-// scaleDown goes from the highest ordinal. In order, it waits for each pod to go, and for those that stay to serve.
-func (s *ordinals) scaleDown() {
-	for _, m := range slices.Backward(slices.Clone(s.r.Members)) {
-		if m.Index >= s.first && m.Index < s.end {
+// scaleDown goes from the highest ordinal. In order, it waits for each pod to go, and for those that stay to be available.
+func (s *statefulSetPass) scaleDown() {
+	for _, rec := range slices.Backward(slices.Clone(s.r.PodRecords)) {
+		if rec.Index >= s.first && rec.Index < s.end {
 			continue
 		}
-		if s.ordered && (len(s.leaving(s.r.Members)) > 0 || s.lacking() > 0 && s.serves(m)) {
+		if s.ordered && (len(s.terminatingPods(s.r.PodRecords)) > 0 || s.countUnavailable() > 0 && s.isAvailable(rec)) {
 			return
 		}
-		s.dismiss(s.self(), m)
+		s.deletePod(s.self(), rec)
 	}
 }
 
-func (s *ordinals) update() {
-	outdated := slices.DeleteFunc(slices.Clone(s.r.Members), func(m *Member) bool {
-		return m.Hash == s.latest.Hash || m.Index < s.partition || m.Index >= s.end
+func (s *statefulSetPass) update() {
+	outdated := slices.DeleteFunc(slices.Clone(s.r.PodRecords), func(rec *PodRecord) bool {
+		return rec.Hash == s.latest.Hash || rec.Index < s.partition || rec.Index >= s.end
 	})
 	slices.Reverse(outdated)
 	switch s.spec.UpdateStrategy.Type {
 	case appsv1.RecreateStatefulSetStrategyType:
-		for _, m := range outdated {
-			s.dismiss(s.self(), m)
+		for _, rec := range outdated {
+			s.deletePod(s.self(), rec)
 		}
 	case appsv1.RollingUpdateStatefulSetStrategyType:
 		s.roll(outdated)
@@ -138,68 +142,62 @@ func (s *ordinals) update() {
 	}
 }
 
-func (s *ordinals) roll(outdated []*Member) {
+func (s *statefulSetPass) roll(outdated []*PodRecord) {
 	allowed := max(1, manifest.Scaled(s.spec.UpdateStrategy.RollingUpdate.MaxUnavailable, *s.spec.Replicas, false))
-	updated := s.tally(s.members(s.latest), nil, s.spec.MinReadySeconds)
-	unproven := updated.Total - updated.Available
+	updated := s.countPods(s.podsOf(s.latest), nil, s.spec.MinReadySeconds)
+	notYetAvailable := updated.Total - updated.Available
 	// Replacing a pod that is not ready costs nothing, and is what mends a broken
-	// template. But a new version gets no further ordinals until it has served on those it has,
-	// unless their version never served either: its pods may need each other to become ready.
+	// template. But a new version gets no further ordinals until it is available on those it has,
+	// unless their version was never ready either: its pods may need each other to become ready.
 	broken := slices.DeleteFunc(slices.Clone(outdated), s.ready)
-	for i, m := range broken {
-		if i < int(allowed-unproven) || !s.r.revision(m.Hash).Served {
-			s.replace(m)
+	for i, rec := range broken {
+		if i < int(allowed-notYetAvailable) || !s.r.revision(rec.Hash).WasReady {
+			s.replace(rec)
 		}
 	}
-	if len(broken) > 0 || s.ordered && len(s.r.Members) > int(*s.spec.Replicas) {
+	if len(broken) > 0 || s.ordered && len(s.r.PodRecords) > int(*s.spec.Replicas) {
 		return
 	}
-	for _, m := range outdated[:min(len(outdated), int(max(0, allowed-s.lacking())))] {
-		s.replace(m)
+	for _, rec := range outdated[:min(len(outdated), int(max(0, allowed-s.countUnavailable())))] {
+		s.replace(rec)
 	}
 }
 
-func (s *ordinals) replace(m *Member) {
-	s.dismiss(s.self(), m)
-	s.create(m.Index)
+func (s *statefulSetPass) replace(rec *PodRecord) {
+	s.deletePod(s.self(), rec)
+	s.create(rec.Index)
 }
-
-func (s *ordinals) revisionName(hash string) string { return revisionName(s.r.Name, hash) }
 
 // revisionName fits into a label.
-func revisionName(name, hash string) string {
-	return name[:min(len(name), 63-1-len(hash))] + "-" + hash
-}
+func (s *statefulSetPass) revisionName(hash string) string { return fitName(s.r.Name, "-"+hash, 63) }
 
-func (s *ordinals) wantOrdinal(m *Member) {
-	pod := s.want(s.self(), m, &s.r.revision(m.Hash).Template, appsv1.StatefulSetPodNameLabel, m.Name,
-		appsv1.PodIndexLabel, strconv.Itoa(int(m.Index)), appsv1.StatefulSetRevisionLabel, s.revisionName(m.Hash))
-	pod.Spec.Hostname, pod.Spec.Volumes = m.Name, slices.Clone(pod.Spec.Volumes)
+func (s *statefulSetPass) wantOrdinal(rec *PodRecord) {
+	pod := s.want(s.self(), rec, &s.r.revision(rec.Hash).Template, appsv1.StatefulSetPodNameLabel, rec.Name,
+		appsv1.PodIndexLabel, strconv.Itoa(int(rec.Index)), appsv1.StatefulSetRevisionLabel, s.revisionName(rec.Hash))
+	pod.Spec.Hostname, pod.Spec.Volumes = rec.Name, slices.Clone(pod.Spec.Volumes)
 	for i, volume := range pod.Spec.Volumes {
 		// No claim's name ends in "-", so this one is from a template.
 		if source := volume.PersistentVolumeClaim; source != nil && source.ClaimName == volume.Name+"-" {
-			pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: source.ClaimName + m.Name}
+			pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: source.ClaimName + rec.Name}
 		}
 	}
 	for _, template := range s.spec.VolumeClaimTemplates {
 		claim := &v1.PersistentVolumeClaim{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, Spec: template.Spec}
-		claim.Namespace, claim.Name = s.r.Namespace, template.Name+"-"+m.Name
-		claim.Labels, claim.Annotations = with(template.Labels), with(template.Annotations, sourceAnnotation, s.Source)
-		for key, value := range s.spec.Selector.MatchLabels {
-			claim.Labels[key] = value
-		}
+		claim.Namespace, claim.Name = s.r.Namespace, template.Name+"-"+rec.Name
+		claim.Labels, claim.Annotations = with(template.Labels), with(template.Annotations, apitypes.SourceAnnotation, s.Source)
+		maps.Copy(claim.Labels, s.spec.Selector.MatchLabels)
 		s.Claims = append(s.Claims, claim)
 	}
 }
 
-func (s *ordinals) show(now Tally) {
-	shown, current := &appsv1.StatefulSet{Spec: *s.spec}, s.r.Rollout.Current
-	shown.TypeMeta, shown.ObjectMeta = s.ownHead()
-	shown.Spec.Template = manifest.DefaultedTemplate(&s.spec.Template)
-	shown.Status = appsv1.StatefulSetStatus{
+func (s *statefulSetPass) emitStatefulSet(now PodCounts) {
+	served, current := &appsv1.StatefulSet{Spec: *s.spec}, s.r.Rollout.Current
+	served.TypeMeta, served.ObjectMeta = s.ownMetadata()
+	served.Spec.Template = manifest.DefaultedTemplate(&s.spec.Template)
+	served.Status = appsv1.StatefulSetStatus{
 		ObservedGeneration: s.r.Generation, Replicas: now.Total, ReadyReplicas: now.Ready, AvailableReplicas: now.Available,
-		UpdatedReplicas: now.Updated, CurrentReplicas: int32(len(s.members(s.r.revision(current)))),
+		UpdatedReplicas: now.Updated, CurrentReplicas: int32(len(s.podsOf(s.r.revision(current)))),
 		CurrentRevision: s.revisionName(current), UpdateRevision: s.revisionName(s.latest.Hash),
 	}
-	s.Shown = append(s.Shown, shown)
+	s.APIObjects = append(s.APIObjects, served)
 }

@@ -26,13 +26,6 @@ import (
 	"podherd/lifecycle"
 )
 
-const (
-	// Annotation names the workload of a pod, as in "deployment/web".
-	Annotation = apitypes.WorkloadAnnotation
-
-	sourceAnnotation = apitypes.SourceAnnotation
-)
-
 // String is the name that commands take, as in "deployment/web".
 func (k Key) String() string { return strings.ToLower(k.Kind) + "/" + k.Name }
 
@@ -43,14 +36,14 @@ func KeyOf(object catalog.Object) Key {
 
 // Input is what a decision depends on, beside the object and its record.
 type Input struct {
-	Now    Mark
+	Now    Timestamp
 	Source string
 	// Pods are the workload's, by UID, also those that are stopping. One that has
 	// gone is here in its last state for at least one decision.
 	Pods map[types.UID]*v1.Pod
 	// Config returns a digest of the configuration that the template follows. Empty means none, or not known.
 	Config func(salt types.UID) string
-	// Stopped says that the user holds the workload down.
+	// Stopped says that the user has stopped the workload.
 	Stopped bool
 	// NodeMismatch says why a pod does not belong on this node, or "".
 	NodeMismatch func(*v1.Pod) string
@@ -62,9 +55,9 @@ type Output struct {
 	// Wanted pods are as written, but with a UID and an owner.
 	Wanted []*v1.Pod
 	Claims []*v1.PersistentVolumeClaim
-	// Shown is the workload as the API serves it, and then its ReplicaSets or Jobs.
-	Shown  []catalog.Object
-	Events []Event
+	// APIObjects is the workload as the API serves it, and then its ReplicaSets or Jobs.
+	APIObjects []catalog.Object
+	Events     []Event
 	// Wait is how long all this holds if nothing changes.
 	Wait time.Duration
 }
@@ -75,7 +68,7 @@ type Event struct {
 	Type, Reason, Message string
 }
 
-// pass is one decision in the making.
+// pass is the input and output of one call of Decide.
 type pass struct {
 	Input
 	Output
@@ -95,21 +88,21 @@ func Decide(object catalog.Object, r *Record, in Input) Output {
 	p.config = in.Config(r.UID)
 	switch w := object.(type) {
 	case *appsv1.Deployment:
-		p.deployment(observe(p, manifest.DeploymentSpec(w)))
+		p.deployment(trackGeneration(p, manifest.DeploymentSpec(w)))
 	case *appsv1.StatefulSet:
-		p.statefulSet(observe(p, manifest.StatefulSetSpec(w)))
+		p.statefulSet(trackGeneration(p, manifest.StatefulSetSpec(w)))
 	case *appsv1.DaemonSet:
-		p.daemonSet(observe(p, manifest.DaemonSetSpec(w)))
+		p.daemonSet(trackGeneration(p, manifest.DaemonSetSpec(w)))
 	case *batchv1.Job:
-		p.loneJob(observe(p, &w.Spec))
+		p.standaloneJob(trackGeneration(p, &w.Spec))
 	case *batchv1.CronJob:
-		p.cronJob(observe(p, manifest.CronJobSpec(w)))
+		p.cronJob(trackGeneration(p, manifest.CronJobSpec(w)))
 	}
 	return p.Output
 }
 
-// observe counts a generation if spec is new.
-func observe[S any](p *pass, spec *S) *S {
+// trackGeneration counts a generation if spec is new.
+func trackGeneration[S any](p *pass, spec *S) *S {
 	text, _ := json.Marshal(spec) // it was decoded from JSON
 	digest := fmt.Sprintf("%.12x", sha256.Sum256(append(text, p.r.RestartedAt...)))
 	if p.edited = digest != p.r.Digest; p.edited {
@@ -120,82 +113,84 @@ func observe[S any](p *pass, spec *S) *S {
 }
 
 // Resume prepares a record that an earlier agent saved, given the pods that are
-// there. A member with no pod is made afresh, unless its work is done.
+// there. A pod that is missing gets a new UID, unless its work is done.
 func Resume(r *Record, pods map[types.UID]*v1.Pod, newUID func() types.UID) {
-	resume := func(members []*Member) []*Member {
-		return slices.DeleteFunc(members, func(m *Member) bool {
-			missing := pods[m.UID] == nil
+	resume := func(records []*PodRecord) []*PodRecord {
+		return slices.DeleteFunc(records, func(rec *PodRecord) bool {
+			missing := pods[rec.UID] == nil
 			if missing {
-				m.UID = newUID()
+				rec.UID = newUID()
 			}
-			return missing && m.Counted
+			return missing && rec.Counted
 		})
 	}
-	r.Members = resume(r.Members)
+	r.PodRecords = resume(r.PodRecords)
 	for _, job := range r.Jobs {
-		job.Members = resume(job.Members)
+		job.PodRecords = resume(job.PodRecords)
 	}
 }
 
-// AllMembers lists the pods of the workload and of its Jobs.
-func (r *Record) AllMembers() []*Member {
-	members := slices.Clone(r.Members)
+// AllPods lists the pods of the workload and of its Jobs.
+func (r *Record) AllPods() []*PodRecord {
+	records := slices.Clone(r.PodRecords)
 	for _, job := range r.Jobs {
-		members = append(members, job.Members...)
+		records = append(records, job.PodRecords...)
 	}
-	return members
+	return records
 }
 
-// Lasting reports whether the record must outlive its manifest: a Job that has had its run must not get another.
-func (r *Record) Lasting() bool {
-	return r.Kind == "Job" && r.RunNow == "" && len(r.Jobs) > 0 && r.Jobs[0].Verdict.Status != ""
+// OutlivesManifest reports whether the record must outlive its manifest: a Job that has had its run must not get another.
+func (r *Record) OutlivesManifest() bool {
+	return r.Kind == "Job" && r.RunNow == "" && len(r.Jobs) > 0 && r.Jobs[0].Outcome.Status != ""
 }
 
 // AskForRun has the next decision start a Job, and returns its name.
 func (r *Record) AskForRun(random types.UID) string {
 	if r.RunNow = r.Name; r.Kind == "CronJob" {
-		r.RunNow += "-m" + word([]byte(random), 5)
+		r.RunNow += "-m" + safeHash([]byte(random), 5)
 	}
 	return r.RunNow
 }
 
 // Check refuses a damaged record that would otherwise crash the agent.
 func (r *Record) Check() error {
-	sound := !slices.Contains(r.Revisions, nil) && !slices.Contains(r.Jobs, nil) &&
-		!slices.ContainsFunc(r.Members, func(m *Member) bool { return m == nil || r.revision(m.Hash) == nil }) &&
-		!slices.ContainsFunc(r.Jobs, func(j *JobRecord) bool { return slices.Contains(j.Members, nil) })
-	if !sound {
+	valid := !slices.Contains(r.Revisions, nil) && !slices.Contains(r.Jobs, nil) &&
+		!slices.ContainsFunc(r.PodRecords, func(rec *PodRecord) bool { return rec == nil || r.revision(rec.Hash) == nil }) &&
+		!slices.ContainsFunc(r.Jobs, func(j *JobRecord) bool { return slices.Contains(j.PodRecords, nil) })
+	if !valid {
 		return fmt.Errorf("the record of %s has gaps", r.Key)
 	}
 	return nil
 }
 
-func (m Mark) since(earlier Mark) time.Duration {
-	if m.Boot == earlier.Boot {
-		return m.Mono - earlier.Mono
+func (t Timestamp) since(earlier Timestamp) time.Duration {
+	if t.Boot == earlier.Boot {
+		return t.Mono - earlier.Mono
 	}
-	return max(0, m.Wall.Sub(earlier.Wall))
+	return max(0, t.Wall.Sub(earlier.Wall))
 }
 
-// over reports whether nothing is left of a wait, and asks to decide again at its end if not.
-func (p *pass) over(left time.Duration) bool {
+// waitOver reports whether nothing is left of a wait, and asks to decide again at its end if not.
+func (p *pass) waitOver(left time.Duration) bool {
 	if left > 0 {
 		p.Wait = min(p.Wait, left)
 	}
 	return left <= 0
 }
 
-// elapsed is over for a wait that began at a mark.
-func (p *pass) elapsed(wait time.Duration, from Mark) bool { return p.over(wait - p.Now.since(from)) }
+// elapsed is waitOver for a wait that began at from.
+func (p *pass) elapsed(wait time.Duration, from Timestamp) bool {
+	return p.waitOver(wait - p.Now.since(from))
+}
 
 func seconds[N int32 | int64](n N) time.Duration { return time.Duration(n) * time.Second }
 
-func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+func apiTime(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
 // set changes a condition, and dates what changed.
 func (c *Condition) set(now time.Time, status v1.ConditionStatus, reason, message string) {
 	if c.Status != status {
-		c.Turned = now
+		c.Transitioned = now
 	}
 	if c.Status != status || c.Reason != reason || c.Message != message {
 		c.Status, c.Reason, c.Message, c.Updated = status, reason, message, now
@@ -221,11 +216,11 @@ func (p *pass) warnOf(hazards []manifest.Hazard) {
 	}
 }
 
-// head returns the type and metadata of an object to show.
-func (p *pass) head(ref v1.ObjectReference, created time.Time, labels, annotations map[string]string) (metav1.TypeMeta, metav1.ObjectMeta) {
+// metadata returns the type and metadata of an object for the API.
+func (p *pass) metadata(ref v1.ObjectReference, created time.Time, labels, annotations map[string]string) (metav1.TypeMeta, metav1.ObjectMeta) {
 	meta := metav1.ObjectMeta{
-		Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID, CreationTimestamp: stamp(created), Generation: 1,
-		Labels: labels, Annotations: with(annotations, sourceAnnotation, p.Source),
+		Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID, CreationTimestamp: apiTime(created), Generation: 1,
+		Labels: labels, Annotations: with(annotations, apitypes.SourceAnnotation, p.Source),
 	}
 	if self := p.self(); ref.Kind == self.Kind {
 		meta.Generation = p.r.Generation
@@ -235,12 +230,17 @@ func (p *pass) head(ref v1.ObjectReference, created time.Time, labels, annotatio
 	return metav1.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind}, meta
 }
 
-func (p *pass) ownHead() (metav1.TypeMeta, metav1.ObjectMeta) {
-	return p.head(p.self(), p.r.Created, p.object.GetLabels(), p.object.GetAnnotations())
+func (p *pass) ownMetadata() (metav1.TypeMeta, metav1.ObjectMeta) {
+	return p.metadata(p.self(), p.r.Created, p.object.GetLabels(), p.object.GetAnnotations())
 }
 
 func ownedBy(owner v1.ObjectReference) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID, Controller: new(true)}}
+}
+
+// fitName shortens name until it and the suffix are no longer than longest.
+func fitName(name, suffix string, longest int) string {
+	return name[:min(len(name), longest-len(suffix))] + suffix
 }
 
 // with returns a copy of set that also has the given keys and values.

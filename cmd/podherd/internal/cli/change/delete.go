@@ -17,7 +17,7 @@ func newDeleteCommand() *cobra.Command {
 	var force, wait bool
 	cmd := &cobra.Command{
 		Use:   "delete pod NAME...",
-		Short: "Stop a pod in order, and start it afresh",
+		Short: "Stop a pod in order, and start a new one",
 		Long: `Stop a pod in order and delete it, with its emptyDir volumes. A new pod takes its
 place for as long as its manifest is there; to be rid of a pod, remove that.`,
 		Example: `  podherd delete pod web

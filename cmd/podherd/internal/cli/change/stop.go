@@ -32,9 +32,9 @@ func actionCommand(cmd *cobra.Command, done string, known kind.Set) *cobra.Comma
 func newStopCommand() *cobra.Command {
 	return actionCommand(&cobra.Command{
 		Use:   "stop [TYPE/]NAME",
-		Short: "Stop a pod or workload, and hold it down",
+		Short: "Stop a pod or workload, and keep it stopped",
 		Long: `Stop a pod, or all pods of a workload, in order, and wait until they have stopped.
-They keep their volumes, and stay down through edits and reboots until "podherd start".`,
+They keep their volumes, and stay stopped through edits and reboots until "podherd start".`,
 		Example: "  podherd stop statefulset/db && restore-the-database && podherd start statefulset/db",
 	}, "stopped", kind.PodAndWorkloads)
 }
@@ -42,7 +42,7 @@ They keep their volumes, and stay down through edits and reboots until "podherd 
 func newStartCommand() *cobra.Command {
 	return actionCommand(&cobra.Command{
 		Use:     "start [TYPE/]NAME",
-		Short:   `Let what "podherd stop" holds down run again`,
+		Short:   `Start a pod or workload again after "podherd stop"`,
 		Example: "  podherd start db",
 	}, "started", kind.PodAndWorkloads)
 }
@@ -50,8 +50,8 @@ func newStartCommand() *cobra.Command {
 func newRunCommand() *cobra.Command {
 	return actionCommand(&cobra.Command{
 		Use:   "run job/NAME|cronjob/NAME",
-		Short: "Run a finished Job anew, or a CronJob now",
-		Long:  "Run a finished Job anew, or a CronJob now, whatever its schedule and concurrency policy. Prints the Job's name.",
+		Short: "Run a finished Job again, or a CronJob now",
+		Long:  "Run a finished Job again, or a CronJob now, whatever its schedule and concurrency policy. Prints the Job's name.",
 		Example: `  podherd run job/migrate
   podherd run cronjob/backup`,
 	}, "started", kind.Set{kind.Job, kind.CronJob})

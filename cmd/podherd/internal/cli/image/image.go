@@ -36,8 +36,8 @@ func newImageCommand() *cobra.Command {
 	cmd.AddCommand(newImageListCommand(), newImagePruneCommand(), &cobra.Command{
 		Use:   "pull IMAGE...",
 		Short: "Fetch images from their registries",
-		Long: `Fetch images with the logins of the agent's Docker config.json. Running pods are
-not restarted; a pod that waits for the image starts.`,
+		Long: `Fetch images with the registry credentials in the agent's Docker config.json.
+Running pods are not restarted; a pod that waits for the image starts.`,
 		Example: "  podherd image pull nginx:1.27",
 		RunE:    forEachImage("an image", "pulled", pullImage),
 	}, &cobra.Command{

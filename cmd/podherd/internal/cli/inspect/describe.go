@@ -26,7 +26,7 @@ func newDescribeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "describe TYPE [NAME...]",
 		Short: "Show an object in detail, with its events",
-		Long:  "Show objects in detail, with their events. A pod that has gone lately can still be named.\nTYPE is one of:\n" + known.Help(),
+		Long:  "Show objects in detail, with their events. A pod that was removed recently can still be named.\nTYPE is one of:\n" + known.Help(),
 		Example: `  podherd describe pod web
   podherd describe pods -l app=shop`,
 		ValidArgs: known.Plurals(),

@@ -29,8 +29,8 @@ func newGetCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "get TYPE [NAME...]",
-		Short: "List pods, workloads, Services, events and more, or the verdict on each manifest",
-		Long:  "List objects, or the verdict on each manifest. TYPE is one of:\n" + known.Help(),
+		Short: "List pods, workloads, Services, events and more, or the state of each manifest",
+		Long:  "List objects, or the state of each manifest. TYPE is one of:\n" + known.Help(),
 		Example: `  podherd get pods -A -o wide
   podherd get pod/web -o yaml
   podherd get events -w --field-selector involvedObject.name=web

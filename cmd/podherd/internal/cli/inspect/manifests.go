@@ -20,8 +20,8 @@ func newValidateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate FILE|DIR|- ...",
 		Short: "Check manifests, without an agent or root",
-		Long: `Give the verdict that an agent would give on these files, taken together as one
-folder. "-" reads standard input. The exit code is 1 if any file has an error.`,
+		Long: `Check these files as an agent would, taken together as one folder.
+"-" reads standard input. The exit code is 1 if any file has an error.`,
 		Example: `  podherd validate web.yaml
   podherd validate /etc/podherd/manifests
   helm template ./chart | podherd validate -`,

@@ -27,7 +27,7 @@ func newTimelineCommand() *cobra.Command {
 		Short: "Show what happened to each container, to the millisecond",
 		Long: `Show a lane for each container on one time axis, and then the same as a list:
 pulls, starts, hooks, probe changes, signals, and exits with their causes.
-A pod that has gone lately can still be named. A workload shows all its pods.`,
+A pod that was removed recently can still be named. A workload shows all its pods.`,
 		Example: `  podherd timeline web
   podherd timeline web --previous
   podherd timeline deploy/shop -o svg > rollout.svg`,
@@ -54,7 +54,7 @@ A pod that has gone lately can still be named. A workload shows all its pods.`,
 	}
 	cli.AddNamespaceFlag(cmd, &namespace)
 	o.Add(cmd, "json", "svg")
-	cmd.Flags().BoolVarP(&previous, "previous", "p", false, "show the pod that went last under this name, as before an edit")
+	cmd.Flags().BoolVarP(&previous, "previous", "p", false, "show the last removed pod of this name, as before an edit")
 	return cmd
 }
 

@@ -29,7 +29,7 @@ func newWhyCommand() *cobra.Command {
 		Short: "Say what is wrong, what shows it, and what to change",
 		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, or why a
 file is not running: the cause, the evidence, and the file and line to change.
-A pod that has gone lately can still be named.`,
+A pod that was removed recently can still be named.`,
 		Example: `  podherd why web
   podherd why deploy/shop
   podherd why /etc/podherd/manifests/web.yaml -o json`,

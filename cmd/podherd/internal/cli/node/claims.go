@@ -64,7 +64,7 @@ func newClaimsRemoveCommand() *cobra.Command {
 		Use:   "rm NAME...",
 		Short: "Delete the data of claims that no pod uses",
 		Long: `Delete the folder of each claim, for good. A claim that is bound to a
-PersistentVolume only lets go of it, and the volume's data stays. A claim that a
+PersistentVolume is only unbound from it, and the volume's data stays. A claim that a
 pod refers to is refused.`,
 		Example: "  podherd claims rm -n shop database",
 		Args:    cobra.MinimumNArgs(1),

@@ -25,7 +25,7 @@ func newLogsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs POD|TYPE/NAME [CONTAINER]",
 		Short: "Print a container's output",
-		Long:  "Print a container's output, as it was written. A pod that has gone lately can still be named.",
+		Long:  "Print a container's output, as it was written. A pod that was removed recently can still be named.",
 		Example: `  podherd logs web
   podherd logs web -c proxy -f --tail 20
   podherd logs deploy/web --previous`,

@@ -15,16 +15,16 @@ import (
 // of the node's own may hold on every address, and it is above the ports that Linux hands out.
 const Port = 61053
 
-const greetingTimeout = 10 * time.Second
+const controlTimeout = 10 * time.Second
 
-// What a server can be told, in one byte. Like the greeting, these must work between releases.
+// What a server can be told, in one byte. Like serverInfo, these must work between releases.
 const (
-	retire = 'r' // another has its sockets
-	quit   = 'q' // and take the address off the machine
+	commandHandOver = 'r' // another has its sockets
+	commandQuit     = 'q' // and take the address off the machine
 )
 
-// greeting is what a server sends, with its UDP and TCP sockets, to whoever connects to its control socket.
-type greeting struct {
+// serverInfo is what a server sends, with its UDP and TCP sockets, to whoever connects to its control socket.
+type serverInfo struct {
 	Build   string     `json:"build"`
 	Address netip.Addr `json:"address"`
 }
@@ -41,41 +41,41 @@ func socketPath(dir *os.File, name string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)
 }
 
-// link is a connection to a running server.
-type link struct {
+// controlConn is a connection to a running server's control socket.
+type controlConn struct {
 	*net.UnixConn
-	greeting
+	serverInfo
 	sockets []int
 }
 
-func dial(dir *os.File) (*link, error) {
+func dial(dir *os.File) (*controlConn, error) {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socketPath(dir, "control")})
 	if err != nil {
 		return nil, err
 	}
-	l, text, rights := &link{UnixConn: conn}, make([]byte, 1024), make([]byte, syscall.CmsgSpace(2*4))
-	_ = conn.SetReadDeadline(time.Now().Add(greetingTimeout))
+	c, text, rights := &controlConn{UnixConn: conn}, make([]byte, 1024), make([]byte, syscall.CmsgSpace(2*4))
+	_ = conn.SetReadDeadline(time.Now().Add(controlTimeout))
 	size, rightsSize, _, _, err := conn.ReadMsgUnix(text, rights)
 	_ = conn.SetReadDeadline(time.Time{})
 	if err == nil {
 		if messages, _ := syscall.ParseSocketControlMessage(rights[:rightsSize]); len(messages) == 1 {
-			l.sockets, _ = syscall.ParseUnixRights(&messages[0])
+			c.sockets, _ = syscall.ParseUnixRights(&messages[0])
 		}
-		err = json.Unmarshal(text[:size], &l.greeting)
+		err = json.Unmarshal(text[:size], &c.serverInfo)
 	}
 	if err != nil {
-		l.dropSockets()
+		c.dropSockets()
 		return nil, errors.Join(fmt.Errorf("greet the name server: %w", err), conn.Close())
 	}
-	return l, nil
+	return c, nil
 }
 
-func (l *link) dropSockets() {
-	for _, fd := range l.sockets {
+func (c *controlConn) dropSockets() {
+	for _, fd := range c.sockets {
 		_ = syscall.Close(fd)
 	}
-	l.sockets = nil
+	c.sockets = nil
 }
 
-// awaitExit returns when the server has gone, or the link is closed.
-func (l *link) awaitExit() { _, _ = l.Read(make([]byte, 1)) }
+// awaitExit returns when the server has gone, or the connection is closed.
+func (c *controlConn) awaitExit() { _, _ = c.Read(make([]byte, 1)) }

@@ -16,11 +16,11 @@ import (
 // policy is how pods from files are treated.
 var policy = desired.Policy{SameSpec: manifest.SameSpec, WhyRemoved: "it is no longer in the manifests"}
 
-// want hands on all that should exist. The set is always complete: files are read as a whole.
-func (c *Controller) want() {
+// submitSet hands on all that should exist. The set is always complete: files are read as a whole.
+func (c *Controller) submitSet() {
 	candidates := slices.Clone(c.plain)
 	storage := desired.Storage{Claims: catalog.Objects[*v1.PersistentVolumeClaim](*c.objects), Volumes: catalog.Objects[*v1.PersistentVolume](*c.objects)}
-	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(target(a.key), target(b.key)) }) {
+	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(savedName(a.key), savedName(b.key)) }) {
 		source := e.written.Source()
 		for _, pod := range c.wantedOf(e) {
 			candidates = append(candidates, desired.Pod{Written: pod, Source: source, UID: pod.UID})
@@ -31,7 +31,7 @@ func (c *Controller) want() {
 			}
 		}
 	}
-	pods := c.oneToAName(candidates)
+	pods := c.uniqueNames(candidates)
 	for i, pod := range pods {
 		if c.stoppedAs(pod.Written, pod.UID != "") != "" {
 			pods[i].Stopped = "it was stopped by hand"
@@ -50,16 +50,17 @@ func (c *Controller) wantedOf(e *entry) []*v1.Pod {
 	return slices.DeleteFunc(slices.Collect(maps.Values(c.byOwner[e.key])), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
 }
 
-func (c *Controller) oneToAName(candidates []desired.Pod) (pods []desired.Pod) {
-	places := map[types.NamespacedName]int{}
+// uniqueNames keeps one pod of each name, and warns of the others.
+func (c *Controller) uniqueNames(candidates []desired.Pod) (pods []desired.Pod) {
+	indexes := map[types.NamespacedName]int{}
 	for _, pod := range candidates {
 		name := desired.NameOf(pod.Written)
-		i, taken := places[name]
+		i, taken := indexes[name]
 		if !taken {
-			places[name], pods = len(pods), append(pods, pod)
+			indexes[name], pods = len(pods), append(pods, pod)
 			continue
 		}
-		if _, runs := c.views[pod.UID]; runs { // the present owner keeps it
+		if _, runs := c.observed[pod.UID]; runs { // the present owner keeps it
 			pod, pods[i] = pods[i], pod
 		}
 		c.cfg.Record(v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, v1.EventTypeWarning, "FailedCreate",

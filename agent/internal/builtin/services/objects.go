@@ -20,25 +20,25 @@ const conditionServed = "Served"
 // Endpoints is the older form of EndpointSlices, which people still ask for.
 type Endpoints = v1.Endpoints //nolint:staticcheck // see above
 
-// shown returns the Service as the API shows it.
-func (s *service) shown(problems []problem, since metav1.Time) *v1.Service {
-	shown := *s.Service
-	shown.UID, shown.CreationTimestamp = s.allocation.UID, metav1.NewTime(s.allocation.Created)
+// apiObject returns the Service as the API serves it.
+func (s *service) apiObject(problems []problem, since metav1.Time) *v1.Service {
+	served := *s.Service
+	served.UID, served.CreationTimestamp = s.allocation.UID, metav1.NewTime(s.allocation.Created)
 	if s.Spec.Type == v1.ServiceTypeLoadBalancer && slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool {
 		return slices.Contains(s.allocation.External, newExternalPort(p.Protocol, "", p.Port))
 	}) {
-		shown.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: s.hostIP, IPMode: new(v1.LoadBalancerIPModeVIP)}}
+		served.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: s.hostIP, IPMode: new(v1.LoadBalancerIPModeVIP)}}
 	}
 	if len(problems) > 0 {
 		var messages []string
 		for _, p := range problems {
 			messages = append(messages, p.message)
 		}
-		shown.Status.Conditions = []metav1.Condition{{
+		served.Status.Conditions = []metav1.Condition{{
 			Type: conditionServed, Status: metav1.ConditionFalse, Reason: problems[0].reason, Message: strings.Join(messages, "\n"), LastTransitionTime: since,
 		}}
 	}
-	return &shown
+	return &served
 }
 
 func (s *service) derivedMeta(name string) metav1.ObjectMeta {
@@ -79,16 +79,16 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 		return slice
 	}
 	for _, e := range endpoints {
-		shown := discovery.Endpoint{
+		served := discovery.Endpoint{
 			Addresses: []string{e.ip.String()}, NodeName: new(e.pod.Spec.NodeName),
 			Conditions: discovery.EndpointConditions{Ready: new(e.ready), Serving: new(e.serving), Terminating: new(e.terminating())},
 			TargetRef:  &v1.ObjectReference{Kind: "Pod", Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID},
 		}
 		if name := s.hostname(e.pod); name != "" {
-			shown.Hostname = &name
+			served.Hostname = &name
 		}
 		slice := sliceFor(e.ports)
-		slice.Endpoints = append(slice.Endpoints, shown)
+		slice.Endpoints = append(slice.Endpoints, served)
 	}
 	if len(all) == 0 {
 		sliceFor(nil)
@@ -96,8 +96,8 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 	return all
 }
 
-func (s *service) olderForm(from []*discovery.EndpointSlice) *Endpoints {
-	older := &Endpoints{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Endpoints"}, ObjectMeta: s.derivedMeta(s.Name)}
+func (s *service) legacyEndpoints(from []*discovery.EndpointSlice) *Endpoints {
+	legacy := &Endpoints{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Endpoints"}, ObjectMeta: s.derivedMeta(s.Name)}
 	for _, slice := range from {
 		var subset v1.EndpointSubset //nolint:staticcheck // part of Endpoints
 		for _, port := range slice.Ports {
@@ -115,8 +115,8 @@ func (s *service) olderForm(from []*discovery.EndpointSlice) *Endpoints {
 			}
 		}
 		if len(subset.Addresses)+len(subset.NotReadyAddresses) > 0 {
-			older.Subsets = append(older.Subsets, subset)
+			legacy.Subsets = append(legacy.Subsets, subset)
 		}
 	}
-	return older
+	return legacy
 }

@@ -68,7 +68,7 @@ func TestCrashLoopKeepsTheStartAndTheLatestStop(t *testing.T) {
 			t.Errorf("%q was pushed out", detail)
 		}
 	}
-	if info, err := os.Stat(timelines.path("u")); err != nil || info.Size() > 3*slack {
+	if info, err := os.Stat(timelines.path("u")); err != nil || info.Size() > 3*trimEvery {
 		t.Errorf("the file is not bounded: %v, %v", info, err)
 	}
 }

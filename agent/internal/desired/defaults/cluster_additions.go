@@ -23,9 +23,9 @@ func projectsToken(volume *v1.ProjectedVolumeSource) bool {
 	return slices.ContainsFunc(volume.Sources, func(s v1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
 }
 
-// spareClusterCertificates keeps a pod from waiting, beside a token that it
+// makeClusterCAOptional keeps a pod from waiting, beside a token that it
 // will not get, for a ConfigMap that only a cluster puts in each namespace.
-func spareClusterCertificates(volume *v1.ProjectedVolumeSource) {
+func makeClusterCAOptional(volume *v1.ProjectedVolumeSource) {
 	for _, source := range volume.Sources {
 		if from := source.ConfigMap; from != nil && projectsToken(volume) && (from.Name == "kube-root-ca.crt" || from.Name == "openshift-service-ca.crt") {
 			Fill(&from.Optional, new(true))

@@ -21,7 +21,7 @@ func (b *Binder) List() []apitypes.Claim {
 		entries[i] = b.entry(k, users)
 		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
 			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
-			checks.Go(func() { lookAt(&entries[i], mode) })
+			checks.Go(func() { checkLocation(&entries[i], mode) })
 		}
 	}
 	b.mu.Unlock()
@@ -31,10 +31,10 @@ func (b *Binder) List() []apitypes.Claim {
 
 func (b *Binder) entry(k key, users map[key][]string) apitypes.Claim {
 	r, bound := b.records[k]
-	obstacle, wanted := (*b.obstacles.Load())[k]
+	useError, wanted := (*b.useErrors.Load())[k]
 	e := apitypes.Claim{Namespace: k.Namespace, Name: k.Name, Status: string(b.phase(k)), Volume: r.Volume, Pods: users[k]}
-	if obstacle != nil {
-		e.Message = obstacle.Error()
+	if useError != nil {
+		e.Message = useError.Error()
 	}
 	if !wanted {
 		e.Status = string(v1.VolumeReleased)
@@ -55,7 +55,7 @@ func (b *Binder) entry(k key, users map[key][]string) apitypes.Claim {
 	return e
 }
 
-// users names the pods that refer to each claim, be they wanted or still on their way out.
+// users names the pods that refer to each claim, wanted or terminating.
 func (b *Binder) users() map[key][]string {
 	users := map[key][]string{}
 	for _, pod := range slices.Concat(b.wanted.Pods, b.cfg.Pods()) {
@@ -71,7 +71,7 @@ func (b *Binder) users() map[key][]string {
 func (b *Binder) phase(k key) v1.PersistentVolumeClaimPhase {
 	if _, bound := b.records[k]; !bound {
 		return v1.ClaimPending
-	} else if b.obstacle(k) != nil {
+	} else if b.useError(k) != nil {
 		return v1.ClaimLost
 	}
 	return v1.ClaimBound
@@ -106,33 +106,33 @@ func (b *Binder) volumeOf(r record) *v1.PersistentVolume {
 func (b *Binder) publish() {
 	var claims []*v1.PersistentVolumeClaim
 	for _, written := range b.wanted.Claims {
-		claims = append(claims, b.showClaim(written))
+		claims = append(claims, b.servedClaim(written))
 	}
 
 	var volumes []*v1.PersistentVolume
 	bound := map[string]record{}
 	for _, r := range b.records {
 		if bound[r.Volume] = r; r.Volume == "" {
-			volumes = append(volumes, b.showVolume(b.volumeOf(r), r))
+			volumes = append(volumes, b.servedVolume(b.volumeOf(r), r))
 		}
 	}
 	for _, written := range b.wanted.Volumes {
-		volumes = append(volumes, b.showVolume(written, bound[written.Name]))
+		volumes = append(volumes, b.servedVolume(written, bound[written.Name]))
 	}
 	b.cfg.Publish(claims, volumes)
 }
 
-func shownMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
+func servedMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: written.Namespace, Name: written.Name, Labels: written.Labels, Annotations: written.Annotations,
 		CreationTimestamp: metav1.NewTime(r.Bound),
 	}
 }
 
-func (b *Binder) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
+func (b *Binder) servedClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
 	r, bound := b.records[desired.NameOf(written)]
 	claim := &v1.PersistentVolumeClaim{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: servedMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
 	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(desired.NameOf(written))
 	if bound {
@@ -144,10 +144,10 @@ func (b *Binder) showClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolu
 	return claim
 }
 
-// showVolume takes the zero record for a volume that is free.
-func (b *Binder) showVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
+// servedVolume takes the zero record for a volume that is free.
+func (b *Binder) servedVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
 	volume := &v1.PersistentVolume{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: shownMeta(written.ObjectMeta, r), Spec: written.Spec,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: servedMeta(written.ObjectMeta, r), Spec: written.Spec,
 	}
 	volume.Spec.VolumeMode, volume.Spec.PersistentVolumeReclaimPolicy = new(modeOf(written.Spec.VolumeMode)), v1.PersistentVolumeReclaimRetain
 	if volume.Status.Phase = v1.VolumeAvailable; r.Name == "" {

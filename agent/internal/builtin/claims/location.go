@@ -25,8 +25,8 @@ func mustExist(volume *v1.PersistentVolume, r record) bool {
 	return true
 }
 
-// lookAt marks a claim as Lost if its location is not there.
-func lookAt(e *apitypes.Claim, mode v1.PersistentVolumeMode) {
+// checkLocation marks a claim as Lost if its location is not there.
+func checkLocation(e *apitypes.Claim, mode v1.PersistentVolumeMode) {
 	path, what := e.Location, "folder"
 	if mode == v1.PersistentVolumeBlock {
 		what = "device"

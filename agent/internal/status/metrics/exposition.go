@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// page is a document in Prometheus' text format, which keeps the series of one family together.
-type page struct{ families []*family }
+// exposition is a document in Prometheus' text format, which keeps the series of one family together.
+type exposition struct{ families []*family }
 
 type family struct {
 	name string
@@ -23,7 +23,7 @@ func label(name, value string) string {
 	return name + `="` + labelEscaper.Replace(strings.ToValidUTF8(value, "?")) + `",`
 }
 
-func (p *page) family(name, kind, help string) *family {
+func (p *exposition) family(name, kind, help string) *family {
 	f := &family{name: name}
 	fmt.Fprintf(&f.text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
 	p.families = append(p.families, f)
@@ -50,14 +50,14 @@ func (f *family) addHistogram(h histogram) {
 
 func number(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }
 
-func one(yes bool) float64 {
+func oneIf(yes bool) float64 {
 	if yes {
 		return 1
 	}
 	return 0
 }
 
-func (p *page) writeTo(w io.Writer) {
+func (p *exposition) writeTo(w io.Writer) {
 	for _, f := range p.families {
 		_, _ = f.text.WriteTo(w) // fails only when the client has left
 	}

@@ -47,16 +47,16 @@ func summary(s Snapshot) string {
 
 type folder map[string]string
 
-func (f folder) scan() map[string]sighting {
-	scan := map[string]sighting{}
+func (f folder) scan() map[string]scanResult {
+	scan := map[string]scanResult{}
 	for path, text := range f {
 		switch text {
 		case writing:
-			scan[path] = sighting{busy: true}
+			scan[path] = scanResult{busy: true}
 		case closed:
-			scan[path] = sighting{failure: text}
+			scan[path] = scanResult{failure: text}
 		default:
-			scan[path] = judge(path, []byte(text), sighting{})
+			scan[path] = parseIfChanged(path, []byte(text), scanResult{})
 		}
 	}
 	return scan
@@ -72,7 +72,7 @@ func TestStories(t *testing.T) {
 	start := step{0, folder{"b": web1}, "web:1@b | b=Accepted"}
 	for name, steps := range map[string][]step{
 		"an edit counts at once": {start, {1, folder{"b": web2}, "web:2@b | b=Accepted"}},
-		"a removal is doubted":   {start, {1000, nil, "web:1@b |"}, {1249, nil, "web:1@b |"}, {1250, nil, "|"}},
+		"a removal is delayed":   {start, {1000, nil, "web:1@b |"}, {1249, nil, "web:1@b |"}, {1250, nil, "|"}},
 		"commented out":          {start, {1000, folder{"b": "# later"}, "web:1@b | b=Accepted"}, {1250, folder{"b": "# later"}, "| b=Accepted"}},
 		"broken, then mended": {start,
 			{1000, folder{"b": broken}, "web:1@b | b=Stale"}, {9000, folder{"b": "\n"}, "web:1@b | b=Stale"},
@@ -82,7 +82,7 @@ func TestStories(t *testing.T) {
 		"an editor renames and writes slowly": {start,
 			{1000, nil, "web:1@b |"}, {1050, folder{"b": writing}, "web:1@b | b=Stale"},
 			{9000, folder{"b": writing}, "web:1@b | b=Stale"}, {9001, folder{"b": web1}, "web:1@b | b=Accepted"}},
-		"a new file shows only if its writer lingers": {
+		"a new file is listed only if it stays open": {
 			{0, folder{"b": writing}, "|"}, {300, folder{"b": writing}, "| b=Ignored"}},
 		"renamed": {start, {1000, folder{"c": web1}, "web:1@c | c=Accepted"}},
 		"renamed while broken": {start,
@@ -97,11 +97,11 @@ func TestStories(t *testing.T) {
 		"an old broken copy does not keep a pod alive": {
 			{0, folder{"a": web1 + typo, "b": web1}, "web:1@b | a=Refused b=Accepted"},
 			{1000, folder{"a": web1 + typo}, "web:1@b | a=Refused"}, {1250, folder{"a": web1 + typo}, "| a=Refused"}},
-		"a rival does not slip in during a save": {start,
+		"a conflicting file gets nothing during a save": {start,
 			{1000, folder{"a": web2, "b": web1}, "web:1@b | a=Refused b=Accepted"},
 			{2000, folder{"a": web2}, "web:1@b | a=Refused"},
 			{2050, folder{"a": web2, "b": web1}, "web:1@b | a=Refused b=Accepted"}},
-		"nor when git rewrites both, the rival first": {start,
+		"nor when git rewrites both, the conflicting one first": {start,
 			{1000, folder{"a": web2, "b": web1}, "web:1@b | a=Refused b=Accepted"},
 			{2000, nil, "web:1@b |"}, {2010, folder{"a": web2}, "web:1@b | a=Refused"},
 			{2020, folder{"a": web2, "b": web1}, "web:1@b | a=Refused b=Accepted"}},
@@ -120,11 +120,11 @@ func TestStories(t *testing.T) {
 			{1000, folder{"s": closed}, "db:1@s/a web:1@sb | s=Refused s/a=Stale"}, {2000, folder{"s": closed}, "db:1@s/a | s=Refused s/a=Stale"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := newLedger()
+			tracked := newFolderState()
 			for _, s := range steps {
 				now := time.Unix(1e9, 0).Add(time.Duration(s.ms) * time.Millisecond)
-				l.update(s.files.scan(), now, now)
-				if got := summary(l.snapshot(now)); got != s.want {
+				tracked.update(s.files.scan(), now, now)
+				if got := summary(tracked.snapshot(now)); got != s.want {
 					t.Fatalf("at %d ms: got %q, want %q", s.ms, got, s.want)
 				}
 			}
@@ -132,14 +132,14 @@ func TestStories(t *testing.T) {
 	}
 }
 
-func TestAnyHistoryKeepsOneOwnerAndSettles(t *testing.T) {
+func TestAnyEditsKeepOneOwnerAndConverge(t *testing.T) {
 	texts := []string{"", "", broken, writing, "# nothing", pods("x:1"), pods("x:2"), pods("z:1"), pods("x:3", "z:3"), pods("z:2") + typo}
 	rapid.Check(t, func(t *rapid.T) {
-		l, files, now := newLedger(), folder{}, time.Unix(1e9, 0)
-		look := func(after time.Duration) Snapshot {
+		tracked, files, now := newFolderState(), folder{}, time.Unix(1e9, 0)
+		scanAfter := func(after time.Duration) Snapshot {
 			now = now.Add(after)
-			l.update(files.scan(), now, now)
-			return l.snapshot(now)
+			tracked.update(files.scan(), now, now)
+			return tracked.snapshot(now)
 		}
 		names := func(s Snapshot) (list []string) {
 			for _, pod := range catalog.List[*v1.Pod](s.Objects) {
@@ -151,21 +151,21 @@ func TestAnyHistoryKeepsOneOwnerAndSettles(t *testing.T) {
 		for range 12 {
 			maps.Copy(files, rapid.MapOf(rapid.SampledFrom([]string{"a", "b", "c"}), rapid.SampledFrom(texts)).Draw(t, "edits"))
 			maps.DeleteFunc(files, func(_, text string) bool { return text == "" })
-			_, doubting := l.deadline()
-			after := names(look(rapid.SampledFrom([]time.Duration{time.Millisecond, time.Second}).Draw(t, "pause")))
+			_, removalPending := tracked.deadline()
+			after := names(scanAfter(rapid.SampledFrom([]time.Duration{time.Millisecond, time.Second}).Draw(t, "pause")))
 			if len(slices.Compact(slices.Clone(after))) != len(after) {
-				t.Fatalf("a pod is in force twice: %v", after)
+				t.Fatalf("a pod is current twice: %v", after)
 			}
 			for _, name := range before {
-				if !doubting && !slices.Contains(after, name) {
-					t.Fatalf("%s went without a doubt", name)
+				if !removalPending && !slices.Contains(after, name) {
+					t.Fatalf("%s was removed without the delay", name)
 				}
 			}
 			before = after
 		}
-		look(time.Second)
-		settled := look(time.Second)
-		if again := look(time.Second); summary(again) != summary(settled) {
+		scanAfter(time.Second)
+		settled := scanAfter(time.Second)
+		if again := scanAfter(time.Second); summary(again) != summary(settled) {
 			t.Fatalf("%s became %s with no edit", summary(settled), summary(again))
 		}
 		for _, f := range settled.Files {

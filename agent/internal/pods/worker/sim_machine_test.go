@@ -49,7 +49,7 @@ func (p *promise) then(reply func(lifecycle.Fact)) {
 	}
 }
 
-func (p *promise) keep(fact lifecycle.Fact) {
+func (p *promise) resolve(fact lifecycle.Fact) {
 	p.fact = fact
 	for _, reply := range p.waiters {
 		reply(fact)
@@ -65,152 +65,152 @@ func (m *machine) running(container string) bool {
 	return false
 }
 
-func (h *history) perform(op lifecycle.Op, reply func(lifecycle.Fact)) {
-	p, done := h.processes[runID{op.Container, op.Run}], lifecycle.Done{Op: op}
+func (sc *scenario) perform(op lifecycle.Op, reply func(lifecycle.Fact)) {
+	p, done := sc.processes[runID{op.Container, op.Run}], lifecycle.Done{Op: op}
 	found := op.Kind == lifecycle.Start && p != nil
-	if !found && h.chance(h.failRate) {
+	if !found && sc.chance(sc.failRate) {
 		reply(lifecycle.Failed{Op: op, Reason: map[bool]string{true: "ErrImagePull", false: "Trouble"}[op.Kind == lifecycle.Pull]})
 		return
 	}
 	switch op.Kind {
 	case lifecycle.Admit:
-		if h.request.Drain != "" {
-			h.after(2*time.Second, func() { h.perform(op, reply) })
+		if sc.request.Drain != "" {
+			sc.after(2*time.Second, func() { sc.perform(op, reply) })
 		} else {
 			reply(done)
 		}
 	case lifecycle.Withdraw, lifecycle.Pull:
-		h.after(h.duration()/4, func() { reply(done) })
+		sc.after(sc.duration()/4, func() { reply(done) })
 	case lifecycle.CreateSandbox:
-		h.sandbox, h.data = true, true
+		sc.sandbox, sc.data = true, true
 		reply(lifecycle.SandboxCreated{PodIP: "192.0.2.2", HostIP: "192.0.2.1"})
 	case lifecycle.Start:
-		reply(h.start(op, p))
+		reply(sc.start(op, p))
 	case lifecycle.Await:
 		if p == nil {
-			h.fail("clean-up", "the agent waits for %v, which does not exist", named(op))
+			sc.fail("clean-up", "the agent waits for %v, which does not exist", opName(op))
 			return
 		}
 		p.exit.then(reply)
 	case lifecycle.PostStart, lifecycle.PreStop:
-		h.runHook(op, p, reply)
+		sc.runHook(op, p, reply)
 	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:
-		result := pick(h.dice, lifecycle.ProbePassed, lifecycle.ProbePassed, lifecycle.ProbeWarned)
+		result := pick(sc.random, lifecycle.ProbePassed, lifecycle.ProbePassed, lifecycle.ProbeWarned)
 		if !p.alive() {
 			result = lifecycle.ProbeErrored
-		} else if h.chance(h.sickRate) {
+		} else if sc.chance(sc.unhealthyRate) {
 			result = lifecycle.ProbeFailed
 		}
 		reply(lifecycle.Probed{Op: op, Outcome: result})
 	case lifecycle.Signal, lifecycle.Kill:
-		reply(h.signal(op, p))
+		reply(sc.signal(op, p))
 	case lifecycle.Inspect:
 		reply(lifecycle.Survived{Op: op})
 	case lifecycle.Release:
 		if p.alive() {
-			h.fail("clean-up", "%v is released while it runs", p.id)
+			sc.fail("clean-up", "%v is released while it runs", p.id)
 		}
-		delete(h.processes, runID{op.Container, op.Run})
+		delete(sc.processes, runID{op.Container, op.Run})
 		reply(done)
 	case lifecycle.RemoveSandbox, lifecycle.RemovePod:
-		if len(h.processes) > 0 || op.Kind == lifecycle.RemovePod && h.sandbox {
-			h.fail("clean-up", "%s comes before what is in it has been removed", op.Kind)
+		if len(sc.processes) > 0 || op.Kind == lifecycle.RemovePod && sc.sandbox {
+			sc.fail("clean-up", "%s comes before what is in it has been removed", op.Kind)
 		}
-		h.sandbox, h.data = false, h.data && op.Kind == lifecycle.RemoveSandbox
+		sc.sandbox, sc.data = false, sc.data && op.Kind == lifecycle.RemoveSandbox
 		reply(done)
 	default:
-		h.fail("the simulation", "it does not know the operation %s", op.Kind)
+		sc.fail("the simulation", "it does not know the operation %s", op.Kind)
 	}
 }
 
 // duration is how long a hook or a shutdown takes: now and then, longer than any grace period.
-func (h *history) duration() time.Duration {
-	if h.chance(h.sickRate / 4) {
+func (sc *scenario) duration() time.Duration {
+	if sc.chance(sc.unhealthyRate / 4) {
 		return 45 * time.Second
 	}
-	return h.upTo(pick(h.dice, 0, time.Second, 4*time.Second))
+	return sc.upTo(pick(sc.random, 0, time.Second, 4*time.Second))
 }
 
-func (h *history) start(op lifecycle.Op, p *process) lifecycle.Fact {
+func (sc *scenario) start(op lifecycle.Op, p *process) lifecycle.Fact {
 	id := runID{op.Container, op.Run}
 	switch {
 	case p != nil:
 		return p.started
-	case !h.sandbox:
+	case !sc.sandbox:
 		return lifecycle.SandboxLost{Op: op}
-	case h.running(op.Container):
-		h.fail("run once", "%v starts beside another run", id)
+	case sc.running(op.Container):
+		sc.fail("run once", "%v starts beside another run", id)
 	}
 	p = &process{id: id, hooks: map[lifecycle.OpKind]*promise{}}
-	h.processes[id] = p
-	if h.chance(h.failRate / 2) {
+	sc.processes[id] = p
+	if sc.chance(sc.failRate / 2) {
 		p.started = lifecycle.StartFailed{Op: op, ContainerID: "id"}
-		p.exit.keep(p.started)
+		p.exit.resolve(p.started)
 		return p.started
 	}
-	h.log("      %v runs", id)
-	h.oracle.launched(op.Container)
+	sc.log("      %v runs", id)
+	sc.model.launched(op.Container)
 	p.started = lifecycle.Started{Op: op, ContainerID: "id", CreatedAt: time.Now(), StartedAt: time.Now()}
-	if h.oracle.named(op.Container).plainInit {
+	if sc.model.containerNamed(op.Container).plainInit {
 		code := int32(0)
-		if h.chance(h.exitRate / 3) {
-			code = pick[int32](h.dice, 1, 42)
+		if sc.chance(sc.exitRate / 3) {
+			code = pick[int32](sc.random, 1, 42)
 		}
-		h.exitAfter(h.upTo(2*time.Second), p, code)
-	} else if h.chance(h.exitRate) {
-		life := h.upTo(pick(h.dice, 0, 3*time.Second, 3*time.Second, 20*time.Second, 20*time.Second))
-		if h.chance(0.05) {
+		sc.exitAfter(sc.upTo(2*time.Second), p, code)
+	} else if sc.chance(sc.exitRate) {
+		life := sc.upTo(pick(sc.random, 0, 3*time.Second, 3*time.Second, 20*time.Second, 20*time.Second))
+		if sc.chance(0.05) {
 			life += 10 * time.Minute
 		}
-		h.exitAfter(life, p, pick[int32](h.dice, 0, 0, 1, 42))
+		sc.exitAfter(life, p, pick[int32](sc.random, 0, 0, 1, 42))
 	}
 	return p.started
 }
 
-func (h *history) exitAfter(delay time.Duration, p *process, code int32) {
-	h.after(delay, func() { h.exit(p, lifecycle.Exited{Code: code}) })
+func (sc *scenario) exitAfter(delay time.Duration, p *process, code int32) {
+	sc.after(delay, func() { sc.exit(p, lifecycle.Exited{Code: code}) })
 }
 
-func (h *history) exit(p *process, how lifecycle.Exited) {
-	if h.processes[p.id] != p || !p.alive() {
+func (sc *scenario) exit(p *process, how lifecycle.Exited) {
+	if sc.processes[p.id] != p || !p.alive() {
 		return
 	}
-	h.log("      %v exits with %d", p.id, how.Code)
+	sc.log("      %v exits with %d", p.id, how.Code)
 	how.Op, how.FinishedAt = lifecycle.Op{Kind: lifecycle.Await, Container: p.id.container, Run: p.id.number}, time.Now()
-	p.exit.keep(how)
+	p.exit.resolve(how)
 }
 
-func (h *history) signal(op lifecycle.Op, p *process) lifecycle.Fact {
+func (sc *scenario) signal(op lifecycle.Op, p *process) lifecycle.Fact {
 	sent := lifecycle.Signalled{Op: op, At: time.Now()}
 	switch {
 	case !p.alive():
 	case op.Kind == lifecycle.Signal:
 		sent.Signal = "SIGTERM"
-		h.exitAfter(h.duration(), p, pick[int32](h.dice, 0, 143))
-	case h.chance(h.failRate):
+		sc.exitAfter(sc.duration(), p, pick[int32](sc.random, 0, 143))
+	case sc.chance(sc.failRate):
 		sent.Signal = "SIGKILL"
-		h.exitAfter(15*time.Second, p, 137) // it is stuck in the kernel
+		sc.exitAfter(15*time.Second, p, 137) // it is stuck in the kernel
 	default:
 		sent.Signal = "SIGKILL"
-		h.exitAfter(0, p, 137)
+		sc.exitAfter(0, p, 137)
 	}
 	return sent
 }
 
-func (h *history) runHook(op lifecycle.Op, p *process, reply func(lifecycle.Fact)) {
+func (sc *scenario) runHook(op lifecycle.Op, p *process, reply func(lifecycle.Fact)) {
 	if !p.alive() {
 		reply(lifecycle.Failed{Op: op, Message: "the container has exited"})
 		return
 	}
 	if p.hooks[op.Kind] == nil {
 		var result lifecycle.Fact = lifecycle.Done{Op: op}
-		if h.chance(h.sickRate / 4) {
+		if sc.chance(sc.unhealthyRate / 4) {
 			result = lifecycle.Failed{Op: op, Message: "exit code 1"}
 		}
 		p.hooks[op.Kind] = &promise{}
-		h.after(h.duration(), func() { p.hooks[op.Kind].keep(result) })
-	} else if handler(h.oracle.named(op.Container).spec, op.Kind).HTTPGet != nil {
-		h.fail("run once", "the request of %v is sent twice", named(op))
+		sc.after(sc.duration(), func() { p.hooks[op.Kind].resolve(result) })
+	} else if handler(sc.model.containerNamed(op.Container).spec, op.Kind).HTTPGet != nil {
+		sc.fail("run once", "the request of %v is sent twice", opName(op))
 	}
 	p.hooks[op.Kind].then(reply)
 }
@@ -226,41 +226,41 @@ func handler(c *v1.Container, kind lifecycle.OpKind) *v1.LifecycleHandler {
 	}
 }
 
-func (h *history) loseSandbox(shimDies bool) {
+func (sc *scenario) loseSandbox(shimDies bool) {
 	if !shimDies {
-		h.log("the sandbox is unmounted")
-		h.sandbox = false
+		sc.log("the sandbox is unmounted")
+		sc.sandbox = false
 		return
 	}
-	h.log("the shim dies")
+	sc.log("the shim dies")
 	byName := func(a, b *process) int { return strings.Compare(a.id.container, b.id.container) }
-	for _, p := range slices.SortedFunc(maps.Values(h.processes), byName) {
-		h.exit(p, lifecycle.Exited{Code: 255, Vanished: true, ShimDied: true})
+	for _, p := range slices.SortedFunc(maps.Values(sc.processes), byName) {
+		sc.exit(p, lifecycle.Exited{Code: 255, Vanished: true, ShimDied: true})
 	}
 }
 
 // settled reports whether the pod is gone, has ended, or runs and is ready, whichever it should.
-func (h *history) settled() bool {
-	if h.agent == nil {
+func (sc *scenario) settled() bool {
+	if sc.agent == nil {
 		return false
 	}
-	o, view := h.oracle, h.agent.View()
-	empty := !h.sandbox && len(h.processes) == 0
+	m, view := sc.model, sc.agent.View()
+	empty := !sc.sandbox && len(sc.processes) == 0
 	switch phase := view.Pod.Status.Phase; {
-	case h.request.Remove != "":
-		return view.Gone && empty && !h.data
-	case o.ended:
+	case sc.request.Remove != "":
+		return view.Gone && empty && !sc.data
+	case m.ended:
 		return view.Idle && empty && (phase == v1.PodSucceeded || phase == v1.PodFailed)
-	case phase != v1.PodRunning || o.stop != nil:
+	case phase != v1.PodRunning || m.stop != nil:
 		return false
 	}
 	wanted := 0
-	for _, c := range o.containers {
-		if !c.plainInit && !c.retired {
-			if wanted++; !c.ready() || !h.running(c.spec.Name) {
+	for _, c := range m.containers {
+		if !c.plainInit && !c.finished {
+			if wanted++; !c.ready() || !sc.running(c.spec.Name) {
 				return false
 			}
 		}
 	}
-	return len(h.processes) == wanted
+	return len(sc.processes) == wanted
 }

@@ -10,26 +10,26 @@ import (
 	"podherd/lifecycle"
 )
 
-// oracle works out what should happen from the spec, the requests, and the calls
+// model is a second, independent model of a pod. It works out what should happen from the spec, the requests, and the calls
 // and results that pass between agent and machine. It never reads the
 // lifecycle's state, and a crash of the agent takes nothing from it.
-type oracle struct {
-	h     *history
+type model struct {
+	sc    *scenario
 	grace time.Duration
-	knowledge
-	// lasting is what was known at the last synced save, and so after a power cut.
-	lasting knowledge
+	modelState
+	// durable is what was known at the last synced save, and so after a power cut.
+	durable modelState
 	unsaved bool // a synced save is owed
-	// spent holds the apps that must not run again, whatever a power cut undid.
-	spent map[string]bool
-	// troubled holds the containers that have failed or exited, and so may lose their place in line.
-	troubled map[string]bool
+	// mustNotRerun holds the apps that must not run again, whatever a power cut undid.
+	mustNotRerun map[string]bool
+	// hasFailed holds the containers that have failed or exited, and so may lose their place in line.
+	hasFailed map[string]bool
 
 	upSince time.Duration
 	stop    *podStop
 }
 
-type knowledge struct {
+type modelState struct {
 	containers []container
 	starting   lifecycle.Op // asked for, and not answered
 	admitted   bool
@@ -37,7 +37,7 @@ type knowledge struct {
 	ended      bool
 }
 
-func (k *knowledge) clone() knowledge {
+func (k *modelState) clone() modelState {
 	copied := *k
 	copied.containers = slices.Clone(k.containers)
 	return copied
@@ -49,8 +49,8 @@ type container struct {
 	plainInit, sidecar bool
 	policy             v1.RestartPolicy
 
-	run          *run // while it is not known to have exited
-	ran, retired bool
+	run           *run // while it is not known to have exited
+	ran, finished bool
 	// In this start-up: it has had a run; it has once let the next container start.
 	reached, passed bool
 
@@ -59,12 +59,12 @@ type container struct {
 }
 
 type run struct {
-	number         int
-	since          time.Duration
-	first, revived bool
-	hooks          map[lifecycle.OpKind]*hook // those that have not ended
-	probes         map[lifecycle.OpKind]*probe
-	stop           *runStop
+	number                 int
+	since                  time.Duration
+	first, restartedInStop bool
+	hooks                  map[lifecycle.OpKind]*hook // those that have not ended
+	probes                 map[lifecycle.OpKind]*probe
+	stop                   *runStop
 }
 
 type hook struct {
@@ -98,9 +98,9 @@ type runStop struct {
 
 func seconds[N int32 | int64](n N) time.Duration { return time.Duration(n) * time.Second }
 
-func newOracle(h *history) *oracle {
-	spec := &h.pod.Spec
-	o := &oracle{h: h, grace: seconds(*spec.TerminationGracePeriodSeconds), spent: map[string]bool{}, troubled: map[string]bool{}}
+func newModel(sc *scenario) *model {
+	spec := &sc.pod.Spec
+	m := &model{sc: sc, grace: seconds(*spec.TerminationGracePeriodSeconds), mustNotRerun: map[string]bool{}, hasFailed: map[string]bool{}}
 	for i, s := range slices.Concat(spec.InitContainers, spec.Containers) {
 		c := container{spec: &s, index: i, policy: spec.RestartPolicy}
 		if s.RestartPolicy != nil {
@@ -110,31 +110,31 @@ func newOracle(h *history) *oracle {
 			c.sidecar = s.RestartPolicy != nil && c.policy == v1.RestartPolicyAlways
 			c.plainInit = !c.sidecar
 		}
-		o.containers = append(o.containers, c)
+		m.containers = append(m.containers, c)
 	}
-	o.lasting = o.clone()
-	return o
+	m.durable = m.clone()
+	return m
 }
 
-func (o *oracle) named(name string) *container {
-	if i := slices.IndexFunc(o.containers, func(c container) bool { return c.spec.Name == name }); i >= 0 {
-		return &o.containers[i]
+func (m *model) containerNamed(name string) *container {
+	if i := slices.IndexFunc(m.containers, func(c container) bool { return c.spec.Name == name }); i >= 0 {
+		return &m.containers[i]
 	}
 	return nil
 }
 
-func (o *oracle) some(test func(c *container) bool) bool {
-	for i := range o.containers {
-		if test(&o.containers[i]) {
+func (m *model) some(test func(c *container) bool) bool {
+	for i := range m.containers {
+		if test(&m.containers[i]) {
 			return true
 		}
 	}
 	return false
 }
 
-func (o *oracle) each(visit func(c *container)) {
-	for i := range o.containers {
-		visit(&o.containers[i])
+func (m *model) each(visit func(c *container)) {
+	for i := range m.containers {
+		visit(&m.containers[i])
 	}
 }
 
@@ -148,73 +148,73 @@ func (c *container) ready() bool { return c.started() && c.run.passes(lifecycle.
 
 func (r *run) passes(kind lifecycle.OpKind) bool { return r.probes[kind] == nil || r.probes[kind].good }
 
-func (k *knowledge) active(c *container) bool {
+func (k *modelState) active(c *container) bool {
 	return c.run != nil || k.starting.Container == c.spec.Name
 }
 
 // needed reports whether c is a sidecar that something still depends on.
-func (o *oracle) needed(c *container) bool {
-	return c.sidecar && o.some(func(other *container) bool { return o.active(other) && (!other.sidecar || other.index > c.index) })
+func (m *model) needed(c *container) bool {
+	return c.sidecar && m.some(func(other *container) bool { return m.active(other) && (!other.sidecar || other.index > c.index) })
 }
 
-func (o *oracle) requested(request worker.Request) {
+func (m *model) requested(request worker.Request) {
 	if request.Remove != "" {
-		o.expiry = 0
+		m.expiry = 0
 	}
 	if request.Remove != "" || request.Drain != "" {
-		o.stopPod(max(o.grace, time.Second))
-		o.advance()
+		m.stopPod(max(m.grace, time.Second))
+		m.advance()
 	}
 }
 
-func (o *oracle) stopPod(grace time.Duration) {
-	now := o.h.now()
-	if o.stop == nil {
-		o.stop = &podStop{since: now, deadline: now + grace}
+func (m *model) stopPod(grace time.Duration) {
+	now := m.sc.now()
+	if m.stop == nil {
+		m.stop = &podStop{since: now, deadline: now + grace}
 	}
-	o.stop.deadline, o.stop.restartAll = min(o.stop.deadline, now+grace), false
-	o.each(func(c *container) { c.restartBy = 0 })
+	m.stop.deadline, m.stop.restartAll = min(m.stop.deadline, now+grace), false
+	m.each(func(c *container) { c.restartBy = 0 })
 }
 
-func (o *oracle) end() {
-	o.ended, o.expiry = true, 0
-	o.stopPod(o.grace)
+func (m *model) end() {
+	m.ended, m.expiry = true, 0
+	m.stopPod(m.grace)
 }
 
-func (o *oracle) sandboxLost() {
-	o.stopPod(o.grace)
-	o.stop.broken = true
+func (m *model) sandboxLost() {
+	m.stopPod(m.grace)
+	m.stop.broken = true
 }
 
-func (o *oracle) startUp() {
-	o.stop = nil
-	o.each(func(c *container) { c.reached, c.passed = false, false })
+func (m *model) startUp() {
+	m.stop = nil
+	m.each(func(c *container) { c.reached, c.passed = false, false })
 }
 
 // advance draws the conclusions that need no further result.
-func (o *oracle) advance() {
-	now := o.h.now()
-	if o.expiry != 0 && now >= o.expiry {
-		o.end()
+func (m *model) advance() {
+	now := m.sc.now()
+	if m.expiry != 0 && now >= m.expiry {
+		m.end()
 	}
-	stop := o.stop
+	stop := m.stop
 	if stop != nil && now >= max(stop.deadline, stop.since+time.Second) {
 		stop.withdrawn = true
 	}
-	o.each(func(c *container) {
+	m.each(func(c *container) {
 		r := c.run
 		if r == nil {
 			return
 		}
-		if h := r.hooks[lifecycle.PostStart]; r.stop == nil && h.slept(now) {
+		if hk := r.hooks[lifecycle.PostStart]; r.stop == nil && hk.slept(now) {
 			delete(r.hooks, lifecycle.PostStart)
 		}
 		c.passed = c.passed || c.sidecar && c.started()
 		if stop != nil && stop.withdrawn {
 			if r.stop != nil && stop.deadline < r.stop.deadline {
 				r.stop.since, r.stop.deadline = now, stop.deadline
-			} else if r.stop == nil && (!r.revived || !o.needed(c) || now >= stop.deadline) {
-				o.stopRun(c, runStop{byPod: true, deadline: stop.deadline})
+			} else if r.stop == nil && (!r.restartedInStop || !m.needed(c) || now >= stop.deadline) {
+				m.stopRun(c, runStop{byPod: true, deadline: stop.deadline})
 			}
 		}
 		if r.stop == nil {
@@ -223,79 +223,79 @@ func (o *oracle) advance() {
 		if now >= r.stop.deadline || r.hooks[lifecycle.PreStop].slept(now) {
 			delete(r.hooks, lifecycle.PreStop)
 		}
-		turn := !r.stop.byPod || !o.needed(c) || now >= r.stop.deadline
+		turn := !r.stop.byPod || !m.needed(c) || now >= r.stop.deadline
 		if turn && r.hooks[lifecycle.PreStop] == nil && r.stop.signalDue == 0 {
 			r.stop.signalDue = max(now, 1)
 		}
 	})
-	if stop != nil && stop.restartAll && stop.withdrawn && !o.some(o.active) {
-		o.startUp()
+	if stop != nil && stop.restartAll && stop.withdrawn && !m.some(m.active) {
+		m.startUp()
 	}
 }
 
-func (h *hook) slept(now time.Duration) bool {
-	return h != nil && h.Sleep != nil && now >= h.since+seconds(h.Sleep.Seconds)
+func (hk *hook) slept(now time.Duration) bool {
+	return hk != nil && hk.Sleep != nil && now >= hk.since+seconds(hk.Sleep.Seconds)
 }
 
-func (o *oracle) beginHook(c *container, kind lifecycle.OpKind) {
+func (m *model) beginHook(c *container, kind lifecycle.OpKind) {
 	if spec := handler(c.spec, kind); spec != nil {
-		c.run.hooks[kind] = &hook{LifecycleHandler: spec, since: o.h.now()}
+		c.run.hooks[kind] = &hook{LifecycleHandler: spec, since: m.sc.now()}
 	}
 }
 
-func (o *oracle) stopRun(c *container, stop runStop) {
-	stop.since = o.h.now()
+func (m *model) stopRun(c *container, stop runStop) {
+	stop.since = m.sc.now()
 	c.run.stop = &stop
-	o.beginHook(c, lifecycle.PreStop)
+	m.beginHook(c, lifecycle.PreStop)
 }
 
-// told takes in a result that the agent has had, and had the chance to save.
-func (o *oracle) told(op lifecycle.Op, fact lifecycle.Fact) {
-	now, c := o.h.now(), o.named(op.Container)
+// gotResult takes in a result that the agent has had, and had the chance to save.
+func (m *model) gotResult(op lifecycle.Op, fact lifecycle.Fact) {
+	now, c := m.sc.now(), m.containerNamed(op.Container)
 	_, failed := fact.(lifecycle.Failed)
 	switch op.Kind {
 	case lifecycle.Admit:
 		if failed {
 			return
 		}
-		if limit := o.h.pod.Spec.ActiveDeadlineSeconds; limit != nil && !o.admitted {
-			o.expiry = now + seconds(*limit)
+		if limit := m.sc.pod.Spec.ActiveDeadlineSeconds; limit != nil && !m.admitted {
+			m.expiry = now + seconds(*limit)
 		}
-		o.admitted = true
-		o.startUp()
+		m.admitted = true
+		m.startUp()
 	case lifecycle.Withdraw:
-		if o.stop != nil {
-			o.stop.withdrawn = true
+		if m.stop != nil {
+			m.stop.withdrawn = true
 		}
 	case lifecycle.Pull:
 		if failed {
-			o.troubled[op.Container], c.notBefore = true, now+10*time.Second
+			m.hasFailed[op.Container], c.notBefore = true, now+10*time.Second
 		}
 	case lifecycle.Start:
-		o.startEnded(c, op, fact)
+		m.startEnded(c, op, fact)
 	default:
 		if c != nil && c.run != nil && c.run.number == op.Run {
-			o.toldOfRun(c, op.Kind, fact, failed)
+			m.gotRunResult(c, op.Kind, fact, failed)
 		}
 	}
 }
 
-func (o *oracle) startEnded(c *container, op lifecycle.Op, fact lifecycle.Fact) {
-	o.starting = lifecycle.Op{}
+func (m *model) startEnded(c *container, op lifecycle.Op, fact lifecycle.Fact) {
+	m.starting = lifecycle.Op{}
 	switch fact.(type) {
 	case lifecycle.Failed:
-		o.troubled[op.Container] = true
+		m.hasFailed[op.Container] = true
 		return
 	case lifecycle.SandboxLost:
-		o.sandboxLost()
+		m.sandboxLost()
 		return
 	}
 	c.run = &run{
-		number: op.Run, since: o.h.now(), first: !c.reached, revived: c.reached && o.stop != nil && o.stop.withdrawn,
+		number: op.Run, since: m.sc.now(), first: !c.reached, restartedInStop: c.reached && m.stop != nil && m.stop.withdrawn,
 		hooks: map[lifecycle.OpKind]*hook{}, probes: map[lifecycle.OpKind]*probe{},
 	}
 	c.ran, c.reached = true, true
-	o.beginHook(c, lifecycle.PostStart)
+	m.beginHook(c, lifecycle.PostStart)
 	for kind, spec := range map[lifecycle.OpKind]*v1.Probe{
 		lifecycle.StartupProbe: c.spec.StartupProbe, lifecycle.LivenessProbe: c.spec.LivenessProbe, lifecycle.ReadinessProbe: c.spec.ReadinessProbe,
 	} {
@@ -304,36 +304,36 @@ func (o *oracle) startEnded(c *container, op lifecycle.Op, fact lifecycle.Fact) 
 		}
 	}
 	if _, failed := fact.(lifecycle.StartFailed); failed {
-		o.exited(c, 128, o.h.now())
+		m.exited(c, 128, m.sc.now())
 	}
 }
 
-func (o *oracle) toldOfRun(c *container, kind lifecycle.OpKind, fact lifecycle.Fact, failed bool) {
-	now, r := o.h.now(), c.run
+func (m *model) gotRunResult(c *container, kind lifecycle.OpKind, fact lifecycle.Fact, failed bool) {
+	now, r := m.sc.now(), c.run
 	switch f := fact.(type) {
 	case lifecycle.Exited:
-		o.exited(c, f.Code, f.FinishedAt.Sub(o.h.began))
+		m.exited(c, f.Code, f.FinishedAt.Sub(m.sc.began))
 		if f.ShimDied {
-			o.sandboxLost()
+			m.sandboxLost()
 		}
 	case lifecycle.Probed:
-		o.probed(c, kind, f.Outcome)
+		m.probed(c, kind, f.Outcome)
 	}
 	switch {
 	case kind == lifecycle.PostStart && failed:
-		o.stopRun(c, runStop{deadline: now + o.grace})
+		m.stopRun(c, runStop{deadline: now + m.grace})
 	case kind == lifecycle.PostStart || kind == lifecycle.PreStop:
 		delete(r.hooks, kind)
 	case kind == lifecycle.Signal:
 		r.stop.signalled, r.stop.sentAt, r.stop.confirmedAt = true, now, now
 		r.stop.refused, r.stop.resending = failed, false
 		if sent, ok := fact.(lifecycle.Signalled); ok {
-			r.stop.sentAt = sent.At.Sub(o.h.began)
+			r.stop.sentAt = sent.At.Sub(m.sc.began)
 		}
 	}
 }
 
-func (o *oracle) probed(c *container, kind lifecycle.OpKind, result lifecycle.ProbeOutcome) {
+func (m *model) probed(c *container, kind lifecycle.OpKind, result lifecycle.ProbeOutcome) {
 	p := c.run.probes[kind]
 	switch {
 	case result == lifecycle.ProbeErrored:
@@ -346,24 +346,24 @@ func (o *oracle) probed(c *container, kind lifecycle.OpKind, result lifecycle.Pr
 			return
 		}
 		p.good = false
-		if kind != lifecycle.ReadinessProbe && o.stop == nil && c.run.stop == nil {
-			grace := o.grace
+		if kind != lifecycle.ReadinessProbe && m.stop == nil && c.run.stop == nil {
+			grace := m.grace
 			if p.TerminationGracePeriodSeconds != nil {
 				grace = seconds(*p.TerminationGracePeriodSeconds)
 			}
-			o.stopRun(c, runStop{byProbe: true, deadline: o.h.now() + grace})
+			m.stopRun(c, runStop{byProbe: true, deadline: m.sc.now() + grace})
 		}
 	}
 }
 
-func (o *oracle) exited(c *container, code int32, at time.Duration) {
+func (m *model) exited(c *container, code int32, at time.Duration) {
 	r := c.run
-	c.run, o.troubled[c.spec.Name] = nil, true
-	if o.stop != nil && o.stop.restartAll {
+	c.run, m.hasFailed[c.spec.Name] = nil, true
+	if m.stop != nil && m.stop.restartAll {
 		return
 	}
-	if o.stop != nil && r.stop != nil && (!c.sidecar || r.stop.signalled) {
-		o.cutShort(c)
+	if m.stop != nil && r.stop != nil && (!c.sidecar || r.stop.signalled) {
+		m.interrupted(c)
 		return
 	}
 	failed := code != 0 || r.stop != nil && r.stop.byProbe
@@ -376,89 +376,89 @@ func (o *oracle) exited(c *container, code int32, at time.Duration) {
 	}
 	switch {
 	case again:
-		o.backOff(c, r.since, max(at, r.since))
+		m.backOff(c, r.since, max(at, r.since))
 	case c.plainInit && !failed:
 		c.passed = true
 	default:
-		o.retire(c)
+		m.finish(c)
 	}
-	if all && o.stop == nil {
-		o.stopPod(0)
-		o.stop.restartAll = true
-		o.each(func(c *container) { c.retired = false })
-		clear(o.spent)
+	if all && m.stop == nil {
+		m.stopPod(0)
+		m.stop.restartAll = true
+		m.each(func(c *container) { c.finished = false })
+		clear(m.mustNotRerun)
 	}
 }
 
-func (o *oracle) backOff(c *container, began, ended time.Duration) {
+func (m *model) backOff(c *container, began, ended time.Duration) {
 	if ended-began > 10*time.Minute {
 		c.nextDelay = 0
 	}
-	c.notBefore = ended + min(c.nextDelay, o.h.maxBackoff)
-	c.nextDelay = min(max(2*c.nextDelay, 10*time.Second), o.h.maxBackoff)
-	if o.stop == nil {
-		c.restartBy = max(c.notBefore, o.h.now())
+	c.notBefore = ended + min(c.nextDelay, m.sc.maxBackoff)
+	c.nextDelay = min(max(2*c.nextDelay, 10*time.Second), m.sc.maxBackoff)
+	if m.stop == nil {
+		c.restartBy = max(c.notBefore, m.sc.now())
 	}
 }
 
-// cutShort ends a run that had no chance to finish its work.
-func (o *oracle) cutShort(c *container) {
+// interrupted ends a run that had no chance to finish its work.
+func (m *model) interrupted(c *container) {
 	if c.policy == v1.RestartPolicyNever {
-		o.retire(c)
+		m.finish(c)
 	}
 }
 
-func (o *oracle) retire(c *container) {
-	c.retired = true
-	if c.plainInit || !o.some(func(c *container) bool { return c.app() && !c.retired }) {
-		o.end()
+func (m *model) finish(c *container) {
+	c.finished = true
+	if c.plainInit || !m.some(func(c *container) bool { return c.app() && !c.finished }) {
+		m.end()
 	}
 }
 
 // resumed follows the agent's start. The answer to a hook's request went with the agent before.
-func (o *oracle) resumed(sandboxLost bool) {
-	o.upSince = o.h.now()
-	o.each(func(c *container) {
+func (m *model) resumed(sandboxLost bool) {
+	m.upSince = m.sc.now()
+	m.each(func(c *container) {
 		if c.run == nil {
 			return
 		}
-		for kind, h := range c.run.hooks {
-			if h.asked && h.HTTPGet != nil && (kind == lifecycle.PreStop || c.run.stop == nil) {
+		for kind, hk := range c.run.hooks {
+			if hk.asked && hk.HTTPGet != nil && (kind == lifecycle.PreStop || c.run.stop == nil) {
 				delete(c.run.hooks, kind)
 			}
 		}
 	})
-	o.advance()
+	m.advance()
 	if sandboxLost {
-		o.sandboxLost()
+		m.sandboxLost()
 	}
 }
 
-func (o *oracle) rebooted() {
-	o.checkPowerCut()
-	o.knowledge, o.unsaved = o.lasting.clone(), true
-	o.sandboxLost()
-	o.each(func(c *container) {
-		if o.active(c) {
+func (m *model) rebooted() {
+	m.checkPowerCut()
+	m.modelState, m.unsaved = m.durable.clone(), true
+	m.sandboxLost()
+	m.each(func(c *container) {
+		if m.active(c) {
 			c.ran = true
-			o.cutShort(c)
+			m.interrupted(c)
 		}
 		c.run, c.nextDelay, c.notBefore = nil, 0, 0
 	})
-	o.starting = lifecycle.Op{}
+	m.starting = lifecycle.Op{}
 }
 
 // saved follows each step of the agent. Finished work counts from when the disk could have taken it.
-func (o *oracle) saved(synced, failed bool) {
+func (m *model) saved(synced, failed bool) {
 	if synced {
-		o.lasting, o.unsaved = o.clone(), false
+		m.durable, m.unsaved = m.clone(), false
 	}
-	o.unsaved = o.unsaved || failed
-	o.each(func(c *container) {
+	m.unsaved = m.unsaved || failed
+	m.each(func(c *container) {
 		if failed {
-			o.troubled[c.spec.Name] = true // its start may have been refused
-		} else if c.retired && c.app() && !o.unsaved {
-			o.spent[c.spec.Name] = true
+			m.hasFailed[c.spec.Name] = true // its start may have been refused
+		} else if c.finished && c.app() && !m.unsaved {
+			m.mustNotRerun[c.spec.Name] = true
 		}
 	})
 }

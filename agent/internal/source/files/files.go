@@ -1,0 +1,30 @@
+// Package files turns a folder of manifests into the current
+// objects. It owns the last good version of each file and which file owns
+// each object, and saves both before it publishes them, so that a broken
+// edit, a half-written file or a missing folder stops nothing, even across a
+// restart.
+//
+// [Watch] blocks until its context ends; [Check] checks files in the same way, once,
+// and saves nothing. Read [Snapshot] first, then folder_state.go, which decides.
+package files
+
+import (
+	"log/slog"
+
+	"podherd/agent/internal/desired/catalog"
+	"podherd/internal/apitypes"
+)
+
+// Snapshot is all that is current at one moment. Snapshots share their
+// contents, so a reader must not change them.
+type Snapshot struct {
+	Objects catalog.Catalog         // as written, but with the namespace filled in
+	Files   []apitypes.ManifestFile // by path
+}
+
+// Config says what to watch.
+type Config struct {
+	Dir      string // the manifests
+	StateDir string // for the last good versions; created if missing
+	Logger   *slog.Logger
+}

@@ -156,7 +156,8 @@ func (s Sources) envValue(c *v1.Container, entry v1.EnvVar, earlier *Env, open O
 	return value, true, err
 }
 
-const maxEnvFileSize = 1 << 20
+// MaxEnvFileSize is that of the largest file that fileKeyRef reads.
+const MaxEnvFileSize = 1 << 20
 
 func fileValue(ref *v1.FileKeySelector, open Opener) (value string, found bool, err error) {
 	failure := func(err error) error { return fmt.Errorf("file %q in volume %q: %w", ref.Path, ref.VolumeName, err) }
@@ -167,8 +168,8 @@ func fileValue(ref *v1.FileKeySelector, open Opener) (value string, found bool, 
 		return "", false, failure(err)
 	}
 	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, maxEnvFileSize+1))
-	if err == nil && len(text) > maxEnvFileSize {
+	text, err := io.ReadAll(io.LimitReader(file, MaxEnvFileSize+1))
+	if err == nil && len(text) > MaxEnvFileSize {
 		err = errors.New("it is larger than 1 MiB")
 	} else if err == nil {
 		value, found, err = findInEnvFile(string(text), ref.Key)

@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
@@ -39,7 +41,8 @@ func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string) ([]ocispec.B
 		}
 		for _, inner := range binds {
 			if name, nested := strings.CutPrefix(inner.Destination, binds[i].Destination+"/"); nested {
-				if err := makeInnerMountPoint(binds[i].Source, name, inner.Source); err != nil {
+				err := callAt(inner.Source).run(context.Background(), func(stepFunc) error { return makeInnerMountPoint(binds[i].Source, name, inner.Source) })
+				if err != nil {
 					return nil, fmt.Errorf("make the mount point %s inside volume %q: %w", inner.Destination, mount.Name, err)
 				}
 			}
@@ -66,17 +69,10 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, ta
 		Destination: path.Join("/", mount.MountPath), ReadOnly: mount.ReadOnly || alwaysReadOnly(volume),
 		Propagation: *cmp.Or(mount.MountPropagation, new(v1.MountPropagationNone)), Options: mount.BindMountOptions,
 	}
-	if volume.HostPath != nil { // it may have gone since the pod began
-		if err := setUpHostPath(volume.HostPath); err != nil {
-			return bind, err
-		}
-	}
-	if bind.Source, err = filepath.EvalSymlinks(s.Path(volume)); err != nil {
+	if bind.Source, bind.Device, err = s.locate(volume, false); err != nil {
 		return bind, err
 	}
-	if bind.Device, err = device(volume.HostPath); err != nil {
-		return bind, err
-	}
+	source := bind.Source
 	if err := checkPropagation(bind.Source, bind.Propagation); err != nil {
 		return bind, err
 	}
@@ -84,14 +80,17 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, ta
 	case mount.SubPath != "" || mount.SubPathExpr != "": // carries no other mounts along
 		sub, err := subPath(mount, env)
 		if err == nil {
-			err = bindSubPath(bind.Source, sub, target)
+			c := callAt(filepath.Join(source, sub))
+			c.name = source // an expanded path may hold a secret
+			err = runIn(volume, c, func(step stepFunc) error { return bindSubPath(source, sub, target, step) })
 		}
 		if err != nil {
 			return bind, fmt.Errorf("failed to prepare subPath %q: %w", mount.SubPath+mount.SubPathExpr, err)
 		}
 		bind.Source = target
 	case recursive != v1.RecursiveReadOnlyDisabled:
-		if err := bindReadOnlyTree(bind.Source, target); err == nil {
+		err := callAt(source).run(context.Background(), func(step stepFunc) error { return bindReadOnlyTree(source, target, step) })
+		if err == nil {
 			bind.Source = target
 		} else if !errors.Is(err, unix.ENOSYS) || recursive == v1.RecursiveReadOnlyEnabled {
 			return bind, fmt.Errorf("recursiveReadOnly, which needs Linux 5.12: %w", err)
@@ -100,13 +99,59 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, ta
 	return bind, nil
 }
 
+// locate returns where a volume's data is now, and the device that it grants. It
+// checks a hostPath or a device again: either may have changed since the pod began.
+func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDeviceCgroup, error) {
+	path := s.Path(volume)
+	if volume.PersistentVolumeClaim != nil { // pods that share a claim must meet at one path
+		var target string
+		if err := callAt(path).run(context.Background(), func(stepFunc) error {
+			target, _ = os.Readlink(s.Path(volume)) // an NFS mount is no link
+			return nil
+		}); err != nil {
+			return "", nil, err
+		}
+		path = cmp.Or(target, path)
+	}
+	hostPath := volume.HostPath
+	if asDevice {
+		hostPath = blockDevice(path)
+	}
+	var source string
+	var granted *specs.LinuxDeviceCgroup
+	if err := runIn(volume, callAt(path), func(stepFunc) (err error) {
+		// The kernel's cache could answer for a dead mount now, and leave the OCI runtime to hang on it.
+		_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_MODE, new(unix.Statx_t))
+		if hostPath != nil {
+			if err := setUpHostPath(hostPath); err != nil {
+				return err
+			}
+		}
+		if source, err = filepath.EvalSymlinks(path); err == nil {
+			granted, err = device(hostPath)
+		}
+		return err
+	}); err != nil {
+		return "", nil, err
+	}
+	return source, granted, nil
+}
+
+// runIn runs a call into a volume, as a container is being created.
+func runIn(volume v1.Volume, c *call, work func(stepFunc) error) error {
+	if volume.HostPath != nil || volume.PersistentVolumeClaim != nil {
+		return c.runOnNode(context.Background(), work)
+	}
+	return c.run(context.Background(), work)
+}
+
 func alwaysReadOnly(volume v1.Volume) bool {
 	return podconfig.Projection(volume) != nil || volume.Image != nil || volume.NFS != nil && volume.NFS.ReadOnly ||
 		volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
 }
 
 // bindReadOnlyTree does not leave this to the OCI runtime: an old one passes over the option.
-func bindReadOnlyTree(source, target string) error {
+func bindReadOnlyTree(source, target string, step stepFunc) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
@@ -119,6 +164,9 @@ func bindReadOnlyTree(source, target string) error {
 	attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
 	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attributes); err != nil {
 		return os.NewSyscallError("mount_setattr", err)
+	}
+	if err := step(); err != nil { // too late: the run may have been released
+		return err
 	}
 	if err := makeMountPoint(target, info.IsDir()); err != nil {
 		return err
@@ -135,12 +183,7 @@ func checkPropagation(source string, mode v1.MountPropagationMode) error {
 	if err != nil {
 		return err
 	}
-	mount := &mountinfo.Info{}
-	for _, m := range mounts {
-		if len(m.Mountpoint) >= len(mount.Mountpoint) && Within(source, m.Mountpoint) {
-			mount = m
-		}
-	}
+	mount := mountOf(mounts, source)
 	if strings.Contains(mount.Optional, "shared:") || mode == v1.MountPropagationHostToContainer && strings.Contains(mount.Optional, "master:") {
 		return nil
 	}

@@ -21,46 +21,56 @@ type Claimed struct {
 }
 
 // setUpClaim leaves a link at dir, so that containers restart whatever becomes of the claim's file.
-func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVolumeSource, dir string) error {
+func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVolumeSource, asDevice bool, dir string) error {
 	claimed, err := s.Claim(source.ClaimName)
 	if err != nil {
 		return err
 	}
 	var path string
-	volume := claimed.Volume
-	switch {
-	case isBlock(volume):
+	switch volume := claimed.Volume; {
+	case isBlock(volume) && !asDevice:
 		return fmt.Errorf("claim %q has volumeMode Block, so it belongs in volumeDevices and not in volumeMounts", source.ClaimName)
-	case volume.NFS != nil:
+	case !isBlock(volume) && asDevice:
+		return fmt.Errorf("claim %q has volumeMode Filesystem, so it belongs in volumeMounts and not in volumeDevices", source.ClaimName)
+	case volume.NFS != nil && !asDevice:
 		return mountNFS(ctx, volume.NFS, volume.MountOptions, dir)
 	case volume.Local != nil:
 		path = volume.Local.Path
-	default:
+	case volume.HostPath != nil:
 		path = volume.HostPath.Path
-	}
-	switch err = reach(ctx, path, os.Stat); {
-	case err != nil:
-	case volume.Local != nil:
-		if err = checkClaimExists(source.ClaimName, path); err == nil {
-			err = setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)})
-		}
-		if err == nil && !source.ReadOnly {
-			err = s.applyClaimFSGroup(path)
-		}
-	case claimed.FirstUse != nil:
-		if err = setUpHostPath(volume.HostPath); err == nil {
-			syncFolder(filepath.Dir(path)) // or a power cut would leave the record without the folder
-			err = claimed.FirstUse()
-		}
 	default:
-		if err = checkClaimExists(source.ClaimName, path); err == nil {
-			err = setUpHostPath(volume.HostPath)
-		}
+		return fmt.Errorf("claim %q is bound to a volume of type %s, which podherd does not support", source.ClaimName, sourceType(volume.PersistentVolumeSource))
+	}
+	err = callAt(path).runOnNode(ctx, func(step stepFunc) error { return s.prepareClaimed(source, claimed, path, step) })
+	if err == nil && claimed.FirstUse != nil && claimed.Volume.HostPath != nil && !asDevice {
+		err = claimed.FirstUse()
 	}
 	if err != nil {
 		return err
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.Symlink(path, dir))
+}
+
+// prepareClaimed checks the path of a claim's volume, and creates it at its first use.
+func (s Set) prepareClaimed(source *v1.PersistentVolumeClaimVolumeSource, claimed Claimed, path string, step stepFunc) error {
+	volume := claimed.Volume
+	if isBlock(volume) {
+		return setUpHostPath(blockDevice(path))
+	}
+	if volume.Local == nil && claimed.FirstUse != nil {
+		defer syncFolder(filepath.Dir(path)) // or a power cut would leave the record without the folder
+		return setUpHostPath(volume.HostPath)
+	}
+	if err := checkClaimExists(source.ClaimName, path); err != nil {
+		return err
+	}
+	if volume.Local == nil {
+		return setUpHostPath(volume.HostPath)
+	}
+	if err := setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)}); err != nil || source.ReadOnly {
+		return err
+	}
+	return s.applyClaimFSGroup(path, step)
 }
 
 func checkClaimExists(claim, path string) error {

@@ -3,26 +3,177 @@ package volumes
 import (
 	"context"
 	"fmt"
-	"io/fs"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/singleflight"
+	"github.com/moby/sys/mountinfo"
 )
 
-// reachTimeout bounds one look at a path, since a stop of the pod has to wait for it.
-const reachTimeout = 10 * time.Second
+// callTimeout is how long a filesystem may be silent. It is short because a
+// stop of the pod waits for it, and a call that fails is tried again.
+const callTimeout = 10 * time.Second
 
-// looks keeps a dead mount from taking another thread at each try.
-var looks singleflight.Group
+// A call is work on a filesystem that may be dead. The kernel cannot cancel
+// it, so it runs in a goroutine that its caller can leave behind.
+type call struct {
+	path    string // where it works
+	name    string // what its error calls that place
+	timeout time.Duration
+	// exclusive keeps other calls at path waiting even while this one makes progress.
+	exclusive bool
 
-// reach fails if the filesystem that holds path does not answer. Any answer will do.
-func reach(ctx context.Context, path string, stat func(string) (fs.FileInfo, error)) error {
-	select {
-	case <-looks.DoChan(path, func() (any, error) { return stat(path) }):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(reachTimeout):
-		return fmt.Errorf("%s did not answer within %v; is it on a dead mount?", path, reachTimeout)
+	steps   atomic.Int64
+	overdue atomic.Bool // it has been silent for its timeout
+	done    chan struct{}
+}
+
+func callAt(path string) *call { return &call{path: path, name: path, timeout: callTimeout} }
+
+// A stepFunc tells that the filesystem has answered, so that long work never
+// times out. It fails once the caller has left.
+type stepFunc func() error
+
+// run returns when work does, when ctx ends, or when work has been silent for
+// the timeout. After an error, work may still be running: the caller must not
+// read what it writes. Calls must not be nested.
+func (c *call) run(ctx context.Context, work func(stepFunc) error) error {
+	return running.run(ctx, c, work)
+}
+
+// runOnNode is run for a path that the user names, and that may be on any mount of the node.
+func (c *call) runOnNode(ctx context.Context, work func(stepFunc) error) error {
+	return c.run(ctx, func(step stepFunc) error {
+		// Not even SIGKILL ends a request that a FUSE server has taken, so a thread
+		// that hung in one would keep the agent from exiting. A child asks first.
+		if table, _ := mountinfo.GetMounts(nil); strings.HasPrefix(mountOf(table, c.path).FSType, "fuse") {
+			_ = exec.Command("stat", "-f", mountOf(table, c.path).Mountpoint).Run() // any answer will do
+		}
+		return work(step)
+	})
+}
+
+// running is shared by all pods, since they share the node's mounts.
+var running = calls{mountTable: func() ([]*mountinfo.Info, error) { return mountinfo.GetMounts(nil) }}
+
+// calls keeps a dead mount from taking another thread at each try: a call waits
+// for an unanswered one at the same path, or on the same network or FUSE mount.
+type calls struct {
+	mountTable func() ([]*mountinfo.Info, error)
+
+	mu  sync.Mutex
+	all []*call
+}
+
+func (cs *calls) run(ctx context.Context, c *call, work func(stepFunc) error) error {
+	c.done = make(chan struct{})
+	if err := cs.add(ctx, c); err != nil {
+		return err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var result error
+	go func() {
+		defer close(c.done)
+		defer cs.remove(c)
+		result = work(func() error {
+			c.steps.Add(1)
+			c.overdue.Store(false)
+			return ctx.Err()
+		})
+	}()
+	if err := c.waitFor(ctx, c); err != nil {
+		return err
+	}
+	return result
+}
+
+// add waits for the calls that are in c's way.
+func (cs *calls) add(ctx context.Context, c *call) error {
+	if cs.addUnless(c, func(*call) bool { return true }) == nil {
+		return nil // the usual case, in which the mount table is not read
+	}
+	table, err := cs.mountTable()
+	if err != nil {
+		return err
+	}
+	mount := mountOf(table, c.path)
+	inTheWay := func(other *call) bool {
+		return c.mustWaitFor(other) && (other.path == c.path || hasServer(mount) && mountOf(table, other.path) == mount)
+	}
+	for other := cs.addUnless(c, inTheWay); other != nil; other = cs.addUnless(c, inTheWay) {
+		if err := c.waitFor(ctx, other); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addUnless returns a running call that matches, or else adds c.
+func (cs *calls) addUnless(c *call, matches func(*call) bool) *call {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if i := slices.IndexFunc(cs.all, matches); i >= 0 {
+		return cs.all[i]
+	}
+	cs.all = append(cs.all, c)
+	return nil
+}
+
+func (cs *calls) remove(c *call) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.all = slices.DeleteFunc(cs.all, func(other *call) bool { return other == c })
+}
+
+// mustWaitFor is asked about a call at the same path or mount. One that makes progress shows that the mount is alive.
+func (c *call) mustWaitFor(other *call) bool {
+	return other.steps.Load() == 0 || other.overdue.Load() || other.exclusive && other.path == c.path
+}
+
+// waitFor waits for c's own end, or until another call is out of its way. It
+// counts ticks instead of reading the clock, so a stall of the agent is no timeout.
+func (c *call) waitFor(ctx context.Context, other *call) error {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	steps, silence := other.steps.Load(), time.Duration(0)
+	for other == c || c.mustWaitFor(other) {
+		if other.overdue.Load() {
+			return fmt.Errorf("%s did not answer within %v; is it on a dead mount?", c.name, other.timeout)
+		}
+		select {
+		case <-other.done:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-ticker.C:
+		}
+		if now := other.steps.Load(); now != steps {
+			steps, silence = now, 0
+		} else if silence += time.Second; silence >= other.timeout {
+			other.overdue.Store(true)
+		}
+	}
+	return nil
+}
+
+// mountOf returns the mount that holds path, going by its name alone, or an empty one.
+func mountOf(table []*mountinfo.Info, path string) *mountinfo.Info {
+	found := &mountinfo.Info{}
+	for _, m := range table {
+		if len(m.Mountpoint) >= len(found.Mountpoint) && Within(path, m.Mountpoint) {
+			found = m
+		}
+	}
+	return found
+}
+
+// hasServer reports whether all of a mount hangs when one path on it does. On
+// others, and on the root, a path that hangs is likely a link to somewhere else.
+func hasServer(m *mountinfo.Info) bool {
+	return m.Mountpoint != "/" && slices.ContainsFunc([]string{"nfs", "fuse", "cifs", "smb", "ceph", "lustre", "9p", "virtiofs"},
+		func(kind string) bool { return strings.HasPrefix(m.FSType, kind) })
 }

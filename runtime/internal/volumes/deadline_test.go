@@ -1,33 +1,128 @@
 package volumes
 
 import (
-	"io/fs"
+	"context"
+	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
 )
 
-func TestADeadMountFailsEachTryAndHoldsOneThread(t *testing.T) {
+func newCalls() *calls {
+	return &calls{mountTable: func() ([]*mountinfo.Info, error) {
+		return []*mountinfo.Info{
+			{Mountpoint: "/", FSType: "nfs"}, {Mountpoint: "/srv", FSType: "ext4"},
+			{Mountpoint: "/mnt/nas", FSType: "nfs4"}, {Mountpoint: "/mnt/nas/other", FSType: "fuse.sshfs"},
+		}, nil
+	}}
+}
+
+// deadMount is work that hangs until the mount is back.
+type deadMount struct {
+	threads atomic.Int32
+	back    chan struct{}
+}
+
+func (m *deadMount) work(stepFunc) error {
+	m.threads.Add(1)
+	<-m.back
+	return nil
+}
+
+func succeed(stepFunc) error { return nil }
+
+func TestDeadMountFailsEachTryAndTakesOneThread(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var calls atomic.Int32
-		back := make(chan struct{})
-		stat := func(string) (fs.FileInfo, error) {
-			calls.Add(1)
-			<-back
-			return nil, fs.ErrNotExist
-		}
+		cs, nas := newCalls(), &deadMount{back: make(chan struct{})}
 		for range 3 {
-			if err := reach(t.Context(), "/mnt/nas", stat); err == nil || !strings.Contains(err.Error(), "/mnt/nas did not answer") {
-				t.Errorf("on a dead mount: %v", err)
+			var pods sync.WaitGroup
+			for _, path := range []string{"/mnt/nas", "/mnt/nas/a", "/mnt/nas/a", "/mnt/nas/b"} {
+				pods.Go(func() {
+					if err := cs.run(t.Context(), callAt(path), nas.work); err == nil || !strings.HasPrefix(err.Error(), path+" did not answer within 10s") {
+						t.Errorf("%s: %v", path, err)
+					}
+				})
 			}
+			pods.Wait()
 		}
-		if calls.Load() != 1 {
-			t.Errorf("%d calls hang, want 1", calls.Load())
+		if got := nas.threads.Load(); got != 1 {
+			t.Errorf("%d calls hang, want 1", got)
 		}
-		close(back)
-		if err := reach(t.Context(), "/mnt/nas", stat); err != nil {
-			t.Errorf("once it answers: %v", err)
+		close(nas.back)
+		synctest.Wait()
+		if err := cs.run(t.Context(), callAt("/mnt/nas/a"), succeed); err != nil {
+			t.Errorf("once it is back: %v", err)
+		}
+	})
+}
+
+func TestHungCallDelaysNoOtherMount(t *testing.T) {
+	for hung, other := range map[string]string{
+		"/mnt/nas/a": "/mnt/nas/other/a",
+		"/mnt/nas/b": "unmount /mnt/nas",
+		"/srv/link":  "/srv/data",
+		"/link":      "/data",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			cs, mount := newCalls(), &deadMount{back: make(chan struct{})}
+			defer close(mount.back)
+			if cs.run(t.Context(), callAt(hung), mount.work) == nil {
+				t.Fatalf("%s did not time out", hung)
+			}
+			began := time.Now()
+			if err := cs.run(t.Context(), callAt(other), succeed); err != nil || time.Since(began) > 0 {
+				t.Errorf("while %s hangs, %s took %v: %v", hung, other, time.Since(began), err)
+			}
+		})
+	}
+}
+
+func TestLongWorkThatMakesProgressNeverTimesOut(t *testing.T) {
+	for _, exclusive := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			cs, long := newCalls(), callAt("/mnt/nas/a")
+			long.exclusive = exclusive
+			var done atomic.Bool
+			var chown sync.WaitGroup
+			defer chown.Wait()
+			chown.Go(func() {
+				if err := cs.run(t.Context(), long, func(step stepFunc) (err error) {
+					for i := 0; i < 100 && err == nil; i++ {
+						err = step()
+						time.Sleep(callTimeout - 2*time.Second)
+					}
+					done.Store(true)
+					return err
+				}); err != nil {
+					t.Error(err)
+				}
+			})
+			synctest.Wait()
+			if err := cs.run(t.Context(), callAt("/mnt/nas/b"), succeed); err != nil || done.Load() {
+				t.Errorf("a call beside it waited, or failed: %v", err)
+			}
+			if err := cs.run(t.Context(), callAt("/mnt/nas/a"), succeed); err != nil || done.Load() != exclusive {
+				t.Errorf("exclusive %v: a call at its path waited: %v; error: %v", exclusive, done.Load(), err)
+			}
+		})
+	}
+}
+
+func TestWorkLearnsThatItsCallerHasLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		late := make(chan error)
+		err := newCalls().run(t.Context(), callAt("/mnt/nas"), func(step stepFunc) error {
+			time.Sleep(time.Hour)
+			late <- step()
+			return nil
+		})
+		if stepErr := <-late; err == nil || !errors.Is(stepErr, context.Canceled) {
+			t.Errorf("the caller got %v, and the late step %v", err, stepErr)
 		}
 	})
 }

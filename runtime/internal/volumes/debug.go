@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"context"
 	"os"
 	"path"
 
@@ -34,7 +35,10 @@ func (s Set) ForDebugPod(c *v1.Container, hasSandbox bool) (volumes []v1.Volume,
 func (s Set) forDebugPod(volume v1.Volume, hasSandbox bool) v1.Volume {
 	files := podconfig.Projection(volume)
 	if volume.HostPath == nil && (hasSandbox || onDisk(volume) && files == nil) {
-		if _, err := os.Stat(s.Path(volume)); err == nil {
+		if err := callAt(s.Path(volume)).run(context.Background(), func(stepFunc) error {
+			_, err := os.Stat(s.Path(volume))
+			return err
+		}); err == nil {
 			return v1.Volume{Name: volume.Name, VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: s.Path(volume), Type: new(v1.HostPathUnset)}}}
 		}
 	}

@@ -16,18 +16,18 @@ import (
 
 // setUpEmptyDir gives the folder its mode before its name, so that one which
 // exists is complete and keeps whatever mode the pod has given it since.
-func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string) error {
+func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) error {
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	tmp := dir + ".draft"
-	if err := errors.Join(os.MkdirAll(tmp, 0o700), s.setEmptyDirMode(source, tmp)); err != nil {
+	if err := errors.Join(os.MkdirAll(tmp, 0o700), s.setEmptyDirMode(source, tmp, step)); err != nil {
 		return err
 	}
 	return os.Rename(tmp, dir)
 }
 
-func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string) error {
+func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) error {
 	mode := uint32(0o777)
 	if source != nil && source.Mode != nil {
 		mode = uint32(*source.Mode)
@@ -35,19 +35,22 @@ func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string) error 
 	if err := unix.Chmod(dir, mode); err != nil {
 		return fmt.Errorf("chmod %s: %w", dir, err)
 	}
-	return s.applyFSGroup(dir, readWrite)
+	return s.applyFSGroup(dir, readWrite, step)
 }
 
-func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string) (err error) {
-	if source.Medium == v1.StorageMediumMemory {
+func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) (err error) {
+	switch {
+	case source.Medium == v1.StorageMediumMemory:
 		err = mountTmpfs(dir, s.memorySize(source.SizeLimit))
-	} else {
+	case strings.HasPrefix(string(source.Medium), string(v1.StorageMediumHugePages)):
 		err = s.mountHugePages(source, dir)
+	default:
+		err = fmt.Errorf("unknown emptyDir medium %q", source.Medium)
 	}
 	if err != nil {
 		return err
 	}
-	return s.setEmptyDirMode(source, dir)
+	return s.setEmptyDirMode(source, dir, step)
 }
 
 // memorySize is the least of the volume's limit, the pod's and the node's memory.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -24,7 +25,7 @@ const (
 	tmpDataLink = "..data_tmp"
 )
 
-func (s Set) setUpFiles(volume v1.Volume, dir string) (err error) {
+func (s Set) setUpFiles(volume v1.Volume, dir string, step stepFunc) (err error) {
 	if onDisk(volume) {
 		err = errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)) // a power cut may have left half of it
 	} else {
@@ -33,10 +34,10 @@ func (s Set) setUpFiles(volume v1.Volume, dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Chmod(dir, 0o777), s.applyFSGroup(dir, readOnly)); err != nil {
+	if err := errors.Join(os.Chmod(dir, 0o777), s.applyFSGroup(dir, readOnly, step)); err != nil {
 		return err
 	}
-	return s.writeFiles(volume, true)
+	return s.writeFiles(volume, true, step)
 }
 
 // Refresh brings the files of the volumes that are set up in line with their
@@ -47,28 +48,22 @@ func (s Set) Refresh() error {
 		if podconfig.Projection(volume) == nil {
 			continue
 		}
-		if err := s.writeFiles(volume, false); err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
+		err := inOwnFolder(s.Path(volume), func(step stepFunc) error { return s.writeFiles(volume, false, step) })
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
 			failures = append(failures, setUpError(volume, err))
 		}
 	}
 	return errors.Join(failures...)
 }
 
-func (s Set) writeFiles(volume v1.Volume, first bool) error {
+// writeFiles must run in [inOwnFolder]. A lock on the folder itself would be one that a container can take.
+func (s Set) writeFiles(volume v1.Volume, first bool, step stepFunc) error {
 	// Held open, the volume stays the target even if it is unmounted meanwhile.
 	root, err := os.OpenRoot(s.Path(volume))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	top, err := root.Open(".")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = top.Close() }()
-	if err := unix.Flock(int(top.Fd()), unix.LOCK_EX); err != nil {
-		return os.NewSyscallError("flock", err)
-	}
 	current, err := root.Readlink(dataLink)
 	if err != nil && !first {
 		return err
@@ -77,9 +72,9 @@ func (s Set) writeFiles(volume v1.Volume, first bool) error {
 	if err != nil {
 		return err
 	}
-	if current == "" || !hasFiles(root, current, files) {
+	if current == "" || !hasFiles(root, current, files, step) {
 		current = time.Now().UTC().Format("..2006_01_02_15_04_05.") + rand.Text()[:10]
-		if err := s.writeVersion(root, current, files); err != nil {
+		if err := s.writeVersion(root, current, files, step); err != nil {
 			return errors.Join(err, root.RemoveAll(current))
 		}
 	}
@@ -87,23 +82,34 @@ func (s Set) writeFiles(volume v1.Volume, first bool) error {
 }
 
 // hasFiles reports whether a version has these files and no others.
-func hasFiles(root *os.Root, version string, files podconfig.Files) bool {
+func hasFiles(root *os.Root, version string, files podconfig.Files, step stepFunc) bool {
 	count := 0
 	err := fs.WalkDir(root.FS(), version, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		want, wanted := files[strings.TrimPrefix(name, version+"/")]
-		if data, err := root.ReadFile(name); err != nil || !wanted || !bytes.Equal(data, want.Data) {
+		if !wanted || !hasContent(root, name, want.Data) {
 			return fs.ErrInvalid
 		}
 		count++
-		return nil
+		return step()
 	})
 	return err == nil && count == len(files)
 }
 
-func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files) error {
+// hasContent is also false of a file on which a container holds a lease: a new version needs no wait.
+func hasContent(root *os.Root, name string, want []byte) bool {
+	file, err := onlyRegular(root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, int64(len(want))+1))
+	return err == nil && bytes.Equal(data, want)
+}
+
+func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, step stepFunc) error {
 	if err := makeFolders(root, version); err != nil {
 		return err
 	}
@@ -112,11 +118,11 @@ func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files) 
 		if err := makeFolders(root, path.Dir(name)); err != nil {
 			return err
 		}
-		if err := errors.Join(root.WriteFile(name, file.Data, 0o600), root.Lchown(name, file.User, -1), root.Chmod(name, file.Mode)); err != nil {
+		if err := errors.Join(root.WriteFile(name, file.Data, 0o600), root.Lchown(name, file.User, -1), root.Chmod(name, file.Mode), step()); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(s.applyFSGroup(path.Join(root.Name(), version), readOnly), root.RemoveAll(tmpDataLink), root.Symlink(version, tmpDataLink)); err != nil {
+	if err := errors.Join(s.applyFSGroup(path.Join(root.Name(), version), readOnly, step), root.RemoveAll(tmpDataLink), root.Symlink(version, tmpDataLink)); err != nil {
 		return err
 	}
 	return root.Rename(tmpDataLink, dataLink)

@@ -3,7 +3,6 @@ package volumes
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -24,19 +23,19 @@ func (s Set) fsGroup() (gid int, set bool) {
 }
 
 // applyFSGroup applies fsGroup to dir and all that is in it.
-func (s Set) applyFSGroup(dir string, permissions uint32) error {
+func (s Set) applyFSGroup(dir string, permissions uint32, step stepFunc) error {
 	gid, set := s.fsGroup()
 	if !set {
 		return nil
 	}
-	if err := (groupAccess{uint32(gid), permissions}).apply(unix.AT_FDCWD, dir+"/."); err != nil {
+	if err := (groupAccess{uint32(gid), permissions}).apply(unix.AT_FDCWD, dir+"/.", step); err != nil {
 		return fmt.Errorf("apply fsGroup: %w", err)
 	}
 	return nil
 }
 
 // applyClaimFSGroup is applyFSGroup under the pod's fsGroupChangePolicy.
-func (s Set) applyClaimFSGroup(dir string) error {
+func (s Set) applyClaimFSGroup(dir string, step stepFunc) error {
 	if gid, set := s.fsGroup(); set {
 		var root unix.Stat_t
 		policy := s.Pod.Spec.SecurityContext.FSGroupChangePolicy
@@ -44,7 +43,7 @@ func (s Set) applyClaimFSGroup(dir string) error {
 			return nil
 		}
 	}
-	return s.applyFSGroup(dir, readWrite)
+	return s.applyFSGroup(dir, readWrite, step)
 }
 
 type groupAccess struct{ gid, permissions uint32 }
@@ -65,7 +64,10 @@ func (g groupAccess) isSet(stat *unix.Stat_t) bool {
 
 // apply works through descriptors, since another pod may be swapping files for
 // links meanwhile. A folder comes last, so a root that matches means a finished walk.
-func (g groupAccess) apply(parent int, name string) error {
+func (g groupAccess) apply(parent int, name string, step stepFunc) error {
+	if err := step(); err != nil {
+		return err
+	}
 	fd, stat, err := openEntry(parent, name)
 	if errors.Is(err, unix.ENOENT) {
 		return nil
@@ -74,14 +76,9 @@ func (g groupAccess) apply(parent int, name string) error {
 	}
 	defer func() { _ = unix.Close(fd) }()
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		entries, err := os.ReadDir(fdPath(fd))
+		err := eachEntry(fd, ".", step, func(_ int, name string) error { return g.apply(fd, name, step) })
 		if err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
-		}
-		for _, entry := range entries {
-			if err := g.apply(fd, entry.Name()); err != nil {
-				return err
-			}
 		}
 	}
 	if g.isSet(&stat) {

@@ -27,7 +27,7 @@ func setUpHostPath(source *v1.HostPathVolumeSource) error {
 		case v1.HostPathUnset, v1.HostPathDirectoryOrCreate:
 			return errors.Join(os.MkdirAll(source.Path, 0o755), os.Chmod(source.Path, 0o755))
 		case v1.HostPathFileOrCreate:
-			file, err := os.OpenFile(source.Path, os.O_CREATE, 0o644)
+			file, err := os.OpenFile(source.Path, os.O_CREATE|unix.O_NONBLOCK, 0o644)
 			if err != nil {
 				return err
 			}

@@ -37,12 +37,16 @@ func mountNFS(ctx context.Context, source *v1.NFSVolumeSource, options []string,
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, export, dir, "-o", strings.Join(options, ","))
 	cmd.WaitDelay = time.Second // it may start rpc.statd, which keeps the output open
-	output, err := cmd.CombinedOutput()
-	switch {
-	case err == nil || errors.Is(err, exec.ErrWaitDelay):
-		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("mount %s: %w", export, context.Cause(ctx))
-	}
-	return fmt.Errorf("mount %s: %w: %s", export, err, strings.Join(strings.Fields(string(output)), " "))
+	// Killed, it may still be stuck in the kernel.
+	c := &call{path: dir, name: export, timeout: nfsTimeout + 5*time.Second}
+	return c.run(context.WithoutCancel(ctx), func(stepFunc) error {
+		output, err := cmd.CombinedOutput()
+		switch {
+		case err == nil || errors.Is(err, exec.ErrWaitDelay):
+			return nil
+		case ctx.Err() != nil:
+			return fmt.Errorf("mount %s: %w", export, context.Cause(ctx))
+		}
+		return fmt.Errorf("mount %s: %w: %s", export, err, strings.Join(strings.Fields(string(output)), " "))
+	})
 }

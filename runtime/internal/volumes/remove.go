@@ -2,8 +2,10 @@ package volumes
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,10 +20,10 @@ func RemoveTree(dir string) error {
 	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := UnmountTree(dir); err != nil {
+	if err := unmountTree(dir); err != nil {
 		return err
 	}
-	if err := removeEntry(unix.AT_FDCWD, dir); err != nil {
+	if err := inOwnFolder(dir, func(step stepFunc) error { return removeEntry(unix.AT_FDCWD, dir, step) }); err != nil {
 		return fmt.Errorf("remove %s: %w", dir, err)
 	}
 	return nil
@@ -29,13 +31,21 @@ func RemoveTree(dir string) error {
 
 // removeEntry is [os.RemoveAll], but fails at a mount instead of emptying it.
 // One can turn up late: the mount.nfs of an agent that crashed goes on by itself.
-func removeEntry(parent int, name string) error {
+func removeEntry(parent int, name string, step stepFunc) error {
 	err := unix.Unlinkat(parent, name, 0)
+	if late := step(); late != nil { // a new sandbox may be using the names by now
+		return late
+	}
 	if errors.Is(err, unix.EISDIR) {
 		err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR) // EBUSY at a mount, empty or not
 	}
 	for tries := 0; (errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST)) && tries < 3; tries++ {
-		if err = removeEntries(parent, name); err == nil {
+		var first error // it deletes all that it can
+		err = eachEntry(parent, name, step, func(folder int, name string) error {
+			first = cmp.Or(first, removeEntry(folder, name, step))
+			return step()
+		})
+		if err = cmp.Or(err, first); err == nil {
 			err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
 		}
 	}
@@ -45,58 +55,83 @@ func removeEntry(parent int, name string) error {
 	return err
 }
 
-// removeEntries deletes all that it can, and returns the first failure.
-func removeEntries(parent int, name string) error {
+// eachEntry lists a folder, and then visits its entries until one fails. It follows no link.
+func eachEntry(parent int, name string, step stepFunc, visit func(folder int, name string) error) error {
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	folder := os.NewFile(uintptr(fd), name)
 	defer func() { _ = folder.Close() }()
-	names, err := folder.Readdirnames(0)
-	for _, name := range names {
-		err = cmp.Or(err, removeEntry(fd, name))
+	var names []string
+	for err == nil {
+		var batch []string
+		if batch, err = folder.Readdirnames(1024); err == nil { // a huge folder must not look like a dead one
+			names, err = append(names, batch...), step()
+		}
 	}
-	return err
-}
-
-// UnmountTree leaves nothing mounted at or below dir.
-func UnmountTree(dir string) error {
-	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if !errors.Is(err, io.EOF) {
 		return err
 	}
-	below := mountinfo.PrefixFilter(filepath.Join(parent, filepath.Base(dir)))
-	// A mount can hide others, so the table is read until it shows none.
+	for _, name := range names {
+		if err := visit(fd, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unmountTree leaves nothing mounted at or below dir.
+func unmountTree(dir string) error {
+	var failure error
+	// A mount can hide others, so the table is read until it shows none. That also
+	// gets past an unmount that has detached a mount, and waits to flush it to a dead server.
 	for rounds := 0; ; rounds++ {
-		mounts, err := mountinfo.GetMounts(below)
+		mounts, err := mountsAt(dir, mountinfo.PrefixFilter)
 		if err != nil || len(mounts) == 0 {
 			return err
 		}
 		slices.SortFunc(mounts, func(a, b *mountinfo.Info) int { return cmp.Compare(len(a.Mountpoint), len(b.Mountpoint)) })
+		if rounds > 10 {
+			return fmt.Errorf("unmount %s: %w", mounts[0].Mountpoint, cmp.Or(failure, error(unix.EBUSY)))
+		}
+		failure = nil
 		for _, m := range mounts {
-			// Otherwise the unmount would spread to what the node has mounted below a bind's source.
-			// It is left out where it can be, since unlike the unmount it waits for a dead file server.
-			if slices.ContainsFunc(mounts, func(other *mountinfo.Info) bool { return other.Parent == m.ID }) {
-				_ = unix.Mount("", m.Mountpoint, "", unix.MS_REC|unix.MS_SLAVE, "")
-			}
-			if err := unix.Unmount(m.Mountpoint, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW); rounds == 10 {
-				return fmt.Errorf("unmount %s: %w", m.Mountpoint, cmp.Or(err, error(unix.EBUSY)))
-			}
+			hasChildren := slices.ContainsFunc(mounts, func(other *mountinfo.Info) bool { return other.Parent == m.ID })
+			failure = cmp.Or(failure, unmount(m.Mountpoint, hasChildren))
 		}
 	}
 }
 
+func unmount(path string, hasChildren bool) error {
+	// Its place is no path, so that it does not wait for a call that hangs on this very mount.
+	c := &call{path: "unmount " + path, name: path, timeout: callTimeout}
+	return c.run(context.Background(), func(step stepFunc) error {
+		// Otherwise the unmount would spread to what the node has mounted below a bind's source.
+		// It is left out where it can be, since unlike the unmount it waits for a dead file server.
+		if hasChildren {
+			_ = unix.Mount("", path, "", unix.MS_REC|unix.MS_SLAVE, "")
+			if late := step(); late != nil {
+				return late
+			}
+		}
+		return unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	})
+}
+
 // Mounted reports whether something is mounted at dir, without touching it.
 func Mounted(dir string) (bool, error) {
+	mounts, err := mountsAt(dir, mountinfo.SingleEntryFilter)
+	return len(mounts) > 0, err
+}
+
+// mountsAt reads the mount table through a filter for dir, as the table spells it.
+func mountsAt(dir string, filter func(string) mountinfo.FilterFunc) ([]*mountinfo.Info, error) {
 	parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return nil, nil
 	} else if err != nil {
-		return false, err
+		return nil, err
 	}
-	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Join(parent, filepath.Base(dir))))
-	return len(mounts) > 0, err
+	return mountinfo.GetMounts(filter(filepath.Join(parent, filepath.Base(dir))))
 }

@@ -3,7 +3,6 @@ package volumes
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -41,12 +40,15 @@ func subPath(mount v1.VolumeMount, env *podconfig.Env) (string, error) {
 
 // bindSubPath mounts a place inside the volume at target. What is mounted is
 // the very file that was checked, so no container can swap it meanwhile.
-func bindSubPath(volume, sub, target string) error {
+func bindSubPath(volume, sub, target string, step stepFunc) error {
 	fd, stat, err := openInside(volume, sub, true)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
+	if err := step(); err != nil { // too late: the run may have been released
+		return err
+	}
 	if err := makeMountPoint(target, stat.Mode&unix.S_IFMT == unix.S_IFDIR); err != nil {
 		return err
 	}
@@ -114,21 +116,4 @@ func resolve(path string) (string, error) {
 		return "", named.Err
 	}
 	return resolved, err
-}
-
-// Open opens a plain file that a container left in a volume.
-func (s Set) Open(name, path string) (io.ReadCloser, error) {
-	volume, err := s.Named(name)
-	if err != nil {
-		return nil, err
-	}
-	fd, stat, err := openInside(s.Path(volume), path, false)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, errors.New("it is not a plain file")
-	}
-	return os.Open(fdPath(fd))
 }

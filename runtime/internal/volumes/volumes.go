@@ -1,17 +1,21 @@
 // Package volumes sets up a pod's volumes and says where they are on the
 // node. Read [Set] first, then binds.go.
 //
-// [Set.SetUp] gives up on a dead mount. Other calls block if a volume of their own pod
-// is on one, and share no lock with other pods. Only [Set.Refresh] may overlap other calls for its pod.
+// No call blocks for good: each gives up on a filesystem that is silent for
+// 10 s (deadline.go), and none takes a lock that a container can take. Only
+// [Set.Refresh] and [Set.ForDebugPod] may overlap other calls for their pod.
 package volumes
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -52,26 +56,41 @@ func setUpError(volume v1.Volume, err error) error {
 func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	dir := s.Path(volume)
 	switch {
+	case volume.Name != filepath.Base(volume.Name) || !filepath.IsLocal(volume.Name):
+		return errors.New("its name cannot be that of a folder")
 	case volume.HostPath != nil:
-		if err := reach(ctx, volume.HostPath.Path, os.Stat); err != nil {
-			return err
-		}
-		return setUpHostPath(volume.HostPath)
+		return callAt(dir).runOnNode(ctx, func(stepFunc) error { return setUpHostPath(volume.HostPath) })
 	case volume.Image != nil:
 		return nil // mounted for the first container that has pulled it
-	case volume.PersistentVolumeClaim != nil && s.isDevice(volume.Name):
-		return s.setUpBlock(ctx, volume.PersistentVolumeClaim.ClaimName, dir)
 	case volume.PersistentVolumeClaim != nil:
-		return s.setUpClaim(ctx, volume.PersistentVolumeClaim, dir)
+		return s.setUpClaim(ctx, volume.PersistentVolumeClaim, s.isDevice(volume.Name), dir)
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, nil, dir)
 	case podconfig.Projection(volume) != nil:
-		return s.setUpFiles(volume, dir)
+		return inOwnFolder(dir, func(step stepFunc) error { return s.setUpFiles(volume, dir, step) })
 	case onDisk(volume):
-		return s.setUpEmptyDir(volume.EmptyDir, dir)
-	default:
-		return s.mountEmptyDir(volume.EmptyDir, dir)
+		return inOwnFolder(dir, func(step stepFunc) error { return s.setUpEmptyDir(volume.EmptyDir, dir, step) })
+	case volume.EmptyDir != nil:
+		return inOwnFolder(dir, func(step stepFunc) error { return s.mountEmptyDir(volume.EmptyDir, dir, step) })
 	}
+	return fmt.Errorf("podherd does not support volumes of type %s", sourceType(volume.VolumeSource))
+}
+
+// inOwnFolder runs the only writer of a folder that podherd made for the pod. It
+// cannot be cancelled, or what it makes could come after the pod's removal.
+func inOwnFolder(dir string, work func(stepFunc) error) error {
+	c := callAt(dir)
+	c.exclusive = true
+	return c.run(context.Background(), work)
+}
+
+// sourceType names the field that is set in a volume's source, as a manifest spells it.
+func sourceType[T v1.VolumeSource | v1.PersistentVolumeSource](source T) string {
+	var fields map[string]json.RawMessage
+	if data, err := json.Marshal(source); err != nil || json.Unmarshal(data, &fields) != nil || len(fields) == 0 {
+		return "unknown"
+	}
+	return strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
 }
 
 // TearDown removes every mount, and with them the data that is in memory.

@@ -16,7 +16,7 @@ import (
 const recent = 10 * time.Minute
 
 // container explains a container of a pod that has its sandbox and is not stopping.
-func (f facts) container(c *v1.Container) (findings []Finding) {
+func (f history) container(c *v1.Container) (findings []Finding) {
 	status, exit := f.status(c.Name), f.lastExit(c)
 	run, waiting := int(status.RestartCount), status.State.Waiting
 	hook := f.last(c.Name, run, lifecycle.MomentHook, "postStart")
@@ -36,19 +36,19 @@ func (f facts) container(c *v1.Container) (findings []Finding) {
 		return []Finding{f.exit(c, exit)}
 	case !live && waiting != nil && pull.index > f.last(c.Name, anyRun, lifecycle.MomentPulled).index:
 		return []Finding{{
-			Severity: Problem, Reason: "Pulling", Container: c.Name, Evidence: f.cite(pull),
-			Cause:   fmt.Sprintf("The image of %s has been on its way%s; nothing has failed.", f.called(c), f.since(pull)),
+			Severity: Problem, Reason: "Pulling", Container: c.Name, Evidence: f.evidence(pull),
+			Cause:   fmt.Sprintf("The image of %s has been on its way%s; nothing has failed.", f.containerName(c), f.since(pull)),
 			Changes: []Change{advise("Wait. A large image, or a slow registry, can take minutes.")},
 		}}
 	case status.State.Terminated != nil && !f.isInit(c):
-		return []Finding{{Severity: Problem, Reason: "Completed", Container: c.Name, Evidence: f.cite(exit),
-			Cause: sentence("%s has finished, and a pod is ready only while all of its containers run.", f.called(c))}}
+		return []Finding{{Severity: Problem, Reason: "Completed", Container: c.Name, Evidence: f.evidence(exit),
+			Cause: sentence("%s has finished, and a pod is ready only while all of its containers run.", f.containerName(c))}}
 	case !live:
 		return nil // it waits for its turn
 	}
 
 	if stop := f.last(c.Name, run, lifecycle.MomentStop); stop.ok {
-		if findings = []Finding{f.stoppedFor(c, stop)}; f.now.Sub(stop.At) >= noticeable {
+		if findings = []Finding{f.stoppedFor(c, stop)}; f.now.Sub(stop.At) >= slowStep {
 			findings = append(findings, f.stopping(c)...)
 		}
 		return findings
@@ -63,8 +63,8 @@ func (f facts) container(c *v1.Container) (findings []Finding) {
 	switch {
 	case hook.ok && !f.last(c.Name, run, lifecycle.MomentHookEnded, "postStart").ok && waiting != nil:
 		finding := f.finding("PostStartRunning", c, run)
-		finding.Cause = fmt.Sprintf("The postStart hook of %s has been running%s.%s", f.called(c), f.since(hook), f.holding(c))
-		finding.Evidence = f.cite(hook)
+		finding.Cause = fmt.Sprintf("The postStart hook of %s has been running%s.%s", f.containerName(c), f.since(hook), f.blockedContainers(c))
+		finding.Evidence = f.evidence(hook)
 		finding.Changes = []Change{f.changeIn(c, "lifecycle.postStart", "The hook has no time limit: make sure that it ends.")}
 		return append(findings, finding)
 	case plainInit:
@@ -72,15 +72,15 @@ func (f facts) container(c *v1.Container) (findings []Finding) {
 	case own && findings[0].Severity == Problem && (exit.Cause == lifecycle.CauseStartup || exit.Cause == lifecycle.CauseLiveness):
 		return findings // the probe's failure has been told
 	case c.StartupProbe != nil && (status.Started == nil || !*status.Started):
-		return append(findings, f.probeHolds(c, run, "startup", c.StartupProbe))
+		return append(findings, f.probeNotPassed(c, run, "startup", c.StartupProbe))
 	case c.ReadinessProbe != nil && !status.Ready:
-		return append(findings, f.probeHolds(c, run, "readiness", c.ReadinessProbe))
+		return append(findings, f.probeNotPassed(c, run, "readiness", c.ReadinessProbe))
 	}
 	return findings
 }
 
-// holding is a sentence about the containers after c that have not started.
-func (f facts) holding(c *v1.Container) string {
+// blockedContainers is a sentence about the containers after c that have not started.
+func (f history) blockedContainers(c *v1.Container) string {
 	all := podspec.Containers(&f.Pod.Spec)
 	var held []string
 	for _, later := range all[slices.IndexFunc(all, func(other *v1.Container) bool { return other.Name == c.Name })+1:] {
@@ -94,35 +94,35 @@ func (f facts) holding(c *v1.Container) string {
 	return " That holds back " + strings.Join(held, ", ") + "."
 }
 
-func (f facts) initRunning(c *v1.Container, run int) Finding {
+func (f history) initRunning(c *v1.Container, run int) Finding {
 	start := f.last(c.Name, run, lifecycle.MomentStarted)
 	finding := f.finding("InitRunning", c, run)
-	finding.Cause = sentence("%s has been running%s and has not finished.%s", f.called(c), f.since(start), f.holding(c))
-	if finding.Evidence = f.cite(start); len(finding.Output) == 0 {
+	finding.Cause = sentence("%s has been running%s and has not finished.%s", f.containerName(c), f.since(start), f.blockedContainers(c))
+	if finding.Evidence = f.evidence(start); len(finding.Output) == 0 {
 		finding.Evidence = append(finding.Evidence, "It has written no output.")
 	}
 	finding.Changes = []Change{f.changeIn(c, "", `It must exit with 0 before the next container starts: see what it waits for. If it is meant to keep running, give it "restartPolicy: Always".`)}
 	return finding
 }
 
-// probeHolds explains a running container that a startup or readiness probe has not let through.
-func (f facts) probeHolds(c *v1.Container, run int, name string, probe *v1.Probe) Finding {
+// probeNotPassed explains a running container that a startup or readiness probe has not let through.
+func (f history) probeNotPassed(c *v1.Container, run int, name string, probe *v1.Probe) Finding {
 	start, failure := f.last(c.Name, run, lifecycle.MomentStarted), f.last(c.Name, run, lifecycle.MomentProbeFailed, name)
 	lost := f.last(c.Name, run, lifecycle.MomentNotReady)
 	finding := f.finding("NotReady", c, run)
 	switch {
-	case name == "startup" && f.isInit(c) && f.holding(c) != "":
+	case name == "startup" && f.isInit(c) && f.blockedContainers(c) != "":
 		finding.Reason = "SidecarNotStarted"
-		finding.Cause = sentence("%s has been running%s, and its startup probe has not passed.%s", f.called(c), f.since(start), f.holding(c))
+		finding.Cause = sentence("%s has been running%s, and its startup probe has not passed.%s", f.containerName(c), f.since(start), f.blockedContainers(c))
 	case name == "startup":
 		finding.Reason = "NotStarted"
-		finding.Cause = sentence("%s has been running%s, and its startup probe has not passed.", f.called(c), f.since(start))
+		finding.Cause = sentence("%s has been running%s, and its startup probe has not passed.", f.containerName(c), f.since(start))
 	case lost.ok:
-		finding.Cause = sentence("%s was ready, but its readiness probe has kept it unready%s.", f.called(c), f.since(lost))
+		finding.Cause = sentence("%s was ready, but its readiness probe has kept it unready%s.", f.containerName(c), f.since(lost))
 	default:
-		finding.Cause = sentence("%s has been running%s, and its readiness probe has not made it ready.", f.called(c), f.since(start))
+		finding.Cause = sentence("%s has been running%s, and its readiness probe has not made it ready.", f.containerName(c), f.since(start))
 	}
-	finding.Evidence = append(f.cite(start, failure, lost), describeProbe(name, probe))
+	finding.Evidence = append(f.evidence(start, failure, lost), describeProbe(name, probe))
 	if !failure.ok {
 		finding.Evidence = append(finding.Evidence, "No check has failed yet.")
 		finding.Changes = []Change{f.changeIn(c, name+"Probe", "Wait: the first check comes %ds after the start.", probe.InitialDelaySeconds)}
@@ -159,7 +159,7 @@ func describeProbe(name string, probe *v1.Probe) string {
 	return fmt.Sprintf("The %s probe %s every %ds (failureThreshold %d).", name, action, probe.PeriodSeconds, probe.FailureThreshold)
 }
 
-func (f facts) probeAdvice(c *v1.Container, name string, probe *v1.Probe, message string) Change {
+func (f history) probeAdvice(c *v1.Container, name string, probe *v1.Probe, message string) Change {
 	field, advice := name+"Probe", "Mend what the check finds, or correct the probe if it asks the wrong thing."
 	switch network := probe.Exec == nil; {
 	case network && mentions(message, "connection refused"):

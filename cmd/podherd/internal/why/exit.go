@@ -17,12 +17,12 @@ import (
 
 var program = regexp.MustCompile(`exec: \\?"(.*?)\\?":` + "|(?:executable file|the path) `(.*?)` ") // runc's words, then crun's
 
-func (f facts) lastExit(c *v1.Container) found {
+func (f history) lastExit(c *v1.Container) entry {
 	return f.last(c.Name, anyRun, lifecycle.MomentExited)
 }
 
 // withExits adds the exits that only the status knows of, as after a full disk or a power cut.
-func (f facts) withExits() facts {
+func (f history) withExits() history {
 	for _, c := range podspec.Containers(&f.Pod.Spec) {
 		status := f.status(c.Name)
 		run, end := int(status.RestartCount), cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
@@ -45,9 +45,9 @@ func failed(exit lifecycle.Moment) bool {
 }
 
 // exit explains the end of a run that the pod's stop does not.
-func (f facts) exit(c *v1.Container, exit found) Finding {
+func (f history) exit(c *v1.Container, exit entry) Finding {
 	finding, code := f.finding("Crashed", c, exit.Run), timeline.ExitCode(exit.Moment)
-	finding.Evidence = f.cite(exit)
+	finding.Evidence = f.evidence(exit)
 	change := func(field, format string, args ...any) {
 		finding.Changes = append(finding.Changes, f.changeIn(c, field, format, args...))
 	}
@@ -59,23 +59,23 @@ func (f facts) exit(c *v1.Container, exit found) Finding {
 	case exit.Cause == lifecycle.CauseLiveness || exit.Cause == lifecycle.CauseStartup || exit.Cause == lifecycle.CausePostStart:
 		stop.Cause, stop.Run = exit.Cause, exit.Run
 		finding = f.stoppedFor(c, stop)
-		finding.Evidence = append(finding.Evidence, f.cite(exit)...)
+		finding.Evidence = append(finding.Evidence, f.evidence(exit)...)
 	case exit.Cause == "":
-		finding.Reason, finding.Cause = "Exited", sentence("%s exited with code %d. The timeline has no record of why.", f.called(c), code)
+		finding.Reason, finding.Cause = "Exited", sentence("%s exited with code %d. The timeline has no record of why.", f.containerName(c), code)
 	case exit.Cause != lifecycle.CauseItself:
-		finding.Reason, finding.Cause = "Interrupted", sentence("%s was cut short by something outside the pod.", f.called(c))
+		finding.Reason, finding.Cause = "Interrupted", sentence("%s was cut short by something outside the pod.", f.containerName(c))
 		finding.Changes = []Change{advise(`See "journalctl -u containerd" and the kernel's log for that time.`)}
 	case code == 0:
-		finding.Reason, finding.Cause = "ExitsAtOnce", sentence("%s exits with code 0, and its restart policy starts it again.", f.called(c))
+		finding.Reason, finding.Cause = "ExitsAtOnce", sentence("%s exits with code 0, and its restart policy starts it again.", f.containerName(c))
 		change("command", `A server must stay in the foreground. Work that is meant to end needs "restartPolicy: OnFailure", or a Job.`)
 	case code == 127 && mentions(strings.Join(finding.Output, "\n"), "not found", "no such file"):
-		finding.Reason, finding.Cause = "MissingBinary", sentence("%s exited with code 127, which is how a shell or a loader says that a program or library is missing.", f.called(c))
+		finding.Reason, finding.Cause = "MissingBinary", sentence("%s exited with code 127, which is how a shell or a loader says that a program or library is missing.", f.containerName(c))
 		change("command", "Its output names what is missing. Correct the command, or use an image that has it.")
 	case mentions(strings.Join(finding.Output, "\n"), "exec format error"):
-		finding.Reason, finding.Cause = "WrongFormat", sentence("%s has a program that this machine cannot run.", f.called(c))
+		finding.Reason, finding.Cause = "WrongFormat", sentence("%s has a program that this machine cannot run.", f.containerName(c))
 		change("image", "Use an image built for this node's architecture. A script needs a #! line.")
 	default:
-		finding.Cause = sentence("%s crashed: it exited by itself with code %d after %s.", f.called(c), code, rough(exit.Length()))
+		finding.Cause = sentence("%s crashed: it exited by itself with code %d after %s.", f.containerName(c), code, roundedSpan(exit.Length()))
 		if signal := timeline.SignalOf(code); signal != "" {
 			finding.Cause += fmt.Sprintf(" That code usually means %s, which podherd did not send.", signal)
 		}
@@ -90,24 +90,24 @@ func (f facts) exit(c *v1.Container, exit found) Finding {
 	return finding
 }
 
-func (f facts) restarts(c *v1.Container, exit found) []string {
-	var said []string
+func (f history) restarts(c *v1.Container, exit entry) []string {
+	var lines []string
 	status := f.status(c.Name)
 	if status.RestartCount > 0 {
-		said = append(said, "It has been restarted "+count(int(status.RestartCount), "time")+".")
+		lines = append(lines, "It has been restarted "+count(int(status.RestartCount), "time")+".")
 	}
 	backOff := f.last(c.Name, exit.Run, lifecycle.MomentBackOff)
 	if left := exit.At.Add(backOff.Length()).Sub(f.now); backOff.ok && left > 0 && status.State.Waiting != nil && !f.Gone {
-		said = append(said, fmt.Sprintf("The next try is in %s (CrashLoopBackOff).", rough(max(left, time.Second))))
+		lines = append(lines, fmt.Sprintf("The next try is in %s (CrashLoopBackOff).", roundedSpan(max(left, time.Second))))
 	}
-	if len(said) == 0 {
+	if len(lines) == 0 {
 		return nil
 	}
-	return []string{strings.Join(said, " ")}
+	return []string{strings.Join(lines, " ")}
 }
 
-func (f facts) outOfMemory(c *v1.Container, finding *Finding) {
-	finding.Reason, finding.Cause = "OutOfMemory", sentence("%s ran out of memory, and the kernel killed it.", f.called(c))
+func (f history) outOfMemory(c *v1.Container, finding *Finding) {
+	finding.Reason, finding.Cause = "OutOfMemory", sentence("%s ran out of memory, and the kernel killed it.", f.containerName(c))
 	const advice = "The limit is %s. Raise it, or make the program use less."
 	switch own, pod := c.Resources.Limits.Memory(), f.Pod.Spec.Resources; {
 	case !own.IsZero():
@@ -120,7 +120,7 @@ func (f facts) outOfMemory(c *v1.Container, finding *Finding) {
 	}
 }
 
-func (f facts) notLaunched(c *v1.Container, message string, finding *Finding) {
+func (f history) notLaunched(c *v1.Container, message string, finding *Finding) {
 	field, name := "command", ""
 	if len(c.Command) == 0 && len(c.Args) > 0 {
 		field = "args"
@@ -133,55 +133,55 @@ func (f facts) notLaunched(c *v1.Container, message string, finding *Finding) {
 	advice := "Correct what the error names."
 	switch {
 	case name != "" && mentions(message, "not found", "no such file"):
-		finding.Reason, finding.Cause = "MissingBinary", fmt.Sprintf("The program of %s, %q, is not in its image %s.", f.called(c), name, c.Image)
+		finding.Reason, finding.Cause = "MissingBinary", fmt.Sprintf("The program of %s, %q, is not in its image %s.", f.containerName(c), name, c.Image)
 		if advice = "Correct the program's name or path, or use an image that has it."; strings.Contains(name, " ") {
 			advice = "The whole text is taken as one program's name. Give each word as an item of its own."
 		}
 	case name != "" && mentions(message, "permission denied", "is not executable"):
-		finding.Reason, finding.Cause = "NotExecutable", fmt.Sprintf("The program of %s, %q, may not be executed.", f.called(c), name)
+		finding.Reason, finding.Cause = "NotExecutable", fmt.Sprintf("The program of %s, %q, may not be executed.", f.containerName(c), name)
 		advice = "Make the file executable for the container's user, or run it through its interpreter."
 	default:
-		finding.Reason, finding.Cause, field = "CannotLaunch", sentence("%s cannot be launched.", f.called(c)), ""
+		finding.Reason, finding.Cause, field = "CannotLaunch", sentence("%s cannot be launched.", f.containerName(c)), ""
 	}
 	finding.Changes = []Change{f.changeIn(c, field, "%s", advice)}
 }
 
 // stoppedFor explains why podherd stopped a run of a pod that goes on.
-func (f facts) stoppedFor(c *v1.Container, stop found) Finding {
+func (f history) stoppedFor(c *v1.Container, stop entry) Finding {
 	finding, start := f.finding("PostStartFailed", c, stop.Run), f.last(c.Name, stop.Run, lifecycle.MomentStarted)
 	probe := c.LivenessProbe
 	if stop.Cause == lifecycle.CauseStartup {
 		probe = c.StartupProbe
 	}
 	if stop.Cause == lifecycle.CausePostStart || probe == nil {
-		finding.Cause = fmt.Sprintf("podherd stopped %s because its postStart hook failed.", f.called(c))
-		finding.Evidence = f.cite(f.last(c.Name, stop.Run, lifecycle.MomentHookEnded, "postStart"))
+		finding.Cause = fmt.Sprintf("podherd stopped %s because its postStart hook failed.", f.containerName(c))
+		finding.Evidence = f.evidence(f.last(c.Name, stop.Run, lifecycle.MomentHookEnded, "postStart"))
 		finding.Changes = []Change{f.changeIn(c, "lifecycle.postStart", "Mend the hook. It runs as soon as the container starts, which may be before the program listens.")}
 		return finding
 	}
 	age := ""
 	if start.ok && stop.ok {
-		age = " " + rough(stop.At.Sub(start.At)) + " after its start"
+		age = " " + roundedSpan(stop.At.Sub(start.At)) + " after its start"
 	}
-	finding.Evidence = append([]string{describeProbe(stop.Cause, probe)}, f.cite(start, f.last(c.Name, stop.Run, lifecycle.MomentProbePassed, stop.Cause), stop)...)
+	finding.Evidence = append([]string{describeProbe(stop.Cause, probe)}, f.evidence(start, f.last(c.Name, stop.Run, lifecycle.MomentProbePassed, stop.Cause), stop)...)
 	finding.Changes = []Change{f.probeAdvice(c, stop.Cause, probe, stop.Detail)}
 	up := f.last(c.Name, stop.Run, lifecycle.MomentReady).ok || c.StartupProbe != nil
 	switch {
 	case stop.Cause == lifecycle.CauseStartup:
 		finding.Reason = "StartupKill"
-		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its startup probe never passed.%s", f.called(c), age, f.holding(c))
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its startup probe never passed.%s", f.containerName(c), age, f.blockedContainers(c))
 		finding.Changes = append(finding.Changes, f.changeIn(c, "startupProbe.failureThreshold", "If it only needs longer to start, raise this."))
 	case stop.NeverPassed && !up:
 		finding.Reason = "LivenessBeforeUp"
-		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. The probe never passed in that run: either it fires before the program is up, or it asks the wrong thing.", f.called(c), age)
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. The probe never passed in that run: either it fires before the program is up, or it asks the wrong thing.", f.containerName(c), age)
 		finding.Changes = append([]Change{f.changeIn(c, "startupProbe",
 			"If the program needs longer to start, add a startupProbe with the same check and a generous failureThreshold. Liveness then waits for it.")}, finding.Changes...)
 	case stop.NeverPassed:
 		finding.Reason = "LivenessKill"
-		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. Another probe had passed, but this one never did.", f.called(c), age)
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. Another probe had passed, but this one never did.", f.containerName(c), age)
 	default:
 		finding.Reason = "LivenessKill"
-		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe, which had been passing, began to fail. It did not crash.", f.called(c), age)
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe, which had been passing, began to fail. It did not crash.", f.containerName(c), age)
 	}
 	return finding
 }

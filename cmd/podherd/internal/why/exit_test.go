@@ -19,7 +19,7 @@ func TestEachRuntimesWordsForABadProgram(t *testing.T) {
 		`error mounting "/data": no such file or directory`:                         "CannotLaunch",
 	} {
 		var finding Finding
-		facts{PodHistory: agent.PodHistory{Pod: &pod}}.notLaunched(&pod.Spec.Containers[0], message, &finding)
+		history{PodHistory: agent.PodHistory{Pod: &pod}}.notLaunched(&pod.Spec.Containers[0], message, &finding)
 		if named := strings.Contains(finding.Cause, `"serve"`); finding.Reason != reason || named == (reason == "CannotLaunch") {
 			t.Errorf("%s: got %s, %q; want %s", message, finding.Reason, finding.Cause, reason)
 		}

@@ -30,17 +30,17 @@ func File(file agent.ManifestFile, parts []Report) Report {
 	default:
 		r.Summary = "is in force, with " + strings.Join(file.Objects, ", ")
 	}
-	untold := slices.DeleteFunc(slices.Clone(file.Warnings), func(p agent.ManifestProblem) bool {
+	unreported := slices.DeleteFunc(slices.Clone(file.Warnings), func(p agent.ManifestProblem) bool {
 		return slices.ContainsFunc(parts, func(part Report) bool {
 			return slices.ContainsFunc(part.Findings, func(f Finding) bool {
 				return strings.HasPrefix(strings.ToLower(p.Message), strings.ToLower(strings.TrimSuffix(f.Cause, ".")))
 			})
 		})
 	})
-	if len(untold) > 0 {
-		add(Warning, "FileWarning", "It has "+count(len(untold), "warning")+".", untold)
+	if len(unreported) > 0 {
+		add(Warning, "FileWarning", "It has "+count(len(unreported), "warning")+".", unreported)
 	}
-	return r.conclude()
+	return r.finish()
 }
 
 func changes(problems []agent.ManifestProblem) (all []Change) {
@@ -50,8 +50,8 @@ func changes(problems []agent.ManifestProblem) (all []Change) {
 	return all
 }
 
-// Stray diagnoses a file that the agent does not list, given the offline verdict on it.
-func Stray(verdict agent.ManifestFile, folder string) Report {
+// UnlistedFile diagnoses a file that the agent does not list, given the offline verdict on it.
+func UnlistedFile(verdict agent.ManifestFile, folder string) Report {
 	r := Report{Subject: verdict.Path, Summary: "is not running", Findings: []Finding{{
 		Severity: Problem, Reason: "FileElsewhere", Cause: fmt.Sprintf("The agent runs only the files that it finds in %s, and this is not one of them.", folder),
 		Changes: []Change{advise("Copy it into %s.", folder)},
@@ -59,7 +59,7 @@ func Stray(verdict agent.ManifestFile, folder string) Report {
 	if len(verdict.Errors) > 0 {
 		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "FileRefused", Cause: "It would be refused there.", Changes: changes(verdict.Errors)})
 	}
-	return r.conclude()
+	return r.finish()
 }
 
 // WithFile adds to the report on an object that its file's latest edit is not in force, if that is so.
@@ -72,12 +72,12 @@ func WithFile(r Report, files []agent.ManifestFile) Report {
 			r.Findings = append(r.Findings, stale)
 		}
 	}
-	return r.conclude()
+	return r.finish()
 }
 
-// Unborn is the report on an object whose file was accepted a moment ago.
-func Unborn(subject string) Report {
+// NotYetCreated is the report on an object whose file was accepted a moment ago.
+func NotYetCreated(subject string) Report {
 	return Report{Subject: subject, Summary: "does not exist yet", Findings: []Finding{{
 		Severity: Problem, Reason: "Starting", Cause: "Its file has been accepted, and it is about to be made.",
-	}}}.conclude()
+	}}}.finish()
 }

@@ -16,7 +16,7 @@ import (
 // Pod diagnoses a pod, which may have gone. previous is the pod that it
 // replaced, or nil. Times are shown in now's zone.
 func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
-	f := facts{h, now}.withExits()
+	f := history{h, now}.withExits()
 	r := Report{Subject: "pod/" + h.Pod.Name, Source: h.Pod.Annotations[sourceAnnotation]}
 	stop, stopped := f.ofPod(lifecycle.MomentStop), f.ofPod(lifecycle.MomentStopped)
 	over := h.Pod.Status.Phase == v1.PodSucceeded || h.Pod.Status.Phase == v1.PodFailed
@@ -28,14 +28,14 @@ func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
 	case over:
 		r.Summary, r.Findings = f.ended()
 	default:
-		r.Summary, r.Findings = f.living()
+		r.Summary, r.Findings = f.active()
 		r.Findings = append(r.Findings, f.slowStop(Warning)...)
 	}
 	if previous != nil && !h.Gone {
 		r.Findings = append(r.Findings, f.predecessor(*previous)...)
 	}
 	r.Findings = append(r.Findings, f.otherWarnings()...)
-	return r.conclude()
+	return r.finish()
 }
 
 func because(why string) string {
@@ -45,16 +45,16 @@ func because(why string) string {
 	return " because " + why
 }
 
-func (f facts) goneSummary() string {
+func (f history) goneSummary() string {
 	stop, stopped := f.ofPod(lifecycle.MomentStop), f.ofPod(lifecycle.MomentStopped)
 	summary := "has gone" + because(stop.Detail)
 	if stop.ok && stopped.index > stop.index {
-		summary += "; its shutdown took " + rough(stopped.At.Sub(stop.At))
+		summary += "; its shutdown took " + roundedSpan(stopped.At.Sub(stop.At))
 	}
 	return summary
 }
 
-func (f facts) ended() (summary string, findings []Finding) {
+func (f history) ended() (summary string, findings []Finding) {
 	status := f.Pod.Status
 	if status.Phase == v1.PodSucceeded {
 		return "has finished its work", f.slowStop(Warning)
@@ -63,7 +63,7 @@ func (f facts) ended() (summary string, findings []Finding) {
 	if status.Reason != "" || len(findings) == 0 {
 		finding := Finding{
 			Severity: Problem, Reason: cmp.Or(status.Reason, "Failed"), Cause: cmp.Or(status.Message, "A container ended with an error") + ".",
-			Evidence: f.cite(f.ofPod(lifecycle.MomentAdmitted), f.ofPod(lifecycle.MomentStop)),
+			Evidence: f.evidence(f.ofPod(lifecycle.MomentAdmitted), f.ofPod(lifecycle.MomentStop)),
 		}
 		if limit := f.Pod.Spec.ActiveDeadlineSeconds; status.Reason == "DeadlineExceeded" && limit != nil {
 			finding.Changes = []Change{f.change("spec.activeDeadlineSeconds", "It allows %ds in all. Raise it if the work needs longer.", *limit)}
@@ -74,7 +74,7 @@ func (f facts) ended() (summary string, findings []Finding) {
 }
 
 // lastFailures explains each container whose last run ended badly for a reason other than the pod's stop.
-func (f facts) lastFailures(severity Severity) (findings []Finding) {
+func (f history) lastFailures(severity Severity) (findings []Finding) {
 	for _, c := range podspec.Containers(&f.Pod.Spec) {
 		if exit := f.lastExit(c); exit.ok && exit.Run == int(f.status(c.Name).RestartCount) && failed(exit.Moment) {
 			finding := f.exit(c, exit)
@@ -85,10 +85,10 @@ func (f facts) lastFailures(severity Severity) (findings []Finding) {
 	return findings
 }
 
-func (f facts) living() (summary string, findings []Finding) {
+func (f history) active() (summary string, findings []Finding) {
 	switch status := f.Pod.Status; {
 	case status.Phase == v1.PodPending && status.Message != "":
-		return "is Pending", []Finding{f.held()}
+		return "is Pending", []Finding{f.notAdmitted()}
 	case !f.is(v1.PodReadyToStartContainers):
 		return "has not started its containers", []Finding{f.sandbox()}
 	}
@@ -107,15 +107,15 @@ func (f facts) living() (summary string, findings []Finding) {
 			Changes: []Change{f.change("spec.readinessGates", `Set the gate's condition to True with "kubectl patch --subresource=status", or remove the gate if nothing on this node sets it.`)},
 		})
 	}
-	troubled := slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == Problem })
+	hasProblem := slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == Problem })
 	switch {
-	case f.is(v1.PodReady) && troubled:
+	case f.is(v1.PodReady) && hasProblem:
 		return "is ready at the moment, but does not stay up", findings
 	case f.is(v1.PodReady) && restarts > 0:
 		return "is running and ready, after " + count(restarts, "restart"), findings
 	case f.is(v1.PodReady):
 		return "is running and ready", findings
-	case !troubled:
+	case !hasProblem:
 		findings = append(findings, Finding{Severity: Problem, Reason: "Starting", Cause: "It is between two steps of its start; nothing has failed.", Evidence: []string{f.condition(v1.PodReady).Message}})
 	}
 	if !f.is(v1.PodInitialized) {
@@ -132,11 +132,11 @@ func count(n int, noun string) string {
 }
 
 // predecessor tells of the slow shutdown that an edit or a deletion waited for.
-func (f facts) predecessor(previous agent.PodHistory) []Finding {
+func (f history) predecessor(previous agent.PodHistory) []Finding {
 	if f.now.Sub(f.Pod.CreationTimestamp.Time) > recent {
 		return nil
 	}
-	findings := facts{previous, f.now}.slowStop(Warning)
+	findings := history{previous, f.now}.slowStop(Warning)
 	for i := range findings {
 		findings[i].Cause = "In the pod that this one replaced: " + findings[i].Cause
 	}
@@ -149,8 +149,12 @@ var explained = []string{
 	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod",
 }
 
-func (f facts) otherWarnings() []Finding {
-	return warnings(slices.DeleteFunc(slices.Clone(f.Events), func(e v1.Event) bool { return slices.Contains(explained, e.Reason) }), f.now)
+func (f history) otherWarnings() []Finding {
+	findings := warnings(slices.DeleteFunc(slices.Clone(f.Events), func(e v1.Event) bool { return slices.Contains(explained, e.Reason) }), f.now)
+	if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Reason == "ShimNotResponding" }); i >= 0 {
+		findings[i].Changes = []Change{advise(`The pod stops without its shim, but its last output may be lost. "journalctl -u containerd" may show why the shim hung.`)}
+	}
+	return findings
 }
 
 // warnings passes on the latest Warning event of each reason, given oldest first.
@@ -159,7 +163,7 @@ func warnings(events []v1.Event, now time.Time) (findings []Finding) {
 		if e.Type == v1.EventTypeWarning && !slices.ContainsFunc(findings, func(f Finding) bool { return f.Reason == e.Reason }) {
 			findings = append(findings, Finding{
 				Severity: Warning, Reason: e.Reason, Cause: e.Message,
-				Evidence: []string{fmt.Sprintf("event %s, %s ago", e.Reason, rough(now.Sub(e.LastTimestamp.Time)))},
+				Evidence: []string{fmt.Sprintf("event %s, %s ago", e.Reason, roundedSpan(now.Sub(e.LastTimestamp.Time)))},
 			})
 		}
 	}

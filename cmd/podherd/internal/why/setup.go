@@ -21,12 +21,18 @@ var (
 	volumeName   = regexp.MustCompile(`for volume "([^"]+)"`)
 )
 
+// deadMount is how the agent's errors end for a filesystem that does not answer.
+const (
+	deadMount       = "is it on a dead mount?"
+	deadMountAdvice = `Bring back the server of that mount, or detach it with "umount -f -l". podherd keeps trying.`
+)
+
 func mentions(text string, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(text), strings.ToLower(phrase)) })
 }
 
-// held explains a pod that waits for admission.
-func (f facts) held() Finding {
+// notAdmitted explains a pod that waits for admission.
+func (f history) notAdmitted() Finding {
 	message := f.Pod.Status.Message
 	finding := Finding{Severity: Problem, Reason: cmp.Or(f.Pod.Status.Reason, "Held"), Cause: "It is held back: " + message + "."}
 	if queued := f.ofPod(lifecycle.MomentQueued); queued.ok {
@@ -70,7 +76,7 @@ func (f facts) held() Finding {
 }
 
 // largestRequest returns the field that asks for most of a resource. A limit with no request counts as one.
-func (f facts) largestRequest(name v1.ResourceName) string {
+func (f history) largestRequest(name v1.ResourceName) string {
 	place := "spec"
 	if own := f.Pod.Spec.Resources; own == nil || own.Requests.Name(name, "").IsZero() {
 		largest := slices.MaxFunc(podspec.Containers(&f.Pod.Spec), func(a, b *v1.Container) int {
@@ -82,7 +88,7 @@ func (f facts) largestRequest(name v1.ResourceName) string {
 }
 
 // missingObject rewrites finding if message is about an object or a key that is not there.
-func (f facts) missingObject(finding *Finding, message string) bool {
+func (f history) missingObject(finding *Finding, message string) bool {
 	var kind, name, key string
 	if match := missing.FindStringSubmatch(message); match != nil {
 		kind, name = match[1], match[2]
@@ -108,12 +114,12 @@ func (f facts) missingObject(finding *Finding, message string) bool {
 }
 
 // sandbox explains a pod whose volumes or network are not set up.
-func (f facts) sandbox() Finding {
+func (f history) sandbox() Finding {
 	admitted, failure := f.ofPod(lifecycle.MomentAdmitted), f.ofPod(lifecycle.MomentFailed, string(lifecycle.CreateSandbox))
-	finding := Finding{Severity: Problem, Evidence: f.cite(failure)}
+	finding := Finding{Severity: Problem, Evidence: f.evidence(failure)}
 	switch message := failure.Detail; {
 	case failure.index <= admitted.index:
-		finding.Reason, finding.Cause, finding.Evidence = "Starting", "podherd has been setting up its volumes and network"+f.since(admitted)+"; nothing has failed.", f.cite(admitted)
+		finding.Reason, finding.Cause, finding.Evidence = "Starting", "podherd has been setting up its volumes and network"+f.since(admitted)+"; nothing has failed.", f.evidence(admitted)
 		finding.Changes = []Change{advise(`If this lasts, look for a hostPath on a mount that does not answer, and run "podherd doctor".`)}
 	case f.missingObject(&finding, message):
 	case failure.Cause == "FailedMount":
@@ -127,6 +133,9 @@ func (f facts) sandbox() Finding {
 					field, advice = field+".hostPath", fmt.Sprintf("Create %s on the node as that type, or correct the path or the type. podherd keeps trying.", host.Path)
 				}
 			}
+		}
+		if strings.Contains(message, deadMount) {
+			advice = deadMountAdvice
 		}
 		finding.Changes = []Change{f.change(field, "%s", advice)}
 	case strings.Contains(message, "RuntimeClass"):
@@ -143,11 +152,11 @@ func (f facts) sandbox() Finding {
 }
 
 // image explains a pull that failed.
-func (f facts) image(c *v1.Container, waiting *v1.ContainerStateWaiting) Finding {
+func (f history) image(c *v1.Container, waiting *v1.ContainerStateWaiting) Finding {
 	finding := Finding{Severity: Problem, Reason: "ImagePullFailed", Container: c.Name, Evidence: []string{waiting.Message}}
 	message := waiting.Message
 	if failure := f.last(c.Name, anyRun, lifecycle.MomentFailed, string(lifecycle.Pull)); failure.ok {
-		finding.Evidence = f.cite(failure)
+		finding.Evidence = f.evidence(failure)
 	}
 	message = strings.ReplaceAll(message, c.Image, "") // its name may hold any word
 	const offline = "or put an archive of the image in the agent's images folder"
@@ -172,17 +181,22 @@ func (f facts) image(c *v1.Container, waiting *v1.ContainerStateWaiting) Finding
 	case mentions(message, "not found"):
 		why, advice = "is not in its registry", "Correct the name or the tag, or push the image. podherd keeps trying."
 	}
-	finding.Cause = fmt.Sprintf("The image of %s, %s, %s.", f.called(c), c.Image, why)
+	finding.Cause = fmt.Sprintf("The image of %s, %s, %s.", f.containerName(c), c.Image, why)
 	finding.Changes = []Change{f.changeIn(c, field, "%s", advice)}
 	return finding
 }
 
 // notCreated explains a container that podherd could not put together.
-func (f facts) notCreated(c *v1.Container, waiting *v1.ContainerStateWaiting) Finding {
-	finding := Finding{Severity: Problem, Reason: "CannotCreate", Container: c.Name, Cause: sentence("%s cannot be created.", f.called(c)), Evidence: []string{waiting.Message}}
+func (f history) notCreated(c *v1.Container, waiting *v1.ContainerStateWaiting) Finding {
+	finding := Finding{Severity: Problem, Reason: "CannotCreate", Container: c.Name, Cause: sentence("%s cannot be created.", f.containerName(c)), Evidence: []string{waiting.Message}}
 	field, advice := "", "Correct what the error names. podherd keeps trying."
 	switch {
 	case f.missingObject(&finding, waiting.Message):
+		return finding
+	case mentions(waiting.Message, deadMount):
+		field, advice = "volumeMounts", deadMountAdvice
+	case mentions(waiting.Message, "shim did not answer"):
+		finding.Changes = []Change{advise("Look for a volume on a mount that does not answer. If there is none, delete the pod: podherd then kills its shim, and starts the pod anew.")}
 		return finding
 	case mentions(waiting.Message, "runAsNonRoot", "non-root"):
 		field, advice = "securityContext", "Set runAsUser to a number other than 0, or remove runAsNonRoot."

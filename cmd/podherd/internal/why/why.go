@@ -53,8 +53,8 @@ type Change struct {
 	Advice string `json:"advice"`
 }
 
-// conclude puts problems first and works out Well.
-func (r Report) conclude() Report {
+// finish puts problems first and works out Well.
+func (r Report) finish() Report {
 	r.Findings = append([]Finding{}, r.Findings...)
 	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return strings.Compare(string(a.Severity), string(b.Severity)) })
 	r.Well = !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem }) &&
@@ -76,7 +76,7 @@ func (r Report) write(w *strings.Builder) {
 		subject += " (" + r.Source + ")"
 	}
 	w.WriteString(escape.Line(subject + " " + r.Summary + "."))
-	if r.spotless() {
+	if r.hasNoFindings() {
 		w.WriteString(" Nothing is wrong.")
 	}
 	w.WriteString("\n")
@@ -85,20 +85,20 @@ func (r Report) write(w *strings.Builder) {
 	}
 	for i, part := range r.Parts {
 		w.WriteString("\n")
-		if twin := slices.IndexFunc(r.Parts[:i], part.alike); twin >= 0 {
-			fmt.Fprintln(w, escape.Line(fmt.Sprintf("%s %s, for the same reason as %s.", part.Subject, part.Summary, r.Parts[twin].Subject)))
+		if same := slices.IndexFunc(r.Parts[:i], part.hasSameFindings); same >= 0 {
+			fmt.Fprintln(w, escape.Line(fmt.Sprintf("%s %s, for the same reason as %s.", part.Subject, part.Summary, r.Parts[same].Subject)))
 		} else {
 			part.write(w)
 		}
 	}
 }
 
-func (r Report) spotless() bool {
-	return len(r.Findings) == 0 && !slices.ContainsFunc(r.Parts, func(part Report) bool { return !part.spotless() })
+func (r Report) hasNoFindings() bool {
+	return len(r.Findings) == 0 && !slices.ContainsFunc(r.Parts, func(part Report) bool { return !part.hasNoFindings() })
 }
 
-// alike is true of replicas with one fault, which need telling only once.
-func (r Report) alike(other Report) bool {
+// hasSameFindings is true of replicas with one fault, which need telling only once.
+func (r Report) hasSameFindings(other Report) bool {
 	return len(r.Findings) > 0 && len(r.Parts)+len(other.Parts) == 0 && r.Source == other.Source &&
 		slices.EqualFunc(r.Findings, other.Findings, func(a, b Finding) bool {
 			return a.Severity == b.Severity && a.Reason == b.Reason && a.Container == b.Container && slices.Equal(a.Output, b.Output)
@@ -119,12 +119,12 @@ func (f Finding) write(w *strings.Builder) {
 		label = "Warning:"
 	}
 	section(label, wrap(f.Cause, width-indent, ""))
-	var evidence, said, changes []string
+	var evidence, lines, changes []string
 	for _, line := range f.Evidence {
 		evidence = append(evidence, wrap(line, width-indent, "  ")...)
 	}
 	for _, line := range f.Output {
-		said = append(said, "| "+escape.Line(line))
+		lines = append(lines, "| "+escape.Line(line))
 	}
 	for _, c := range f.Changes {
 		if c.File == "" {
@@ -141,7 +141,7 @@ func (f Finding) write(w *strings.Builder) {
 		}
 	}
 	section("Evidence:", evidence)
-	section("Output:", said)
+	section("Output:", lines)
 	section("Change:", changes)
 }
 

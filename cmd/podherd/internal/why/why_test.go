@@ -62,3 +62,16 @@ func TestNoCauseIsClaimedWithoutATimeline(t *testing.T) {
   status: {phase: Failed, containerStatuses: [{name: app, state: {terminated: {exitCode: 137, reason: Error, finishedAt: "2026-01-02T15:00:00Z"}}}]}}`)
 	want(t, why.Pod(h, nil, now), false, "exited with code 137. The timeline has no record of why.")
 }
+
+func TestDeadMountAndFrozenShimHaveAdvice(t *testing.T) {
+	waiting := func(message string) agent.PodHistory {
+		return parse[agent.PodHistory](t, `pod: {metadata: {name: web}, spec: {containers: [{name: app}]}, status: {
+  conditions: [{type: PodReadyToStartContainers, status: "True"}],
+  containerStatuses: [{name: app, state: {waiting: {reason: CreateContainerError, message: "`+message+`"}}}]}}`)
+	}
+	want(t, why.Pod(waiting("/mnt/nas did not answer within 10s; is it on a dead mount?"), nil, now), false, "/mnt/nas did not answer", "umount -f -l")
+
+	h := waiting("the pod's containerd shim did not answer Tasks/Create within 2m0s")
+	h.Events = []v1.Event{{Type: v1.EventTypeWarning, Reason: "ShimNotResponding", Message: "sent SIGTERM without it", LastTimestamp: metav1.NewTime(now)}}
+	want(t, why.Pod(h, nil, now), false, "podherd then kills its shim", "sent SIGTERM without it", "last output may be lost")
+}

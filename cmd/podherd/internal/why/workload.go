@@ -69,7 +69,7 @@ func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agen
 	case o.Kind == "CronJob" && o.Status.LastScheduleTime == nil:
 		r.Summary = fmt.Sprintf("has the schedule %q, which has not come up yet", o.Spec.Schedule)
 	case o.Kind == "CronJob":
-		r.Summary = fmt.Sprintf("has the schedule %q, which last came up %s ago", o.Spec.Schedule, rough(now.Sub(o.Status.LastScheduleTime.Time)))
+		r.Summary = fmt.Sprintf("has the schedule %q, which last came up %s ago", o.Spec.Schedule, roundedSpan(now.Sub(o.Status.LastScheduleTime.Time)))
 	case o.Kind == "DaemonSet" && wanted == 0:
 		r.Summary = "runs no pod"
 		add(Warning, "NodeDoesNotMatch", "Its nodeSelector, affinity or tolerations rule out this node.")
@@ -78,20 +78,20 @@ func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agen
 		if old := o.Status.Replicas - o.Status.UpdatedReplicas; old > 0 {
 			r.Summary += fmt.Sprintf(", with %d still of an earlier version", old)
 		}
-		if ready < wanted && r.conclude().Well {
+		if ready < wanted && r.finish().Well {
 			add(Problem, "PodsMissing", `Some of its pods do not exist. They are about to be made, or "podherd stop" holds them down.`)
 		}
 	}
 	for _, warning := range warnings(events, now) {
-		if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Reason == warning.Reason }) && stillHolds(&warning, files, file, line) {
+		if !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Reason == warning.Reason }) && stillApplies(&warning, files, file, line) {
 			r.Findings = append(r.Findings, warning)
 		}
 	}
-	return r.conclude()
+	return r.finish()
 }
 
-// stillHolds is false of a warning about the manifest that an edit has settled. Of one that holds, it adds the place.
-func stillHolds(warning *Finding, files []agent.ManifestFile, path string, line int) bool {
+// stillApplies is false of a warning about the manifest that an edit has settled. Of one that holds, it adds the place.
+func stillApplies(warning *Finding, files []agent.ManifestFile, path string, line int) bool {
 	if warning.Reason == "ProgressDeadlineExceeded" {
 		return false // while it holds, a condition says so
 	}
@@ -101,8 +101,8 @@ func stillHolds(warning *Finding, files []agent.ManifestFile, path string, line 
 	}
 	for _, p := range files[i].Warnings {
 		if p.Line >= line && p.Message == warning.Cause {
-			cause, cure, _ := strings.Cut(p.Message, "; ")
-			warning.Cause, warning.Changes = sentence("%s.", cause), []Change{{p.File, p.Line, p.Field, sentence("%s.", cmp.Or(cure, "change this"))}}
+			cause, fix, _ := strings.Cut(p.Message, "; ")
+			warning.Cause, warning.Changes = sentence("%s.", cause), []Change{{p.File, p.Line, p.Field, sentence("%s.", cmp.Or(fix, "change this"))}}
 			return true
 		}
 	}
@@ -117,11 +117,11 @@ func parts(kind string, complete bool, pods []agent.PodHistory, now time.Time) (
 		switch latest := pods[len(pods)-1].Pod; {
 		case kind == "CronJob" && metav1.GetControllerOf(h.Pod).Name != metav1.GetControllerOf(latest).Name:
 		case h.Gone:
-			if n := len(h.Moments); n > 0 && now.Sub(h.Moments[n-1].At) < recent && len(facts{h, now}.slowStop(Warning)) > 0 {
-				gone = []Report{report.past()}
+			if n := len(h.Moments); n > 0 && now.Sub(h.Moments[n-1].At) < recent && len(history{h, now}.slowStop(Warning)) > 0 {
+				gone = []Report{report.asWarnings()}
 			}
 		case complete || kind == "CronJob" && latest.Status.Phase == v1.PodSucceeded:
-			reports = append(reports, report.past())
+			reports = append(reports, report.asWarnings())
 		default:
 			reports = append(reports, report)
 		}
@@ -129,12 +129,12 @@ func parts(kind string, complete bool, pods []agent.PodHistory, now time.Time) (
 	return append(reports, gone...)
 }
 
-// past turns problems into warnings.
-func (r Report) past() Report {
+// asWarnings turns problems into warnings.
+func (r Report) asWarnings() Report {
 	for i := range r.Findings {
 		r.Findings[i].Severity = Warning
 	}
-	return r.conclude()
+	return r.finish()
 }
 
 // GoneWorkload diagnoses a workload of which only pods, or their records, are left.
@@ -143,5 +143,5 @@ func GoneWorkload(subject string, pods []agent.PodHistory, now time.Time) Report
 	for _, h := range pods {
 		r.Parts = append(r.Parts, Pod(h, nil, now))
 	}
-	return r.conclude()
+	return r.finish()
 }

@@ -83,7 +83,7 @@ func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile
 		}
 		part, err := diagnoseObject(ctx, c, ref, []agent.ManifestFile{file})
 		if apierrors.IsNotFound(err) {
-			part = why.Unborn(ref.String())
+			part = why.NotYetCreated(ref.String())
 		} else if err != nil {
 			return why.Report{}, err
 		}
@@ -121,7 +121,7 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 		if err != nil || len(manifests) == 0 {
 			return why.Report{}, errors.Join(err, notFound)
 		}
-		return why.Stray(manifests[0], folder), nil
+		return why.UnlistedFile(manifests[0], folder), nil
 	}
 	if ref == (cli.Ref{}) || strings.Contains(path, ".") {
 		return why.Report{}, fmt.Errorf("%q is no pod, workload or file here, and no file in %s; see \"podherd get pods -A\" and \"podherd get manifests\"", path, folder)

@@ -17,14 +17,14 @@ import (
 
 const sourceAnnotation = "podherd/source"
 
-// facts answers the questions that the rules ask about one pod.
-type facts struct {
+// history answers the questions that the rules ask about one pod.
+type history struct {
 	agent.PodHistory
 	now time.Time
 }
 
-// found is a moment and its place in the timeline.
-type found struct {
+// entry is a moment and its place in the timeline.
+type entry struct {
 	lifecycle.Moment
 	index int
 	ok    bool
@@ -34,22 +34,22 @@ type found struct {
 const anyRun = -1
 
 // last returns the latest moment of a kind. With names, it must have one of them.
-func (f facts) last(container string, run int, kind lifecycle.MomentKind, names ...string) found {
+func (f history) last(container string, run int, kind lifecycle.MomentKind, names ...string) entry {
 	for i, m := range slices.Backward(f.Moments) {
 		if m.Kind == kind && m.Container == container && (run == anyRun || m.Run == run) && (len(names) == 0 || slices.Contains(names, m.Name)) {
-			return found{m, i, true}
+			return entry{m, i, true}
 		}
 	}
-	return found{index: -1}
+	return entry{index: -1}
 }
 
-func (f facts) ofPod(kind lifecycle.MomentKind, names ...string) found {
+func (f history) ofPod(kind lifecycle.MomentKind, names ...string) entry {
 	return f.last("", anyRun, kind, names...)
 }
 
-// cite words the moments that were found, as the timeline does.
-func (f facts) cite(moments ...found) (lines []string) {
-	slices.SortFunc(moments, func(a, b found) int { return a.index - b.index })
+// evidence words the moments that were entry, as the timeline does.
+func (f history) evidence(moments ...entry) (lines []string) {
+	slices.SortFunc(moments, func(a, b entry) int { return a.index - b.index })
 	for _, m := range moments {
 		if m.ok {
 			lines = append(lines, f.clock(m.At)+" "+timeline.Message(f.Moments, m.index))
@@ -58,14 +58,14 @@ func (f facts) cite(moments ...found) (lines []string) {
 	return lines
 }
 
-func (f facts) clock(at time.Time) string {
+func (f history) clock(at time.Time) string {
 	if at = at.In(f.now.Location()); at.Format(time.DateOnly) != f.now.Format(time.DateOnly) {
 		return at.Format("Jan 2 15:04:05.000")
 	}
 	return at.Format("15:04:05.000")
 }
 
-func rough(d time.Duration) string {
+func roundedSpan(d time.Duration) string {
 	if d < time.Second {
 		return timeline.Duration(d)
 	}
@@ -73,14 +73,14 @@ func rough(d time.Duration) string {
 }
 
 // since completes a sentence with " for 5s", if the moment is known.
-func (f facts) since(m found) string {
+func (f history) since(m entry) string {
 	if !m.ok {
 		return ""
 	}
-	return " for " + rough(f.now.Sub(m.At))
+	return " for " + roundedSpan(f.now.Sub(m.At))
 }
 
-func (f facts) status(container string) v1.ContainerStatus {
+func (f history) status(container string) v1.ContainerStatus {
 	for _, s := range slices.Concat(f.Pod.Status.InitContainerStatuses, f.Pod.Status.ContainerStatuses) {
 		if s.Name == container {
 			return s
@@ -89,7 +89,7 @@ func (f facts) status(container string) v1.ContainerStatus {
 	return v1.ContainerStatus{}
 }
 
-func (f facts) condition(kind v1.PodConditionType) v1.PodCondition {
+func (f history) condition(kind v1.PodConditionType) v1.PodCondition {
 	for _, c := range f.Pod.Status.Conditions {
 		if c.Type == kind {
 			return c
@@ -98,14 +98,16 @@ func (f facts) condition(kind v1.PodConditionType) v1.PodCondition {
 	return v1.PodCondition{}
 }
 
-func (f facts) is(kind v1.PodConditionType) bool { return f.condition(kind).Status == v1.ConditionTrue }
+func (f history) is(kind v1.PodConditionType) bool {
+	return f.condition(kind).Status == v1.ConditionTrue
+}
 
-func (f facts) isInit(c *v1.Container) bool {
+func (f history) isInit(c *v1.Container) bool {
 	return slices.ContainsFunc(f.Pod.Spec.InitContainers, func(init v1.Container) bool { return init.Name == c.Name })
 }
 
-// called is a container's name in the middle of a sentence.
-func (f facts) called(c *v1.Container) string {
+// containerName is a container's name in the middle of a sentence.
+func (f history) containerName(c *v1.Container) string {
 	switch {
 	case !f.isInit(c):
 		return fmt.Sprintf("container %q", c.Name)
@@ -121,7 +123,7 @@ func sentence(format string, args ...any) string {
 }
 
 // finding is a problem with a container, with the last output of one of its runs.
-func (f facts) finding(reason string, c *v1.Container, run int) Finding {
+func (f history) finding(reason string, c *v1.Container, run int) Finding {
 	finding := Finding{Severity: Problem, Reason: reason, Container: c.Name}
 	for _, out := range f.Output {
 		if out.Container == c.Name && out.Run == run {
@@ -143,7 +145,7 @@ func splitSource(source string) (file string, line int) {
 }
 
 // change points at a field or, if that is not written, at what encloses it.
-func (f facts) change(field, format string, args ...any) Change {
+func (f history) change(field, format string, args ...any) Change {
 	file, _ := splitSource(f.Pod.Annotations[sourceAnnotation])
 	written := field
 	for written != "" && f.Lines[written] == 0 {
@@ -153,14 +155,14 @@ func (f facts) change(field, format string, args ...any) Change {
 }
 
 // changeIn is change for a field of a container, or with "" the container itself.
-func (f facts) changeIn(c *v1.Container, field, format string, args ...any) Change {
+func (f history) changeIn(c *v1.Container, field, format string, args ...any) Change {
 	return f.change(strings.TrimSuffix(podspec.Place(&f.Pod.Spec, c.Name)+"."+field, "."), format, args...)
 }
 
 func advise(format string, args ...any) Change { return Change{Advice: fmt.Sprintf(format, args...)} }
 
 // logsCommand is how to see all of a run's output.
-func (f facts) logsCommand(c *v1.Container, run int) string {
+func (f history) logsCommand(c *v1.Container, run int) string {
 	command := "podherd logs " + f.Pod.Name + " -c " + c.Name
 	if f.Pod.Namespace != "default" {
 		command += " -n " + f.Pod.Namespace

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -156,6 +157,9 @@ func (a *agent) openRuntime() (err error) {
 		return images.InUse(a.objects(), a.cache.Pods.All()), known
 	}
 	cfg.ImagesArrived = func() { a.supervisor.ImagesArrived() }
+	cfg.Warn = func(pod *v1.Pod, reason, message string) {
+		a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: reason, Message: message})
+	}
 	cfg.LogsDropped = func(ref v1.ObjectReference, container string, lines int64) {
 		if pod, ok := a.cache.Pods.Get(ref.Namespace, ref.Name); ok && pod.UID == ref.UID {
 			a.events.RecordPod(pod, lifecycle.Event{

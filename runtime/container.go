@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/task"
 )
@@ -30,6 +31,9 @@ type Started struct {
 // Start launches a run, unless an earlier call has. It fails with
 // [ErrSandboxLost] or an *[Error].
 func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
+	if err := run.check(reasonConfigError); err != nil {
+		return Started{}, err
+	}
 	leave, err := r.starts.Enter(ctx, startqueue.Containers)
 	if err != nil {
 		return Started{}, &Error{"CreateContainerError", err}
@@ -51,7 +55,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	if _, launch := errors.AsType[*task.LaunchError](err); launch {
 		return Started{}, &Error{ReasonStartError, r.redactCommand(run, err)}
 	}
-	if ctx.Err() == nil { // else the start is taken up again
+	if ctx.Err() == nil && !daemon.IsShimTimeout(err) { // else the start is taken up again
 		err = errors.Join(err, r.removeFiles(run))
 	}
 	if _, named := errors.AsType[*Error](err); named || errors.Is(err, ErrSandboxLost) {
@@ -71,6 +75,7 @@ type Exit struct {
 }
 
 // Await returns when the run has ended and its log is written. It fails only if ctx ends.
+// Called after [Runtime.Stop] or [Runtime.Kill], it does not depend on a shim that answers.
 func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 	exit, err := r.tasks.Wait(ctx, run.id())
 	if err != nil {
@@ -87,7 +92,7 @@ func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 
 // Release deletes what a run left, but for its log.
 func (r *Runtime) Release(ctx context.Context, run Run) error {
-	if err := r.tasks.Delete(ctx, run.id()); err != nil {
+	if err := r.deleteContainer(ctx, run.Pod, run.id(), !r.needsShim(run.Pod)); err != nil {
 		return err
 	}
 	return r.removeFiles(run)

@@ -35,6 +35,9 @@ type Visit struct {
 // shim and a cgroup of its own. The debug pod joins the target's network if there is
 // one, and otherwise gets its own. After a crash it is one of [Runtime.Pods].
 func (r *Runtime) Debug(ctx context.Context, visit Visit, streams Streams) (int, error) {
+	if err := (Run{Pod: visit.Pod, Container: visit.Container}).check(reasonConfigError); err != nil {
+		return 0, err
+	}
 	return r.sessions.run(ctx, func(ctx context.Context, ended func(int, error)) {
 		// A pod shows as finished a moment before its sandbox goes.
 		phase := visit.Pod.Status.Phase
@@ -113,8 +116,8 @@ func (r *Runtime) joinNetwork(spec *specs.Spec, debug, pod *v1.Pod) {
 	}
 }
 
-// claimUser is the pod in whose name a pod uses its claims: a debug pod shares them with its target.
-func (r *Runtime) claimUser(pod *v1.Pod) *v1.Pod {
+// targetOf returns the target of a debug pod, whose claims and events it shares. Any other pod is its own.
+func (r *Runtime) targetOf(pod *v1.Pod) *v1.Pod {
 	if target, ok := r.debugPods.Load(pod.UID); ok {
 		return target.(*v1.Pod)
 	}

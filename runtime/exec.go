@@ -3,6 +3,8 @@ package runtime
 import (
 	"context"
 	"time"
+
+	"podherd/runtime/internal/daemon"
 )
 
 // Command is a process to run in a container, with its user, environment and capabilities.
@@ -33,8 +35,14 @@ func (r *Runtime) Probe(ctx context.Context, run Run, cmd Command) (Result, erro
 
 // Hook runs a command once in the life of a run: a second call with the same
 // name, even after a crash, waits for the first one's result. If ctx ends the
-// command goes on.
+// command goes on. A shim that does not answer is waited for: that is no failure of the hook.
 func (r *Runtime) Hook(ctx context.Context, run Run, cmd Command) (Result, error) {
-	result, err := r.tasks.Hook(ctx, run.id(), cmd.Name, cmd.Args)
-	return Result(result), err
+	for warned := false; ; warned = true {
+		result, err := r.tasks.Hook(ctx, run.id(), cmd.Name, cmd.Args)
+		if !daemon.IsShimTimeout(err) || ctx.Err() != nil {
+			return Result(result), err
+		} else if !warned {
+			r.warnOfShim(run.Pod, "the "+cmd.Name+" hook waits for it")
+		}
+	}
 }

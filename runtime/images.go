@@ -34,6 +34,9 @@ var (
 
 // EnsureImage applies the pull policy of the run's container. Its failures are of type *[Error].
 func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error {
+	if err := run.check("ImageInspectError"); err != nil {
+		return err
+	}
 	c := run.container()
 	err := r.images.Ensure(ctx, images.Request{
 		Image: c.Image, Policy: c.ImagePullPolicy, Report: report,

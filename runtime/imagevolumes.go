@@ -33,6 +33,9 @@ func imageVolumes(run Run) []v1.Volume {
 
 // EnsureVolumeImages is [Runtime.EnsureImage] for the volumes of type image that a run mounts.
 func (r *Runtime) EnsureVolumeImages(ctx context.Context, run Run, report Report) error {
+	if err := run.check("ImageInspectError"); err != nil {
+		return err
+	}
 	for _, volume := range imageVolumes(run) {
 		withImage := Run{Pod: run.Pod.DeepCopy(), Container: run.Container, Number: run.Number}
 		c := withImage.container()

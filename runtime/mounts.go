@@ -1,8 +1,10 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -23,14 +25,18 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 	return volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
 		Claim: func(name string) (volumes.Claimed, error) {
-			claimed, err := r.cfg.Objects.Claim(r.claimUser(pod), name)
+			if r.cfg.Objects.Claim == nil {
+				return volumes.Claimed{}, fmt.Errorf("persistentvolumeclaim %q not found", name)
+			}
+			claimed, err := r.cfg.Objects.Claim(r.targetOf(pod), name)
 			return volumes.Claimed(claimed), err
 		},
 	}
 }
 
 // RefreshVolumes updates the files of a pod's configMap, secret, downwardAPI
-// and projected volumes, if they are set up. It may overlap any other call.
+// and projected volumes, if they are set up. It may overlap any other call,
+// and waits for no other pod and for no lock that a container can take.
 func (r *Runtime) RefreshVolumes(pod *v1.Pod) error { return r.volumes(pod).Refresh() }
 
 // prepareEnvAndMounts returns a run's variables and mounts.
@@ -38,14 +44,14 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	set, c := r.volumes(run.Pod), run.container()
 	env, err := set.Env(c, set.Open)
 	if err != nil {
-		return env, nil, &Error{"CreateContainerConfigError", err}
+		return env, nil, &Error{reasonConfigError, err}
 	}
 	if err := r.mountImages(ctx, run); err != nil {
 		return env, nil, err
 	}
 	own, err := set.Binds(c, &env, run.id())
 	if err != nil {
-		return env, nil, &Error{"CreateContainerConfigError", err}
+		return env, nil, &Error{reasonConfigError, err}
 	}
 	declared, err := r.declaredVolumes(ctx, run, image, own)
 	if err != nil {
@@ -54,7 +60,7 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err := r.resetHosts(run.Pod); err != nil {
 		return env, nil, err
 	}
-	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: c.TerminationMessagePath}}
+	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
 	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
 }
 

@@ -44,7 +44,22 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 
 // Purge removes one of [Runtime.Pods] whose spec is lost. Its containers are
 // signalled newest first, within one grace period, and get no hooks.
+// If ctx ends it returns at once, and a delete that is under way goes on.
 func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
+	if err := checkUID(pod); err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() { done <- r.purge(ctx, pod) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
 	records, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err
@@ -55,7 +70,7 @@ func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
 		if record.ID == pauseContainer(pod).id() {
 			continue
 		}
-		if sent, _ := r.signal(ctx, record.ID, stopSignalOf(record.Labels)); sent.Signal == "" {
+		if sent, _ := r.signal(ctx, pod, record.ID, stopSignalOf(record.Labels)); sent.Signal == "" {
 			continue
 		}
 		const minSignalGap = 2 * time.Second

@@ -29,7 +29,7 @@ func nextContainer(pod *v1.Pod, name string) (next *v1.Container, neverRan bool)
 	if i == len(all) {
 		return nil, false
 	}
-	return all[i], !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s v1.ContainerStatus) bool {
+	return all[i], !slices.ContainsFunc(containerStatuses(pod), func(s v1.ContainerStatus) bool {
 		return s.Name == all[i].Name && (s.State.Waiting == nil || s.LastTerminationState.Terminated != nil)
 	})
 }

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -23,6 +24,14 @@ type Run struct {
 }
 
 func (run Run) container() *v1.Container { return podspec.Container(&run.Pod.Spec, run.Container) }
+
+// check refuses a run of a container that the pod does not have, such as an ephemeral one.
+func (run Run) check(reason string) error {
+	if run.container() == nil {
+		return &Error{reason, fmt.Errorf("the pod has no container or init container %q", run.Container)}
+	}
+	return nil
+}
 
 // id can be worked out again after a crash. The name is hashed because
 // containerd allows fewer names than Kubernetes.
@@ -63,7 +72,7 @@ func (r *Runtime) labels(run Run, imageID string, signal int) map[string]string 
 		labelRun:          strconv.Itoa(run.Number),
 		labelImageID:      imageID,
 		labelSignal:       strconv.Itoa(signal),
-		labelGrace:        strconv.FormatInt(*run.Pod.Spec.TerminationGracePeriodSeconds, 10),
+		labelGrace:        strconv.FormatInt(*cmp.Or(run.Pod.Spec.TerminationGracePeriodSeconds, new(int64(v1.DefaultTerminationGracePeriodSeconds))), 10),
 	}
 }
 

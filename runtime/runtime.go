@@ -3,9 +3,12 @@
 // first, then sandbox.go and container.go.
 //
 // Every call is safe to repeat after a crash of the agent or of containerd,
-// and removing what is gone succeeds. Calls wait, until their context ends,
-// for a containerd that does not answer. For one pod, the calls that create,
+// and removing what is gone succeeds. For one pod, the calls that create,
 // start, release or remove must not overlap; all others may.
+//
+// Calls wait, until their context ends, for a containerd that is down or hung.
+// What can hang for one pod alone, its shim or a mount, has a timeout. The call
+// then fails and may be repeated or, if it stops the pod, bypasses the shim.
 package runtime
 
 import (
@@ -67,7 +70,9 @@ type Config struct {
 	HolderArgs []string
 	// LogsDropped is told of lines that could not be written. It must not block.
 	LogsDropped func(pod v1.ObjectReference, container string, lines int64)
-	Logger      *slog.Logger
+	// Warn, if set, records a Warning event about a problem that a call got around. It must not block.
+	Warn   func(pod *v1.Pod, reason, message string)
+	Logger *slog.Logger
 }
 
 // Runtime is safe for concurrent use.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -36,9 +37,20 @@ func (r *Runtime) dataPath(uid types.UID, names ...string) string {
 	return filepath.Join(r.podData(), string(uid), filepath.Join(names...))
 }
 
+// checkUID refuses a UID whose folders would not be the pod's own. An empty one would name those of all pods.
+func checkUID(pod *v1.Pod) error {
+	if uid := string(pod.UID); uid == "." || uid != filepath.Base(uid) || !filepath.IsLocal(uid) {
+		return fmt.Errorf("invalid pod UID %q", uid)
+	}
+	return nil
+}
+
 // CreateSandbox makes what a pod's containers share: volumes, namespaces,
 // network and cgroup. Its failures are of type *[Error].
 func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report) (Addresses, error) {
+	if err := checkUID(pod); err != nil {
+		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
+	}
 	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
@@ -100,7 +112,10 @@ func (r *Runtime) writeEtcFiles(pod *v1.Pod, ip string, report Report) error {
 	if warning != "" {
 		report(v1.EventTypeWarning, "DNSConfigForming", warning)
 	}
-	write := func(name, text string) error { return writeFile(r.dataPath(pod.UID, "etc", name), text, 0o644) }
+	write := func(name, text string) error {
+		path := r.dataPath(pod.UID, "etc", name)
+		return errors.Join(os.RemoveAll(path), writeFile(path, text, 0o644)) // a debug pod may hold a lease on the old one
+	}
 	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), write("resolv.conf", resolver.String()))
 }
 
@@ -113,7 +128,11 @@ func (r *Runtime) resetHosts(pod *v1.Pod) error {
 	if fileTail(path, int64(len(want))+1) == want { // others may be reading it
 		return nil
 	}
-	return writeFile(path, want, 0o644)
+	if err := writeFile(path, want, 0o644); !errors.Is(err, syscall.EWOULDBLOCK) {
+		return err
+	}
+	r.warn(pod, "HostsFileLeased", "A process holds a lease on /etc/hosts, so the file stays as it is")
+	return nil
 }
 
 // writeFile gives the file its mode whatever the umask.
@@ -121,10 +140,12 @@ func writeFile(path, text string, mode os.FileMode) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	if err := os.WriteFile(path, []byte(text), mode); err != nil {
+	file, err := volumes.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
 		return err
 	}
-	return os.Chmod(path, mode)
+	_, err = file.WriteString(text)
+	return errors.Join(err, file.Chmod(mode), file.Close())
 }
 
 // SandboxAlive reports whether the pod's namespaces are still there.
@@ -133,12 +154,15 @@ func (r *Runtime) SandboxAlive(pod *v1.Pod) bool { return r.sandbox(pod).Alive()
 // RemoveSandbox undoes CreateSandbox, and kills whatever is left of the pod's
 // containers. Data on disk stays.
 func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
+	if err := checkUID(pod); err != nil {
+		return err
+	}
 	left, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err
 	}
 	for _, record := range left {
-		if err := errors.Join(r.tasks.Delete(ctx, record.ID), r.logs.Remove(logOf(record))); err != nil {
+		if err := errors.Join(r.deleteContainer(ctx, pod, record.ID, true), r.logs.Remove(logOf(record))); err != nil {
 			return err
 		}
 	}
@@ -157,7 +181,7 @@ func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
 		return nil
 	}
 	if r.needsPause(pod) {
-		if err := r.tasks.Delete(ctx, pauseContainer(pod).id()); err != nil {
+		if err := r.deleteContainer(ctx, pod, pauseContainer(pod).id(), true); err != nil {
 			return err
 		}
 	}
@@ -171,6 +195,9 @@ func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
 
 // RemovePod deletes the data of a pod that has no sandbox. Its logs stay.
 func (r *Runtime) RemovePod(pod *v1.Pod) error {
+	if err := checkUID(pod); err != nil {
+		return err
+	}
 	return errors.Join(r.volumes(pod).TearDown(), volumes.RemoveTree(r.dataPath(pod.UID)))
 }
 

@@ -58,11 +58,26 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 			if err != nil {
 				return err
 			}
-			return errors.Join(read(root.FS()), root.Close())
+			return errors.Join(read(regularFiles{root}), root.Close())
 		})
 	})
 	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
 }
+
+// regularFiles is an image that opens only plain files. A FIFO as /etc/passwd
+// would block the agent, and a device would be one of the node's.
+type regularFiles struct{ root *os.Root }
+
+func (r regularFiles) Open(name string) (fs.File, error) {
+	if info, err := r.root.Stat(name); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("/%s is not a plain file", name)
+	}
+	return r.root.FS().Open(name)
+}
+
+// ReadLink and Lstat let containerd follow an absolute link inside the image.
+func (r regularFiles) ReadLink(name string) (string, error)   { return r.root.Readlink(name) }
+func (r regularFiles) Lstat(name string) (fs.FileInfo, error) { return r.root.Lstat(name) }
 
 // applySecurity applies the run's security context and resources. What cannot be enforced is an error.
 func (r *Runtime) applySecurity(spec *specs.Spec, run Run) (err error) {
@@ -94,6 +109,10 @@ func (r *Runtime) seccomp(spec *specs.Spec, s v1.SecurityContext) (*specs.LinuxS
 		return nil, nil
 	case profile.Type == v1.SeccompProfileTypeRuntimeDefault:
 		return seccomp.DefaultProfile(spec), nil
+	case profile.Type != v1.SeccompProfileTypeLocalhost:
+		return nil, fmt.Errorf("unknown seccomp profile type %q", profile.Type)
+	case profile.LocalhostProfile == nil || !filepath.IsLocal(*profile.LocalhostProfile):
+		return nil, errors.New("a seccomp profile of type Localhost needs a relative path in localhostProfile")
 	}
 	path := filepath.Join(r.cfg.SeccompDir, *s.SeccompProfile.LocalhostProfile)
 	var filter specs.LinuxSeccomp
@@ -116,6 +135,8 @@ func appArmor(s v1.SecurityContext) (string, error) {
 		return "", nil
 	case profile != nil && profile.Type == v1.AppArmorProfileTypeUnconfined:
 		return "", nil
+	case profile != nil && profile.Type == v1.AppArmorProfileTypeLocalhost && profile.LocalhostProfile == nil:
+		return "", errors.New("an AppArmor profile of type Localhost needs a localhostProfile")
 	case !kernel.HostSupports():
 		return "", errors.New("cannot enforce AppArmor: it is not enabled on this node, or apparmor_parser is missing")
 	case profile != nil && profile.Type == v1.AppArmorProfileTypeLocalhost:

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/procs"
@@ -34,14 +35,14 @@ func (r *Runtime) Stop(ctx context.Context, run Run) (Signalled, error) {
 		return Signalled{}, fmt.Errorf("look up the stop signal: %w", err)
 	}
 	process, handling := r.handling(ctx, run.id(), stopSignalOf(labels))
-	sent, err := r.signal(ctx, run.id(), stopSignalOf(labels))
+	sent, err := r.signal(ctx, run.Pod, run.id(), stopSignalOf(labels))
 	sent.Process, sent.Handling = process, handling
 	return sent, err
 }
 
 // Kill sends the run SIGKILL.
 func (r *Runtime) Kill(ctx context.Context, run Run) (Signalled, error) {
-	return r.signal(ctx, run.id(), syscall.SIGKILL)
+	return r.signal(ctx, run.Pod, run.id(), syscall.SIGKILL)
 }
 
 func stopSignalOf(labels map[string]string) syscall.Signal {
@@ -51,18 +52,21 @@ func stopSignalOf(labels map[string]string) syscall.Signal {
 	return syscall.SIGTERM
 }
 
-func (r *Runtime) signal(ctx context.Context, id string, signal syscall.Signal) (Signalled, error) {
+func (r *Runtime) signal(ctx context.Context, pod *v1.Pod, id string, signal syscall.Signal) (Signalled, error) {
 	name := unix.SignalName(signal)
 	if name == "" {
 		name = fmt.Sprintf("signal %d", signal)
 	}
-	at, err := r.tasks.Signal(ctx, id, signal)
+	sent, err := r.tasks.Signal(ctx, id, signal)
 	if err != nil {
 		return Signalled{}, fmt.Errorf("send %s: %w", name, err)
-	} else if at.IsZero() {
+	} else if sent.At.IsZero() {
 		return Signalled{At: time.Now()}, nil
 	}
-	return Signalled{Signal: name, At: at}, nil
+	if sent.Directly {
+		r.warnOfShim(pod, "sent "+name+" without it")
+	}
+	return Signalled{Signal: name, At: sent.At}, nil
 }
 
 // Processes describes, for a person, the processes that are in the run.

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/logs"
+	"podherd/runtime/internal/volumes"
 )
 
 const (
@@ -19,7 +20,7 @@ func (r *Runtime) messagePath(run Run) string { return r.dataPath(run.Pod.UID, "
 
 func (r *Runtime) terminationMessage(ctx context.Context, run Run, code int32) string {
 	message := fileTail(r.messagePath(run), messageBytes)
-	if message != "" || code == 0 || run.container().TerminationMessagePolicy != v1.TerminationMessageFallbackToLogsOnError {
+	if c := run.container(); message != "" || code == 0 || c == nil || c.TerminationMessagePolicy != v1.TerminationMessageFallbackToLogsOnError {
 		return message
 	}
 	end := &tail{limit: fallbackBytes}
@@ -29,7 +30,7 @@ func (r *Runtime) terminationMessage(ctx context.Context, run Run, code int32) s
 
 // fileTail returns "" for a file that cannot be read.
 func fileTail(path string, limit int64) string {
-	file, err := os.Open(path)
+	file, err := volumes.OpenFile(path, os.O_RDONLY, 0)
 	if err != nil {
 		return ""
 	}

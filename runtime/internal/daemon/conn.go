@@ -1,6 +1,7 @@
 // Package daemon is the connection to containerd. It tells a lost connection
 // from a real error, so that the first is never blamed on a container: read
-// [Conn.Retry] first. Calls block for as long as containerd does not answer.
+// [Conn.Retry] first. Calls block for as long as containerd is down or
+// hung. While it answers health checks, each has a timeout: see timeout.go.
 package daemon
 
 import (
@@ -59,6 +60,8 @@ func Dial(cfg Config) (*Conn, error) {
 		containerd.WithServices(containerd.WithDiffService(syncingDiff{c})),
 		containerd.WithExtraDialOpts([]grpc.DialOption{
 			grpc.WithContextDialer(c.dial),
+			grpc.WithChainUnaryInterceptor(c.limitCall),
+			grpc.WithChainStreamInterceptor(c.limitStream),
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: 10 * time.Second}),
 		}))
 	if err != nil {
@@ -73,17 +76,27 @@ func (c *Conn) dial(ctx context.Context, _ string) (net.Conn, error) {
 	if err != nil {
 		if c.Restart != nil {
 			c.Restart()
-		} else if !c.lost.Swap(true) {
-			c.Logger.Warn("waiting for containerd; running containers are not affected", "reason", err)
+		} else {
+			c.logLost(err.Error())
 		}
 		return nil, err
 	}
-	if c.lost.Swap(false) {
-		c.Logger.Info("containerd is back")
-	}
+	c.logBack()
 	c.samePIDs.Store(procs.SharesPIDNamespace(peerPID(conn)))
 	c.connections.Add(1)
 	return conn, nil
+}
+
+func (c *Conn) logLost(reason string) {
+	if !c.lost.Swap(true) {
+		c.Logger.Warn("waiting for containerd; running containers are not affected", "reason", reason)
+	}
+}
+
+func (c *Conn) logBack() {
+	if c.lost.Swap(false) {
+		c.Logger.Info("containerd is back")
+	}
 }
 
 func peerPID(conn net.Conn) (pid int) {
@@ -128,19 +141,21 @@ func (c *Conn) Retry(ctx context.Context, try func() error) error {
 }
 
 func (c *Conn) awaitServing(ctx context.Context) error {
+	defer time.AfterFunc(10*time.Second, func() { c.logLost("it does not answer") }).Stop()
 	for {
 		// This blocks until there is a connection; it fails only if that one breaks too.
 		if serving, _ := c.IsServing(ctx); serving {
+			c.logBack()
 			return nil
 		}
-		if err := Pause(ctx, 50*time.Millisecond); err != nil {
+		if err := Sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
 	}
 }
 
-// Pause sleeps, unless ctx ends first.
-func Pause(ctx context.Context, d time.Duration) error {
+// Sleep waits for d, unless ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)

@@ -42,11 +42,16 @@ func (c *Conn) Leased(ctx context.Context, do func(context.Context) error) error
 	lease := leases.Lease{ID: "podherd-" + rand.Text()}
 	c.leases.Store(lease.ID, struct{}{})
 	defer c.leases.Delete(lease.ID)
-	live := context.WithoutCancel(ctx)
-	if _, err := c.LeasesService().Create(live, leases.WithID(lease.ID), leases.WithLabel(OwnerLabel, c.Owner), leases.WithExpiration(24*time.Hour)); err != nil {
+	creating, cancel := withGrace(ctx)
+	defer cancel()
+	if _, err := c.LeasesService().Create(creating, leases.WithID(lease.ID), leases.WithLabel(OwnerLabel, c.Owner), leases.WithExpiration(24*time.Hour)); err != nil {
 		return fmt.Errorf("create lease: %w", err)
 	}
-	defer func() { _ = c.LeasesService().Delete(live, lease) }() // if not now, then by SweepLeases
+	defer func() {
+		deleting, cancel := withGrace(ctx)
+		defer cancel()
+		_ = c.LeasesService().Delete(deleting, lease) // if not now, then by SweepLeases
+	}()
 	return do(leases.WithLease(ctx, lease.ID))
 }
 

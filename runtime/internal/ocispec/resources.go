@@ -58,7 +58,7 @@ func OOMScore(pod *v1.Pod, c *v1.Container, nodeMemory int64) int {
 		return 1000
 	}
 	request := c.Resources.Requests.Memory().Value()
-	if isApp := slices.ContainsFunc(pod.Spec.Containers, func(app v1.Container) bool { return app.Name == c.Name }); !isApp && podspec.IsSidecar(c) {
+	if isApp := slices.ContainsFunc(pod.Spec.Containers, func(app v1.Container) bool { return app.Name == c.Name }); !isApp && podspec.IsSidecar(c) && len(pod.Spec.Containers) > 0 {
 		// A sidecar must not be killed before the apps that rely on it.
 		least := slices.MinFunc(pod.Spec.Containers, func(a, b v1.Container) int { return a.Resources.Requests.Memory().Cmp(*b.Resources.Requests.Memory()) })
 		request = max(request, least.Resources.Requests.Memory().Value())

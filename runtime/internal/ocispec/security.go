@@ -69,6 +69,7 @@ func UserName(s v1.SecurityContext, imageUser string) (string, error) {
 
 // Groups returns a process's groups, given its own and its memberships in the image.
 func Groups(pod *v1.PodSecurityContext, gid uint32, memberships []uint32) []uint32 {
+	pod = cmp.Or(pod, &v1.PodSecurityContext{})
 	groups := []uint32{gid}
 	pod = cmp.Or(pod, &v1.PodSecurityContext{})
 	if policy := pod.SupplementalGroupsPolicy; policy == nil || *policy != v1.SupplementalGroupsPolicyStrict {

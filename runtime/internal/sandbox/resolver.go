@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"os"
@@ -35,7 +36,7 @@ func NodeResolver(hostNetwork bool) Resolver {
 // PodResolver applies a pod's dnsPolicy and dnsConfig. Without a cluster server
 // the pod gets the node's. It also returns what had to be left out, if anything.
 func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, warning string) {
-	switch policy := pod.Spec.DNSPolicy; {
+	switch policy := cmp.Or(pod.Spec.DNSPolicy, v1.DNSClusterFirst); {
 	case policy == v1.DNSNone:
 	case policy == v1.DNSDefault || policy == v1.DNSClusterFirst && pod.Spec.HostNetwork || !cluster.IsValid():
 		r = node

@@ -154,7 +154,10 @@ func (s Sandbox) setSysctls() error {
 	if !s.Spec.HostNetwork { // any user of a pod may bind a low port and send a ping
 		all = []v1.Sysctl{{Name: "net.ipv4.ip_unprivileged_port_start", Value: "0"}, {Name: "net.ipv4.ping_group_range", Value: "0 2147483647"}}
 	}
-	for _, sysctl := range append(all, s.Spec.SecurityContext.Sysctls...) {
+	if s.Spec.SecurityContext != nil {
+		all = append(all, s.Spec.SecurityContext.Sysctls...)
+	}
+	for _, sysctl := range all {
 		if !podspec.OwnsSysctl(s.Spec, sysctl.Name) {
 			return fmt.Errorf("sysctl %s would change the node itself", sysctl.Name)
 		}

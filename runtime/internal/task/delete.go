@@ -31,6 +31,9 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 		return fmt.Errorf("delete task: %w", err)
 	}
 	t.deleteFromRunc(ctx, id)
+	if err := t.removeLeftoverBundle(id); err != nil {
+		return fmt.Errorf("delete bundle: %w", err)
+	}
 	// The record goes last: without it the rest cannot be found again.
 	record, err := t.Conn.ContainerService().Get(ctx, id)
 	if err == nil {
@@ -49,7 +52,7 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 
 func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 	service := t.Conn.TaskService()
-	process, err := t.process(ctx, id, "")
+	process, err := t.processAtOnce(ctx, id, "")
 	if err != nil {
 		return err
 	}
@@ -66,6 +69,10 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 	}
 	// Also if the task seems gone: a half-done delete leaves its shim until this is repeated.
 	_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
+	if isShimDead(err) { // containerd is still cleaning up after it
+		t.exitFromEvents(ctx, id)
+		_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
+	}
 	return daemon.IgnoreNotFound(err)
 }
 
@@ -83,16 +90,20 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 	}
 }
 
-// KillShims kills the shims of a pod whose containers have all been
-// deleted. A shim quits by itself, unless a
-// create or delete was interrupted at the wrong moment.
+// KillShims kills the shims of a pod. A shim quits by itself after its last
+// container, unless a create or delete was interrupted at the wrong moment.
 func (t *Tasks) KillShims(podUID string) error {
 	var errs []error
-	for _, pid := range procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
-		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), podUID)
-	}) {
+	for _, pid := range t.shims(podUID) {
 		errs = append(errs, procs.Terminate(pid, 0, time.Second))
 	}
 	t.removeShimSocket(podUID)
+	t.shimTimeouts.Delete(podUID)
 	return errors.Join(errs...)
+}
+
+func (t *Tasks) shims(podUID string) []int {
+	return procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
+		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), podUID+"-")
+	})
 }

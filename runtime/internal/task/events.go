@@ -68,7 +68,7 @@ func (c *eventCache) await(ctx context.Context, timeout time.Duration, found fun
 func (t *Tasks) watchEvents() {
 	for {
 		err := t.Conn.Retry(t.ctx, t.subscribe)
-		if daemon.Pause(t.ctx, time.Second) != nil {
+		if daemon.Sleep(t.ctx, time.Second) != nil {
 			return
 		}
 		t.Conn.Logger.Debug("containerd's event stream ended", "reason", err)

@@ -44,7 +44,7 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 	defer cancel()
 	e, err := t.defineInFreeSlot(launching, id, name, command)
 	if err != nil {
-		return Result{}, err
+		return Result{}, launchFailure(launching, err)
 	}
 	defer t.background.Go(e.discard) // a background child can hold up the delete for seconds
 	out, err := openOutput(e.dir)
@@ -53,7 +53,7 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 	}
 	defer out.close()
 	if err := e.start(launching); err != nil {
-		return Result{}, err
+		return Result{}, launchFailure(launching, err)
 	}
 	deadline := time.Now().Add(timeout)
 	out.drain(&t.background)
@@ -73,7 +73,7 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 	process, err := t.process(asking, id, e.id)
 	switch {
 	case err != nil:
-		return Result{}, fmt.Errorf("containerd does not answer: %w", err)
+		return Result{}, fmt.Errorf("containerd or the pod's shim does not answer: %w", err)
 	case process == nil:
 		return Result{}, errors.New("the container has gone")
 	case process.GetStatus() == tasktypes.Status_STOPPED:
@@ -81,6 +81,14 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 	}
 	e.kill(asking, process.GetPid())
 	return Result{TimedOut: true, Output: out.collect()}, nil
+}
+
+// launchFailure puts words to the end of execTimeout.
+func launchFailure(launching context.Context, err error) error {
+	if errors.Is(launching.Err(), context.DeadlineExceeded) || errdefs.IsDeadlineExceeded(err) {
+		return fmt.Errorf("containerd or the pod's shim did not launch the command within %v", execTimeout)
+	}
+	return err
 }
 
 // execution is one extra process in a container.
@@ -155,7 +163,7 @@ func (e execution) wait(ctx context.Context) (int, error) {
 
 // kill ends the process group that runc made for the command. containerd can signal only its leader.
 func (e execution) kill(ctx context.Context, pid uint32) {
-	if pid > 1 && e.Conn.SharesPIDs() && !e.HasOtherShim(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
+	if pid > 1 && e.seesProcesses(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
 		return
 	}
 	_, _ = e.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: e.container, ExecID: e.id, Signal: uint32(syscall.SIGKILL)})

@@ -51,7 +51,7 @@ func (t *Tasks) Hook(ctx context.Context, id, name string, command []string) (Re
 // launchOnce reports whether an earlier launch was lost. A shim that loses
 // containerd during one calls the exec "created", though it may well have run.
 func (e execution) launchOnce(ctx context.Context, command []string) (lost bool, err error) {
-	process, err := e.process(ctx, e.container, e.id)
+	process, err := e.processAtOnce(ctx, e.container, e.id)
 	if err != nil || process != nil && process.GetStatus() != tasktypes.Status_CREATED {
 		return false, err
 	}
@@ -87,7 +87,7 @@ func (e execution) awaitUntracked(ctx context.Context) error {
 		if !slices.ContainsFunc(members, untracked) {
 			break
 		}
-		err = daemon.Pause(ctx, 250*time.Millisecond)
+		err = daemon.Sleep(ctx, 250*time.Millisecond)
 	}
 	return daemon.IgnoreNotFound(err)
 }

@@ -75,7 +75,7 @@ func (t *Tasks) openOrphanedFIFOs() {
 		return nil
 	})
 	t.background.Go(func() {
-		_ = daemon.Pause(t.ctx, execTimeout)
+		_ = daemon.Sleep(t.ctx, execTimeout)
 		for _, fifo := range fifos {
 			_ = fifo.Close()
 		}

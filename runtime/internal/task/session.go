@@ -52,6 +52,8 @@ func (t *Tasks) Exec(ctx context.Context, id string, command []string, s Streams
 	var code int
 	if err == nil {
 		code, err = e.stream(ctx, s, out, stdinPath(e.dir))
+	} else {
+		err = launchFailure(launching, err)
 	}
 	if errdefs.IsNotFound(err) {
 		err = errNotRunning
@@ -93,7 +95,7 @@ func (e execution) endSession() {
 // killSession reaches further than kill: a shell on a terminal gives each job a process group of its own.
 func (e execution) killSession(ctx context.Context, leader uint32) {
 	e.kill(ctx, leader)
-	if leader > 1 && e.Conn.SharesPIDs() && !e.HasOtherShim(e.container) {
+	if leader > 1 && e.seesProcesses(e.container) {
 		for _, group := range procs.Groups(int(leader)) {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}

@@ -100,3 +100,5 @@ func readJSON[T any](path string, into *T) error {
 	}
 	return json.Unmarshal(data, into)
 }
+
+func isShimDead(err error) bool { return err != nil && strings.Contains(err.Error(), "ttrpc: closed") }

@@ -66,15 +66,23 @@ const (
 )
 
 // Start launches the container's process, unless an earlier call has. If ctx
-// ends, a call to containerd that is under way still runs to its end.
+// ends, a call to containerd that is under way still runs to its end or its
+// timeout. A timeout is no [LaunchError]: the next Start takes up what is there.
 func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
+	if err := t.recentTimeout(req.ID); err != nil {
+		return Started{}, err
+	}
 	s := &starter{Tasks: t, req: req}
 	for try := 1; ; try++ {
 		err := t.Conn.Retry(ctx, func() error { return s.reconcile(context.WithoutCancel(ctx)) })
-		if _, launch := errors.AsType[*LaunchError](err); !launch || !s.interrupted || try == triesAfterInterruption || exists(t.launchMarker(req.ID)) {
+		launch, failed := errors.AsType[*LaunchError](err)
+		if failed && daemon.IsShimTimeout(err) {
+			return Started{}, launch.Err
+		}
+		if !failed || !s.interrupted || try == triesAfterInterruption || exists(t.launchMarker(req.ID)) {
 			return s.result, err
 		}
-		if err := daemon.Pause(ctx, time.Duration(try)*pauseAfterInterruption); err != nil {
+		if err := daemon.Sleep(ctx, time.Duration(try)*pauseAfterInterruption); err != nil {
 			return Started{}, err
 		}
 	}
@@ -148,6 +156,9 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: spec.Stdout, Stderr: spec.Stderr,
 		Stdin: stdin, Terminal: spec.OCI.Process.Terminal,
 	})
+	if daemon.IsShimTimeout(err) {
+		err = errors.Join(err, os.WriteFile(s.createTimeoutMarker(s.req.ID), nil, 0o600))
+	}
 	if err != nil {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
 	}

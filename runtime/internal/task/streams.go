@@ -130,7 +130,7 @@ func (e execution) copyStdin(ctx context.Context, s Streams, path string) {
 	}
 	// The shim opens its end in the background. What was written and closed before that would be lost.
 	fifo, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
-	for errors.Is(err, syscall.ENXIO) && daemon.Pause(ctx, 2*time.Millisecond) == nil {
+	for errors.Is(err, syscall.ENXIO) && daemon.Sleep(ctx, 2*time.Millisecond) == nil {
 		fifo, err = os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	}
 	if err != nil {

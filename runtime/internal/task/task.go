@@ -4,6 +4,9 @@
 // Every call is safe to repeat after a crash of the agent or of containerd,
 // and waits for a containerd that does not answer. The caller runs at most
 // one Start or Delete at a time for each pod, since its containers share a shim.
+//
+// Ids have the form UID-NAME-RUN, where UID is the pod's. For a shim that does
+// not answer, see unresponsive.go.
 package task
 
 import (
@@ -11,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	tasktypes "github.com/containerd/containerd/api/types/task"
@@ -32,13 +36,14 @@ type Config struct {
 // Tasks is safe for concurrent use.
 type Tasks struct {
 	Config
-	events     eventCache
-	slots      sync.Map // the folders of the probe execs that are in use
-	shimWaits  sync.Map // the ids of the containers whose shims are being asked
-	rootfses   sync.Map // the preparedRootfs of each id
-	background sync.WaitGroup
-	ctx        context.Context // ends at Close
-	cancel     context.CancelFunc
+	events       eventCache
+	slots        sync.Map // the folders of the probe execs that are in use
+	shimWaits    sync.Map // the ids of the containers whose shims are being asked
+	rootfses     sync.Map // the preparedRootfs of each id
+	shimTimeouts sync.Map // the timedOut of each pod, by UID
+	background   sync.WaitGroup
+	ctx          context.Context // ends at Close
+	cancel       context.CancelFunc
 }
 
 // Open starts to watch containerd's events.
@@ -62,11 +67,30 @@ func (t *Tasks) dir(id string) string { return filepath.Join(t.Dir, id) }
 // process returns nil if containerd is sure that there is none. An empty
 // execID means the container's main process.
 func (t *Tasks) process(ctx context.Context, id, execID string) (*tasktypes.Process, error) {
-	found, err := t.Conn.TaskService().Get(ctx, &tasksapi.GetRequest{ContainerID: id, ExecID: execID})
-	if err = daemon.Native(err); errdefs.IsNotFound(err) {
-		return nil, nil
+	ctx, cancel := t.Conn.WithTimeout(ctx, "Tasks/Get", daemon.CallTimeout)
+	defer cancel()
+	for {
+		found, err := t.Conn.TaskService().Get(ctx, &tasksapi.GetRequest{ContainerID: id, ExecID: execID})
+		if err = daemon.Native(err); errdefs.IsNotFound(err) {
+			return nil, nil
+		}
+		// containerd gives a shim only 2 s, and then says one of these.
+		if silent := errdefs.IsDeadlineExceeded(err) || err == nil && found.GetProcess().GetStatus() == tasktypes.Status_UNKNOWN; !silent {
+			return found.GetProcess(), err
+		}
+		if err := daemon.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
+		}
 	}
-	return found.GetProcess(), err
+}
+
+// processAtOnce is process with the short timeout of [Tasks.askShim].
+func (t *Tasks) processAtOnce(ctx context.Context, id, execID string) (process *tasktypes.Process, err error) {
+	err = t.askShim(ctx, id, "Tasks/Get", func(ctx context.Context) (err error) {
+		process, err = t.process(ctx, id, execID)
+		return err
+	})
+	return process, err
 }
 
 func exists(path string) bool {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -37,8 +39,31 @@ type Exit struct {
 	ShimDied  bool
 }
 
-// Wait returns when the container has ended. It fails only if ctx ends.
+// Wait returns when the container has ended. It fails only if ctx ends. If it
+// is called after [Tasks.Signal], it does not depend on a shim that answers.
 func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
+	text, err := os.ReadFile(t.signalledMarker(id))
+	if err != nil {
+		return t.reportedExit(ctx, id)
+	}
+	signal, _ := strconv.Atoi(string(text)) // empty after a crash, and then no SIGKILL is assumed
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	unreported := make(chan Exit, 1)
+	go func() { // not waited for: /proc can block on a process that is stuck in exec
+		if exit, err := t.unreportedExit(waiting, id, syscall.Signal(signal)); err == nil {
+			unreported <- exit
+			cancel()
+		}
+	}()
+	exit, err := t.reportedExit(waiting, id)
+	if err != nil && ctx.Err() == nil {
+		return <-unreported, nil
+	}
+	return exit, err
+}
+
+func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 	shimLostOn := int64(-1) // the connection on which containerd said so
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		var exit *Exit
@@ -53,7 +78,7 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 			if errdefs.IsUnavailable(daemon.Native(err)) {
 				t.watchShim(id)
 			}
-			if strings.Contains(err.Error(), "ttrpc: closed") {
+			if isShimDead(err) {
 				shimLostOn = connection
 			}
 			process, err := t.process(ctx, id, "")
@@ -68,7 +93,7 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 			exit.OOMKilled = t.oomKilled(ctx, id, exit.Code)
 			return *exit, context.Cause(ctx)
 		}
-		if err := daemon.Pause(ctx, pause); err != nil {
+		if err := daemon.Sleep(ctx, pause); err != nil {
 			return Exit{}, err
 		}
 	}
@@ -115,36 +140,51 @@ func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {
 	return 0, errors.New("no memory statistics")
 }
 
-// Signal signals the container's main process and returns when it did so, or
-// the zero time if the process had already ended. If containerd dies during
-// the call the signal is sent again: twice does less harm than never.
-func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (at time.Time, err error) {
+// Sent is the outcome of a signal.
+type Sent struct {
+	At       time.Time // zero if the process had already ended
+	Directly bool      // the shim did not answer, and was bypassed
+}
+
+// Signal signals the container's main process. If containerd dies during the
+// call or the shim is slow, the signal is sent again: twice does less harm than never.
+func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (sent Sent, err error) {
+	// Without a folder there is no task. With a full disk, the shim's word is all there is.
+	_ = os.WriteFile(t.signalledMarker(id), []byte(strconv.Itoa(int(signal))), 0o600)
 	err = t.Conn.Retry(ctx, func() error {
-		at = time.Now()
-		_, err := t.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(signal)})
-		return err
+		return t.askShim(ctx, id, "Tasks/Kill", func(ctx context.Context) error {
+			sent.At = time.Now()
+			_, err := t.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(signal)})
+			return err
+		})
 	})
 	if errdefs.IsNotFound(err) {
-		return time.Time{}, nil
+		return Sent{}, nil
+	} else if daemon.IsShimTimeout(err) && ctx.Err() == nil {
+		at, directErr := t.signalDirectly(id, signal)
+		if directErr != nil {
+			return Sent{}, fmt.Errorf("%w; %w", err, directErr)
+		}
+		return Sent{At: at, Directly: true}, nil
 	}
-	return at, err
+	return sent, err
 }
 
 // Processes names the processes that are in a container that was killed. If it
 // has ended, or containerd is away, the answer waits, so that [Tasks.Wait] tells first.
 func (t *Tasks) Processes(ctx context.Context, id string) string {
-	const shimTimeout = 3 * time.Second
+	const listTimeout = 3 * time.Second
 	var process *tasktypes.Process
 	_ = t.Conn.Retry(ctx, func() (err error) { // an error leaves the process unknown
-		bounded, cancel := context.WithTimeout(ctx, shimTimeout)
+		bounded, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
 		process, err = t.process(bounded, id, "")
 		return err
 	})
 	if process == nil || process.GetStatus() == tasktypes.Status_STOPPED {
-		_ = daemon.Pause(ctx, 3*exitEventTimeout)
+		_ = daemon.Sleep(ctx, 3*exitEventTimeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, shimTimeout)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	found, err := t.Conn.TaskService().ListPids(ctx, &tasksapi.ListPidsRequest{ContainerID: id})
 	if err != nil {

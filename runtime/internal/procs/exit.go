@@ -1,0 +1,36 @@
+package procs
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ExitCode returns the code, as a shell gives it, of a process that has ended
+// and is not yet reaped. That need not be a zombie: the PID 1 of a namespace
+// becomes one only when all its other processes have been reaped.
+func ExitCode(pid int) (code int, ended bool) {
+	// The fields of a stat file, counted from the one after the name.
+	const flagsField, statusField, exitingFlag = 6, 49, 0x4
+	field := func(file string, i int) (value int) {
+		stat := read(pid, file)
+		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); i < len(fields) {
+			value, _ = strconv.Atoi(fields[i])
+		}
+		return value
+	}
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	for _, thread := range threads {
+		if field("task/"+thread.Name()+"/stat", flagsField)&exitingFlag == 0 {
+			return 0, false
+		}
+	}
+	status := unix.WaitStatus(field("stat", statusField))
+	if code = status.ExitStatus(); status.Signaled() {
+		code = 128 + int(status.Signal())
+	}
+	return code, len(threads) > 0 && Parent(pid) != 0 // or it was reaped before its status was read
+}

@@ -1,0 +1,51 @@
+package runtime
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/daemon"
+)
+
+// deleteContainer kills the pod's shim if that does not answer, and if the caller allows it.
+func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, mayKillShim bool) error {
+	err := r.tasks.Delete(ctx, id)
+	if !daemon.IsShimTimeout(err) || !mayKillShim || ctx.Err() != nil {
+		return err
+	}
+	r.warnOfShim(pod, "killing it")
+	return r.tasks.ForceDelete(ctx, id)
+}
+
+// needsShim reports whether the pod would lose anything with its shim: a
+// process, an exit code that is not yet recorded, or a sandbox that is in use.
+func (r *Runtime) needsShim(pod *v1.Pod) bool {
+	return slices.ContainsFunc(containerStatuses(pod), isRunning) ||
+		r.needsPause(pod) && !slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool {
+			return c.Type == v1.PodReadyToStartContainers && c.Status == v1.ConditionFalse
+		})
+}
+
+func containerStatuses(pod *v1.Pod) []v1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+// isRunning is also true during a postStart hook, when a container shows as waiting.
+func isRunning(s v1.ContainerStatus) bool {
+	last := s.LastTerminationState.Terminated
+	return s.ContainerID != "" && s.State.Terminated == nil && (last == nil || last.ContainerID != s.ContainerID)
+}
+
+func (r *Runtime) warnOfShim(pod *v1.Pod, action string) {
+	r.warn(pod, "ShimNotResponding", "The pod's containerd shim does not answer: "+action)
+}
+
+func (r *Runtime) warn(pod *v1.Pod, reason, message string) {
+	if pod = r.targetOf(pod); r.cfg.Warn != nil {
+		r.cfg.Warn(pod, reason, message)
+	} else {
+		r.cfg.Logger.Warn("got around a problem", "pod", pod.Namespace+"/"+pod.Name, "reason", message)
+	}
+}

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/redact"
 	"podherd/agent/internal/pods/worker"
 	"podherd/lifecycle"
 	"podherd/runtime"
@@ -77,8 +78,8 @@ func (e *Executor) Do(ctx context.Context, job worker.Job) lifecycle.Fact {
 		return lifecycle.SandboxLost{Op: job.Op}
 	case known == nil:
 		return lifecycle.Failed{Op: job.Op, Message: err.Error()}
-	case known.Reason == runtime.ReasonStartError:
-		return lifecycle.StartFailed{Op: job.Op, ContainerID: runOf(job).ContainerID(), Message: err.Error()}
+	case known.Reason == runtime.ReasonStartError: // runc quotes the command, which may hold a Secret through $(NAME)
+		return lifecycle.StartFailed{Op: job.Op, ContainerID: runOf(job).ContainerID(), Message: redact.New(job.Pod, e.Secret).Hide(err.Error())}
 	default:
 		return lifecycle.Failed{Op: job.Op, Reason: known.Reason, Message: err.Error()}
 	}

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -48,10 +49,15 @@ func (e *Executor) hook(ctx context.Context, job worker.Job) error {
 		}
 		return result, err
 	})
+	hook := t.Container.Lifecycle.PreStop
 	if job.Op.Kind == lifecycle.PostStart {
-		return probes.RunHook(ctx, t.Container.Lifecycle.PostStart, t)
+		hook = t.Container.Lifecycle.PostStart
 	}
-	return probes.RunHook(ctx, t.Container.Lifecycle.PreStop, t)
+	err := probes.RunHook(ctx, hook, t)
+	if err != nil && hook.HTTPGet != nil { // it may quote the answer
+		return errors.New(redact.New(job.Pod, e.Secret).Hide(err.Error()))
+	}
+	return err
 }
 
 func (e *Executor) target(job worker.Job, exec func(context.Context, runtime.Run, runtime.Command) (runtime.Result, error)) probes.Target {

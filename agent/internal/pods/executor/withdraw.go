@@ -28,7 +28,7 @@ func (e *Executor) withdraw(ctx context.Context, pod *v1.Pod) error {
 	for {
 		if open, err := e.Sandboxes.Connections(pod, ports); err != nil {
 			return fmt.Errorf("count its connections: %w", err)
-		} else if open == 0 || time.Now().After(end) {
+		} else if open == 0 || !time.Now().Before(end) {
 			return nil
 		}
 		select {

@@ -21,7 +21,7 @@ func refused(k key, format string, args ...any) error {
 }
 
 // Remove ends a claim's binding and deletes its folder, and returns the claim as it was.
-// The data of a PersistentVolume stays. A claim that is still wanted starts afresh.
+// The data of a PersistentVolume stays. A claim that is still wanted is bound again, as a new one.
 func (b *Binder) Remove(namespace, name string) (apitypes.Claim, error) {
 	k := key{Namespace: namespace, Name: name}
 	was, err := b.unbind(k)

@@ -25,7 +25,7 @@ import (
 type Logs struct {
 	Pods    *cache.Store[*v1.Pod]
 	Removed RemovedPods
-	// Read obeys every option but Container and Previous. It returns fs.ErrNotExist if there is no log.
+	// Read applies every option but Container and Previous. It returns fs.ErrNotExist if there is no log.
 	Read   func(context.Context, runtime.Run, *v1.PodLogOptions, io.Writer) error
 	Logger *slog.Logger
 }

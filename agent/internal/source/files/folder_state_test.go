@@ -74,7 +74,7 @@ func TestStories(t *testing.T) {
 		"an edit counts at once": {start, {1, folder{"b": web2}, "web:2@b | b=Accepted"}},
 		"a removal is delayed":   {start, {1000, nil, "web:1@b |"}, {1249, nil, "web:1@b |"}, {1250, nil, "|"}},
 		"commented out":          {start, {1000, folder{"b": "# later"}, "web:1@b | b=Accepted"}, {1250, folder{"b": "# later"}, "| b=Accepted"}},
-		"broken, then mended": {start,
+		"broken, then fixed": {start,
 			{1000, folder{"b": broken}, "web:1@b | b=Stale"}, {9000, folder{"b": "\n"}, "web:1@b | b=Stale"},
 			{9001, folder{"b": web2}, "web:2@b | b=Accepted"}},
 		"an editor renames and writes a mistake": {start,

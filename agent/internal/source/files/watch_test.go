@@ -30,186 +30,186 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, files folder) *fixture {
-	r := &fixture{T: t, base: t.TempDir()}
+	f := &fixture{T: t, base: t.TempDir()}
 	t.Parallel()
 	for name, text := range files {
-		r.write(name, text)
+		f.write(name, text)
 	}
-	return r
+	return f
 }
 
-func (r *fixture) at(name string) string { return filepath.Join(r.base, name) }
+func (f *fixture) at(name string) string { return filepath.Join(f.base, name) }
 
-func (r *fixture) config() Config {
-	return Config{Dir: r.at("m"), StateDir: r.at("state"), Logger: slog.New(slog.NewTextHandler(r.Output(), nil))}
+func (f *fixture) config() Config {
+	return Config{Dir: f.at("m"), StateDir: f.at("state"), Logger: slog.New(slog.NewTextHandler(f.Output(), nil))}
 }
 
-func (r *fixture) start() *fixture { return r.startWith(r.config()) }
+func (f *fixture) start() *fixture { return f.startWith(f.config()) }
 
-func (r *fixture) startWith(cfg Config) *fixture {
-	ctx, cancel := context.WithCancel(r.Context())
+func (f *fixture) startWith(cfg Config) *fixture {
+	ctx, cancel := context.WithCancel(f.Context())
 	snapshots, done := make(chan Snapshot, 10_000), make(chan struct{})
 	go func() {
 		defer close(done)
 		if err := Watch(ctx, cfg, func(s Snapshot) { snapshots <- s }); err != nil {
-			r.Error(err)
+			f.Error(err)
 		}
 	}()
-	r.snapshots, r.stop = snapshots, func() { cancel(); <-done }
-	r.Cleanup(r.stop)
-	return r
+	f.snapshots, f.stop = snapshots, func() { cancel(); <-done }
+	f.Cleanup(f.stop)
+	return f
 }
 
-func (r *fixture) must(err error) {
-	r.Helper()
+func (f *fixture) must(err error) {
+	f.Helper()
 	if err != nil {
-		r.Fatal(err)
+		f.Fatal(err)
 	}
 }
 
-func (r *fixture) write(name, text string) {
-	r.Helper()
-	r.must(os.MkdirAll(filepath.Dir(r.at(name)), 0o755))
-	r.must(os.WriteFile(r.at(name), []byte(text), 0o644))
+func (f *fixture) write(name, text string) {
+	f.Helper()
+	f.must(os.MkdirAll(filepath.Dir(f.at(name)), 0o755))
+	f.must(os.WriteFile(f.at(name), []byte(text), 0o644))
 }
 
-func (r *fixture) move(from, to string) { r.Helper(); r.must(os.Rename(r.at(from), r.at(to))) }
+func (f *fixture) move(from, to string) { f.Helper(); f.must(os.Rename(f.at(from), f.at(to))) }
 
 // link makes or re-points a symlink in one step.
-func (r *fixture) link(name, target string) {
-	r.Helper()
-	r.must(os.MkdirAll(filepath.Dir(r.at(name)), 0o755))
-	r.must(os.Symlink(target, r.at("new-link")))
-	r.move("new-link", name)
+func (f *fixture) link(name, target string) {
+	f.Helper()
+	f.must(os.MkdirAll(filepath.Dir(f.at(name)), 0o755))
+	f.must(os.Symlink(target, f.at("new-link")))
+	f.move("new-link", name)
 }
 
 // until gives up before the slow rescan could hide a missed event.
-func (r *fixture) until(what string, done func() bool) {
-	r.Helper()
+func (f *fixture) until(what string, done func() bool) {
+	f.Helper()
 	for timeout := time.After(rescanEvery - 2*time.Second); ; {
 		select {
-		case r.last = <-r.snapshots:
-			if got := summary(r.last); !strings.Contains(got, r.always) {
-				r.Fatalf("%q is missing from %q", r.always, got)
+		case f.last = <-f.snapshots:
+			if got := summary(f.last); !strings.Contains(got, f.always) {
+				f.Fatalf("%q is missing from %q", f.always, got)
 			}
 			if done() {
 				return
 			}
 		case <-timeout:
-			r.Fatalf("got %.500q, want %s", summary(r.last), what)
+			f.Fatalf("got %.500q, want %s", summary(f.last), what)
 		}
 	}
 }
 
-func (r *fixture) want(text string) {
-	r.Helper()
-	r.until(text, func() bool { return summary(r.last) == text })
+func (f *fixture) want(text string) {
+	f.Helper()
+	f.until(text, func() bool { return summary(f.last) == text })
 }
 
-func (r *fixture) wantFirst(text string) {
-	r.Helper()
-	r.until(text, func() bool { return true })
-	if got := summary(r.last); got != text {
-		r.Fatalf("got %q first, want %q", got, text)
+func (f *fixture) wantFirst(text string) {
+	f.Helper()
+	f.until(text, func() bool { return true })
+	if got := summary(f.last); got != text {
+		f.Fatalf("got %q first, want %q", got, text)
 	}
 }
 
 func TestAddEditRemove(t *testing.T) {
-	r := newFixture(t, nil).start()
-	r.wantFirst("| .=Refused")
-	r.write("m/sub/deep/a.YML", pods("web:1"))
-	r.want("web:1@sub/deep/a.YML | sub/deep/a.YML=Accepted")
+	f := newFixture(t, nil).start()
+	f.wantFirst("| .=Refused")
+	f.write("m/sub/deep/a.YML", pods("web:1"))
+	f.want("web:1@sub/deep/a.YML | sub/deep/a.YML=Accepted")
 	for version := 2; version < 10; version++ { // same size, and often the same time stamp
-		r.write("m/sub/deep/a.YML", pods(fmt.Sprint("web:", version)))
-		r.want(fmt.Sprintf("web:%d@sub/deep/a.YML | sub/deep/a.YML=Accepted", version))
+		f.write("m/sub/deep/a.YML", pods(fmt.Sprint("web:", version)))
+		f.want(fmt.Sprintf("web:%d@sub/deep/a.YML | sub/deep/a.YML=Accepted", version))
 	}
-	r.must(os.RemoveAll(r.at("m/sub")))
-	r.want("|")
-	if left, _ := os.ReadDir(r.at("state")); len(left) > 0 {
+	f.must(os.RemoveAll(f.at("m/sub")))
+	f.want("|")
+	if left, _ := os.ReadDir(f.at("state")); len(left) > 0 {
 		t.Errorf("records remain: %v", left)
 	}
 }
 
 func TestWhatIsNotAManifest(t *testing.T) {
-	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/a.yaml.bak": pods("old:1"), "m/.a.yaml": pods("swap:1"), "m/.git/b.yaml": pods("git:1")})
-	r.must(unix.Mkfifo(r.at("m/fifo.yaml"), 0o600))
-	r.link("m/loop", ".")
-	r.link("m/self.yaml", "self.yaml")
-	r.start().wantFirst("web:1@a.yaml | .a.yaml=Ignored .git=Ignored a.yaml=Accepted a.yaml.bak=Ignored fifo.yaml=Refused loop=Ignored self.yaml=Refused")
+	f := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/a.yaml.bak": pods("old:1"), "m/.a.yaml": pods("swap:1"), "m/.git/b.yaml": pods("git:1")})
+	f.must(unix.Mkfifo(f.at("m/fifo.yaml"), 0o600))
+	f.link("m/loop", ".")
+	f.link("m/self.yaml", "self.yaml")
+	f.start().wantFirst("web:1@a.yaml | .a.yaml=Ignored .git=Ignored a.yaml=Accepted a.yaml.bak=Ignored fifo.yaml=Refused loop=Ignored self.yaml=Refused")
 }
 
 func TestHalfWrittenFileIsNotRead(t *testing.T) {
-	r := newFixture(t, folder{"m/a.yaml": pods("db:1", "web:1")}).start()
-	r.want("db:1@a.yaml web:1@a.yaml | a.yaml=Accepted")
-	r.stop()
-	file, err := os.Create(r.at("m/a.yaml"))
-	r.must(err)
+	f := newFixture(t, folder{"m/a.yaml": pods("db:1", "web:1")}).start()
+	f.want("db:1@a.yaml web:1@a.yaml | a.yaml=Accepted")
+	f.stop()
+	file, err := os.Create(f.at("m/a.yaml"))
+	f.must(err)
 	_, err = file.WriteString(pods("db:2")) // valid so far
-	r.must(err)
+	f.must(err)
 
-	r.always = "web:1"
-	r.start().wantFirst("db:1@a.yaml web:1@a.yaml | a.yaml=Stale")
-	r.until("a note on the writer", func() bool { return len(r.last.Files[0].Notes) == 1 })
+	f.always = "web:1"
+	f.start().wantFirst("db:1@a.yaml web:1@a.yaml | a.yaml=Stale")
+	f.until("a note on the writer", func() bool { return len(f.last.Files[0].Notes) == 1 })
 	_, err = file.WriteString("---\n" + pods("web:1"))
-	r.must(errors.Join(err, file.Close()))
-	r.wantFirst("db:2@a.yaml web:1@a.yaml | a.yaml=Accepted")
+	f.must(errors.Join(err, file.Close()))
+	f.wantFirst("db:2@a.yaml web:1@a.yaml | a.yaml=Accepted")
 }
 
 func TestSymlinks(t *testing.T) {
-	r := newFixture(t, folder{"elsewhere/one.txt": pods("web:1"), "elsewhere/two.txt": pods("web:3")})
-	r.link("m/a.yaml", "../hop/current")
-	r.link("hop/current", r.at("elsewhere/one.txt"))
-	r.always = "web:"
-	r.start().want("web:1@a.yaml | a.yaml=Accepted")
-	r.write("elsewhere/one.txt", pods("web:2"))
-	r.want("web:2@a.yaml | a.yaml=Accepted")
-	r.link("hop/current", "../elsewhere/two.txt")
-	r.want("web:3@a.yaml | a.yaml=Accepted")
-	r.must(os.RemoveAll(r.at("elsewhere")))
-	r.want("web:3@a.yaml | a.yaml=Stale")
-	r.write("elsewhere/two.txt", pods("web:4"))
-	r.want("web:4@a.yaml | a.yaml=Accepted")
+	f := newFixture(t, folder{"elsewhere/one.txt": pods("web:1"), "elsewhere/two.txt": pods("web:3")})
+	f.link("m/a.yaml", "../hop/current")
+	f.link("hop/current", f.at("elsewhere/one.txt"))
+	f.always = "web:"
+	f.start().want("web:1@a.yaml | a.yaml=Accepted")
+	f.write("elsewhere/one.txt", pods("web:2"))
+	f.want("web:2@a.yaml | a.yaml=Accepted")
+	f.link("hop/current", "../elsewhere/two.txt")
+	f.want("web:3@a.yaml | a.yaml=Accepted")
+	f.must(os.RemoveAll(f.at("elsewhere")))
+	f.want("web:3@a.yaml | a.yaml=Stale")
+	f.write("elsewhere/two.txt", pods("web:4"))
+	f.want("web:4@a.yaml | a.yaml=Accepted")
 }
 
 func TestDataLinkIsSwapped(t *testing.T) {
-	r := newFixture(t, folder{"m/..1/a.yaml": pods("web:1"), "m/..2/a.yaml": pods("web:2")})
-	r.link("m/..data", "..1")
-	r.link("m/a.yaml", "..data/a.yaml")
-	r.always = "web:"
-	r.start().want("web:1@a.yaml | ..1=Ignored ..2=Ignored ..data=Ignored a.yaml=Accepted")
-	r.link("m/..data", "..2")
-	r.must(os.RemoveAll(r.at("m/..1")))
-	r.want("web:2@a.yaml | ..2=Ignored ..data=Ignored a.yaml=Accepted")
+	f := newFixture(t, folder{"m/..1/a.yaml": pods("web:1"), "m/..2/a.yaml": pods("web:2")})
+	f.link("m/..data", "..1")
+	f.link("m/a.yaml", "..data/a.yaml")
+	f.always = "web:"
+	f.start().want("web:1@a.yaml | ..1=Ignored ..2=Ignored ..data=Ignored a.yaml=Accepted")
+	f.link("m/..data", "..2")
+	f.must(os.RemoveAll(f.at("m/..1")))
+	f.want("web:2@a.yaml | ..2=Ignored ..data=Ignored a.yaml=Accepted")
 }
 
 func TestFolderIsSwapped(t *testing.T) {
-	r := newFixture(t, folder{"v1/a.yaml": pods("web:1"), "v2/b.yaml": pods("web:2"), "v3/c.yaml": pods("web:3")})
-	r.link("m", "v1")
-	r.always = "web:"
-	r.start().want("web:1@a.yaml | a.yaml=Accepted")
-	r.link("m", "v2/")
-	r.want("web:2@b.yaml | b.yaml=Accepted")
-	r.move("v2", "away")
-	r.want("web:2@b.yaml | .=Refused b.yaml=Stale")
-	r.stop()
-	r.start().wantFirst("web:2@b.yaml | .=Refused b.yaml=Stale")
-	r.move("v3", "v2")
-	r.want("web:3@c.yaml | c.yaml=Accepted")
-	r.write("m/c.yaml", pods("web:4"))
-	r.want("web:4@c.yaml | c.yaml=Accepted")
+	f := newFixture(t, folder{"v1/a.yaml": pods("web:1"), "v2/b.yaml": pods("web:2"), "v3/c.yaml": pods("web:3")})
+	f.link("m", "v1")
+	f.always = "web:"
+	f.start().want("web:1@a.yaml | a.yaml=Accepted")
+	f.link("m", "v2/")
+	f.want("web:2@b.yaml | b.yaml=Accepted")
+	f.move("v2", "away")
+	f.want("web:2@b.yaml | .=Refused b.yaml=Stale")
+	f.stop()
+	f.start().wantFirst("web:2@b.yaml | .=Refused b.yaml=Stale")
+	f.move("v3", "v2")
+	f.want("web:3@c.yaml | c.yaml=Accepted")
+	f.write("m/c.yaml", pods("web:4"))
+	f.want("web:4@c.yaml | c.yaml=Accepted")
 }
 
 func TestRestartKeepsLastGoodVersionsAndOwners(t *testing.T) {
-	r := newFixture(t, folder{"m/b.yaml": pods("web:1"), "m/c.yaml": pods("db:1"), "m/d.yaml": pods("gone:1")}).start()
-	r.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Accepted d.yaml=Accepted")
-	r.write("m/c.yaml", "")
-	r.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Stale d.yaml=Accepted")
-	r.stop()
-	r.write("m/a.yaml", pods("web:2"))
-	r.move("m/c.yaml", "m/e.yaml")
-	r.must(os.Remove(r.at("m/d.yaml")))
-	r.start().wantFirst("db:1@e.yaml web:1@b.yaml | a.yaml=Refused b.yaml=Accepted e.yaml=Stale")
-	if got, want := r.last.Files[0].Errors[0].String(), "a.yaml:1: metadata.name: pod/default/web is already defined in b.yaml:1"; !strings.HasPrefix(got, want) {
+	f := newFixture(t, folder{"m/b.yaml": pods("web:1"), "m/c.yaml": pods("db:1"), "m/d.yaml": pods("gone:1")}).start()
+	f.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Accepted d.yaml=Accepted")
+	f.write("m/c.yaml", "")
+	f.want("db:1@c.yaml gone:1@d.yaml web:1@b.yaml | b.yaml=Accepted c.yaml=Stale d.yaml=Accepted")
+	f.stop()
+	f.write("m/a.yaml", pods("web:2"))
+	f.move("m/c.yaml", "m/e.yaml")
+	f.must(os.Remove(f.at("m/d.yaml")))
+	f.start().wantFirst("db:1@e.yaml web:1@b.yaml | a.yaml=Refused b.yaml=Accepted e.yaml=Stale")
+	if got, want := f.last.Files[0].Errors[0].String(), "a.yaml:1: metadata.name: pod/default/web is already defined in b.yaml:1"; !strings.HasPrefix(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
@@ -219,12 +219,12 @@ func TestOneEditParsesOneFile(t *testing.T) {
 	for i := range 200 {
 		files[fmt.Sprintf("m/%03d.yaml", i)] = pods(fmt.Sprintf("p%03d:1", i))
 	}
-	r := newFixture(t, files).start()
-	r.until("all pods", func() bool { return len(catalog.List[*v1.Pod](r.last.Objects)) == len(files) })
-	before := r.last
-	r.write("m/000.yaml", pods("p000:2"))
-	r.until("the edit", func() bool { return strings.HasPrefix(summary(r.last), "p000:2") })
-	for i, pod := range catalog.List[*v1.Pod](r.last.Objects)[1:] {
+	f := newFixture(t, files).start()
+	f.until("all pods", func() bool { return len(catalog.List[*v1.Pod](f.last.Objects)) == len(files) })
+	before := f.last
+	f.write("m/000.yaml", pods("p000:2"))
+	f.until("the edit", func() bool { return strings.HasPrefix(summary(f.last), "p000:2") })
+	for i, pod := range catalog.List[*v1.Pod](f.last.Objects)[1:] {
 		if pod.Object != catalog.List[*v1.Pod](before.Objects)[i+1].Object {
 			t.Fatalf("%s was parsed again", pod.File)
 		}
@@ -236,8 +236,8 @@ func TestOverflowRereadsEverything(t *testing.T) {
 	if !new(notifier).note([]event{{watch: -1, mask: unix.IN_Q_OVERFLOW}}, &h) {
 		t.Fatal("an overflow causes no scan")
 	}
-	r := newFixture(t, folder{"m/a.yaml": pods("web:1")})
-	s := scanner{root: r.at("m")}
+	f := newFixture(t, folder{"m/a.yaml": pods("web:1")})
+	s := scanner{root: f.at("m")}
 	want := s.scan(hints{})["a.yaml"].digest
 	s.cache["a.yaml"] = cachedFile{scanResult{digest: "outdated"}, s.cache["a.yaml"].stamp, true}
 	if got := s.scan(h)["a.yaml"].digest; got != want {
@@ -246,22 +246,22 @@ func TestOverflowRereadsEverything(t *testing.T) {
 }
 
 func TestSavedFormatOneOpens(t *testing.T) {
-	r := newFixture(t, folder{"m/shop/web.yaml": broken, "m/other.yaml": broken, "state/" + recordName("other.yaml"): `{"format": 1, "pa`})
-	r.must(os.CopyFS(r.at("state"), os.DirFS("testdata/format1")))
-	r.start().wantFirst("web:1@shop/web.yaml | other.yaml=Refused shop/web.yaml=Stale")
+	f := newFixture(t, folder{"m/shop/web.yaml": broken, "m/other.yaml": broken, "state/" + recordName("other.yaml"): `{"format": 1, "pa`})
+	f.must(os.CopyFS(f.at("state"), os.DirFS("testdata/format1")))
+	f.start().wantFirst("web:1@shop/web.yaml | other.yaml=Refused shop/web.yaml=Stale")
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	saved := folder{"state/a.json": "damaged", "state/b.json": `{"objects": {"new": "shape"}, "format": 2}`}
-	r := newFixture(t, saved)
-	if err := CheckSaved(r.config()); !errors.Is(err, state.ErrNewer) {
+	f := newFixture(t, saved)
+	if err := CheckSaved(f.config()); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("the check gave %v", err)
 	}
-	if err := Watch(t.Context(), r.config(), func(Snapshot) { t.Fatal("published") }); !errors.Is(err, state.ErrNewer) {
+	if err := Watch(t.Context(), f.config(), func(Snapshot) { t.Fatal("published") }); !errors.Is(err, state.ErrNewer) {
 		t.Errorf("got %v", err)
 	}
 	for name, want := range saved {
-		if got, _ := os.ReadFile(r.at(name)); string(got) != want {
+		if got, _ := os.ReadFile(f.at(name)); string(got) != want {
 			t.Errorf("%s is now %q", name, got)
 		}
 	}
@@ -269,37 +269,37 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 
 func TestFailedSaveIsPublishedAndRetried(t *testing.T) {
 	obstacle := "state/" + recordName("a.yaml") + ".draft"
-	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), obstacle + "/in-the-way": ""}).start()
-	r.wantFirst("web:1@a.yaml | a.yaml=Accepted")
-	r.must(os.RemoveAll(r.at(obstacle)))
-	r.write("m/a.yaml", broken)
-	r.want("web:1@a.yaml | a.yaml=Stale")
-	r.stop()
-	r.start().wantFirst("web:1@a.yaml | a.yaml=Stale")
+	f := newFixture(t, folder{"m/a.yaml": pods("web:1"), obstacle + "/in-the-way": ""}).start()
+	f.wantFirst("web:1@a.yaml | a.yaml=Accepted")
+	f.must(os.RemoveAll(f.at(obstacle)))
+	f.write("m/a.yaml", broken)
+	f.want("web:1@a.yaml | a.yaml=Stale")
+	f.stop()
+	f.start().wantFirst("web:1@a.yaml | a.yaml=Stale")
 }
 
 func TestUnreadableRecordOfABrokenFileIsWaitedFor(t *testing.T) {
-	r := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/b.yaml": pods("db:1")}).start()
-	r.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
-	r.stop()
+	f := newFixture(t, folder{"m/a.yaml": pods("web:1"), "m/b.yaml": pods("db:1")}).start()
+	f.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
+	f.stop()
 	hide := func(file string) { // reading a folder fails with EISDIR
-		r.move("state/"+recordName(file), "whole")
-		r.must(os.Mkdir(r.at("state/"+recordName(file)), 0o700))
+		f.move("state/"+recordName(file), "whole")
+		f.must(os.Mkdir(f.at("state/"+recordName(file)), 0o700))
 	}
 	hide("b.yaml")
-	r.start().wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
-	r.stop()
+	f.start().wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Accepted b.yaml=Accepted")
+	f.stop()
 
 	hide("a.yaml")
-	r.write("m/a.yaml", broken)
-	warned, cfg := make(logLines, 10), r.config()
+	f.write("m/a.yaml", broken)
+	warned, cfg := make(logLines, 10), f.config()
 	cfg.Logger = slog.New(slog.NewTextHandler(warned, nil))
-	r.startWith(cfg)
+	f.startWith(cfg)
 	if line := <-warned; !strings.Contains(line, "cannot read the last good version") {
 		t.Fatal(line)
 	}
-	r.must(unix.Renameat2(unix.AT_FDCWD, r.at("whole"), unix.AT_FDCWD, r.at("state/"+recordName("a.yaml")), unix.RENAME_EXCHANGE))
-	r.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Stale b.yaml=Accepted")
+	f.must(unix.Renameat2(unix.AT_FDCWD, f.at("whole"), unix.AT_FDCWD, f.at("state/"+recordName("a.yaml")), unix.RENAME_EXCHANGE))
+	f.wantFirst("db:1@b.yaml web:1@a.yaml | a.yaml=Stale b.yaml=Accepted")
 }
 
 type logLines chan string

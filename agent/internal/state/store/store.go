@@ -124,8 +124,8 @@ func (s *Store) drainFile() string { return filepath.Join(s.cfg.RunDir, "drained
 
 // Drained reports whether the node was drained since it booted.
 func (s *Store) Drained() bool {
-	mark, _ := os.ReadFile(s.drainFile())
-	return string(mark) == s.bootID
+	bootID, _ := os.ReadFile(s.drainFile())
+	return string(bootID) == s.bootID
 }
 
 // SetDrained records a drain, or its end.

@@ -380,7 +380,7 @@ func TestRemovedPodsAreBoundedAndOnePerName(t *testing.T) {
 }
 
 // makeUnreadable has reads of a file fail, with EISDIR, until the returned function is called.
-func (n *node) makeUnreadable(name string) (mend func()) {
+func (n *node) makeUnreadable(name string) (undo func()) {
 	whole := filepath.Join(n.t.TempDir(), "whole")
 	must(n.t, errors.Join(os.Rename(n.path(name), whole), os.Mkdir(n.path(name), 0o700)))
 	return func() { must(n.t, errors.Join(os.Remove(n.path(name)), os.Rename(whole, n.path(name)))) }
@@ -400,9 +400,9 @@ func TestReadErrorIsNotDamage(t *testing.T) {
 		t.Run(fmt.Sprint(test.files), func(t *testing.T) {
 			n := twoPods(t)
 			before := n.files()
-			var mends []func()
+			var undos []func()
 			for _, file := range test.files {
-				mends = append(mends, n.makeUnreadable(file))
+				undos = append(undos, n.makeUnreadable(file))
 			}
 			n.wantPods(test.want...)
 			if why := n.last.Unreadable()["a"]; (why != nil) != test.unreadable || n.last.StillUnreadable("a") != test.unreadable {
@@ -411,8 +411,8 @@ func TestReadErrorIsNotDamage(t *testing.T) {
 			if !strings.Contains(n.log.String(), n.path(test.files[0])) {
 				t.Errorf("the log does not name the file: %s", &n.log)
 			}
-			for _, mend := range mends {
-				mend()
+			for _, undo := range undos {
+				undo()
 			}
 			if after := n.files(); n.last.StillUnreadable("a") || !maps.Equal(before, after) {
 				t.Errorf("the files are now %v", after)
@@ -425,11 +425,11 @@ func TestReadErrorIsNotDamage(t *testing.T) {
 func TestReadErrorStartsNothingThatWasStopped(t *testing.T) {
 	n := twoPods(t)
 	must(t, n.last.SaveStopped([]string{"pod/default/a"}))
-	mend := n.makeUnreadable("state/stopped.json")
+	undo := n.makeUnreadable("state/stopped.json")
 	if names, err := n.last.Stopped(); err == nil {
 		t.Errorf("got %v", names)
 	}
-	mend()
+	undo()
 	names, err := n.last.Stopped()
 	must(t, err)
 	wantLines(t, names, "pod/default/a")
@@ -438,8 +438,8 @@ func TestReadErrorStartsNothingThatWasStopped(t *testing.T) {
 func TestReadErrorKeepsTheRecordOfARemovedPod(t *testing.T) {
 	n := twoPods(t)
 	n.last.Removed().Add(pod("web", "web1"), func(*v1.Pod) {})
-	mend := n.makeUnreadable("state/departed/web1.json")
+	undo := n.makeUnreadable("state/departed/web1.json")
 	n.last.Removed()
-	mend()
+	undo()
 	wantLines(t, n.last.Removed().Names("default"), "web")
 }

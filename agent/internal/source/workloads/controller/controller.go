@@ -137,7 +137,7 @@ func (c *Controller) call(do func() error) error {
 	}
 }
 
-// Ping returns once the controller has shown that it is not stuck.
+// Ping returns once the controller has taken a turn, so it blocks while that is stuck.
 func (c *Controller) Ping() {
 	_ = c.call(func() error { return nil }) // fails only at the exit
 }

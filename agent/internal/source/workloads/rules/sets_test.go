@@ -47,7 +47,7 @@ func TestStatefulSetRollsFromTheTopToItsPartition(t *testing.T) {
 	wantSame(n, "current and updated", [2]int32{status.CurrentReplicas, status.UpdatedReplicas}, [2]int32{1, 2})
 }
 
-func TestMendedTemplateUnsticksAStatefulSet(t *testing.T) {
+func TestFixedTemplateUnsticksAStatefulSet(t *testing.T) {
 	n := running(t, "StatefulSet", "replicas: 2")
 	n.apply("StatefulSet", "broken", "replicas: 2")
 	n.finishStops()
@@ -59,7 +59,7 @@ func TestMendedTemplateUnsticksAStatefulSet(t *testing.T) {
 	n.wantPods("x-0:a+ x-1:b")
 }
 
-func TestMendedTemplateReachesPodsThatNeedEachOther(t *testing.T) {
+func TestFixedTemplateReachesPodsThatNeedEachOther(t *testing.T) {
 	const spec = "replicas: 3, podManagementPolicy: Parallel"
 	n := newNode(t)
 	n.apply("StatefulSet", "broken", spec)

@@ -146,7 +146,7 @@ func (s *statefulSetPass) roll(outdated []*PodRecord) {
 	allowed := max(1, manifest.Scaled(s.spec.UpdateStrategy.RollingUpdate.MaxUnavailable, *s.spec.Replicas, false))
 	updated := s.countPods(s.podsOf(s.latest), nil, s.spec.MinReadySeconds)
 	notYetAvailable := updated.Total - updated.Available
-	// Replacing a pod that is not ready costs nothing, and is what mends a broken
+	// Replacing a pod that is not ready costs nothing, and is what fixes a broken
 	// template. But a new version gets no further ordinals until it is available on those it has,
 	// unless their version was never ready either: its pods may need each other to become ready.
 	broken := slices.DeleteFunc(slices.Clone(outdated), s.ready)

@@ -34,32 +34,32 @@ type Visit struct {
 // made. It may overlap any other call: the command runs in a debug pod, with a
 // shim and a cgroup of its own. The debug pod joins the target's network if there is
 // one, and otherwise gets its own. After a crash it is one of [Runtime.Pods].
-func (r *Runtime) Debug(ctx context.Context, visit Visit, streams Streams) (int, error) {
-	if err := (Run{Pod: visit.Pod, Container: visit.Container}).check(reasonConfigError); err != nil {
+func (r *Runtime) Debug(ctx context.Context, req Visit, streams Streams) (int, error) {
+	if err := (Run{Pod: req.Pod, Container: req.Container}).check(reasonConfigError); err != nil {
 		return 0, err
 	}
 	return r.sessions.run(ctx, func(ctx context.Context, ended func(int, error)) {
 		// A pod shows as finished a moment before its sandbox goes.
-		phase := visit.Pod.Status.Phase
-		hasSandbox := phase != v1.PodSucceeded && phase != v1.PodFailed && r.SandboxAlive(visit.Pod)
-		debug := r.debugPod(visit, hasSandbox)
-		r.debugPods.Store(debug.UID, visit.Pod)
+		phase := req.Pod.Status.Phase
+		hasSandbox := phase != v1.PodSucceeded && phase != v1.PodFailed && r.SandboxAlive(req.Pod)
+		debug := r.debugPod(req, hasSandbox)
+		r.debugPods.Store(debug.UID, req.Pod)
 		defer r.debugPods.Delete(debug.UID)
-		code, err := r.runDebugPod(ctx, visit, debug, hasSandbox, streams)
+		code, err := r.runDebugPod(ctx, req, debug, hasSandbox, streams)
 		cleanupErr := r.RemoveSandbox(r.sessions.cleanup, debug)
 		if cleanupErr == nil {
 			cleanupErr = r.RemovePod(debug)
 		}
 		if cleanupErr != nil {
-			r.cfg.Logger.Warn("cannot remove a debug container; the next start of the agent will", "pod", visit.Pod.Namespace+"/"+visit.Pod.Name, "reason", cleanupErr)
+			r.cfg.Logger.Warn("cannot remove a debug container; the next start of the agent will", "pod", req.Pod.Namespace+"/"+req.Pod.Name, "reason", cleanupErr)
 		}
 		ended(code, errors.Join(err, cleanupErr))
 	})
 }
 
-func (r *Runtime) debugPod(visit Visit, hasSandbox bool) *v1.Pod {
-	pod := visit.Pod
-	volumes, mounts := r.volumes(pod).ForDebugPod(podspec.Container(&pod.Spec, visit.Container), hasSandbox)
+func (r *Runtime) debugPod(req Visit, hasSandbox bool) *v1.Pod {
+	pod := req.Pod
+	volumes, mounts := r.volumes(pod).ForDebugPod(podspec.Container(&pod.Spec, req.Container), hasSandbox)
 	return &v1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name + "-debug", UID: types.UID(uuid.NewString()), Labels: pod.Labels, Annotations: pod.Annotations,
@@ -70,29 +70,29 @@ func (r *Runtime) debugPod(visit Visit, hasSandbox bool) *v1.Pod {
 			NodeName: pod.Spec.NodeName, ImagePullSecrets: pod.Spec.ImagePullSecrets, Volumes: volumes,
 			SecurityContext: &v1.PodSecurityContext{}, TerminationGracePeriodSeconds: new(int64(0)),
 			Containers: []v1.Container{{
-				Name: debugContainer, Image: visit.Image, ImagePullPolicy: v1.PullIfNotPresent, Command: visit.Args,
+				Name: debugContainer, Image: req.Image, ImagePullPolicy: v1.PullIfNotPresent, Command: req.Args,
 				VolumeMounts: mounts, TerminationMessagePath: v1.TerminationMessagePathDefault,
 			}},
 		},
 	}
 }
 
-func (r *Runtime) runDebugPod(ctx context.Context, visit Visit, debug *v1.Pod, hasSandbox bool, streams Streams) (int, error) {
+func (r *Runtime) runDebugPod(ctx context.Context, req Visit, debug *v1.Pod, hasSandbox bool, streams Streams) (int, error) {
 	run := Run{Pod: debug, Container: debugContainer}
-	if err := r.EnsureImage(ctx, run, visit.Report); err != nil {
+	if err := r.EnsureImage(ctx, run, req.Report); err != nil {
 		return 0, err
 	}
-	if _, err := r.CreateSandbox(ctx, debug, visit.Report); err != nil {
+	if _, err := r.CreateSandbox(ctx, debug, req.Report); err != nil {
 		return 0, err
 	}
 	spec, err := r.buildSpecWithoutLog(ctx, run)
 	if err != nil {
 		return 0, err
 	}
-	spec.OCI.Process.Args = visit.Args // with no $(NAME) expanded
+	spec.OCI.Process.Args = req.Args // with no $(NAME) expanded
 	spec.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
 	if hasSandbox {
-		r.joinNetwork(spec.OCI, debug, visit.Pod)
+		r.joinNetwork(spec.OCI, debug, req.Pod)
 	}
 	return r.tasks.RunAttached(ctx, run.id(), spec, task.Streams(streams))
 }

@@ -18,7 +18,7 @@ func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name strin
 	if !neverRan {
 		return
 	}
-	if image, err := r.images.Inspect(ctx, next.Image); err == nil { // else its turn will tell why
+	if image, err := r.images.Inspect(ctx, next.Image); err == nil { // else its own start reports the error
 		r.tasks.PrepareRootfs(ctx, Run{Pod: pod, Container: next.Name}.id(), image.Snapshot, podSnapshotLabels(pod))
 	}
 }

@@ -50,7 +50,7 @@ func (run Run) log() logs.Run {
 }
 
 // The labels of a container are a stored format. They say enough to stop it
-// politely even if the agent's state is lost.
+// gracefully even if the agent's state is lost.
 const (
 	labelNamespace = "io.kubernetes.pod.namespace"
 	labelPod       = "io.kubernetes.pod.name"

@@ -89,7 +89,11 @@ func TestDeadMount(t *testing.T) {
 		const share = "/var/lib/share"
 		inSubPath := func(c *v1.Container) { c.VolumeMounts[0].SubPath = "dead/sub" }
 		restarted := start(n, pod("restarted", hostPath("data", share+"/dead", v1.HostPathDirectoryOrCreate), app("web", firstRun("await crash; exit 1"), mounts("data"))))
+		scratch := start(n, pod("scratch", emptyDir("data"), app("web", exitsOnTerm, mounts("data"))))
 		dead := n.MountDead(share + "/dead")
+		inScratch := fmt.Sprint(node.StateDir, "/poddata/", scratch.State().UID, "/volumes/data/sub")
+		n.Must(os.Mkdir(inScratch, 0o755))
+		n.Must(syscall.Mount(share+"/dead", inScratch, "", syscall.MS_BIND, ""))
 
 		restarted.Set("crash")
 		subPath := n.Apply(pod("subpath", hostPath("data", share, v1.HostPathDirectory), app("web", exitsOnTerm, mounts("data"), inSubPath)))
@@ -104,11 +108,11 @@ func TestDeadMount(t *testing.T) {
 			p.WaitEvent("FailedMount", "is it on a dead mount?")
 		}
 		wantWhy(n, "replica-0", "FailedMount", `/dead/0 did not answer within 10s`, `umount`)
-		wantWhy(n, "subpath", "CannotCreate", `failed to prepare subPath "dead/sub": /var/lib/share did not answer`, `umount`)
+		wantWhy(n, "subpath", "CannotCreate", `failed to prepare subPath "dead/sub": that path in /var/lib/share did not answer`, `umount`)
 		wantWhy(n, "restarted", "CannotCreate", `/var/lib/share/dead did not answer`)
 		wantEqual(n, "the threads that hang on the mount", stuckThreads(), 1)
 
-		for _, p := range append(replicas, subPath) {
+		for _, p := range append(replicas, subPath, scratch) {
 			p.Remove()
 			p.WaitGone()
 		}

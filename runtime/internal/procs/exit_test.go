@@ -18,7 +18,7 @@ func TestExitCodeOfAProcessThatIsNotReaped(t *testing.T) {
 			t.Fatal(err)
 		}
 		pid := cmd.Process.Pid
-		for unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:errorlint // a bare errno
+		for unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
 		}
 		if code, ended := ExitCode(pid); !ended || code != want {
 			t.Errorf("%s: got %d, ended %v; want %d", script, code, ended, want)

@@ -59,7 +59,7 @@ type LaunchError struct{ Err error }
 func (e *LaunchError) Error() string { return e.Err.Error() }
 func (e *LaunchError) Unwrap() error { return e.Err }
 
-// An interrupted create goes on inside containerd for a moment, and trips the next.
+// An interrupted create goes on inside containerd for a moment, and can make the next one fail.
 const (
 	triesAfterInterruption = 6
 	pauseAfterInterruption = 250 * time.Millisecond

@@ -81,7 +81,7 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, ta
 		sub, err := subPath(mount, env)
 		if err == nil {
 			c := callAt(filepath.Join(source, sub))
-			c.name = source // an expanded path may hold a secret
+			c.name = "that path in " + source // an expanded path may hold a secret
 			err = runIn(volume, c, func(step stepFunc) error { return bindSubPath(source, sub, target, step) })
 		}
 		if err != nil {

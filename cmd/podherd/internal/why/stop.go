@@ -34,7 +34,7 @@ func (f history) terminating() (findings []Finding) {
 	for i, m := range slices.Backward(f.Moments[stop.index+1:]) {
 		if m.Kind == lifecycle.MomentFailed {
 			change := advise(`Mend what the error names; podherd keeps trying. "podherd doctor" checks containerd and the CNI plugins.`)
-			if mentions(m.Detail, deadMount) || mentions(m.Detail, "remove cgroup") && mentions(m.Detail, "busy") {
+			if mentions(m.Detail, "did not answer") || mentions(m.Detail, "remove cgroup") && mentions(m.Detail, "busy") {
 				change = advise(stuckAdvice)
 			}
 			return []Finding{{

@@ -82,3 +82,6 @@ func NameOf(object metav1.Object) types.NamespacedName {
 func Finished(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
+
+// Admitted reports whether a pod ever got past admission. One that did not has nothing on the machine.
+func Admitted(pod *v1.Pod) bool { return pod.Status.StartTime != nil }

@@ -10,9 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/state"
@@ -79,26 +79,29 @@ func (b *Binder) load(name string) error {
 	return err
 }
 
-// saveBindings writes a limited number, so that the first pods of a large StatefulSet need not wait for the last.
+// saveBindings writes a part of a large StatefulSet's at a time, so that a claim
+// that comes later need not wait for all. Each part costs an update of every claim.
 func (b *Binder) saveBindings() {
-	const batchSize = 16 // syncs that overlap share one commit of the journal
+	const parts, overlapping = 8, 16 // syncs that overlap share one commit of the journal
 	b.mu.Lock()
-	batch := slices.Collect(maps.Values(b.unsaved))
+	batch := slices.SortedFunc(maps.Values(b.unsaved), func(x, y record) int { return y.Bound.Compare(x.Bound) })
+	batch = batch[:min(len(batch), max(overlapping, len(b.claims)/parts))]
 	b.mu.Unlock()
-	batch = batch[:min(len(batch), batchSize)]
 	errs := make([]error, len(batch))
-	var writes sync.WaitGroup
+	var writes errgroup.Group
+	writes.SetLimit(overlapping)
 	for i, r := range batch {
-		writes.Go(func() {
+		writes.Go(func() error {
 			if r.Volume == "" {
 				errs[i] = b.makeFolder(r.key())
 			}
 			if errs[i] == nil {
 				errs[i] = b.save(r)
 			}
+			return nil
 		})
 	}
-	writes.Wait()
+	_ = writes.Wait() // each claim has its own error
 	b.change(func() {
 		for i, r := range batch {
 			if delete(b.unsaved, r.key()); errs[i] == nil {

@@ -17,6 +17,7 @@ import (
 
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
+	"podherd/agent/internal/desired"
 )
 
 const (
@@ -125,7 +126,7 @@ func (r *Router) sortedPods() []podState {
 	r.mu.Lock()
 	pods := slices.Collect(maps.Values(r.pods))
 	r.mu.Unlock()
-	pods = slices.DeleteFunc(pods, func(p podState) bool { return p.pod.Status.StartTime == nil })
+	pods = slices.DeleteFunc(pods, func(p podState) bool { return !desired.Admitted(p.pod) })
 	slices.SortFunc(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
 	return pods
 }

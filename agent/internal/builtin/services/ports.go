@@ -55,7 +55,7 @@ func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
 // portUsers returns who has ports on the node, apart from Services.
 func portUsers(pods []podState, listeners []v1.ContainerPort) (all []portUser) {
 	for _, ps := range pods {
-		if ps.pod.Status.StartTime != nil && !desired.Finished(ps.pod) {
+		if desired.Admitted(ps.pod) && !desired.Finished(ps.pod) {
 			for _, ext := range hostPorts(podspec.HostPorts(&ps.pod.Spec)) {
 				all = append(all, portUser{ext, "pod " + ps.pod.Namespace + "/" + ps.pod.Name})
 			}

@@ -80,7 +80,7 @@ func (q *queue) observe(observed desired.Observed) {
 	case over && old != nil:
 		q.admitted.remove(pod.UID)
 		q.generation++
-	case !over && pod.Status.StartTime != nil && (old == nil || !maps.Equal(old.pod.Labels, pod.Labels)):
+	case !over && desired.Admitted(pod) && (old == nil || !maps.Equal(old.pod.Labels, pod.Labels)):
 		q.admitted.put(q.infoOf(pod))
 		q.generation++
 	}

@@ -50,7 +50,7 @@ func (r *Refresher) change(do func()) {
 // Observe updates a pod at each change of its status, since its volumes may have been set up from older objects.
 func (r *Refresher) Observe(observed desired.Observed) {
 	pod := observed.Pod
-	if pod.Status.StartTime != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
+	if desired.Admitted(pod) && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 		return v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.Projected != nil
 	}) {
 		r.change(func() { r.pods[pod.UID], r.stale[pod.UID] = pod, true })

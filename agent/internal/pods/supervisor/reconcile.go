@@ -60,9 +60,11 @@ func (s *Supervisor) reconcile(src *source) {
 			})
 		}
 	}
+	before := len(s.unstarted)
 	for name := range src.byName {
 		s.create(src, name)
 	}
+	slices.SortFunc(s.unstarted[before:], func(a, b *pod) int { return cmp.Compare(s.cfg.Priority(a.View().Pod), s.cfg.Priority(b.View().Pod)) })
 }
 
 // nextRequest says what becomes of a pod that exists, given what its source now wants under its name. A stop is never called off.

@@ -22,6 +22,13 @@ import (
 	"podherd/lifecycle"
 )
 
+// A source may add thousands of pods at once. Their workers begin a few at a
+// time, the newest first, so that those of other pods get their turn on the CPU.
+const (
+	startBatch  = 100
+	startPeriod = 200 * time.Millisecond
+)
+
 // Sink is told of each pod's status. Its methods are called by the pod's worker, and must not block.
 type Sink interface {
 	Observe(desired.Observed)
@@ -47,11 +54,13 @@ type Supervisor struct {
 	calls   chan func()
 	changed chan struct{}
 	ended   chan struct{}
+	// clearing is held while a pod that never ran is removed. Thousands may go at once, and must not crowd the disk.
+	clearing chan struct{}
 
 	// The rest belongs to Run.
 	sources   map[desired.Origin]*source // those that have sent a set
 	pods      map[types.NamespacedName]*pod
-	unstarted []*pod // whose workers do not run yet
+	unstarted []*pod // whose workers do not run yet; the last is the next
 	drain     *drain
 	workers   sync.WaitGroup
 }
@@ -66,7 +75,7 @@ type pod struct {
 // New returns a supervisor with no pods.
 func New(cfg Config) *Supervisor {
 	s := &Supervisor{
-		cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}),
+		cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}), clearing: make(chan struct{}, 1),
 		sources: map[desired.Origin]*source{}, pods: map[types.NamespacedName]*pod{},
 	}
 	s.cfg.Worker.Publish = func(observed desired.Observed) {
@@ -101,6 +110,8 @@ func (s *Supervisor) Run(ctx context.Context, firstSetTimeout time.Duration) {
 	defer s.workers.Wait()
 	defer close(s.ended)
 	timeout, timedOut := time.After(firstSetTimeout), false
+	var nextBatch <-chan time.Time
+	budget := startBatch
 	drainTimer := time.NewTimer(lifecycle.Forever)
 	defer drainTimer.Stop()
 	for {
@@ -116,18 +127,33 @@ func (s *Supervisor) Run(ctx context.Context, firstSetTimeout time.Duration) {
 			call()
 		case <-timeout:
 			timedOut = true
+		case <-nextBatch:
+			nextBatch, budget = nil, startBatch
 		case <-changed:
 		case <-drainTimer.C:
 		}
 		drainTimer.Reset(s.advanceDrain(time.Now()))
-		s.unstarted = slices.DeleteFunc(s.unstarted, func(p *pod) bool {
-			ready := timedOut || s.sources[p.View().Origin] != nil
-			if ready {
-				s.workers.Go(func() { s.runWorker(ctx, p) })
-			}
-			return ready
-		})
+		if budget -= s.startWorkers(ctx, budget, timedOut); budget < startBatch && nextBatch == nil {
+			nextBatch = time.After(startPeriod)
+		}
 	}
+}
+
+// startWorkers returns how many of budget it used. A pod that was admitted before needs none.
+func (s *Supervisor) startWorkers(ctx context.Context, budget int, timedOut bool) (used int) {
+	for i, p := range slices.Backward(s.unstarted) {
+		view := p.View()
+		admitted := desired.Admitted(view.Pod)
+		if !timedOut && s.sources[view.Origin] == nil || !admitted && used == budget {
+			continue
+		} else if !admitted {
+			used++
+		}
+		s.workers.Go(func() { s.runWorker(ctx, p) })
+		s.unstarted[i] = nil
+	}
+	s.unstarted = slices.DeleteFunc(s.unstarted, func(p *pod) bool { return p == nil })
+	return used
 }
 
 func (s *Supervisor) runWorker(ctx context.Context, p *pod) {
@@ -135,6 +161,14 @@ func (s *Supervisor) runWorker(ctx context.Context, p *pod) {
 	last := p.View()
 	if !last.Gone {
 		return
+	}
+	if !desired.Admitted(last.Pod) {
+		select {
+		case s.clearing <- struct{}{}:
+			defer func() { <-s.clearing }()
+		case <-ctx.Done():
+			return // the next agent finds it gone
+		}
 	}
 	s.cfg.Removed(last.Pod)
 	for _, sink := range s.cfg.Sinks {

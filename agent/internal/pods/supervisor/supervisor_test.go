@@ -1,6 +1,8 @@
 package supervisor_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -126,5 +128,22 @@ func TestDrainEndsWithTheAgent(t *testing.T) {
 		time.Sleep(time.Second)
 		n.stop()
 		n.wantTrace("0s signal web:unkillable", "1s drained: the agent ended before the drain did")
+	})
+}
+
+func TestNewPodDoesNotQueueBehindThousands(t *testing.T) {
+	story(t, func(n *node) {
+		pods := []*v1.Pod{pod("urgent", "1", 5)}
+		for i := range 500 {
+			pods = append(pods, pod(fmt.Sprint("many", i), "1", 0))
+		}
+		n.want(pods...)
+		n.want(append(pods, pod("web", "1", 0))...)
+		time.Sleep(time.Minute)
+		n.locked(func() {
+			if len(n.trace) != 502 || !slices.Contains(n.trace, "0s start urgent:1") || !slices.Contains(n.trace[100:], "200ms start web:1") {
+				n.t.Errorf("got %q", n.trace)
+			}
+		})
 	})
 }

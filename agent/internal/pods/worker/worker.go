@@ -79,6 +79,7 @@ type Worker struct {
 	base          *v1.Pod // the pod with its defaults, and no status
 	state         *lifecycle.Pod
 	ops           operations
+	admitted      bool    // as last seen by save
 	drained       bool    // the request to drain has been applied
 	synced        int     // the milestones that are on disk
 	saved         int     // the revision that is in the record
@@ -143,7 +144,7 @@ func (w *Worker) ObjectsChanged() { w.notify(&w.objectsChanged) }
 
 // notify wakes only a pod that can be waiting for something: a node may hold thousands that are not admitted.
 func (w *Worker) notify(happened *atomic.Bool) {
-	if w.View().Pod.Status.StartTime != nil {
+	if desired.Admitted(w.View().Pod) {
 		happened.Store(true)
 		w.wake()
 	}
@@ -259,6 +260,12 @@ func (w *Worker) apply(fact lifecycle.Fact) {
 // save stores the state if it has changed, or could not be stored before.
 func (w *Worker) save() error {
 	milestones := w.state.Milestones()
+	if milestones > w.synced && !w.admitted {
+		// Until then a power cut loses nothing, and the syncs of many waiting pods would delay the others'.
+		if w.admitted = w.state.Status().StartTime != nil; !w.admitted {
+			w.synced, w.record.State = milestones, nil
+		}
+	}
 	if w.saved == w.state.Revision() && w.record.State != nil && milestones <= w.synced && !w.failing {
 		return nil
 	}

@@ -57,3 +57,34 @@ func TestNoAgentInheritsAStartThatWasRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestPodThatWasNeverAdmittedCostsNoSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var saves, syncs int
+		w := worker.New(worker.Config{
+			Logger: slog.New(slog.DiscardHandler), Publish: func(desired.Observed) {}, Record: func(*v1.Pod, lifecycle.Event) {},
+			Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now()} },
+			Save: func(_ store.Pod, lasting bool) error {
+				if saves++; lasting {
+					syncs++
+				}
+				return nil
+			},
+			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
+				if job.Op.Kind == lifecycle.Admit {
+					<-ctx.Done()
+					return nil
+				}
+				return lifecycle.Done{Op: job.Op}
+			},
+		}, store.Pod{UID: "uid", Written: &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app"}}}}})
+		time.AfterFunc(time.Second, func() {
+			request := w.Request()
+			request.Remove = "its file is gone"
+			w.SetRequest(request)
+		})
+		if w.Run(t.Context()); saves < 2 || syncs > 0 {
+			t.Errorf("%d saves, %d of them synced", saves, syncs)
+		}
+	})
+}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state"
 )
 
@@ -24,7 +25,7 @@ type Removed struct {
 	dir string
 
 	mu    sync.Mutex
-	names []*v1.Pod // oldest first, with names and UID only: the rest stays on disk
+	names []*v1.Pod // oldest first, with names, UID and start time only: the rest stays on disk
 }
 
 type removedFile struct {
@@ -59,7 +60,7 @@ func (s *Store) Removed() *Removed {
 }
 
 func namesOf(pod *v1.Pod) *v1.Pod {
-	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}}
+	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, Status: v1.PodStatus{StartTime: pod.Status.StartTime}}
 }
 
 func (r *Removed) path(pod *v1.Pod) string { return filepath.Join(r.dir, string(pod.UID)+".json") }
@@ -67,7 +68,11 @@ func (r *Removed) path(pod *v1.Pod) string { return filepath.Join(r.dir, string(
 // Add remembers pod. It calls forget for each pod that it pushes out, and for
 // pod itself if that cannot be written.
 func (r *Removed) Add(pod *v1.Pod, forget func(*v1.Pod)) {
-	if state.WriteJSON(state.Write, r.path(pod), removedFile{Format: state.Format, At: time.Now(), Pod: pod}) != nil {
+	write := state.Write
+	if !desired.Admitted(pod) { // it has no logs that a lost record would leave behind
+		write = state.Replace
+	}
+	if state.WriteJSON(write, r.path(pod), removedFile{Format: state.Format, At: time.Now(), Pod: pod}) != nil {
 		forget(pod)
 		return
 	}
@@ -80,10 +85,12 @@ func (r *Removed) Add(pod *v1.Pod, forget func(*v1.Pod)) {
 		}
 		return same
 	})
+	for len(r.names) >= removedLimit { // many pods that never ran must not push out the logs of those that did
+		i := max(0, slices.IndexFunc(r.names, func(old *v1.Pod) bool { return !desired.Admitted(old) }))
+		dropped = append(dropped, r.names[i])
+		r.names = slices.Delete(r.names, i, i+1)
+	}
 	r.names = append(r.names, namesOf(pod))
-	excess := max(0, len(r.names)-removedLimit)
-	dropped = append(dropped, r.names[:excess]...)
-	r.names = slices.Delete(r.names, 0, excess)
 	r.mu.Unlock()
 	for _, old := range dropped {
 		forget(old)

@@ -443,3 +443,17 @@ func TestReadErrorKeepsTheRecordOfARemovedPod(t *testing.T) {
 	undo()
 	wantLines(t, n.last.Removed().Names("default"), "web")
 }
+
+func TestPodsThatNeverRanPushOutEachOther(t *testing.T) {
+	n := twoPods(t)
+	ran := pod("web", "web1")
+	ran.Status.StartTime = new(metav1.Now())
+	n.last.Removed().Add(ran, func(*v1.Pod) {})
+	removed := n.last.Removed()
+	for i := range 40 {
+		removed.Add(pod(fmt.Sprint("big", i), fmt.Sprint("big", i)), func(*v1.Pod) {})
+	}
+	if names := removed.Names("default"); len(names) != 32 || names[0] != "web" || names[31] != "big39" {
+		t.Errorf("kept %v", names)
+	}
+}

@@ -163,7 +163,7 @@ func (f history) probeAdvice(c *v1.Container, name string, probe *v1.Probe, mess
 	field, advice := name+"Probe", "Mend what the check finds, or correct the probe if it asks the wrong thing."
 	switch network := probe.Exec == nil; {
 	case network && mentions(message, "connection refused"):
-		advice = "Nothing listens where it knocks. Check the port, and that the program listens on 0.0.0.0 and not only on 127.0.0.1."
+		advice = "Nothing listens at that address. Check the port, and that the program listens on 0.0.0.0 and not only on 127.0.0.1."
 	case network && mentions(message, "statuscode: 404"):
 		field, advice = field+".httpGet.path", "The server answers, but does not know this path."
 	case network && mentions(message, "statuscode: 401", "statuscode: 403"):

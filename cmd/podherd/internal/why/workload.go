@@ -79,7 +79,7 @@ func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agen
 			r.Summary += fmt.Sprintf(", with %d still of an earlier version", old)
 		}
 		if ready < wanted && r.finish().Well {
-			add(Problem, "PodsMissing", `Some of its pods do not exist. They are about to be made, or "podherd stop" holds them down.`)
+			add(Problem, "PodsMissing", `Some of its pods do not exist. They are about to be made, or "podherd stop" has stopped them.`)
 		}
 	}
 	for _, warning := range warnings(events, now) {

@@ -203,11 +203,13 @@ func (c *Controller) readObserved() {
 		if c.byOwner[owner] == nil {
 			c.byOwner[owner] = map[types.UID]*v1.Pod{}
 		}
+		// Why a pod waits for admission changes no decision, and one for thousands of pods is costly.
+		stillWaiting := c.byOwner[owner][uid] != nil && !desired.Admitted(seen.Pod) && seen.Pod.DeletionTimestamp == nil && seen.Pod.Status.Phase == v1.PodPending
 		c.observed[uid], c.byOwner[owner][uid] = seen, seen.Pod
 		if seen.Gone {
 			c.gone[uid] = owner
 		}
-		if e := c.workloads[owner]; e != nil {
+		if e := c.workloads[owner]; e != nil && !stillWaiting {
 			e.due = 0
 		}
 	}

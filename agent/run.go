@@ -70,6 +70,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir}); err != nil {
 		return err
 	}
+	a.status = &node.Status{Node: a.node, Drained: a.store.Drained}
 	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
 	}
@@ -134,6 +135,8 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 	select {
 	case <-life.Done():
 		return false, context.Cause(life)
+	case <-a.recovery.Readable(life):
+		return false, recovery.ErrReadable
 	case <-ctx.Done():
 	}
 	parts.Go(func() { systemd.Stopping(life) })
@@ -160,7 +163,6 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	a.drainer.Resume()
 	parts.Go(func() { a.controller.Run(ctx) })
 	parts.Go(func() { a.recovery.Run(ctx, func() { a.runtime.TendImages(ctx, a.cfg.ImageDir, a.recovery.Prepared) }) })
-	parts.Go(func() { end(a.recovery.AwaitReadable(ctx)) })
 	parts.Go(func() { a.refresher.Run(ctx, a.runtime.RefreshVolumes, a.events.RecordPod) })
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
 

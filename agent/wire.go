@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/builtin/claims"
 	"podherd/agent/internal/builtin/services"
@@ -60,6 +61,7 @@ type agent struct {
 	refresher  *refresh.Refresher
 	runtime    *runtime.Runtime
 	// Their status.
+	status    *node.Status
 	cache     *cache.Objects
 	events    *events.Log
 	timelines *timeline.Recorder
@@ -73,6 +75,17 @@ func (a *agent) objects() catalog.Catalog {
 
 func (a *agent) secret(namespace, name string) *v1.Secret {
 	return catalog.Get[*v1.Secret](a.objects(), namespace, name).Object
+}
+
+// recordNode records an event of the node itself.
+func (a *agent) recordNode(eventType, reason, message string) {
+	a.events.RecordNow(v1.ObjectReference{Kind: "Node", APIVersion: "v1", Name: a.node.Name, UID: types.UID(a.node.Name)}, eventType, reason, message)
+}
+
+// repaired reports that the agent has put something right. what is a metric's label, such as "bridge".
+func (a *agent) repaired(what, message string) {
+	a.recordNode(v1.EventTypeWarning, "Repaired", message)
+	a.counters.Repaired(what)
 }
 
 // manifestsChanged hands new objects to all that uses them, and last to the controller, which makes pods of them.
@@ -95,7 +108,12 @@ func (a *agent) admission() admission.Config {
 	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, Rules: []admission.Rule{
 		a.controller.Rule, // stopped by hand
 		a.claims.Rule,
-		classes.Rule,
+		func(pod *v1.Pod) (held lifecycle.Held) {
+			if a.manifests.Load() != nil { // before that no class is known to be missing
+				held = classes.Rule(pod)
+			}
+			return held
+		},
 		a.drainer.Rule,
 		a.recovery.Rule,
 		a.services.Rule,
@@ -135,6 +153,7 @@ func (a *agent) openSources() (err error) {
 	cfg := a.cfg.services()
 	cfg.HostIP, cfg.Listeners = func() string { return a.runtime.HostIP() }, node.Listeners
 	cfg.FirewallDamaged = func() { a.runtime.RestoreFirewall() }
+	cfg.Repaired = a.repaired
 	cfg.Publish, cfg.RuleChanged, cfg.Record = a.cache.SetServices, a.gate.Recheck, a.events.RecordNow
 	a.services, err = services.Open(cfg)
 	return err
@@ -169,6 +188,7 @@ func (a *agent) openRuntime() (err error) {
 		}
 	}
 	a.runtime, err = runtime.Open(cfg)
+	a.status.Runtime = a.runtime
 	return err
 }
 
@@ -199,18 +219,18 @@ func (a *agent) wirePods() {
 			a.store.Delete(pod.UID)
 		},
 	})
-	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, RuleChanged: a.gate.Recheck})
 	a.recovery = recovery.New(recovery.Config{
 		Store: a.store, Runtime: a.runtime, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
 		Adopt: func(saved store.Saved) error { return a.supervisor.Restore(saved, a.runtime.SandboxAlive) },
 	})
+	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, Unmanaged: a.recovery.Unmanaged, RuleChanged: a.gate.Recheck})
 }
 
 func (a *agent) meter() metrics.Meter { return metrics.Meter{Self: a.node, Usage: a.runtime.Usage} }
 
 // api lists the groups of routes.
 func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
-	pods, status := a.cache.Pods, &node.Status{Node: a.node, Runtime: a.runtime, Drained: a.store.Drained}
+	pods := a.cache.Pods
 	return api.Handler(
 		api.Manifests{
 			Dir: a.cfg.ManifestDir, Objects: a.objects,
@@ -225,7 +245,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
-		api.Node{Describe: status.Describe, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
+		api.Node{Describe: a.status.Describe, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
 		api.Images{Store: a.runtime},
 		api.Storage{Objects: a.cache, Binder: a.claims},
 		api.Workloads{Objects: a.cache, Controller: a.controller},

@@ -16,7 +16,7 @@ import (
 )
 
 // Pods lists the pods of which anything is on the machine. They have only a
-// UID and, if a container of theirs remains, a namespace and name.
+// UID and, if a container or a log of theirs remains, a namespace and name.
 func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	records, err := r.listContainers(ctx, "")
 	if err != nil {
@@ -39,6 +39,11 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 		_, debugging := r.debugPods.Load(uid)
 		return uid == "" || debugging
 	})
+	for uid, pod := range found {
+		if pod.Name == "" {
+			pod.Namespace, pod.Name = r.logs.PodName(string(uid))
+		}
+	}
 	return slices.Collect(maps.Values(found)), nil
 }
 

@@ -32,3 +32,19 @@ func TestHungCallTakesOneGoroutineHoweverOftenItIsTried(t *testing.T) {
 		}
 	})
 }
+
+func TestCallThatNeverReturnsIsRetriedLessAndLessOften(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var begun atomic.Int32
+		for range 24 * 60 {
+			_, _ = Call("gone", time.Minute, func() (int32, error) {
+				n := begun.Add(1)
+				<-t.Context().Done()
+				return n, nil
+			})
+		}
+		if got := begun.Load(); got != 11 { // after 0, 1, 3, 7 ... 1023 minutes
+			t.Errorf("%d calls in a day", got)
+		}
+	})
+}

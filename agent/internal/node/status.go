@@ -1,7 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,8 +25,32 @@ type Status struct {
 	}
 	Drained func() bool
 
-	mu    sync.Mutex
-	ready v1.NodeCondition // as it was when its status last changed
+	mu         sync.Mutex
+	conditions []v1.NodeCondition
+}
+
+// SetCondition adds or replaces a condition, and sets its times. Any but Ready
+// is a problem while it is true, and "podherd why" prints its message. It does not block.
+func (s *Status) SetCondition(next v1.NodeCondition) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next.LastTransitionTime = metav1.Now()
+	i := slices.IndexFunc(s.conditions, func(c v1.NodeCondition) bool { return c.Type == next.Type })
+	if i < 0 {
+		i, s.conditions = len(s.conditions), append(s.conditions, v1.NodeCondition{})
+	} else if s.conditions[i].Status == next.Status {
+		next.LastTransitionTime = s.conditions[i].LastTransitionTime
+	}
+	next.LastHeartbeatTime = next.LastTransitionTime
+	s.conditions[i] = next
+}
+
+// Conditions returns them by type, with Ready last as on Kubernetes.
+func (s *Status) Conditions() []v1.NodeCondition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	order := func(c v1.NodeCondition) string { return strings.Replace(string(c.Type), string(v1.NodeReady), "~", 1) }
+	return slices.SortedFunc(slices.Values(s.conditions), func(a, b v1.NodeCondition) int { return cmp.Compare(order(a), order(b)) })
 }
 
 // Describe waits a little for containerd.
@@ -42,16 +68,9 @@ func (s *Status) Describe(ctx context.Context) *v1.Node {
 	} else {
 		ready.Status, ready.Reason, ready.Message = v1.ConditionFalse, "ContainerdNotReady", "containerd does not answer: "+err.Error()
 	}
-	if ctx.Err() != nil { // a client that has left says nothing about containerd
-		return self
+	if ctx.Err() == nil { // a client that has left says nothing about containerd
+		s.SetCondition(ready)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if ready.Status != s.ready.Status {
-		ready.LastTransitionTime = metav1.Now()
-		ready.LastHeartbeatTime = ready.LastTransitionTime
-		s.ready = ready
-	}
-	self.Status.Conditions = []v1.NodeCondition{s.ready}
+	self.Status.Conditions = s.Conditions()
 	return self
 }

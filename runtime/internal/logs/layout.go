@@ -106,3 +106,14 @@ func removeIf(dir string, match func(path string) bool) error {
 	}
 	return err
 }
+
+// PodName returns the namespace and name under which a pod has logs, or "" if it has none.
+func (c *Client) PodName(uid string) (namespace, name string) {
+	entries, _ := os.ReadDir(string(c.layout)) // missing until the first pod
+	for _, entry := range entries {
+		if names, found := strings.CutSuffix(entry.Name(), "_"+uid); found {
+			namespace, name, _ = strings.Cut(names, "_")
+		}
+	}
+	return namespace, name
+}

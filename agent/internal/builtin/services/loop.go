@@ -153,7 +153,7 @@ func (r *Router) repair(ctx context.Context, damage nftables.Damage) {
 	if !damage.Table {
 		return
 	}
-	r.cfg.Logger.Warn("another program changed the nftables table; restoring it", "table", r.cfg.Table)
+	r.cfg.Repaired("nftables", "Another program changed the nftables table "+r.cfg.Table+"; restoring it")
 	r.mu.Lock()
 	r.damaged = true
 	r.mu.Unlock()

@@ -54,6 +54,8 @@ type Config struct {
 	RuleChanged func()
 	// FirewallDamaged is called when the pods' iptables rules may have been deleted. It must not block.
 	FirewallDamaged func()
+	// Repaired is told of each thing that was put back after another program changed it.
+	Repaired func(what, message string)
 	// Publish replaces the objects that the API serves.
 	Publish func([]*v1.Service, []*discovery.EndpointSlice, []*Endpoints)
 	Record  func(object v1.ObjectReference, eventType, reason, message string)

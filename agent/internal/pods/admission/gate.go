@@ -23,7 +23,7 @@ import (
 const (
 	// listenerPeriod is how often the node's own programs are looked at while a pod waits for a port.
 	listenerPeriod = 2 * time.Second
-	// messagesPerSecond bounds the waiting pods that are told a new message for the same reason. Any
+	// messagesPerSecond bounds the waiting pods that are sent a new message for the same reason. Any
 	// pod that comes or goes changes the figures in all their messages, and each then saves an event and a status.
 	messagesPerSecond = 100
 )
@@ -110,29 +110,29 @@ func (g *Gate) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)
 // Run judges the waiting pods until ctx ends.
 func (g *Gate) Run(ctx context.Context, cfg Config) {
 	q, messages := newQueue(cfg), messagesPerSecond
-	var nextSecond, nextLook <-chan time.Time
+	var nextSecond, nextPortCheck <-chan time.Time
 	for {
-		look := false
+		checkPorts := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-g.woken:
 		case <-nextSecond:
 			nextSecond, messages = nil, messagesPerSecond
-		case <-nextLook:
-			nextLook, look = nil, true
+		case <-nextPortCheck:
+			nextPortCheck, checkPorts = nil, true
 		}
 		in := g.take()
 		q.update(in)
-		if look || slices.ContainsFunc(in.arrived, (*waiter).needsPorts) {
+		if checkPorts || slices.ContainsFunc(in.arrived, (*waiter).needsPorts) {
 			q.setListeners(cfg.Listeners())
 		}
 		q.decide()
 		if messages -= q.updateMessages(messages); messages < messagesPerSecond && nextSecond == nil {
 			nextSecond = time.After(time.Second)
 		}
-		if nextLook == nil && slices.ContainsFunc(q.waiting, (*waiter).needsPorts) {
-			nextLook = time.After(listenerPeriod)
+		if nextPortCheck == nil && slices.ContainsFunc(q.waiting, (*waiter).needsPorts) {
+			nextPortCheck = time.After(listenerPeriod)
 		}
 	}
 }

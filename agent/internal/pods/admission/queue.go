@@ -24,8 +24,8 @@ type waiter struct {
 
 	info       podInfo
 	generation int // of the queue, when it was last judged
-	held, told lifecycle.Held
-	toldAt     int // counts answers, so that new messages go round
+	held, sent lifecycle.Held
+	sentAt     int // counts answers, so that new messages go round
 }
 
 func (w *waiter) needsPorts() bool { return len(w.info.ports) > 0 }
@@ -97,12 +97,12 @@ func (q *queue) setListeners(listeners []v1.ContainerPort) {
 func (q *queue) decide() {
 	for before := 0; before != q.generation; {
 		before = q.generation
-		q.waiting = slices.DeleteFunc(q.waiting, q.leaves)
+		q.waiting = slices.DeleteFunc(q.waiting, q.decideOne)
 	}
 }
 
-// leaves judges a pod if anything has changed, and reports whether it leaves the queue.
-func (q *queue) leaves(w *waiter) bool {
+// decideOne judges a pod if anything has changed, and reports whether it leaves the queue.
+func (q *queue) decideOne(w *waiter) bool {
 	if w.ctx.Err() != nil {
 		return true
 	} else if w.generation == q.generation {
@@ -112,8 +112,8 @@ func (q *queue) leaves(w *waiter) bool {
 		q.admitted.put(w.info)
 		q.generation++
 	}
-	if w.held == admit || w.told == admit || w.held.Reason != w.told.Reason {
-		q.tell(w)
+	if w.held == admit || w.sent == admit || w.held.Reason != w.sent.Reason {
+		q.send(w)
 	}
 	return w.held == admit
 }
@@ -140,24 +140,24 @@ func (q *queue) judge(w *waiter) lifecycle.Held {
 func (q *queue) updateMessages(limit int) int {
 	var outdated []*waiter
 	for _, w := range q.waiting {
-		if w.held != w.told {
+		if w.held != w.sent {
 			outdated = append(outdated, w)
 		}
 	}
-	slices.SortFunc(outdated, func(a, b *waiter) int { return cmp.Compare(a.toldAt, b.toldAt) })
+	slices.SortFunc(outdated, func(a, b *waiter) int { return cmp.Compare(a.sentAt, b.sentAt) })
 	outdated = outdated[:min(limit, len(outdated))]
 	for _, w := range outdated {
-		q.tell(w)
+		q.send(w)
 	}
 	return len(outdated)
 }
 
-func (q *queue) tell(w *waiter) {
+func (q *queue) send(w *waiter) {
 	select {
 	case <-w.answer:
 	default:
 	}
 	w.answer <- w.held
 	q.answers++
-	w.told, w.toldAt = w.held, q.answers
+	w.sent, w.sentAt = w.held, q.answers
 }

@@ -26,6 +26,8 @@ type Config struct {
 		Drain(why string) <-chan error
 		Uncordon()
 	}
+	// Unmanaged names the pods that the supervisor cannot stop, or returns nil.
+	Unmanaged func() error
 	// RuleChanged is called when [Drainer.Rule] may have another answer.
 	RuleChanged func()
 }
@@ -85,7 +87,7 @@ func (d *Drainer) unlockAndDrain(why string) error {
 	d.cfg.RuleChanged()
 	result := d.cfg.Supervisor.Drain(why)
 	d.commands.Unlock()
-	return <-result
+	return errors.Join(<-result, d.cfg.Unmanaged())
 }
 
 // Uncordon ends a drain.

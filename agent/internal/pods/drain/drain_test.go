@@ -33,7 +33,7 @@ func (n *node) Drain(why string) <-chan error {
 // start begins an agent.
 func (n *node) start() *Drainer {
 	n.draining = ""
-	d := New(Config{Store: n, Supervisor: n, RuleChanged: func() {}})
+	d := New(Config{Store: n, Supervisor: n, RuleChanged: func() {}, Unmanaged: func() error { return nil }})
 	d.Resume()
 	return d
 }

@@ -6,10 +6,13 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -109,6 +112,18 @@ func (r *Recovery) Rule(pod *v1.Pod) lifecycle.Held {
 	return lifecycle.Held{}
 }
 
+// Unmanaged names the pods on the machine whose state cannot be read, which a drain cannot stop. It returns nil if there is none.
+func (r *Recovery) Unmanaged() (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for pod := range r.unadopted {
+		if why := r.cfg.Store.Unreadable()[pod.UID]; why != nil {
+			err = errors.Join(err, fmt.Errorf("pod %s is left as it is, since its state cannot be read: %w", cmp.Or(pod.Name, string(pod.UID)), why))
+		}
+	}
+	return err
+}
+
 func (r *Recovery) change(do func()) {
 	r.mu.Lock()
 	do()
@@ -168,22 +183,21 @@ func (r *Recovery) retry(ctx context.Context, message string, try func() error) 
 	}
 }
 
-// AwaitReadable returns [ErrReadable] once that is so, and nil when ctx ends.
-func (r *Recovery) AwaitReadable(ctx context.Context) error {
-	var tick <-chan time.Time
-	if len(r.cfg.Store.Unreadable()) > 0 {
-		tick = time.Tick(rereadPeriod)
+// Readable returns a channel that is closed when [ErrReadable] becomes true. It looks until ctx ends.
+func (r *Recovery) Readable(ctx context.Context) <-chan struct{} {
+	readable, uids := make(chan struct{}), slices.Collect(maps.Keys(r.cfg.Store.Unreadable()))
+	if len(uids) == 0 {
+		return readable
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-tick:
-		}
-		for uid := range r.cfg.Store.Unreadable() {
-			if !r.cfg.Store.StillUnreadable(uid) {
-				return ErrReadable
+	go func() {
+		for !slices.ContainsFunc(uids, func(uid types.UID) bool { return !r.cfg.Store.StillUnreadable(uid) }) {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(rereadPeriod):
 			}
 		}
-	}
+		close(readable)
+	}()
+	return readable
 }

@@ -137,12 +137,15 @@ func TestPodWhoseStateCannotBeReadIsLeftAlone(t *testing.T) {
 		m.wantTrace()
 		m.wantHeld("db2", "input/output error")
 		m.wantHeld("other1", "")
+		if err := m.Unmanaged(); !errors.Is(err, syscall.EIO) {
+			t.Errorf("a drain would end with %v", err)
+		}
 		if !m.Knows("db1") {
 			t.Error("its timeline would be deleted")
 		}
 		time.AfterFunc(time.Hour, func() { m.mended.Store(true) })
-		if err := m.AwaitReadable(m.t.Context()); !errors.Is(err, ErrReadable) || !m.mended.Load() {
-			t.Errorf("got %v", err)
+		if <-m.Readable(m.t.Context()); !m.mended.Load() {
+			t.Error("it was called readable too soon")
 		}
 	})
 }

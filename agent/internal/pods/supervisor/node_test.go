@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,6 +41,8 @@ type node struct {
 	began time.Time
 	stop  func()
 
+	classesUnknown atomic.Bool // every pod has priority 0
+
 	mu       sync.Mutex
 	trace    []string
 	exits    map[string]chan struct{}
@@ -70,7 +73,12 @@ func (n *node) locked(do func()) {
 // start begins an agent with what the one before it saved.
 func (n *node) start() {
 	s := supervisor.New(supervisor.Config{
-		Sinks: []supervisor.Sink{n}, Priority: func(pod *v1.Pod) int32 { return *pod.Spec.Priority },
+		Sinks: []supervisor.Sink{n}, Priority: func(pod *v1.Pod) int32 {
+			if n.classesUnknown.Load() {
+				return 0
+			}
+			return *pod.Spec.Priority
+		},
 		Removed: func(pod *v1.Pod) {
 			time.Sleep(time.Second)
 			n.note("gone", pod)

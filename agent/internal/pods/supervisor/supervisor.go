@@ -54,8 +54,8 @@ type Supervisor struct {
 	calls   chan func()
 	changed chan struct{}
 	ended   chan struct{}
-	// clearing is held while a pod that never ran is removed. Thousands may go at once, and must not crowd the disk.
-	clearing chan struct{}
+	// removingUnadmitted is held while a pod that never ran is removed. Thousands may go at once, and must not crowd the disk.
+	removingUnadmitted chan struct{}
 
 	// The rest belongs to Run.
 	sources   map[desired.Origin]*source // those that have sent a set
@@ -75,7 +75,7 @@ type pod struct {
 // New returns a supervisor with no pods.
 func New(cfg Config) *Supervisor {
 	s := &Supervisor{
-		cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}), clearing: make(chan struct{}, 1),
+		cfg: cfg, calls: make(chan func()), changed: make(chan struct{}, 1), ended: make(chan struct{}), removingUnadmitted: make(chan struct{}, 1),
 		sources: map[desired.Origin]*source{}, pods: map[types.NamespacedName]*pod{},
 	}
 	s.cfg.Worker.Publish = func(observed desired.Observed) {
@@ -132,7 +132,9 @@ func (s *Supervisor) Run(ctx context.Context, firstSetTimeout time.Duration) {
 		case <-changed:
 		case <-drainTimer.C:
 		}
-		drainTimer.Reset(s.advanceDrain(time.Now()))
+		if timedOut || len(s.sources) > 0 { // until then the priorities of classes are not known
+			drainTimer.Reset(s.advanceDrain(time.Now()))
+		}
 		if budget -= s.startWorkers(ctx, budget, timedOut); budget < startBatch && nextBatch == nil {
 			nextBatch = time.After(startPeriod)
 		}
@@ -164,8 +166,8 @@ func (s *Supervisor) runWorker(ctx context.Context, p *pod) {
 	}
 	if !desired.Admitted(last.Pod) {
 		select {
-		case s.clearing <- struct{}{}:
-			defer func() { <-s.clearing }()
+		case s.removingUnadmitted <- struct{}{}:
+			defer func() { <-s.removingUnadmitted }()
 		case <-ctx.Done():
 			return // the next agent finds it gone
 		}

@@ -147,3 +147,17 @@ func TestNewPodDoesNotQueueBehindThousands(t *testing.T) {
 		})
 	})
 }
+
+func TestResumedDrainWaitsForThePriorities(t *testing.T) {
+	story(t, func(n *node) {
+		db, web := pod("db", "1", 100), pod("web", "1", 0)
+		n.running(db, web)
+		n.restart()
+		n.classesUnknown.Store(true)
+		n.drain()
+		time.Sleep(time.Second)
+		n.classesUnknown.Store(false)
+		n.want(db, web)
+		n.wantTrace("1s signal web:1", "4s signal db:1", "7s drained: <nil>")
+	})
+}

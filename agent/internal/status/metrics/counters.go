@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,15 +43,16 @@ var (
 // Counters count what a pod's status does not keep. No method blocks, and a nil
 // *Counters counts nothing.
 type Counters struct {
-	mu       sync.Mutex
-	probes   map[types.UID]map[probeKey]int64
-	admitted map[types.UID]time.Time // of the pods that are starting
-	starts   histogram
+	mu                 sync.Mutex
+	probes             map[types.UID]map[probeKey]int64
+	admitted           map[types.UID]time.Time // of the pods that are starting
+	starts             histogram
+	repairs, evictions map[string]int64
 }
 
 // NewCounters returns counters that have counted nothing.
 func NewCounters() *Counters {
-	return &Counters{probes: map[types.UID]map[probeKey]int64{}, admitted: map[types.UID]time.Time{}}
+	return &Counters{probes: map[types.UID]map[probeKey]int64{}, admitted: map[types.UID]time.Time{}, repairs: map[string]int64{}, evictions: map[string]int64{}}
 }
 
 // Fact is told the result of each of a pod's operations.
@@ -113,4 +115,32 @@ func (c *Counters) startTimes() histogram {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.starts
+}
+
+// Repaired counts a repair of the node, such as "bridge".
+func (c *Counters) Repaired(what string) {
+	if c != nil {
+		c.count(c.repairs, what)
+	}
+}
+
+// Evicted counts an eviction for a resource, such as "memory".
+func (c *Counters) Evicted(resource string) {
+	if c != nil {
+		c.count(c.evictions, resource)
+	}
+}
+
+func (c *Counters) count(counts map[string]int64, key string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	counts[key]++
+}
+
+func (c *Counters) addCounts(f *family, name string, counts map[string]int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(counts)) {
+		f.add(label(name, key), float64(counts[key]))
+	}
 }

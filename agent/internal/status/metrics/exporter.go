@@ -56,6 +56,8 @@ func (e Exporter) handler() http.Handler {
 		var p exposition
 		e.addPods(&p)
 		p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Counters.startTimes())
+		e.Counters.addCounts(p.family("podherd_repairs_total", "counter", "Repairs of the node, by what was repaired."), "what", e.Counters.repairs)
+		e.Counters.addCounts(p.family("podherd_evictions_total", "counter", "Evictions of pods, by the resource that was short."), "resource", e.Counters.evictions)
 		addProcess(&p)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		p.writeTo(w)

@@ -25,6 +25,9 @@ func (c *Controller) submitSet() {
 		for _, pod := range c.wantedOf(e) {
 			candidates = append(candidates, desired.Pod{Written: pod, Source: source, UID: pod.UID})
 		}
+		if !e.resumed {
+			storage.Pods = append(storage.Pods, e.out.Wanted...)
+		}
 		for _, claim := range e.out.Claims { // a claim in a file takes the place of a template's
 			if catalog.Get[*v1.PersistentVolumeClaim](*c.objects, claim.Namespace, claim.Name).Object == nil {
 				storage.Claims = append(storage.Claims, claim)

@@ -120,11 +120,15 @@ func (c *Controller) applyObjects(objects catalog.Catalog) {
 
 func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	out, err := c.decideAndSave(e, now)
+	recovered := e.failing && err == nil
 	if err != nil && !e.failing {
 		c.cfg.Logger.Warn("cannot save or read a workload's state; its pods stay as they are, and that will be retried", "workload", savedName(e.key), "reason", err)
 	}
 	if e.failing = err != nil; e.failing {
-		e.due = now.Mono + saveRetry
+		if e.due = now.Mono + saveRetry; !e.resumed { // its pods may be using these
+			c.setChanged = c.setChanged || len(e.out.Claims) != len(out.Claims)
+			e.out.Claims, e.out.Wanted = out.Claims, out.Wanted
+		}
 		return
 	}
 	before := make(map[types.UID]*v1.Pod, len(e.out.Wanted))
@@ -134,7 +138,7 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	for i, pod := range out.Wanted { // an unchanged pointer saves the supervisor a comparison
 		out.Wanted[i] = cmp.Or(before[pod.UID], pod)
 	}
-	c.setChanged = c.setChanged || !slices.Equal(out.Wanted, e.out.Wanted)
+	c.setChanged = c.setChanged || recovered || !slices.Equal(out.Wanted, e.out.Wanted)
 	c.cfg.Publish(e.out.APIObjects, out.APIObjects)
 	for _, event := range out.Events {
 		c.cfg.Record(event.About, event.Type, event.Reason, event.Message)
@@ -142,25 +146,21 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	e.out, e.due = out, now.Mono+min(out.Wait, lifecycle.Forever-now.Mono)
 }
 
-func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (rules.Output, error) {
+// decideAndSave returns with an error what it would have decided.
+func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (_ rules.Output, err error) {
 	if e.saved == nil { // a finished Job's record waits on disk for its file to come back
-		err := c.cfg.Store.Workload(savedName(e.key), func(saved []byte) error {
+		err = c.cfg.Store.Workload(savedName(e.key), func(saved []byte) error {
 			_, err := decode(saved)
 			if err == nil {
 				e.saved = saved
 			}
 			return err
 		})
-		if err != nil {
-			return rules.Output{}, err
-		}
 	}
 	r, pods := e.record(), c.byOwner[e.key]
 	if !e.resumed {
 		for _, wanted := range r.AllPods() { // it would seem to be gone, and get a successor
-			if err := c.cfg.Store.Unreadable()[wanted.UID]; err != nil {
-				return rules.Output{}, err
-			}
+			err = cmp.Or(err, c.cfg.Store.Unreadable()[wanted.UID])
 		}
 		rules.Resume(r, pods, newUID)
 	}
@@ -168,7 +168,9 @@ func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (rules.Outpu
 		Now: rules.Timestamp{Wall: now.Wall, Boot: c.cfg.Store.BootID(), Mono: now.Mono}, Source: e.written.Source(), Pods: pods,
 		Config: e.config.Salted, Stopped: (*c.stopped.Load())[savedName(e.key)], NodeMismatch: c.cfg.NodeMismatch, NewUID: newUID,
 	})
-	err := c.save(e, r)
+	if err == nil {
+		err = c.save(e, r)
+	}
 	e.resumed = e.resumed || err == nil
 	return out, err
 }

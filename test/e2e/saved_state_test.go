@@ -41,7 +41,7 @@ func TestUnreadableStateStopsNoPod(t *testing.T) {
 		plain.WaitFor("the reason", func(s node.State) bool { return s.Status.Reason == "StateUnreadable" })
 		wantMatch(n, n.CLI("why", "plain"), "input/output error")
 		done.WaitFor("the reason", func(s node.State) bool { return s.Status.Reason == "StateUnreadable" })
-		_, err := n.Try(node.Podherd, "claims", "rm", "data-set-0", "--yes")
+		_, err := n.Try(node.Podherd, "claims", "rm", "data-set-0")
 		wantMatch(n, fmt.Sprint(err), "in use by pod set-0")
 		other.Remove()
 		other.WaitGone()

@@ -2,7 +2,7 @@ package lifecycle
 
 import "time"
 
-// Fact is something that happened. The types in this file implement it.
+// Fact is something that happened. Most of the types that implement it are in this file.
 type Fact interface {
 	apply(p *Pod, now Instant)
 }

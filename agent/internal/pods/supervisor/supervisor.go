@@ -206,6 +206,9 @@ func (s *Supervisor) ImagesArrived() { s.each((*worker.Worker).ImagesArrived) }
 // ObjectsChanged is [worker.Worker.ObjectsChanged] for every pod.
 func (s *Supervisor) ObjectsChanged() { s.each((*worker.Worker).ObjectsChanged) }
 
+// HostIPChanged is [worker.Worker.HostIPChanged] for every pod.
+func (s *Supervisor) HostIPChanged() { s.each((*worker.Worker).HostIPChanged) }
+
 func (s *Supervisor) each(do func(*worker.Worker)) {
 	s.call(func() {
 		for _, p := range s.pods {

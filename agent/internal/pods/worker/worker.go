@@ -31,6 +31,8 @@ type Config struct {
 	NodeName   string
 	MaxBackoff time.Duration
 	Now        func() lifecycle.Instant
+	// HostIP, if set, returns the node's address. It must not block.
+	HostIP func() string
 	// Do carries out an operation and returns its result, or nil if ctx ended before it had one.
 	Do func(ctx context.Context, job Job) lifecycle.Fact
 	// Save stores a pod; if durable, so that it survives a power cut.
@@ -79,6 +81,7 @@ type Worker struct {
 	base          *v1.Pod // the pod with its defaults, and no status
 	state         *lifecycle.Pod
 	ops           operations
+	hostIP        string  // as last applied
 	admitted      bool    // as last seen by save
 	drained       bool    // the request to drain has been applied
 	synced        int     // the milestones that are on disk
@@ -184,6 +187,7 @@ func (w *Worker) Run(ctx context.Context) {
 // turn starts what should be under way, and returns how long that holds.
 func (w *Worker) turn(ctx context.Context) time.Duration {
 	w.applyRequest(w.Request())
+	w.followHostIP()
 	if w.imagesArrived.Swap(false) {
 		w.apply(lifecycle.ImagesArrived{})
 	}

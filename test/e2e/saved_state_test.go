@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,15 +15,17 @@ import (
 
 // makeUnreadable has every read of a pod's saved state fail with EIO, which is what reading /proc/1/mem at offset 0 gives.
 func makeUnreadable(n *node.Node, p *v1.Pod) (mend func()) {
-	paths := []string{node.StateDir + "/pods/" + string(p.UID) + ".json", node.RunDir + "/pods/" + string(p.UID) + ".json"}
+	paths := []string{node.RunDir + "/pods/" + string(p.UID) + ".json", node.StateDir + "/pods/" + string(p.UID) + ".json"}
 	for _, path := range paths {
 		n.Must(os.Rename(path, path+".whole"))
 		n.Must(os.Symlink("/proc/1/mem", path))
 	}
 	return func() {
+		starts := strings.Count(n.Agent.Log(), "agent started")
 		for _, path := range paths {
 			n.Must(os.Rename(path+".whole", path))
 		}
+		n.Wait("the agent to load its state again", func() bool { return strings.Count(n.Agent.Log(), "agent started") > starts })
 	}
 }
 

@@ -90,7 +90,7 @@ func UsageErrorf(cmd *cobra.Command, format string, args ...any) error {
 	return UsageError(cmd, fmt.Errorf(format, args...))
 }
 
-// ExitCode is an error that ends podherd with the code of a command that it ran, and no message.
+// ExitCode is an error that ends podherd with that code, and no message.
 type ExitCode int
 
 func (e ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }

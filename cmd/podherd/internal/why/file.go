@@ -50,14 +50,14 @@ func changes(problems []agent.ManifestProblem) (all []Change) {
 	return all
 }
 
-// UnlistedFile diagnoses a file that the agent does not list, given the offline verdict on it.
-func UnlistedFile(verdict agent.ManifestFile, folder string) Report {
-	r := Report{Subject: verdict.Path, Summary: "is not running", Findings: []Finding{{
+// UnlistedFile diagnoses a file that the agent does not list, given what an offline check says of it.
+func UnlistedFile(checked agent.ManifestFile, folder string) Report {
+	r := Report{Subject: checked.Path, Summary: "is not running", Findings: []Finding{{
 		Severity: Problem, Reason: "FileElsewhere", Cause: fmt.Sprintf("The agent runs only the files that it finds in %s, and this is not one of them.", folder),
 		Changes: []Change{advise("Copy it into %s.", folder)},
 	}}}
-	if len(verdict.Errors) > 0 {
-		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "FileRefused", Cause: "It would be refused there.", Changes: changes(verdict.Errors)})
+	if len(checked.Errors) > 0 {
+		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "FileRefused", Cause: "It would be refused there.", Changes: changes(checked.Errors)})
 	}
 	return r.finish()
 }

@@ -11,11 +11,10 @@ import (
 
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/timeline"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
-
-const sourceAnnotation = "podherd/source"
 
 // history answers the questions that the rules ask about one pod.
 type history struct {
@@ -146,7 +145,7 @@ func splitSource(source string) (file string, line int) {
 
 // change points at a field or, if that is not written, at what encloses it.
 func (f history) change(field, format string, args ...any) Change {
-	file, _ := splitSource(f.Pod.Annotations[sourceAnnotation])
+	file, _ := splitSource(f.Pod.Annotations[apitypes.SourceAnnotation])
 	written := field
 	for written != "" && f.Lines[written] == 0 {
 		written = written[:max(0, strings.LastIndexAny(written, ".["))]

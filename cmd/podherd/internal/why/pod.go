@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -17,7 +18,7 @@ import (
 // replaced, or nil. Times are shown in now's zone.
 func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
 	f := history{h, now}.withExits()
-	r := Report{Subject: "pod/" + h.Pod.Name, Source: h.Pod.Annotations[sourceAnnotation]}
+	r := Report{Subject: "pod/" + h.Pod.Name, Source: h.Pod.Annotations[apitypes.SourceAnnotation]}
 	stop, stopped := f.ofPod(lifecycle.MomentStop), f.ofPod(lifecycle.MomentStopped)
 	over := h.Pod.Status.Phase == v1.PodSucceeded || h.Pod.Status.Phase == v1.PodFailed
 	switch {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent"
+	"podherd/internal/apitypes"
 )
 
 // Object is what a diagnosis reads of a Deployment, StatefulSet, DaemonSet, Job or CronJob.
@@ -36,7 +37,7 @@ type Object struct {
 
 // Workload diagnoses an object by its status, its events and its pods, given oldest first.
 func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agent.ManifestFile, now time.Time) Report {
-	r := Report{Subject: strings.ToLower(o.Kind) + "/" + o.Name, Source: o.Annotations[sourceAnnotation]}
+	r := Report{Subject: strings.ToLower(o.Kind) + "/" + o.Name, Source: o.Annotations[apitypes.SourceAnnotation]}
 	file, line := splitSource(r.Source)
 	add := func(severity Severity, reason, cause string, changes ...Change) {
 		r.Findings = append(r.Findings, Finding{Severity: severity, Reason: reason, Cause: cause, Changes: changes})

@@ -25,17 +25,40 @@ func newWhyCommand() *cobra.Command {
 	var namespace string
 	var o cli.OutputFlag
 	cmd := &cobra.Command{
-		Use:   "why POD|TYPE/NAME|FILE",
+		Use:   "why [POD|TYPE/NAME|FILE]",
 		Short: "Say what is wrong, what shows it, and what to change",
 		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, or why a
 file is not running: the cause, the evidence, and the file and line to change.
-A pod that was removed recently can still be named.`,
-		Example: `  podherd why web
+A pod that was removed recently can still be named.
+
+With no argument, list all that is wrong on the node, worst first, and exit with 1
+if anything is. That covers all namespaces, unless -n names one.`,
+		Example: `  podherd why
+  podherd why web
   podherd why deploy/shop
   podherd why /etc/podherd/manifests/web.yaml -o json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := o.Check(); err != nil {
 				return cli.UsageError(cmd, err)
+			}
+			write := func(report why.Report) error {
+				if o.Format == "json" {
+					return output.Document(cmd.OutOrStdout(), o.Format, report)
+				}
+				return report.Text(cmd.OutOrStdout())
+			}
+			if len(args) == 0 {
+				if !cmd.Flags().Changed("namespace") {
+					namespace = ""
+				}
+				report, err := diagnoseNode(cmd.Context(), cli.Connect(cmd), namespace)
+				if err == nil {
+					err = write(report)
+				}
+				if err == nil && !report.Well {
+					return cli.ExitCode(1)
+				}
+				return err
 			}
 			ref, err := parsePodOrWorkload(namespace, args)
 			if err != nil && len(args) != 1 {
@@ -52,10 +75,7 @@ A pod that was removed recently can still be named.`,
 			if err != nil {
 				return err
 			}
-			if o.Format == "json" {
-				return output.Document(cmd.OutOrStdout(), o.Format, report)
-			}
-			return report.Text(cmd.OutOrStdout())
+			return write(report)
 		},
 	}
 	cli.AddNamespaceFlag(cmd, &namespace)

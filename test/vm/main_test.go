@@ -95,7 +95,7 @@ func buildPayload(dir string) error {
 		{"../../deploy/debian/build.sh", *binary, "v1.0.0", in("package")},
 		{"../../deploy/debian/build.sh", *binary, "v1.0.0-1-gabcdef0", in("upgrade")},
 		{"install", "-D", *binary, in("clone/bin/podherd")},
-		{"cp", "-r", "../../Makefile", "../../deploy", in("clone")},
+		{"sh", "-c", `cd ../.. && cp -r --parents Makefile deploy test/*.mk test/*/*.mk test/releases.txt test/vm/image.sh "$0"`, in("clone")},
 		{"env", "CGO_ENABLED=0", "go", "build", "-o", in("registry"), "./registry"},
 		{"mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", payload, filepath.Join(dir, "payload.raw"), "1G"},
 	} {

@@ -75,6 +75,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.events.Close()
+	a.openDisk()
 	if err := a.openSources(); err != nil {
 		return err
 	}
@@ -156,6 +157,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	a.timelines.Sweep(a.recovery.Knows)
 	a.events.FitTo(a.cache.Pods.Len)
 
+	parts.Go(func() { a.disk.Run(ctx) })
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
 	parts.Go(func() { a.gate.Run(ctx, a.admission()) })
@@ -169,7 +171,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	read := make(chan struct{})
 	wasRead := sync.OnceFunc(func() { close(read) })
 	go func() { // not waited for: a manifest folder on a dead file server must not hold up the exit
-		end(files.Watch(ctx, a.cfg.files(), func(snapshot files.Snapshot) {
+		end(files.Watch(ctx, a.watchedFiles(), func(snapshot files.Snapshot) {
 			a.manifestsChanged(ctx, snapshot)
 			wasRead()
 		}))

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"podherd/agent/internal/state/disk"
+
 	v1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,12 +50,14 @@ type agent struct {
 
 	// The source.
 	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
+	actedOn    atomic.Pointer[files.Snapshot] // the last that the controller has acted on
 	controller *controller.Controller
 	// What pods use.
 	claims   *claims.Binder
 	services *services.Router
 	// The pods.
 	store      *store.Store
+	disk       *disk.Guard
 	recovery   *recovery.Recovery
 	supervisor *supervisor.Supervisor
 	drainer    *drain.Drainer
@@ -96,6 +100,7 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	a.refresher.ObjectsChanged()
 	a.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
 	a.controller.SetObjects(snapshot.Objects)
+	a.actedOn.Store(&snapshot)
 	a.supervisor.ObjectsChanged()
 	if before != nil && images.HasNewCredentials(before.Objects, snapshot.Objects) {
 		a.supervisor.ImagesArrived()
@@ -144,7 +149,7 @@ func (a *agent) openSources() (err error) {
 		return err
 	}
 	if a.controller, err = controller.Open(controller.Config{
-		Store: a.store, Now: a.now, NodeMismatch: func(pod *v1.Pod) string { return admission.NodeMismatch(pod, a.node) },
+		Store: a.store, CheckRoom: a.disk.CheckRoom, SaveFailed: a.disk.SaveFailed, Now: a.now, NodeMismatch: func(pod *v1.Pod) string { return admission.NodeMismatch(pod, a.node) },
 		WantStorage: a.claims.Want, WantPods: func(set desired.Set) { a.supervisor.Want(set) },
 		Publish: a.cache.SetWorkload, RuleChanged: a.gate.Recheck, Record: a.events.RecordNow, Logger: a.cfg.Logger,
 	}); err != nil {
@@ -175,6 +180,7 @@ func (a *agent) openRuntime() (err error) {
 		known := a.manifests.Load() != nil
 		return images.InUse(a.objects(), a.cache.Pods.All()), known
 	}
+	cfg.MakeRoom = a.disk.MakeRoom
 	cfg.ImagesArrived = func() { a.supervisor.ImagesArrived() }
 	cfg.Warn = func(pod *v1.Pod, reason, message string) {
 		a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: reason, Message: message})
@@ -207,7 +213,7 @@ func (a *agent) wirePods() {
 		Sinks: a.sinks(), Priority: classes.Priority,
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now,
-			Save: a.store.Save, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
+			Save: a.savePod, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)
@@ -234,7 +240,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 	return api.Handler(
 		api.Manifests{
 			Dir: a.cfg.ManifestDir, Objects: a.objects,
-			Files: func() []ManifestFile { return cmp.Or(a.manifests.Load(), &files.Snapshot{}).Files },
+			Files: a.manifestFiles,
 			Plan: func(ctx context.Context, files []apitypes.File) ([]apitypes.Change, error) {
 				defer a.services.AwaitRules(ctx) // "unchanged" says that the files have had their effect
 				return plan.Of(files, a.controller.Objects())
@@ -245,7 +251,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
-		api.Node{Describe: a.status.Describe, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
+		api.Node{Describe: a.describeNode, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
 		api.Images{Store: a.runtime},
 		api.Storage{Objects: a.cache, Binder: a.claims},
 		api.Workloads{Objects: a.cache, Controller: a.controller},

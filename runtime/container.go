@@ -39,6 +39,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		return Started{}, &Error{"CreateContainerError", err}
 	}
 	defer leave()
+	r.makeRoom(false)
 	started, err := r.tasks.Start(ctx, task.Request{
 		ID:           run.id(),
 		BuildSpec:    func(ctx context.Context) (task.ContainerSpec, error) { return r.buildSpec(ctx, run) },
@@ -95,7 +96,7 @@ func (r *Runtime) Release(ctx context.Context, run Run) error {
 	if err := r.deleteContainer(ctx, run.Pod, run.id(), !r.needsShim(run.Pod)); err != nil {
 		return err
 	}
-	return r.removeFiles(run)
+	return r.postpone(run.Pod, r.removeFiles(run))
 }
 
 func (r *Runtime) removeFiles(run Run) error {

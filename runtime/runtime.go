@@ -64,6 +64,9 @@ type Config struct {
 	// ImagesArrived is called when the user has imported or pulled an image.
 	ImagesArrived func()
 
+	// MakeRoom, if set, is called before each step that writes to the disk, and frees some of it if it is full.
+	MakeRoom func(forRemoval bool)
+
 	// KeeperCommand calls [KeepLogs] on the argument that is appended to it.
 	KeeperCommand []string
 	// HolderArgs make this same program call [HoldPIDs].

@@ -51,6 +51,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := checkUID(pod); err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
+	r.makeRoom(false)
 	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
 	}
@@ -59,6 +60,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
 	defer leave()
+	r.makeRoom(false)                // others may have used it meanwhile
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
 	var rootfs sync.WaitGroup
 	defer rootfs.Wait()
@@ -166,7 +168,7 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 			return err
 		}
 	}
-	if err := r.removeVolumes(ctx, pod); err != nil {
+	if err := r.postpone(pod, r.removeVolumes(ctx, pod)); err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -193,12 +195,14 @@ func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
 	return s.Remove()
 }
 
-// RemovePod deletes the data of a pod that has no sandbox. Its logs stay.
+// RemovePod deletes the data of a pod that has no sandbox. Its logs stay, unless their disk is full.
 func (r *Runtime) RemovePod(pod *v1.Pod) error {
 	if err := checkUID(pod); err != nil {
 		return err
 	}
-	return errors.Join(r.volumes(pod).TearDown(), volumes.RemoveTree(r.dataPath(pod.UID)))
+	err := errors.Join(r.volumes(pod).TearDown(), volumes.RemoveTree(r.dataPath(pod.UID)))
+	r.removeLogsIfFull(pod)
+	return errors.Join(err, r.deletePostponed(pod))
 }
 
 func (r *Runtime) sandboxBinds(run Run) []ocispec.Bind {

@@ -2,21 +2,27 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/task"
 )
 
 // deleteContainer kills the pod's shim if that does not answer, and if the caller allows it.
 func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, mayKillShim bool) error {
+	r.makeRoom(pod.DeletionTimestamp != nil)
 	err := r.tasks.Delete(ctx, id)
-	if !daemon.IsShimTimeout(err) || !mayKillShim || ctx.Err() != nil {
-		return err
+	if daemon.IsShimTimeout(err) && mayKillShim && ctx.Err() == nil {
+		r.warnOfShim(pod, "killing it")
+		err = r.tasks.ForceDelete(ctx, id)
 	}
-	r.warnOfShim(pod, "killing it")
-	return r.tasks.ForceDelete(ctx, id)
+	if errors.Is(err, task.ErrRecordsLeft) {
+		return r.postpone(pod, err)
+	}
+	return err
 }
 
 // needsShim reports whether the pod would lose anything with its shim: a

@@ -16,6 +16,8 @@ type ManifestFile struct {
 	Errors   []ManifestProblem `json:"errors,omitempty"`
 	Warnings []ManifestProblem `json:"warnings,omitempty"` // what will not happen
 	Notes    []ManifestProblem `json:"notes,omitempty"`
+	// Unsaved is the error that says why the file has no effect until state can be saved, if that is so.
+	Unsaved string `json:"unsaved,omitempty"`
 }
 
 // State says which version of a file counts.
@@ -24,7 +26,7 @@ type State string
 // The states of a file.
 const (
 	Accepted State = "Accepted" // it counts as it is on disk
-	Stale    State = "Stale"    // broken, and its last good version counts
+	Stale    State = "Stale"    // broken or not saved, and its last good version counts
 	Refused  State = "Refused"  // broken, and nothing of it counts
 	Ignored  State = "Ignored"  // not a manifest, by its name or type
 )

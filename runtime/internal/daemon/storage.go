@@ -91,14 +91,15 @@ func (d syncingDiff) Apply(ctx context.Context, layer imagespec.Descriptor, moun
 		return applied, err
 	}
 	for _, m := range mounts {
-		if err := syncFilesystem(writableDir(m)); err != nil {
+		if err := syncFilesystem(WritableDir(m)); err != nil {
 			return applied, fmt.Errorf("sync layer %s: %w", layer.Digest, err)
 		}
 	}
 	return applied, nil
 }
 
-func writableDir(m mount.Mount) string {
+// WritableDir returns the folder that takes the writes to a snapshot's mount.
+func WritableDir(m mount.Mount) string {
 	for _, option := range m.Options {
 		if dir, ok := strings.CutPrefix(option, "upperdir="); ok {
 			return dir

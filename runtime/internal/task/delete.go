@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/containerd/containerd/v2/core/snapshots"
+
+	"podherd/internal/diskspace"
+
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	tasktypes "github.com/containerd/containerd/api/types/task"
 
@@ -20,6 +25,9 @@ import (
 
 // killTimeout bounds the wait for a process that should have been dead already.
 const killTimeout = 10 * time.Second
+
+// ErrRecordsLeft says that a container is gone but for what containerd keeps on a full or read-only disk.
+var ErrRecordsLeft = errors.New("containerd cannot write")
 
 // Delete removes a container and all that belongs to it, killing it if need be.
 func (t *Tasks) Delete(ctx context.Context, id string) error {
@@ -34,11 +42,24 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 	if err := t.removeLeftoverBundle(id); err != nil {
 		return fmt.Errorf("delete bundle: %w", err)
 	}
-	// The record goes last: without it the rest cannot be found again.
+	err := t.deleteRecords(ctx, id)
+	if diskspace.IsFull(err) || diskspace.IsReadOnly(err) {
+		err = fmt.Errorf("%w: %w", ErrRecordsLeft, err)
+	} else if err != nil {
+		return err
+	}
+	t.events.forget(id)
+	return cmp.Or(os.RemoveAll(t.dir(id)), err)
+}
+
+// deleteRecords deletes the container's own record last: without it the rest cannot be found again.
+func (t *Tasks) deleteRecords(ctx context.Context, id string) error {
 	record, err := t.Conn.ContainerService().Get(ctx, id)
 	if err == nil {
 		t.rootfses.Delete(id) // if the record's making was interrupted, the rootfs that goes now still counts as prepared
-		if err := daemon.IgnoreNotFound(t.Conn.SnapshotService(record.Snapshotter).Remove(ctx, record.SnapshotKey)); err != nil {
+		service := t.Conn.SnapshotService(record.Snapshotter)
+		t.emptyRootfsIfFull(ctx, service, record.SnapshotKey)
+		if err := daemon.IgnoreNotFound(service.Remove(ctx, record.SnapshotKey)); err != nil {
 			return fmt.Errorf("delete root filesystem: %w", err)
 		}
 		err = t.Conn.ContainerService().Delete(ctx, id)
@@ -46,8 +67,26 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 	if err := daemon.IgnoreNotFound(err); err != nil {
 		return fmt.Errorf("delete container: %w", err)
 	}
-	t.events.forget(id)
-	return os.RemoveAll(t.dir(id))
+	return nil
+}
+
+// emptyRootfsIfFull deletes what a dead container wrote, if its disk is full. containerd would need room to do that.
+func (t *Tasks) emptyRootfsIfFull(ctx context.Context, service snapshots.Snapshotter, key string) {
+	mounts, err := service.Mounts(ctx, key)
+	if err != nil || len(mounts) != 1 { // the removal reports what matters of this
+		return
+	}
+	dir := daemon.WritableDir(mounts[0])
+	if !filepath.IsAbs(dir) || !diskspace.NearlyFull(dir) {
+		return
+	}
+	entries, _ := os.ReadDir(dir) // the source of another snapshotter's mount may be a device
+	for _, entry := range entries {
+		err = cmp.Or(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
+	}
+	if err != nil {
+		t.Conn.Logger.Warn("cannot empty a dead container's writable layer on a full disk", "container", key, "reason", err)
+	}
 }
 
 func (t *Tasks) deleteTask(ctx context.Context, id string) error {

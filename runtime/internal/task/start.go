@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"podherd/internal/diskspace"
+
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	tasktypes "github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/core/containers"
@@ -159,7 +161,9 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if daemon.IsShimTimeout(err) {
 		err = errors.Join(err, os.WriteFile(s.createTimeoutMarker(s.req.ID), nil, 0o600))
 	}
-	if err != nil {
+	if diskspace.IsFull(err) { // not the container's fault, so it does not use up the run
+		return errors.Join(fmt.Errorf("create task: %w", daemon.Native(err)), s.delete(ctx, s.req.ID))
+	} else if err != nil {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
 	}
 	return s.launch(ctx)

@@ -27,4 +27,12 @@ type Config struct {
 	Dir      string // the manifests
 	StateDir string // for the last good versions; created if missing
 	Logger   *slog.Logger
+
+	// The rest is optional.
+
+	// CheckRoom fails while an edit cannot be saved, or a pod could not start from it. Edits then wait.
+	CheckRoom func() error
+	// EditWaits is told of each edit that begins to wait.
+	EditWaits  func(apitypes.ManifestProblem)
+	SaveFailed func(error)
 }

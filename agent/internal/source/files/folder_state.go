@@ -28,6 +28,8 @@ type folderState struct {
 	files      map[string]*entry
 	removed    map[string]removedObject // by object key
 	conflicted map[string]*entry        // by path: files that had a conflict and were removed within removalDelay
+	// checkRoom, if set, is [Config.CheckRoom].
+	checkRoom func() error
 }
 
 type entry struct {
@@ -37,6 +39,7 @@ type entry struct {
 	changed   time.Time          // when the content last changed
 	opened    time.Time          // when it was first seen busy
 	conflicts []manifest.Problem // why the content was last refused
+	unsaved   string             // the conflict that lasts only until there is room, if that is the one
 }
 
 // removedObject is an object that was removed less than removalDelay ago, and is still current.
@@ -123,7 +126,7 @@ func (f *folderState) observe(path string, seen scanResult, now time.Time) {
 		if seen.digest != e.digest || seen.failure != e.failure {
 			e.changed = now
 		}
-		e.accepted, e.conflicts = false, nil
+		e.accepted, e.conflicts, e.unsaved = false, nil, ""
 	}
 	e.scanResult = seen
 }

@@ -26,6 +26,7 @@ func (f *folderState) acceptCandidates(now time.Time) {
 		}
 	}
 	slices.Sort(candidates)
+	candidates = f.holdUnsaved(candidates)
 	// A file that is refused keeps its old objects, which may conflict with another file.
 	for before := -1; before != len(candidates) && len(candidates) > 0; {
 		before = len(candidates)

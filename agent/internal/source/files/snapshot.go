@@ -53,7 +53,7 @@ func (f *folderState) snapshot(now time.Time) Snapshot {
 }
 
 func (e *entry) report(path string, stillOpen bool) apitypes.ManifestFile {
-	f := apitypes.ManifestFile{Path: path, Errors: slices.Concat(e.content.Errors, e.conflicts), Warnings: e.content.Warnings, Notes: slices.Clip(e.content.Notes)}
+	f := apitypes.ManifestFile{Path: path, Unsaved: e.unsaved, Errors: slices.Concat(e.content.Errors, e.conflicts), Warnings: e.content.Warnings, Notes: slices.Clip(e.content.Notes)}
 	for _, o := range e.current {
 		f.Objects = append(f.Objects, o.Key())
 	}

@@ -35,9 +35,10 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 	notifier := newNotifier()
 	defer notifier.close()
 	w := watcher{
-		log: cfg.Logger, publish: publish, store: store, notifier: notifier,
+		cfg: cfg, log: cfg.Logger, publish: publish, store: store, notifier: notifier,
 		folderState: newFolderState(), scanner: &scanner{root: root, watch: notifier.watch},
 	}
+	w.folderState.checkRoom = cfg.CheckRoom
 	w.folderState.restore(saved)
 	for h, ok := (hints{}), true; ok; {
 		h, ok = w.wait(ctx, w.turn(h))
@@ -66,6 +67,7 @@ func awaitStore(ctx context.Context, cfg Config, root string) (*store, []version
 }
 
 type watcher struct {
+	cfg         Config
 	log         *slog.Logger
 	publish     func(Snapshot)
 	folderState *folderState
@@ -86,7 +88,11 @@ func (w *watcher) turn(h hints) time.Time {
 	now := time.Now()
 	w.folderState.update(scan, began, now)
 	w.warnOnce(&w.polling, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
-	w.warnOnce(&w.unsaved, w.store.save(w.folderState.versions()), "cannot save the last good manifests; they are in force, and saving will be retried")
+	err := w.store.save(w.folderState.versions())
+	w.warnOnce(&w.unsaved, err, "cannot save the last good manifests; saving will be retried")
+	if err != nil && w.cfg.SaveFailed != nil {
+		w.cfg.SaveFailed(err)
+	}
 
 	if w.firstScan.IsZero() {
 		w.firstScan = now
@@ -99,7 +105,7 @@ func (w *watcher) turn(h hints) time.Time {
 	}
 
 	pause := rescanEvery
-	if w.unsaved || w.polling {
+	if w.unsaved || w.polling || w.folderState.hasUnsaved() {
 		pause = retryEvery
 	}
 	if removalPending {
@@ -170,6 +176,11 @@ func (w *watcher) logChange(before, now apitypes.ManifestFile) {
 	for _, problem := range now.Errors {
 		switch {
 		case slices.Contains(before.Errors, problem):
+		case problem.Message == now.Unsaved:
+			w.log.Warn("manifest cannot be saved; its last good version stays in force", "file", now.Path, "reason", problem.String())
+			if w.cfg.EditWaits != nil {
+				w.cfg.EditWaits(problem)
+			}
 		case now.Path == ".":
 			w.log.Warn("cannot read the manifest folder; what is in force stays", "file", w.scanner.root, "reason", problem.Message)
 		case now.State == apitypes.Stale:

@@ -426,11 +426,11 @@ func TestReadErrorStartsNothingThatWasStopped(t *testing.T) {
 	n := twoPods(t)
 	must(t, n.last.SaveStopped([]string{"pod/default/a"}))
 	undo := n.makeUnreadable("state/stopped.json")
-	if names, err := n.last.Stopped(); err == nil {
+	if names, _, err := n.last.Stopped(); err == nil {
 		t.Errorf("got %v", names)
 	}
 	undo()
-	names, err := n.last.Stopped()
+	names, _, err := n.last.Stopped()
 	must(t, err)
 	wantLines(t, names, "pod/default/a")
 }

@@ -74,24 +74,3 @@ func (s *Store) SaveWorkload(name string, record []byte) error {
 
 // DeleteWorkload forgets a record.
 func (s *Store) DeleteWorkload(name string) error { return state.Remove(s.workloadPath(name)) }
-
-type stoppedFile struct {
-	Format  int      `json:"format"`
-	Stopped []string `json:"stopped"`
-}
-
-func (s *Store) stoppedPath() string { return filepath.Join(s.cfg.StateDir, "stopped.json") }
-
-// Stopped lists the pods and workloads that the user has stopped.
-func (s *Store) Stopped() ([]string, error) {
-	file, err := state.ReadJSON[stoppedFile](s.stoppedPath())
-	if errors.Is(err, state.ErrCorrupt) {
-		file.Stopped, err = nil, fmt.Errorf("whatever was stopped by hand will start: %w", err)
-	}
-	return file.Stopped, s.dropCorrupt(s.stoppedPath(), err)
-}
-
-// SaveStopped replaces that list, so that it survives a power cut.
-func (s *Store) SaveStopped(names []string) error {
-	return state.WriteJSON(state.Write, s.stoppedPath(), stoppedFile{Format: state.Format, Stopped: names})
-}

@@ -15,6 +15,9 @@ func File(file agent.ManifestFile, parts []Report) Report {
 		r.Findings = append(r.Findings, Finding{Severity: severity, Reason: reason, Cause: cause, Changes: changes(problems)})
 	}
 	switch state := string(file.State); {
+	case file.Unsaved != "":
+		r.Summary = "waits until the agent can save its state"
+		add(Problem, "FileUnsaved", "The agent cannot save its state. What runs stays as it is, and catches up by itself once the disk can be written to.", file.Errors)
 	case state == "Refused":
 		r.Summary = "is not running"
 		add(Problem, "FileRefused", "It has "+count(len(file.Errors), "error")+", and one error holds back the whole file.", file.Errors)
@@ -66,7 +69,9 @@ func UnlistedFile(checked agent.ManifestFile, folder string) Report {
 func WithFile(r Report, files []agent.ManifestFile) Report {
 	path, _ := splitSource(r.Source)
 	for _, file := range files {
-		if file.Path == path && string(file.State) == "Stale" {
+		if file.Path == path && file.Unsaved != "" {
+			r.Findings = append(r.Findings, File(file, nil).Findings[0])
+		} else if file.Path == path && string(file.State) == "Stale" {
 			stale := File(file, nil).Findings[0]
 			stale.Cause = fmt.Sprintf("The latest edit of %s was not taken, so this is the last good version.", path)
 			r.Findings = append(r.Findings, stale)

@@ -75,7 +75,7 @@ func (c *Controller) setStopped(key rules.Key, stop bool) error {
 	if stopped[savedName(key)] = true; !stop {
 		delete(stopped, savedName(key))
 	}
-	if err := c.cfg.Store.SaveStopped(slices.Sorted(maps.Keys(stopped))); err != nil {
+	if err := c.saveStopped(stopped); err != nil {
 		return fmt.Errorf("record it: %w", err)
 	}
 	c.stopped.Store(&stopped)
@@ -184,6 +184,9 @@ func (c *Controller) updateRecord(name apitypes.Target, change func(*rules.Recor
 // Restart rolls a workload's pods, as "kubectl rollout restart" does. Only another value of at does so again.
 func (c *Controller) Restart(name apitypes.Target, at string) (string, error) {
 	key, err := c.updateRecord(name, func(r *rules.Record) error {
+		if err := c.cfg.CheckRoom(); err != nil {
+			return refused("new pods could not start: %v", err)
+		}
 		r.RestartedAt = at
 		return nil
 	}, "Deployment", "StatefulSet", "DaemonSet")

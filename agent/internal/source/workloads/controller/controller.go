@@ -29,7 +29,10 @@ import (
 // Config connects the controller to the rest of the agent.
 type Config struct {
 	Store *store.Store
-	Now   func() lifecycle.Instant
+	// CheckRoom fails while a pod that is replaced could get no successor for want of disk.
+	CheckRoom  func() error
+	SaveFailed func(error)
+	Now        func() lifecycle.Instant
 	// NodeMismatch says why a pod does not belong on this node, or "".
 	NodeMismatch func(*v1.Pod) string
 	// WantStorage and then WantPods are told of all that should exist, whenever that or the objects change.
@@ -50,6 +53,7 @@ type Controller struct {
 	changed chan struct{}
 	ended   chan struct{}
 	stopped atomic.Pointer[map[string]bool] // by [target]
+	unsaved atomic.Pointer[map[string]string]
 
 	mu     sync.Mutex
 	unread map[types.UID]desired.Observed
@@ -63,6 +67,8 @@ type Controller struct {
 	gone       map[types.UID]rules.Key             // the owners of those that are gone
 	waiters    []waiter
 	setChanged bool // what should exist may have changed
+	// stoppedDue is when to try again to save the list of what is stopped. It is Forever once that is done.
+	stoppedDue time.Duration
 }
 
 // Open reads the saved records. It refuses those of a newer release.
@@ -72,7 +78,11 @@ func Open(cfg Config) (*Controller, error) {
 		unread: map[types.UID]desired.Observed{}, workloads: map[rules.Key]*entry{}, observed: map[types.UID]desired.Observed{},
 		byOwner: map[rules.Key]map[types.UID]*v1.Pod{}, gone: map[types.UID]rules.Key{},
 	}
-	names, err := cfg.Store.Stopped()
+	names, durable, err := cfg.Store.Stopped()
+	if durable {
+		c.stoppedDue = lifecycle.Forever
+	}
+	c.unsaved.Store(&map[string]string{})
 	stopped := map[string]bool{}
 	for _, name := range names {
 		stopped[name] = true
@@ -169,7 +179,7 @@ func (c *Controller) turn() time.Duration {
 	if c.objects == nil {
 		return lifecycle.Forever
 	}
-	wait := lifecycle.Forever
+	wait := c.retryStopped()
 	for _, e := range c.workloads {
 		if now := c.cfg.Now(); e.due <= now.Mono {
 			c.decide(e, now)
@@ -189,6 +199,7 @@ func (c *Controller) turn() time.Duration {
 			}
 		}
 	}
+	c.publishUnsaved()
 	c.answerWaiters()
 	return wait
 }

@@ -34,8 +34,9 @@ type entry struct {
 	key     rules.Key
 	// saved is the record as it is on disk. Each decision starts from it, so one that cannot be saved is undone.
 	saved   []byte
-	resumed bool // it has been matched with the pods that are there
-	failing bool // the last save failed
+	resumed bool   // it has been matched with the pods that are there
+	failing bool   // the last save failed
+	cause   string // of that failure
 	due     time.Duration
 	out     rules.Output
 }
@@ -123,8 +124,10 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 	recovered := e.failing && err == nil
 	if err != nil && !e.failing {
 		c.cfg.Logger.Warn("cannot save or read a workload's state; its pods stay as they are, and that will be retried", "workload", savedName(e.key), "reason", err)
+		c.recordUnsaved(e, err)
 	}
 	if e.failing = err != nil; e.failing {
+		e.cause = err.Error()
 		if e.due = now.Mono + saveRetry; !e.resumed { // its pods may be using these
 			c.setChanged = c.setChanged || len(e.out.Claims) != len(out.Claims)
 			e.out.Claims, e.out.Wanted = out.Claims, out.Wanted
@@ -180,6 +183,8 @@ func (c *Controller) save(e *entry, r *rules.Record) error {
 	if err == nil && !bytes.Equal(text, e.saved) {
 		if err = c.cfg.Store.SaveWorkload(savedName(e.key), text); err == nil {
 			e.saved = text
+		} else {
+			c.cfg.SaveFailed(err)
 		}
 	}
 	return err

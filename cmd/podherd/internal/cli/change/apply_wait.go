@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"podherd/agent"
+
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,6 +32,7 @@ type waiter struct {
 	client  *client.Client
 	files   []apitypes.File
 	targets []*target
+	unsaved unsavedFiles
 }
 
 // target is a pod, a workload or a Service that must become ready, or go.
@@ -64,13 +67,22 @@ func newWaiter(cmd *cobra.Command, c *client.Client, files []apitypes.File, chan
 func (w *waiter) waitUntilLoaded(ctx context.Context) error {
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		changes, err := w.client.Plan(ctx, w.files)
-		if err != nil || !slices.ContainsFunc(changes, func(c apitypes.Change) bool { return c.Action != apitypes.Unchanged }) {
-			return err == nil || apierrors.IsConflict(err), err
+		if err != nil {
+			return apierrors.IsConflict(err), err
 		}
 		_, manifests, err := w.client.Manifests(ctx)
+		if err != nil {
+			return false, err
+		}
+		if lasting, err := w.unsaved.check(manifests, w.applies); err != nil {
+			return lasting, err
+		}
+		if !slices.ContainsFunc(changes, func(c apitypes.Change) bool { return c.Action != apitypes.Unchanged }) {
+			return true, nil
+		}
 		for _, m := range manifests {
 			// What was wrong with the file's previous version is listed until the agent has read this one.
-			if len(m.Errors) > 0 && slices.ContainsFunc(w.files, func(f apitypes.File) bool { return f.Path == m.Path }) {
+			if len(m.Errors) > 0 && w.applies(m) {
 				err = fmt.Errorf("the agent holds back %s", m.Errors[0])
 			}
 		}
@@ -78,10 +90,28 @@ func (w *waiter) waitUntilLoaded(ctx context.Context) error {
 	})
 }
 
+func (w *waiter) applies(m agent.ManifestFile) bool {
+	return slices.ContainsFunc(w.files, func(f apitypes.File) bool { return f.Path == m.Path })
+}
+
+// awaits also holds for the file of a workload that only uses what is applied.
+func (w *waiter) awaits(m agent.ManifestFile) bool {
+	return w.applies(m) || slices.ContainsFunc(w.targets, func(t *target) bool { return slices.Contains(m.Objects, t.Key()) })
+}
+
 func (w *waiter) waitUntilReady(ctx context.Context) error {
 	var since time.Time
 	var restarts int32
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
+		_, manifests, err := w.client.Manifests(ctx)
+		if err != nil {
+			since = time.Time{}
+			return false, err
+		}
+		if lasting, err := w.unsaved.check(manifests, w.awaits); err != nil {
+			since = time.Time{}
+			return lasting, err
+		}
 		all, err := w.client.Pods(ctx, "")
 		done, before := err == nil, restarts
 		restarts = 0

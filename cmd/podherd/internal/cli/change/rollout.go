@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"podherd/agent"
+
 	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -50,7 +52,18 @@ func newRolloutStatusCommand() *cobra.Command {
 				return cli.UsageError(cmd, err)
 			}
 			c, began, last := cli.Connect(cmd), time.Now(), ""
+			var unsaved unsavedFiles
+			defines := func(f agent.ManifestFile) bool {
+				return slices.Contains(f.Objects, ref.Key()) || slices.Contains(f.Refused, ref.Key())
+			}
 			return poll(cmd.Context(), func(ctx context.Context) (bool, error) {
+				_, files, err := c.Manifests(ctx)
+				if err != nil {
+					return true, err
+				}
+				if lasting, err := unsaved.check(files, defines); err != nil {
+					return lasting || timeout > 0 && time.Since(began) > timeout, err
+				}
 				state, err := stateOf(ctx, c, ref)
 				line := escape.Line(ref.String() + ": " + state.Text)
 				switch {

@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/state/disk"
+	"podherd/agent/internal/state/store"
+	"podherd/internal/apitypes"
+	"podherd/internal/diskspace"
+)
+
+// openDisk makes room at once if the disk is full, since containerd may be unable to start without.
+func (a *agent) openDisk() {
+	a.disk = disk.New(disk.Config{StateDir: a.cfg.StateDir, SetCondition: a.status.SetCondition, Record: a.recordNode, Repaired: a.repaired, Logger: a.cfg.Logger})
+	a.disk.MakeRoom(false)
+}
+
+// savePod draws on the reserve if it must: unsaved, a pod's end would be forgotten at a reboot.
+func (a *agent) savePod(pod store.Pod, durable bool) error {
+	err := a.store.Save(pod, durable)
+	if diskspace.IsFull(err) {
+		a.disk.MakeRoom(false)
+		err = a.store.Save(pod, durable)
+	}
+	if err != nil {
+		a.disk.SaveFailed(err)
+	}
+	return err
+}
+
+func (a *agent) watchedFiles() files.Config {
+	cfg := a.cfg.files()
+	cfg.CheckRoom, cfg.SaveFailed = a.disk.CheckRoom, a.disk.SaveFailed
+	cfg.EditWaits = func(problem apitypes.ManifestProblem) {
+		a.recordNode(v1.EventTypeWarning, "FailedSave", problem.String())
+	}
+	return cfg
+}
+
+// manifestFiles is the verdict on each file, with what the controller cannot act on.
+func (a *agent) manifestFiles() []ManifestFile {
+	snapshot := a.manifests.Load()
+	if snapshot == nil {
+		return nil
+	}
+	// An edit that waited counts as saved only once the status of its workloads is no longer the old version's.
+	if last := a.actedOn.Load(); last != nil && slices.ContainsFunc(last.Files, func(f ManifestFile) bool { return f.Unsaved != "" }) {
+		snapshot = last
+	}
+	all, unsaved := slices.Clone(snapshot.Files), a.controller.Unsaved()
+	for i, file := range all {
+		for _, key := range file.Objects {
+			if cause, failing := unsaved[key]; failing && all[i].Unsaved == "" {
+				all[i].Unsaved = key + " stays as it is until its state can be saved: " + cause
+				all[i].Errors = append(slices.Clip(file.Errors), ManifestProblem{File: file.Path, Message: all[i].Unsaved})
+			}
+		}
+	}
+	return all
+}
+
+func (a *agent) describeNode(ctx context.Context) *v1.Node {
+	a.disk.Refresh(ctx)
+	return a.status.Describe(ctx)
+}

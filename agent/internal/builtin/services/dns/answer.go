@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -38,6 +39,22 @@ func (z *Zone) find(name string, client netip.Addr) (Records, bool) {
 		}
 	}
 	return Records{}, false
+}
+
+// isLocal reports whether no other server can know a name that the zone lacks. One
+// such is a full name with a search domain appended, which resolvers try before the
+// name itself if it has fewer than five dots. Another is the reverse of a pod's address.
+func (z *Zone) isLocal(name string, searches []string) bool {
+	name = strings.ToLower(name)
+	if host, suffix, found := strings.Cut(name, "."+Domain); found {
+		_, known := z.Names[host+"."+Domain]
+		return known || slices.ContainsFunc(searches, func(search string) bool { return dns.CanonicalName(search) == suffix })
+	}
+	digits, isReverse := strings.CutSuffix(name, ".in-addr.arpa.")
+	octets := strings.Split(digits, ".")
+	slices.Reverse(octets)
+	ip, err := netip.ParseAddr(strings.Join(octets, "."))
+	return isReverse && err == nil && z.Subnet.Contains(ip)
 }
 
 // answer fills in what the zone knows. It returns the name that other servers must be asked for, if any.

@@ -21,27 +21,35 @@ const (
 type handler struct {
 	address   netip.Addr
 	zone      cachedFile[Zone]
-	upstreams cachedFile[[]netip.AddrPort]
+	upstreams cachedFile[*resolvConf]
+	cache     cache
 	forwards  atomic.Int32
 	preferred atomic.Int32 // the upstream that answered last
+}
+
+// resolvConf is what the node's resolv.conf says.
+type resolvConf struct {
+	servers  []netip.AddrPort
+	searches []string
 }
 
 func newHandler(dir string, address netip.Addr) *handler {
 	h := &handler{address: address}
 	h.zone.path, h.zone.parse = zonePath(dir), parseZone
 	h.upstreams.path, h.upstreams.parse = "/etc/resolv.conf", h.parseUpstreams
-	h.upstreams.value = []netip.AddrPort{localResolver}
+	h.upstreams.value = &resolvConf{servers: []netip.AddrPort{localResolver}}
 	return h
 }
 
 // localResolver is what the C library asks when resolv.conf names no server.
 var localResolver = netip.MustParseAddrPort("127.0.0.1:53")
 
-func (h *handler) parseUpstreams(file *os.File) (servers []netip.AddrPort, good bool) {
+func (h *handler) parseUpstreams(file *os.File) (_ *resolvConf, good bool) {
 	config, err := dns.ClientConfigFromReader(file)
 	if err != nil {
 		return nil, false
 	}
+	var servers []netip.AddrPort
 	for _, server := range config.Servers {
 		// The node may use this server too.
 		if ip, err := netip.ParseAddr(server); err == nil && ip != h.address {
@@ -51,7 +59,7 @@ func (h *handler) parseUpstreams(file *os.File) (servers []netip.AddrPort, good 
 	if len(servers) == 0 {
 		servers = append(servers, localResolver)
 	}
-	return servers, true
+	return &resolvConf{servers, config.Search}, true
 }
 
 func (h *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
@@ -65,14 +73,15 @@ func (h *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	if query.Opcode != dns.OpcodeQuery || question.Qclass != dns.ClassINET || question.Qtype == dns.TypeAXFR || question.Qtype == dns.TypeIXFR {
 		reply.Rcode = dns.RcodeRefused
 	} else if forwardName := zone.answer(reply, question, from.Addr()); forwardName != "" {
-		forwarded := query.Copy()
+		forwarded, upstreams := query.Copy(), h.upstreams.current()
 		forwarded.Id, forwarded.Question[0].Name = dns.Id(), forwardName
-		switch upstream := h.forward(forwarded, network); {
-		case upstream == nil:
+		if zone.isLocal(forwardName, upstreams.searches) {
+			reply.Rcode = dns.RcodeNameError
+		} else if upstream := h.resolve(forwarded, network, upstreams); upstream == nil {
 			reply.Rcode = dns.RcodeServerFailure
-		case len(reply.Answer) == 0:
+		} else if len(reply.Answer) == 0 {
 			reply, upstream.Id = upstream, query.Id
-		default:
+		} else {
 			reply.Answer, reply.Ns, reply.Rcode, reply.Truncated = append(reply.Answer, upstream.Answer...), upstream.Ns, upstream.Rcode, upstream.Truncated
 		}
 	}
@@ -89,13 +98,29 @@ func (h *handler) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	_ = w.WriteMsg(reply) // the client will ask again
 }
 
+// resolve answers from the cache, or else forwards.
+func (h *handler) resolve(query *dns.Msg, network string, upstreams *resolvConf) *dns.Msg {
+	key, shared := keyOf(query, upstreams)
+	if reply := h.cache.get(key); reply != nil && shared {
+		if reply.Question = query.Question; key.dnssec {
+			reply.SetEdns0(largestDatagram, true)
+		}
+		return reply
+	}
+	reply := h.forward(query, network, upstreams.servers)
+	if reply != nil && shared {
+		h.cache.put(key, reply)
+	}
+	return reply
+}
+
 // forward returns the first useful reply, or else the last, or nil.
-func (h *handler) forward(query *dns.Msg, network string) (last *dns.Msg) {
+func (h *handler) forward(query *dns.Msg, network string, servers []netip.AddrPort) (last *dns.Msg) {
 	defer h.forwards.Add(-1)
 	if h.forwards.Add(1) > maxForwards {
 		return nil
 	}
-	servers, first := h.upstreams.current(), int(h.preferred.Load())
+	first := int(h.preferred.Load())
 	client := dns.Client{Net: network, Timeout: upstreamTimeout, UDPSize: dns.DefaultMsgSize}
 	for i := range servers {
 		turn := (first + i) % len(servers)

@@ -92,6 +92,10 @@ func (a *agent) repaired(what, message string) {
 	a.counters.Repaired(what)
 }
 
+func (a *agent) resolverFollowed(pods int) {
+	a.repaired("resolv.conf", fmt.Sprintf("The node's DNS settings have changed; updated /etc/resolv.conf in %d of its pods", pods))
+}
+
 // manifestsChanged hands new objects to all that uses them, and last to the controller, which makes pods of them.
 func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	before := a.manifests.Swap(&snapshot)

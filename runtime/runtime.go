@@ -27,6 +27,7 @@ import (
 	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/keylock"
 	"podherd/runtime/internal/logs"
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/startqueue"
@@ -92,6 +93,7 @@ type Runtime struct {
 	privileges *privileges
 	starts     *startqueue.Queue
 
+	resolvers keylock.Locks // by UID: held while a pod's resolv.conf is written
 	sessions  *sessions
 	debugPods sync.Map // the target of each debug pod, by the debug pod's UID
 }

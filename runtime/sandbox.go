@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -106,19 +105,11 @@ func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
 }
 
 func (r *Runtime) writeEtcFiles(pod *v1.Pod, ip string, report Report) error {
-	var cluster netip.Addr
-	if r.cfg.ClusterDNS != nil {
-		cluster = r.cfg.ClusterDNS()
-	}
-	resolver, warning := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), cluster)
-	if warning != "" {
-		report(v1.EventTypeWarning, "DNSConfigForming", warning)
-	}
 	write := func(name, text string) error {
 		path := r.dataPath(pod.UID, "etc", name)
 		return errors.Join(os.RemoveAll(path), writeFile(path, text, 0o644)) // a debug pod may hold a lease on the old one
 	}
-	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), write("resolv.conf", resolver.String()))
+	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), r.writeResolver(pod, report))
 }
 
 // resetHosts undoes what containers wrote to /etc/hosts, or a script that adds a line at each start would pile them up.

@@ -16,11 +16,14 @@ import (
 // Resolver is the content of a resolv.conf.
 type Resolver struct{ Servers, Searches, Options []string }
 
+// ResolverFiles are the node's resolv.conf, and then those that name the servers behind a local stub.
+var ResolverFiles = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"}
+
 // NodeResolver returns the node's resolvers as a pod can use them. A stub on
 // the node's loopback is out of the reach of a pod with its own network, so those behind it are used.
 func NodeResolver(hostNetwork bool) Resolver {
 	var own Resolver
-	for i, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf"} {
+	for i, path := range ResolverFiles {
 		text, _ := os.ReadFile(path) // a missing file names no resolver
 		found := parseResolver(string(text))
 		found.Servers = slices.DeleteFunc(found.Servers, func(server string) bool { return !hostNetwork && isLoopback(server) })
@@ -64,6 +67,14 @@ func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, wa
 		warning = "Search Line limits were exceeded, some search paths have been omitted, the applied search line is: " + strings.Join(r.Searches, " ")
 	}
 	return r, warning
+}
+
+// ClusterServer returns the cluster's name server in a resolv.conf that PodResolver made, if it has it.
+func ClusterServer(pod *v1.Pod, text string) (server netip.Addr) {
+	if r := parseResolver(text); len(r.Servers) > 0 && slices.Index(r.Searches, pod.Namespace+".svc."+podspec.ClusterDomain) == 0 {
+		server, _ = netip.ParseAddr(r.Servers[0]) // invalid means none
+	}
+	return server
 }
 
 func union(first, second []string) (all []string) {

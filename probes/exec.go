@@ -53,12 +53,15 @@ func checkExec(ctx context.Context, action *v1.ExecAction, t Target, timeout tim
 // reaches a command line or an event.
 func expand(command []string, env []v1.EnvVar) ([]string, error) {
 	left := int64(6 << 20) // Linux passes no more to a program, and a short manifest can expand to gigabytes
-	lookup := func(name string) (value string, found bool) {
-		for _, e := range env {
-			if e.Name == name {
-				value, found = e.Value, true
+	var values map[string]string
+	lookup := func(name string) (string, bool) {
+		if values == nil { // most commands name no variable
+			values = make(map[string]string, len(env))
+			for _, e := range env {
+				values[e.Name] = e.Value
 			}
 		}
+		value, found := values[name]
 		left -= int64(len(value))
 		return value, found && left >= 0
 	}

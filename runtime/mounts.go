@@ -12,7 +12,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/images"
 	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/podconfig"
@@ -78,11 +77,15 @@ func (r *Runtime) redactCommand(run Run, failure error) error {
 		return failure
 	}
 	env, err := set.Env(c, set.Open)
+	var expanded []string
+	if err == nil {
+		expanded, err = env.Expand(words[0])
+	}
 	if err != nil {
 		return errors.New("cannot launch " + strconv.Quote(words[0]))
 	}
 	text := failure.Error()
-	if name := podspec.Expand(words[0], env.Lookup); name != "" {
+	if name := expanded[0]; name != "" {
 		once := strconv.Quote(name)
 		twice := strconv.Quote(once)
 		text = strings.NewReplacer(twice[3:len(twice)-3], words[0], once[1:len(once)-1], words[0], name, words[0]).Replace(text)

@@ -64,18 +64,22 @@ func Port(c *v1.Container, port intstr.IntOrString) (int, error) {
 // "$"; everything else stays as written.
 func Expand(text string, lookup func(name string) (string, bool)) string {
 	var out strings.Builder
-	for {
+	for closable := true; ; {
 		before, rest, found := strings.Cut(text, "$")
 		out.WriteString(before)
 		if !found {
 			return out.String()
 		}
-		name, after, closed := strings.Cut(strings.TrimPrefix(rest, "("), ")")
+		var name, after string
+		opened := strings.HasPrefix(rest, "(")
+		if opened && closable { // a search that failed is not repeated, or the time would be quadratic
+			name, after, closable = strings.Cut(rest[1:], ")")
+		}
 		switch {
 		case strings.HasPrefix(rest, "$"):
 			out.WriteByte('$')
 			text = rest[1:]
-		case strings.HasPrefix(rest, "(") && closed:
+		case opened && closable:
 			value, known := lookup(name)
 			if !known {
 				value = "$(" + name + ")"

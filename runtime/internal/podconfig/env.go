@@ -20,7 +20,7 @@ import (
 type Env struct {
 	names  []string
 	values map[string]string
-	size   int // of all values
+	size   int // of all names and values
 }
 
 // Set adds or replaces a variable.
@@ -30,6 +30,7 @@ func (e *Env) Set(name, value string) {
 	}
 	if _, known := e.values[name]; !known {
 		e.names = append(e.names, name)
+		e.size += len(name)
 	}
 	e.size += len(value) - len(e.values[name])
 	e.values[name] = value
@@ -94,10 +95,9 @@ func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
 			return Env{}, err
 		}
 		for _, key := range slices.Sorted(maps.Keys(o.data)) {
-			env.Set(from.Prefix+key, string(o.data[key]))
-		}
-		if env.size > maxTotalSize {
-			return Env{}, errTooLarge
+			if env.Set(from.Prefix+key, string(o.data[key])); env.size > maxTotalSize {
+				return Env{}, errTooLarge
+			}
 		}
 	}
 	for _, entry := range c.Env {

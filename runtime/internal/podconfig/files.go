@@ -2,6 +2,7 @@ package podconfig
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"path"
 
@@ -64,33 +65,45 @@ func (s Sources) Files(volume *v1.ProjectedVolumeSource) (Files, error) {
 type projector struct {
 	volume *v1.ProjectedVolumeSource
 	files  Files
+	size   int // of all that was added
 }
 
-func (p projector) add(name string, data []byte, mode *int32, user *int64) {
+// maxVolumeSize bounds one volume's files, since a few lines can name a large value many times.
+const maxVolumeSize = 32 << 20
+
+func (p *projector) add(name string, data []byte, mode *int32, user *int64) error {
+	if p.size += len(data); p.size > maxVolumeSize {
+		return errors.New("the volume's files are larger than 32 MiB in all")
+	}
 	p.files[path.Clean(name)] = File{
 		Data: data,
 		Mode: fs.FileMode(*cmp.Or(mode, p.volume.DefaultMode, new(v1.ProjectedVolumeSourceDefaultMode))) & fs.ModePerm,
 		User: int(*cmp.Or(user, p.volume.DefaultUser, new(int64))),
 	}
+	return nil
 }
 
-func (p projector) addKeys(o object, items []v1.KeyToPath, optional *bool) error {
+func (p *projector) addKeys(o object, items []v1.KeyToPath, optional *bool) error {
 	if len(items) == 0 {
 		for key, data := range o.data {
-			p.add(key, data, nil, nil)
+			if err := p.add(key, data, nil, nil); err != nil {
+				return err
+			}
 		}
 	}
 	for _, item := range items {
-		if data, found, err := o.key(item.Key, optional); err != nil {
+		data, found, err := o.key(item.Key, optional)
+		if found {
+			err = p.add(item.Path, data, item.Mode, item.User)
+		}
+		if err != nil {
 			return err
-		} else if found {
-			p.add(item.Path, data, item.Mode, item.User)
 		}
 	}
 	return nil
 }
 
-func (p projector) addFields(s Sources, items []v1.DownwardAPIVolumeFile) (err error) {
+func (p *projector) addFields(s Sources, items []v1.DownwardAPIVolumeFile) (err error) {
 	for _, item := range items {
 		var value string
 		if item.FieldRef != nil {
@@ -98,10 +111,12 @@ func (p projector) addFields(s Sources, items []v1.DownwardAPIVolumeFile) (err e
 		} else if item.ResourceFieldRef != nil {
 			value, err = s.resourceValue(item.ResourceFieldRef, "")
 		}
+		if err == nil {
+			err = p.add(item.Path, []byte(value), item.Mode, item.User)
+		}
 		if err != nil {
 			return err
 		}
-		p.add(item.Path, []byte(value), item.Mode, item.User)
 	}
 	return nil
 }

@@ -20,17 +20,20 @@ import (
 var errOutside = errors.New("it leads out of the volume")
 
 func subPath(mount v1.VolumeMount, env *podconfig.Env) (string, error) {
-	sub, missing := mount.SubPath, []string(nil)
+	sub, missing, left := mount.SubPath, []string(nil), int64(unix.PathMax)
 	if mount.SubPathExpr != "" {
 		sub = podspec.Expand(mount.SubPathExpr, func(name string) (string, bool) {
 			value, _ := env.Lookup(name)
 			if value == "" {
 				missing = append(missing, name)
 			}
-			return value, true
+			left -= int64(len(value))
+			return value, left >= 0
 		})
 	}
-	if missing != nil {
+	if left < 0 {
+		return "", fmt.Errorf("it is longer than %d bytes with its variables expanded", unix.PathMax)
+	} else if missing != nil {
 		return "", fmt.Errorf("missing value for %s", strings.Join(missing, ", "))
 	} else if filepath.IsAbs(sub) || slices.Contains(strings.Split(sub, "/"), "..") {
 		return "", errors.New(`it must be a relative path with no ".." in it`)

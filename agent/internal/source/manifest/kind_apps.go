@@ -78,6 +78,7 @@ func checkDeployment(r *report, written *appsv1.Deployment) {
 	validateMetadata(r, &written.ObjectMeta)
 	checkLongRunningTemplate(r, &spec.Template, spec.Selector)
 	between(r, "spec.replicas", *spec.Replicas, 0, MaxPods)
+	checkSize(r, "spec.template.spec", &written.Spec.Template, nil, "spec.replicas", min(*spec.Replicas, MaxPods))
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
 	notNegative(r, "spec.revisionHistoryLimit", spec.RevisionHistoryLimit)
 	if *spec.ProgressDeadlineSeconds <= spec.MinReadySeconds {
@@ -100,6 +101,7 @@ func checkStatefulSet(r *report, written *appsv1.StatefulSet) {
 	between(r, "spec.replicas", *spec.Replicas, 0, MaxPods)
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
 	notNegative(r, "spec.revisionHistoryLimit", spec.RevisionHistoryLimit)
+	checkSize(r, "spec.template.spec", &written.Spec.Template, written.Spec.VolumeClaimTemplates, "spec.replicas", min(*spec.Replicas, MaxPods))
 	last := int64(max(*spec.Replicas-1, 0))
 	if spec.Ordinals != nil {
 		between(r, "spec.ordinals.start", spec.Ordinals.Start, 0, math.MaxInt32-MaxPods)
@@ -157,6 +159,7 @@ func checkDaemonSet(r *report, written *appsv1.DaemonSet) {
 	checkLongRunningTemplate(r, &spec.Template, spec.Selector)
 	notNegative(r, "spec.minReadySeconds", &spec.MinReadySeconds)
 	notNegative(r, "spec.revisionHistoryLimit", spec.RevisionHistoryLimit)
+	checkSize(r, "spec.template.spec", &written.Spec.Template, nil, "spec.template", 1)
 	oneOf(r, "spec.updateStrategy.type", &spec.UpdateStrategy.Type, "RollingUpdate", "OnDelete")
 	if rolling := spec.UpdateStrategy.RollingUpdate; rolling != nil && spec.UpdateStrategy.Type != "OnDelete" { // an exported one keeps the block
 		validateRollingUpdate(r, "spec.updateStrategy.rollingUpdate", spec.UpdateStrategy.Type == "RollingUpdate", rolling.MaxSurge, rolling.MaxUnavailable)

@@ -18,6 +18,9 @@ import (
 
 const maxIndexes = 100_000
 
+// KeptJobPods bounds the ended pods that a Job keeps for their logs.
+const KeptJobPods = 100
+
 func checkJob(r *report, written *batchv1.Job) {
 	validateMetadata(r, &written.ObjectMeta)
 	atMost(r, "metadata.name", len(written.Name), 63, "characters") // it becomes a label
@@ -55,6 +58,11 @@ func checkJobSpec(r *report, path string, written *batchv1.JobSpec) {
 		r.fail(path+".template.spec.restartPolicy", "must be Never or OnFailure in a Job")
 	}
 	between(r, path+".parallelism", *spec.Parallelism, 0, MaxPods)
+	pods := min(*spec.Parallelism, MaxPods)
+	if spec.Completions != nil {
+		pods = min(pods+KeptJobPods, *spec.Completions)
+	}
+	checkSize(r, path+".template.spec", &written.Template, nil, path+".parallelism", pods)
 	notNegative(r, path+".completions", spec.Completions)
 	notNegative(r, path+".backoffLimit", spec.BackoffLimit)
 	notNegative(r, path+".activeDeadlineSeconds", spec.ActiveDeadlineSeconds)

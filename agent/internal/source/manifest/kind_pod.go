@@ -10,6 +10,7 @@ import (
 func checkPod(r *report, written *v1.Pod) {
 	validateMetadata(r, &written.ObjectMeta)
 	checkPodSpec(r, "spec", written)
+	checkSize(r, "spec", &v1.PodTemplateSpec{ObjectMeta: written.ObjectMeta, Spec: written.Spec}, nil, "spec", 1)
 	validateRestartOnChange(r, "metadata.annotations", written.Annotations)
 	noteExported(r, written)
 }

@@ -110,6 +110,7 @@ type parser struct {
 	Result
 	file      string
 	firstLine map[string]int // by key
+	pods      podTotals
 	lines     document.Lines // of the object that was loaded last
 }
 

@@ -22,6 +22,7 @@ const (
 	MaxBytes    = 8 << 20
 	maxMarks    = 300_000  // of the punctuation that can begin a value; bounds the parser's tree
 	maxDepth    = 100      // of nested lists and maps, and of merges
+	maxAliased  = 4 << 20  // bytes that aliases add to the text
 	maxExpanded = 64 << 20 // bytes of decoded values, aliases expanded
 	maxErrors   = 20       // per document
 )
@@ -57,10 +58,13 @@ func Split(data []byte) ([]Document, *Error) {
 		return nil, bad
 	}
 	var documents []Document
-	budget := maxExpanded
+	budget, aliases := maxExpanded, aliasMeter{anchors: map[*yaml.Node]int{}}
 	for _, node := range nodes {
 		if deep := tooDeep(node, 1); deep != nil {
 			return nil, &Error{Line: deep.Line, Message: tooDeepMessage}
+		}
+		if _, bad := aliases.measure(node); bad != nil {
+			return nil, bad
 		}
 		if node.ShortTag() != nullTag {
 			documents = append(documents, Document{node, &budget})

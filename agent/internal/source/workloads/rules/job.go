@@ -15,8 +15,6 @@ import (
 const (
 	firstJobBackoff   = 10 * time.Second
 	longestJobBackoff = 6 * time.Minute
-	// keptPods bounds the ended pods that a Job keeps for their logs.
-	keptPods = 100
 )
 
 // jobPass is a pass over one run of a Job.
@@ -90,7 +88,7 @@ func (j *jobPass) advance(blocked bool) {
 			j.warn(j.ref(), j.Outcome.Reason, "%s", j.Outcome.Message)
 		}
 	}
-	excess := len(j.PodRecords) - len(j.active()) - keptPods
+	excess := len(j.PodRecords) - len(j.active()) - manifest.KeptJobPods
 	j.PodRecords = slices.DeleteFunc(j.PodRecords, func(rec *PodRecord) bool {
 		if !rec.Counted {
 			return false

@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/builtin/services"
+	"podherd/agent/internal/pods/eviction"
 	"podherd/agent/internal/source/files"
 	"podherd/runtime"
 )
@@ -63,6 +64,11 @@ type Config struct {
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
 
+	// Eviction says when the node is short of memory, disk or PIDs.
+	Eviction EvictionSettings
+	// SystemReserved and KubeReserved are both taken from what the node offers to pods.
+	SystemReserved, KubeReserved v1.ResourceList
+
 	MaxRestartBackoff time.Duration
 	// DrainOnExit stops the pods and clears up the machine when Run's context ends.
 	DrainOnExit bool
@@ -92,6 +98,7 @@ func DefaultConfig() Config {
 		PodSubnet:           netip.MustParsePrefix("10.86.0.0/16"),
 		ServiceSubnet:       netip.MustParsePrefix("10.96.0.0/16"),
 		Bridge:              "podherd0",
+		Eviction:            eviction.DefaultSettings(),
 		MaxRestartBackoff:   5 * time.Minute,
 		Logger:              slog.Default(),
 	}

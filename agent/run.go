@@ -70,6 +70,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir}); err != nil {
 		return err
 	}
+	if err := a.openEviction(); err != nil {
+		return err
+	}
 	a.status = &node.Status{Node: a.node, Drained: a.store.Drained}
 	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
@@ -167,6 +170,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { a.recovery.Run(ctx, func() { a.runtime.TendImages(ctx, a.cfg.ImageDir, a.recovery.Prepared) }) })
 	parts.Go(func() { a.runtime.FollowResolver(ctx, a.cache.Pods.All, a.resolverFollowed) })
 	parts.Go(func() { a.refresher.Run(ctx, a.runtime.RefreshVolumes, a.events.RecordPod) })
+	parts.Go(func() { a.evictor.Run(ctx, a.eviction()) })
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
 
 	read := make(chan struct{})

@@ -22,6 +22,7 @@ import (
 	"podherd/agent/internal/node"
 	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/pods/drain"
+	"podherd/agent/internal/pods/eviction"
 	"podherd/agent/internal/pods/executor"
 	"podherd/agent/internal/pods/images"
 	"podherd/agent/internal/pods/recovery"
@@ -62,6 +63,7 @@ type agent struct {
 	supervisor *supervisor.Supervisor
 	drainer    *drain.Drainer
 	gate       *admission.Gate
+	evictor    *eviction.Monitor
 	refresher  *refresh.Refresher
 	runtime    *runtime.Runtime
 	// Their status.
@@ -126,6 +128,7 @@ func (a *agent) admission() admission.Config {
 		a.drainer.Rule,
 		a.recovery.Rule,
 		a.services.Rule,
+		func(pod *v1.Pod) lifecycle.Held { return a.evictor.Rule(classes.Priority(pod), pod) },
 		admission.SysctlRule(a.cfg.AllowedUnsafeSysctls),
 		admission.SchedulingGatesRule,
 		admission.NodeRule(a.node, classes),
@@ -140,6 +143,7 @@ func (a *agent) sinks() []supervisor.Sink {
 		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objects).Apply},
 		a.gate,
 		a.refresher,
+		a.evictor,
 		a.controller, // last: a rollout goes on from what the others have seen
 	}
 }

@@ -77,8 +77,11 @@ func (f Done) apply(p *Pod, now Instant) {
 		}
 	case Release:
 		p.s.DeadContainers = p.s.DeadContainers[min(1, len(p.s.DeadContainers)):]
+	case RemoveScratch:
+		p.s.Eviction.ScratchLeft = false
 	case RemoveSandbox:
 		p.sandboxGone()
+		p.beginEvictionBackoff(now)
 	case RemovePod:
 		p.s.Stage = gone
 		p.s.Milestones++
@@ -97,6 +100,9 @@ func (f Failed) apply(p *Pod, now Instant) {
 		if p.s.Stage == preparing {
 			p.s.Backoff = p.s.Backoff.next(now.Mono, why)
 		}
+	case RemoveScratch: // not tried again: one file that cannot be deleted must not keep the pod down
+		p.warn(now.Wall, "", "FailedRemoveScratch", "Some data is left in the evicted pod's emptyDirs: "+f.Message)
+		p.s.Eviction.ScratchLeft = false
 	case Release, RemoveSandbox, RemovePod:
 		p.warn(now.Wall, f.Op.Container, "FailedKillPod", "error killing pod: "+f.Message)
 		p.s.Backoff = p.s.Backoff.next(now.Mono, cause{})

@@ -58,6 +58,9 @@ func (p *Pod) currentConditions() []condition {
 		containersReady,
 		p.scheduled(),
 	}
+	if target, has := p.disruptionTarget(); has {
+		all = append(all, target)
+	}
 	if p.anyContainer((*container).canRestartAll) {
 		restarting := condition{kind: v1.AllContainersRestarting, isTrue: p.restartingAll(), cause: p.finalCause()}
 		if restarting.isTrue {

@@ -24,7 +24,7 @@
 //	waiting → preparing → running → withdrawing → stopping → cleaningUp
 //	   ↑                     ↑                       │         │  │  │
 //	   │                     └─ RestartAllContainers ┘         │  │  └→ removing → gone
-//	   └────────── drained, rebooted or sandbox lost ──────────┘  └→ finished ─┘
+//	   └───── drained, evicted, rebooted or sandbox lost ──────┘  └→ finished ─┘
 //
 // A pod waits for admission, prepares its sandbox and runs. To stop, it first
 // withdraws from its Services. A pod that is removed or ends while waiting
@@ -49,6 +49,7 @@
 //	stage.go       the steps from stage to stage
 //	timers.go      deadlines, and sleep hooks
 //	hook.go        postStart and preStop
+//	eviction.go    an eviction, and the back-off after it
 //	resume.go      what a restart of the driver or a reboot changes
 //	status.go      v1.PodStatus, with conditions.go and readinessgates.go
 //	timeline.go    the entries of a pod's timeline ([Moment])

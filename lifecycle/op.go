@@ -26,6 +26,7 @@ const (
 	CreateSandbox OpKind = "CreateSandbox" // volumes, namespaces, network → SandboxCreated
 	Start         OpKind = "Start"         // create and start a run → Started, StartFailed or SandboxLost
 	Release       OpKind = "Release"       // delete the dead container of an ended run → Done
+	RemoveScratch OpKind = "RemoveScratch" // delete the emptyDirs of an evicted pod → Done
 	RemoveSandbox OpKind = "RemoveSandbox" // undo CreateSandbox, but keep data on disk → Done
 	RemovePod     OpKind = "RemovePod"     // delete the pod's data → Done
 )
@@ -47,5 +48,5 @@ const (
 )
 
 func (k OpKind) exclusive() bool {
-	return k == CreateSandbox || k == Start || k == Release || k == RemoveSandbox || k == RemovePod
+	return k == CreateSandbox || k == Start || k == Release || k == RemoveScratch || k == RemoveSandbox || k == RemovePod
 }

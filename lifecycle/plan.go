@@ -25,7 +25,7 @@ func (p *Pod) Plan(now Instant) Plan {
 	b := &planner{now: now.Mono, Plan: Plan{Wait: Forever}}
 	switch p.s.Stage {
 	case waiting:
-		if b.due(p.s.Backoff.end()) {
+		if b.due(p.admitNotBefore()) {
 			b.do(Op{Kind: Admit, Run: p.s.Attempt}) // a drain changes Run, which cancels an admission in flight
 		}
 	case withdrawing:
@@ -53,6 +53,9 @@ func (p *Pod) nextExclusive(b *planner) (Op, bool) {
 		if c.Pulled && p.shouldStart(c, b.now) {
 			return Op{Kind: Start, Container: c.Name, Run: c.nextRun()}, true
 		}
+	}
+	if p.s.Stage == cleaningUp && p.evicted() && p.s.Eviction.ScratchLeft {
+		return Op{Kind: RemoveScratch}, true // first, since the rest needs room on the disk
 	}
 	if !b.due(p.s.Backoff.end()) {
 		return Op{}, false

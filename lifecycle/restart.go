@@ -85,13 +85,13 @@ func (p *Pod) markNoRestart(now Instant, c *container, interrupted bool) {
 	p.s.Milestones++
 	var why cause
 	if _, deleted := p.DeletedAt(); interrupted && !deleted {
-		why = causeInterrupted
+		why = p.interruption()
 	}
 	switch {
 	case c.role == regularInit:
 		p.endPod(now, outcome{Phase: v1.PodFailed, cause: why}, fmt.Sprintf("init container %s failed", c.Name))
 	case p.anyContainer(func(c *container) bool { return c.role == app && !c.NoRestart }):
-	case why == causeInterrupted:
+	case why != cause{}:
 		p.endPod(now, outcome{Phase: v1.PodFailed, cause: why, AfterStop: true}, "")
 	default:
 		p.endPod(now, outcome{Phase: p.phaseByExitCodes(), AfterStop: true}, "its work has ended")

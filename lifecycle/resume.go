@@ -19,6 +19,9 @@ func (p *Pod) rebooted(now Instant) {
 		p.newRun(now, p.containerNamed(inFlight.Container), "", time.Time{})
 	}
 	p.s.Backoff, p.s.SandboxBackoff, p.s.PullBackoffs, p.s.Sandbox, p.s.AdmissionWait = nil, nil, nil, nil, nil
+	if e := p.s.Eviction; e != nil {
+		e.At, e.Delay = 0, 0
+	}
 	for i := range p.s.DeadContainers {
 		p.s.DeadContainers[i].Since = 0
 	}

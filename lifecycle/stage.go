@@ -23,6 +23,7 @@ func (p *Pod) admitted(now Instant) {
 		return
 	}
 	p.s.Stage, p.s.AdmissionWait, p.s.Backoff = preparing, nil, nil
+	p.endEviction()
 	if !p.s.StartTime.IsZero() {
 		return
 	}
@@ -51,7 +52,7 @@ func (p *Pod) containersStopped(now Instant) {
 	if _, deleted := p.DeletedAt(); deleted {
 		p.endPod(now, outcome{Phase: p.phaseByExitCodes()}, "")
 	} else if p.runsOnlyOnce() {
-		p.endPod(now, outcome{Phase: v1.PodFailed, cause: causeInterrupted}, "")
+		p.endPod(now, outcome{Phase: v1.PodFailed, cause: p.interruption()}, "")
 	}
 	p.s.Stage, p.s.Stop, p.s.Backoff, p.s.Sandbox = cleaningUp, nil, nil, nil
 }

@@ -50,6 +50,9 @@ type state struct {
 	// SandboxBackoff delays a new sandbox if sandboxes keep being lost before a container can start.
 	SandboxBackoff *backoff `json:"loss,omitempty"`
 
+	// Eviction is the latest one.
+	Eviction *eviction `json:"eviction,omitempty"`
+
 	// AdmissionWait says why the pod is not admitted yet.
 	AdmissionWait *cause    `json:"held,omitempty"`
 	StartTime     time.Time `json:"startTime,omitzero"`
@@ -87,6 +90,18 @@ type outcome struct {
 	cause
 	// AfterStop keeps the phase from showing until the sidecars have stopped.
 	AfterStop bool `json:"afterStop,omitempty"`
+}
+
+type eviction struct {
+	Message      string `json:"message,omitempty"`
+	NodePressure bool   `json:"nodePressure,omitempty"`
+	// Current is true until the pod is admitted again.
+	Current bool `json:"current,omitempty"`
+	// ScratchLeft says that [RemoveScratch] is yet to run.
+	ScratchLeft bool `json:"scratchLeft,omitempty"`
+	// The back-off begins once the pod has been cleaned up.
+	At    mono          `json:"at,omitempty"`
+	Delay time.Duration `json:"delay,omitempty"`
 }
 
 type deadContainer struct {
@@ -247,6 +262,9 @@ func (s *state) validate(spec *v1.PodSpec) error {
 	}
 	if s.InFlight != nil && (!s.InFlight.Kind.exclusive() || s.InFlight.Kind == Start && podspec.Container(spec, s.InFlight.Container) == nil) {
 		return fmt.Errorf("unknown operation %v", *s.InFlight)
+	}
+	if s.InFlight != nil && s.InFlight.Kind == RemoveScratch && s.Eviction == nil {
+		return errors.New("its emptyDirs are being deleted without an eviction")
 	}
 	for _, pull := range s.PullBackoffs {
 		if pull == nil {

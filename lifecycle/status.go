@@ -19,6 +19,8 @@ func (p *Pod) Status() v1.PodStatus {
 		if held.Reason != ReasonUnschedulable {
 			status.Reason = held.Reason
 		}
+	} else if p.evicted() {
+		status.Reason, status.Message = ReasonEvicted, p.s.Eviction.Message
 	}
 	if !p.s.StartTime.IsZero() {
 		status.StartTime = new(apiTime(p.s.StartTime))

@@ -95,6 +95,7 @@ type Runtime struct {
 
 	resolvers keylock.Locks // by UID: held while a pod's resolv.conf is written
 	sessions  *sessions
+	layers    sync.Map // the writableLayer of each container that was measured, by its id
 	debugPods sync.Map // the target of each debug pod, by the debug pod's UID
 }
 

@@ -14,6 +14,7 @@ import (
 // deleteContainer kills the pod's shim if that does not answer, and if the caller allows it.
 func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, mayKillShim bool) error {
 	r.makeRoom(pod.DeletionTimestamp != nil)
+	r.layers.Delete(id)
 	err := r.tasks.Delete(ctx, id)
 	if daemon.IsShimTimeout(err) && mayKillShim && ctx.Err() == nil {
 		r.warnOfShim(pod, "killing it")

@@ -26,7 +26,7 @@ type Config struct {
 	StateDir string
 }
 
-// Node returns the machine as Kubernetes describes one. All of it is allocatable, though huge pages not also as memory.
+// Node returns the machine as Kubernetes describes one. All of it is allocatable until [Reserve], though huge pages not also as memory.
 func Node(cfg Config) (*v1.Node, error) {
 	var memory unix.Sysinfo_t
 	var disk unix.Statfs_t

@@ -48,7 +48,7 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 // collectGarbage removes pulled images that nothing uses, if the disk is running low.
 func (s *Store) collectGarbage(ctx context.Context) {
 	log := s.conn.Logger
-	folders, err := cached(s.cache, "storage folders", func() ([]string, error) { return s.storageFolders(ctx) })
+	folders, err := s.Folders(ctx)
 	if err != nil || diskUsage(folders) <= highThreshold { // a lost containerd is reported elsewhere
 		s.diskLow.Store(false)
 		return
@@ -65,6 +65,16 @@ func (s *Store) collectGarbage(ctx context.Context) {
 	default:
 		log.Warn("the disk is running low, and all remaining images are in use or were imported", "folder", folders[0])
 	}
+}
+
+// Folders returns where containerd keeps packed and unpacked layers.
+func (s *Store) Folders(ctx context.Context) ([]string, error) {
+	return cached(s.cache, "storage folders", func() ([]string, error) { return s.storageFolders(ctx) })
+}
+
+// PruneWhile removes pulled images that nothing uses, oldest first, for as long as more returns true.
+func (s *Store) PruneWhile(ctx context.Context, more func() bool) ([]Info, error) {
+	return s.prune(ctx, false, more)
 }
 
 // storageFolders asks containerd where it keeps packed and unpacked layers.

@@ -22,6 +22,7 @@ type Sandboxes interface {
 	CreateSandbox(context.Context, *v1.Pod, runtime.Report) (runtime.Addresses, error)
 	Connections(pod *v1.Pod, ports []int32) (int, error)
 	RemoveSandbox(context.Context, *v1.Pod) error
+	RemoveScratch(*v1.Pod) error
 	RemovePod(*v1.Pod) error
 }
 
@@ -130,6 +131,8 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		return lifecycle.Survived{Op: op, Processes: e.Containers.Processes(ctx, run)}, ctx.Err()
 	case lifecycle.Release:
 		return done, e.Containers.Release(ctx, run)
+	case lifecycle.RemoveScratch:
+		return done, e.Sandboxes.RemoveScratch(job.Pod)
 	case lifecycle.RemoveSandbox:
 		return done, e.Sandboxes.RemoveSandbox(ctx, job.Pod)
 	case lifecycle.RemovePod:

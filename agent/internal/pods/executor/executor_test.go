@@ -49,6 +49,7 @@ func TestEachOperationMakesItsCallsAndGivesItsFact(t *testing.T) {
 		{lifecycle.Await, "Await", lifecycle.Exited{Op: op(lifecycle.Await), Code: 137, Message: "bye", FinishedAt: started, OOMKilled: true}},
 		{lifecycle.Release, "Release", nil},
 		{lifecycle.RemoveSandbox, "RemoveSandbox", nil},
+		{lifecycle.RemoveScratch, "RemoveScratch", nil},
 		{lifecycle.RemovePod, "RemovePod", nil},
 	} {
 		f := newFake()

@@ -121,6 +121,8 @@ func (f *fake) RemoveSandbox(ctx context.Context, _ *v1.Pod) error {
 	return f.call(ctx, "RemoveSandbox")
 }
 
+func (f *fake) RemoveScratch(*v1.Pod) error { return f.call(context.Background(), "RemoveScratch") }
+
 func (f *fake) RemovePod(*v1.Pod) error { return f.call(context.Background(), "RemovePod") }
 
 func (f *fake) EnsureVolumeImages(ctx context.Context, _ runtime.Run, _ runtime.Report) error {

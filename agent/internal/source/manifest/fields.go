@@ -326,7 +326,7 @@ var coreFields = map[string]support{
 	"Volume.storageos":             needsDriver,
 
 	"EmptyDirVolumeSource.medium":    honoured,
-	"EmptyDirVolumeSource.sizeLimit": {ownCheck: true, reason: "has no effect: use of the disk is not measured; with a medium it is enforced"},
+	"EmptyDirVolumeSource.sizeLimit": honoured,
 	"EmptyDirVolumeSource.mode":      honoured,
 	"HostPathVolumeSource.path":      honoured,
 	"HostPathVolumeSource.type":      honoured,
@@ -411,7 +411,6 @@ var coreFields = map[string]support{
 // checkPodFields reports each field of a canonical spec that is set and not honoured.
 func checkPodFields(r *report, path string, spec *v1.PodSpec) {
 	checkFields(r, path, reflect.ValueOf(spec))
-	noteDiskSizeLimits(r, path+".volumes", spec.Volumes)
 	if len(spec.ReadinessGates) > 0 {
 		r.warn(path+".readinessGates", "the pod will not become Ready until these conditions are set with kubectl patch --subresource=status")
 	}

@@ -91,10 +91,7 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 	for _, name := range slices.Sorted(maps.Keys(resources.Limits)) {
 		at, limit := path+".limits["+string(name)+"]", resources.Limits[name]
 		validateQuantity(r, at, name, resources.Limits)
-		switch {
-		case name == v1.ResourceEphemeralStorage:
-			r.note(at, "has no effect: no pod is evicted for its use of the disk")
-		case name == v1.ResourceMemory && limit.Sign() > 0 && limit.CmpInt64(1<<20) < 0:
+		if name == v1.ResourceMemory && limit.Sign() > 0 && limit.CmpInt64(1<<20) < 0 {
 			r.warn(at, `%s is less than any container needs to start; the unit for mebibytes is "Mi"`, &limit)
 		}
 	}

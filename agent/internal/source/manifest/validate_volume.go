@@ -78,15 +78,6 @@ func validateNFS(r *report, at string, source *v1.NFSVolumeSource) {
 	validateAbsolute(r, at+".path", source.Path)
 }
 
-// noteDiskSizeLimits reports a sizeLimit that is not enforced.
-func noteDiskSizeLimits(r *report, list string, volumes []v1.Volume) {
-	for i, volume := range volumes {
-		if s := volume.EmptyDir; s != nil && s.SizeLimit != nil && s.Medium == v1.StorageMediumDefault {
-			r.note(item(list, i)+".emptyDir.sizeLimit", "has no effect: use of the disk is not measured; with medium: Memory it is enforced")
-		}
-	}
-}
-
 // validateFiles checks the volumes whose files come from other objects.
 func validateFiles(r *report, at string, source *v1.VolumeSource) {
 	if s := source.ConfigMap; s != nil {

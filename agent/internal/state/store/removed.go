@@ -132,3 +132,10 @@ func (r *Removed) Names(namespace string) (names []string) {
 	}
 	return names
 }
+
+// All returns the pods that are remembered, oldest first, with only their names and UIDs.
+func (r *Removed) All() []*v1.Pod {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.names)
+}

@@ -55,6 +55,7 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, cfg)
+	addEvictionFlags(f, cfg)
 	f.StringVar(&cfg.MetricsAddress, "metrics-address", "", "`host:port` at which to serve /metrics and /healthz, to anyone (default none)")
 	f.DurationVar(&cfg.MaxRestartBackoff, "max-restart-backoff", cfg.MaxRestartBackoff, "longest wait before a container restarts, from 1s to 5m")
 	f.BoolVar(&cfg.DrainOnExit, "drain-on-exit", false, "on SIGTERM or Ctrl-C, stop the pods in order and clean up the machine")
@@ -99,7 +100,7 @@ func (o *agentOptions) complete(cmd *cobra.Command) error {
 	cfg.Logger, logErr = newLogger(o.logFormat, o.logLevel)
 	cfg.Socket = cli.SocketPath(cmd, filepath.Join(cfg.RunDir, cli.SocketName))
 	cfg.Containerd = strings.TrimPrefix(cfg.Containerd, "unix://")
-	if err := cmp.Or(podErr, serviceErr, overlapErr, logErr, errors.Join(makePathsAbsolute(cfg), checkValues(cfg), checkConflicts(cmd, cfg))); err != nil {
+	if err := cmp.Or(podErr, serviceErr, overlapErr, logErr, errors.Join(makePathsAbsolute(cfg), checkValues(cfg), cfg.Eviction.Check(), checkConflicts(cmd, cfg))); err != nil {
 		return cli.UsageError(cmd, err)
 	}
 	return nil

@@ -1,0 +1,38 @@
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/node"
+	"podherd/agent/internal/pods/admission"
+	"podherd/agent/internal/pods/eviction"
+	"podherd/lifecycle"
+)
+
+// EvictionSettings are the kubelet's settings of the same names: the Hard and Soft thresholds
+// and the SoftGracePeriod by signal, MaxPodGracePeriod and PressureTransitionPeriod. Check says what is wrong with them.
+type EvictionSettings = eviction.Settings
+
+// openEviction reads the thresholds, and lowers what the node offers to pods. It comes before all that uses that figure.
+func (a *agent) openEviction() error {
+	policy, err := a.cfg.Eviction.Apply(eviction.Standalone)
+	if err != nil {
+		return err
+	}
+	a.evictor = eviction.NewMonitor(policy)
+	return node.Reserve(a.node, a.cfg.SystemReserved, a.cfg.KubeReserved, policy.Reserved(a.node.Status.Capacity))
+}
+
+func (a *agent) eviction() eviction.Config {
+	return eviction.Config{
+		StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, AllocatableMemory: a.node.Status.Allocatable.Memory().Value(),
+		Machine: node.Machine{}, Runtime: a.runtime, Priority: admission.Classes(a.objects).Priority,
+		RemovedPods: a.timelines.Removed.All, Claims: a.claims.List,
+		Evict: func(ctx context.Context, pod *v1.Pod, fact lifecycle.Evicted) (*v1.Pod, error) {
+			return a.supervisor.Submit(ctx, pod, fact)
+		},
+		Count: a.counters.Evicted, SetCondition: a.status.SetCondition, Record: a.recordNode, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
+	}
+}

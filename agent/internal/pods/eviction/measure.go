@@ -1,0 +1,144 @@
+package eviction
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/runtime"
+)
+
+const (
+	// walkTimeout bounds the walk of one pod. What it has counted by then is taken as the pod's use.
+	walkTimeout = 5 * time.Second
+	// A walk that took longer than slowWalk, or that no limit asks for, is not
+	// repeated until the disks have changed by a threshold below, or it is walkMaxAge old.
+	slowWalk                    = 5 * time.Millisecond
+	walkMaxAge                  = time.Minute
+	changedBytes, changedInodes = 1 << 20, 1000
+)
+
+// measureNode leaves out what cannot be measured.
+func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
+	if memory, err := l.Machine.Memory(); l.note(err) {
+		if used, err := l.Runtime.PodMemory(nil); l.note(err) {
+			memory.Available = max(0, min(memory.Available, l.AllocatableMemory-used))
+		}
+		readings = append(readings, Reading{Signal: Memory, Amount: memory})
+	}
+	if pids, err := l.Machine.PIDs(); l.note(err) {
+		readings = append(readings, Reading{Signal: PIDs, Amount: pids})
+	}
+	if l.imageFolder == "" {
+		l.imageFolder, _ = l.Runtime.ImageFolder(ctx) // a lost containerd is reported elsewhere
+	}
+	return append(readings, l.measureDisks()...)
+}
+
+func (l *loop) measureDisks() (readings []Reading) {
+	holds := map[uint64]Reading{}
+	for i, folder := range []string{l.StateDir, l.LogDir, l.imageFolder} {
+		if folder == "" {
+			continue
+		}
+		disk, err := l.Machine.Disk(folder)
+		if !l.note(err) {
+			continue
+		}
+		held, seen := holds[disk.Device]
+		held.EmptyDirs, held.Logs, held.Layers = held.EmptyDirs || i == 0, held.Logs || i == 1, i == 2
+		holds[disk.Device] = held
+		bytes, inodes := NodeFS, NodeInodes
+		if held.Layers {
+			bytes, inodes = ImageFS, ImageInodes
+		} else if seen {
+			continue
+		}
+		readings = append(readings,
+			Reading{Signal: bytes, Amount: disk.Bytes, Folder: folder, Device: disk.Device},
+			Reading{Signal: inodes, Amount: disk.Inodes, Folder: folder, Device: disk.Device})
+	}
+	for i, r := range readings {
+		held := holds[r.Device]
+		readings[i].EmptyDirs, readings[i].Logs, readings[i].Layers = held.EmptyDirs, held.Logs, held.Layers
+	}
+	return readings
+}
+
+// measurePods measures only what a shortage or a limit calls for, and leaves out the pods for which that is nothing.
+func (l *loop) measurePods(ctx context.Context, readings []Reading, all []watched) (pods []Pod) {
+	short := map[v1.NodeConditionType]bool{}
+	for _, s := range l.policy.shortages(readings) {
+		short[s.Signal.condition()] = true
+	}
+	walks := map[types.UID]walk{}
+	for _, w := range all {
+		emptyDirLimit, containerLimit := storageLimits(&w.Pod.Spec)
+		limited := emptyDirLimit || containerLimit
+		if w.Idle || !limited && len(short) == 0 {
+			continue
+		}
+		pod := Pod{Pod: w.Pod, Priority: l.Priority(w.Pod), Evicted: w.evicted}
+		if w.evicted != nil && time.Now().After(w.overdue) {
+			continue // it is stuck, and another eviction would change nothing
+		}
+		var err error
+		if short[v1.NodeMemoryPressure] {
+			pod.Memory, err = l.Runtime.PodMemory(w.Pod)
+			l.note(err)
+		}
+		if short[v1.NodePIDPressure] {
+			pod.PIDs, err = l.Runtime.PodPIDs(w.Pod)
+			l.note(err)
+		}
+		if limited || short[v1.NodeDiskPressure] {
+			next := walk{pod: w.Pod, all: containerLimit || short[v1.NodeDiskPressure], readings: readings, at: time.Now()}
+			if last := l.walks[w.Pod.UID]; (!limited || last.took > slowWalk) && last.holdsFor(next) {
+				next = last
+			} else {
+				next.run(ctx, l)
+			}
+			walks[w.Pod.UID], pod.Storage = next, next.usage
+		}
+		pods = append(pods, pod)
+	}
+	l.walks = walks
+	return pods
+}
+
+// walk is one measurement of a pod's files.
+type walk struct {
+	pod      *v1.Pod
+	all      bool
+	readings []Reading // the node's at that time
+	at       time.Time
+	took     time.Duration
+	usage    runtime.StorageUsage
+}
+
+func (w *walk) run(ctx context.Context, l *loop) {
+	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
+	defer cancel()
+	var err error
+	w.usage, err = l.Runtime.PodStorage(ctx, w.pod, w.all)
+	w.took = time.Since(w.at)
+	l.note(err)
+}
+
+// holdsFor reports whether w can stand in for the next walk.
+func (w *walk) holdsFor(next walk) bool {
+	return w.pod == next.pod && w.all == next.all && next.at.Sub(w.at) < walkMaxAge && slices.EqualFunc(w.readings, next.readings, func(a, b Reading) bool {
+		change := max(a.Available-b.Available, b.Available-a.Available)
+		switch a.Signal.resource() {
+		case v1.ResourceEphemeralStorage:
+			return change < changedBytes
+		case resourceInodes:
+			return change < changedInodes
+		default:
+			return true
+		}
+	})
+}

@@ -1,0 +1,34 @@
+package logs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Size returns the bytes and the number of a run's log files, rotated ones included.
+func (c *Client) Size(run Run) (bytes, files int64, err error) {
+	log := c.layout.log(run)
+	entries, err := os.ReadDir(filepath.Dir(log))
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, 0, nil
+	}
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), filepath.Base(log)) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil { // it may just have been rotated
+			bytes, files = bytes+info.Size(), files+1
+		}
+	}
+	return bytes, files, err
+}
+
+// RemoveRotated deletes the rotated log files of all of a container's runs. The latest file of each stays.
+func (c *Client) RemoveRotated(run Run) error {
+	return removeIf(filepath.Dir(c.layout.log(run)), func(path string) bool {
+		return strings.Contains(filepath.Base(path), ".log.") && filepath.Ext(path) != ".tmp" // the keeper is compressing into that
+	})
+}

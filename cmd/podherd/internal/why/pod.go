@@ -32,6 +32,7 @@ func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
 		r.Summary, r.Findings = f.active()
 		r.Findings = append(r.Findings, f.slowStop(Warning)...)
 	}
+	r.Findings = append(f.eviction(), r.Findings...)
 	if previous != nil && !h.Gone {
 		r.Findings = append(r.Findings, f.predecessor(*previous)...)
 	}
@@ -61,7 +62,7 @@ func (f history) ended() (summary string, findings []Finding) {
 		return "has finished its work", f.slowStop(Warning)
 	}
 	findings = f.lastFailures(Problem)
-	if status.Reason != "" || len(findings) == 0 {
+	if !f.evicted() && (status.Reason != "" || len(findings) == 0) {
 		finding := Finding{
 			Severity: Problem, Reason: cmp.Or(status.Reason, "Failed"), Cause: cmp.Or(status.Message, "A container ended with an error") + ".",
 			Evidence: f.evidence(f.ofPod(lifecycle.MomentAdmitted), f.ofPod(lifecycle.MomentStop)),
@@ -88,6 +89,8 @@ func (f history) lastFailures(severity Severity) (findings []Finding) {
 
 func (f history) active() (summary string, findings []Finding) {
 	switch status := f.Pod.Status; {
+	case f.evicted():
+		return "was evicted, and will start again", nil
 	case status.Phase == v1.PodPending && status.Message != "":
 		return "is Pending", []Finding{f.notAdmitted()}
 	case !f.is(v1.PodReadyToStartContainers):
@@ -147,7 +150,7 @@ func (f history) predecessor(previous agent.PodHistory) []Finding {
 // explained are the reasons of the events that the rules tell better.
 var explained = []string{
 	"Unhealthy", "NotReady", "BackOff", "Failed", "Exited", "FailedScheduling", "FailedMount", "FailedCreatePodSandBox", "InspectFailed",
-	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod",
+	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod", "Evicted",
 }
 
 func (f history) otherWarnings() []Finding {

@@ -69,6 +69,9 @@ type Config struct {
 	// SystemReserved and KubeReserved are both taken from what the node offers to pods.
 	SystemReserved, KubeReserved v1.ResourceList
 
+	// PodMaxPIDs limits each pod's processes and threads. Zero is a quarter of the machine's, and less is no limit.
+	PodMaxPIDs int64
+
 	MaxRestartBackoff time.Duration
 	// DrainOnExit stops the pods and clears up the machine when Run's context ends.
 	DrainOnExit bool
@@ -118,6 +121,7 @@ func (cfg *Config) runtime() runtime.Config {
 		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
+		PodMaxPIDs: cfg.PodMaxPIDs,
 	}
 }
 

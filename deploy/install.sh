@@ -10,6 +10,7 @@ set -eu
 systemd=$(dirname "$0")/systemd
 binary=/usr/local/bin/podherd
 unit=/usr/local/lib/systemd/system/podherd.service
+slice=/usr/local/lib/systemd/system/system.slice.d/10-podherd.conf
 
 die() {
 	echo "install: $*" >&2
@@ -31,6 +32,7 @@ install_service() {
 	mv $binary.new $binary
 	sed "s|^ExecStart=/usr/bin/podherd|ExecStart=$binary|" "$systemd/podherd.service" |
 		install -D -m 644 /dev/stdin $unit
+	install -D -m 644 "$systemd/system-slice.conf" $slice
 	[ -e /etc/default/podherd ] || install -D -m 644 "$systemd/podherd.default" /etc/default/podherd
 	[ -e /etc/podherd/images ] || install -d -m 755 /etc/podherd/images
 	# Manifests may hold Secrets.
@@ -49,7 +51,7 @@ uninstall_service() {
 	}
 	"$systemd/stop-pods.sh"
 	systemctl --quiet disable podherd.service
-	rm -f $unit $binary
+	rm -f $unit $slice $binary
 	systemctl daemon-reload
 	echo "podherd is removed. Its data stays in /etc/podherd, /var/lib/podherd and /var/log/pods."
 }

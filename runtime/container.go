@@ -78,6 +78,7 @@ type Exit struct {
 // Await returns when the run has ended and its log is written. It fails only if ctx ends.
 // Called after [Runtime.Stop] or [Runtime.Kill], it does not depend on a shim that answers.
 func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
+	defer r.watchProcessLimit(run)()
 	exit, err := r.tasks.Wait(ctx, run.id())
 	if err != nil {
 		return Exit{}, err

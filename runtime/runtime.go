@@ -57,6 +57,8 @@ type Config struct {
 	SeccompDir string
 	// Allocatable is the CPU, memory and disk that the node offers to pods.
 	Allocatable v1.ResourceList
+	// PodMaxPIDs limits each pod's processes and threads. Zero is a quarter of the machine's, and less is no limit.
+	PodMaxPIDs int64
 
 	Objects Objects
 
@@ -89,6 +91,7 @@ type Runtime struct {
 	network    *network.Network
 	logs       *logs.Client
 	cgroups    cgroup.Driver
+	forks      *cgroup.ForkWatcher
 	masked     []string
 	privileges *privileges
 	starts     *startqueue.Queue
@@ -136,6 +139,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	if err != nil {
 		return nil, errors.Join(err, r.conn.Close())
 	}
+	r.limitPods()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: filepath.Join(cfg.RunDir, "tasks"), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
 	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
 	r.network = network.Open(network.Config{
@@ -150,7 +154,7 @@ func (r *Runtime) Close() error {
 	r.sessions.close()
 	r.tasks.Close()
 	r.network.Close()
-	return errors.Join(r.logs.Close(), r.conn.Close())
+	return errors.Join(r.forks.Close(), r.logs.Close(), r.conn.Close())
 }
 
 // Shutdown is Close for a machine on which no pod has a sandbox. It also
@@ -158,7 +162,7 @@ func (r *Runtime) Close() error {
 func (r *Runtime) Shutdown(ctx context.Context) error {
 	r.sessions.close()
 	r.tasks.Close()
-	err := errors.Join(r.logs.Shutdown(), r.conn.Close(), r.network.Remove(), r.cgroups.RemoveTop(ctx))
+	err := errors.Join(r.forks.Close(), r.logs.Shutdown(), r.conn.Close(), r.network.Remove(), r.cgroups.RemoveTop(ctx))
 	if r.private != nil {
 		err = errors.Join(err, r.private.Stop())
 	}

@@ -41,7 +41,7 @@ func TestUpgrade(t *testing.T) {
 		for _, setUp := range []func(*node.Node) func(){
 			inheritSidecarsAndProbes, inheritConfiguration, inheritDeployment, inheritStatefulSet, inheritDaemonSet,
 			inheritJob, inheritCronJob, inheritClassesAndVolume, inheritRemovedPod, inheritStoppedPod, inheritBrokenFile,
-			inheritKubeconfig, inheritRestartCount,
+			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod,
 		} {
 			checks = append(checks, setUp(n))
 		}
@@ -285,6 +285,11 @@ func inheritBrokenFile(n *node.Node) func() {
 		p.Remove()
 		p.WantOrder("web start", "web term")
 	}
+}
+
+func inheritUnlimitedPod(n *node.Node) func() {
+	p := start(n, pod("unlimited", app("app", exitsOnTerm)))
+	return func() { wantDefaultLimits(n, p) }
 }
 
 func inheritKubeconfig(n *node.Node) func() {

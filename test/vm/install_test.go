@@ -11,9 +11,9 @@ iptables-save | grep -iE 'podherd|10\.86\.'
 nft list tables | grep podherd
 ip -o address show dev lo | grep -F 10.96.
 pgrep -af 'podherd [a]gent|log-[k]eeper|name-[s]erver'
-find /sys/fs/cgroup /run/systemd/system -maxdepth 1 -name 'podherd*.slice' -o -name 'podherd*.scope.d'
+find /sys/fs/cgroup /run/systemd/system -maxdepth 1 -name 'podherd*.slice' -o -name 'podherd*.d'
 systemctl list-units --all --no-legend --state=active,failed 'podherd*'
-ls /usr/bin/podherd /usr/local/bin/podherd 2>/dev/null
+ls /usr/bin/podherd /usr/local/bin/podherd /lib/systemd/system/system.slice.d/* /usr/local/lib/systemd/system/system.slice.d/* 2>/dev/null
 true`
 
 // The machine has no Go, so its clone comes with the binary built.

@@ -1,6 +1,6 @@
 // Package cgroup gives each pod a parent cgroup, on cgroup v1 or v2, through
-// systemd where that is PID 1. It also reads what a container has used. Calls
-// to systemd block for a minute at most. Read [Driver] first.
+// systemd where that is PID 1, and limits all pods together. It also reads what a
+// container has used. Calls to systemd block for a minute at most. Read [Driver] first.
 package cgroup
 
 import (
@@ -29,8 +29,9 @@ const (
 type Driver struct {
 	Systemd bool
 	V2      bool
-	// CPU, Memory and Swap say what the kernel can limit.
-	CPU, Memory, Swap bool
+	// CPU, Memory, Swap and PIDs say what the kernel can limit.
+	CPU, Memory, Swap, PIDs bool
+	Node                    NodeLimits
 }
 
 // Detect looks at the machine.
@@ -43,17 +44,19 @@ func Detect() Driver {
 		controllers := strings.Fields(string(text))
 		// runc ignores a swap limit of zero that the kernel has no file for.
 		d.CPU, d.Memory, d.Swap = slices.Contains(controllers, "cpu"), slices.Contains(controllers, "memory"), true
+		d.PIDs = slices.Contains(controllers, "pids")
 		return d
 	}
 	has := func(file string) bool { return unix.Access(filepath.Join(mountPoint, file), unix.F_OK) == nil }
 	d.CPU, d.Memory, d.Swap = has("cpu/cpu.shares"), has("memory/memory.limit_in_bytes"), has("memory/memory.memsw.limit_in_bytes")
+	d.PIDs = has("pids/cgroup.procs")
 	return d
 }
 
 // ContainerPath is the cgroupsPath of a container's OCI spec.
 func (d Driver) ContainerPath(uid, id string, privileged bool) string {
 	if d.Systemd && privileged {
-		// Another prefix avoids keepOOMGroup's drop-in, under which systemd would
+		// Another prefix avoids the OOMPolicy of sharedUnits, under which systemd would
 		// kill the container for an OOM in any cgroup that the container makes itself.
 		return podSlice(uid) + ":" + privilegedPrefix + ":" + id
 	} else if d.Systemd {
@@ -64,6 +67,25 @@ func (d Driver) ContainerPath(uid, id string, privileged bool) string {
 
 // PlainPath is ContainerPath for a runtime that does not go through systemd.
 func (d Driver) PlainPath(uid, id string) string { return filepath.Join(d.podPath(uid), id) }
+
+// containerNames lists what a container's cgroup may be called, below its pod's.
+func (d Driver) containerNames(id string) []string {
+	if d.Systemd {
+		return []string{rootName + "-" + id + ".scope", privilegedPrefix + "-" + id + ".scope", id}
+	}
+	return []string{id}
+}
+
+// topPath is the cgroup above all pods.
+func (d Driver) topPath() string { return filepath.Dir(d.podPath("")) }
+
+// dir is the folder in which a controller has a cgroup's files.
+func (d Driver) dir(controller, path string) string {
+	if d.V2 {
+		return filepath.Join(mountPoint, path)
+	}
+	return filepath.Join(mountPoint, controller, path)
+}
 
 func (d Driver) podPath(uid string) string {
 	if d.Systemd {
@@ -80,12 +102,15 @@ func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
 	case limits.Quota > 0 && !d.CPU:
 		return errors.New("cannot enforce a CPU limit: the kernel's cpu cgroup is off")
 	case !d.Systemd:
-		return d.writeLimits(uid, limits)
+		limits.PIDs = d.Node.PodPIDs
+		return errors.Join(d.writeLimits(d.topPath(), d.Node.AllPods), d.writeLimits(d.podPath(uid), limits))
 	}
-	if err := errors.Join(keepOOMGroup(), startSlice(ctx, rootSlice, "")); err != nil {
+	units := d.sharedUnits()
+	units[podSlice(uid)] = d.sliceUnit(limits)
+	if err := writeUnits(units); err != nil {
 		return err
 	}
-	return startSlice(ctx, podSlice(uid), d.sliceSettings(limits))
+	return startSlice(ctx, podSlice(uid)) // and with it the slice above
 }
 
 // Remove kills whatever is left in a pod's cgroup and deletes it.
@@ -107,7 +132,7 @@ func (d Driver) Remove(ctx context.Context, uid string) error {
 
 // RemoveTop deletes the cgroup above all pods, unless another agent has pods in it.
 func (d Driver) RemoveTop(ctx context.Context) error {
-	dirs, err := d.inEachHierarchy(filepath.Dir(d.podPath("")))
+	dirs, err := d.inEachHierarchy(d.topPath())
 	if err != nil {
 		return err
 	}
@@ -118,7 +143,7 @@ func (d Driver) RemoveTop(ctx context.Context) error {
 		}
 	}
 	if d.Systemd {
-		if err := errors.Join(stopSlice(ctx, rootSlice), os.RemoveAll(filepath.Join(unitDir, scopeDropIns))); err != nil {
+		if err := errors.Join(stopSlice(ctx, rootSlice), removeDropIns()); err != nil {
 			return err
 		}
 	}

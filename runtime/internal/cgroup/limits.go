@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,11 +15,14 @@ import (
 // Period is the time over which a CPU quota counts, in microseconds.
 const Period = 100_000
 
-// Limits are what a cgroup enforces. A Quota or Memory of zero means none.
+const defaultShares = 1024
+
+// Limits are what a cgroup enforces. A Quota, Memory or PIDs of zero means none.
 type Limits struct {
 	Shares uint64
 	Quota  int64 // microseconds in each Period
 	Memory int64
+	PIDs   int64 // processes and threads
 }
 
 // LimitsOf converts the requests and limits of a container or a pod.
@@ -43,22 +47,10 @@ func (l Limits) weight() uint64 {
 	return uint64(min(max(math.Ceil(math.Pow(10, (log*log+125*log)/612-7.0/34)-1e-9), 1), 10000))
 }
 
-// writeLimits makes a pod's cgroup where systemd does not.
-func (d Driver) writeLimits(uid string, l Limits) error {
+// writeLimits makes a cgroup where systemd does not.
+func (d Driver) writeLimits(path string, l Limits) error {
 	var errs []error
-	set := func(controller, file, value string) {
-		dir := filepath.Join(mountPoint, controller, d.podPath(uid))
-		if d.V2 {
-			dir = filepath.Join(mountPoint, d.podPath(uid))
-		}
-		errs = append(errs, os.MkdirAll(dir, 0o755))
-		for _, parent := range []string{mountPoint, filepath.Dir(dir)} {
-			if d.V2 {
-				errs = append(errs, os.WriteFile(filepath.Join(parent, "cgroup.subtree_control"), []byte("+"+controller), 0))
-			}
-		}
-		errs = append(errs, os.WriteFile(filepath.Join(dir, file), []byte(value), 0))
-	}
+	set := func(controller, file, value string) { errs = append(errs, d.write(path, controller, file, value)) }
 	shares, quota, memory := "cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes"
 	sharesValue, quotaValue := l.Shares, strconv.FormatInt(l.Quota, 10)
 	if d.V2 {
@@ -74,5 +66,20 @@ func (d Driver) writeLimits(uid string, l Limits) error {
 	if l.Memory > 0 {
 		set("memory", memory, strconv.FormatInt(l.Memory, 10))
 	}
+	if l.PIDs > 0 {
+		set("pids", "pids.max", strconv.FormatInt(l.PIDs, 10))
+	}
 	return errors.Join(errs...)
+}
+
+// write sets one file of a cgroup, which it makes if need be.
+func (d Driver) write(path, controller, file, value string) error {
+	dir := d.dir(controller, path)
+	err := os.MkdirAll(dir, 0o755)
+	if d.V2 {
+		for _, parent := range slices.Compact([]string{mountPoint, filepath.Dir(dir)}) {
+			err = errors.Join(err, os.WriteFile(filepath.Join(parent, "cgroup.subtree_control"), []byte("+"+controller), 0))
+		}
+	}
+	return errors.Join(err, os.WriteFile(filepath.Join(dir, file), []byte(value), 0))
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,10 +18,12 @@ import (
 )
 
 const (
-	rootSlice      = rootName + ".slice"
-	scopeDropIns   = rootName + "-.scope.d"
-	unitDir        = "/run/systemd/system"
-	systemdTimeout = time.Minute
+	rootSlice         = rootName + ".slice"
+	scopeDropIns      = rootName + "-.scope.d"
+	sliceDropIns      = rootName + "-.slice.d"
+	privilegedDropIns = privilegedPrefix + "-.scope.d"
+	unitDir           = "/run/systemd/system"
+	systemdTimeout    = time.Minute
 )
 
 // podSlice avoids dashes, each of which would be a level of nesting.
@@ -27,25 +31,56 @@ func podSlice(uid string) string {
 	return rootName + "-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
 }
 
-// startSlice makes a slice that a shutdown leaves alone. With default
-// dependencies, systemd would signal every container at once, before the agent
-// could stop them in order. That takes a unit file: a transient slice gets those
-// dependencies before its properties are read, and keeps them until a daemon-reload.
-func startSlice(ctx context.Context, name, settings string) error {
-	err := writeUnit(filepath.Join(unitDir, name), "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n"+settings)
-	if err == nil {
-		err = runJob(ctx, (*systemd.Conn).StartUnitContext, name)
-	}
-	if err != nil {
+func startSlice(ctx context.Context, name string) error {
+	if err := runJob(ctx, (*systemd.Conn).StartUnitContext, name); err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
 	}
 	return nil
 }
 
-// keepOOMGroup keeps a daemon-reload from setting the containers' memory.oom.group back to 0.
-// It is a drop-in, not a property, because a systemd that is too old for it then only warns.
-func keepOOMGroup() error {
-	return writeUnit(filepath.Join(unitDir, scopeDropIns, "oom.conf"), "[Unit]\nCollectMode=inactive-or-failed\n[Scope]\nOOMPolicy=kill\n")
+// sharedUnits returns the files that all pods share, by their paths in unitDir. Settings are in
+// drop-ins, not properties, so that they reach running pods, and a systemd that is too old for one only warns.
+func (d Driver) sharedUnits() map[string]string {
+	podPIDs := "infinity"
+	if d.Node.PodPIDs > 0 {
+		podPIDs = strconv.FormatInt(d.Node.PodPIDs, 10)
+	}
+	const onlyThePodsLimit = "[Scope]\nTasksMax=infinity\n" // in place of systemd's DefaultTasksMax
+	return map[string]string{
+		rootSlice:                        d.sliceUnit(d.Node.AllPods),
+		sliceDropIns + "/pids.conf":      "[Slice]\nTasksMax=" + podPIDs + "\n",
+		scopeDropIns + "/pids.conf":      onlyThePodsLimit,
+		privilegedDropIns + "/pids.conf": onlyThePodsLimit,
+		// Without this, a daemon-reload sets the containers' memory.oom.group back to 0.
+		scopeDropIns + "/oom.conf": "[Unit]\nCollectMode=inactive-or-failed\n[Scope]\nOOMPolicy=kill\n",
+	}
+}
+
+// updateSharedUnits makes systemd apply the shared files to running pods, if they have changed.
+func (d Driver) updateSharedUnits(ctx context.Context) error {
+	units := d.sharedUnits()
+	maps.DeleteFunc(units, func(name, text string) bool {
+		old, _ := os.ReadFile(filepath.Join(unitDir, name)) // writeUnits reports an error
+		return string(old) == text
+	})
+	if err := writeUnits(units); err != nil || len(units) == 0 {
+		return err
+	}
+	return callSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error { return conn.ReloadContext(ctx) })
+}
+
+func removeDropIns() (err error) {
+	for _, name := range []string{sliceDropIns, scopeDropIns, privilegedDropIns} {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(unitDir, name)))
+	}
+	return err
+}
+
+func writeUnits(units map[string]string) (err error) {
+	for name, text := range units {
+		err = errors.Join(err, writeUnit(filepath.Join(unitDir, name), text))
+	}
+	return err
 }
 
 // writeUnit is atomic, since pods that start together share files. It does not
@@ -69,8 +104,11 @@ func writeUnit(path, text string) error {
 	return nil
 }
 
-// sliceSettings writes limits as the lines of a [Slice] section.
-func (d Driver) sliceSettings(l Limits) string {
+// sliceUnit describes a slice that a shutdown leaves alone. With default
+// dependencies, systemd would signal every container at once, before the agent
+// could stop them in order. That takes a unit file: a transient slice gets those
+// dependencies before its properties are read, and keeps them until a daemon-reload.
+func (d Driver) sliceUnit(l Limits) string {
 	text, memory := fmt.Sprintf("CPUWeight=%d\n", l.weight()), "MemoryMax"
 	if !d.V2 {
 		text, memory = fmt.Sprintf("CPUShares=%d\n", l.Shares), "MemoryLimit"
@@ -82,7 +120,10 @@ func (d Driver) sliceSettings(l Limits) string {
 	if l.Memory > 0 {
 		text += fmt.Sprintf("%s=%d\n", memory, l.Memory)
 	}
-	return text
+	if l.PIDs > 0 {
+		text += fmt.Sprintf("TasksMax=%d\n", l.PIDs)
+	}
+	return "[Unit]\nDescription=podherd pods\nDefaultDependencies=no\n[Slice]\n" + text
 }
 
 func stopSlice(ctx context.Context, name string) error {
@@ -96,9 +137,27 @@ func stopSlice(ctx context.Context, name string) error {
 	return nil
 }
 
-// runJob dials each time, so that an idle agent gets no signals from systemd and
-// a re-exec of it breaks nothing.
 func runJob(ctx context.Context, queue func(*systemd.Conn, context.Context, string, string, chan<- string) (int, error), unit string) error {
+	return callSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error {
+		done := make(chan string, 1)
+		if _, err := queue(conn, ctx, unit, "replace", done); err != nil {
+			return err
+		}
+		select {
+		case result := <-done:
+			if result != "done" {
+				return fmt.Errorf("systemd's job ended as %q", result)
+			}
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+}
+
+// callSystemd dials each time, so that an idle agent gets no signals from systemd and
+// a re-exec of it breaks nothing.
+func callSystemd(ctx context.Context, call func(context.Context, *systemd.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	conn, err := systemd.NewWithContext(ctx)
@@ -106,17 +165,5 @@ func runJob(ctx context.Context, queue func(*systemd.Conn, context.Context, stri
 		return err
 	}
 	defer conn.Close()
-	done := make(chan string, 1)
-	if _, err := queue(conn, ctx, unit, "replace", done); err != nil {
-		return err
-	}
-	select {
-	case result := <-done:
-		if result != "done" {
-			return fmt.Errorf("systemd's job ended as %q", result)
-		}
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return call(ctx, conn)
 }

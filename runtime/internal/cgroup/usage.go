@@ -22,11 +22,7 @@ type Usage struct {
 func (d Driver) Usage(uid, id string) (Usage, error) { return d.usage(os.DirFS(mountPoint), uid, id) }
 
 func (d Driver) usage(root fs.FS, uid, id string) (u Usage, err error) {
-	names := []string{id} // see ContainerPath and PlainPath
-	if d.Systemd {
-		names = []string{rootName + "-" + id + ".scope", privilegedPrefix + "-" + id + ".scope", id}
-	}
-	for _, name := range names {
+	for _, name := range d.containerNames(id) {
 		if u, err = d.readUsage(root, path.Join(d.podPath(uid), name)); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}

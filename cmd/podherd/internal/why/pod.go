@@ -158,6 +158,9 @@ func (f history) otherWarnings() []Finding {
 	if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Reason == "ShimNotResponding" }); i >= 0 {
 		findings[i].Changes = []Change{advise(`The pod stops without its shim, but its last output may be lost. "journalctl -u containerd" may show why the shim hung.`)}
 	}
+	if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Reason == "ProcessLimitReached" }); i >= 0 {
+		findings[i].Changes = []Change{advise("Look for a leak of processes or threads in the app. If it needs that many, raise the agent's --pod-max-pids.")}
+	}
 	return findings
 }
 

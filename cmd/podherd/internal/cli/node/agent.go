@@ -38,6 +38,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(gcPercent)
 			}
+			avoidOOMKiller(cfg.Logger)
 			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // the streaming library would repeat what it tells each client
 			return agent.Run(ctx, cfg)
 		},

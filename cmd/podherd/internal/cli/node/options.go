@@ -85,6 +85,7 @@ func addNodeFlags(f *pflag.FlagSet, cfg *agent.Config) {
 		}
 		return nil
 	}}, "allowed-unsafe-sysctls", "`sysctls` that pods may set beside the safe ones, such as net.core.somaxconn,kernel.msg*")
+	f.Int64Var(&cfg.PodMaxPIDs, "pod-max-pids", 0, "`number` of processes and threads that a pod may have, or -1 for any (default a quarter of the machine's)")
 	f.StringVar(&cfg.SeccompDir, "seccomp-dir", cfg.SeccompDir, "`folder` of the seccomp profiles that pods name")
 }
 
@@ -185,11 +186,14 @@ func makePathsAbsolute(cfg *agent.Config) error {
 
 func checkValues(cfg *agent.Config) error {
 	const maxSocketPath, maxNamespace = 107, 76
+	const minPodPIDs = 16 // runc needs several threads to start a container
 	switch {
 	case cfg.MaxRestartBackoff < time.Second || cfg.MaxRestartBackoff > 5*time.Minute:
 		return fmt.Errorf("--max-restart-backoff must be from 1s to 5m, not %s", cfg.MaxRestartBackoff)
 	case cfg.MetricsAddress != "" && !isHostPort(cfg.MetricsAddress):
 		return fmt.Errorf("--metrics-address must be HOST:PORT, as in 127.0.0.1:9464 or :9464, not %q", cfg.MetricsAddress)
+	case cfg.PodMaxPIDs < -1 || cfg.PodMaxPIDs > 0 && cfg.PodMaxPIDs < minPodPIDs:
+		return fmt.Errorf("--pod-max-pids must be at least %d, or -1 for no limit, not %d", minPodPIDs, cfg.PodMaxPIDs)
 	case len(cfg.CNIBinDirs) == 0:
 		return errors.New("--cni-bin-dir must name at least one folder")
 	case len(cfg.Socket) > maxSocketPath:

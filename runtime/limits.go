@@ -1,0 +1,33 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+)
+
+// limitPods sets the limits that all pods share. Pods run without those that cannot be set.
+func (r *Runtime) limitPods() {
+	if err := r.cgroups.SetNodeLimits(context.Background(), r.cfg.Allocatable, r.cfg.PodMaxPIDs); err != nil {
+		r.cfg.Logger.Warn("cannot limit the pods' processes and memory", "reason", err)
+	}
+	var err error
+	if r.forks, err = r.cgroups.WatchForks(); err != nil {
+		r.cfg.Logger.Warn("a pod that reaches its process limit will get no event", "reason", err)
+	}
+}
+
+// watchProcessLimit warns of each time that the run is refused a process, until stop is called.
+func (r *Runtime) watchProcessLimit(run Run) (stop func()) {
+	limits := r.cgroups.Node
+	stop, err := r.forks.Watch(string(run.Pod.UID), run.id(), func() {
+		limit := fmt.Sprintf("all pods together may have %d", limits.AllPods.PIDs)
+		if limits.PodPIDs > 0 {
+			limit = fmt.Sprintf("a pod may have %d, and %s", limits.PodPIDs, limit)
+		}
+		r.warn(run.Pod, "ProcessLimitReached", "The pod was refused a new process or thread: "+limit)
+	})
+	if err != nil {
+		r.cfg.Logger.Warn("the pod will get no event if it reaches its process limit", "pod", run.Pod.Namespace+"/"+run.Pod.Name, "reason", err)
+	}
+	return stop
+}

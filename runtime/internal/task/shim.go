@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -71,10 +72,12 @@ func (t *Tasks) shimSocket(id string) (string, error) {
 func (t *Tasks) bundle(id string) (string, error) {
 	var state struct{ Config struct{ Labels []string } }
 	dir := filepath.Join(t.RuncRoot, t.Conn.Namespace, id)
-	if readJSON(filepath.Join(dir, "state.json"), &state) != nil {
+	if err := readJSON(filepath.Join(dir, "state.json"), &state); errors.Is(err, fs.ErrNotExist) {
 		var crun struct{ Bundle string }
 		err := readJSON(filepath.Join(dir, "status"), &crun)
 		return crun.Bundle, err
+	} else if err != nil {
+		return "", err
 	}
 	for _, label := range state.Config.Labels {
 		if bundle, ok := strings.CutPrefix(label, "bundle="); ok {

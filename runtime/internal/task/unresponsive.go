@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,6 +75,12 @@ func (t *Tasks) askShim(ctx context.Context, id, name string, call func(context.
 // seesProcesses reports whether the ids of a container's processes are valid for the agent.
 func (t *Tasks) seesProcesses(id string) bool { return t.Conn.SharesPIDs() && !t.HasOtherShim(id) }
 
+// isUnfindable reports whether an error of mainPID will last, unlike a lack of descriptors or memory.
+func isUnfindable(err error) bool {
+	_, systemError := errors.AsType[syscall.Errno](err)
+	return err != nil && (!systemError || errors.Is(err, fs.ErrNotExist))
+}
+
 // mainPID finds a container's main process without its shim. It returns 0 once that has been reaped.
 func (t *Tasks) mainPID(id string) (int, error) {
 	if !t.seesProcesses(id) {
@@ -97,7 +104,7 @@ func (t *Tasks) mainPID(id string) (int, error) {
 // signalDirectly is [Tasks.Signal] for a container whose shim does not answer.
 func (t *Tasks) signalDirectly(id string, signal syscall.Signal) (time.Time, error) {
 	pid, err := t.mainPID(id)
-	if err != nil && signal == syscall.SIGKILL && len(t.shims(podUID(id))) > 0 {
+	if isUnfindable(err) && signal == syscall.SIGKILL && len(t.shims(podUID(id))) > 0 {
 		return time.Now(), t.KillShims(podUID(id)) // containerd then kills all that the shim held
 	} else if err != nil {
 		return time.Time{}, fmt.Errorf("cannot find the process: %w", err)
@@ -124,7 +131,7 @@ func (t *Tasks) unreportedExit(ctx context.Context, id string, lastSignal syscal
 		}
 		at := time.Now()
 		code, ended := procs.ExitCode(pid)
-		gone := unknown == nil && procs.Parent(pid) == 0 || unknown != nil && lastSignal == syscall.SIGKILL
+		gone := unknown == nil && procs.Parent(pid) == 0 || isUnfindable(unknown) && lastSignal == syscall.SIGKILL
 		if !ended && !gone {
 			continue
 		}

@@ -17,6 +17,9 @@ import (
 // stop of the pod waits for it, and a call that fails is tried again.
 const callTimeout = 10 * time.Second
 
+// slowCall is how long a call runs before its mount is looked up, which is too costly to do for all.
+const slowCall = 100 * time.Millisecond
+
 // A call is work on a filesystem that may be dead. The kernel cannot cancel
 // it, so it runs in a goroutine that its caller can leave behind.
 type call struct {
@@ -27,7 +30,8 @@ type call struct {
 	exclusive bool
 
 	steps   atomic.Int64
-	overdue atomic.Bool // it has been silent for its timeout
+	overdue atomic.Bool                    // it has been silent for its timeout
+	mount   atomic.Pointer[mountinfo.Info] // what held path when the call became slow
 	done    chan struct{}
 }
 
@@ -79,6 +83,11 @@ func (cs *calls) run(ctx context.Context, c *call, work func(stepFunc) error) er
 	go func() {
 		defer close(c.done)
 		defer cs.remove(c)
+		defer time.AfterFunc(slowCall, func() {
+			if table, err := cs.mountTable(); err == nil { // or else the call goes by its path alone
+				c.mount.Store(mountOf(table, c.path))
+			}
+		}).Stop()
 		result = work(func() error {
 			c.steps.Add(1)
 			c.overdue.Store(false)
@@ -102,7 +111,7 @@ func (cs *calls) add(ctx context.Context, c *call) error {
 	}
 	mount := mountOf(table, c.path)
 	inTheWay := func(other *call) bool {
-		return c.mustWaitFor(other) && (other.path == c.path || hasServer(mount) && mountOf(table, other.path) == mount)
+		return c.mustWaitFor(other) && !other.hangsOnReplacedMount(table) && (other.path == c.path || hasServer(mount) && mountOf(table, other.path) == mount)
 	}
 	for other := cs.addUnless(c, inTheWay); other != nil; other = cs.addUnless(c, inTheWay) {
 		if err := c.waitFor(ctx, other); err != nil {
@@ -132,6 +141,13 @@ func (cs *calls) remove(c *call) {
 // mustWaitFor is asked about a call at the same path or mount. One that makes progress shows that the mount is alive.
 func (c *call) mustWaitFor(other *call) bool {
 	return other.steps.Load() == 0 || other.overdue.Load() || other.exclusive && other.path == c.path
+}
+
+// hangsOnReplacedMount reports whether the call's path now leads elsewhere, as
+// after a lazy unmount. The kernel does not reuse the ID of a mount that is in use.
+func (c *call) hangsOnReplacedMount(table []*mountinfo.Info) bool {
+	then := c.mount.Load()
+	return c.overdue.Load() && then != nil && then.ID != mountOf(table, c.path).ID
 }
 
 // waitFor waits for c's own end, or until another call is out of its way. It

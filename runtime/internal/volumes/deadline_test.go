@@ -126,3 +126,26 @@ func TestWorkLearnsThatItsCallerHasLeft(t *testing.T) {
 		}
 	})
 }
+
+func TestNewMountInThePlaceOfADeadOneIsUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var id atomic.Int32
+		id.Store(30)
+		cs := &calls{mountTable: func() ([]*mountinfo.Info, error) {
+			return []*mountinfo.Info{{ID: 1, Mountpoint: "/"}, {ID: int(id.Load()), Mountpoint: "/mnt/nas", FSType: "nfs4"}}, nil
+		}}
+		nas := &deadMount{back: make(chan struct{})}
+		defer close(nas.back)
+		for range 2 {
+			if cs.run(t.Context(), callAt("/mnt/nas/a"), nas.work) == nil || cs.run(t.Context(), callAt("/mnt/nas/a"), succeed) == nil {
+				t.Fatal("a call on the dead mount succeeded")
+			}
+			id.Add(1)
+			for _, path := range []string{"/mnt/nas/a", "/mnt/nas/b"} {
+				if err := cs.run(t.Context(), callAt(path), succeed); err != nil {
+					t.Errorf("on the new mount: %v", err)
+				}
+			}
+		}
+	})
+}

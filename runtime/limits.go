@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -30,4 +31,9 @@ func (r *Runtime) watchProcessLimit(run Run) (stop func()) {
 		r.cfg.Logger.Warn("the pod will get no event if it reaches its process limit", "pod", run.Pod.Namespace+"/"+run.Pod.Name, "reason", err)
 	}
 	return stop
+}
+
+// PodMemoryLimit is the most that all pods together may use. It can be less than the allocatable memory.
+func (r *Runtime) PodMemoryLimit() int64 {
+	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.Allocatable.Memory().Value())
 }

@@ -121,7 +121,7 @@ type Policy struct {
 // Standalone is the policy of a node whose pods have nowhere else to go. A tenth of a large disk is no shortage, so those thresholds are capped.
 var Standalone = Policy{
 	Thresholds: []Threshold{
-		{Signal: Memory, Quantity: 100 << 20}, {Signal: PIDs, Percent: 5},
+		{Signal: Memory, Percent: 10, Quantity: 100 << 20}, {Signal: PIDs, Percent: 5},
 		{Signal: NodeFS, Percent: 10, Quantity: 2 << 30}, {Signal: ImageFS, Percent: 15, Quantity: 2 << 30},
 		{Signal: NodeInodes, Percent: 5, Quantity: 100_000}, {Signal: ImageInodes, Percent: 5, Quantity: 100_000},
 	},

@@ -64,7 +64,7 @@ var verbs = map[OpKind]string{
 	Admit: "admit", CreateSandbox: "sandbox", Pull: "pull", Start: "start", PostStart: "postStart",
 	StartupProbe: "startup", LivenessProbe: "liveness", ReadinessProbe: "readiness",
 	Withdraw: "withdraw", PreStop: "preStop", Signal: "term", Kill: "kill", Inspect: "inspect",
-	Release: "release", RemoveSandbox: "unsandbox", RemovePod: "remove",
+	Release: "release", RemoveScratch: "unscratch", RemoveSandbox: "unsandbox", RemovePod: "remove",
 }
 
 func (m *machine) begin(op Op) *operation {

@@ -29,7 +29,7 @@ type StorageUsage struct {
 	Layers, Logs map[string]DiskUsage
 }
 
-// PodMemory returns the working set of a pod or, given nil, of all pods. It is 0 without a sandbox.
+// PodMemory returns the memory of a pod or, given nil, of all pods, less the caches that the kernel can drop. It is 0 without a sandbox.
 func (r *Runtime) PodMemory(pod *v1.Pod) (int64, error) {
 	if pod == nil {
 		return zeroIfMissing(r.cgroups.PodMemory(""))

@@ -6,7 +6,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/diskspace"
 	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/volumes"
 )
 
@@ -18,6 +20,24 @@ func (r *Runtime) RemoveScratch(pod *v1.Pod) (err error) {
 	set := r.volumes(pod)
 	for _, volume := range set.Scratch() {
 		err = errors.Join(err, volumes.RemoveTree(set.Path(volume)))
+	}
+	return errors.Join(err, r.removeLayersIfFull(pod))
+}
+
+// removeLayersIfFull deletes what a pod's dead containers wrote, if containerd has no room left to do that itself.
+func (r *Runtime) removeLayersIfFull(pod *v1.Pod) error {
+	ctx, cancel := context.WithTimeout(context.Background(), measureTimeout)
+	defer cancel()
+	if folder, _ := r.ImageFolder(ctx); folder == "" || !diskspace.NearlyFull(folder) { // a lost containerd is reported elsewhere
+		return nil
+	}
+	records, err := r.listContainers(ctx, pod.UID)
+	for _, record := range records {
+		layer, failure := r.findLayer(context.Background(), record.ID)
+		if failure == nil && record.ID != pauseContainer(pod).id() {
+			failure = volumes.RemoveTree(layer.dir)
+		}
+		err = errors.Join(err, daemon.IgnoreNotFound(failure))
 	}
 	return err
 }

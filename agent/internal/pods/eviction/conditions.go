@@ -104,7 +104,7 @@ func describe(s Shortage, pods []Pod, claims []claimSize) string {
 		}
 	}
 	if byPods < s.missing() {
-		text += fmt.Sprintf("Evicting pods would free only %s. ", format(byPods))
+		text += fmt.Sprintf("Running pods use only %s of it. ", format(byPods))
 	}
 	users = slices.DeleteFunc(users, func(u part) bool { return u.amount < s.Capacity/100 })
 	slices.SortFunc(users, func(a, b part) int { return cmp.Or(cmp.Compare(b.amount, a.amount), cmp.Compare(a.name, b.name)) })

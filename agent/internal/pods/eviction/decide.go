@@ -100,6 +100,7 @@ func (p Policy) Decide(last Decision, s Snapshot) Decision {
 		return d
 	}
 	for _, shortage := range d.Shortages {
+		shortage.Logs = shortage.Logs && !p.OnlyIfRelieves // they outlast an eviction
 		victim, found := p.choose(shortage, s.Pods)
 		if !found || s.Now-shortage.Since < shortage.Threshold.GracePeriod {
 			continue

@@ -21,13 +21,15 @@ const (
 	changedBytes, changedInodes = 1 << 20, 1000
 )
 
+func (l *loop) measure(ctx context.Context) Snapshot {
+	readings := l.measureNode(ctx)
+	return Snapshot{Now: time.Since(l.began), Readings: readings, Pods: l.measurePods(ctx, readings)}
+}
+
 // measureNode leaves out what cannot be measured.
 func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
 	if memory, err := l.Machine.Memory(); l.note(err) {
-		if used, err := l.Runtime.PodMemory(nil); l.note(err) {
-			memory.Available = max(0, min(memory.Available, l.AllocatableMemory-used))
-		}
-		readings = append(readings, Reading{Signal: Memory, Amount: memory})
+		readings = append(readings, l.withinAllocatable(Reading{Signal: Memory, Amount: memory}))
 	}
 	if pids, err := l.Machine.PIDs(); l.note(err) {
 		readings = append(readings, Reading{Signal: PIDs, Amount: pids})
@@ -36,6 +38,20 @@ func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
 		l.imageFolder, _ = l.Runtime.ImageFolder(ctx) // a lost containerd is reported elsewhere
 	}
 	return append(readings, l.measureDisks()...)
+}
+
+// withinAllocatable lowers the available memory to what pods have left of their share.
+func (l *loop) withinAllocatable(memory Reading) Reading {
+	// Pods use no more than the whole machine does. If even that leaves plenty, their cgroup need not be read, which is slow.
+	worst := memory
+	worst.Available = (l.AllocatableMemory - (memory.Capacity - memory.Available)) / 2
+	if len(l.policy.shortages([]Reading{worst})) == 0 {
+		return memory
+	}
+	if used, err := l.Runtime.PodMemory(nil); l.note(err) {
+		memory.Available = max(0, min(memory.Available, l.AllocatableMemory-used))
+	}
+	return memory
 }
 
 func (l *loop) measureDisks() (readings []Reading) {
@@ -69,16 +85,14 @@ func (l *loop) measureDisks() (readings []Reading) {
 }
 
 // measurePods measures only what a shortage or a limit calls for, and leaves out the pods for which that is nothing.
-func (l *loop) measurePods(ctx context.Context, readings []Reading, all []watched) (pods []Pod) {
+func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods []Pod) {
 	short := map[v1.NodeConditionType]bool{}
 	for _, s := range l.policy.shortages(readings) {
 		short[s.Signal.condition()] = true
 	}
 	walks := map[types.UID]walk{}
-	for _, w := range all {
-		emptyDirLimit, containerLimit := storageLimits(&w.Pod.Spec)
-		limited := emptyDirLimit || containerLimit
-		if w.Idle || !limited && len(short) == 0 {
+	for _, w := range l.watched(len(short) > 0) {
+		if w.Idle {
 			continue
 		}
 		pod := Pod{Pod: w.Pod, Priority: l.Priority(w.Pod), Evicted: w.evicted}
@@ -94,9 +108,9 @@ func (l *loop) measurePods(ctx context.Context, readings []Reading, all []watche
 			pod.PIDs, err = l.Runtime.PodPIDs(w.Pod)
 			l.note(err)
 		}
-		if limited || short[v1.NodeDiskPressure] {
-			next := walk{pod: w.Pod, all: containerLimit || short[v1.NodeDiskPressure], readings: readings, at: time.Now()}
-			if last := l.walks[w.Pod.UID]; (!limited || last.took > slowWalk) && last.holdsFor(next) {
+		if w.limited() || short[v1.NodeDiskPressure] {
+			next := walk{pod: w.Pod, all: w.containerLimit || short[v1.NodeDiskPressure], readings: readings, at: time.Now()}
+			if last := l.walks[w.Pod.UID]; (!w.limited() || last.took > slowWalk) && last.holdsFor(next) {
 				next = last
 			} else {
 				next.run(ctx, l)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -81,10 +80,13 @@ type Monitor struct {
 
 type watched struct {
 	desired.Observed
+	emptyDirLimit, containerLimit bool
 	// evicted is set until the pod is idle, or overdue has come.
 	evicted *lifecycle.Evicted
 	overdue time.Time
 }
+
+func (w watched) limited() bool { return w.emptyDirLimit || w.containerLimit }
 
 // NewMonitor returns a monitor that takes pods at once, and checks them when it runs.
 func NewMonitor(policy Policy) *Monitor {
@@ -98,7 +100,10 @@ func (m *Monitor) Observe(observed desired.Observed) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w := m.pods[observed.Pod.UID]
+	w, known := m.pods[observed.Pod.UID]
+	if !known {
+		w.emptyDirLimit, w.containerLimit = storageLimits(&observed.Pod.Spec)
+	}
 	if w.Observed = observed; observed.Idle {
 		w.evicted = nil
 	}
@@ -119,10 +124,16 @@ func (m *Monitor) Rule(priority int32, pod *v1.Pod) lifecycle.Held {
 	return m.policy.Admits(Pod{Pod: pod, Priority: priority}, m.pressure)
 }
 
-func (m *Monitor) watched() []watched {
+// watched returns all pods, or only those that have a storage limit.
+func (m *Monitor) watched(all bool) (pods []watched) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Collect(maps.Values(m.pods))
+	for _, w := range m.pods {
+		if all || w.limited() {
+			pods = append(pods, w)
+		}
+	}
+	return pods
 }
 
 // markEvicted notes an eviction or, given nil, that it did not happen.
@@ -168,13 +179,15 @@ func (m *Monitor) Run(ctx context.Context, cfg Config) {
 
 // check returns how long to wait for the next.
 func (l *loop) check(ctx context.Context) time.Duration {
-	began, pods, readings := time.Now(), l.watched(), l.measureNode(ctx)
-	if l.reclaim(ctx, l.policy.shortages(readings), pods) {
-		readings = l.measureNode(ctx)
+	began, before := time.Now(), l.snapshot
+	l.snapshot = l.measure(ctx)
+	decision := l.policy.Decide(l.last, l.snapshot)
+	if l.reclaimIsDue(decision) {
+		l.reclaim(ctx, decision.Shortages)
+		l.snapshot = l.measure(ctx)
+		decision = l.policy.Decide(l.last, l.snapshot)
 	}
-	before := l.snapshot
-	l.snapshot = Snapshot{Now: began.Sub(l.began), Readings: readings, Pods: l.measurePods(ctx, readings, pods)}
-	l.last = l.policy.Decide(l.last, l.snapshot)
+	l.last = decision
 	l.report(ctx)
 	for _, eviction := range l.last.Evictions {
 		l.evict(ctx, eviction)
@@ -209,10 +222,12 @@ func (l *loop) evict(ctx context.Context, e Eviction) {
 	l.markEvicted(e.Pod.UID, &e.Evicted)
 	delete(l.walks, e.Pod.UID)
 	after, err := l.Evict(ctx, e.Pod, e.Evicted)
-	if err != nil || after.Status.Reason != lifecycle.ReasonEvicted { // it has stopped meanwhile, or the next check tries again
+	if err != nil { // it has gone, or the next check tries again
 		l.markEvicted(e.Pod.UID, nil)
 		l.note(ctx.Err())
 		return
+	} else if after.Status.Reason != lifecycle.ReasonEvicted {
+		return // it had stopped already, and is waited for all the same
 	}
 	l.Logger.Warn("evicting a pod", "pod", desired.NameOf(e.Pod), "reason", e.Message)
 	l.Count(string(e.Resource))

@@ -20,17 +20,22 @@ const (
 	reclaimTimeout = 10 * time.Second
 )
 
-// reclaim deletes what no running pod needs from the filesystems that are short, the least
-// useful first, and stops when there is room. It reports whether it tried.
-func (l *loop) reclaim(ctx context.Context, shortages []Shortage, pods []watched) bool {
-	onDisk := func(s Shortage) bool { return s.Folder != "" }
-	lasting := slices.ContainsFunc(l.last.Shortages, onDisk)
-	if !slices.ContainsFunc(shortages, onDisk) || lasting && time.Since(l.reclaimed) < reclaimPeriod {
-		return false
+func (s Shortage) onDisk() bool { return s.Folder != "" }
+
+// reclaimIsDue is true when a disk runs short, now and then while it stays so, and before each eviction for it.
+func (l *loop) reclaimIsDue(next Decision) bool {
+	forDisk := func(e Eviction) bool {
+		return e.NodePressure && (e.Resource == v1.ResourceEphemeralStorage || e.Resource == resourceInodes)
 	}
+	return slices.ContainsFunc(next.Shortages, Shortage.onDisk) &&
+		(!slices.ContainsFunc(l.last.Shortages, Shortage.onDisk) || time.Since(l.reclaimed) >= reclaimPeriod || slices.ContainsFunc(next.Evictions, forDisk))
+}
+
+// reclaim deletes what no running pod needs from the filesystems that are short, the least useful first, and stops when there is room.
+func (l *loop) reclaim(ctx context.Context, shortages []Shortage) {
 	l.reclaimed = time.Now()
 	var finished, all []*v1.Pod
-	for _, w := range pods {
+	for _, w := range l.watched(true) {
 		if all = append(all, w.Pod); w.Idle && desired.Finished(w.Pod) {
 			finished = append(finished, w.Pod)
 		}
@@ -45,11 +50,14 @@ func (l *loop) reclaim(ctx context.Context, shortages []Shortage, pods []watched
 	l.reclaimImages(ctx, short(func(r Reading) bool { return r.Layers }))
 	l.removeWhile(logsShort, all, l.Runtime.RemoveRotatedLogs)
 	l.removeWhile(logsShort, l.RemovedPods(), l.Runtime.RemoveLogs)
-	if !short(func(Reading) bool { return true })() {
-		first := shortages[slices.IndexFunc(shortages, onDisk)]
-		l.Record(v1.EventTypeNormal, "Reclaimed", fmt.Sprintf("The filesystem of %s ran low, and has room again after the deletion of unused data", first.Folder))
+
+	was := shortages[slices.IndexFunc(shortages, Shortage.onDisk)]
+	for _, is := range l.measureDisks() {
+		if is.Signal == was.Signal && is.Folder == was.Folder && is.Available-was.Available > was.Capacity/1000 {
+			l.Record(v1.EventTypeNormal, "Reclaimed", fmt.Sprintf("Deleting what no running pod needs raised %s from %s to %s on the filesystem of %s",
+				is.Signal, is.Signal.format(was.Available), is.Signal.format(is.Available), is.Folder))
+		}
 	}
-	return true
 }
 
 func (l *loop) removeWhile(short func() bool, pods []*v1.Pod, remove func(*v1.Pod) error) {

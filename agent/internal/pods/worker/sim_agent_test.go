@@ -194,6 +194,15 @@ func (sc *scenario) reboot() {
 	sc.model.rebooted()
 }
 
+func (sc *scenario) evict() {
+	if a := sc.agent; a != nil {
+		fact := lifecycle.Evicted{MaxGrace: pick(sc.random, time.Second, 5*time.Second, time.Minute), NodePressure: sc.chance(0.5)}
+		sc.log("an eviction, with at most %v", fact.MaxGrace)
+		go func() { _, _ = a.Submit(context.Background(), fact) }() // fails if the pod has gone
+		sc.react(func() { sc.model.evicted(fact.MaxGrace) })
+	}
+}
+
 func (sc *scenario) want(change func(*worker.Request)) {
 	before := sc.request
 	if change(&sc.request); sc.request == before {

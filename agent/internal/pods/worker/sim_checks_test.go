@@ -18,6 +18,12 @@ func (m *model) checkCall(op lifecycle.Op) {
 	case lifecycle.Admit:
 		if m.ended {
 			sc.fail("finished work", "a pod that has ended asks to start again")
+		} else if sc.now() < m.admitNotBefore {
+			sc.fail("back-off", "an evicted pod asks to start before %v", m.admitNotBefore)
+		}
+	case lifecycle.RemoveScratch:
+		if m.scratchOwed = false; !m.wasEvicted || m.some(m.active) {
+			sc.fail("clean-up", "the emptyDirs of a pod that runs, or was not evicted, are deleted")
 		}
 	case lifecycle.Withdraw:
 		if m.stop == nil {
@@ -26,6 +32,8 @@ func (m *model) checkCall(op lifecycle.Op) {
 	case lifecycle.RemoveSandbox:
 		if m.stop == nil {
 			sc.fail("needless stop", "the sandbox is removed for no reason")
+		} else if m.scratchOwed {
+			sc.fail("clean-up", "an evicted pod keeps its emptyDirs")
 		}
 		restarts := func(c *container) bool { return c.app() && !c.finished && c.policy != v1.RestartPolicyNever }
 		if sc.pod.Spec.RestartPolicy == v1.RestartPolicyNever && m.some(func(c *container) bool { return c.ran }) && !m.some(restarts) {

@@ -79,7 +79,7 @@ func (sc *scenario) perform(op lifecycle.Op, reply func(lifecycle.Fact)) {
 		} else {
 			reply(done)
 		}
-	case lifecycle.Withdraw, lifecycle.Pull:
+	case lifecycle.Withdraw, lifecycle.Pull, lifecycle.RemoveScratch:
 		sc.after(sc.duration()/4, func() { reply(done) })
 	case lifecycle.CreateSandbox:
 		sc.sandbox, sc.data = true, true

@@ -27,6 +27,10 @@ type model struct {
 
 	upSince time.Duration
 	stop    *podStop
+
+	// Of evictions. A reboot ends the back-off, and may lose an eviction that the disk did not take.
+	wasEvicted, scratchOwed bool
+	admitNotBefore          time.Duration
 }
 
 type modelState struct {
@@ -174,6 +178,13 @@ func (m *model) stopPod(grace time.Duration) {
 	}
 	m.stop.deadline, m.stop.restartAll = min(m.stop.deadline, now+grace), false
 	m.each(func(c *container) { c.restartBy = 0 })
+}
+
+func (m *model) evicted(maxGrace time.Duration) {
+	if m.wasEvicted = true; m.admitted && m.stop == nil {
+		m.scratchOwed, m.admitNotBefore = true, m.sc.now()+min(10*time.Second, m.sc.maxBackoff)
+	}
+	m.stopPod(max(min(m.grace, maxGrace), time.Second))
 }
 
 func (m *model) end() {
@@ -436,6 +447,7 @@ func (m *model) resumed(sandboxLost bool) {
 
 func (m *model) rebooted() {
 	m.checkPowerCut()
+	m.scratchOwed, m.admitNotBefore = false, 0
 	m.modelState, m.unsaved = m.durable.clone(), true
 	m.sandboxLost()
 	m.each(func(c *container) {

@@ -143,7 +143,9 @@ func (sc *scenario) play() {
 }
 
 func (sc *scenario) injectFault() {
-	switch sc.IntN(12) {
+	switch sc.IntN(14) {
+	case 12, 13:
+		sc.evict()
 	case 0:
 		sc.want(func(w *worker.Request) { w.Remove = "its file is gone" })
 	case 1, 2:

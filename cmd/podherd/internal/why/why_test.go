@@ -75,3 +75,23 @@ func TestDeadMountAndFrozenShimHaveAdvice(t *testing.T) {
 	h.Events = []v1.Event{{Type: v1.EventTypeWarning, Reason: "ShimNotResponding", Message: "sent SIGTERM without it", LastTimestamp: metav1.NewTime(now)}}
 	want(t, why.Pod(h, nil, now), false, "podherd then kills its shim", "sent SIGTERM without it", "last output may be lost")
 }
+
+func TestEvictionNamesTheLimitToSet(t *testing.T) {
+	const low = "The node was low on resource: "
+	for message, field := range map[string]string{
+		`Usage of EmptyDir volume "tmp" exceeds the limit "10Mi". It was using 30Mi.`:                          "spec.volumes[1].emptyDir.sizeLimit Raise",
+		`Container proxy exceeded its local ephemeral storage limit "1Mi".`:                                    "spec.containers[1].resources.limits[ephemeral-storage] Raise",
+		`Pod ephemeral local storage usage exceeds the total limit of containers 1Mi.`:                         "spec.containers[0].resources.limits[ephemeral-storage] Raise",
+		low + `ephemeral-storage. The pod was using 9Gi, with 9Gi in emptyDir "tmp".`:                          "spec.volumes[1].emptyDir.sizeLimit Set",
+		low + `ephemeral-storage. The pod was using 9Gi, with 9Gi in the writable layer of container "proxy".`: "spec.containers[1].resources.limits[ephemeral-storage] Set",
+		low + `memory. The pod was using 3Gi, request is 0.`:                                                   "spec.containers[1].resources.limits.memory Set",
+		low + `pids. The pod was using 9000, request is 0.`:                                                    "--pod-max-pids",
+	} {
+		pod := parse[*v1.Pod](t, `{metadata: {name: web, annotations: {podherd/source: "web.yaml:1"}}, status: {phase: Pending, reason: Evicted},
+  spec: {containers: [{name: app, resources: {limits: {memory: 1Gi}}}, {name: proxy}], volumes: [{name: data}, {name: tmp}]}}`)
+		pod.Status.Message = message
+		want(t, why.Pod(agent.PodHistory{Pod: pod}, nil, now), false, "will start again", message, field)
+		pod.Status.Phase = v1.PodFailed
+		want(t, why.Pod(agent.PodHistory{Pod: pod}, nil, now), false, "will not run again", message, field)
+	}
+}

@@ -49,6 +49,11 @@ type Config struct {
 	CNIBinDirs []string
 	PodSubnet  netip.Prefix
 	Bridge     string
+	// PodMTU is that of the built-in bridge and its pods. Zero follows the uplink.
+	PodMTU int
+	// Forwarding is "published" to forward only the pods' traffic and published ports, or "all" to set no limit.
+	// With "auto" or "", it is the first where podherd turned ip_forward on.
+	Forwarding string
 	// ServiceSubnet holds the cluster IPs, and the address of the pods' name server.
 	ServiceSubnet netip.Prefix
 
@@ -102,6 +107,7 @@ func DefaultConfig() Config {
 		ServiceSubnet:       netip.MustParsePrefix("10.96.0.0/16"),
 		Bridge:              "podherd0",
 		Eviction:            eviction.DefaultSettings(),
+		Forwarding:          "auto",
 		MaxRestartBackoff:   5 * time.Minute,
 		Logger:              slog.Default(),
 	}
@@ -120,6 +126,7 @@ func (cfg *Config) runtime() runtime.Config {
 		StateDir: cfg.StateDir, RunDir: cfg.RunDir, LogDir: cfg.LogDir,
 		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
+		ServiceSubnet: cfg.ServiceSubnet, PodMTU: cfg.PodMTU, Forwarding: cfg.Forwarding,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
 		PodMaxPIDs: cfg.PodMaxPIDs,
 	}

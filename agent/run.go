@@ -74,6 +74,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	a.status = &node.Status{Node: a.node, Drained: a.store.Drained}
+	a.network, a.networkChanges = &node.NetworkProblems{Status: a.status, Logger: cfg.Logger}, make(chan struct{}, 1)
 	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err error) {
 	var scrapers net.Listener
 	if a.cfg.MetricsAddress != "" {
-		if scrapers, err = net.Listen("tcp", a.cfg.MetricsAddress); err != nil {
+		if scrapers, err = a.listenForMetrics(ctx); err != nil {
 			return false, fmt.Errorf("%w; choose another --metrics-address", err)
 		}
 		defer scrapers.Close()
@@ -161,6 +162,8 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	a.events.FitTo(a.cache.Pods.Len)
 
 	parts.Go(func() { a.disk.Run(ctx) })
+	hostIP := a.runtime.HostIP() // before any worker has asked
+	parts.Go(func() { a.followNetwork(ctx, hostIP) })
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
 	parts.Go(func() { a.gate.Run(ctx, a.admission()) })

@@ -66,7 +66,10 @@ type agent struct {
 	evictor    *eviction.Monitor
 	refresher  *refresh.Refresher
 	runtime    *runtime.Runtime
+	// networkChanges wakes followNetwork.
+	networkChanges chan struct{}
 	// Their status.
+	network   *node.NetworkProblems
 	status    *node.Status
 	cache     *cache.Objects
 	events    *events.Log
@@ -166,7 +169,7 @@ func (a *agent) openSources() (err error) {
 	cfg := a.cfg.services()
 	cfg.HostIP, cfg.Listeners = func() string { return a.runtime.HostIP() }, node.Listeners
 	cfg.FirewallDamaged = func() { a.runtime.RestoreFirewall() }
-	cfg.Repaired = a.repaired
+	cfg.Repaired, cfg.NetworkProblem = a.repaired, a.network.Set
 	cfg.Publish, cfg.RuleChanged, cfg.Record = a.cache.SetServices, a.gate.Recheck, a.events.RecordNow
 	a.services, err = services.Open(cfg)
 	return err
@@ -189,6 +192,7 @@ func (a *agent) openRuntime() (err error) {
 		return images.InUse(a.objects(), a.cache.Pods.All()), known
 	}
 	cfg.MakeRoom = a.disk.MakeRoom
+	cfg.NetworkChanged, cfg.NetworkRepaired, cfg.NetworkProblem = a.networkChanged, a.repaired, a.network.Set
 	cfg.ImagesArrived = func() { a.supervisor.ImagesArrived() }
 	cfg.Warn = func(pod *v1.Pod, reason, message string) {
 		a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: reason, Message: message})
@@ -220,7 +224,7 @@ func (a *agent) wirePods() {
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority,
 		Worker: worker.Config{
-			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now,
+			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP,
 			Save: a.savePod, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				fact := execute.Do(ctx, job)

@@ -1,10 +1,37 @@
 package runtime
 
 import (
+	"path/filepath"
+
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/sandbox"
 )
+
+func (r *Runtime) openNetwork() {
+	cfg := network.Config{
+		ConfDir: r.cfg.CNIConfDir, BinDirs: r.cfg.CNIBinDirs, Bridge: r.cfg.Bridge, Subnet: r.cfg.PodSubnet,
+		ServiceSubnet: r.cfg.ServiceSubnet, MTU: r.cfg.PodMTU, Forwarding: r.cfg.Forwarding,
+		Netns:   func(uid string) string { return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), uid)}.Network() },
+		Changed: r.cfg.NetworkChanged, Repaired: r.cfg.NetworkRepaired, Problem: r.cfg.NetworkProblem,
+		Dir: filepath.Join(r.cfg.RunDir, "network"), Logger: r.cfg.Logger,
+	}
+	if cfg.Changed == nil {
+		cfg.Changed = func() {}
+	}
+	if cfg.Repaired == nil {
+		cfg.Repaired = func(_, message string) { cfg.Logger.Info("repaired the pods' network", "reason", message) }
+	}
+	if cfg.Problem == nil {
+		cfg.Problem = func(_ string, err error) {
+			if err != nil {
+				cfg.Logger.Warn("the pods' network cannot be repaired", "reason", err)
+			}
+		}
+	}
+	r.network = network.Open(cfg)
+}
 
 // Connections counts the open TCP connections to some of a pod's ports.
 func (r *Runtime) Connections(pod *v1.Pod, ports []int32) (int, error) {
@@ -18,5 +45,5 @@ func (r *Runtime) Connections(pod *v1.Pod, ports []int32) (int, error) {
 // RestoreFirewall puts back, in the background, the missing iptables rules of the bridge and of host ports.
 func (r *Runtime) RestoreFirewall() { r.network.Restore() }
 
-// HostIP returns the address that pods see as the node's.
-func (r *Runtime) HostIP() string { return network.HostIP() }
+// HostIP returns the address that pods see as the node's. It does not block.
+func (r *Runtime) HostIP() string { return r.network.HostIP().String() }

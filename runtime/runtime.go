@@ -49,6 +49,19 @@ type Config struct {
 	CNIBinDirs []string
 	Bridge     string
 	PodSubnet  netip.Prefix
+	// ServiceSubnet, if set, is routed to the bridge while the node has no default route.
+	ServiceSubnet netip.Prefix
+	// PodMTU is that of the bridge and its pods. Zero follows the uplink.
+	PodMTU int
+	// Forwarding is "published" to forward only the pods' traffic and published ports, or "all" to set no limit.
+	// Otherwise it is the first where podherd turned ip_forward on.
+	Forwarding string
+	// NetworkChanged, if set, is called after the node's links or addresses have changed. Like the next two, it must not block.
+	NetworkChanged func()
+	// NetworkRepaired, if set, is told of each thing that was put back.
+	NetworkRepaired func(what, message string)
+	// NetworkProblem, if set, is told why a part cannot be put back, and of nil while it works.
+	NetworkProblem func(part string, err error)
 	// ClusterDNS, if set, returns the name server of pods with a ClusterFirst policy, if there is one.
 	ClusterDNS func() netip.Addr
 	// OCIRuntime, if set, is the path of the program that takes runc's place for pods with no RuntimeClass.
@@ -142,10 +155,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	r.limitPods()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: filepath.Join(cfg.RunDir, "tasks"), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
 	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
-	r.network = network.Open(network.Config{
-		ConfDir: cfg.CNIConfDir, BinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, Subnet: cfg.PodSubnet,
-		Dir: filepath.Join(cfg.RunDir, "network"), Logger: cfg.Logger,
-	})
+	r.openNetwork()
 	return r, nil
 }
 

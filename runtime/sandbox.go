@@ -81,7 +81,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.chooseHandler(pod); err != nil {
 		return at, err
 	}
-	at.HostIP = network.HostIP()
+	at.HostIP = r.HostIP()
 	if at.PodIP = at.HostIP; !pod.Spec.HostNetwork {
 		if at.PodIP, err = r.network.Attach(ctx, r.attachment(pod)); err != nil {
 			return at, err

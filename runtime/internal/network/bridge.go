@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -35,9 +36,9 @@ func (n *Network) inSubnet(ip netip.Addr) *netlink.Addr {
 
 // attachToBridge connects a pod to the built-in bridge.
 func (n *Network) attachToBridge(pod Pod) (netip.Addr, error) {
-	bridge, err := n.ensureBridge()
+	bridge, err := n.ensureBridge(true)
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("set up bridge %s: %w", n.Bridge, err)
+		return netip.Addr{}, err
 	}
 	ip, err := n.leases.allocate(pod.UID)
 	if err != nil {
@@ -48,20 +49,31 @@ func (n *Network) attachToBridge(pod Pod) (netip.Addr, error) {
 		return ip, fmt.Errorf("open the pod's network namespace: %w", err)
 	}
 	defer func() { _ = podNetns.Close() }()
-	veth := netlink.NewVeth(netlink.LinkAttrs{Name: hostVethName(pod.UID), MasterIndex: bridge.Attrs().Index, TxQLen: -1})
+	return ip, n.addVeth(bridge, pod.UID, podNetns, ip)
+}
+
+func (n *Network) addVeth(bridge netlink.Link, uid string, podNetns netns.NsHandle, ip netip.Addr) error {
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: hostVethName(uid), MasterIndex: bridge.Attrs().Index, MTU: n.podMTU(), TxQLen: -1})
 	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, hardwareAddress(ip), netlink.NsFd(podNetns)
 	if err := netlink.LinkAdd(veth); err != nil {
-		return ip, fmt.Errorf("add a veth pair to bridge %s: %w", n.Bridge, err)
+		return fmt.Errorf("add a veth pair to bridge %s: %w", n.Bridge, err)
 	}
 	_ = netlink.LinkSetIP6AddrGenMode(veth, noLinkLocal) // fails where IPv6 is off
-	// Hairpin lets a pod reach itself through a Service or a host port.
-	if err := errors.Join(netlink.LinkSetHairpin(veth, true), netlink.LinkSetUp(veth)); err != nil {
-		return ip, fmt.Errorf("bring up %s: %w", veth.Name, err)
+	if err := bringUp(veth); err != nil {
+		return err
 	}
 	if err := n.configurePodInterface(podNetns, ip); err != nil {
-		return ip, fmt.Errorf("set up the pod's %s: %w", podInterface, err)
+		return fmt.Errorf("set up the pod's %s: %w", podInterface, err)
 	}
-	return ip, nil
+	return nil
+}
+
+// bringUp turns on hairpin too, which lets a pod reach itself through a Service or a host port.
+func bringUp(veth netlink.Link) error {
+	if err := errors.Join(netlink.LinkSetHairpin(veth, true), netlink.LinkSetUp(veth)); err != nil {
+		return fmt.Errorf("bring up %s: %w", veth.Attrs().Name, err)
+	}
+	return nil
 }
 
 func (n *Network) configurePodInterface(podNetns netns.NsHandle, ip netip.Addr) error {
@@ -81,32 +93,46 @@ func (n *Network) configurePodInterface(podNetns netns.NsHandle, ip netip.Addr) 
 	return pod.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway(n.Subnet).AsSlice()})
 }
 
-// ensureBridge does what is missing. It runs for each pod, since others may delete or change the bridge.
-func (n *Network) ensureBridge() (netlink.Link, error) {
+// ensureBridge does what is missing and, if the bridge was expected to be whole, reports that as a repair.
+func (n *Network) ensureBridge(expected bool) (netlink.Link, error) {
+	bridge, damage, err := n.setUpBridge()
+	if err != nil {
+		return nil, fmt.Errorf("set up bridge %s: %w", n.Bridge, err)
+	} else if damage != "" && expected {
+		n.Repaired("bridge", fmt.Sprintf("The bridge %s %s; restored it", n.Bridge, damage))
+	}
+	return bridge, nil
+}
+
+// setUpBridge returns the first thing that it found wrong.
+func (n *Network) setUpBridge() (bridge netlink.Link, damage string, err error) {
 	own := n.inSubnet(gateway(n.Subnet))
-	bridge, err := netlink.LinkByName(n.Bridge)
+	bridge, err = netlink.LinkByName(n.Bridge)
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		// Without an address of its own, a bridge borrows that of a port and changes it as pods go.
 		bridge = &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: n.Bridge, HardwareAddr: hardwareAddress(gateway(n.Subnet)), TxQLen: -1}}
-		if err = netlink.LinkAdd(bridge); errors.Is(err, fs.ErrExist) { // another pod was first
+		if err, damage = netlink.LinkAdd(bridge), "was deleted"; errors.Is(err, fs.ErrExist) { // another pod was first
 			bridge, err = netlink.LinkByName(n.Bridge)
 		}
 	}
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	} else if bridge.Type() != "bridge" {
-		return nil, fmt.Errorf("a %s has that name; choose another with --bridge", bridge.Type())
+		return nil, "", fmt.Errorf("a %s has that name; delete it, or choose another with --bridge", bridge.Type())
 	}
 	// A pod must not be able to offer itself as the node's IPv6 router.
 	if err := ensureSysctl("net/ipv6/conf/"+n.Bridge+"/accept_ra", "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, "", err
 	}
 	if err = netlink.AddrAdd(bridge, own); err == nil {
-		err = removeOtherAddresses(bridge, own)
+		damage, err = cmp.Or(damage, "had lost its address"), removeOtherAddresses(bridge, own)
 	} else if errors.Is(err, fs.ErrExist) {
 		err = nil
 	}
-	return bridge, errors.Join(err, netlink.LinkSetUp(bridge), ensureSysctl("net/ipv4/ip_forward", "1"))
+	if bridge.Attrs().Flags&net.FlagUp == 0 {
+		damage, err = cmp.Or(damage, "was down"), errors.Join(err, netlink.LinkSetUp(bridge))
+	}
+	return bridge, damage, err
 }
 
 // removeOtherAddresses clears up after a change of the subnet.
@@ -125,9 +151,15 @@ func removeOtherAddresses(bridge netlink.Link, own *netlink.Addr) error {
 	return nil
 }
 
+// sysctl returns "" for one that the kernel lacks.
+func sysctl(name string) string {
+	text, _ := os.ReadFile("/proc/sys/" + name)
+	return strings.TrimSpace(string(text))
+}
+
 // ensureSysctl writes only what differs, since /proc/sys may be read-only.
 func ensureSysctl(name, value string) error {
-	if now, _ := os.ReadFile("/proc/sys/" + name); strings.TrimSpace(string(now)) == value {
+	if sysctl(name) == value {
 		return nil
 	}
 	return os.WriteFile("/proc/sys/"+name, []byte(value), 0)

@@ -2,10 +2,12 @@ package network
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"os/exec"
+	"sync"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -13,35 +15,47 @@ import (
 	"podherd/runtime/internal/procs"
 )
 
+const iptablesTimeout = 30 * time.Second
+
 type rule struct {
 	table, chain string
 	args         []string
 }
 
+func commented(args ...string) []string { return append(args, "-m", "comment", "--comment", "podherd") }
+
 // rules serve the whole subnet, which keeps iptables off a pod's start path.
 // The accepts sit in FORWARD itself: where Docker or a firewall sets that
 // chain's policy to DROP, an accept in another table would not help.
 func (n *Network) rules() []rule {
-	with := func(args ...string) []string { return append(args, "-m", "comment", "--comment", "podherd") }
 	return []rule{
-		{"nat", "POSTROUTING", with("-s", n.Subnet.String(), "!", "-d", n.Subnet.String(), "-m", "addrtype", "!", "--dst-type", "MULTICAST", "-j", "MASQUERADE")},
+		{"nat", "POSTROUTING", commented("-s", n.Subnet.String(), "!", "-d", n.Subnet.String(), "-m", "addrtype", "!", "--dst-type", "MULTICAST", "-j", "MASQUERADE")},
 		// Host ports on localhost need route_localnet, which would also let pods reach the node's loopback.
-		{"filter", "INPUT", with("-i", n.Bridge, "-d", "127.0.0.0/8", "-m", "conntrack", "!", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "DROP")},
+		{"filter", "INPUT", commented("-i", n.Bridge, "-d", "127.0.0.0/8", "-m", "conntrack", "!", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "DROP")},
 		// The name server, and a Service's pods in the node's network, are behind INPUT.
-		{"filter", "INPUT", with("-i", n.Bridge, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT")},
-		{"filter", "FORWARD", with("-i", n.Bridge, "-j", "ACCEPT")},
-		{"filter", "FORWARD", with("-o", n.Bridge, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT")},
+		{"filter", "INPUT", commented("-i", n.Bridge, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT")},
+		{"filter", "FORWARD", commented("-i", n.Bridge, "-j", "ACCEPT")},
+		{"filter", "FORWARD", commented("-o", n.Bridge, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT")},
 	}
 }
 
 // iptables waits up to 10 seconds for the lock of legacy iptables.
 func iptables(args ...string) ([]byte, error) {
-	return procs.Run(30*time.Second, "", "iptables", append([]string{"--wait", "10"}, args...)...)
+	return procs.Run(iptablesTimeout, "", "iptables", append([]string{"--wait", "10"}, args...)...)
+}
+
+// clampRules make TCP's segments fit a link that is narrower than the uplink, such as a VPN to one network.
+func (n *Network) clampRules() []rule {
+	clamp := []string{"-p", "tcp", "--tcp-flags", "SYN,RST", "SYN", "-j", "TCPMSS", "--clamp-mss-to-pmtu"}
+	return []rule{
+		{"mangle", "FORWARD", commented(append([]string{"-i", n.Bridge, "!", "-o", n.Bridge}, clamp...)...)},
+		{"mangle", "FORWARD", commented(append([]string{"-o", n.Bridge, "!", "-i", n.Bridge}, clamp...)...)},
+	}
 }
 
 // setRules inserts the rules that are missing, or deletes those that are there.
-func (n *Network) setRules(wanted bool) (failed error) {
-	for _, r := range n.rules() {
+func setRules(rules []rule, wanted bool) (changed bool, failed error) {
+	for _, r := range rules {
 		run := func(command string) error {
 			_, err := iptables(append([]string{"--table", r.table, command, r.chain}, r.args...)...)
 			return err
@@ -50,47 +64,70 @@ func (n *Network) setRules(wanted bool) (failed error) {
 		exit, exited := errors.AsType[*exec.ExitError](err)
 		switch missing := exited && exit.ExitCode() == 1; {
 		case err != nil && !exited: // iptables is not installed, or hangs
-			return errors.Join(failed, err)
+			return changed, errors.Join(failed, err)
 		case missing && wanted:
-			err = run("--insert")
+			changed, err = true, run("--insert")
 		case missing:
 			err = nil
 		case err == nil && !wanted:
-			err = run("--delete")
+			changed, err = true, run("--delete")
 		}
-		failed = errors.Join(failed, err)
+		failed = cmp.Or(failed, err)
 	}
-	return failed
+	return changed, failed
 }
 
 // Restore asks for missing firewall rules to be put back. It does not block.
-func (n *Network) Restore() {
-	select {
-	case n.restore <- struct{}{}:
-	default:
-	}
-}
+func (n *Network) Restore() { signal(n.restore) }
 
-// maintainRules restores the rules when it is asked to. Legacy iptables
-// sends no notification of a change, so there it also polls.
-func (n *Network) maintainRules() {
-	const legacyPeriod, debounce = 30 * time.Second, 200 * time.Millisecond
+// maintainRules installs the rules, and restores them when it is asked to. Legacy
+// iptables sends no notification of a change, so there it also polls.
+func (n *Network) maintainRules(tried func()) {
+	const legacyPeriod = 30 * time.Second
+	if conflict := n.SubnetConflict(); conflict != nil {
+		n.Logger.Warn("the pod subnet clashes with a route of this machine", "reason", conflict)
+	}
+	leased, _ := n.leases.list() // the check of the links reports a failure
+	err := n.restoreRules(len(leased) > 0)
+	tried()
 	var tick <-chan time.Time
 	if version, err := iptables("--version"); err == nil && !bytes.Contains(version, []byte("nf_tables")) {
 		tick = time.Tick(legacyPeriod)
 	}
-	for err := n.restorePorts(); ; err = errors.Join(n.setRules(true), n.restorePorts()) {
-		if err != nil {
-			n.Logger.Warn("the pods' firewall rules could not be restored", "reason", err)
+	warn := sync.OnceFunc(func() {
+		n.Logger.Warn("pods' TCP segments are not clamped to links that are narrower than the uplink: iptables lacks TCPMSS")
+	})
+	for pause := retryPeriod; ; err = n.restoreRules(err == nil) {
+		if _, failed := setRules(n.clampRules(), true); failed != nil && err == nil {
+			warn()
 		}
+		var retry <-chan time.Time
+		if err = cmp.Or(err, n.restorePorts()); err == nil {
+			pause = retryPeriod
+		} else {
+			retry, pause = time.After(pause), min(2*pause, legacyPeriod)
+		}
+		n.Problem("firewall", err)
 		select {
 		case <-n.closing:
 			return
 		case <-tick:
+		case <-retry:
 		case <-n.restore:
-			time.Sleep(debounce) // a firewall reloads in many steps
+			time.Sleep(debounce)
 		}
 	}
+}
+
+// restoreRules reports what it changes as a repair if all was expected to be in place.
+func (n *Network) restoreRules(expected bool) error {
+	changed, err := setRules(n.rules(), true)
+	if err != nil {
+		err = fmt.Errorf("pods cannot reach other machines, since their firewall rules cannot be installed: %w", err)
+	} else if changed && expected {
+		n.Repaired("iptables", "The pods' iptables rules were deleted; restored them")
+	}
+	return cmp.Or(err, n.ensureForwarding(expected))
 }
 
 // Remove deletes the built-in bridge and its rules. No pod may be attached.
@@ -99,7 +136,9 @@ func (n *Network) Remove() error {
 	if n.ConfDir != "" {
 		return nil
 	}
-	err := n.setRules(false)
+	_, err := setRules(n.rules(), false)
+	_, _ = setRules(n.clampRules(), false) // fails where they could not be installed
+	err = errors.Join(err, n.undoForwarding())
 	if bridge, missing := net.InterfaceByName(n.Bridge); missing == nil {
 		err = errors.Join(err, netlink.LinkDel(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Index: bridge.Index}}))
 	}

@@ -58,21 +58,45 @@ func (l *leases) allocate(uid string) (netip.Addr, error) {
 	return netip.Addr{}, fmt.Errorf("no IP addresses available in the pod subnet %s", l.subnet)
 }
 
-func (l *leases) release(uid string) error {
+// lease is an address, and the UID of the pod that has it.
+type lease struct {
+	ip  netip.Addr
+	uid string
+}
+
+func (l *leases) owner(ip netip.Addr) (uid string, err error) {
+	text, err := os.ReadFile(filepath.Join(l.dir, ip.String()))
+	uid, _, _ = strings.Cut(string(text), "\n")
+	return strings.TrimSpace(uid), err
+}
+
+// list returns those that can be read, even beside an error.
+func (l *leases) list() (all []lease, err error) {
 	entries, err := os.ReadDir(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return nil, nil
 	}
 	for _, entry := range entries {
-		if _, notLease := netip.ParseAddr(entry.Name()); notLease != nil {
+		ip, notLease := netip.ParseAddr(entry.Name())
+		if notLease != nil {
 			continue
 		}
-		path := filepath.Join(l.dir, entry.Name())
-		text, failed := os.ReadFile(path)
-		if owner, _, _ := strings.Cut(string(text), "\n"); failed == nil && strings.TrimSpace(owner) == uid {
-			failed = os.Remove(path)
+		if uid, failed := l.owner(ip); failed == nil {
+			all = append(all, lease{ip, uid})
+		} else if !errors.Is(failed, fs.ErrNotExist) { // else its pod has just released it
+			err = errors.Join(err, failed)
 		}
-		if !errors.Is(failed, fs.ErrNotExist) { // else its pod has just released it
+	}
+	return all, err
+}
+
+func (l *leases) release(uid string) error {
+	all, err := l.list()
+	for _, held := range all {
+		if held.uid != uid {
+			continue
+		}
+		if failed := os.Remove(filepath.Join(l.dir, held.ip.String())); !errors.Is(failed, fs.ErrNotExist) {
 			err = errors.Join(err, failed)
 		}
 	}

@@ -1,5 +1,6 @@
 // Package network connects pods to a built-in bridge, or through the user's CNI
-// plugins. Read [Network.Attach] first. Calls block while iptables or a plugin
+// plugins. It follows the node's address and MTU, and puts back what other programs
+// break. Read [Network.Attach] first, then repair.go. Calls block while iptables or a plugin
 // runs, each of which has a timeout.
 package network
 
@@ -10,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -30,6 +32,20 @@ type Config struct {
 	BinDirs []string
 	Bridge  string
 	Subnet  netip.Prefix
+	// ServiceSubnet holds the cluster IPs.
+	ServiceSubnet netip.Prefix
+	// MTU is that of the bridge and its pods. Zero follows the uplink.
+	MTU int
+	// Forwarding is [ForwardPublished], [ForwardAll], or anything else to choose by who turned ip_forward on.
+	Forwarding string
+	// Netns returns the path of a pod's network namespace, or "" if it has none.
+	Netns func(uid string) string
+	// Changed is called after each change of the node's network. Like the next two, it must not block.
+	Changed func()
+	// Repaired is told of each thing that was put back.
+	Repaired func(what, message string)
+	// Problem is told why a part cannot be put back, and of nil while it works.
+	Problem func(part string, err error)
 	// Dir holds address leases and plugin results. It is emptied by a reboot, so none can leak.
 	Dir    string
 	Logger *slog.Logger
@@ -38,46 +54,62 @@ type Config struct {
 // Network is safe for concurrent use.
 type Network struct {
 	Config
-	cni              *libcni.CNIConfig
-	leases           leases
-	rulesTried       chan struct{} // closed after the first try to install the firewall rules
-	restore, closing chan struct{}
-	maintainer       sync.WaitGroup
+	cni    *libcni.CNIConfig
+	leases leases
+	// These are closed after the first try to install the firewall rules, and to set up the bridge.
+	rulesTried, bridgeTried chan struct{}
+	restore, closing        chan struct{}
+	maintainer              sync.WaitGroup
+	hostIP                  atomic.Pointer[netip.Addr]
+	mtu                     atomic.Int64
+	// bridgeIndex tells a new bridge from the last one. It belongs to maintainLinks.
+	bridgeIndex int
+	// bridgeFiltered is what the rules were last written for: whether they see bridged packets too.
+	bridgeFiltered atomic.Bool
+	// forwardingIsOurs says that podherd turned ip_forward on. It belongs to maintainRules.
+	forwardingIsOurs bool
+	// veths keeps a repair away from a pod that is being attached or detached.
+	veths keylock.Locks
 	// pods keeps a restore from bringing back the host ports of a pod that is being detached.
 	pods keylock.Locks
 	// portChanges has one slot, since two runs of the plugin race to make its shared chains.
 	portChanges *startqueue.Queue
 }
 
-// Open installs the bridge's firewall rules in the background, and keeps them until Close or Remove.
-func Open(cfg Config) *Network {
+// newNetwork touches nothing.
+func newNetwork(cfg Config) *Network {
 	plugins := pluginExec{&invoke.DefaultExec{RawExec: &invoke.RawExec{Stderr: os.Stderr}}}
 	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), plugins), portChanges: startqueue.New(1)}
 	n.portChanges.MaxHold = 10 * time.Second
 	n.leases.dir, n.leases.subnet = filepath.Join(cfg.Dir, "leases", networkName), cfg.Subnet
-	n.rulesTried, n.restore, n.closing = make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
-	go func() {
-		defer close(n.rulesTried)
-		if cfg.ConfDir != "" {
-			return
-		}
-		if conflict := n.SubnetConflict(); conflict != nil {
-			cfg.Logger.Warn("the pod subnet clashes with a route of this machine", "reason", conflict)
-		}
-		if err := n.setRules(true); err != nil {
-			cfg.Logger.Warn("pods cannot reach other machines: the firewall rules could not be installed", "reason", err)
-		}
-		n.maintainer.Go(n.maintainRules)
-	}()
+	n.rulesTried, n.bridgeTried, n.restore, n.closing = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
+	n.hostIP.Store(&netip.Addr{})
+	return n
+}
+
+// Open sets up the bridge and its firewall rules in the background, and keeps them until Close or Remove.
+func Open(cfg Config) *Network {
+	n := newNetwork(cfg)
+	changed := n.watch()
+	s, _ := readSnapshot() // the first check reads it again, and reports a failure
+	n.follow(s)
+	n.maintainer.Go(func() { n.maintainLinks(changed, sync.OnceFunc(func() { close(n.bridgeTried) })) })
+	if cfg.ConfDir == "" {
+		n.maintainer.Go(func() { n.maintainRules(sync.OnceFunc(func() { close(n.rulesTried) })) })
+	}
 	return n
 }
 
 // Close leaves the network as it is.
 func (n *Network) Close() {
-	<-n.rulesTried
 	close(n.closing)
 	n.maintainer.Wait()
 }
+
+// HostIP returns the node's own address. It does not block.
+func (n *Network) HostIP() netip.Addr { return *n.hostIP.Load() }
+
+func (n *Network) podMTU() int { return int(n.mtu.Load()) }
 
 // Pod is a pod as the plugins know it.
 type Pod struct {
@@ -90,7 +122,6 @@ type Pod struct {
 
 // Attach connects a pod that is not connected, and returns its address.
 func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
-	defer func() { <-n.rulesTried }() // the pod's first packet needs the rules
 	if n.ConfDir != "" {
 		list, err := n.loadUserPlugins()
 		if err != nil {
@@ -98,7 +129,13 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
 		}
 		return n.addPlugins(ctx, list, pod)
 	}
-	ip, err := n.attachToBridge(pod)
+	defer func() { <-n.rulesTried }() // the pod's first packet needs the rules
+	<-n.bridgeTried
+	var ip netip.Addr
+	err := n.veths.Do(ctx, pod.UID, func() (err error) {
+		ip, err = n.attachToBridge(pod)
+		return err
+	})
 	if err != nil || len(pod.Ports) == 0 { // which keeps iptables off the start path
 		return ip.String(), err
 	}
@@ -115,5 +152,5 @@ func (n *Network) Detach(ctx context.Context, pod Pod) error {
 	if err != nil {
 		return err
 	}
-	return n.detachFromBridge(pod)
+	return n.veths.Do(ctx, pod.UID, func() error { return n.detachFromBridge(pod) })
 }

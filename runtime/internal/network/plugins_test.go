@@ -43,8 +43,7 @@ func TestAPluginThatHangsForOnePodDoesNotBlockAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plugin := hangingPlugin{end: make(chan struct{})}
 		defer close(plugin.end)
-		n := Open(Config{ConfDir: dir, Dir: dir})
-		defer n.Close()
+		n := newNetwork(Config{ConfDir: dir, Dir: dir})
 		n.cni = libcni.NewCNIConfigWithCacheDir(nil, dir, pluginExec{plugin})
 		var all sync.WaitGroup
 		began := time.Now()
@@ -69,8 +68,7 @@ func TestDetachFailsIfTheAttachmentsCannotBeRead(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "cache"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	n := Open(Config{ConfDir: dir, Dir: dir, Logger: slog.New(slog.DiscardHandler)})
-	defer n.Close()
+	n := newNetwork(Config{ConfDir: dir, Dir: dir, Logger: slog.New(slog.DiscardHandler)})
 	if err := n.Detach(t.Context(), Pod{UID: "a"}); !errors.Is(err, syscall.ENOTDIR) {
 		t.Errorf("got %v", err)
 	}

@@ -39,7 +39,12 @@ func (n *Network) restorePorts() error {
 			errs = append(errs, n.runPlugins(context.Background(), uid, true, func(ctx context.Context) error { return n.restorePodPorts(ctx, uid) }))
 		}
 	}
-	return errors.Join(errs...)
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("restore the rules of host ports: %w", err)
+	} else if len(errs) > 0 {
+		n.Repaired("iptables", fmt.Sprintf("The iptables rules of %d pods' host ports were deleted; restored them", len(errs)))
+	}
+	return nil
 }
 
 func (n *Network) restorePodPorts(ctx context.Context, uid string) error {

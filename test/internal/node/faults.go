@@ -38,7 +38,7 @@ func (n *Node) PowerCut() {
 	for _, link := range added.links {
 		_, _ = n.Try("ip", "link", "delete", link) // a veth may have gone with its namespace
 	}
-	for _, table := range []string{"filter", "nat"} {
+	for _, table := range []string{"filter", "nat", "mangle"} {
 		n.Exec("iptables", "--table", table, "--flush")
 		n.Exec("iptables", "--table", table, "--delete-chain")
 	}

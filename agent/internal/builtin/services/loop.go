@@ -31,6 +31,7 @@ const (
 type allocator struct {
 	file        savedAllocations
 	allocations []allocation
+	hostIP      string // that LoadBalancers show
 }
 
 // syncer is the state that belongs to keepSynced.
@@ -54,10 +55,12 @@ func (r *Router) Run(ctx context.Context) {
 	defer r.rules.tried()
 	inherited := r.nameServer.Inherited()
 	parts.Go(func() { r.keepAllocated(ctx) })
+	parts.Go(func() { r.followNetwork(ctx) })
 	parts.Go(func() {
 		defer r.server.tried()
 		r.nameServer.Run(ctx, func(err error) {
 			r.server.report(r.cfg.Logger, "the name server cannot start, so Services have no names", err)
+			r.NetworkChanged() // a server that was adopted may have lost its address
 		})
 	})
 	watcher, err := r.table.Watch()
@@ -75,15 +78,19 @@ func (r *Router) Run(ctx context.Context) {
 func (r *Router) keepAllocated(ctx context.Context) {
 	var written []*v1.Service
 	var retry <-chan time.Time
-	for loaded := false; ; loaded = true {
+	for loaded := false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-retry:
 			retry = r.allocate(written, false)
+		case <-r.addressChanges:
+			if loaded && r.hostIP != r.cfg.HostIP() {
+				retry = r.allocate(written, false)
+			}
 		case call := <-r.wanted:
 			if changed := !slices.Equal(written, call.services); changed || !loaded {
-				written = call.services
+				written, loaded = call.services, true
 				retry = r.allocate(written, changed)
 			}
 			close(call.allocated)
@@ -95,7 +102,7 @@ func (r *Router) keepAllocated(ctx context.Context) {
 func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan time.Time) {
 	before, hostIP := r.allocations, r.cfg.HostIP()
 	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners()), time.Now())
-	r.allocations = nil
+	r.allocations, r.hostIP = nil, hostIP
 	for _, s := range all {
 		r.allocations, s.hostIP = append(r.allocations, s.allocation), hostIP
 		if slices.ContainsFunc(s.problems, func(p problem) bool { return p.reason == reasonPortTaken || p.reason == reasonShadowed }) {

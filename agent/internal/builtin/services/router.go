@@ -56,6 +56,8 @@ type Config struct {
 	FirewallDamaged func()
 	// Repaired is told of each thing that was put back after another program changed it.
 	Repaired func(what, message string)
+	// NetworkProblem is told why a part cannot be put back, and of nil while it works.
+	NetworkProblem func(part string, err error)
 	// Publish replaces the objects that the API serves.
 	Publish func([]*v1.Service, []*discovery.EndpointSlice, []*Endpoints)
 	Record  func(object v1.ObjectReference, eventType, reason, message string)
@@ -67,6 +69,8 @@ type Router struct {
 	cfg    Config
 	wanted chan wanted
 	woken  chan struct{}
+	// These wake followNetwork and keepAllocated.
+	networkChanges, addressChanges chan struct{}
 	// Pods can use the name server once both work.
 	rules, server firstSuccess
 
@@ -93,6 +97,7 @@ type wanted struct {
 func Open(cfg Config) (r *Router, err error) {
 	r = &Router{
 		cfg: cfg, wanted: make(chan wanted), woken: make(chan struct{}, 1), pods: map[types.UID]podState{},
+		networkChanges: make(chan struct{}, 1), addressChanges: make(chan struct{}, 1),
 		rules: newFirstSuccess(), server: newFirstSuccess(),
 	}
 	address := nth(cfg.Subnet, dnsOffset)
@@ -105,10 +110,7 @@ func Open(cfg Config) (r *Router, err error) {
 }
 
 func (r *Router) wake() {
-	select {
-	case r.woken <- struct{}{}:
-	default:
-	}
+	signal(r.woken)
 }
 
 // Want takes the Services as written. It blocks until they have their addresses, so

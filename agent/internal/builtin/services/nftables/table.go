@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/knftables"
@@ -33,7 +34,7 @@ type Config struct {
 	DNS netip.AddrPort
 }
 
-// Table belongs to one goroutine, but for Watch.
+// Table belongs to one goroutine, but for Watch and RestoreLocalhost.
 type Table struct {
 	cfg          Config
 	nft          knftables.Interface
@@ -41,6 +42,8 @@ type Table struct {
 	serial       uint64
 	applied      *ruleset // nil if the kernel's rules are not known
 	flowsCleared []Port   // the ports for which no stale flow is left
+	// localhostOpen says that a port on 127.0.0.1 leads to a pod.
+	localhostOpen atomic.Bool
 }
 
 // New touches nothing.
@@ -73,7 +76,8 @@ func (t *Table) Apply(ctx context.Context, ports []Port) error {
 		}
 		t.flowsCleared = datagrams
 	}
-	return t.routeLocalhost(ports)
+	t.localhostOpen.Store(slices.ContainsFunc(ports, func(p Port) bool { return len(p.External) > 0 && len(p.Endpoints) > 0 }))
+	return t.RestoreLocalhost()
 }
 
 func (t *Table) connect() (err error) {
@@ -190,9 +194,9 @@ func declare(name string) *knftables.Chain {
 	return &knftables.Chain{Name: name}
 }
 
-// routeLocalhost lets a connection to 127.0.0.1 leave for a pod. The bridge comes with the first pod.
-func (t *Table) routeLocalhost(ports []Port) error {
-	if t.cfg.Bridge == "" || !slices.ContainsFunc(ports, func(p Port) bool { return len(p.External) > 0 && len(p.Endpoints) > 0 }) {
+// RestoreLocalhost lets a connection to 127.0.0.1 leave for a pod. The setting goes with the bridge, which may be missing.
+func (t *Table) RestoreLocalhost() error {
+	if t.cfg.Bridge == "" || !t.localhostOpen.Load() {
 		return nil
 	}
 	err := os.WriteFile("/proc/sys/net/ipv4/conf/"+t.cfg.Bridge+"/route_localnet", []byte("1"), 0)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
@@ -16,7 +17,7 @@ import (
 
 // Damage is what another program did to the kernel's rules.
 type Damage struct {
-	// Table says that it changed ours; Firewall, that it deleted rules from a chain of iptables that pods depend on.
+	// Table says that it changed ours; Firewall, that it changed a chain of iptables that pods depend on.
 	Table, Firewall bool
 }
 
@@ -95,12 +96,15 @@ func (w *Watcher) handleMessage(message syscall.NetlinkMessage) (damage Damage) 
 			serial, _ := strconv.ParseUint(unix.ByteSliceToString(stamp), 10, 64)
 			w.ours, w.serial = serial > w.serial, max(serial, w.serial)
 		}
-	case table != "filter" && table != "nat":
+	case table != "filter" && table != "nat" && table != "mangle":
 	case kind == unix.NFT_MSG_DELTABLE:
 		w.damage.Firewall = true
 	case kind == unix.NFT_MSG_DELRULE:
 		needed := []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
-		w.damage.Firewall = w.damage.Firewall || slices.Contains(needed, text(unix.NFTA_RULE_CHAIN))
+		chain := text(unix.NFTA_RULE_CHAIN)
+		w.damage.Firewall = w.damage.Firewall || slices.Contains(needed, chain) || strings.HasPrefix(chain, "PODHERD-")
+	case kind == unix.NFT_MSG_NEWRULE && table == "filter": // the rule that limits forwarding must stay the last
+		w.damage.Firewall = w.damage.Firewall || text(unix.NFTA_RULE_CHAIN) == "FORWARD"
 	}
 	return damage
 }

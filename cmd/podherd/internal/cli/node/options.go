@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -53,6 +54,8 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 	f.StringVar(&o.podSubnet, "pod-subnet", cfg.PodSubnet.String(), "IPv4 `subnet` of the built-in bridge")
 	f.StringVar(&o.serviceSubnet, "service-subnet", cfg.ServiceSubnet.String(), "IPv4 `subnet` for the cluster IPs of Services")
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
+	f.IntVar(&cfg.PodMTU, "pod-mtu", 0, "`MTU` of the built-in bridge and its pods (default that of the uplink, up to 1500)")
+	f.StringVar(&cfg.Forwarding, "forwarding", cfg.Forwarding, "`what` the node forwards for other machines: published (ports), all, or auto for published where podherd turned ip_forward on")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, cfg)
 	addEvictionFlags(f, cfg)
@@ -194,6 +197,10 @@ func checkValues(cfg *agent.Config) error {
 		return fmt.Errorf("--metrics-address must be HOST:PORT, as in 127.0.0.1:9464 or :9464, not %q", cfg.MetricsAddress)
 	case cfg.PodMaxPIDs < -1 || cfg.PodMaxPIDs > 0 && cfg.PodMaxPIDs < minPodPIDs:
 		return fmt.Errorf("--pod-max-pids must be at least %d, or -1 for no limit, not %d", minPodPIDs, cfg.PodMaxPIDs)
+	case cfg.PodMTU != 0 && (cfg.PodMTU < 576 || cfg.PodMTU > 65535):
+		return fmt.Errorf("--pod-mtu must be from 576 to 65535, or 0 to follow the uplink, not %d", cfg.PodMTU)
+	case !slices.Contains([]string{"auto", "published", "all"}, cfg.Forwarding):
+		return fmt.Errorf("--forwarding must be auto, published or all, not %q", cfg.Forwarding)
 	case len(cfg.CNIBinDirs) == 0:
 		return errors.New("--cni-bin-dir must name at least one folder")
 	case len(cfg.Socket) > maxSocketPath:
@@ -222,6 +229,8 @@ func checkConflicts(cmd *cobra.Command, cfg *agent.Config) error {
 		return errors.New("--containerd and --private-containerd exclude each other")
 	case cfg.CNIConfDir != "" && (given("pod-subnet") || given("bridge")):
 		return errors.New("--pod-subnet and --bridge describe the built-in bridge, which --cni-conf-dir replaces")
+	case cfg.CNIConfDir != "" && (given("pod-mtu") || given("forwarding")):
+		return errors.New("--pod-mtu and --forwarding apply to the built-in bridge, which --cni-conf-dir replaces")
 	}
 	return nil
 }

@@ -1,0 +1,185 @@
+//go:build root
+
+package e2e
+
+import (
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/node"
+)
+
+func nodeObject(n *node.Node) v1.Node {
+	n.Helper()
+	self, err := node.Get[v1.Node]("/api/v1/nodes/" + node.Hostname)
+	n.Must(err)
+	return self
+}
+
+func waitNetworkCondition(n *node.Node, status v1.ConditionStatus, text string) {
+	n.Helper()
+	n.Wait("NetworkUnavailable to be "+string(status), func() bool {
+		return slices.ContainsFunc(nodeObject(n).Status.Conditions, func(c v1.NodeCondition) bool {
+			return c.Type == v1.NodeNetworkUnavailable && c.Status == status && strings.Contains(c.Message, text)
+		})
+	})
+}
+
+// repairs returns the messages of the Node's Repaired events.
+func repairs(n *node.Node) (messages string) {
+	n.Helper()
+	events, err := node.Get[v1.EventList]("/api/v1/events")
+	n.Must(err)
+	for _, event := range events.Items {
+		if event.Reason == "Repaired" {
+			messages += event.Message + "\n"
+		}
+	}
+	return messages
+}
+
+func TestTheBridgeIsRepaired(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		outside := n.AddRemoteHost()
+		n.AddImages(n.Server())
+		n.Agent.Flags = []string{"--metrics-address", "10.86.0.1:9464"}
+		n.Start()
+		service := addService(n, "web", "type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: greet, nodePort: 30080}]")
+		web := start(n, greeter("web", "web"))
+		waitNetworkCondition(n, v1.ConditionFalse, "")
+		wantEqual(n, "repairs after a cold start", repairs(n), "")
+		waitWhole := func() {
+			waitGreeters(n, "tcp", "127.0.0.1:30080", "web")
+			outside.Do(func() { waitGreeters(n, "tcp", node.Address+":30080", "web") })
+			n.Wait("the Service's name", func() bool {
+				return lookUp("udp", "web.default.svc.cluster.local", dns.TypeA) == service.Spec.ClusterIP
+			})
+		}
+		const veth = "$(ls /sys/class/net/podherd0/brif)"
+		for _, c := range []struct{ damage, repair string }{
+			{"ip link delete podherd0", "podherd0 was deleted"},
+			{"ip link set podherd0 down", "podherd0 was down"},
+			{"ip address flush dev podherd0", "had lost its address"},
+			{"ip route delete 10.86.0.0/16", "route to the pod subnet"},
+			{"ip link set " + veth + " nomaster", "attached 1 again"},
+			{"ip link delete " + veth, "attached 1 again"},
+			{"ip address delete " + nameServer + "/32 dev lo", "taken off lo"},
+			{"echo 0 >/proc/sys/net/ipv4/ip_forward", "forwarding was turned off"},
+		} {
+			n.Exec("sh", "-ec", c.damage)
+			n.Wait("the event for "+c.damage, func() bool { return strings.Contains(repairs(n), c.repair) })
+			waitWhole()
+		}
+
+		n.Kill(n.Agent)
+		n.Exec("sh", "-ec", "ip link delete podherd0; ip address delete "+nameServer+"/32 dev lo; echo 0 >/proc/sys/net/ipv4/ip_forward; ip link add podherd0 type veth")
+		n.StartAgent()
+		waitNetworkCondition(n, v1.ConditionTrue, "a veth has that name")
+		n.Exec("ip", "link", "delete", "podherd0")
+		waitNetworkCondition(n, v1.ConditionFalse, "")
+		waitWhole()
+		wantEqual(n, "restarts", web.State().Container("server").RestartCount, 0)
+		metrics, err := net.Dial("tcp", "10.86.0.1:9464")
+		n.Must(err)
+		n.Must(metrics.Close())
+	})
+}
+
+func TestPodsFollowTheUplink(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.AddImages(n.Server())
+		n.Exec("sh", "-ec", "ip route delete default; ip link set uplink mtu 1400")
+		n.Start()
+		service := addService(n, "host", "type: LoadBalancer, selector: {app: host}, ports: [{port: 80, targetPort: greet}]")
+		host := start(n, greeter("host", "host", specFields("hostNetwork: true")))
+		client, run := inPod(n, pod("client"))
+		follows := func(address string) {
+			host.WaitFor("the address "+address, func(s node.State) bool { return s.Status.HostIP == address && s.Status.PodIP == address })
+			client.WaitFor("the hostIP "+address, func(s node.State) bool { return s.Status.HostIP == address })
+			n.Wait("the LoadBalancer and its endpoint at "+address, func() bool {
+				return strings.Contains(n.CLI("get", "svc"), " "+address+" ") && strings.Contains(n.CLI("get", "endpointslices"), " "+address+" ")
+			})
+			wantEqual(n, "the Node's address", nodeObject(n).Status.Addresses[0].Address, address)
+			waitGreeters(n, "tcp", service.Spec.ClusterIP+":80", "host")
+			wantMatch(n, run("echo | nc host 80"), "^host ")
+		}
+		follows(node.Address)
+		const mtu = "cat /sys/class/net/eth0/mtu"
+		wantEqual(n, "the pod's MTU", run(mtu), "1400")
+
+		n.Exec("ip", "address", "flush", "dev", "uplink")
+		follows("10.86.0.1")
+		n.Exec("sh", "-ec", "ip address add 192.0.2.77/24 dev uplink; ip route add default dev uplink; ip link set uplink mtu 1300")
+		follows("192.0.2.77")
+		n.Wait("the new MTU", func() bool { return run(mtu) == "1300" })
+		n.Wait("the route to the cluster IPs to go", func() bool { return !strings.Contains(n.Exec("ip", "route"), "10.96.") })
+
+		n.Kill(n.Agent)
+		n.Exec("sh", "-ec", "ip address flush dev uplink; ip address add 192.0.2.78/24 dev uplink")
+		n.Agent.Flags = []string{"--pod-mtu", "1450"}
+		n.StartAgent()
+		follows("192.0.2.78")
+		n.Wait("the flag's MTU", func() bool { return run(mtu) == "1450" })
+		wantEqual(n, "restarts", host.State().Container("server").RestartCount+client.State().Container("shell").RestartCount, 0)
+	})
+}
+
+func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		outside := n.AddRemoteHost()
+		n.AddImages(n.Server())
+		n.Start()
+		p := start(n, pod("web", server(containerFields("ports: [{containerPort: 6060, hostPort: 16060}]"))))
+		reaches := func(address string) (reached bool) {
+			outside.Do(func() { reached = answer("tcp", address) != "" })
+			return reached
+		}
+		own := p.State().Status.PodIP + ":6060"
+		wantLimited := func(when string) {
+			n.Wait("the host port "+when, func() bool { return reaches(node.Address + ":16060") })
+			n.Wait("the pod's own address to close "+when, func() bool { return !reaches(own) })
+		}
+		restart := func(flags ...string) {
+			n.Agent.Flags = flags
+			n.CrashAgent()
+		}
+		wantLimited("at first")
+
+		// A second network behind the node, which a program such as Docker makes later.
+		n.Exec("sh", "-ec", `ip link add docker0 up type veth peer name eth1 netns remote; ip address add 198.51.100.1/24 dev docker0
+			ip netns add guest; ip -n remote link set eth1 netns guest
+			ip -n guest address add 198.51.100.2/24 dev eth1; ip -n guest link set eth1 up; ip -n guest route add default via 198.51.100.1`)
+		pings := func(from, to string) bool {
+			_, err := n.Try("ip", "netns", "exec", from, "busybox", "ping", "-c1", "-W1", to)
+			return err == nil
+		}
+		n.Wait("the guest to reach another machine", func() bool { return pings("guest", node.RemoteHostAddress) })
+		wantEqual(n, "a neighbour routes through the node", pings("remote", "198.51.100.2"), false)
+		n.Exec("iptables", "-A", "FORWARD", "-o", "docker0", "-j", "ACCEPT")
+		n.Wait("what the owner's rule accepts", func() bool { return pings("remote", "198.51.100.2") })
+		n.Exec("sh", "-ec", "ip link delete docker0; ip netns delete guest; iptables -F")
+		wantLimited("after a flush")
+
+		restart("--forwarding", "all")
+		n.Wait("the pod's own address with --forwarding all", func() bool { return reaches(own) })
+		restart()
+		wantLimited("after a restart")
+
+		n.Agent.Flags = []string{"--drain-on-exit"}
+		n.CrashAgent()
+		n.Stop(n.Agent)
+		wantEqual(n, "ip_forward after a drain", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "0\n")
+		n.WriteFile("/proc/sys/net/ipv4/ip_forward", "1")
+		n.Agent.Flags = nil
+		n.StartAgent()
+		own = waitUp(p).Status.PodIP + ":6060"
+		n.Wait("the pod's own address on a machine that routes", func() bool { return reaches(own) })
+		restart("--forwarding", "published")
+		wantLimited("with --forwarding published")
+	})
+}

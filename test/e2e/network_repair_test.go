@@ -105,8 +105,8 @@ func TestPodsFollowTheUplink(t *testing.T) {
 				return strings.Contains(n.CLI("get", "svc"), " "+address+" ") && strings.Contains(n.CLI("get", "endpointslices"), " "+address+" ")
 			})
 			wantEqual(n, "the Node's address", nodeObject(n).Status.Addresses[0].Address, address)
-			waitGreeters(n, "tcp", service.Spec.ClusterIP+":80", "host")
-			wantMatch(n, run("echo | nc host 80"), "^host ")
+			waitGreeters(n, "tcp", service.Spec.ClusterIP+":80", node.Hostname)
+			wantMatch(n, run("echo | nc host 80"), "^"+node.Hostname+" ")
 		}
 		follows(node.Address)
 		const mtu = "cat /sys/class/net/eth0/mtu"
@@ -181,5 +181,33 @@ func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
 		n.Wait("the pod's own address on a machine that routes", func() bool { return reaches(own) })
 		restart("--forwarding", "published")
 		wantLimited("with --forwarding published")
+	})
+}
+
+func TestDoctorSendsPackets(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		waitNetworkCondition(n, v1.ConditionFalse, "")
+		const allArrive = `^ok +network +packets arrive: pod to node, node to pod, pod to pod, pod to another network, pod to name server$`
+		n.Wait("the name server", func() bool { return lookUp("udp", "none.default.svc.cluster.local", dns.TypeA) == "NXDOMAIN" })
+		const network = "ip -br address | cut -d ' ' -f 1; ip -4 route show table all | sed 's/ linkdown//'"
+		before := n.Exec("sh", "-c", network)
+		wantMatch(n, n.CLI("doctor"), allArrive)
+
+		n.Exec("nft", `table inet firewalld {
+			chain filter_INPUT { type filter hook input priority 10; ct state established,related accept; iifname lo accept; reject with icmpx admin-prohibited; }
+			chain filter_FORWARD { type filter hook forward priority 10; ct state established,related accept; reject with icmpx admin-prohibited; }
+		}`)
+		report, err := n.Try(node.Podherd, "doctor")
+		wantEqual(n, "doctor failed", err != nil, true)
+		wantMatch(n, report, `^warn +network +pod to node: .*inet firewalld, chain filter_INPUT \(reject`,
+			`^FAIL +network +pod to another network: .*chain filter_FORWARD`, `^FAIL +network +pod to name server: `, `--zone=trusted --add-interface=podherd0`)
+		n.Exec("nft", "delete table inet firewalld")
+
+		n.Stop(n.Agent)
+		n.WriteFile("/proc/sys/net/ipv4/ip_forward", "0")
+		report, _ = n.Try(node.Podherd, "doctor")
+		wantMatch(n, report, `^FAIL +network +pod to another network: .*ip_forward`)
+		wantEqual(n, "links and routes after doctor", n.Exec("sh", "-c", network), before)
+		n.StartAgent()
 	})
 }

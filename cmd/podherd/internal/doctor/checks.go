@@ -34,6 +34,9 @@ func runChecks(cfg agent.Config, m machine) []Finding {
 	if cfg.CNIConfDir == "" {
 		add("iptables", checkIptables(m))
 		add("subnet", checkSubnet(cfg, m))
+		for _, f := range checkTraffic(cfg, m) {
+			add("network", f)
+		}
 	}
 	add("nftables", checkNftables(cfg, m))
 	add("dns", checkResolvers(m))

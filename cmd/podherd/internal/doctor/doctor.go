@@ -1,8 +1,8 @@
 // Package doctor checks whether a machine can run pods, and says how to fix what is wrong.
 //
-// It only reads. [Examine] is the place to start: it gathers facts (inspect.go), which may block
+// It leaves nothing changed. [Examine] is the place to start: it gathers facts (inspect.go), which may block
 // for a few seconds on containerd, the agent and systemd, and hands them to plain functions that
-// check them (checks.go, network.go, ports.go and services.go).
+// check them (checks.go, network.go, ports.go, services.go and traffic.go).
 package doctor
 
 import (

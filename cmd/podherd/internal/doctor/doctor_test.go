@@ -61,7 +61,7 @@ func TestFindings(t *testing.T) {
 		{"not root", func(_ *agent.Config, m *machine) {
 			m.root, m.iptablesErr = false, errors.New("denied")
 			m.containerdErr, m.agentErr, m.manifestsErr = fs.ErrPermission, fs.ErrPermission, fs.ErrPermission
-		}, "warn root, warn containerd, warn iptables, warn manifests, warn agent", "sudo"},
+		}, "warn root, warn containerd, warn iptables, warn network, warn manifests, warn agent", "sudo"},
 		{"containerd stopped", func(_ *agent.Config, m *machine) { m.containerdErr = refused }, "FAIL containerd", "systemctl restart containerd"},
 		{"containerd without a unit", func(_ *agent.Config, m *machine) { m.containerdErr, m.containerdUnit = refused, unit{} }, "FAIL containerd", "--private-containerd"},
 		{"containerd absent", func(_ *agent.Config, m *machine) {

@@ -52,6 +52,7 @@ type machine struct {
 	nftErr         error
 	routes         []route
 	resolvers      []netip.Addr
+	traffic        traffic
 
 	manifestsErr     error
 	inotifyErr       error
@@ -111,6 +112,9 @@ func inspect(ctx context.Context, cfg agent.Config) machine {
 		m.cniConfPlugins, m.cniConfErr = configuredPlugins(cfg.CNIConfDir)
 	} else {
 		_, m.iptablesErr = run(ctx, "iptables", "--wait", "--table", "nat", "--list-rules", "POSTROUTING")
+		if m.root {
+			m.traffic = inspectTraffic(ctx, cfg)
+		}
 	}
 
 	folders := []string{cfg.StateDir, cfg.LogDir}

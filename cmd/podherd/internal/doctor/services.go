@@ -17,7 +17,7 @@ func checkNftables(cfg agent.Config, m machine) Finding {
 		return warn("cannot list the tables, so Services and their names do not work: %v", m.nftErr).fix("reboot if the kernel was upgraded")
 	}
 	for _, r := range m.routes {
-		if clashes(r, "", cfg.ServiceSubnet) {
+		if clashes(r, cfg.Bridge, cfg.ServiceSubnet) {
 			return warn("the Service subnet %s overlaps the route to %s on %s", cfg.ServiceSubnet, r.to, r.device).
 				fix("choose a free range with --service-subnet in /etc/default/podherd")
 		}

@@ -17,7 +17,8 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine can run pods",
-		Long: `Check that this machine can run pods, and say how to fix each finding. Changes nothing.
+		Long: `Check that this machine can run pods, and say how to fix each finding.
+It tests the pods' network with packets that stay on this machine, and leaves nothing changed.
 
 It takes the agent's flags. Given none, it uses those in ` + doctor.ServiceDefaults + `.
 The exit code is 1 only if a finding keeps pods from running.`,

@@ -32,7 +32,9 @@ type Config struct {
 	// CheckRoom fails while a pod that is replaced could get no successor for want of disk.
 	CheckRoom  func() error
 	SaveFailed func(error)
-	Now        func() lifecycle.Instant
+	// MakeRoom frees some of a full disk.
+	MakeRoom func(forRemoval bool)
+	Now      func() lifecycle.Instant
 	// NodeMismatch says why a pod does not belong on this node, or "".
 	NodeMismatch func(*v1.Pod) string
 	// WantStorage and then WantPods are told of all that should exist, whenever that or the objects change.

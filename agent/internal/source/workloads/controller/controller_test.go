@@ -41,7 +41,7 @@ func open(t *testing.T, stateDir string, now time.Time) *node {
 	must(t, err)
 	t.Cleanup(state.Close)
 	n.Controller, err = Open(Config{
-		CheckRoom: func() error { return nil }, SaveFailed: func(error) {},
+		CheckRoom: func() error { return nil }, SaveFailed: func(error) {}, MakeRoom: func(bool) {},
 		Store: state, Now: func() lifecycle.Instant { return n.now }, NodeMismatch: func(*v1.Pod) string { return "" }, Logger: logger,
 		WantPods: func(set desired.Set) { n.pods = set.Pods }, WantStorage: func(desired.Storage) {}, Publish: n.served.SetWorkload,
 		Record: func(v1.ObjectReference, string, string, string) {},

@@ -172,6 +172,9 @@ func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (_ rules.Out
 		Config: e.config.Salted, Stopped: (*c.stopped.Load())[savedName(e.key)], NodeMismatch: c.cfg.NodeMismatch, NewUID: newUID,
 	})
 	if err == nil {
+		if len(out.Wanted) < len(e.out.Wanted) { // a pod that goes may be what fills the disk
+			c.cfg.MakeRoom(true)
+		}
 		err = c.save(e, r)
 	}
 	e.resumed = e.resumed || err == nil

@@ -123,7 +123,7 @@ func (n *Network) maintainRules(tried func()) {
 func (n *Network) restoreRules(expected bool) error {
 	changed, err := setRules(n.rules(), true)
 	if err != nil {
-		err = fmt.Errorf("pods cannot reach other machines, since their firewall rules cannot be installed: %w", err)
+		err = fmt.Errorf("pods may not reach other machines, since their firewall rules cannot be installed: %w", err)
 	} else if changed && expected {
 		n.Repaired("iptables", "The pods' iptables rules were deleted; restored them")
 	}

@@ -83,15 +83,17 @@ func limitRules(bridge string, bridgesFiltered bool) []string {
 	return append(rules, "-j DROP")
 }
 
+func jumpTo(chain string) string { return "FORWARD -m comment --comment podherd -j " + chain }
+
 // limitChanges returns the input for iptables-restore that leads from a listing of the filter table to a chain
 // with these rules, or to no chain if there are none. The chain comes last in FORWARD, so that what another program accepts there passes.
 func limitChanges(listing, chain string, rules []string) (changes []string) {
-	jump := "FORWARD -m comment --comment podherd -j " + chain
+	jump := jumpTo(chain)
 	var exists, last bool
 	var present, removals []string
 	for line := range strings.SplitSeq(listing, "\n") {
 		if rule, ours := strings.CutPrefix(line, "-A "+chain+" "); ours {
-			present = append(present, rule)
+			present = append(present, strings.Join(strings.Fields(rule), " "))
 		} else if line == "-N "+chain {
 			exists = true
 		} else if line == "-A "+jump {
@@ -121,14 +123,16 @@ func (n *Network) limitForwarding(limited bool) error {
 		rules = limitRules(n.Bridge, n.bridgeFiltered.Load())
 	}
 	listing, err := iptables("--list-rules")
-	if err != nil && !limited {
-		return nil //nolint:nilerr // reported for the other rules; it must not keep forwarding off
-	} else if err != nil {
-		return err
+	if err != nil { // iptables cannot list FORWARD if nft wrote rules there, but can still add to it
+		if listing, err = iptables("--list-rules", n.limitChain()); err == nil {
+			listing = append(listing, "-A "+jumpTo(n.limitChain())...)
+		}
 	}
-	if changes := limitChanges(string(listing), n.limitChain(), rules); len(changes) > 0 {
-		_, err = procs.Run(iptablesTimeout, "*filter\n"+strings.Join(changes, "\n")+"\nCOMMIT\n", "iptables-restore", "--wait", "10", "--noflush")
+	changes := limitChanges(string(listing), n.limitChain(), rules)
+	if len(changes) == 0 {
+		return nil
 	}
+	_, err = procs.Run(iptablesTimeout, "*filter\n"+strings.Join(changes, "\n")+"\nCOMMIT\n", "iptables-restore", "--wait", "10", "--noflush")
 	return err
 }
 

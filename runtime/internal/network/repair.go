@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -70,12 +71,19 @@ func attached(veth, bridge netlink.Link) bool {
 	return veth.Attrs().MasterIndex == bridge.Attrs().Index && veth.Attrs().Flags&net.FlagUp != 0
 }
 
+// onEarlierBridge reports whether a pod still has its gateway on the bridge from before a change of --bridge.
+func (n *Network) onEarlierBridge(s snapshot, veth, bridge netlink.Link) bool {
+	return veth != nil && veth.Attrs().MasterIndex != bridge.Attrs().Index && slices.ContainsFunc(s.addresses, func(a netlink.Addr) bool {
+		return a.LinkIndex == veth.Attrs().MasterIndex && addressOf(a.IP) == gateway(n.Subnet)
+	})
+}
+
 // repairVeths enters the namespace only of a pod whose veth looks wrong in s.
 func (n *Network) repairVeths(s snapshot, bridge netlink.Link, leased []lease) (failed error) {
 	links, count := s.linksByName(), 0
 	for _, held := range leased {
 		veth := links[hostVethName(held.uid)]
-		if veth != nil && attached(veth, bridge) && veth.Attrs().MTU == n.podMTU() || !n.Subnet.Contains(held.ip) {
+		if veth != nil && attached(veth, bridge) && veth.Attrs().MTU == n.podMTU() || !n.Subnet.Contains(held.ip) || n.onEarlierBridge(s, veth, bridge) {
 			continue
 		}
 		err := n.veths.Do(context.Background(), held.uid, func() error {

@@ -18,8 +18,8 @@ import (
 	"podherd/runtime"
 )
 
-// claimPeriod is the time between two walks of the claims while a disk is short.
-const claimPeriod = 10 * time.Minute
+// claimPeriod is the time between two walks of the claims while a disk is short, unless a walk is quick.
+const claimPeriod = 5 * time.Minute
 
 // conditionWords are the kubelet's reasons, and what to do.
 var conditionWords = []struct {
@@ -129,18 +129,21 @@ type claimSizes struct {
 	measuring sync.WaitGroup
 	busy      atomic.Bool
 	latest    atomic.Pointer[[]claimSize]
+	slow      atomic.Bool   // the last walk was
 	began     time.Duration // of the last walk, on the snapshots' clock
 }
 
-// claimSizes returns what is known, and starts a walk if that is older than the shortage or than claimPeriod.
+// claimSizes returns what is known, and starts a walk. A slow one is repeated only for a new shortage, or after claimPeriod.
 func (l *loop) claimSizes(ctx context.Context, s Shortage) []claimSize {
 	c, now, shortages := &l.claims, l.snapshot.Now, l.last.Shortages
 	latest := c.latest.Load()
-	if (latest == nil || c.began < s.Since || now-c.began >= claimPeriod) && !c.busy.Swap(true) {
+	if (!c.slow.Load() || c.began < s.Since || now-c.began >= claimPeriod) && !c.busy.Swap(true) {
 		c.began = now
 		c.measuring.Go(func() {
 			defer c.busy.Store(false)
+			began := time.Now()
 			c.latest.Store(new(measureClaims(ctx, l.Config, shortages)))
+			c.slow.Store(time.Since(began) > 10*slowWalk)
 		})
 	}
 	if latest == nil {

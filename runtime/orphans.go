@@ -69,6 +69,18 @@ func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
 	if err != nil {
 		return err
 	}
+	r.stopWithoutHooks(ctx, pod, records)
+	if err := r.RemoveSandbox(ctx, pod); err != nil {
+		return err
+	}
+	if err := r.RemovePod(pod); err != nil || pod.Name == "" {
+		return err
+	}
+	return r.RemoveLogs(pod)
+}
+
+// stopWithoutHooks signals containers that no lifecycle stops, newest first, and waits for them within one grace period.
+func (r *Runtime) stopWithoutHooks(ctx context.Context, pod *v1.Pod, records []containers.Container) {
 	slices.SortFunc(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	began := time.Now()
 	for _, record := range records {
@@ -80,16 +92,12 @@ func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
 		}
 		const minSignalGap = 2 * time.Second
 		seconds, _ := strconv.ParseInt(record.Labels[labelGrace], 10, 64)
+		if pod.DeletionGracePeriodSeconds != nil {
+			seconds = min(seconds, *pod.DeletionGracePeriodSeconds)
+		}
 		grace := time.Duration(min(seconds, math.MaxInt32)) * time.Second
 		waiting, cancel := context.WithTimeout(ctx, max(grace-time.Since(began), minSignalGap))
 		_, _ = r.tasks.Wait(waiting, record.ID) // RemoveSandbox kills what is left
 		cancel()
 	}
-	if err := r.RemoveSandbox(ctx, pod); err != nil {
-		return err
-	}
-	if err := r.RemovePod(pod); err != nil || pod.Name == "" {
-		return err
-	}
-	return r.RemoveLogs(pod)
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
+	"github.com/containerd/containerd/v2/core/containers"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -154,6 +156,8 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 	if err != nil {
 		return err
 	}
+	// A start that timed out may have launched its process since, and nobody has told that one to stop.
+	r.stopWithoutHooks(ctx, pod, slices.DeleteFunc(slices.Clone(left), func(c containers.Container) bool { return !r.tasks.LaunchTimedOut(c.ID) }))
 	for _, record := range left {
 		if err := errors.Join(r.deleteContainer(ctx, pod, record.ID, true), r.logs.Remove(logOf(record))); err != nil {
 			return err

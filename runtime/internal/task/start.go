@@ -81,6 +81,9 @@ func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
 		if failed && daemon.IsShimTimeout(err) {
 			return Started{}, launch.Err
 		}
+		if err == nil && s.interrupted {
+			_ = os.Remove(t.launchTimeoutMarker(req.ID)) // if it stays, an ended process is signalled once more
+		}
 		if !failed || !s.interrupted || try == triesAfterInterruption || exists(t.launchMarker(req.ID)) {
 			return s.result, err
 		}
@@ -93,6 +96,13 @@ func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
 // launchMarker is made just before the process is launched. It tells a task
 // that never was from one that containerd has since forgotten.
 func (t *Tasks) launchMarker(id string) string { return filepath.Join(t.dir(id), "launched") }
+
+func (t *Tasks) launchTimeoutMarker(id string) string {
+	return filepath.Join(t.dir(id), "launch-timed-out")
+}
+
+// LaunchTimedOut reports whether the container's process may be running although no [Tasks.Start] has said so.
+func (t *Tasks) LaunchTimedOut(id string) bool { return exists(t.launchTimeoutMarker(id)) }
 
 type starter struct {
 	*Tasks
@@ -211,6 +221,8 @@ func (s *starter) launch(ctx context.Context) error {
 	}
 	if errdefs.IsUnavailable(daemon.Native(err)) {
 		s.watchShim(id)
+	} else if daemon.IsShimTimeout(err) {
+		err = errors.Join(err, os.WriteFile(s.launchTimeoutMarker(id), nil, 0o600))
 	}
 	if s.interrupted {
 		// An earlier start may have got through: the shim knows, or else only runc.

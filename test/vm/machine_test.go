@@ -141,16 +141,16 @@ func (m machine) boot() {
 	m.t.Logf("booted in %v", time.Since(began).Round(time.Second))
 }
 
-// powerOff shuts the machine down, and waits until it is off.
-func (m machine) powerOff() {
+// shutDown runs systemctl poweroff or reboot, and waits until the machine is off. QEMU ends after either.
+func (m machine) shutDown(verb string) {
 	m.t.Helper()
-	_, err := shared.qemu.spawn("systemctl poweroff", nil)
+	_, err := shared.qemu.spawn("systemctl "+verb, nil)
 	m.must(err)
 	select {
 	case <-shared.qemu.exited:
 		discardMachine()
 	case <-time.After(*waitTimeout):
-		m.t.Fatalf("the machine is still on %v after systemctl poweroff", *waitTimeout)
+		m.t.Fatalf("the machine is still on %v after systemctl %s", *waitTimeout, verb)
 	}
 }
 

@@ -124,6 +124,7 @@ func ready(p *v1.Pod) bool {
 }
 
 func succeeded(p *v1.Pod) bool { return p.Status.Phase == v1.PodSucceeded }
+func failed(p *v1.Pod) bool    { return p.Status.Phase == v1.PodFailed }
 
 // waitEvent waits for an event about the pod that has the reason, and the text in its message.
 func (m machine) waitEvent(pod, reason, text string) {

@@ -53,7 +53,7 @@ func TestPowerOffStopsPodsInOrder(t *testing.T) {
 	finished := m.waitPod("job", succeeded)
 
 	m.clearTrace()
-	m.powerOff()
+	m.shutDown("poweroff")
 	m.boot()
 
 	m.waitTrace("web prestop", "web term", "web exit", "proxy term", "proxy exit", "setup ran", "proxy start", "web start")

@@ -32,9 +32,20 @@ func (a *agent) savePod(pod store.Pod, durable bool) error {
 	return err
 }
 
+// checkRoom fails while a pod that is replaced could get no successor for want of disk.
+func (a *agent) checkRoom() error {
+	if err := a.disk.CheckRoom(); err != nil {
+		return err
+	}
+	if folder, err := a.runtime.ImageFolder(context.Background()); err == nil { // a lost containerd is reported elsewhere
+		return disk.CheckRoomIn(folder)
+	}
+	return nil
+}
+
 func (a *agent) watchedFiles() files.Config {
 	cfg := a.cfg.files()
-	cfg.CheckRoom, cfg.SaveFailed = a.disk.CheckRoom, a.disk.SaveFailed
+	cfg.CheckRoom, cfg.SaveFailed = a.checkRoom, a.disk.SaveFailed
 	cfg.EditWaits = func(problem apitypes.ManifestProblem) {
 		a.recordNode(v1.EventTypeWarning, "FailedSave", problem.String())
 	}

@@ -160,7 +160,7 @@ func (a *agent) openSources() (err error) {
 		return err
 	}
 	if a.controller, err = controller.Open(controller.Config{
-		CheckRoom: a.disk.CheckRoom, SaveFailed: a.disk.SaveFailed, MakeRoom: a.disk.MakeRoom,
+		CheckRoom: a.checkRoom, SaveFailed: a.disk.SaveFailed, MakeRoom: a.disk.MakeRoom,
 		Store: a.store, Now: a.now, NodeMismatch: func(pod *v1.Pod) string { return admission.NodeMismatch(pod, a.node) },
 		WantStorage: a.claims.Want, WantPods: func(set desired.Set) { a.supervisor.Want(set) },
 		Publish: a.cache.SetWorkload, RuleChanged: a.gate.Recheck, Record: a.events.RecordNow, Logger: a.cfg.Logger,

@@ -97,7 +97,8 @@ func (p *Pod) HasSandbox() bool { return p.s.Sandbox != nil }
 
 // Idle reports whether the pod has no sandbox and no containers, only data on disk.
 func (p *Pod) Idle() bool {
-	return p.s.Stage == waiting || p.s.Stage == finished || p.s.Stage == gone
+	return p.s.Stage == waiting || p.s.Stage == finished || p.s.Stage == gone ||
+		p.s.Stage == removing && p.s.Backoff != nil // data that cannot be deleted must not hold up a drain
 }
 
 // Leaving reports whether the pod is terminating, so that nothing may be routed to it.

@@ -20,8 +20,10 @@ func (r Room) Holds(need Room) bool { return r.Bytes >= need.Bytes && r.Inodes >
 type Disk struct {
 	Size Room
 	// Free leaves out what only root may use.
-	Free     Room
-	InMemory bool
+	Free Room
+	// FreeForRoot does not.
+	FreeForRoot Room
+	InMemory    bool
 }
 
 // Of measures the filesystem that holds path.
@@ -31,12 +33,19 @@ func Of(path string) (Disk, error) {
 		return Disk{}, err
 	}
 	unlimited := Room{math.MaxInt64, math.MaxInt64}
-	disk := Disk{Size: unlimited, Free: unlimited, InMemory: fs.Type == unix.TMPFS_MAGIC}
+	disk := Disk{Size: unlimited, Free: unlimited, FreeForRoot: unlimited, InMemory: fs.Type == unix.TMPFS_MAGIC}
 	if block := uint64(fs.Bsize); fs.Blocks > 0 { //nolint:gosec // never negative
 		disk.Size.Bytes, disk.Free.Bytes = signed(fs.Blocks*block), signed(fs.Bavail*block)
+		var withheld uint64
+		if fs.Type == unix.EXT4_SUPER_MAGIC {
+			// ext4 counts as free what it keeps even from root: 2% of the device, which is larger than fs.Blocks, up to 4096 blocks.
+			withheld = min(fs.Blocks/40, 4096, fs.Bfree)
+		}
+		disk.FreeForRoot.Bytes = signed(max(fs.Bavail, fs.Bfree-withheld) * block)
 	}
 	if fs.Files > 0 {
 		disk.Size.Inodes, disk.Free.Inodes = signed(fs.Files), signed(fs.Ffree)
+		disk.FreeForRoot.Inodes = disk.Free.Inodes
 	}
 	return disk, nil
 }

@@ -59,6 +59,7 @@ func keepsFilling(fill string) string {
 // runWithoutEviction is for stories in which the user deals with a full disk.
 func runWithoutEviction(t *testing.T, story func(*node.Node)) {
 	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--eviction-hard=nodefs.available<0,nodefs.inodesFree<0,imagefs.available<0,imagefs.inodesFree<0"}
 		n.Start()
 		n.Wait("the reserve to be made", func() bool {
 			files, _ := os.ReadDir(node.StateDir + "/reserve")
@@ -155,6 +156,7 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 		} {
 			old, next := fmt.Sprint("v", i), fmt.Sprint("v", i+1)
 			stopped := start(n, pod("stopped-"+old, app("web", exitsOnTerm)))
+			removed := start(n, pod("removed-"+old, app("web", exitsOnTerm)))
 			end := fault.begin()
 			waitStateCondition(n, fault.reason)
 
@@ -174,14 +176,21 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 			wantMatch(n, strings.Join(strings.Fields(n.CLI("why", "plain")), " "), "cannot be saved.*"+fault.cause)
 			wantMatch(n, n.CLI("get", "events", "-A"), "FailedSave.*plain.yaml.*"+fault.cause)
 
+			removed.Remove()
+			removed.WaitMark("web exit")
 			n.CLI("stop", stopped.Spec.Name)
 			stopped.WantCount("web exit", 1)
 			n.CrashAgent()
 			wantMatch(n, n.CLI("get", "manifests"), "plain.yaml +Stale")
 			plain.WantCount(old+" term", 0)
 			w.WantCount(old+" term", 0)
+			if fault.reason == "DiskReadOnly" { // the pod that cannot be deleted must not hold it up
+				n.CLI("drain")
+				n.CLI("uncordon")
+			}
 
 			end()
+			removed.WaitGone()
 			plain.WaitMark(next + " start")
 			w.waitRolledOut(int64(i + 2))
 			waitStateCondition(n, "StateWritable")

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,10 +53,12 @@ type Config struct {
 type Guard struct {
 	cfg     Config
 	reserve *reserve
-	used    atomic.Bool // some of the reserve has been given up
-	failure atomic.Pointer[failure]
-	woken   chan struct{}
-	asked   chan chan struct{}
+	// makingRoom keeps steps that begin together from each giving up room for all.
+	makingRoom sync.Mutex
+	used       atomic.Bool // some of the reserve has been given up
+	failure    atomic.Pointer[failure]
+	woken      chan struct{}
+	asked      chan chan struct{}
 
 	// The rest belongs to Run.
 	failing, growFailed bool
@@ -73,16 +76,20 @@ func New(cfg Config) *Guard {
 
 // MakeRoom gives up as much of the reserve as one step of a pod needs, if the disk is full.
 func (g *Guard) MakeRoom(forRemoval bool) {
-	if disk, err := diskspace.Of(g.cfg.StateDir); err != nil || disk.Free.Holds(roomForStep) {
+	if disk, err := diskspace.Of(g.cfg.StateDir); err != nil || disk.FreeForRoot.Holds(roomForStep) {
 		return
 	}
 	defer g.wake()
-	// The limit is for a writer that takes the room as fast as it is made.
-	const maxFilesAtOnce = 96
-	for range maxFilesAtOnce {
-		if !diskspace.IsFull(probe(g.cfg.StateDir, roomForStep)) || !g.reserve.shrink(forRemoval) {
-			return
-		}
+	g.makingRoom.Lock()
+	defer g.makingRoom.Unlock()
+	disk, err := diskspace.Of(g.cfg.StateDir)
+	if err != nil {
+		return
+	}
+	// The files are counted beforehand, since a writer may take the room as fast as it is made.
+	_, size := reserveFor(disk)
+	for free := disk.FreeForRoot; !free.Holds(roomForStep) && g.reserve.shrink(forRemoval); {
+		free = diskspace.Room{Bytes: min(free.Bytes, roomForStep.Bytes) + size, Inodes: min(free.Inodes, roomForStep.Inodes) + 1}
 		g.used.Store(true)
 	}
 }
@@ -94,6 +101,14 @@ func (g *Guard) CheckRoom() error {
 		g.wake()
 	}
 	return err
+}
+
+// CheckRoomIn is [Guard.CheckRoom] for another program's folder. It fails only for a full or read-only disk.
+func CheckRoomIn(dir string) error {
+	if err := probe(dir, roomForEdit); diskspace.IsFull(err) || diskspace.IsReadOnly(err) {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	return nil
 }
 
 func (g *Guard) check() error {

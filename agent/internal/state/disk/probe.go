@@ -13,22 +13,21 @@ import (
 	"podherd/internal/diskspace"
 )
 
-// probe fails unless dir takes a write and has the room. It tries rather than
-// asks: root may have more than the free space says, and a disk that has
-// become read-only after an error need not say so.
+// probe fails unless dir takes a write and has the room. It tries a write,
+// since a disk that has become read-only after an error need not say so.
 func probe(dir string, need diskspace.Room) error {
 	disk, err := diskspace.Of(dir)
 	switch {
 	case err != nil:
 		return err
-	case disk.Free.Inodes < need.Inodes:
+	case disk.FreeForRoot.Inodes < need.Inodes:
 		return errNoInodes
-	case disk.Free.Holds(need):
-		need.Bytes = 1
+	case disk.FreeForRoot.Bytes < need.Bytes:
+		return syscall.ENOSPC
 	}
 	file, err := createUnnamed(dir)
 	if err == nil {
-		err = errors.Join(allocate(file, need.Bytes), file.Close())
+		err = errors.Join(allocate(file, 1), file.Close())
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno // without the file's name, so that a lasting cause keeps its words

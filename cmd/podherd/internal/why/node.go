@@ -63,7 +63,10 @@ func Node(state NodeState, now time.Time) Report {
 	if state.Node.Spec.Unschedulable {
 		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "Drained", Cause: "It is drained, so no pod runs.", Changes: []Change{advise(`Run "podherd uncordon".`)}})
 	}
-	r.Findings = append(r.Findings, recentWarnings(state.Events, now)...)
+	events := slices.DeleteFunc(slices.Clone(state.Events), func(e v1.Event) bool { // a condition has already said it
+		return slices.ContainsFunc(state.Node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Status == v1.ConditionTrue && c.Message == e.Message })
+	})
+	r.Findings = append(r.Findings, recentWarnings(events, now)...)
 	add := func(subject, namespace string, part Report) {
 		if part.Subject = subject; namespace != metav1.NamespaceDefault && namespace != "" {
 			part.Subject += " in namespace " + namespace

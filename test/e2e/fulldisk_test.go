@@ -102,6 +102,7 @@ func TestRemovingAPodFreesTheDiskThatItFills(t *testing.T) {
 		talker := start(n, pod("talker", app("web", flood)))
 		talker.Set("flood")
 		talker.WaitMark("web flooded")
+		talker.Set("more")
 		free := n.FillDisk("/var/log")
 		talker.Remove()
 		talker.WaitGone()

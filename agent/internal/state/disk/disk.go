@@ -87,8 +87,11 @@ func (g *Guard) MakeRoom(forRemoval bool) {
 		return
 	}
 	// The files are counted beforehand, since a writer may take the room as fast as it is made.
-	_, size := reserveFor(disk)
-	for free := disk.FreeForRoot; !free.Holds(roomForStep) && g.reserve.shrink(forRemoval); {
+	for free := disk.FreeForRoot; !free.Holds(roomForStep); {
+		size, ok := g.reserve.shrink(forRemoval)
+		if !ok {
+			return
+		}
 		free = diskspace.Room{Bytes: min(free.Bytes, roomForStep.Bytes) + size, Inodes: min(free.Inodes, roomForStep.Inodes) + 1}
 		g.used.Store(true)
 	}

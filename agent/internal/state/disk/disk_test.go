@@ -67,7 +67,7 @@ func TestHalfOfTheReserveIsOnlyForRemovals(t *testing.T) {
 	want("after starts", 16)
 	r = openReserve(dir)
 	shrink(false)
-	want("after the starts that follow a reboot", 8)
+	want("after the starts that follow a reboot", 4)
 	shrink(true)
 	want("after removals", 0)
 

@@ -35,9 +35,9 @@ func reserveFor(disk diskspace.Disk) (files int, size int64) {
 type reserve struct {
 	dir string
 
-	mu   sync.Mutex // held for one file's making or deletion
-	held int
-	peak int // the most that was held since the agent started
+	mu          sync.Mutex // held for one file's making or deletion
+	held        int
+	forRemovals int // how many are kept from starts
 }
 
 func openReserve(dir string) *reserve {
@@ -48,25 +48,28 @@ func openReserve(dir string) *reserve {
 			r.held = max(r.held, number+1)
 		}
 	}
-	r.peak = r.held
+	r.forRemovals = r.held / 4 // after a reboot every pod has to start
 	return r
 }
 
 func (r *reserve) path(number int) string { return filepath.Join(r.dir, strconv.Itoa(number)) }
 
-// shrink deletes one file, if it may. Only a removal gets the second half: a
-// pod that keeps writing takes whatever is given up, and must still be removable.
-func (r *reserve) shrink(forRemoval bool) bool {
+// shrink deletes one file if it may, and returns its size. Only a removal gets the last
+// of them: a pod that keeps writing takes whatever is given up, and must still be removable.
+func (r *reserve) shrink(forRemoval bool) (size int64, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.held == 0 || !forRemoval && r.held <= r.peak/2 {
-		return false
+	if r.held == 0 || !forRemoval && r.held <= r.forRemovals {
+		return 0, false
+	}
+	if info, err := os.Lstat(r.path(r.held - 1)); err == nil { // the disk may have been resized since it was made
+		size = info.Size()
 	}
 	if err := os.Remove(r.path(r.held - 1)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false // the write that needed the room reports the same
+		return 0, false // the write that needed the room reports the same
 	}
 	r.held--
-	return true
+	return size, true
 }
 
 // grow adds one file, unless there are enough or that would leave too little free.
@@ -74,6 +77,7 @@ func (r *reserve) grow(disk diskspace.Disk) (grown, complete bool, err error) {
 	files, size := reserveFor(disk)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.forRemovals = max(r.forRemovals, min(r.held, files)/2)
 	if r.held >= files {
 		return false, true, nil
 	} else if !disk.Free.Holds(diskspace.Room{Bytes: 2*roomForEdit.Bytes + size, Inodes: 2 * roomForEdit.Inodes}) {
@@ -90,6 +94,5 @@ func (r *reserve) grow(disk diskspace.Disk) (grown, complete bool, err error) {
 		return false, false, errors.Join(err, os.Remove(file.Name()))
 	}
 	r.held++
-	r.peak = max(r.peak, r.held)
 	return true, false, nil
 }

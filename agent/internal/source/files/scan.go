@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -22,6 +23,9 @@ type scanner struct {
 	// watch is called before a folder is listed, or before one name in a folder
 	// is followed. It is nil for a single scan, which also waits for no writer.
 	watch func(dir, name string)
+	// mounts is updated by each scan. It is nil for a single one.
+	mounts    *mounts
+	unmounted bool // the last scan found a folder that is
 }
 
 // hints are what the kernel reported since the last scan.
@@ -34,9 +38,11 @@ type hints struct {
 type walk struct {
 	*scanner
 	hints
-	found   map[string]scanResult
-	read    map[string]cachedFile
-	folders map[fileID]string
+	found     map[string]scanResult
+	read      map[string]cachedFile
+	folders   map[fileID]string
+	onMounts  mountWalk
+	manifests int // found so far
 }
 
 type fileID struct{ device, inode uint64 }
@@ -47,7 +53,10 @@ func identify(info fs.FileInfo) fileID {
 }
 
 func (s *scanner) scan(h hints) map[string]scanResult {
-	w := walk{s, h, map[string]scanResult{}, map[string]cachedFile{}, map[fileID]string{}}
+	w := walk{scanner: s, hints: h, found: map[string]scanResult{}, read: map[string]cachedFile{}, folders: map[fileID]string{}}
+	if s.mounts != nil {
+		w.onMounts = mountWalk{before: maps.Clone(s.mounts.known), seen: map[string]mount{}, points: map[string]string{}}
+	}
 	w.follow(s.root)
 	// Resolved once, so that a scan sees one folder even if a link is re-pointed meanwhile.
 	if dir, err := filepath.EvalSymlinks(s.root); err != nil {
@@ -58,7 +67,9 @@ func (s *scanner) scan(h hints) map[string]scanResult {
 	if w.full() {
 		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}
 	}
-	s.cache = w.read
+	if s.cache = w.read; s.mounts != nil {
+		s.mounts.known, s.unmounted = w.onMounts.result(w.found), w.onMounts.unmounted
+	}
 	return w.found
 }
 
@@ -82,6 +93,22 @@ func (w *walk) folder(dir, name string) {
 	if w.watch != nil {
 		w.watch(dir, "")
 	}
+	if w.mounts == nil {
+		w.list(dir, name)
+		return
+	}
+	leave, err := w.onMounts.enter(dir, name == ".")
+	if before := w.manifests; err == nil {
+		w.list(dir, name)
+		err = leave(w.manifests > before || w.found[name].failure != "")
+	}
+	if err != nil {
+		w.manifests++ // those that are out of reach
+		w.unreadable(name, err)
+	}
+}
+
+func (w *walk) list(dir, name string) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		w.listFailed(name, err)
@@ -140,6 +167,7 @@ const (
 )
 
 func (w *walk) file(file, name string, info fs.FileInfo) {
+	w.manifests++
 	last, finished := w.cache[name], w.finished[path.Base(name)]
 	if last.trusted && last.stamp == stampOf(info) && !finished && !w.lost {
 		w.read[name], w.found[name] = last, last.scanResult

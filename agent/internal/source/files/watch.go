@@ -1,6 +1,7 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -36,7 +37,7 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 	defer notifier.close()
 	w := watcher{
 		cfg: cfg, log: cfg.Logger, publish: publish, store: store, notifier: notifier,
-		folderState: newFolderState(), scanner: &scanner{root: root, watch: notifier.watch},
+		folderState: newFolderState(), scanner: &scanner{root: root, watch: notifier.watch, mounts: loadMounts(cfg.StateDir, cfg.Logger)},
 	}
 	w.folderState.checkRoom = cfg.CheckRoom
 	w.folderState.restore(saved)
@@ -88,7 +89,7 @@ func (w *watcher) turn(h hints) time.Time {
 	now := time.Now()
 	w.folderState.update(scan, began, now)
 	w.warnOnce(&w.polling, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
-	err := w.store.save(w.folderState.versions())
+	err := cmp.Or(w.scanner.mounts.save(), w.store.save(w.folderState.versions()))
 	w.warnOnce(&w.unsaved, err, "cannot save the last good manifests; saving will be retried")
 	if err != nil && w.cfg.SaveFailed != nil {
 		w.cfg.SaveFailed(err)
@@ -106,6 +107,9 @@ func (w *watcher) turn(h hints) time.Time {
 
 	pause := rescanEvery
 	if w.unsaved || w.polling || w.folderState.hasUnsaved() {
+		pause = retryEvery
+	}
+	if w.scanner.unmounted { // inotify says nothing of a mount
 		pause = retryEvery
 	}
 	if removalPending {

@@ -180,7 +180,7 @@ func (a *agent) openRuntime() (err error) {
 	cfg := a.cfg.runtime()
 	cfg.Allocatable, cfg.ClusterDNS = a.node.Status.Allocatable, a.services.NameServer
 	cfg.Objects = runtime.Objects{
-		Secret: a.secret, Claim: a.claims.Use, Services: a.services.InNamespace,
+		Secret: a.secret, Claim: a.claims.Use, CheckClaim: a.claims.CheckMounted, Services: a.services.InNamespace,
 		ConfigMap: func(namespace, name string) *v1.ConfigMap {
 			return catalog.Get[*v1.ConfigMap](a.objects(), namespace, name).Object
 		},

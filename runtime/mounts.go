@@ -48,6 +48,9 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err := r.mountImages(ctx, run); err != nil {
 		return env, nil, err
 	}
+	if err := r.checkClaims(run); err != nil {
+		return env, nil, &Error{reasonConfigError, err}
+	}
 	own, err := set.Binds(c, &env, run.id())
 	if err != nil {
 		return env, nil, &Error{reasonConfigError, err}
@@ -61,6 +64,19 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	}
 	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
 	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
+}
+
+// checkClaims is for a disk that has gone since the pod's volumes were set up.
+func (r *Runtime) checkClaims(run Run) error {
+	for _, volume := range run.Pod.Spec.Volumes {
+		mounted := slices.ContainsFunc(run.container().VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name })
+		if claim := volume.PersistentVolumeClaim; claim != nil && mounted && r.cfg.Objects.CheckClaim != nil {
+			if err := r.cfg.Objects.CheckClaim(r.targetOf(run.Pod), claim.ClaimName); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // removeRunMounts removes what prepareEnvAndMounts made for one run alone.

@@ -18,6 +18,8 @@ type Objects struct {
 	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
+	// CheckClaim is asked before each start of a container that mounts the claim. An error holds the start.
+	CheckClaim func(pod *v1.Pod, name string) error
 }
 
 // ClaimedVolume is where the data of a PersistentVolumeClaim is.

@@ -50,6 +50,7 @@ type Binder struct {
 	cfg       Config
 	useErrors atomic.Pointer[map[key]error] // why each wanted claim cannot be used; nil if it can
 	woken     chan struct{}
+	loaded    chan struct{} // closed by the first Want
 	files     locker.Locker // by claim: held while a bound claim's record or folder is changed
 
 	mu       sync.Mutex
@@ -65,7 +66,7 @@ type Binder struct {
 // Open reads the records. It refuses those of a newer release.
 func Open(cfg Config) (*Binder, error) {
 	b := &Binder{
-		cfg: cfg, woken: make(chan struct{}, 1), records: map[key]record{}, unsaved: map[key]record{},
+		cfg: cfg, woken: make(chan struct{}, 1), loaded: make(chan struct{}), records: map[key]record{}, unsaved: map[key]record{},
 		failed: map[key]error{}, unusable: map[string]error{}, holders: map[key]types.UID{},
 	}
 	b.useErrors.Store(&map[key]error{})
@@ -87,6 +88,9 @@ func Open(cfg Config) (*Binder, error) {
 // Want says what should exist, and does not block. A claim that is no longer wanted keeps its binding and its data.
 func (b *Binder) Want(wanted desired.Storage) {
 	b.change(func() {
+		if b.claims == nil {
+			close(b.loaded)
+		}
 		b.wanted, b.claims = wanted, make(map[key]*v1.PersistentVolumeClaim, len(wanted.Claims))
 		for _, claim := range wanted.Claims {
 			b.claims[desired.NameOf(claim)] = claim

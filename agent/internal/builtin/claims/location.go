@@ -26,7 +26,7 @@ func mustExist(volume *v1.PersistentVolume, r record) bool {
 }
 
 // checkLocation marks a claim as Lost if its location is not there.
-func checkLocation(e *apitypes.Claim, mode v1.PersistentVolumeMode) {
+func checkLocation(e *apitypes.Claim, r record, mode v1.PersistentVolumeMode) {
 	path, what := e.Location, "folder"
 	if mode == v1.PersistentVolumeBlock {
 		what = "device"
@@ -38,5 +38,9 @@ func checkLocation(e *apitypes.Claim, mode v1.PersistentVolumeMode) {
 		e.Status, e.Message = string(v1.ClaimLost), "its "+what+" is missing"
 	case err != nil:
 		e.Status, e.Message = string(v1.ClaimLost), err.Error()
+	case r.Mount.Path == path:
+		if _, err := checkMount(r, path); err != nil {
+			e.Status, e.Message = string(v1.ClaimLost), err.Error()
+		}
 	}
 }

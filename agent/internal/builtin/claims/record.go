@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -29,6 +30,8 @@ type record struct {
 	Volume string `json:"volume,omitempty"`
 	// Used is the volume's hostPath, from its first use on.
 	Used string `json:"used,omitempty"`
+	// Mount is where a PersistentVolume's folder was, unless that has always been the root filesystem.
+	Mount mount `json:"mount,omitzero"`
 }
 
 func (r record) key() key { return key{Namespace: r.Namespace, Name: r.Name} }
@@ -42,6 +45,15 @@ func (b *Binder) folder(k key) string     { return filepath.Join(b.cfg.DataDir, 
 // Run writes new bindings, and tries again what could not be read or written, until ctx ends.
 func (b *Binder) Run(ctx context.Context) {
 	var retry <-chan time.Time
+	var noting sync.WaitGroup
+	defer noting.Wait()
+	noting.Go(func() {
+		select {
+		case <-b.loaded:
+			b.noteMounts()
+		case <-ctx.Done():
+		}
+	})
 	for {
 		b.mu.Lock()
 		unusable, needsRetry := slices.Collect(maps.Keys(b.unusable)), len(b.failed)+len(b.unusable) > 0

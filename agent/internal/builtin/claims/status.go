@@ -21,7 +21,7 @@ func (b *Binder) List() []apitypes.Claim {
 		entries[i] = b.entry(k, users)
 		if r, bound := b.records[k]; bound && mustExist(b.volumeOf(r), r) {
 			mode := modeOf(b.volumeOf(r).Spec.VolumeMode)
-			checks.Go(func() { checkLocation(&entries[i], mode) })
+			checks.Go(func() { checkLocation(&entries[i], r, mode) })
 		}
 	}
 	b.mu.Unlock()

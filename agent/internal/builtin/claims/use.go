@@ -15,6 +15,9 @@ func (b *Binder) Use(pod *v1.Pod, name string) (claimed runtime.ClaimedVolume, e
 	k := key{Namespace: pod.Namespace, Name: name}
 	defer b.lockFiles(k)()
 	r, volume, err := b.acquire(pod, k)
+	if err == nil {
+		r, err = b.followMount(r, folderOf(&v1.PersistentVolume{Spec: volume}, r))
+	}
 	if err != nil {
 		return claimed, err
 	}

@@ -37,6 +37,8 @@ func (s *Store) Workloads(load func(record []byte) error) error {
 		}
 		if err := s.loadWorkload(path, load); errors.Is(err, state.ErrNewer) {
 			return err
+		} else if errors.Is(err, state.ErrCorrupt) {
+			s.cfg.Logger.Warn(`a Job's record is damaged; unless the Job is running, only "podherd run" or an edit runs it again`, "reason", err)
 		} else if err != nil {
 			s.cfg.Logger.Warn("cannot read a workload's record; its pods stay as they are", "reason", err)
 		}
@@ -44,7 +46,7 @@ func (s *Store) Workloads(load func(record []byte) error) error {
 	return err
 }
 
-// Workload is Workloads for the one record of that name, if there is one.
+// Workload is Workloads for the one record of that name, if there is one. It returns [state.ErrCorrupt] for a Job's that is damaged.
 func (s *Store) Workload(name string, load func(record []byte) error) error {
 	return s.loadWorkload(s.workloadPath(name), load)
 }
@@ -53,6 +55,10 @@ func (s *Store) loadWorkload(path string, load func([]byte) error) error {
 	file, err := state.ReadJSON[workloadFile](path)
 	if err == nil {
 		err = state.Corrupt(load(file.Record))
+	}
+	if errors.Is(err, state.ErrCorrupt) && isJobRecord(path) {
+		s.keepDamagedJob(path)
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	return s.dropCorrupt(path, err)
 }

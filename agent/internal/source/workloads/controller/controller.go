@@ -67,6 +67,7 @@ type Controller struct {
 	observed   map[types.UID]desired.Observed
 	byOwner    map[rules.Key]map[types.UID]*v1.Pod // the observed pods
 	gone       map[types.UID]rules.Key             // the owners of those that are gone
+	pruned     bool                                // the records of removed Jobs are within their bounds
 	waiters    []waiter
 	setChanged bool // what should exist may have changed
 	// stoppedDue is when to try again to save the list of what is stopped. It is Forever once that is done.
@@ -192,6 +193,7 @@ func (c *Controller) turn() time.Duration {
 		c.setChanged = false
 		c.submitSet()
 	}
+	c.pruneJobs()
 	for uid, owner := range c.gone {
 		if e := c.workloads[owner]; e == nil || !e.failing {
 			delete(c.gone, uid)

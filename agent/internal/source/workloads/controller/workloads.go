@@ -65,22 +65,6 @@ func savedName(key rules.Key) string {
 
 func newUID() types.UID { return types.UID(uuid.NewString()) }
 
-func decode(saved []byte) (key rules.Key, err error) {
-	var r rules.Record
-	if err := json.Unmarshal(saved, &r); err != nil {
-		return key, err
-	}
-	return r.Key, r.Check()
-}
-
-func (c *Controller) load(saved []byte) error {
-	key, err := decode(saved)
-	if err == nil {
-		c.workloads[key] = &entry{key: key, saved: saved}
-	}
-	return err
-}
-
 func (e *entry) record() *rules.Record {
 	r := &rules.Record{Key: e.key}
 	_ = json.Unmarshal(e.saved, r) // it is empty, or has been read or written before
@@ -114,6 +98,8 @@ func (c *Controller) applyObjects(objects catalog.Catalog) {
 			if err := c.cfg.Store.DeleteWorkload(savedName(key)); err != nil {
 				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", savedName(key), "reason", err)
 			}
+		} else if e.saved != nil {
+			c.keepRemovedJob(key)
 		}
 		delete(c.workloads, key)
 	}
@@ -151,16 +137,8 @@ func (c *Controller) decide(e *entry, now lifecycle.Instant) {
 
 // decideAndSave returns with an error what it would have decided.
 func (c *Controller) decideAndSave(e *entry, now lifecycle.Instant) (_ rules.Output, err error) {
-	if e.saved == nil { // a finished Job's record waits on disk for its file to come back
-		err = c.cfg.Store.Workload(savedName(e.key), func(saved []byte) error {
-			_, err := decode(saved)
-			if err == nil {
-				e.saved = saved
-			}
-			return err
-		})
-	}
-	r, pods := e.record(), c.byOwner[e.key]
+	r, err := c.readRecord(e)
+	pods := c.byOwner[e.key]
 	if !e.resumed {
 		for _, wanted := range r.AllPods() { // it would seem to be gone, and get a successor
 			err = cmp.Or(err, c.cfg.Store.Unreadable()[wanted.UID])

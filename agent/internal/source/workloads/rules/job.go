@@ -8,6 +8,9 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/source/manifest"
 	"podherd/lifecycle/podspec"
 )
@@ -46,6 +49,24 @@ func (p *pass) standaloneJob(written *batchv1.JobSpec) {
 		job.PodRecords = nil // the Job itself stays, as its file does
 	}
 	j.emit()
+}
+
+// AfterDamage returns a record in place of a Job's damaged one. Only a pod that is still at
+// work shows that the Job has not had its run. Without one it counts as failed, and the user decides.
+func AfterDamage(job *batchv1.Job, pods map[types.UID]*v1.Pod, now time.Time, uid types.UID) *Record {
+	r := &Record{Key: KeyOf(job), UID: uid, Created: now}
+	for _, pod := range pods {
+		if !desired.Finished(pod) && pod.DeletionTimestamp == nil {
+			return r
+		}
+	}
+	command := "podherd run " + r.String()
+	if r.Namespace != v1.NamespaceDefault {
+		command += " -n " + r.Namespace
+	}
+	r.Jobs = []*JobRecord{{Name: r.Name, UID: uid, Created: now, Spec: job.Spec}}
+	r.Jobs[0].Outcome.set(now, v1.ConditionFalse, "RecordDamaged", `The Job's saved record was damaged, so whether it has run is not known; "`+command+`" runs it`)
+	return r
 }
 
 func (j *jobPass) ref() v1.ObjectReference {

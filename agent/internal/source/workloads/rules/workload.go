@@ -152,9 +152,10 @@ func (r *Record) AskForRun(random types.UID) string {
 	return r.RunNow
 }
 
-// Check refuses a damaged record that would otherwise crash the agent.
+// Check refuses a damaged record that would otherwise crash the agent, or run a Job again.
 func (r *Record) Check() error {
-	valid := !slices.Contains(r.Revisions, nil) && !slices.Contains(r.Jobs, nil) &&
+	valid := r.Kind != "" && (r.Kind != "Job" || len(r.Jobs) > 0) &&
+		!slices.Contains(r.Revisions, nil) && !slices.Contains(r.Jobs, nil) &&
 		!slices.ContainsFunc(r.PodRecords, func(rec *PodRecord) bool { return rec == nil || r.revision(rec.Hash) == nil }) &&
 		!slices.ContainsFunc(r.Jobs, func(j *JobRecord) bool { return slices.Contains(j.PodRecords, nil) })
 	if !valid {

@@ -53,16 +53,18 @@ type savedAllocations struct {
 	saved []allocation
 }
 
-// load sets a damaged file aside. Little is lost with it: numbers derive from names, unless those collide.
+// load sets aside a file that it cannot use. Even without its copy little is lost: numbers derive from names, unless those collide.
 func (f *savedAllocations) load(logger *slog.Logger) ([]allocation, error) {
-	file, err := state.ReadJSON[allocationsFile](f.path)
+	file, fromCopy, err := state.ReadJSONOrCopy[allocationsFile](logger, f.path, f.path+".damaged")
 	switch {
-	case errors.Is(err, state.ErrCorrupt):
-		state.Quarantine(logger, f.path, f.path+".damaged", fmt.Errorf("the Services' addresses are allocated again: %w", err))
+	case fromCopy:
+		return file.Services, nil
 	case err == nil:
 		f.saved = file.Services
-	case !errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, state.ErrNewer):
 		return nil, err
+	case !errors.Is(err, fs.ErrNotExist):
+		state.Quarantine(logger, f.path, f.path+".damaged", fmt.Errorf("the Services' addresses are allocated again: %w", err))
 	}
 	return f.saved, nil
 }
@@ -78,6 +80,7 @@ func (f *savedAllocations) save(all []allocation) error {
 	if err != nil {
 		return fmt.Errorf("record the Services' addresses: %w", err)
 	}
+	state.KeepCopy(f.path)
 	f.saved = all
 	return nil
 }

@@ -26,14 +26,19 @@ func (s *Store) Stopped() (names []string, isDurable bool, err error) {
 	live, durable := s.stoppedPaths()
 	if file, err := state.ReadJSON[stoppedFile](live); err == nil && file.BootID == s.bootID {
 		return file.Stopped, false, nil
-	} else if err = s.dropCorrupt(live, err); err != nil {
+	} else if err = s.dropCorrupt(live, err); state.Unreadable(err) {
+		s.cfg.Logger.Warn("cannot read what was stopped while the disk was full; it will start", "reason", err)
+	} else if err != nil {
 		return nil, false, err
 	}
-	file, err := state.ReadJSON[stoppedFile](durable)
+	file, fromCopy, err := state.ReadJSONOrCopy[stoppedFile](s.cfg.Logger, durable, filepath.Join(s.cfg.StateDir, "damaged", "stopped.json"))
 	if errors.Is(err, state.ErrCorrupt) {
 		file.Stopped, err = nil, fmt.Errorf("whatever was stopped by hand will start: %w", err)
+	} else if state.Unreadable(err) {
+		s.cfg.Logger.Warn("cannot read what was stopped by hand, nor its copy; it will start", "reason", err)
+		return nil, true, nil
 	}
-	return file.Stopped, true, s.dropCorrupt(durable, err)
+	return file.Stopped, !fromCopy, s.dropCorrupt(durable, err)
 }
 
 // SaveStopped replaces that list, so that it survives a power cut.
@@ -42,6 +47,7 @@ func (s *Store) SaveStopped(names []string) error {
 	if err := state.WriteJSON(state.Write, durable, stoppedFile{Format: state.Format, Stopped: names}); err != nil {
 		return err
 	}
+	state.KeepCopy(durable)
 	if err := os.Remove(live); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

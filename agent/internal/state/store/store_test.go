@@ -425,14 +425,12 @@ func TestReadErrorIsNotDamage(t *testing.T) {
 func TestReadErrorStartsNothingThatWasStopped(t *testing.T) {
 	n := twoPods(t)
 	must(t, n.last.SaveStopped([]string{"pod/default/a"}))
-	undo := n.makeUnreadable("state/stopped.json")
-	if names, _, err := n.last.Stopped(); err == nil {
-		t.Errorf("got %v", names)
-	}
-	undo()
-	names, _, err := n.last.Stopped()
+	n.makeUnreadable("state/stopped.json")
+	names, isDurable, err := n.last.Stopped()
 	must(t, err)
-	wantLines(t, names, "pod/default/a")
+	if wantLines(t, names, "pod/default/a"); isDurable {
+		t.Error("the list would not be saved again")
+	}
 }
 
 func TestReadErrorKeepsTheRecordOfARemovedPod(t *testing.T) {

@@ -1,11 +1,13 @@
 package podconfig
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -214,5 +216,24 @@ func TestFiles(t *testing.T) {
 	}
 	if got := Projection(parse[v1.Volume](t, "emptyDir: {}")); got != nil {
 		t.Errorf("an emptyDir is projected as %v", got)
+	}
+}
+
+func TestOneValueNamedManyTimesIsBounded(t *testing.T) {
+	large := &v1.ConfigMap{Data: map[string]string{"a": strings.Repeat("x", 1<<20)}}
+	many := &v1.ConfigMap{Data: map[string]string{}}
+	var volume v1.ProjectedVolumeSource
+	for i := range 100 {
+		many.Data[strconv.Itoa(i)] = ""
+		volume.Sources = append(volume.Sources, v1.VolumeProjection{ConfigMap: &v1.ConfigMapProjection{Items: []v1.KeyToPath{{Key: "a", Path: strconv.Itoa(i)}}}})
+	}
+	s := Sources{Pod: &v1.Pod{}, ConfigMap: func(_, _ string) *v1.ConfigMap { return large }, Services: func(string) []*v1.Service { return nil }}
+	if _, err := s.Files(&volume); err == nil || !strings.Contains(err.Error(), "32 MiB") {
+		t.Errorf("a volume of 100 MiB: %v", err)
+	}
+	s.ConfigMap = func(_, _ string) *v1.ConfigMap { return many }
+	prefixed := v1.Container{EnvFrom: []v1.EnvFromSource{{Prefix: strings.Repeat("x", 100_000), ConfigMapRef: &v1.ConfigMapEnvSource{}}}}
+	if _, err := s.Env(&prefixed, nil); !errors.Is(err, errTooLarge) {
+		t.Errorf("names of 10 MB: %v", err)
 	}
 }

@@ -3,10 +3,14 @@ package volumes
 import (
 	"errors"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/runtime/internal/podconfig"
 )
 
 func TestSubPathStaysInsideWhileAFolderAndALinkSwap(t *testing.T) {
@@ -39,5 +43,13 @@ func TestSubPathStaysInsideWhileAFolderAndALinkSwap(t *testing.T) {
 	swapper.Wait()
 	if made, _ := os.ReadDir(outside); len(made) > 0 {
 		t.Errorf("made %v outside", made)
+	}
+}
+
+func TestSubPathExprIsBounded(t *testing.T) {
+	var env podconfig.Env
+	env.Set("A", strings.Repeat("x", 100_000))
+	if _, err := subPath(v1.VolumeMount{SubPathExpr: strings.Repeat("$(A)", 1500)}, &env); err == nil || !strings.Contains(err.Error(), "longer than 4096") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -128,6 +128,7 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 			return f.Path == filepath.Clean(path) || filepath.Join(folder, f.Path) == filepath.Clean(path)
 		},
 		func(f agent.ManifestFile) bool { return slices.Contains(f.Refused, ref.Key()) },
+		func(f agent.ManifestFile) bool { return f.Unsaved != "" && slices.Contains(f.Objects, ref.Key()) },
 	}
 	for _, match := range matches {
 		if i := slices.IndexFunc(files, match); i >= 0 {

@@ -14,7 +14,7 @@ const allPods = "/sys/fs/cgroup/podherd.slice"
 // hog notes "NAME start", and runs script once.
 func hog(name, script string) *v1.Pod {
 	c := container(name, "trap exit TERM; echo "+name+" start >>/trace/log; "+script+"; sleep 86400 & wait")
-	c.Resources.Requests = amounts("100m", "100Mi")
+	c.Resources.Requests = amounts("100m", "32Mi")
 	p := pod(name, c)
 	p.Spec.RestartPolicy = v1.RestartPolicyNever
 	return p
@@ -35,7 +35,7 @@ func TestBystanderAnswersBesideHogs(t *testing.T) {
 	threads := m.sh("sysctl -n kernel.threads-max")
 	m.sh("sysctl -q kernel.threads-max=1600; systemctl restart podherd")
 	m.wantOutput("cd "+allPods+"; cat pids.max */pids.max */*/pids.max", "1200\n400\nmax")
-	m.wantOutput("cd /sys/fs/cgroup/system.slice; cat memory.min podherd.service/memory.min", "100663296\n50331648")
+	m.wantOutput("cd /sys/fs/cgroup/system.slice; cat memory.min podherd.service/memory.min", "58720256\n29360128")
 	b := m.startBystander()
 
 	for _, step := range []struct {
@@ -75,9 +75,11 @@ func takeAllMemory(m machine, b bystander) {
 	p.Spec.Priority = new(int32(2_000_000_000))
 	m.apply(p)
 	after := m.waitPod("eater", func(p *v1.Pod) bool { return status(p, "eater").State.Terminated != nil })
-	if end := status(after, "eater").State.Terminated; end.Reason != "OOMKilled" {
-		m.t.Errorf("the hog ended as %s with code %d, want OOMKilled", end.Reason, end.ExitCode)
+	if end := status(after, "eater").State.Terminated; end.ExitCode != 137 {
+		m.t.Errorf("the hog ended as %s with code %d, want 137", end.Reason, end.ExitCode)
 	}
+	// It was the pods' limit that ran out, and not the machine's memory.
+	m.sh("grep '^oom [1-9]' " + allPods + "/memory.events.local")
 	m.wantUndisturbed(b)
 	m.remove("eater")
 }

@@ -28,7 +28,7 @@ type machine struct {
 	pids   int64
 }
 
-// systemMemory is what pods never get. Its fixed part is the MemoryMin of deploy/systemd/system-slice.conf.
+// systemMemory is what pods never get. It must hold the kernel, and the MemoryMin of deploy/systemd/system-slice.conf.
 func (m machine) systemMemory() int64 { return min(96<<20+m.memory/20, m.memory/2, 1<<30) }
 
 // limits takes podMaxPIDs as the flag does: 0 for the default, and less for no limit.

@@ -31,8 +31,8 @@ func TestAnEvictedPodStopsInOrderAndStartsAfresh(t *testing.T) {
 
 func TestEvictionBackoffDoublesAndIsForgotten(t *testing.T) {
 	runStory(t, oneApp, func(s *story) {
-		for _, at := range []time.Duration{10, 30, 60, 1000} {
-			s.at(at*sec, overLimit)
+		for _, at := range []time.Duration{10 * sec, 30 * sec, 60 * sec, 1000 * sec} {
+			s.at(at, overLimit)
 		}
 		s.at(1020*sec, overLimit)
 		s.agentDown(1021*sec, 1030*sec)

@@ -129,6 +129,17 @@ func conditions(node v1.Node, now time.Time) (findings []Finding) {
 	return findings
 }
 
+// WithDisk adds to the report on a pod or a workload that state cannot be saved, if that is so.
+// Timelines are then not written either, so a start that seems not to have failed may have.
+func WithDisk(r Report, node v1.Node, now time.Time) Report {
+	found := slices.DeleteFunc(conditions(node, now), func(f Finding) bool { return f.Reason != "StateUnwritable" })
+	if len(found) == 0 {
+		return r
+	}
+	r.Findings = append(found, slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Reason == "Starting" })...)
+	return r.finish()
+}
+
 // recentWarnings passes on repairs and the like, which may point to another program that fights with podherd.
 func recentWarnings(events []v1.Event, now time.Time) []Finding {
 	return warnings(slices.DeleteFunc(slices.Clone(events), func(e v1.Event) bool { return now.Sub(e.LastTimestamp.Time) > recent }), now)

@@ -81,3 +81,13 @@ func TestNode(t *testing.T) {
 		}
 	}
 }
+
+func TestUnwritableStateExplainsAStart(t *testing.T) {
+	starting := Report{Findings: []Finding{{Severity: Problem, Reason: "Starting"}}}
+	for status, want := range map[v1.ConditionStatus]string{v1.ConditionTrue: "StateUnwritable", v1.ConditionFalse: "Starting"} {
+		node := v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: "StateUnwritable", Status: status}}}}
+		if got := WithDisk(starting, node, time.Now()).Findings; len(got) != 1 || got[0].Reason != want {
+			t.Errorf("with the condition %s: got %+v, want only %s", status, got, want)
+		}
+	}
+}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -90,6 +92,13 @@ func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, e
 		return why.Report{}, err
 	}
 	report, err := diagnoseObject(ctx, c, ref, files)
+	if err != nil || report.Well {
+		return why.WithFile(report, files), err
+	}
+	nodes, err := client.List[v1.Node](ctx, c, client.Query{Kind: kind.Node})
+	for _, node := range nodes {
+		report = why.WithDisk(report, node, time.Now())
+	}
 	return why.WithFile(report, files), err
 }
 

@@ -115,12 +115,13 @@ func (r *Runtime) updateResolver(pod *v1.Pod, node sandbox.Resolver, cluster net
 	return current != want, overwrite(original, before, want)
 }
 
-// resolverSeemsUnchanged is for the pod of an earlier release, which kept no original. It wrote the hostname file just before.
+// resolverSeemsUnchanged is for the pod of an earlier release, which kept no original. It wrote
+// the hostname file just before, and no container starts as soon after as this.
 func (r *Runtime) resolverSeemsUnchanged(pod *v1.Pod) bool {
 	mounted, _ := r.resolverPaths(pod)
 	resolver, err := os.Stat(mounted)
 	hostname, hostnameErr := os.Stat(r.dataPath(pod.UID, "etc", "hostname"))
-	return err == nil && hostnameErr == nil && resolver.ModTime().Sub(hostname.ModTime()) < time.Second
+	return err == nil && hostnameErr == nil && resolver.ModTime().Sub(hostname.ModTime()) < 50*time.Millisecond
 }
 
 func readResolver(path string) (string, error) {

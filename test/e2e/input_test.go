@@ -106,7 +106,7 @@ func TestLocalVolumeWaitsForItsDisk(t *testing.T) {
 func TestPodsFollowTheNodesResolver(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		const conf, resolved = "/etc/resolv.conf", "/run/systemd/resolve/"
-		_, own := inPod(n, pod("own", specFields("dnsPolicy: Default")))
+		ownPod, own := inPod(n, pod("own", specFields("dnsPolicy: Default")))
 		_, host := inPod(n, pod("host", specFields("hostNetwork: true")))
 		_, cluster := inPod(n, pod("cluster"))
 		_, edited := inPod(n, pod("edited", specFields("dnsPolicy: Default")))
@@ -129,7 +129,10 @@ func TestPodsFollowTheNodesResolver(t *testing.T) {
 		n.Must(os.Rename(resolved+"next", resolved+"resolv.conf"))
 		want("192.0.2.3", "127.0.0.53", "cluster.local home")
 
+		etc := node.StateDir + "/poddata/" + string(ownPod.State().UID) + "/etc/"
 		n.Stop(n.Agent)
+		n.Must(os.Remove(etc + "resolv.conf.original")) // as an earlier release leaves a pod
+		n.Exec("touch", "-r", etc+"hostname", etc+"resolv.conf")
 		n.WriteFile(resolved+"resolv.conf", "nameserver 192.0.2.4\n")
 		n.StartAgent()
 		want("192.0.2.4", "127.0.0.53", "cluster.local")

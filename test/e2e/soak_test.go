@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"podherd/test/internal/node"
 )
@@ -19,7 +20,14 @@ var (
 	seed  = flag.Uint64("seed", 0, "the seed of TestSoak's choices; 0 picks one")
 )
 
-// TestSoak kills the agent and containerd at random moments while pods come and go.
+// networkFaults are what other programs do to a node. One may find its target gone already.
+var networkFaults = []string{
+	"ip link delete podherd0", "ip link set podherd0 down", "ip address delete " + nameServer + "/32 dev lo",
+	"nft flush ruleset", "echo 0 >/proc/sys/net/ipv4/ip_forward", "ip link set uplink mtu 1400", "ip link set uplink mtu 1500",
+}
+
+// TestSoak kills the agent and containerd at random moments while pods come and go, the
+// network is damaged, the disk is full for a moment, and one pod keeps outgrowing its limit.
 func TestSoak(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
 		if *seed == 0 {
@@ -30,12 +38,14 @@ func TestSoak(t *testing.T) {
 		pause := func() { time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) }
 
 		b := startBystander(n, "bystander")
+		scratch := volume("tmp", v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}})
+		hog := n.Apply(pod("hog", grace(5), scratch, app("web", "dd if=/dev/zero of=/tmp/big bs=1M count=2; "+exitsOnTerm, mounts("tmp"))))
 		var slots [4]*node.Pod
 		var all []*node.Pod
 		// Without rests, a busy machine would finish nothing between kills, and they would all hit the same step.
 		const killsBetweenRests = 4
 		rest := func() {
-			listed := 1
+			listed := 2
 			for _, p := range slots {
 				if p != nil {
 					p.WaitReady()
@@ -54,7 +64,14 @@ func TestSoak(t *testing.T) {
 			}
 			*slot = n.Apply(churningPod(round))
 			all = append(all, *slot)
-			pause()
+			if fault := random.IntN(len(networkFaults) + 2); fault < len(networkFaults) {
+				_, _ = n.Try("sh", "-c", networkFaults[fault])
+				pause()
+			} else {
+				free := n.FillDisk("/var/lib")
+				pause()
+				free()
+			}
 
 			switch random.IntN(3) {
 			case 0:
@@ -73,6 +90,13 @@ func TestSoak(t *testing.T) {
 
 		b.wantUndisturbed()
 		rest()
+		hog.WaitEvent("Evicted", "1Mi")
+		waitNetworkCondition(n, v1.ConditionFalse, "")
+		for _, p := range append(slots[:], b.Pod) {
+			if p != nil {
+				n.Wait("an answer from pod "+p.Spec.Name, func() bool { return refused(p.State().Status.PodIP + ":1") })
+			}
+		}
 		n.RemoveAllPods()
 		for _, p := range all {
 			for _, once := range []string{"proxy start", "web start", "poststart", "prestop"} {

@@ -72,7 +72,11 @@ func (n *Node) FillDisk(dir string) (free func()) {
 	}
 	const slack = 4 << 20 // for what is written between measuring and shrinking
 	resize(disk.Blocks - disk.Bfree + slack/uint64(disk.Bsize))
-	if err := os.WriteFile(dir+"/ballast", make([]byte, 2*slack), 0o644); !errors.Is(err, syscall.ENOSPC) {
+	var err error
+	for size := 2 * slack; err == nil; size *= 2 { // pods and the agent may be freeing room meanwhile
+		err = os.WriteFile(dir+"/ballast", make([]byte, size), 0o644)
+	}
+	if !errors.Is(err, syscall.ENOSPC) {
 		n.Fatalf("filling %s: got %v, want a full disk", dir, err)
 	}
 	return func() { resize(disk.Blocks) }

@@ -34,10 +34,12 @@ var snapshotLists = []string{
 	"/apis/batch/v1/jobs", "/apis/batch/v1/cronjobs", "/apis/podherd/v1/manifests", "/apis/podherd/v1/claims",
 }
 
-// mayChange matches the fields that any restart of the agent changes.
+// mayChange matches the fields that an upgrade may change.
 var mayChange = regexp.MustCompile(strings.Join([]string{
 	`\.metadata\.resourceVersion$`,
 	`/nodes/.*\.last(Heartbeat|Transition)Time$`,
+	// Later releases than the first keep the eviction thresholds free.
+	`/nodes/.*\.allocatable\.(memory|ephemeral-storage)$`,
 	// A known fault, which the first release has too: the agent does not save these.
 	`/(persistentvolumeclaims|persistentvolumes|configmaps)/.*\.metadata\.uid$`,
 	`/configmaps/.*\.metadata\.creationTimestamp$`,
@@ -98,7 +100,11 @@ func flatten(n *node.Node, document string) fields {
 			}
 		case []any:
 			for i, inner := range value {
-				walk(fmt.Sprintf("%s[%d]", path, i), inner)
+				key := fmt.Sprint(i)
+				if condition, ok := inner.(map[string]any); ok && strings.HasSuffix(path, ".conditions") { // a release may add some
+					key = fmt.Sprint(condition["type"])
+				}
+				walk(path+"["+key+"]", inner)
 			}
 		default:
 			found[path] = fmt.Sprint(value)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +20,7 @@ func (a *agent) networkChanged() {
 }
 
 // followNetwork tells Services of each change to the node's network, and pods of a new address.
-func (a *agent) followNetwork(ctx context.Context, hostIP string) {
+func (a *agent) followNetwork(ctx context.Context, hostIP string, addresses []string) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -27,11 +28,14 @@ func (a *agent) followNetwork(ctx context.Context, hostIP string) {
 		case <-a.networkChanges:
 		}
 		a.services.NetworkChanged()
-		if now := a.runtime.HostIP(); now != hostIP {
+		now, all := a.runtime.HostIP(), a.runtime.HostAddresses()
+		if now != hostIP || !slices.Equal(all, addresses) {
 			a.supervisor.HostIPChanged()
-			a.repaired("address", fmt.Sprintf("The node's address changed from %s to %s; pods and Services follow it", hostIP, now))
-			hostIP = now
 		}
+		if now != hostIP {
+			a.repaired("address", fmt.Sprintf("The node's address changed from %s to %s; pods and Services follow it", hostIP, now))
+		}
+		hostIP, addresses = now, all
 	}
 }
 

@@ -162,8 +162,8 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	a.events.FitTo(a.cache.Pods.Len)
 
 	parts.Go(func() { a.disk.Run(ctx) })
-	hostIP := a.runtime.HostIP() // before any worker has asked
-	parts.Go(func() { a.followNetwork(ctx, hostIP) })
+	hostIP, addresses := a.runtime.HostIP(), a.runtime.HostAddresses() // before any worker has asked
+	parts.Go(func() { a.followNetwork(ctx, hostIP, addresses) })
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
 	parts.Go(func() { a.gate.Run(ctx, a.admission()) })

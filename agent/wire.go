@@ -225,7 +225,7 @@ func (a *agent) wirePods() {
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority,
 		Worker: worker.Config{
-			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP,
+			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
 			Save: a.savePod, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				fact := execute.Do(ctx, job)

@@ -18,6 +18,16 @@ func TestAddressesFollowTheNodeWithoutARestart(t *testing.T) {
 	}
 }
 
+func TestAHostNetworkPodKeepsItsAddressWhileTheNodeHasIt(t *testing.T) {
+	const old, next = "10.0.0.1", "192.0.2.77"
+	runStory(t, "hostNetwork: true\n"+oneApp, func(s *story) {
+		s.at(10*sec, HostIPChanged{HostIP: next, Addresses: []string{old, next}})
+		s.equal("hostIP and podIP", []string{s.pod.Status().HostIP, s.pod.Status().PodIP}, []string{next, old})
+		s.at(20*sec, HostIPChanged{HostIP: next, Addresses: []string{next}})
+		s.equal("podIP", []string{s.pod.Status().PodIP}, []string{next})
+	})
+}
+
 func TestAPodThatHasEndedKeepsItsAddresses(t *testing.T) {
 	runStory(t, "restartPolicy: Never\nhostNetwork: true\n"+oneApp, func(s *story) {
 		s.runs["web"] = []fakeProcess{exits(sec, 0)}

@@ -47,3 +47,7 @@ func (r *Runtime) RestoreFirewall() { r.network.Restore() }
 
 // HostIP returns the address that pods see as the node's. It does not block.
 func (r *Runtime) HostIP() string { return r.network.HostIP().String() }
+
+// HostAddresses returns the node's addresses that a running pod in its network may keep. It does not block.
+// The caller must not change the result.
+func (r *Runtime) HostAddresses() []string { return r.network.Addresses() }

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -119,8 +120,14 @@ func TestPodsFollowTheUplink(t *testing.T) {
 		n.Wait("the new MTU", func() bool { return run(mtu) == "1300" })
 		n.Wait("the route to the cluster IPs to go", func() bool { return !strings.Contains(n.Exec("ip", "route"), "10.96.") })
 
+		n.Exec("sh", "-ec", `ip link add cable up type bridge; ip address add 198.51.100.7/24 dev cable; ip route replace default dev cable`)
+		host.WaitFor("the cable's address as hostIP", func(s node.State) bool { return s.Status.HostIP == "198.51.100.7" })
+		wantEqual(n, "the podIP while the node still has it", host.State().Status.PodIP, "192.0.2.77")
+		n.Exec("ip", "address", "flush", "dev", "uplink")
+		follows("198.51.100.7")
+
 		n.Kill(n.Agent)
-		n.Exec("sh", "-ec", "ip address flush dev uplink; ip address add 192.0.2.78/24 dev uplink")
+		n.Exec("sh", "-ec", "ip link delete cable; ip address add 192.0.2.78/24 dev uplink")
 		n.Agent.Flags = []string{"--pod-mtu", "1450"}
 		n.StartAgent()
 		follows("192.0.2.78")
@@ -150,8 +157,8 @@ func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
 		}
 		wantLimited("at first")
 
-		// A second network behind the node, which a program such as Docker makes later.
-		n.Exec("sh", "-ec", `ip link add docker0 up type veth peer name eth1 netns remote; ip address add 198.51.100.1/24 dev docker0
+		// A second network behind the node, which Docker Compose makes later.
+		n.Exec("sh", "-ec", `ip link add br-0123456789ab up type veth peer name eth1 netns remote; ip address add 198.51.100.1/24 dev br-0123456789ab
 			ip netns add guest; ip -n remote link set eth1 netns guest
 			ip -n guest address add 198.51.100.2/24 dev eth1; ip -n guest link set eth1 up; ip -n guest route add default via 198.51.100.1`)
 		pings := func(from, to string) bool {
@@ -160,9 +167,9 @@ func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
 		}
 		n.Wait("the guest to reach another machine", func() bool { return pings("guest", node.RemoteHostAddress) })
 		wantEqual(n, "a neighbour routes through the node", pings("remote", "198.51.100.2"), false)
-		n.Exec("iptables", "-A", "FORWARD", "-o", "docker0", "-j", "ACCEPT")
+		n.Exec("iptables", "-A", "FORWARD", "-o", "br-0123456789ab", "-j", "ACCEPT")
 		n.Wait("what the owner's rule accepts", func() bool { return pings("remote", "198.51.100.2") })
-		n.Exec("sh", "-ec", "ip link delete docker0; ip netns delete guest; iptables -F")
+		n.Exec("sh", "-ec", "ip link delete br-0123456789ab; ip netns delete guest; iptables -F")
 		wantLimited("after a flush")
 
 		restart("--forwarding", "all")
@@ -179,8 +186,39 @@ func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
 		n.StartAgent()
 		own = waitUp(p).Status.PodIP + ":6060"
 		n.Wait("the pod's own address on a machine that routes", func() bool { return reaches(own) })
+		n.WriteFile("/proc/sys/net/ipv4/ip_forward", "0")
+		n.Wait("the pod's own address after a firewall script turned forwarding off", func() bool { return reaches(own) })
 		restart("--forwarding", "published")
 		wantLimited("with --forwarding published")
+	})
+}
+
+func TestForwardingWorksWhereTheLimitFails(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		// An iptables-restore that refuses any input with the text in /tmp/refused.
+		restore := strings.TrimSpace(n.Exec("sh", "-c", "command -v iptables-restore"))
+		n.Must(os.Mkdir("/tmp/bin", 0o755))
+		n.Must(os.WriteFile("/tmp/bin/iptables-restore", []byte("#!/bin/sh\ninput=$(cat)\n"+
+			`if echo "$input" | grep -qf /tmp/refused; then exit 1; fi; echo "$input" | `+restore+` "$@"`), 0o755))
+		n.Must(os.Setenv("PATH", "/tmp/bin:"+os.Getenv("PATH"))) // the test has a process of its own
+		n.WriteFile("/tmp/refused", "PODHERD")
+		n.Agent.Flags = []string{"--drain-on-exit"}
+		n.Start()
+		waitNetworkCondition(n, v1.ConditionTrue, "forwarding cannot be limited")
+		wantEqual(n, "ip_forward without the limit", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "1\n")
+
+		n.WriteFile("/tmp/refused", "physdev")
+		waitNetworkCondition(n, v1.ConditionFalse, "")
+		n.Exec("ip", "link", "add", "br0", "type", "bridge")
+		n.Wait("the rule for a new bridge", func() bool { return strings.Contains(n.Exec("iptables", "-S"), "-i br0 -o br0 -j RETURN") })
+		n.Exec("ip", "link", "delete", "br0")
+
+		const routerRule = " FORWARD -i wg0 -j ACCEPT"
+		n.Exec("sh", "-ec", "iptables -I"+routerRule)
+		n.Stop(n.Agent)
+		wantEqual(n, "ip_forward after a drain beside a router", n.ReadFile("/proc/sys/net/ipv4/ip_forward"), "1\n")
+		n.Exec("sh", "-ec", "iptables -D"+routerRule)
+		n.StartAgent()
 	})
 }
 

@@ -61,13 +61,14 @@ type Network struct {
 	restore, closing        chan struct{}
 	maintainer              sync.WaitGroup
 	hostIP                  atomic.Pointer[netip.Addr]
+	addresses               atomic.Pointer[[]string]
 	mtu                     atomic.Int64
 	// bridgeIndex tells a new bridge from the last one. It belongs to maintainLinks.
 	bridgeIndex int
-	// bridgeFiltered is what the rules were last written for: whether they see bridged packets too.
-	bridgeFiltered atomic.Bool
-	// forwardingIsOurs says that podherd turned ip_forward on. It belongs to maintainRules.
-	forwardingIsOurs bool
+	// wantedLimit holds the rules that limit forwarding as they were last worked out, or nil without a limit.
+	wantedLimit atomic.Pointer[[]string]
+	// forwardingRecord is turnedOnRecord or foundOnRecord once that is decided. It belongs to maintainRules.
+	forwardingRecord string
 	// veths keeps a repair away from a pod that is being attached or detached.
 	veths keylock.Locks
 	// pods keeps a restore from bringing back the host ports of a pod that is being detached.
@@ -108,6 +109,9 @@ func (n *Network) Close() {
 
 // HostIP returns the node's own address. It does not block.
 func (n *Network) HostIP() netip.Addr { return *n.hostIP.Load() }
+
+// Addresses returns all that a pod in the node's network may keep as its own. It does not block.
+func (n *Network) Addresses() []string { return *n.addresses.Load() }
 
 func (n *Network) podMTU() int { return int(n.mtu.Load()) }
 

@@ -25,7 +25,7 @@ func (n *Network) check(first bool) error {
 	leased, leaseErr := n.leases.list()
 	expected := !first || len(leased) > 0 // on a machine that has just booted, nothing is there yet
 	bridge, err := n.ensureBridge(expected)
-	if !first && n.forwardingDamaged() {
+	if !first && n.forwardingDamaged(s) {
 		n.Restore()
 	}
 	if err != nil {

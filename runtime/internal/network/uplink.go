@@ -19,7 +19,13 @@ const ethernetMTU, smallestMTU = 1500, 576
 var guestBridges = []string{"docker", "podman", "cni-podman", "virbr", "lxcbr", "lxdbr", "incusbr"}
 
 func isGuestBridge(name string) bool {
-	return slices.ContainsFunc(guestBridges, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	return isDockerNetwork(name) || slices.ContainsFunc(guestBridges, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// isDockerNetwork knows the bridge of a user-defined network, as Compose makes. The prefix alone would also match an uplink such as br-lan.
+func isDockerNetwork(name string) bool {
+	id, found := strings.CutPrefix(name, "br-")
+	return found && len(id) == 12 && strings.Trim(id, "0123456789abcdef") == ""
 }
 
 // snapshot is the node's IPv4 network at one moment.
@@ -116,6 +122,16 @@ func (s snapshot) hostIP(bridge string, current netip.Addr) netip.Addr {
 		}
 	}
 	return best
+}
+
+// ownAddresses leaves out those that stand in until the node has a real one: the bridge's, loopback and link-local.
+func (s snapshot) ownAddresses(bridge string) (own []string) {
+	for _, a := range s.addresses {
+		if link, known := s.links[a.LinkIndex]; a.IP.IsGlobalUnicast() && (!known || link.Attrs().Name != bridge) {
+			own = append(own, a.IP.String())
+		}
+	}
+	return own
 }
 
 // lastResortHostIP is for a node with no IPv4 address of its own. Pods can still reach it at the bridge's.

@@ -3,6 +3,7 @@ package network
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -44,6 +45,7 @@ func TestHostIP(t *testing.T) {
 		"a link with a cable":            {snapshotOf([]testLink{{"eth0", lan.address, net.FlagUp, 1500}, wifi}), "", wifi.address},
 		"a lease replaces a link-local":  {snapshotOf([]testLink{{"eth1", "169.254.3.4", working, 1500}, lan}), "169.254.3.4", lan.address},
 		"no bridge of pods or of guests": {snapshotOf([]testLink{{"pods", "10.86.0.1", working, 1500}, {"docker0", "172.17.0.1", working, 1500}}), "", ""},
+		"no bridge of Compose":           {snapshotOf([]testLink{{"br-0123456789ab", "172.18.0.1", working, 1500}, {"br-lan", lan.address, working, 1500}}), "172.18.0.1", lan.address},
 		"no loopback, no link set down":  {snapshotOf([]testLink{{"lo", "127.0.0.1", working, 65536}, {"eth0", lan.address, 0, 1500}}), lan.address, ""},
 	} {
 		current, _ := netip.ParseAddr(c.current)
@@ -51,6 +53,16 @@ func TestHostIP(t *testing.T) {
 		if got := c.s.hostIP("pods", current); got != want {
 			t.Errorf("%s: got %v, want %v", name, got, want)
 		}
+	}
+}
+
+func TestOwnAddresses(t *testing.T) {
+	s := snapshotOf([]testLink{
+		{"lo", "127.0.0.1", working, 65536}, {"eth0", "192.0.2.10", net.FlagUp, 1500}, {"eth1", "169.254.3.4", working, 1500},
+		{"wlan0", "198.51.100.7", working, 1500}, {"pods", "10.86.0.1", working, 1500},
+	})
+	if got, want := s.ownAddresses("pods"), []string{"192.0.2.10", "198.51.100.7"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

@@ -124,6 +124,7 @@ func (n *Network) sleep(d time.Duration) bool {
 
 // follow takes the node's address and the pods' MTU from s.
 func (n *Network) follow(s snapshot) {
+	n.addresses.Store(new(s.ownAddresses(n.Bridge))) // first, so that whoever sees a new hostIP sees these too
 	hostIP := s.hostIP(n.Bridge, n.HostIP())
 	n.mtu.Store(int64(cmp.Or(n.MTU, s.uplinkMTU(hostIP))))
 	if !hostIP.IsValid() {

@@ -1,6 +1,10 @@
 package worker
 
-import "podherd/lifecycle"
+import (
+	"slices"
+
+	"podherd/lifecycle"
+)
 
 // HostIPChanged makes the worker ask [Config.HostIP] again. It does not block.
 func (w *Worker) HostIPChanged() {
@@ -13,8 +17,8 @@ func (w *Worker) HostIPChanged() {
 func (w *Worker) followHostIP() {
 	if w.cfg.HostIP == nil || !w.state.HasSandbox() {
 		w.hostIP = ""
-	} else if now := w.cfg.HostIP(); now != w.hostIP {
-		w.hostIP = now
-		w.apply(lifecycle.HostIPChanged{HostIP: now})
+	} else if now, all := w.cfg.HostIP(), w.cfg.HostAddresses(); now != w.hostIP || !slices.Equal(all, w.hostAddresses) {
+		w.hostIP, w.hostAddresses = now, all
+		w.apply(lifecycle.HostIPChanged{HostIP: now, Addresses: all})
 	}
 }

@@ -33,6 +33,8 @@ type Config struct {
 	Now        func() lifecycle.Instant
 	// HostIP, if set, returns the node's address. It must not block.
 	HostIP func() string
+	// HostAddresses must be set with HostIP. It returns all of the node's addresses, and must not block.
+	HostAddresses func() []string
 	// Do carries out an operation and returns its result, or nil if ctx ended before it had one.
 	Do func(ctx context.Context, job Job) lifecycle.Fact
 	// Save stores a pod; if durable, so that it survives a power cut.
@@ -81,14 +83,15 @@ type Worker struct {
 	base          *v1.Pod // the pod with its defaults, and no status
 	state         *lifecycle.Pod
 	ops           operations
-	hostIP        string  // as last applied
-	admitted      bool    // as last seen by save
-	drained       bool    // the request to drain has been applied
-	synced        int     // the milestones that are on disk
-	saved         int     // the revision that is in the record
-	published     int     // the revision that was last published
-	publishedBase *v1.Pod // the base that was last published
-	failing       bool    // the last save failed
+	hostIP        string   // as last applied
+	hostAddresses []string // likewise
+	admitted      bool     // as last seen by save
+	drained       bool     // the request to drain has been applied
+	synced        int      // the milestones that are on disk
+	saved         int      // the revision that is in the record
+	published     int      // the revision that was last published
+	publishedBase *v1.Pod  // the base that was last published
+	failing       bool     // the last save failed
 }
 
 // New returns the worker of a pod that has no state yet.

@@ -37,3 +37,6 @@ func (r *Runtime) watchProcessLimit(run Run) (stop func()) {
 func (r *Runtime) PodMemoryLimit() int64 {
 	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.Allocatable.Memory().Value())
 }
+
+// SharedPIDLimit is how many processes and threads all pods together may have, or zero for any number.
+func (r *Runtime) SharedPIDLimit() int64 { return r.cgroups.Node.AllPods.PIDs }

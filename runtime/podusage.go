@@ -37,8 +37,11 @@ func (r *Runtime) PodMemory(pod *v1.Pod) (int64, error) {
 	return zeroIfMissing(r.cgroups.PodMemory(string(pod.UID)))
 }
 
-// PodPIDs counts a pod's processes and threads.
+// PodPIDs counts a pod's processes and threads or, given nil, those of all pods.
 func (r *Runtime) PodPIDs(pod *v1.Pod) (int64, error) {
+	if pod == nil {
+		return zeroIfMissing(r.cgroups.PodPIDs(""))
+	}
 	return zeroIfMissing(r.cgroups.PodPIDs(string(pod.UID)))
 }
 

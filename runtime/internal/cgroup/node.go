@@ -48,6 +48,19 @@ func (m machine) limits(allocatable v1.ResourceList, podMaxPIDs int64) NodeLimit
 	return l
 }
 
+// limitThatSpares raises the pods' memory limit if they would be killed or evicted under it, since a restart of
+// the agent stops none. held is the part of their working set that the kernel cannot drop, which eviction goes by.
+func (m machine) limitThatSpares(limit, workingSet, held int64) int64 {
+	if workingSet > limit {
+		limit = workingSet + workingSet/16
+	}
+	if held == 0 {
+		return limit
+	}
+	defaultThreshold := min(m.memory/10, 100<<20) // of memory.available
+	return max(limit, held+held/16+defaultThreshold)
+}
+
 func readMachine(root fs.FS) (machine, error) {
 	// number returns the first one after key, or 0.
 	number := func(file, key string) int64 {
@@ -84,11 +97,13 @@ func (d *Driver) SetNodeLimits(ctx context.Context, allocatable v1.ResourceList,
 	if !d.PIDs {
 		d.Node.AllPods.PIDs, d.Node.PodPIDs = 0, 0
 	}
-	// Pods that are above the limit already would be killed, and a restart of the agent kills none.
 	var raised error
-	if used, err := d.readUsage(os.DirFS(mountPoint), d.topPath()); err == nil && used.Memory > d.Node.AllPods.Memory {
-		raised = fmt.Errorf("pods use %d MiB of memory, so their limit of %d MiB waits for the agent's next start", used.Memory>>20, d.Node.AllPods.Memory>>20)
-		d.Node.AllPods.Memory = used.Memory + used.Memory/16
+	if usage, err := d.readUsage(os.DirFS(mountPoint), d.topPath()); err == nil && d.Memory {
+		held, _ := d.PodMemory("") // if that cannot be read, it evicts nobody either
+		if limit := m.limitThatSpares(d.Node.AllPods.Memory, usage.Memory, held); limit > d.Node.AllPods.Memory {
+			raised = fmt.Errorf("pods use %d MiB of memory, so their limit of %d MiB waits for the agent's next start", usage.Memory>>20, d.Node.AllPods.Memory>>20)
+			d.Node.AllPods.Memory = limit
+		}
 	}
 	return errors.Join(raised, d.limitRunningPods(ctx))
 }

@@ -48,3 +48,18 @@ func TestMachineHasTheLeastOfItsProcessLimits(t *testing.T) {
 		t.Errorf("without /proc: got %+v", got)
 	}
 }
+
+func TestRunningPodsKeepRoomAboveTheEvictionThreshold(t *testing.T) {
+	const mi = 1 << 20
+	for name, c := range map[string]struct{ workingSet, held, want int64 }{
+		"no pods":              {0, 0, 816},
+		"mostly caches":        {810, 300, 816},
+		"near the limit":       {750, 736, 878},
+		"caches above it":      {832, 300, 884},
+		"held memory above it": {832, 832, 980},
+	} {
+		if got := (machine{memory: 960 * mi}).limitThatSpares(816*mi, c.workingSet*mi, c.held*mi); got != c.want*mi {
+			t.Errorf("%s: got %d MiB, want %d", name, got/mi, c.want)
+		}
+	}
+}

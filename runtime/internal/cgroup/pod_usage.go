@@ -44,7 +44,11 @@ func (d Driver) PodPIDs(uid string) (int64, error) {
 	if d.V2 {
 		hierarchy = ""
 	}
-	text, err := os.ReadFile(path.Join(mountPoint, hierarchy, d.podPath(uid), "pids.current"))
+	cgroup := d.podPath(uid)
+	if uid == "" {
+		cgroup = d.topPath()
+	}
+	text, err := os.ReadFile(path.Join(mountPoint, hierarchy, cgroup, "pids.current"))
 	if err != nil {
 		return 0, err
 	}

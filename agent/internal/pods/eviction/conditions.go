@@ -77,13 +77,13 @@ func (l *loop) describeShortages(ctx context.Context, kind v1.NodeConditionType)
 		if told = append(told, s); s.Folder != "" {
 			claims = l.claimSizes(ctx, s)
 		}
-		text += describe(s, l.snapshot.Pods, claims)
+		text += describe(s, l.snapshot, claims)
 	}
 	return text
 }
 
 // describe says how much is left, and which pods and claims have the most.
-func describe(s Shortage, pods []Pod, claims []claimSize) string {
+func describe(s Shortage, now Snapshot, claims []claimSize) string {
 	format := s.Signal.format
 	text := fmt.Sprintf("%s is %s of %s", s.Signal, format(s.Available), format(s.Capacity))
 	if s.Folder != "" {
@@ -93,8 +93,11 @@ func describe(s Shortage, pods []Pod, claims []claimSize) string {
 
 	var users []part
 	var byPods int64
-	for _, pod := range pods {
+	for _, pod := range now.Pods {
 		users, byPods = append(users, part{"pod", desired.NameOf(pod).String(), pod.use(s.Reading)}), byPods+pod.use(s.Reading)
+	}
+	for _, pod := range now.Stopped {
+		users = append(users, part{"stopped pod", desired.NameOf(pod).String(), pod.use(s.Reading)})
 	}
 	for _, claim := range claims {
 		if claim.device == s.Device && s.Signal.resource() == resourceInodes {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 
@@ -25,16 +26,34 @@ type Snapshot struct {
 	Readings []Reading
 	// Pods are those that have a sandbox, or are making one.
 	Pods []Pod
+	// Stopped are the other pods, while a disk is short. They still have their emptyDirs.
+	Stopped []Pod
+	// First is set at the agent's first check.
+	First bool
 }
 
 // Reading is what is left of one signal. NodeFS has two if the state and the logs are on different filesystems.
 type Reading struct {
 	Signal Signal
 	node.Amount
+	// Reserved is the part of the capacity that is kept from pods, if Available is what they leave of the rest.
+	Reserved int64
 	// The rest is for a filesystem: a folder on it, and which of the pods' files it holds.
 	Folder                  string
 	Device                  uint64
 	EmptyDirs, Layers, Logs bool
+}
+
+func (r Reading) used() int64 { return r.Capacity - r.Reserved - r.Available }
+
+// in returns the reading of the same thing from another time, or r itself if there is none.
+func (r Reading) in(others []Reading) Reading {
+	for _, other := range others {
+		if other.Signal == r.Signal && other.Folder == r.Folder {
+			return other
+		}
+	}
+	return r
 }
 
 // Pod is a pod and what it uses. Only what a limit or a shortage calls for is measured.
@@ -52,6 +71,10 @@ type Shortage struct {
 	Reading
 	Threshold Threshold
 	Since     time.Duration
+	// atStart says that it has lasted since the agent's first check.
+	atStart bool
+	// usedBefore is what each pod used when it began.
+	usedBefore map[types.UID]int64
 }
 
 // wanted is how much should be available.
@@ -72,34 +95,44 @@ type Decision struct {
 	// Pressure holds the conditions that are true, and when each last had a shortage.
 	Pressure  map[v1.NodeConditionType]time.Duration
 	Evictions []Eviction
+
+	readings []Reading
+	// evicting holds when a pod was last being evicted for each condition.
+	evicting map[v1.NodeConditionType]time.Duration
 }
 
 // Decide evicts every pod that is over a storage limit. For the node's shortages it evicts one pod
 // at most, and none until the one before has been cleaned up, since that may have been enough.
 func (p Policy) Decide(last Decision, s Snapshot) Decision {
-	d := Decision{Shortages: p.shortages(s.Readings), Pressure: map[v1.NodeConditionType]time.Duration{}}
+	d := Decision{Shortages: p.shortages(s.Readings), Pressure: map[v1.NodeConditionType]time.Duration{}, readings: s.Readings}
+	d.evicting = last.stillEvicting(s)
 	for condition, at := range last.Pressure {
 		if s.Now-at < p.Transition {
 			d.Pressure[condition] = at
 		}
 	}
 	for i, shortage := range d.Shortages {
-		d.Pressure[shortage.Signal.condition()], d.Shortages[i].Since = s.Now, s.Now
+		d.Pressure[shortage.Signal.condition()], shortage.Since, shortage.atStart = s.Now, s.Now, s.First
 		for _, before := range last.Shortages {
 			if before.Threshold == shortage.Threshold && before.Folder == shortage.Folder {
-				d.Shortages[i].Since = before.Since
+				shortage.Since, shortage.atStart, shortage.usedBefore = before.Since, before.atStart, before.usedBefore
 			}
 		}
+		shortage.usedBefore = shortage.earlierUse(s.Pods, shortage.in(last.readings).Available-shortage.Available)
+		d.Shortages[i] = shortage
 	}
 	for _, pod := range s.Pods {
 		if message := pod.overLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !p.CriticalExceedLimits) {
 			d.Evictions = append(d.Evictions, Eviction{pod.Pod, v1.ResourceEphemeralStorage, lifecycle.Evicted{Message: message, MaxGrace: p.Grace, Final: p.Final}})
 		}
 	}
-	if slices.ContainsFunc(s.Pods, func(pod Pod) bool { return pod.Evicted != nil && pod.Evicted.NodePressure }) {
+	if slices.ContainsFunc(s.Pods, Pod.evictedForPressure) {
 		return d
 	}
 	for _, shortage := range d.Shortages {
+		if p.OnlyIfRelieves && d.stillFreeing(shortage, last, s.Now) {
+			continue
+		}
 		shortage.Logs = shortage.Logs && !p.OnlyIfRelieves // they outlast an eviction
 		victim, found := p.choose(shortage, s.Pods)
 		if !found || s.Now-shortage.Since < shortage.Threshold.GracePeriod {
@@ -107,6 +140,7 @@ func (p Policy) Decide(last Decision, s Snapshot) Decision {
 		}
 		if victim.Evicted == nil && !slices.ContainsFunc(d.Evictions, func(e Eviction) bool { return e.Pod == victim.Pod.Pod }) {
 			d.Evictions = append(d.Evictions, p.evictFor(shortage, victim))
+			d.evicting[shortage.Signal.condition()] = s.Now
 		}
 		break
 	}
@@ -157,6 +191,8 @@ func usersOf(r Reading, pods []Pod) (users []user) {
 
 func (pod Pod) critical() bool { return pod.Priority >= criticalPriority }
 
+func (pod Pod) evictedForPressure() bool { return pod.Evicted != nil && pod.Evicted.NodePressure }
+
 // choose takes first the pods that use more than they request, then the lowest priority, then the greatest excess.
 func (p Policy) choose(s Shortage, pods []Pod) (victim user, found bool) {
 	users := slices.DeleteFunc(usersOf(s.Reading, pods), user.critical)
@@ -170,25 +206,6 @@ func (p Policy) choose(s Shortage, pods []Pod) (victim user, found bool) {
 	return slices.MinFunc(users, func(a, b user) int {
 		return cmp.Or(trueLast(within(a), within(b)), cmp.Compare(a.Priority, b.Priority), cmp.Compare(b.excess(), a.excess()), cmp.Compare(a.UID, b.UID))
 	}), true
-}
-
-// causes returns the pods whose eviction would end a shortage. One within its request is never among them.
-func causes(s Shortage, users []user) []user {
-	users = slices.DeleteFunc(users, func(u user) bool { return u.excess() <= 0 })
-	// Whatever fills a disk slowly passes the threshold by a little first, and any small pod would then do.
-	enough := max(s.missing(), min(s.wanted()/2, s.Capacity/50))
-	var alone []user
-	var together int64
-	for _, u := range users {
-		if together += u.use; u.use >= enough {
-			alone = append(alone, u)
-		}
-	}
-	if used := s.Capacity - s.Available; len(alone) > 0 || together < s.missing() || together <= used/2 {
-		return alone
-	}
-	// No pod is enough by itself, but it is pods that have used up the node, as replicas do.
-	return []user{slices.MaxFunc(users, func(a, b user) int { return cmp.Or(cmp.Compare(a.excess(), b.excess()), cmp.Compare(b.UID, a.UID)) })}
 }
 
 func (p Policy) evictFor(s Shortage, victim user) Eviction {

@@ -71,6 +71,7 @@ func TestDecideKeepsItsPromises(t *testing.T) {
 		s := Snapshot{Readings: []Reading{reading(signal, available, available+byPods+byOthers)}, Pods: pods}
 		d, missing := policy.Decide(Decision{}, s), threshold-available
 		excess := func(p Pod) int64 { return p.Memory - requests[p.Name] }
+		large := func(p Pod) bool { return p.Memory >= max(missing, threshold/2, (byPods+byOthers)/4) }
 
 		if _, raised := d.Pressure[signal.condition()]; raised != (missing > 0) || len(d.Evictions) > 1 || missing <= 0 && len(d.Evictions) > 0 {
 			t.Fatalf("with %d missing: condition %t, evicted %q", missing, raised, evicted(d))
@@ -80,7 +81,7 @@ func TestDecideKeepsItsPromises(t *testing.T) {
 		}
 		if len(d.Evictions) == 0 {
 			for _, p := range pods {
-				if missing > 0 && !p.critical() && (!policy.OnlyIfRelieves || excess(p) > 0 && p.Memory >= max(missing, threshold/2)) {
+				if missing > 0 && !p.critical() && (!policy.OnlyIfRelieves || excess(p) > 0 && large(p)) {
 					t.Fatalf("%s was spared", p.Name)
 				}
 			}
@@ -90,19 +91,23 @@ func TestDecideKeepsItsPromises(t *testing.T) {
 		switch {
 		case victim.critical() || d.Evictions[0].Final != policy.Final:
 			t.Fatalf("got %+v of a pod with priority %d", d.Evictions[0].Evicted, victim.Priority)
-		case policy.OnlyIfRelieves && (excess(*victim) <= 0 || victim.Memory < missing && (byPods < missing || byPods < byOthers)):
+		case policy.OnlyIfRelieves && (excess(*victim) <= 0 || victim.Memory < max(missing, (byPods+byOthers)/4) && (byPods < missing || byPods < 3*byOthers)):
 			t.Fatalf("%s is not the cause of the shortage", victim.Name)
 		}
 		for _, p := range pods {
 			over, victimOver := excess(p) > 0, excess(*victim) > 0
 			before := over && !victimOver || over == victimOver && (p.Priority < victim.Priority || p.Priority == victim.Priority && excess(p) > excess(*victim))
-			if before && !p.critical() && (!policy.OnlyIfRelieves || victim.Memory >= max(missing, threshold/2) && p.Memory >= victim.Memory) {
+			if before && !p.critical() && (!policy.OnlyIfRelieves || large(*victim) && p.Memory >= victim.Memory) {
 				t.Fatalf("%s should go before %s", p.Name, victim.Name)
 			}
 		}
 		victim.Evicted, s.Pods = &d.Evictions[0].Evicted, pods
 		if next := policy.Decide(d, s); len(next.Evictions) > 0 {
 			t.Fatalf("%s is evicted before %s has been cleaned up", evicted(next), victim.Name)
+		}
+		s.Now, s.Pods = time.Second, slices.DeleteFunc(pods, Pod.evictedForPressure)
+		if next := policy.Decide(d, s); policy.OnlyIfRelieves && len(next.Evictions) > 0 {
+			t.Fatalf("%s is evicted a second after %s", evicted(next), evicted(d))
 		}
 	})
 }
@@ -155,7 +160,7 @@ func TestSoftThresholdWaitsAndTheConditionLingers(t *testing.T) {
 		{0, 400, "pressure"}, {50, 400, "pressure"}, {55, 600, "pressure"}, {60, 400, "pressure"}, {110, 400, "pressure"},
 		{120, 400, "pressure, grace 30s"}, {130, 50, "pressure, grace 5s"}, {150, 900, "pressure"}, {160, 900, ""},
 	} {
-		d = policy.Decide(d, Snapshot{time.Duration(step.second) * time.Second, []Reading{reading(Memory, step.available*mi, 1000*mi)}, []Pod{using("hog", 0, 200*mi, 0)}})
+		d = policy.Decide(d, Snapshot{Now: time.Duration(step.second) * time.Second, Readings: []Reading{reading(Memory, step.available*mi, 1000*mi)}, Pods: []Pod{using("hog", 0, 300*mi, 0)}})
 		got := strings.Repeat("pressure", len(d.Pressure))
 		for _, e := range d.Evictions {
 			got += fmt.Sprint(", grace ", e.MaxGrace)

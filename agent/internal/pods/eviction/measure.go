@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/node"
 	"podherd/runtime"
 )
 
@@ -23,7 +24,19 @@ const (
 
 func (l *loop) measure(ctx context.Context) Snapshot {
 	readings := l.measureNode(ctx)
-	return Snapshot{Now: time.Since(l.began), Readings: readings, Pods: l.measurePods(ctx, readings)}
+	pods, stopped := l.measurePods(ctx, readings)
+	if len(l.policy.shortages(readings)) > 0 {
+		// Measuring pods is slow, and the kernel may have killed the cause meanwhile.
+		// A reading that got worse waits for the next check, since pods may not have been measured for it.
+		again := l.measureNode(ctx)
+		readings = slices.Clone(readings) // the walks keep the first ones
+		for i, r := range readings {
+			if later := r.in(again); later.Available > r.Available {
+				readings[i] = later
+			}
+		}
+	}
+	return Snapshot{Now: time.Since(l.began), Readings: readings, Pods: pods, Stopped: stopped, First: !l.checked}
 }
 
 // measureNode leaves out what cannot be measured.
@@ -32,7 +45,7 @@ func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
 		readings = append(readings, l.withinAllocatable(Reading{Signal: Memory, Amount: memory}))
 	}
 	if pids, err := l.Machine.PIDs(); l.note(err) {
-		readings = append(readings, Reading{Signal: PIDs, Amount: pids})
+		readings = append(readings, Reading{Signal: PIDs, Amount: l.withinSharedPIDs(pids)})
 	}
 	if l.imageFolder == "" {
 		l.imageFolder, _ = l.Runtime.ImageFolder(ctx) // a lost containerd is reported elsewhere
@@ -48,10 +61,22 @@ func (l *loop) withinAllocatable(memory Reading) Reading {
 	if len(l.policy.shortages([]Reading{worst})) == 0 {
 		return memory
 	}
-	if used, err := l.Runtime.PodMemory(nil); l.note(err) {
-		memory.Available = max(0, min(memory.Available, l.AllocatableMemory-used))
+	if used, err := l.Runtime.PodMemory(nil); l.note(err) && l.AllocatableMemory-used < memory.Available {
+		memory.Available, memory.Reserved = max(0, l.AllocatableMemory-used), max(0, memory.Capacity-l.AllocatableMemory)
 	}
 	return memory
+}
+
+// withinSharedPIDs returns what pods have left of their shared limit, if that is less than the machine has.
+// The limit is then the capacity too: inside a container it can be below a threshold taken from the machine's.
+func (l *loop) withinSharedPIDs(machine node.Amount) node.Amount {
+	if l.SharedPIDs == 0 {
+		return machine
+	}
+	if used, err := l.Runtime.PodPIDs(nil); l.note(err) && l.SharedPIDs-used < machine.Available {
+		return node.Amount{Available: max(0, l.SharedPIDs-used), Capacity: l.SharedPIDs}
+	}
+	return machine
 }
 
 func (l *loop) measureDisks() (readings []Reading) {
@@ -85,7 +110,7 @@ func (l *loop) measureDisks() (readings []Reading) {
 }
 
 // measurePods measures only what a shortage or a limit calls for, and leaves out the pods for which that is nothing.
-func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods []Pod) {
+func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods, stopped []Pod) {
 	short := map[v1.NodeConditionType]bool{}
 	for _, s := range l.policy.shortages(readings) {
 		short[s.Signal.condition()] = true
@@ -93,6 +118,10 @@ func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods []Pod)
 	walks := map[types.UID]walk{}
 	for _, w := range l.watched(len(short) > 0) {
 		if w.Idle {
+			if short[v1.NodeDiskPressure] {
+				walks[w.Pod.UID] = l.walk(ctx, w, true, readings)
+				stopped = append(stopped, Pod{Pod: w.Pod, Storage: walks[w.Pod.UID].usage})
+			}
 			continue
 		}
 		pod := Pod{Pod: w.Pod, Priority: l.Priority(w.Pod), Evicted: w.evicted}
@@ -109,18 +138,23 @@ func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods []Pod)
 			l.note(err)
 		}
 		if w.limited() || short[v1.NodeDiskPressure] {
-			next := walk{pod: w.Pod, all: w.containerLimit || short[v1.NodeDiskPressure], readings: readings, at: time.Now()}
-			if last := l.walks[w.Pod.UID]; (!w.limited() || last.took > slowWalk) && last.holdsFor(next) {
-				next = last
-			} else {
-				next.run(ctx, l)
-			}
+			next := l.walk(ctx, w, w.containerLimit || short[v1.NodeDiskPressure], readings)
 			walks[w.Pod.UID], pod.Storage = next, next.usage
 		}
 		pods = append(pods, pod)
 	}
 	l.walks = walks
-	return pods
+	return pods, stopped
+}
+
+// walk measures a pod's files, unless the last walk will do.
+func (l *loop) walk(ctx context.Context, w watched, all bool, readings []Reading) walk {
+	next := walk{pod: w.Pod, all: all, readings: readings, at: time.Now()}
+	if last := l.walks[w.Pod.UID]; (!w.limited() || last.took > slowWalk) && last.holdsFor(next) {
+		return last
+	}
+	next.run(ctx, l)
+	return next
 }
 
 // walk is one measurement of a pod's files.

@@ -52,9 +52,11 @@ type Config struct {
 	StateDir, LogDir string
 	// AllocatableMemory is the most that all pods together may use.
 	AllocatableMemory int64
-	Machine           Machine
-	Runtime           Runtime
-	Priority          func(*v1.Pod) int32
+	// SharedPIDs is how many processes and threads they may have together, or zero for any number.
+	SharedPIDs int64
+	Machine    Machine
+	Runtime    Runtime
+	Priority   func(*v1.Pod) int32
 	// RemovedPods lists the pods of which only the logs are left, oldest first.
 	RemovedPods func() []*v1.Pod
 	Claims      func() []apitypes.Claim
@@ -153,6 +155,7 @@ type loop struct {
 	*Monitor
 	Config
 	began       time.Time
+	checked     bool // at least once
 	last        Decision
 	snapshot    Snapshot // that last was made from
 	imageFolder string   // empty until containerd has told
@@ -187,7 +190,7 @@ func (l *loop) check(ctx context.Context) time.Duration {
 		l.snapshot = l.measure(ctx)
 		decision = l.policy.Decide(l.last, l.snapshot)
 	}
-	l.last = decision
+	l.last, l.checked = decision, true
 	l.report(ctx)
 	for _, eviction := range l.last.Evictions {
 		l.evict(ctx, eviction)

@@ -20,24 +20,25 @@ import (
 	"podherd/runtime"
 )
 
-// fakeNode has one disk of 1000Mi, and plenty of all else.
+// fakeNode has one disk of 1000Mi, as much memory, and 1000 PIDs.
 type fakeNode struct {
 	*testing.T
 	monitor *Monitor
 	began   time.Time
 
-	mu         sync.Mutex
-	files      map[string]int64 // mebibytes, by owner: a pod's name, "images", "rotated", "claim" or any other
-	walks      map[string]int
-	evictions  []string
-	conditions map[v1.NodeConditionType]v1.NodeCondition
+	mu           sync.Mutex
+	files        map[string]int64 // mebibytes, by owner: a pod's name, "images", "rotated", "claim" or any other
+	walks        map[string]int
+	memory, pids map[string]int64 // by pod; a pod named "killed" loses its memory when pods are measured
+	evictions    []string
+	conditions   map[v1.NodeConditionType]v1.NodeCondition
 }
 
 func runNode(t *testing.T, story func(*fakeNode)) {
 	synctest.Test(t, func(t *testing.T) {
 		n := &fakeNode{T: t, monitor: NewMonitor(Standalone), began: time.Now(), files: map[string]int64{}, walks: map[string]int{}, conditions: map[v1.NodeConditionType]v1.NodeCondition{}}
 		go n.monitor.Run(t.Context(), Config{
-			StateDir: "/state", LogDir: "/logs", AllocatableMemory: 900 * mi, Machine: n, Runtime: n, Logger: slog.New(slog.DiscardHandler),
+			StateDir: "/state", LogDir: "/logs", AllocatableMemory: 900 * mi, SharedPIDs: 750, Machine: n, Runtime: n, Logger: slog.New(slog.DiscardHandler),
 			Priority: func(*v1.Pod) int32 { return 0 }, RemovedPods: func() []*v1.Pod { return nil }, Evict: n.evict,
 			Claims: func() []apitypes.Claim {
 				return []apitypes.Claim{{Namespace: "default", Name: "db", Location: "/claim"}}
@@ -95,12 +96,34 @@ func (n *fakeNode) wantAfter(wait time.Duration, evictions string, pressure v1.C
 	}
 }
 
-func (*fakeNode) Memory() (node.Amount, error) {
-	return node.Amount{Available: 800 * mi, Capacity: 1000 * mi}, nil
+// sum returns one pod's amount or, given nil, that of all.
+func (n *fakeNode) sum(amounts *map[string]int64, pod *v1.Pod) (sum int64) {
+	n.locked(func() {
+		for name, amount := range *amounts {
+			if pod == nil || pod.Name == name {
+				sum += amount
+			}
+		}
+	})
+	return sum
 }
-func (*fakeNode) PIDs() (node.Amount, error)                  { return node.Amount{Available: 900, Capacity: 1000}, nil }
-func (*fakeNode) PodMemory(*v1.Pod) (int64, error)            { return 0, nil }
-func (*fakeNode) PodPIDs(*v1.Pod) (int64, error)              { return 0, nil }
+
+func (n *fakeNode) Memory() (node.Amount, error) {
+	return node.Amount{Available: (950 - n.sum(&n.memory, nil)) * mi, Capacity: 1000 * mi}, nil
+}
+
+func (n *fakeNode) PIDs() (node.Amount, error) {
+	return node.Amount{Available: 900 - n.sum(&n.pids, nil), Capacity: 1000}, nil
+}
+
+func (n *fakeNode) PodMemory(pod *v1.Pod) (int64, error) {
+	if pod != nil {
+		n.locked(func() { delete(n.memory, "killed") })
+	}
+	return n.sum(&n.memory, pod) * mi, nil
+}
+
+func (n *fakeNode) PodPIDs(pod *v1.Pod) (int64, error)        { return n.sum(&n.pids, pod), nil }
 func (*fakeNode) ImageFolder(context.Context) (string, error) { return "/images", nil }
 func (n *fakeNode) RemoveScratch(pod *v1.Pod) error           { n.write(pod.Name, 0); return nil }
 func (n *fakeNode) RemoveLogs(pod *v1.Pod) error              { n.write(pod.Name, 0); return nil }
@@ -185,5 +208,37 @@ func TestFastGrowthIsCaughtBetweenPeriods(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		n.wantAfter(10*time.Second, "15s filler", v1.ConditionTrue)
+	})
+}
+
+func TestNobodyIsEvictedForAHogThatTheKernelKilled(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		n.add("web", "", v1.PodRunning, 0)
+		n.add("killed", "", v1.PodRunning, 0)
+		n.locked(func() { n.memory = map[string]int64{"web": 300, "killed": 590} })
+		n.wantAfter(time.Minute, "", v1.ConditionFalse)
+	})
+}
+
+func TestPodsThatFillTheirSharedProcessLimit(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		for _, name := range []string{"a", "b", "c"} {
+			n.add(name, "", v1.PodRunning, 0)
+		}
+		n.locked(func() { n.pids = map[string]int64{"a": 245, "b": 250, "c": 245} })
+		n.wantAfter(12*time.Second, "10s b", v1.ConditionFalse)
+		if got := n.conditions[v1.NodePIDPressure].Message; !strings.Contains(got, "pid.available is 10 of 750") {
+			n.Errorf("the condition says %q", got)
+		}
+	})
+}
+
+func TestAStoppedPodIsNamedAndKeepsItsData(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		pod := specOf(t, "paused", "containers: [{name: app}]")
+		pod.Status = v1.PodStatus{Phase: v1.PodPending, StartTime: new(metav1.Now())}
+		n.monitor.Observe(desired.Observed{Pod: pod, Idle: true, Drained: true})
+		n.write("paused", 950)
+		n.wantAfter(time.Minute, "", v1.ConditionTrue, "The stopped pod default/paused uses 950Mi")
 	})
 }

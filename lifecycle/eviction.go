@@ -84,7 +84,15 @@ func (p *Pod) endEviction() {
 	if last := p.transition(v1.DisruptionTarget); last != nil {
 		last.True = false
 	}
-	if p.evicted() {
-		p.s.Eviction.Current = false
+	if !p.evicted() {
+		return
+	}
+	p.s.Eviction.Current = false
+	if p.s.Eviction.ScratchLeft {
+		return
+	}
+	// What a finished container left in the emptyDirs is gone, so it runs again unless it may run only once.
+	for _, c := range p.s.Containers {
+		c.NoRestart = c.NoRestart && p.restartPolicy(c) == v1.RestartPolicyNever
 	}
 }

@@ -74,3 +74,15 @@ func TestScratchThatCannotBeDeletedDoesNotKeepAPodDown(t *testing.T) {
 		s.wantEvents("FailedRemoveScratch", "10s Warning FailedRemoveScratch: Some data is left in the evicted pod's emptyDirs: no luck")
 	})
 }
+
+func TestAFinishedContainerRunsAgainAfterAnEviction(t *testing.T) {
+	runStory(t, "restartPolicy: OnFailure\ncontainers: [{name: fetch}, {name: once, restartPolicy: Never}, {name: web}]", func(s *story) {
+		s.runs["fetch"], s.runs["once"] = []fakeProcess{exits(sec, 0), exits(sec, 0)}, []fakeProcess{exits(sec, 0)}
+		s.at(10*sec, overLimit)
+		s.powerCut(30*sec, 35*sec)
+		s.until(60 * sec)
+		s.wantTimes("start fetch", 0, 20)
+		s.wantTimes("start once", 0)
+		s.wantTimes("start web", 0, 20, 35)
+	})
+}

@@ -39,6 +39,8 @@ type modelState struct {
 	admitted   bool
 	expiry     time.Duration // zero if there is none
 	ended      bool
+	// scratchGone says that the emptyDirs were deleted since the pod was last admitted.
+	scratchGone bool
 }
 
 func (k *modelState) clone() modelState {
@@ -272,8 +274,16 @@ func (m *model) gotResult(op lifecycle.Op, fact lifecycle.Fact) {
 		if limit := m.sc.pod.Spec.ActiveDeadlineSeconds; limit != nil && !m.admitted {
 			m.expiry = now + seconds(*limit)
 		}
-		m.admitted = true
+		m.each(func(c *container) {
+			if m.scratchGone && c.policy != v1.RestartPolicyNever {
+				c.finished = false
+				delete(m.mustNotRerun, c.spec.Name)
+			}
+		})
+		m.admitted, m.scratchGone = true, false
 		m.startUp()
+	case lifecycle.RemoveScratch:
+		m.scratchGone = true
 	case lifecycle.Withdraw:
 		if m.stop != nil {
 			m.stop.withdrawn = true

@@ -40,5 +40,10 @@ func TestWhyWithNoArgument(t *testing.T) {
 		big.Remove()
 		n.Must(os.Remove(node.ManifestDir + "/typo.yaml"))
 		waitWhyNode(n, true, `is ready, with 3 pods`)
+
+		putFile(n, "backup", `{apiVersion: batch/v1, kind: CronJob, metadata: {name: backup}, spec: {schedule: "@yearly", jobTemplate: {spec: {activeDeadlineSeconds: 1,
+  template: {spec: {restartPolicy: Never, terminationGracePeriodSeconds: 1, containers: [{name: job, image: "`+node.BusyboxImage+`", command: [sleep, "100"]}]}}}}}}`)
+		n.Wait("a run of the CronJob", func() bool { _, err := n.Try(node.Podherd, "run", "cronjob/backup"); return err == nil })
+		waitWhyNode(n, false, `(?s)cronjob/backup .*job/backup-\S+ .*has failed`)
 	})
 }

@@ -42,7 +42,11 @@ func (b *Binder) CheckMounted(pod *v1.Pod, name string) error {
 	defer b.lockFiles(k)()
 	b.mu.Lock()
 	r := b.records[k]
+	volume := b.volumeOf(r)
 	b.mu.Unlock()
+	if volume != nil && folderOf(volume, r) == "" { // it was edited to another type
+		return nil
+	}
 	_, err := b.followMount(r, r.Mount.Path)
 	return err
 }
@@ -90,10 +94,9 @@ func (b *Binder) followMount(r record, path string) (record, error) {
 // checkMount returns the recorded mount if it cannot tell: whoever uses the path reports that it is dead.
 func checkMount(r record, path string) (mount, error) {
 	table, err := mountinfo.GetMounts(nil)
-	holder := holderOf(table, path)
+	holder, target := holderOf(table, path), ""
 	// On a file server that is dead, following links would hang.
 	if err == nil && !slices.ContainsFunc([]string{"fuse", "nfs", "cifs", "smb"}, func(kind string) bool { return strings.HasPrefix(holder.FSType, kind) }) {
-		var target string
 		target, err = deadline.Call(path, mountTimeout, func() (string, error) { return filepath.EvalSymlinks(path) })
 		if holder = holderOf(table, cmp.Or(target, path)); errors.Is(err, fs.ErrNotExist) && r.Mount.Path != path {
 			err = nil // a hostPath that is about to be created
@@ -103,7 +106,7 @@ func checkMount(r record, path string) (mount, error) {
 	switch {
 	case err != nil:
 		return r.Mount, nil //nolint:nilerr // see above
-	case r.Mount.Path != path:
+	case r.Mount.Path != path || target != "" && !strings.HasPrefix(target+"/", r.Mount.Point+"/"): // the path, or a link in it, leads elsewhere now
 		return now, nil
 	}
 	return now, state.CheckMounted(path, r.Mount.Point, now.Point)

@@ -14,7 +14,7 @@ const (
 	// entryOverhead is about what the map takes for an entry, beside its name and its reply.
 	entryOverhead = 192
 	// The caps on TTLs, in seconds, bound the harm of an answer from a network that the node has left.
-	maxCacheTTL         = 3600
+	maxCacheTTL         = 300
 	maxNegativeCacheTTL = 60
 )
 

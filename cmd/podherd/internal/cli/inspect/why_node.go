@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/cli"
@@ -43,14 +45,17 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 
 // diagnoseObjects explains every workload, and each other pod that needs it.
 func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, pods []*v1.Pod, files []agent.ManifestFile) (all []why.Diagnosed, err error) {
-	rest := slices.Clone(pods)
-	for _, k := range (kind.Set{kind.Deployment, kind.StatefulSet, kind.DaemonSet, kind.CronJob, kind.Job}) {
+	rest, lastRuns := slices.Clone(pods), map[types.UID]why.Object{}
+	for _, k := range (kind.Set{kind.Deployment, kind.StatefulSet, kind.DaemonSet, kind.Job, kind.CronJob}) {
 		workloads, err := client.List[why.Object](ctx, c, client.Query{Kind: k, Namespace: namespace})
 		if err != nil {
 			return nil, err
 		}
 		for _, workload := range workloads {
-			if len(workload.OwnerReferences) > 0 { // a CronJob speaks for its Jobs
+			if owner := metav1.GetControllerOf(&workload); owner != nil { // a CronJob speaks for its Jobs
+				if last := lastRuns[owner.UID].CreationTimestamp; hasFinished(workload) && !workload.CreationTimestamp.Before(&last) {
+					lastRuns[owner.UID] = workload
+				}
 				continue
 			}
 			ref, d := cli.Ref{Kind: k, Namespace: workload.Namespace, Name: workload.Name}, why.Diagnosed{Namespace: workload.Namespace}
@@ -66,6 +71,9 @@ func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, po
 				return nil, err
 			}
 			d.Report = why.Workload(workload, nil, histories, files, time.Now())
+			if job, ran := lastRuns[workload.UID]; ran { // a Job that failed may have no pod left to show it
+				d.Parts = append(d.Parts, why.Workload(job, nil, nil, files, time.Now()))
+			}
 			all = append(all, d)
 		}
 	}
@@ -99,4 +107,8 @@ func troubledHistories(ctx context.Context, c *client.Client, pods []*v1.Pod) (h
 		}
 	}
 	return histories, nil
+}
+
+func hasFinished(job why.Object) bool {
+	return slices.ContainsFunc(job.Status.Conditions, func(c metav1.Condition) bool { return c.Type == "Complete" || c.Type == "Failed" })
 }

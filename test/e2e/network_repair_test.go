@@ -200,7 +200,7 @@ func TestForwardingWorksWhereTheLimitFails(t *testing.T) {
 		n.Must(os.Mkdir("/tmp/bin", 0o755))
 		n.Must(os.WriteFile("/tmp/bin/iptables-restore", []byte("#!/bin/sh\ninput=$(cat)\n"+
 			`if echo "$input" | grep -qf /tmp/refused; then exit 1; fi; echo "$input" | `+restore+` "$@"`), 0o755))
-		n.Must(os.Setenv("PATH", "/tmp/bin:"+os.Getenv("PATH"))) // the test has a process of its own
+		n.Must(os.Setenv("PATH", "/tmp/bin:"+os.Getenv("PATH"))) //nolint:usetesting // the test is parallel, but has a process of its own
 		n.WriteFile("/tmp/refused", "PODHERD")
 		n.Agent.Flags = []string{"--drain-on-exit"}
 		n.Start()

@@ -20,7 +20,7 @@ const (
 func causes(s Shortage, users []user) []user {
 	users = slices.DeleteFunc(users, func(u user) bool { return u.excess() <= 0 })
 	// Whatever fills a disk slowly passes the threshold by a little first, and any small pod would then do.
-	least := min(s.wanted()/2, s.Capacity/50)
+	least := max(1, min(s.wanted()/2, s.Capacity/50))
 	enough := max(s.missing(), least)
 	growth := func(u user) int64 { return u.use - s.usedBefore[u.UID] }
 	// Pods that fitted in memory before the agent started, as at an upgrade, stay until they grow.

@@ -85,6 +85,8 @@ func (n *fakeNode) wantAfter(wait time.Duration, evictions string, pressure v1.C
 	n.Helper()
 	time.Sleep(wait)
 	synctest.Wait()
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	disk := n.conditions[v1.NodeDiskPressure]
 	if got := strings.Join(n.evictions, ", "); got != evictions || disk.Status != pressure {
 		n.Errorf("got evictions %q and pressure %s, want %q and %s", got, disk.Status, evictions, pressure)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -81,26 +82,31 @@ func TestConditionFollowsFailedSaves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var condition v1.NodeCondition
 		var events []string
+		var mu sync.Mutex
 		g := New(Config{
-			StateDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler), SetCondition: func(c v1.NodeCondition) { condition = c },
-			Record: func(_, reason, _ string) { events = append(events, reason) },
+			StateDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler), SetCondition: func(c v1.NodeCondition) { mu.Lock(); condition = c; mu.Unlock() },
+			Record: func(_, reason, _ string) { mu.Lock(); events = append(events, reason); mu.Unlock() },
 		})
+		after := func(wait time.Duration) (v1.NodeCondition, []string) {
+			time.Sleep(wait)
+			synctest.Wait()
+			mu.Lock()
+			defer mu.Unlock()
+			return condition, slices.Clone(events)
+		}
 		g.reserve.held = maxFiles // making it is not this test's subject
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		go g.Run(ctx)
 		for range 5 {
 			g.SaveFailed(syscall.EIO)
-			time.Sleep(time.Second)
-			synctest.Wait()
-			if condition.Status != v1.ConditionTrue || !strings.Contains(condition.Message, syscall.EIO.Error()) {
+			if condition, _ := after(time.Second); condition.Status != v1.ConditionTrue || !strings.Contains(condition.Message, syscall.EIO.Error()) {
 				t.Fatalf("while saves fail: got %+v", condition)
 			}
 		}
-		time.Sleep(time.Minute)
-		synctest.Wait()
-		if want := []string{"StateUnwritable", "StateWritable"}; condition.Status != v1.ConditionFalse || !slices.Equal(events, want) {
-			t.Fatalf("afterwards: got %+v and the events %v, want %v", condition, events, want)
+		last, recorded := after(time.Minute)
+		if want := []string{"StateUnwritable", "StateWritable"}; last.Status != v1.ConditionFalse || !slices.Equal(recorded, want) {
+			t.Fatalf("afterwards: got %+v and the events %v, want %v", last, recorded, want)
 		}
 	})
 }

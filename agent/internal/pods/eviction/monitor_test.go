@@ -162,9 +162,11 @@ func TestOnlyPodsWithALimitAreWalked(t *testing.T) {
 		n.wantAfter(21*time.Second, "", v1.ConditionFalse)
 		n.write("limited", 11)
 		n.wantAfter(time.Minute, "30s limited", v1.ConditionFalse)
-		if n.walks["free"] > 0 {
-			n.Errorf("walks: %v", n.walks)
-		}
+		n.locked(func() {
+			if n.walks["free"] > 0 {
+				n.Errorf("walks: %v", n.walks)
+			}
+		})
 	})
 }
 
@@ -175,9 +177,11 @@ func TestReclaimComesFirstAndStopsWhenThereIsRoom(t *testing.T) {
 		n.write("images", 100)
 		n.write("rotated", 100)
 		n.wantAfter(time.Minute, "", v1.ConditionFalse)
-		if got := fmt.Sprint(n.files); got != "map[done:0 images:0 rotated:100 web:700]" {
-			n.Errorf("left: %s", got)
-		}
+		n.locked(func() {
+			if got := fmt.Sprint(n.files); got != "map[done:0 images:0 rotated:100 web:700]" {
+				n.Errorf("left: %s", got)
+			}
+		})
 	})
 }
 
@@ -195,9 +199,11 @@ func TestAFullClaimIsOnlyReported(t *testing.T) {
 		n.add("db", "", v1.PodRunning, 20)
 		n.write("claim", 970)
 		n.wantAfter(5*time.Minute, "", v1.ConditionTrue, "claim default/db uses 970Mi, which podherd never deletes", "Running pods use only 20Mi")
-		if n.walks["db"] > 5 {
-			n.Errorf("a disk that does not change was walked %d times", n.walks["db"])
-		}
+		n.locked(func() {
+			if n.walks["db"] > 5 {
+				n.Errorf("a disk that does not change was walked %d times", n.walks["db"])
+			}
+		})
 	})
 }
 
@@ -229,9 +235,11 @@ func TestPodsThatFillTheirSharedProcessLimit(t *testing.T) {
 		}
 		n.locked(func() { n.pids = map[string]int64{"a": 245, "b": 250, "c": 245} })
 		n.wantAfter(12*time.Second, "10s b", v1.ConditionFalse)
-		if got := n.conditions[v1.NodePIDPressure].Message; !strings.Contains(got, "pid.available is 10 of 750") {
-			n.Errorf("the condition says %q", got)
-		}
+		n.locked(func() {
+			if got := n.conditions[v1.NodePIDPressure].Message; !strings.Contains(got, "pid.available is 10 of 750") {
+				n.Errorf("the condition says %q", got)
+			}
+		})
 	})
 }
 

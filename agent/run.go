@@ -128,6 +128,8 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 
 	port := auth.Open(auth.Config{Address: a.cfg.APIAddress, Dir: a.cfg.statePath("tls"), Logger: a.cfg.Logger})
 	handler := a.api(port.Kubeconfig)
+	// Logged first, so that whoever has had an answer also finds this line.
+	a.cfg.Logger.Info("agent started", "manifests", a.cfg.ManifestDir, "socket", a.cfg.Socket)
 	parts.Go(func() { end(api.Serve(life, socket, handler, a.cfg.Logger)) })
 	parts.Go(func() { end(api.Serve(life, port, handler, a.cfg.Logger)) })
 	if scrapers != nil {
@@ -135,7 +137,6 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 		parts.Go(func() { end(exporter.Serve(life, scrapers)) })
 	}
 	systemd.Ready()
-	a.cfg.Logger.Info("agent started", "manifests", a.cfg.ManifestDir, "socket", a.cfg.Socket)
 
 	select {
 	case <-life.Done():

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 
+	"podherd/agent/internal/builtin/claims"
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/status/timeline"
 	"podherd/internal/apitypes"
 	"podherd/runtime"
@@ -26,7 +29,18 @@ type ManifestProblem = apitypes.ManifestProblem
 // A file named in paths is checked whatever its name. The error is about a
 // path that does not exist; a bad manifest is a file with Errors.
 func Validate(paths []string, stdin io.Reader) ([]ManifestFile, error) {
-	return files.Check(paths, stdin)
+	return files.Check(paths, stdin, nil)
+}
+
+// ValidateReferences is [Validate] for files that stand on their own. It also warns of what
+// an object names and no file provides. Given one file alone, it only notes what is missing.
+func ValidateReferences(paths []string, stdin io.Reader) ([]ManifestFile, error) {
+	options := manifest.ReferenceOptions{WhyUnbound: claims.WhyUnbound}
+	if len(paths) == 1 {
+		info, err := os.Stat(paths[0])
+		options.Partial = err != nil || !info.IsDir()
+	}
+	return files.Check(paths, stdin, &options)
 }
 
 // PodHistory is what the agent knows of one incarnation of a pod: the Pod, whether it

@@ -7,11 +7,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"podherd/agent/internal/builtin/services/nftables"
 	"podherd/agent/internal/desired"
-	"podherd/lifecycle/podspec"
+	"podherd/internal/servicespec"
 )
 
 // podState is a pod. One that is stopping has begun to stop, for whatever reason.
@@ -49,15 +48,7 @@ type endpoint struct {
 }
 
 func (s *service) selects(pod *v1.Pod) bool {
-	if pod.Namespace != s.Namespace || len(s.Spec.Selector) == 0 || s.Spec.Type == v1.ServiceTypeExternalName {
-		return false
-	}
-	for key, wanted := range s.Spec.Selector {
-		if value, has := pod.Labels[key]; !has || value != wanted {
-			return false
-		}
-	}
-	return true
+	return pod.Namespace == s.Namespace && servicespec.Selects(&s.Spec, pod.Labels)
 }
 
 func (s *service) endpoints(pods []podState) (all []endpoint) {
@@ -68,28 +59,13 @@ func (s *service) endpoints(pods []podState) (all []endpoint) {
 		e := endpoint{readiness: ps.readiness(), pod: ps.pod}
 		e.ready = s.Spec.PublishNotReadyAddresses || e.serving && !e.terminating()
 		for _, port := range s.Spec.Ports {
-			e.ports = append(e.ports, targetPort(port, &ps.pod.Spec))
+			e.ports = append(e.ports, servicespec.TargetPort(port, &ps.pod.Spec))
 		}
 		if e.ip.IsValid() {
 			all = append(all, e)
 		}
 	}
 	return all
-}
-
-func targetPort(port v1.ServicePort, spec *v1.PodSpec) int32 {
-	if port.TargetPort.Type == intstr.Int {
-		return port.TargetPort.IntVal
-	}
-	sidecars := slices.DeleteFunc(slices.Clone(spec.InitContainers), func(c v1.Container) bool { return !podspec.IsSidecar(&c) })
-	for _, c := range slices.Concat(spec.Containers, sidecars) {
-		for _, own := range c.Ports {
-			if own.Name == port.TargetPort.StrVal && own.Protocol == port.Protocol {
-				return own.ContainerPort
-			}
-		}
-	}
-	return 0
 }
 
 // routes returns what the kernel must forward for a Service.

@@ -26,6 +26,7 @@ import (
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
 	"podherd/agent/internal/desired"
+	"podherd/internal/servicespec"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -191,7 +192,7 @@ func (r *Router) Withdraw(ctx context.Context, pod *v1.Pod) (ports []int32, err 
 	}
 	for _, s := range r.current() {
 		for _, port := range s.Spec.Ports {
-			if number := targetPort(port, &pod.Spec); number != 0 && port.Protocol == v1.ProtocolTCP && s.selects(pod) {
+			if number := servicespec.TargetPort(port, &pod.Spec); number != 0 && port.Protocol == v1.ProtocolTCP && s.selects(pod) {
 				ports = append(ports, number)
 			}
 		}

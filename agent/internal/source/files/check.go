@@ -14,8 +14,9 @@ import (
 
 // Check gives the results that [Watch] would give if these files, folders and
 // "-" for stdin were one new folder. Paths in the result begin as given. A
-// file that is named is checked whatever its name and type.
-func Check(paths []string, stdin io.Reader) ([]apitypes.ManifestFile, error) {
+// file that is named is checked whatever its name and type. With references, the
+// results also say what the files need of one another and do not find.
+func Check(paths []string, stdin io.Reader, references *manifest.ReferenceOptions) ([]apitypes.ManifestFile, error) {
 	scan := map[string]scanResult{}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
 		if err := scanPath(scan, path, stdin); err != nil {
@@ -24,13 +25,31 @@ func Check(paths []string, stdin io.Reader) ([]apitypes.ManifestFile, error) {
 	}
 	f, now := newFolderState(), time.Now()
 	f.update(scan, now, now)
-	return f.snapshot(now).Files, nil
+	files := f.snapshot(now).Files
+	if references != nil {
+		addReferences(files, scan, *references)
+	}
+	return files, nil
+}
+
+func addReferences(files []apitypes.ManifestFile, scan map[string]scanResult, options manifest.ReferenceOptions) {
+	var texts []manifest.File
+	for _, file := range files {
+		texts = append(texts, manifest.File{Name: file.Path, Data: scan[file.Path].text, Accepted: file.State == apitypes.Accepted})
+	}
+	found := manifest.CheckReferences(texts, options)
+	for i := range files {
+		file := &files[i]
+		file.Warnings, file.Notes = slices.Concat(file.Warnings, found[file.Path].Warnings), slices.Concat(file.Notes, found[file.Path].Notes)
+	}
 }
 
 func scanPath(scan map[string]scanResult, path string, stdin io.Reader) error {
 	if path == "-" {
 		data, err := readBounded(stdin)
-		scan["<stdin>"] = parseIfChanged("<stdin>", data, scanResult{})
+		seen := parseIfChanged("<stdin>", data, scanResult{})
+		seen.text = data
+		scan["<stdin>"] = seen
 		return err
 	}
 	file, err := os.Open(path)
@@ -51,6 +70,7 @@ func scanPath(scan map[string]scanResult, path string, stdin io.Reader) error {
 	}
 	data, err := readBounded(file)
 	seen := parseIfChanged(path, data, scanResult{})
+	seen.text = data
 	if why := whyIgnored(path); why != "" && info.Mode().IsRegular() {
 		seen.content.Notes = append(seen.content.Notes, manifest.Problem{File: path, Message: "the agent would ignore this file: " + why})
 	}

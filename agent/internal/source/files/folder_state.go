@@ -17,6 +17,7 @@ const removalDelay = 250 * time.Millisecond
 type scanResult struct {
 	digest      string // of the content; empty if it was not read
 	content     manifest.Result
+	text        []byte // kept only by a single scan
 	ignored     string // why this is not a manifest
 	failure     string // why it cannot be read; for a folder, that goes for its files too
 	maybeFolder bool   // ignored, but it may be a link to a folder that is missing for now

@@ -183,6 +183,9 @@ func (w *walk) file(file, name string, info fs.FileInfo) {
 		w.found[name] = scanResult{failure: "cannot read it: " + cause(err)}
 	default:
 		seen := parseIfChanged(name, data, last.scanResult)
+		if w.watch == nil {
+			seen.text = data
+		}
 		w.read[name], w.found[name] = cachedFile{seen, now, time.Since(now.changed()).Abs() > timestampResolution}, seen
 	}
 }

@@ -6,11 +6,15 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 )
 
+func isBuiltInPriorityClass(name string) bool {
+	return name == "system-node-critical" || name == "system-cluster-critical"
+}
+
 func checkPriorityClass(r *report, written *schedulingv1.PriorityClass) {
 	validateMetadata(r, &written.ObjectMeta)
 	const highest = 1_000_000_000
 	switch {
-	case written.Name == "system-node-critical" || written.Name == "system-cluster-critical":
+	case isBuiltInPriorityClass(written.Name):
 		r.note("metadata.name", "has no effect: this class is built in")
 	case strings.HasPrefix(written.Name, "system-"):
 		r.fail("metadata.name", `names that begin with "system-" are reserved`)

@@ -41,12 +41,18 @@ func Locate(data []byte, line int, pod string) (lines map[string]int, template s
 	return nil, ""
 }
 
-func podLines(all document.Lines) (lines map[string]int, template string) {
+// templatePrefix returns what an object has before the "spec" of its pods.
+func templatePrefix(all document.Lines) string {
 	for _, prefix := range []string{"spec.template.", "spec.jobTemplate.spec.template."} {
 		if all[prefix+"spec"] > 0 {
-			template = prefix
+			return prefix
 		}
 	}
+	return ""
+}
+
+func podLines(all document.Lines) (lines map[string]int, template string) {
+	template = templatePrefix(all)
 	lines = map[string]int{}
 	for field, line := range all {
 		if own, ok := strings.CutPrefix(field, template); ok && strings.HasPrefix(own, "spec") {

@@ -5,6 +5,7 @@
 //
 // Nothing here blocks or touches the machine. Start with [Parse]; kinds.go and
 // fields.go are the tables to change when podherd learns something new.
+// [CheckReferences] checks several files against one another.
 package manifest
 
 import (
@@ -81,19 +82,24 @@ type Result struct {
 
 // Parse reads a file of YAML or JSON documents. The name is used in problems.
 func Parse(name string, data []byte) Result {
-	p := parser{file: name, firstLine: map[string]int{}}
+	p := parser{file: name}
+	p.parse(data)
+	return p.Result
+}
+
+func (p *parser) parse(data []byte) {
+	p.firstLine = map[string]int{}
 	documents, bad := document.Split(data)
 	if bad != nil {
 		p.add([]document.Error{*bad})
 	} else if len(documents) == 0 {
-		p.Notes = []Problem{{File: name, Message: "the file has only comments"}}
+		p.Notes = []Problem{{File: p.file, Message: "the file has only comments"}}
 	}
 	p.documents(documents, nil)
 	if len(p.Errors) > 0 {
 		p.Objects = nil
 	}
 	p.Errors, p.Warnings, p.Notes = sortAndLimit(p.Errors), sortAndLimit(p.Warnings), sortAndLimit(p.Notes)
-	return p.Result
 }
 
 func sortAndLimit(problems []Problem) []Problem {
@@ -112,6 +118,8 @@ type parser struct {
 	firstLine map[string]int // by key
 	pods      podTotals
 	lines     document.Lines // of the object that was loaded last
+	// objectLines, if it is not nil, gets those of every object.
+	objectLines map[catalog.Object]document.Lines
 }
 
 // header is what any object says about itself.
@@ -192,6 +200,9 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 			value.SetNamespace("") // as kubectl does, since charts often give one
 		}
 		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})
+		if p.objectLines != nil {
+			p.objectLines[value] = p.lines
+		}
 	}
 }
 

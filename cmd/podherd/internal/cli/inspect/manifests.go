@@ -20,7 +20,8 @@ func newValidateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate FILE|DIR|- ...",
 		Short: "Check manifests, without an agent or root",
-		Long: `Check these files as an agent would, taken together as one folder.
+		Long: `Check these files as an agent would, taken together as one folder, and
+warn of each claim, ConfigMap, Secret, key, class or port that is named and not there.
 "-" reads standard input. The exit code is 1 if any file has an error.`,
 		Example: `  podherd validate web.yaml
   podherd validate /etc/podherd/manifests
@@ -32,7 +33,7 @@ func newValidateCommand() *cobra.Command {
 			if err := o.Check(); err != nil {
 				return cli.UsageError(cmd, err)
 			}
-			files, err := agent.Validate(paths, cmd.InOrStdin())
+			files, err := agent.ValidateReferences(paths, cmd.InOrStdin())
 			if err != nil {
 				return err
 			}

@@ -3,7 +3,6 @@ package runtime
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"strconv"
 
@@ -32,15 +31,6 @@ func (run Run) check(reason string) error {
 	}
 	return nil
 }
-
-// id can be worked out again after a crash. The name is hashed because
-// containerd allows fewer names than Kubernetes.
-func (run Run) id() string {
-	return fmt.Sprintf("%s-%.8x-%d", run.Pod.UID, sha256.Sum256([]byte(run.Container)), run.Number)
-}
-
-// ContainerID is the run's id as a pod's status gives it.
-func (run Run) ContainerID() string { return "containerd://" + run.id() }
 
 func (run Run) log() logs.Run {
 	return logs.Run{

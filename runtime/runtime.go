@@ -130,6 +130,9 @@ func Open(cfg Config) (r *Runtime, err error) {
 	if r.privileges, err = detectPrivileges(); err != nil {
 		return nil, err
 	}
+	if err := r.keepOldIDs(); err != nil {
+		return nil, err
+	}
 	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
 	dial := daemon.Config{
 		Socket: cfg.Containerd, Namespace: cfg.ContainerdNamespace, Logger: cfg.Logger,
@@ -153,7 +156,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 		return nil, errors.Join(err, r.conn.Close())
 	}
 	r.limitPods()
-	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: filepath.Join(cfg.RunDir, "tasks"), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
+	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
 	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
 	r.openNetwork()
 	return r, nil

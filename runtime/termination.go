@@ -14,9 +14,13 @@ const (
 	messageBytes  = 4096
 	fallbackBytes = 2048
 	fallbackLines = 80
+
+	messagesFolder = "messages"
 )
 
-func (r *Runtime) messagePath(run Run) string { return r.dataPath(run.Pod.UID, "messages", run.id()) }
+func (r *Runtime) messagePath(run Run) string {
+	return r.dataPath(run.Pod.UID, messagesFolder, run.id())
+}
 
 func (r *Runtime) terminationMessage(ctx context.Context, run Run, code int32) string {
 	message := fileTail(r.messagePath(run), messageBytes)

@@ -114,7 +114,7 @@ func TestARootMadeEarlyFollowsItsImage(t *testing.T) {
 			p := n.Apply(pod(name, policy(v1.RestartPolicyNever),
 				initStep("gate", "say start; await go"), app("job", "cat /version", fromImage(from), pullPolicy(pull))))
 			p.WaitMark("gate start")
-			roots := regexp.MustCompile(`(?m)^` + string(p.State().UID) + `-.* Active`)
+			roots := regexp.MustCompile(`(?m)^\w+` + podPartOfIDs(p.State()) + ` .* Active`)
 			n.Wait("the job's root beside the gate's", func() bool { return len(roots.FindAllString(n.Ctr("snapshots", "list"), -1)) == 2 })
 			replace()
 			p.Set("go")

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,10 +16,16 @@ import (
 	"podherd/test/internal/node"
 )
 
+// shimOf returns what is in the command line of only this pod's shim.
+func shimOf(s node.State) string { return podPartOfIDs(s) + " -address" }
+
+// podPartOfIDs returns the digits in which the IDs of all of a pod's containers end.
+func podPartOfIDs(s node.State) string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(s.UID))) }
+
 // freezeShim stops the shim of a pod, until the agent kills it.
 func freezeShim(n *node.Node, p *node.Pod) {
 	n.Helper()
-	n.Must(syscall.Kill(n.OnlyProcess("-id "+string(p.State().UID)).PID, syscall.SIGSTOP))
+	n.Must(syscall.Kill(n.OnlyProcess(shimOf(p.State())).PID, syscall.SIGSTOP))
 }
 
 func TestShimFrozen(t *testing.T) {
@@ -69,7 +76,7 @@ func TestShimFrozen(t *testing.T) {
 		unhealthy.WaitRestarted("web", 1)
 
 		wantEqual(n, "the status of a pod that nobody stops", kept.State().Status, before.Status)
-		n.Must(syscall.Kill(n.OnlyProcess("-id "+string(before.UID)).PID, syscall.SIGCONT))
+		n.Must(syscall.Kill(n.OnlyProcess(shimOf(before)).PID, syscall.SIGCONT))
 	})
 }
 

@@ -89,6 +89,7 @@ func TestWhatTheUserSees(t *testing.T) {
 			links, err := filepath.Glob("/var/log/containers/shop_default_cache-*.log")
 			n.Must(err)
 			wantEqual(n, "links for log shippers", len(links), 1)
+			wantMatch(n, links[0], `_cache-[0-9a-f]{64}\.log$`, strings.TrimPrefix(state.Container("cache").ContainerID, "containerd://"))
 			wantEqual(n, "the linked file", n.ReadFile(links[0]), n.ReadFile(file))
 		})
 

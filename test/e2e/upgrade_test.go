@@ -59,12 +59,23 @@ func TestUpgrade(t *testing.T) {
 
 		wantOrderedStop(removed)
 		wantUnchanged(n, before)
+		wantLinksForShippers(n)
 		for _, check := range checks {
 			check()
 		}
 		wantEqual(n, "the log keeper", n.OnlyProcess(node.Keeper).PID, keeper.PID)
 		// RunBare now removes every file, and wants nothing left of the pods that the release started.
 	})
+}
+
+// The release's links had no ID of 64 hex digits.
+func wantLinksForShippers(n *node.Node) {
+	n.Helper()
+	links := n.Exec("ls", "/var/log/containers")
+	wantMatch(n, links, `^configured_default_talk-`, `^gone_default_web-`)
+	for link := range strings.Lines(links) {
+		wantMatch(n, link, `^[-a-z0-9]+_default_[a-z]+-[0-9a-f]{64}\.log$`)
+	}
 }
 
 // install replaces the binary by a rename, as a package manager does.
@@ -332,5 +343,5 @@ func wantSecondBackoff(n *node.Node, p *node.Pod) {
 	n.Helper()
 	started := p.WaitMarks("web start", 3)[2]
 	wantAtLeast(n, "the back-off", started-p.Times("web crash")[1], 10*time.Second)
-	p.WaitRestarted("web", 2)
+	wantMatch(n, p.WaitRestarted("web", 2).Container("web").ContainerID, `^containerd://[0-9a-f]{64}$`)
 }

@@ -41,12 +41,6 @@ func (l layout) log(run Run) string {
 	return filepath.Join(l.pod(run.Namespace, run.Pod, run.UID), run.Container, strconv.Itoa(run.Number)+".log")
 }
 
-func (l layout) links() string { return filepath.Join(filepath.Dir(string(l)), "containers") }
-
-func (l layout) link(run Run) string {
-	return filepath.Join(l.links(), shorten(run.Pod, "_"+run.Namespace+"_"+run.Container+"-"+run.ID+".log"))
-}
-
 // create makes the run's log, if it is missing, and the symlink to it.
 func (l layout) create(run Run) error {
 	log, err := stream.CreateLog(l.log(run))
@@ -81,17 +75,6 @@ func (l layout) removePod(namespace, pod, uid string) error {
 		err = os.RemoveAll(dir) // the keeper was rotating or compressing
 	}
 	return errors.Join(err, l.unlink(pod, func(target string) bool { return strings.HasPrefix(target, dir+"/") }))
-}
-
-// unlink removes those of a pod's symlinks whose target matches.
-func (l layout) unlink(pod string, match func(target string) bool) error {
-	return removeIf(l.links(), func(path string) bool {
-		if name, _, _ := strings.Cut(filepath.Base(path), "_"); !strings.HasPrefix(pod, name) {
-			return false
-		}
-		target, err := os.Readlink(path)
-		return err == nil && match(target)
-	})
 }
 
 func removeIf(dir string, match func(path string) bool) error {

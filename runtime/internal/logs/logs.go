@@ -89,6 +89,9 @@ func Open(cfg Config) (*Client, error) {
 		c.releaseAll()
 		return nil, fmt.Errorf("open logs: %w", err)
 	}
+	if err := c.layout.renameOldLinks(); err != nil {
+		cfg.Logger.Warn("log shippers may miss some containers", "reason", err)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go func() {

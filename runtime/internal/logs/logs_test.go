@@ -27,7 +27,7 @@ func TestARunFromStartToRemoval(t *testing.T) {
 	app.exit()
 	same(t, n.final(run), "oops\nhello\nend")
 
-	link := filepath.Join(n.config.LogDir, "../containers/web_shop_app-id0.log")
+	link := filepath.Join(n.config.LogDir, "../containers/web_shop_app-"+run.ID+".log")
 	target, err := os.Readlink(link)
 	must(t, err)
 	same(t, target, n.config.LogDir+"/shop_web_u1/app/0.log")
@@ -65,7 +65,7 @@ func TestOnlyThePreviousRunsLogIsKept(t *testing.T) {
 	}
 	for dir, want := range map[string]string{
 		"shop_web_u1/app": "10.log 10.log.20260101-000000.gz 11.log 11.log.20260101-000000.gz",
-		"../containers":   "web_shop_app-id10.log web_shop_app-id11.log",
+		"../containers":   fmt.Sprintf("web_shop_app-%064d.log web_shop_app-%064d.log", 10, 11),
 	} {
 		names, err := fs.Glob(os.DirFS(filepath.Join(n.config.LogDir, dir)), "*")
 		must(t, err)

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -136,7 +135,7 @@ func (n *node) folders() []string {
 }
 
 func runNumber(number int) Run {
-	return Run{Namespace: "shop", Pod: "web", UID: "u1", Container: "app", Number: number, ID: "id" + strconv.Itoa(number)}
+	return Run{Namespace: "shop", Pod: "web", UID: "u1", Container: "app", Number: number, ID: fmt.Sprintf("%064d", number)}
 }
 
 // task holds the write ends of a run's FIFOs, as a shim does.

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -132,17 +131,23 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 // KillShims kills the shims of a pod. A shim quits by itself after its last
 // container, unless a create or delete was interrupted at the wrong moment.
 func (t *Tasks) KillShims(podUID string) error {
+	defer t.removeShimSocket(podUID)
+	return t.killShims(podKey(podUID))
+}
+
+// killShims leaves the socket, which the pod's next shim replaces.
+func (t *Tasks) killShims(key string) error {
 	var errs []error
-	for _, pid := range t.shims(podUID) {
+	for _, pid := range t.shims(key) {
 		errs = append(errs, procs.Terminate(pid, 0, time.Second))
 	}
-	t.removeShimSocket(podUID)
-	t.shimTimeouts.Delete(podUID)
+	t.shimTimeouts.Delete(key)
 	return errors.Join(errs...)
 }
 
-func (t *Tasks) shims(podUID string) []int {
+// shims finds the shims of the pod with a podKey. Each is named after its first container.
+func (t *Tasks) shims(key string) []int {
 	return procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
-		return args.Value("-namespace") == t.Conn.Namespace && strings.HasPrefix(args.Value("-id"), podUID+"-")
+		return args.Value("-namespace") == t.Conn.Namespace && podKeyOf(args.Value("-id")) == key
 	})
 }

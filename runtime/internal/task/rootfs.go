@@ -2,7 +2,6 @@ package task
 
 import (
 	"context"
-	"strings"
 
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/snapshots"
@@ -30,7 +29,7 @@ func (t *Tasks) PrepareRootfs(ctx context.Context, id, parent string, labels map
 // ForgetRootfs is for a caller that removes what PrepareRootfs made for a pod.
 func (t *Tasks) ForgetRootfs(podUID string) {
 	for key := range t.rootfses.Range {
-		if id, _ := key.(string); strings.HasPrefix(id, podUID) {
+		if id, _ := key.(string); podKeyOf(id) == podKey(podUID) {
 			t.rootfses.Delete(id)
 		}
 	}

@@ -5,8 +5,7 @@
 // and waits for a containerd that does not answer. The caller runs at most
 // one Start or Delete at a time for each pod, since its containers share a shim.
 //
-// Ids have the form UID-NAME-RUN, where UID is the pod's. For a shim that does
-// not answer, see unresponsive.go.
+// Ids come from [ID] or [OldID]. For a shim that does not answer, see unresponsive.go.
 package task
 
 import (
@@ -40,7 +39,7 @@ type Tasks struct {
 	slots        sync.Map // the folders of the probe execs that are in use
 	shimWaits    sync.Map // the ids of the containers whose shims are being asked
 	rootfses     sync.Map // the preparedRootfs of each id
-	shimTimeouts sync.Map // the timedOut of each pod, by UID
+	shimTimeouts sync.Map // the timedOut of each pod, by podKey
 	background   sync.WaitGroup
 	ctx          context.Context // ends at Close
 	cancel       context.CancelFunc

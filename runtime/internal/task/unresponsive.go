@@ -38,15 +38,9 @@ type timedOut struct {
 	err error
 }
 
-// podUID reads an id of the form UID-NAME-RUN.
-func podUID(id string) string {
-	parts := strings.Split(id, "-")
-	return strings.Join(parts[:max(1, len(parts)-2)], "-")
-}
-
 // recentTimeout returns the error of the container's shim, if that has lately timed out and not answered since.
 func (t *Tasks) recentTimeout(id string) error {
-	found, _ := t.shimTimeouts.Load(podUID(id))
+	found, _ := t.shimTimeouts.Load(podKeyOf(id))
 	if last, ok := found.(timedOut); ok && time.Since(last.at) < shimTimeoutMemory {
 		return last.err
 	}
@@ -65,9 +59,9 @@ func (t *Tasks) askShim(ctx context.Context, id, name string, call func(context.
 	defer cancel()
 	err := daemon.OrTimeout(ctx, call(ctx))
 	if daemon.IsShimTimeout(err) && recent == nil {
-		t.shimTimeouts.Store(podUID(id), timedOut{time.Now(), err})
+		t.shimTimeouts.Store(podKeyOf(id), timedOut{time.Now(), err})
 	} else if ctx.Err() == nil {
-		t.shimTimeouts.Delete(podUID(id))
+		t.shimTimeouts.Delete(podKeyOf(id))
 	}
 	return err
 }
@@ -95,7 +89,7 @@ func (t *Tasks) mainPID(id string) (int, error) {
 		return 0, err
 	}
 	pid, err := strconv.Atoi(string(text))
-	if err != nil || !slices.Contains(t.shims(podUID(id)), procs.Parent(pid)) { // the number may be another's by now
+	if err != nil || !slices.Contains(t.shims(podKeyOf(id)), procs.Parent(pid)) { // the number may be another's by now
 		return 0, err
 	}
 	return pid, nil
@@ -104,8 +98,8 @@ func (t *Tasks) mainPID(id string) (int, error) {
 // signalDirectly is [Tasks.Signal] for a container whose shim does not answer.
 func (t *Tasks) signalDirectly(id string, signal syscall.Signal) (time.Time, error) {
 	pid, err := t.mainPID(id)
-	if isUnfindable(err) && signal == syscall.SIGKILL && len(t.shims(podUID(id))) > 0 {
-		return time.Now(), t.KillShims(podUID(id)) // containerd then kills all that the shim held
+	if isUnfindable(err) && signal == syscall.SIGKILL && len(t.shims(podKeyOf(id))) > 0 {
+		return time.Now(), t.killShims(podKeyOf(id)) // containerd then kills all that the shim held
 	} else if err != nil {
 		return time.Time{}, fmt.Errorf("cannot find the process: %w", err)
 	}
@@ -170,7 +164,7 @@ func (t *Tasks) removeLeftoverBundle(id string) error {
 // that shim, and with it every container of the pod.
 func (t *Tasks) ForceDelete(ctx context.Context, id string) error {
 	t.events.forget(id)
-	if err := t.KillShims(podUID(id)); err != nil {
+	if err := t.killShims(podKeyOf(id)); err != nil {
 		return err
 	}
 	t.exitFromEvents(ctx, id) // sent when containerd has cleaned up after the shim

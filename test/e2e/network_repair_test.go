@@ -188,6 +188,14 @@ func TestForwardingIsLimitedWherePodherdTurnedItOn(t *testing.T) {
 		n.Wait("the pod's own address on a machine that routes", func() bool { return reaches(own) })
 		n.WriteFile("/proc/sys/net/ipv4/ip_forward", "0")
 		n.Wait("the pod's own address after a firewall script turned forwarding off", func() bool { return reaches(own) })
+
+		const warning = "set --forwarding=published"
+		wantEqual(n, "a warning although there is a record", strings.Contains(n.Agent.Log(), warning), false)
+		n.Kill(n.Agent)
+		n.Exec("sh", "-ec", "rm $(find "+node.RunDir+" -name found-ip-forward-on)") // as the first release leaves a node
+		n.StartAgent()
+		n.Wait("the warning after an upgrade", func() bool { return strings.Contains(n.Agent.Log(), warning) })
+		wantEqual(n, "the pod's own address after an upgrade", reaches(own), true)
 		restart("--forwarding", "published")
 		wantLimited("with --forwarding published")
 	})

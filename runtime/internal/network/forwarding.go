@@ -33,7 +33,8 @@ const turnedOnRecord, foundOnRecord = "turned-on-ip-forward", "found-ip-forward-
 
 // recordForwarding decides, at the first look of a boot, whether it is podherd that turns ip_forward on.
 // A later 0 says nothing: a router's firewall script may write it while it reloads.
-func (n *Network) recordForwarding(off bool) error {
+// Pods without a record are those of a release that kept none, and may have turned it on.
+func (n *Network) recordForwarding(off, hasPods bool) error {
 	exists := func(name string) bool {
 		_, err := os.Stat(filepath.Join(n.Dir, name))
 		return err == nil
@@ -41,6 +42,9 @@ func (n *Network) recordForwarding(off bool) error {
 	if n.forwardingRecord == "" {
 		if n.forwardingRecord = foundOnRecord; exists(turnedOnRecord) || off && !exists(foundOnRecord) {
 			n.forwardingRecord = turnedOnRecord
+		} else if hasPods && !exists(foundOnRecord) && n.Forwarding != ForwardPublished && n.Forwarding != ForwardAll {
+			n.Logger.Warn("forwarding is not limited until the next boot, since the last release did not record who turned ip_forward on; " +
+				"unless this machine is a router, set --forwarding=published")
 		}
 	}
 	if exists(n.forwardingRecord) {
@@ -72,7 +76,7 @@ func (n *Network) bridgeSysctl(name string) string { return "net/ipv4/conf/" + n
 // ensureForwarding turns ip_forward on. Where it was off, the node was no router, and must not become one.
 func (n *Network) ensureForwarding(expected bool) error {
 	off := sysctl(ipForward) != "1"
-	problem := n.recordForwarding(off)
+	problem := n.recordForwarding(off, expected)
 	if n.limitsForwarding() {
 		if err := n.limitForwarding(); err != nil { // the pods need forwarding all the same
 			problem = fmt.Errorf("forwarding cannot be limited, so neighbours may reach every port of every pod (--forwarding=all accepts that): %w", err)

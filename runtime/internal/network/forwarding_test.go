@@ -41,7 +41,7 @@ func TestTheFirstLookOfABootDecidesOnTheLimit(t *testing.T) {
 		dir := t.TempDir()
 		first, restarted := newNetwork(Config{Dir: dir}), newNetwork(Config{Dir: dir})
 		look := func(when string, n *Network, off bool) {
-			if err := n.recordForwarding(off); err != nil || n.limitsForwarding() != offAtFirst {
+			if err := n.recordForwarding(off, false); err != nil || n.limitsForwarding() != offAtFirst {
 				t.Errorf("off at first: %v; %s: limited is %v, error %v", offAtFirst, when, n.limitsForwarding(), err)
 			}
 		}

@@ -119,7 +119,7 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 // admission lists what a pod must pass before it starts. The first rule that objects gives the reason.
 func (a *agent) admission() admission.Config {
 	classes := admission.Classes(a.objects)
-	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, Rules: []admission.Rule{
+	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, KeepsAddress: a.services.KeepsAddress, Rules: []admission.Rule{
 		a.controller.Rule, // stopped by hand
 		a.claims.Rule,
 		func(pod *v1.Pod) (held lifecycle.Held) {

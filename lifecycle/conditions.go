@@ -72,8 +72,13 @@ func (p *Pod) currentConditions() []condition {
 }
 
 func (p *Pod) scheduled() condition {
-	if held := p.s.AdmissionWait; held != nil && (held.Reason == ReasonUnschedulable || held.Reason == v1.PodReasonSchedulingGated) {
-		return condition{kind: v1.PodScheduled, cause: *held}
+	if held := p.s.AdmissionWait; held != nil {
+		switch held.Reason {
+		case ReasonUnschedulable, v1.PodReasonSchedulingGated:
+			return condition{kind: v1.PodScheduled, cause: *held}
+		case ReasonHostPortTaken:
+			return condition{kind: v1.PodScheduled, cause: cause{ReasonUnschedulable, held.Message}}
+		}
 	}
 	return condition{kind: v1.PodScheduled, isTrue: true}
 }

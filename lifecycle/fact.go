@@ -37,6 +37,9 @@ type Held struct{ Reason, Message string }
 // Kubernetes, it shows in the PodScheduled condition and not as the pod's reason.
 const ReasonUnschedulable = "Unschedulable"
 
+// ReasonHostPortTaken is the reason of a pod that waits for a port. Its condition PodScheduled says [ReasonUnschedulable].
+const ReasonHostPortTaken = "HostPortTaken"
+
 // SandboxCreated is the result of [CreateSandbox].
 type SandboxCreated struct{ PodIP, HostIP string }
 

@@ -183,7 +183,7 @@ func TestAPodThatDoesNotFitWaits(t *testing.T) {
 	runStory(t, "activeDeadlineSeconds: 10\n"+oneApp, func(s *story) {
 		s.takes[step{kind: Admit}] = 60 * sec
 		s.at(0, Held{Reason: "OutOfmemory", Message: "no room"})
-		s.wantStatus(59*sec, "Pending OutOfmemory", "web ContainerCreating")
+		s.wantStatus(59*sec, "Pending OutOfmemory", "web OutOfmemory")
 		s.wantTrue("idle, with no start time", s.pod.Idle() && s.pod.Status().StartTime == nil)
 		s.wantStatus(69*sec, "Running", "web running started ready")
 	})

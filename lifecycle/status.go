@@ -83,7 +83,7 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	default:
 		status.State.Waiting = p.waitingState(c)
 		status.LastTerminationState.Terminated = r.Exit.DeepCopy()
-		if status.State.Waiting.Reason == p.defaultWaitingReason() {
+		if status.State.Waiting.Reason == p.defaultWaitingReason() || p.s.AdmissionWait != nil {
 			status.ContainerID = "" // it is the next container that is being created
 		}
 	}
@@ -118,6 +118,8 @@ func (p *Pod) waitingState(c *container) *v1.ContainerStateWaiting {
 	switch {
 	case p.restartingAll():
 		return &v1.ContainerStateWaiting{Reason: "RestartingAllContainers"}
+	case p.s.AdmissionWait != nil && !p.ended(): // no container is being created
+		return &v1.ContainerStateWaiting{Reason: cmp.Or(p.s.AdmissionWait.Reason, string(v1.PodPending)), Message: p.s.AdmissionWait.Message}
 	case pull != nil && (p.hadItsTurn(c) || pull.Container == c.Name || c.role == app && p.initDone()):
 		return &v1.ContainerStateWaiting{Reason: pull.Reason, Message: pull.Message}
 	case c.Backoff != nil && c.Backoff.Reason != "":

@@ -85,3 +85,6 @@ func Finished(pod *v1.Pod) bool {
 
 // Admitted reports whether a pod ever got past admission. One that did not has nothing on the machine.
 func Admitted(pod *v1.Pod) bool { return pod.Status.StartTime != nil }
+
+// Endpoints is the older form of EndpointSlices, which people still ask for.
+type Endpoints = v1.Endpoints //nolint:staticcheck // see above

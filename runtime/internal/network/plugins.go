@@ -24,7 +24,11 @@ import (
 // pluginTimeout bounds a plugin that hangs.
 const pluginTimeout = 2 * time.Minute
 
-const portCapability = "portMappings"
+const (
+	portCapability = "portMappings"
+	namespaceArg   = "K8S_POD_NAMESPACE"
+	nameArg        = "K8S_POD_NAME"
+)
 
 // pluginExec returns when its context ends. libcni's own would wait for any
 // child of the killed plugin, such as iptables.
@@ -63,7 +67,7 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 		mappings = append(mappings, mapping{port.HostPort, port.ContainerPort, strings.ToLower(string(port.Protocol)), port.HostIP})
 	}
 	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: podInterface, Args: [][2]string{
-		{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", p.Namespace}, {"K8S_POD_NAME", p.Name}, {"K8S_POD_UID", p.UID},
+		{"IgnoreUnknown", "1"}, {namespaceArg, p.Namespace}, {nameArg, p.Name}, {"K8S_POD_UID", p.UID},
 	}}
 	if len(mappings) > 0 {
 		conf.CapabilityArgs = map[string]any{portCapability: mappings}
@@ -84,16 +88,25 @@ func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList
 	if err != nil {
 		return "", err
 	}
-	result, err := cnitypes.NewResultFromResult(raw)
+	ip, err := addressIn(raw, list)
 	if err != nil {
 		return "", err
 	}
+	n.takeFlows(pod, ip)
+	return ip.String(), nil
+}
+
+func addressIn(raw types.Result, list *libcni.NetworkConfigList) (netip.Addr, error) {
+	result, err := cnitypes.NewResultFromResult(raw)
+	if err != nil {
+		return netip.Addr{}, err
+	}
 	for _, ip := range result.IPs {
 		if ip.Address.IP.To4() != nil {
-			return ip.Address.IP.String(), nil
+			return addressOf(ip.Address.IP), nil
 		}
 	}
-	return "", fmt.Errorf("network %q gave the pod no IPv4 address", list.Name)
+	return netip.Addr{}, fmt.Errorf("network %q gave the pod no IPv4 address", list.Name)
 }
 
 // delPlugins undoes as much of addPlugins as was done, with the configuration of that time if it is known.
@@ -109,6 +122,7 @@ func (n *Network) delPlugins(ctx context.Context, pod Pod) error {
 		}
 		conf := pod.runtimeConf()
 		conf.CapabilityArgs = attachment.CapabilityArgs
+		defer n.releaseFlows(pod, n.publishedAt(pod, list, conf))
 		return n.cni.DelNetworkList(ctx, list, conf)
 	}
 	if n.ConfDir == "" && len(pod.Ports) == 0 {

@@ -2,12 +2,14 @@ package network
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/containernetworking/cni/libcni"
+	v1 "k8s.io/api/core/v1"
 )
 
 // portsForwarded reports whether a listing of the nat table still leads a pod's
@@ -57,8 +59,38 @@ func (n *Network) restorePodPorts(ctx context.Context, uid string) error {
 	if err != nil || a.Network != networkName || len(list.Plugins) != 1 { // other plugins must not run twice
 		return err
 	}
-	_, err = n.cni.AddNetworkList(ctx, list, &libcni.RuntimeConf{
+	result, err := n.cni.AddNetworkList(ctx, list, &libcni.RuntimeConf{
 		ContainerID: a.ContainerID, NetNS: a.NetNS, IfName: a.IfName, Args: a.CniArgs, CapabilityArgs: a.CapabilityArgs,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	pod, podErr := attachedPod(a)
+	ip, err := addressIn(result, list)
+	if err = errors.Join(podErr, err); err == nil {
+		n.takeFlows(pod, ip)
+	}
+	n.warnOfFlows(pod, err)
+	return nil
+}
+
+// attachedPod reads back the name and the ports that [Pod.runtimeConf] gave the plugins.
+func attachedPod(a *libcni.NetworkAttachment) (Pod, error) {
+	pod := Pod{UID: a.ContainerID}
+	for _, arg := range a.CniArgs {
+		switch arg[0] {
+		case namespaceArg:
+			pod.Namespace = arg[1]
+		case nameArg:
+			pod.Name = arg[1]
+		}
+	}
+	text, err := json.Marshal(a.CapabilityArgs[portCapability])
+	if err == nil {
+		err = json.Unmarshal(text, &pod.Ports) // a mapping has a ContainerPort's keys
+	}
+	for i, port := range pod.Ports {
+		pod.Ports[i].Protocol = v1.Protocol(strings.ToUpper(string(port.Protocol)))
+	}
+	return pod, err
 }

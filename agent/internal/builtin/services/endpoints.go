@@ -95,6 +95,20 @@ func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
 	return all
 }
 
+// inheritedPorts returns where the last agent's rules may have led flows from. Port 0 stands for all of a cluster IP's.
+func inheritedPorts(allocations []allocation) (all []nftables.Port) {
+	for _, a := range allocations {
+		port := nftables.Port{Cluster: netip.AddrPortFrom(a.ClusterIP, 0)}
+		for _, ext := range a.External {
+			if ext.Protocol == v1.ProtocolUDP {
+				port.External = append(port.External, ext.At)
+			}
+		}
+		all = append(all, port)
+	}
+	return all
+}
+
 // backends returns where new connections to one port go: to ready pods, or
 // else to deleted ones that still serve. A pod that is drained or stopped gets none.
 func backends(endpoints []endpoint, port int) []netip.AddrPort {

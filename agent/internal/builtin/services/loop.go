@@ -39,6 +39,9 @@ type syncer struct {
 	table      *nftables.Table
 	nameServer *dns.Process
 	reported   map[string]reported // by Service
+	kept       []nftables.Kept
+	// keptVaries says that kept depends on what the node's programs listen on.
+	keptVaries bool
 }
 
 // reported is what is wrong with a Service, and since when something has been.
@@ -101,7 +104,7 @@ func (r *Router) keepAllocated(ctx context.Context) {
 // allocate returns a timer if something else has a Service's port, or the allocations are not on disk.
 func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan time.Time) {
 	before, hostIP := r.allocations, r.cfg.HostIP()
-	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners()), time.Now())
+	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners(), hostIP), time.Now())
 	r.allocations, r.hostIP = nil, hostIP
 	for _, s := range all {
 		r.allocations, s.hostIP = append(r.allocations, s.allocation), hostIP
@@ -117,8 +120,7 @@ func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan tim
 	}
 	r.mu.Lock()
 	if r.services, r.loaded = all, true; changed {
-		syncing, done := context.WithTimeout(context.Background(), rulesTimeout)
-		r.syncing, r.onSync = syncing, append(r.onSync, func(error) { done() })
+		r.holdStarts()
 	}
 	r.mu.Unlock()
 	r.wake()
@@ -126,6 +128,12 @@ func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan tim
 		r.cfg.RuleChanged()
 	}
 	return retry
+}
+
+// holdStarts makes AwaitRules wait for the next sync. The caller holds mu.
+func (r *Router) holdStarts() {
+	syncing, done := context.WithTimeout(context.Background(), rulesTimeout)
+	r.syncing, r.onSync = syncing, append(r.onSync, func(error) { done() })
 }
 
 // sortedPods leaves out those that were never admitted, which have no address and no port.
@@ -139,16 +147,22 @@ func (r *Router) sortedPods() []podState {
 }
 
 func (r *Router) keepSynced(ctx context.Context, inherited bool) {
-	for {
-		var retry <-chan time.Time
-		if r.sync(ctx, inherited) != nil {
+	for due := true; ; {
+		var retry, look <-chan time.Time
+		if due && r.sync(ctx, inherited) != nil {
 			retry = time.After(retryPeriod)
+		} else if r.keptVaries { // the kernel does not tell of a new listener
+			look = time.After(retryPeriod)
 		}
+		due = true
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.woken:
 		case <-retry:
+		case <-look:
+			kept, _ := keptPorts(r.current(), r.sortedPods(), r.cfg.HostIP(), r.cfg.Listeners)
+			due = !slices.Equal(kept, r.kept)
 		}
 	}
 }
@@ -192,12 +206,14 @@ func (r *Router) sync(ctx context.Context, inherited bool) error {
 		routes = append(routes, s.routes(endpoints[i])...)
 		records(zone.Names).add(s, endpoints[i])
 	}
+	records(zone.Names).addNameServer(all, r.nameServer.Address)
 	zone.Pods = clients(all, pods, r.cfg.Bridge == "")
+	r.kept, r.keptVaries = keptPorts(all, pods, r.cfg.HostIP(), r.cfg.Listeners)
 
 	if damaged {
 		r.table.Invalidate()
 	}
-	err := errors.Join(r.nameServer.Publish(zone), r.table.Apply(ctx, routes))
+	err := errors.Join(r.nameServer.Publish(zone), r.table.Apply(ctx, routes, r.kept))
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -213,7 +229,7 @@ func (r *Router) sync(ctx context.Context, inherited bool) error {
 func (r *Router) publish(all []*service, endpoints [][]endpoint, failure error) {
 	var served []*v1.Service
 	var endpointSlices []*discovery.EndpointSlice
-	var legacy []*Endpoints
+	var legacy []*desired.Endpoints
 	before := r.reported
 	r.reported = map[string]reported{}
 	for i, s := range all {

@@ -12,13 +12,12 @@ import (
 	discovery "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
 )
 
 // conditionServed is false while a Service does not get all that it asks for.
 const conditionServed = "Served"
-
-// Endpoints is the older form of EndpointSlices, which people still ask for.
-type Endpoints = v1.Endpoints //nolint:staticcheck // see above
 
 // apiObject returns the Service as the API serves it.
 func (s *service) apiObject(problems []problem, since metav1.Time) *v1.Service {
@@ -96,8 +95,8 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 	return all
 }
 
-func (s *service) legacyEndpoints(from []*discovery.EndpointSlice) *Endpoints {
-	legacy := &Endpoints{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Endpoints"}, ObjectMeta: s.derivedMeta(s.Name)}
+func (s *service) legacyEndpoints(from []*discovery.EndpointSlice) *desired.Endpoints {
+	legacy := &desired.Endpoints{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Endpoints"}, ObjectMeta: s.derivedMeta(s.Name)}
 	for _, slice := range from {
 		var subset v1.EndpointSubset //nolint:staticcheck // part of Endpoints
 		for _, port := range slice.Ports {

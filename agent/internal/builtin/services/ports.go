@@ -20,6 +20,12 @@ const (
 type portUser struct {
 	externalPort
 	who string
+	// keeps says that it works beside that port on all addresses.
+	keeps bool
+}
+
+func (u portUser) blocks(ext externalPort) bool {
+	return u.overlaps(ext) && (!u.keeps || !ext.At.Addr().IsUnspecified())
 }
 
 func (ext externalPort) String() string {
@@ -42,10 +48,16 @@ func newExternalPort(protocol v1.Protocol, address string, port int32) externalP
 	return externalPort{protocol, netip.AddrPortFrom(ip, uint16(port))}
 }
 
+func externalPortOf(port v1.ContainerPort) externalPort {
+	return newExternalPort(port.Protocol, port.HostIP, port.HostPort)
+}
+
+func (ps podState) holdsPorts() bool { return desired.Admitted(ps.pod) && !desired.Finished(ps.pod) }
+
 // hostPorts leaves out loopback addresses but 127.0.0.1, as the rules do: systemd-resolved has port 53 at one.
 func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
 	for _, port := range ports {
-		if ext := newExternalPort(port.Protocol, port.HostIP, port.HostPort); !ext.At.Addr().IsLoopback() || port.HostIP == "127.0.0.1" {
+		if ext := externalPortOf(port); !ext.At.Addr().IsLoopback() || port.HostIP == "127.0.0.1" {
 			external = append(external, ext)
 		}
 	}
@@ -53,16 +65,16 @@ func hostPorts(ports []v1.ContainerPort) (external []externalPort) {
 }
 
 // portUsers returns who has ports on the node, apart from Services.
-func portUsers(pods []podState, listeners []v1.ContainerPort) (all []portUser) {
+func portUsers(pods []podState, listeners []v1.ContainerPort, hostIP string) (all []portUser) {
 	for _, ps := range pods {
-		if desired.Admitted(ps.pod) && !desired.Finished(ps.pod) {
+		if ps.holdsPorts() {
 			for _, ext := range hostPorts(podspec.HostPorts(&ps.pod.Spec)) {
-				all = append(all, portUser{ext, "pod " + ps.pod.Namespace + "/" + ps.pod.Name})
+				all = append(all, portUser{externalPort: ext, who: "pod " + ps.pod.Namespace + "/" + ps.pod.Name})
 			}
 		}
 	}
 	for _, ext := range hostPorts(listeners) {
-		all = append(all, portUser{ext, "a program on this node"})
+		all = append(all, portUser{ext, "a program on this node", keepsAddress(ext, hostIP)})
 	}
 	return all
 }
@@ -90,7 +102,7 @@ func (s *service) wantedPorts(port v1.ServicePort) (external []externalPort) {
 func allocateExternalPorts(all []*service, inUse []portUser) {
 	var held []portUser
 	owner := func(among []portUser, ext externalPort, self string) string {
-		if i := slices.IndexFunc(among, func(o portUser) bool { return o.overlaps(ext) && o.who != self }); i >= 0 {
+		if i := slices.IndexFunc(among, func(o portUser) bool { return o.blocks(ext) && o.who != self }); i >= 0 {
 			return among[i].who
 		}
 		return ""
@@ -102,7 +114,7 @@ func allocateExternalPorts(all []*service, inUse []portUser) {
 		}
 		s.allocation.External = slices.DeleteFunc(slices.Clone(s.allocation.External), func(ext externalPort) bool { return !slices.Contains(wanted[i], ext) })
 		for _, ext := range s.allocation.External {
-			held = append(held, portUser{ext, "Service " + s.key()})
+			held = append(held, portUser{externalPort: ext, who: "Service " + s.key()})
 			if who := owner(inUse, ext, ""); who != "" {
 				s.warn(reasonShadowed, "%s belongs to this Service, so %s, which has since begun to listen on it, gets no traffic there", ext, who)
 			}
@@ -117,7 +129,7 @@ func allocateExternalPorts(all []*service, inUse []portUser) {
 			if who := owner(slices.Concat(held, inUse), ext, self); who != "" {
 				s.warn(reasonPortTaken, "%s is taken by %s; it opens for this Service once it is free", ext, who)
 			} else {
-				s.allocation.External, held = append(s.allocation.External, ext), append(held, portUser{ext, self})
+				s.allocation.External, held = append(s.allocation.External, ext), append(held, portUser{externalPort: ext, who: self})
 			}
 		}
 	}

@@ -2,7 +2,7 @@
 // works out their endpoints from the pods, and hands the result to the kernel
 // (package nftables), the name server (package dns) and the API.
 //
-// The decisions are plain functions in allocate.go, ports.go, endpoints.go and
+// The decisions are plain functions in allocate.go, ports.go, kept.go, endpoints.go and
 // zone.go. Two goroutines, in loop.go, act on them: one allocates, and one
 // writes the rules, so that a slow nft holds up no allocation. Read [Router] first.
 package services
@@ -60,7 +60,7 @@ type Config struct {
 	// NetworkProblem is told why a part cannot be put back, and of nil while it works.
 	NetworkProblem func(part string, err error)
 	// Publish replaces the objects that the API serves.
-	Publish func([]*v1.Service, []*discovery.EndpointSlice, []*Endpoints)
+	Publish func([]*v1.Service, []*discovery.EndpointSlice, []*desired.Endpoints)
 	Record  func(object v1.ObjectReference, eventType, reason, message string)
 	Logger  *slog.Logger
 }
@@ -81,7 +81,7 @@ type Router struct {
 	loaded   bool       // services are what the manifests say
 	damaged  bool
 	onSync   []func(error)   // called when the rules have next been written
-	syncing  context.Context // ends when the latest Services have their rules, or have had rulesTimeout
+	syncing  context.Context // ends when the latest Services and host ports have their rules, or have had rulesTimeout
 
 	hadServices bool // when the last agent ran
 	allocator
@@ -107,6 +107,7 @@ func Open(cfg Config) (r *Router, err error) {
 	r.file.path = filepath.Join(cfg.StateDir, "services", "grants.json")
 	r.allocations, err = r.file.load(cfg.Logger)
 	r.hadServices = len(r.allocations) > 0
+	r.table.Inherit(inheritedPorts(r.allocations))
 	return r, err
 }
 
@@ -125,7 +126,7 @@ func (r *Router) Want(ctx context.Context, written []*v1.Service) {
 	}
 }
 
-// AwaitRules blocks, for a moment at most, until the Services that were last wanted forward.
+// AwaitRules blocks, for a moment at most, until the rules follow the latest Services and host ports.
 func (r *Router) AwaitRules(ctx context.Context) {
 	r.mu.Lock()
 	syncing := r.syncing
@@ -148,8 +149,14 @@ func (r *Router) Observe(observed desired.Observed) {
 	if r.pods[pod.UID] = next; known {
 		before = old.readiness()
 	}
+	if had, has := old.forwardedEverywhere(), next.forwardedEverywhere(); !slices.Equal(had, has) {
+		if len(has) > 0 { // or its host ports would, for a moment, take what is kept from them
+			r.holdStarts()
+		}
+		r.wake()
+	}
 	after := next.readiness()
-	if before.ip != after.ip && r.cfg.Bridge == "" || // the name server must learn of its client
+	if before.ip != after.ip && (r.cfg.Bridge == "" || pod.Namespace == nameServerNamespace) || // the name server must learn of its client
 		(before != after || known && !maps.Equal(old.pod.Labels, pod.Labels)) && r.hasServices(pod.Namespace) {
 		r.wake()
 	}
@@ -160,7 +167,7 @@ func (r *Router) Forget(pod *v1.Pod) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	last, known := r.pods[pod.UID]
-	if delete(r.pods, pod.UID); known && last.readiness().ip.IsValid() {
+	if delete(r.pods, pod.UID); known && (last.readiness().ip.IsValid() || len(last.forwardedEverywhere()) > 0) {
 		r.wake()
 	}
 }
@@ -221,7 +228,7 @@ func (r *Router) Rule(pod *v1.Pod) lifecycle.Held {
 	for _, port := range hostPorts(podspec.HostPorts(&pod.Spec)) {
 		for _, s := range r.current() {
 			if slices.ContainsFunc(s.allocation.External, port.overlaps) {
-				return lifecycle.Held{Reason: lifecycle.ReasonUnschedulable, Message: fmt.Sprintf("host %s is taken by Service %s", port, s.key())}
+				return lifecycle.Held{Reason: lifecycle.ReasonHostPortTaken, Message: fmt.Sprintf("host %s is taken by Service %s", port, s.key())}
 			}
 		}
 	}

@@ -62,7 +62,7 @@ func TestSavedAllocationsWinOverLaterServices(t *testing.T) {
 		written(t, "web", "type: LoadBalancer, ports: [{name: renamed, port: 80}]"),
 	}, allocations, subnet, portUsers(nil, []v1.ContainerPort{
 		{HostIP: "::", HostPort: 22, Protocol: "TCP"}, {HostIP: "127.0.0.53", HostPort: 53, Protocol: "UDP"}, {HostPort: 80, Protocol: "TCP"},
-	}), time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC))
+	}, "192.0.2.10"), time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC))
 	web, a, b := all[0], all[1], all[2]
 	want(t, "web", fmt.Sprint(web.allocation.ClusterIP, web.allocation.External, reasons(web)), "10.96.7.7 [port 80/TCP port 31000/TCP] [PortShadowed]")
 	want(t, "a", fmt.Sprint(a.allocation.External, reasons(a)), "[] [ClusterIPAlreadyAllocated PortAlreadyAllocated]")

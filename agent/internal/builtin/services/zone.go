@@ -12,6 +12,9 @@ import (
 	"podherd/agent/internal/builtin/services/dns"
 )
 
+// The name server's Service on Kubernetes. Configurations name it, as nginx's resolver.
+const nameServerName, nameServerNamespace = "kube-dns", "kube-system"
+
 // records gathers the names of Kubernetes' DNS specification.
 type records map[string]dns.Records
 
@@ -82,9 +85,21 @@ func (r records) add(s *service, endpoints []endpoint) {
 	}
 }
 
+// addNameServer gives the name server its usual names, unless a Service has them.
+func (r records) addNameServer(all []*service, address netip.Addr) {
+	r.address(dns.ServerName, address)
+	if slices.ContainsFunc(all, func(s *service) bool { return s.Name == nameServerName && s.Namespace == nameServerNamespace }) {
+		return
+	}
+	own := &service{Service: &v1.Service{}, allocation: allocation{ClusterIP: address}}
+	own.Name, own.Namespace = nameServerName, nameServerNamespace
+	own.Spec.Ports = []v1.ServicePort{{Name: "dns", Protocol: v1.ProtocolUDP, Port: dnsPort}, {Name: "dns-tcp", Protocol: v1.ProtocolTCP, Port: dnsPort}}
+	r.add(own, nil)
+}
+
 // clients returns the pods that the name server must know: for their short names or, without a subnet to trust, at all.
 func clients(all []*service, pods []podState, every bool) map[netip.Addr]string {
-	namespaces, found := map[string]bool{}, map[netip.Addr]string{}
+	namespaces, found := map[string]bool{nameServerNamespace: true}, map[netip.Addr]string{}
 	for _, s := range all {
 		namespaces[s.Namespace] = true
 	}

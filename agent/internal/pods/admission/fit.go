@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
 
@@ -74,9 +75,10 @@ func (a *admittedPods) count(p *podInfo, change func(*resource.Quantity, resourc
 	}
 }
 
-// shortage says why a pod does not fit beside the admitted ones, or returns "".
-func (a *admittedPods) shortage(p *podInfo, node *v1.Node) string {
+// shortage says why a pod does not fit beside the admitted ones, or admits it.
+func (a *admittedPods) shortage(p *podInfo, node *v1.Node) lifecycle.Held {
 	var reasons []string
+	portTaken := false
 	for _, name := range p.resources {
 		wanted, total := p.requests[name], node.Status.Allocatable[name]
 		free := total.DeepCopy()
@@ -89,18 +91,26 @@ func (a *admittedPods) shortage(p *podInfo, node *v1.Node) string {
 	}
 	for _, other := range a.byName {
 		if port, found := conflict(p.ports, other.ports); found {
+			portTaken = true
 			reasons = append(reasons, fmt.Sprintf("host port %d/%s is taken by pod %s", port.HostPort, port.Protocol, other.name()))
 		}
 	}
 	if why := affinityConflict(p, node, a.byName); why != "" {
 		reasons = append(reasons, why)
 	}
-	return strings.Join(reasons, "; ")
+	held := unschedulable(strings.Join(reasons, "; "))
+	if portTaken {
+		held.Reason = lifecycle.ReasonHostPortTaken
+	}
+	return held
+}
+
+func everywhere(p v1.ContainerPort) bool {
+	return p.HostIP == "" || p.HostIP == "0.0.0.0" || p.HostIP == "::"
 }
 
 // conflict returns the first of taken that overlaps one of wanted.
 func conflict(wanted, taken []v1.ContainerPort) (v1.ContainerPort, bool) {
-	everywhere := func(p v1.ContainerPort) bool { return p.HostIP == "" || p.HostIP == "0.0.0.0" || p.HostIP == "::" }
 	for _, a := range wanted {
 		for _, b := range taken {
 			if a.HostPort == b.HostPort && a.Protocol == b.Protocol && (a.HostIP == b.HostIP || everywhere(a) || everywhere(b)) {

@@ -41,6 +41,8 @@ type Config struct {
 	WithClasses func(*v1.Pod) *v1.Pod
 	// Listeners returns the ports that the node's own programs listen on.
 	Listeners func() []v1.ContainerPort
+	// KeepsAddress reports whether one of them works beside a host port on all addresses.
+	KeepsAddress func(v1.ContainerPort) bool
 }
 
 // Gate is safe for concurrent use.

@@ -71,6 +71,7 @@ func story(t *testing.T, tell func(*machine)) {
 		}
 		go m.Run(t.Context(), Config{
 			Node: testNode(t), WithClasses: classes.Apply, Rules: []Rule{first, classes.Rule, SchedulingGatesRule},
+			KeepsAddress: func(port v1.ContainerPort) bool { return port.HostIP == "127.0.0.53" },
 			Listeners: func() (ports []v1.ContainerPort) {
 				m.locked(func() { m.looks, ports = m.looks+1, m.listeners })
 				return ports
@@ -221,6 +222,14 @@ func TestHostPorts(t *testing.T) {
 		m.add("other-address", "", "ports: [{containerPort: 1, hostPort: 80, hostIP: 10.0.0.2}]")
 		m.want("second", "admitted")
 		m.want("other-address", "admitted")
+
+		m.change(func() {
+			m.listeners = []v1.ContainerPort{{HostIP: "127.0.0.53", HostPort: 53, Protocol: v1.ProtocolTCP}}
+		})
+		m.add("same-address", "", "ports: [{containerPort: 1, hostPort: 53, hostIP: 127.0.0.53}]")
+		m.want("same-address", "HostPortTaken: host port 53/TCP is taken: a program")
+		m.add("beside", "", "ports: [{containerPort: 1, hostPort: 53}]")
+		m.want("beside", "admitted")
 	})
 }
 

@@ -36,6 +36,8 @@ type queue struct {
 	admitted  admittedPods
 	waiting   []*waiter // highest priority first, then oldest
 	listeners []v1.ContainerPort
+	// blocking are the listeners that do not work beside a host port on all addresses.
+	blocking []v1.ContainerPort
 	// generation rises with each change that can give a waiting pod another answer.
 	// A pod that arrives and does not fit is no such change, so it costs the others nothing.
 	generation int
@@ -87,8 +89,9 @@ func (q *queue) observe(observed desired.Observed) {
 }
 
 func (q *queue) setListeners(listeners []v1.ContainerPort) {
-	if !slices.Equal(q.listeners, listeners) {
-		q.listeners = listeners
+	blocking := slices.DeleteFunc(slices.Clone(listeners), q.cfg.KeepsAddress)
+	if !slices.Equal(q.listeners, listeners) || !slices.Equal(q.blocking, blocking) {
+		q.listeners, q.blocking = listeners, blocking
 		q.generation++
 	}
 }
@@ -125,13 +128,20 @@ func (q *queue) judge(w *waiter) lifecycle.Held {
 		}
 	}
 	if q.admitted.byUID[w.pod.UID] == nil {
-		if why := q.admitted.shortage(&w.info, q.cfg.Node); why != "" {
-			return unschedulable(why)
+		if held := q.admitted.shortage(&w.info, q.cfg.Node); held != admit {
+			return held
 		}
 	}
 	// A port rule would quietly take the program's traffic.
-	if port, found := conflict(w.info.ports, q.listeners); found {
-		return unschedulable(fmt.Sprintf("host port %d/%s is taken: a program on this node listens on it at %s", port.HostPort, port.Protocol, port.HostIP))
+	for i, wanted := range w.info.ports {
+		listeners := q.listeners
+		if everywhere(wanted) {
+			listeners = q.blocking
+		}
+		if port, found := conflict(w.info.ports[i:i+1], listeners); found {
+			why := fmt.Sprintf("host port %d/%s is taken: a program on this node listens on it at %s", port.HostPort, port.Protocol, port.HostIP)
+			return lifecycle.Held{Reason: lifecycle.ReasonHostPortTaken, Message: why}
+		}
 	}
 	return admit
 }

@@ -72,13 +72,28 @@ func summarise(pod *v1.Pod) summary {
 		s.restarts = sidecarRestarts
 		s.walkApps(pod)
 	}
-	if pod.Status.Phase == v1.PodPending && pod.Status.Reason != "" { // it is held back, and no container is being created
-		s.status = pod.Status.Reason
-	}
+	s.status = cmp.Or(heldUpBy(pod), s.status)
 	if pod.DeletionTimestamp != nil && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed {
 		s.status = "Terminating"
 	}
 	return s
+}
+
+// heldUpBy returns why a pod is not admitted, or "".
+func heldUpBy(pod *v1.Pod) string {
+	if pod.Status.Phase != v1.PodPending {
+		return ""
+	}
+	reason := pod.Status.Reason
+	for _, c := range pod.Status.Conditions {
+		if c.Type == v1.PodScheduled && c.Status == v1.ConditionFalse {
+			reason = cmp.Or(reason, c.Reason)
+		}
+	}
+	if pod.Status.Message != "" {
+		return cmp.Or(reason, string(v1.PodPending))
+	}
+	return reason
 }
 
 // walkInit stops at the first init container that holds up the rest.

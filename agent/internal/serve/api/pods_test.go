@@ -117,3 +117,22 @@ func TestWidePodColumns(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestAWaitIsNotShownAsContainerCreating(t *testing.T) {
+	fails := func(kind v1.PodConditionType, reason string) []v1.PodCondition {
+		return []v1.PodCondition{{Type: kind, Status: v1.ConditionFalse, Reason: reason}}
+	}
+	for want, status := range map[string]v1.PodStatus{
+		"HostPortTaken":     {Reason: "HostPortTaken", Conditions: fails(v1.PodScheduled, "Unschedulable")},
+		"Unschedulable":     {Message: "no room", Conditions: fails(v1.PodScheduled, "Unschedulable")},
+		"Pending":           {Message: "waiting for containerd"},
+		"ContainerCreating": {Conditions: fails(v1.PodReadyToStartContainers, "")},
+	} {
+		pod := podWith("web", nil, nil)
+		pod.Status = status
+		pod.Status.Phase, pod.Status.ContainerStatuses = v1.PodPending, statuses{waiting("a", "ContainerCreating")}
+		if got := summarise(pod).status; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

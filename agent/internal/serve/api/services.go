@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/status/cache"
 )
 
@@ -31,8 +32,8 @@ func (s Services) register(r *router) {
 		kind: discovery.SchemeGroupVersion.WithKind("EndpointSlice"), plural: "endpointslices", store: s.EndpointSlices, convert: asStored[*discovery.EndpointSlice],
 		columns: plainColumns("Name", "AddressType", "Ports", "Endpoints", "Age"), cells: sliceCells,
 	}).register(r)
-	(&resource[*cache.Endpoints, *cache.Endpoints]{
-		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, convert: asStored[*cache.Endpoints],
+	(&resource[*desired.Endpoints, *desired.Endpoints]{
+		kind: v1.SchemeGroupVersion.WithKind("Endpoints"), plural: "endpoints", store: s.Endpoints, convert: asStored[*desired.Endpoints],
 		columns: []metav1.TableColumnDefinition{column("Name", always), column("Endpoints", always), column("Age", always)}, cells: endpointsCells,
 		shortNames: []string{"ep"},
 	}).register(r)
@@ -73,7 +74,7 @@ func sliceCells(s *discovery.EndpointSlice, now time.Time) []any {
 	return []any{s.Name, s.AddressType, cmp.Or(firstFew(ports), "<unset>"), cmp.Or(firstFew(addresses), "<unset>"), age(s.CreationTimestamp.Time, now)}
 }
 
-func endpointsCells(e *cache.Endpoints, now time.Time) []any {
+func endpointsCells(e *desired.Endpoints, now time.Time) []any {
 	var all []string
 	for _, subset := range e.Subsets {
 		for _, address := range subset.Addresses {

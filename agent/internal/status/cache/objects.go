@@ -16,9 +16,6 @@ import (
 	"podherd/agent/internal/desired/catalog"
 )
 
-// Endpoints is the older form of EndpointSlices, which people still ask for.
-type Endpoints = v1.Endpoints //nolint:staticcheck // see above
-
 // Objects has a store for each kind that the API serves as it was published.
 type Objects struct {
 	Pods           *Store[*v1.Pod]
@@ -27,7 +24,7 @@ type Objects struct {
 	Volumes        *Store[*v1.PersistentVolume]
 	Services       *Store[*v1.Service]
 	EndpointSlices *Store[*discovery.EndpointSlice]
-	Endpoints      *Store[*Endpoints]
+	Endpoints      *Store[*desired.Endpoints]
 	Deployments    *Store[*appsv1.Deployment]
 	ReplicaSets    *Store[*appsv1.ReplicaSet]
 	StatefulSets   *Store[*appsv1.StatefulSet]
@@ -40,7 +37,7 @@ type Objects struct {
 func NewObjects() *Objects {
 	return &Objects{
 		New[*v1.Pod](), New[*v1.ConfigMap](), New[*v1.PersistentVolumeClaim](), New[*v1.PersistentVolume](),
-		New[*v1.Service](), New[*discovery.EndpointSlice](), New[*Endpoints](),
+		New[*v1.Service](), New[*discovery.EndpointSlice](), New[*desired.Endpoints](),
 		New[*appsv1.Deployment](), New[*appsv1.ReplicaSet](), New[*appsv1.StatefulSet](), New[*appsv1.DaemonSet](), New[*batchv1.Job](), New[*batchv1.CronJob](),
 	}
 }
@@ -75,7 +72,7 @@ func (o *Objects) SetStorage(claims []*v1.PersistentVolumeClaim, volumes []*v1.P
 }
 
 // SetServices replaces all Services and their endpoints.
-func (o *Objects) SetServices(services []*v1.Service, slices []*discovery.EndpointSlice, endpoints []*Endpoints) {
+func (o *Objects) SetServices(services []*v1.Service, slices []*discovery.EndpointSlice, endpoints []*desired.Endpoints) {
 	Replace(o.Services, services)
 	Replace(o.EndpointSlices, slices)
 	Replace(o.Endpoints, endpoints)

@@ -126,7 +126,7 @@ func header(name string, kind uint16) dns.RR_Header {
 }
 
 func authority() dns.RR {
-	soa := &dns.SOA{Hdr: header(Domain, dns.TypeSOA), Ns: "ns.dns." + Domain, Mbox: "hostmaster." + Domain, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: negativeTTL}
+	soa := &dns.SOA{Hdr: header(Domain, dns.TypeSOA), Ns: ServerName, Mbox: "hostmaster." + Domain, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: negativeTTL}
 	soa.Hdr.Ttl = negativeTTL
 	return soa
 }

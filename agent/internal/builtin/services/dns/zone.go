@@ -21,6 +21,9 @@ import (
 // Domain is the zone's root.
 const Domain = podspec.ClusterDomain + "."
 
+// ServerName is the server's name in the zone's SOA record.
+const ServerName = "ns.dns." + Domain
+
 const zoneVersion = 1
 
 // Zone is all that the server knows.

@@ -15,6 +15,16 @@ func udpOnly(ports []Port) []Port {
 	return slices.DeleteFunc(slices.Clone(ports), func(p Port) bool { return p.Protocol != v1.ProtocolUDP })
 }
 
+// keptRoutes describes kept UDP ports as ones that lead to themselves.
+func keptRoutes(kept []Kept) (ports []Port) {
+	for _, k := range kept {
+		if k.Protocol == v1.ProtocolUDP && !k.At.Addr().IsUnspecified() {
+			ports = append(ports, Port{Protocol: k.Protocol, Cluster: k.At, Endpoints: []netip.AddrPort{k.At}})
+		}
+	}
+	return ports
+}
+
 func sameRoutes(a, b Port) bool {
 	return a.Cluster == b.Cluster && slices.Equal(a.External, b.External) && slices.Equal(a.Endpoints, b.Endpoints) && slices.Equal(a.Sources, b.Sources)
 }
@@ -52,17 +62,26 @@ func (s staleFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		return false
 	}
 	asked, reached := addrPort(flow.Forward.DstIP, flow.Forward.DstPort), addrPort(flow.Reverse.SrcIP, flow.Reverse.SrcPort)
+	// A server that spoke first, as those of VPNs and SIP do, gets its peer's packets as replies.
+	answered, sender := addrPort(flow.Reverse.DstIP, flow.Reverse.DstPort), addrPort(flow.Forward.SrcIP, flow.Forward.SrcPort)
+	return s.misleads(asked, reached) || s.misleads(answered, sender)
+}
+
+// misleads reports whether the rules would no longer take a packet for asked to reached.
+func (s staleFlows) misleads(asked, reached netip.AddrPort) bool {
+	was, existed := s.find(s.before, asked)
 	if port, found := s.find(s.now, asked); found {
-		was, _ := s.find(s.before, asked)
 		return !slices.Contains(port.Endpoints, reached) || !slices.Equal(was.Sources, port.Sources)
 	}
-	port, _ := s.find(s.before, asked)
-	return slices.Contains(port.Endpoints, reached)
+	return existed && (asked != reached || slices.Contains(was.Endpoints, reached))
 }
 
 // find follows the order of the rules: an external port on all addresses comes last.
 func (s staleFlows) find(ports []Port, asked netip.AddrPort) (Port, bool) {
-	i := slices.IndexFunc(ports, func(p Port) bool { return p.Cluster == asked || slices.Contains(p.External, asked) })
+	anyPort := netip.AddrPortFrom(asked.Addr(), 0)
+	i := slices.IndexFunc(ports, func(p Port) bool {
+		return p.Cluster == asked || p.Cluster == anyPort || slices.Contains(p.External, asked)
+	})
 	if i < 0 && slices.Contains(s.local, asked.Addr()) {
 		everywhere := netip.AddrPortFrom(netip.IPv4Unspecified(), asked.Port())
 		i = slices.IndexFunc(ports, func(p Port) bool { return slices.Contains(p.External, everywhere) })

@@ -30,6 +30,21 @@ type Port struct {
 	Endpoints []netip.AddrPort
 }
 
+// Kept is a port at one address that stays with a program of the node, though a pod or a Service has it on all addresses.
+// The unspecified address stands for those of [IsSpareLoopback].
+type Kept struct {
+	Protocol v1.Protocol
+	At       netip.AddrPort
+}
+
+// The loopback addresses that name the node itself. Debian gives its host name the second.
+const localhost, ownName = "127.0.0.1", "127.0.1.1"
+
+// IsSpareLoopback reports whether a loopback address is one that a program picks for itself, as systemd-resolved does.
+func IsSpareLoopback(address netip.Addr) bool {
+	return address.IsLoopback() && address.String() != localhost && address.String() != ownName
+}
+
 // masqueradeMark is the bit that kube-proxy uses for the same purpose, so other software avoids it.
 const masqueradeMark = "0x4000"
 
@@ -43,8 +58,8 @@ func (r ruleset) add(chain, format string, args ...any) {
 	r.chains[chain] = append(r.chains[chain], fmt.Sprintf(format, args...))
 }
 
-func (cfg Config) render(ports []Port) ruleset {
-	r := ruleset{chains: map[string][]string{"cluster-ips": nil, "external-ips": nil, "node-ports": nil}, sets: map[string]bool{}}
+func (cfg Config) render(ports []Port, kept []Kept) ruleset {
+	r := ruleset{chains: map[string][]string{"cluster-ips": nil, "external-ips": nil, "kept": nil, "node-ports": nil}, sets: map[string]bool{}}
 	fromPods := ""
 	if cfg.Bridge != "" {
 		fromPods = fmt.Sprintf("iifname %q ", cfg.Bridge)
@@ -53,6 +68,7 @@ func (cfg Config) render(ports []Port) ruleset {
 	r.add("output", "jump cluster-ips")
 	for _, hook := range []string{"prerouting", "output"} {
 		r.add(hook, "jump external-ips")
+		r.add(hook, "jump kept")
 		r.add(hook, "ip daddr != 127.0.0.0/8 fib daddr type local jump node-ports")
 	}
 	r.add("postrouting", "meta mark & %[1]s != 0 meta mark set meta mark ^ %[1]s masquerade fully-random", masqueradeMark)
@@ -69,6 +85,14 @@ func (cfg Config) render(ports []Port) ruleset {
 	}
 	for _, port := range ports {
 		r.addPort(port)
+	}
+	for _, k := range kept {
+		addresses := k.At.Addr().String()
+		if k.At.Addr().IsUnspecified() {
+			addresses = "127.0.0.0/8 ip daddr != " + localhost + " ip daddr != " + ownName
+		}
+		// A flow is translated only once, so this keeps it from the rules of host ports too, whichever plugin wrote them.
+		r.add("kept", "ip daddr %s %s dport %d dnat to ip daddr", addresses, strings.ToLower(string(k.Protocol)), k.At.Port())
 	}
 	closed := map[netip.Addr]bool{}
 	for _, port := range ports {

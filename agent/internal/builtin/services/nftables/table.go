@@ -49,17 +49,21 @@ type Table struct {
 // New touches nothing.
 func New(cfg Config) *Table { return &Table{cfg: cfg, writerID: rand.Text() + "-"} }
 
+// Inherit names, before the first Apply, the UDP ports of the last agent's rules. Flows may still follow those.
+// A Cluster with port 0 stands for all ports of that address.
+func (t *Table) Inherit(ports []Port) { t.flowsCleared = ports }
+
 // Invalidate makes the next Apply write every rule again.
 func (t *Table) Invalidate() { t.applied = nil }
 
 // Apply makes the kernel forward exactly these ports, in one step. It writes only the chains that differ.
-func (t *Table) Apply(ctx context.Context, ports []Port) error {
+func (t *Table) Apply(ctx context.Context, ports []Port, kept []Kept) error {
 	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
 	defer cancel()
 	if err := t.connect(); err != nil {
 		return err
 	}
-	next, rewriteAll := t.cfg.render(ports), t.applied == nil
+	next, rewriteAll := t.cfg.render(ports, kept), t.applied == nil
 	if rewriteAll || t.update(ctx, *t.applied, next) != nil {
 		t.applied, rewriteAll = nil, true
 		if err := t.rewrite(ctx, next); err != nil {
@@ -69,7 +73,7 @@ func (t *Table) Apply(ctx context.Context, ports []Port) error {
 	t.applied = &next
 	// Queries and lookups that came while the rules were missing have left flows too.
 	dns := Port{Protocol: "UDP", Cluster: netip.AddrPortFrom(t.cfg.DNS.Addr(), 53), Endpoints: []netip.AddrPort{t.cfg.DNS}}
-	datagrams := append(udpOnly(ports), dns)
+	datagrams := slices.Concat(keptRoutes(kept), udpOnly(ports), []Port{dns})
 	if rewriteAll || !slices.EqualFunc(t.flowsCleared, datagrams, sameRoutes) {
 		if err := clearFlows(t.flowsCleared, datagrams); err != nil {
 			return fmt.Errorf("clear stale UDP flows: %w", err)

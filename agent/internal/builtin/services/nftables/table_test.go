@@ -17,12 +17,12 @@ func TestAnUpdateWritesOnlyWhatDiffers(t *testing.T) {
 			Endpoints: []netip.AddrPort{netip.MustParseAddrPort(fmt.Sprintf("10.86.1.%d:80", i))},
 		})
 	}
-	before, tx := cfg.render(ports), knftables.NewFake(knftables.IPv4Family, "t").NewTransaction()
-	if write(tx, before, cfg.render(ports)); tx.NumOperations() > 0 {
+	before, tx := cfg.render(ports, nil), knftables.NewFake(knftables.IPv4Family, "t").NewTransaction()
+	if write(tx, before, cfg.render(ports, nil)); tx.NumOperations() > 0 {
 		t.Fatalf("without a change:\n%s", tx)
 	}
 	ports[7].Endpoints = []netip.AddrPort{netip.MustParseAddrPort("10.86.2.2:80")}
-	if write(tx, before, cfg.render(ports)); tx.NumOperations() == 0 {
+	if write(tx, before, cfg.render(ports, nil)); tx.NumOperations() == 0 {
 		t.Fatal("the change is not written")
 	}
 	for line := range strings.Lines(tx.String()) {

@@ -14,8 +14,8 @@ import (
 )
 
 // containerd must write in order to delete. On a full or read-only disk a stop
-// therefore postpones what it cannot delete, and RemovePod, which first frees
-// the pod's data, makes up for it.
+// therefore postpones what it cannot delete, which package task tries again.
+// RemovePod, which first frees the pod's data, waits until it has gone.
 
 // postponedTimeout bounds RemovePod's wait for containerd.
 const postponedTimeout = 30 * time.Second
@@ -26,7 +26,7 @@ func (r *Runtime) makeRoom(forRemoval bool) {
 	}
 }
 
-// postponedPath exists while containerd may have records of a pod's dead containers that nothing else will delete.
+// postponedPath exists while containerd may have records of a pod's dead containers.
 func (r *Runtime) postponedPath(pod *v1.Pod) string {
 	return filepath.Join(r.cfg.RunDir, "postponed", string(pod.UID))
 }
@@ -39,7 +39,7 @@ func (r *Runtime) postpone(pod *v1.Pod, err error) error {
 	if markErr := writeFile(r.postponedPath(pod), "", 0o600); markErr != nil {
 		return errors.Join(err, markErr)
 	}
-	r.warn(pod, "CleanupPostponed", "What is left of a stopped container stays until the pod is removed: "+err.Error())
+	r.warn(pod, "CleanupPostponed", "What is left of a stopped container stays until the disk can be written to: "+err.Error())
 	return nil
 }
 

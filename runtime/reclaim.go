@@ -6,13 +6,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/internal/diskspace"
 	"podherd/lifecycle/podspec"
-	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/volumes"
 )
 
-// RemoveScratch deletes the emptyDirs on disk of a pod in which nothing runs. Its next sandbox makes new ones.
+// RemoveScratch deletes the emptyDirs on disk of a pod in which nothing runs, and on a full
+// disk also what its containers wrote. Its next sandbox makes new ones.
 func (r *Runtime) RemoveScratch(pod *v1.Pod) (err error) {
 	if err := checkUID(pod); err != nil {
 		return err
@@ -21,23 +20,13 @@ func (r *Runtime) RemoveScratch(pod *v1.Pod) (err error) {
 	for _, volume := range set.Scratch() {
 		err = errors.Join(err, volumes.RemoveTree(set.Path(volume)))
 	}
-	return errors.Join(err, r.removeLayersIfFull(pod))
-}
-
-// removeLayersIfFull deletes what a pod's dead containers wrote, if containerd has no room left to do that itself.
-func (r *Runtime) removeLayersIfFull(pod *v1.Pod) error {
 	ctx, cancel := context.WithTimeout(context.Background(), measureTimeout)
 	defer cancel()
-	if folder, _ := r.ImageFolder(ctx); folder == "" || !diskspace.NearlyFull(folder) { // a lost containerd is reported elsewhere
-		return nil
-	}
-	records, err := r.listContainers(ctx, pod.UID)
+	records, _ := r.listContainers(ctx, pod.UID) // a lost containerd is reported elsewhere
 	for _, record := range records {
-		layer, failure := r.findLayer(context.Background(), record.ID)
-		if failure == nil && record.ID != pauseContainer(pod).id() {
-			failure = volumes.RemoveTree(layer.dir)
+		if record.ID != pauseContainer(pod).id() {
+			r.tasks.EmptyRootfsIfFull(ctx, record)
 		}
-		err = errors.Join(err, daemon.IgnoreNotFound(failure))
 	}
 	return err
 }

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/containerd/v2/core/containers"
 
 	"podherd/internal/diskspace"
 
@@ -26,6 +26,7 @@ import (
 const killTimeout = 10 * time.Second
 
 // ErrRecordsLeft says that a container is gone but for what containerd keeps on a full or read-only disk.
+// That is deleted as soon as it can be.
 var ErrRecordsLeft = errors.New("containerd cannot write")
 
 // Delete removes a container and all that belongs to it, killing it if need be.
@@ -48,7 +49,10 @@ func (t *Tasks) delete(ctx context.Context, id string) error {
 		return err
 	}
 	t.events.forget(id)
-	return cmp.Or(os.RemoveAll(t.dir(id)), err)
+	if failed := os.RemoveAll(t.dir(id)); failed != nil || err == nil {
+		return failed
+	}
+	return cmp.Or(t.postpone(id), err)
 }
 
 // deleteRecords deletes the container's own record last: without it the rest cannot be found again.
@@ -57,7 +61,7 @@ func (t *Tasks) deleteRecords(ctx context.Context, id string) error {
 	if err == nil {
 		t.rootfses.Delete(id) // if the record's making was interrupted, the rootfs that goes now still counts as prepared
 		service := t.Conn.SnapshotService(record.Snapshotter)
-		t.emptyRootfsIfFull(ctx, service, record.SnapshotKey)
+		t.EmptyRootfsIfFull(ctx, record)
 		if err := daemon.IgnoreNotFound(service.Remove(ctx, record.SnapshotKey)); err != nil {
 			return fmt.Errorf("delete root filesystem: %w", err)
 		}
@@ -69,9 +73,9 @@ func (t *Tasks) deleteRecords(ctx context.Context, id string) error {
 	return nil
 }
 
-// emptyRootfsIfFull deletes what a dead container wrote, if its disk is full. containerd would need room to do that.
-func (t *Tasks) emptyRootfsIfFull(ctx context.Context, service snapshots.Snapshotter, key string) {
-	mounts, err := service.Mounts(ctx, key)
+// EmptyRootfsIfFull deletes what a dead container wrote, if its disk is full. containerd would need room to do that.
+func (t *Tasks) EmptyRootfsIfFull(ctx context.Context, record containers.Container) {
+	mounts, err := t.Conn.SnapshotService(record.Snapshotter).Mounts(ctx, record.SnapshotKey)
 	if err != nil || len(mounts) != 1 { // the removal reports what matters of this
 		return
 	}
@@ -84,7 +88,7 @@ func (t *Tasks) emptyRootfsIfFull(ctx context.Context, service snapshots.Snapsho
 		err = cmp.Or(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 	}
 	if err != nil {
-		t.Conn.Logger.Warn("cannot empty a dead container's writable layer on a full disk", "container", key, "reason", err)
+		t.Conn.Logger.Warn("cannot empty a dead container's writable layer on a full disk", "container", record.ID, "reason", err)
 	}
 }
 

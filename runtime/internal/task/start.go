@@ -144,6 +144,9 @@ func (s *starter) reconcile(ctx context.Context) error {
 }
 
 func (s *starter) createAndLaunch(ctx context.Context) error {
+	if err := s.reuseID(ctx, s.req.ID); err != nil {
+		return err
+	}
 	spec, err := s.req.BuildSpec(ctx)
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/keylock"
 )
 
 // Config says how containers are run.
@@ -36,10 +37,12 @@ type Config struct {
 type Tasks struct {
 	Config
 	events       eventCache
-	slots        sync.Map // the folders of the probe execs that are in use
-	shimWaits    sync.Map // the ids of the containers whose shims are being asked
-	rootfses     sync.Map // the preparedRootfs of each id
-	shimTimeouts sync.Map // the timedOut of each pod, by podKey
+	slots        sync.Map      // the folders of the probe execs that are in use
+	shimWaits    sync.Map      // the ids of the containers whose shims are being asked
+	rootfses     sync.Map      // the preparedRootfs of each id
+	shimTimeouts sync.Map      // the timedOut of each pod, by podKey
+	retries      keylock.Locks // by id: held while postponed records are deleted
+	postponed    chan struct{} // wakes retryPostponed
 	background   sync.WaitGroup
 	ctx          context.Context // ends at Close
 	cancel       context.CancelFunc
@@ -47,9 +50,10 @@ type Tasks struct {
 
 // Open starts to watch containerd's events.
 func Open(cfg Config) *Tasks {
-	t := &Tasks{Config: cfg, events: newEventCache()}
+	t := &Tasks{Config: cfg, events: newEventCache(), postponed: make(chan struct{}, 1)}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.background.Go(t.watchEvents)
+	t.background.Go(t.retryPostponed)
 	t.openOrphanedFIFOs()
 	t.endOrphanedSessions()
 	return t

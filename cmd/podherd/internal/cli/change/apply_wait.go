@@ -102,6 +102,7 @@ func (w *waiter) awaits(m agent.ManifestFile) bool {
 func (w *waiter) waitUntilReady(ctx context.Context) error {
 	var since time.Time
 	var restarts int32
+	var disk readOnlyDisk
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
 		_, manifests, err := w.client.Manifests(ctx)
 		if err != nil {
@@ -124,6 +125,11 @@ func (w *waiter) waitUntilReady(ctx context.Context) error {
 				return true, fmt.Errorf("%s %s", t.Ref, t.state.Text)
 			}
 			done, restarts = done && err == nil && t.state.Done, restarts+restartsOf(own)
+		}
+		if !done {
+			if err := disk.check(ctx, w.client); err != nil {
+				return true, err
+			}
 		}
 		if !done || restarts != before || since.IsZero() {
 			since = time.Now()

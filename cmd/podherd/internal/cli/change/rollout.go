@@ -53,6 +53,7 @@ func newRolloutStatusCommand() *cobra.Command {
 			}
 			c, began, last := cli.Connect(cmd), time.Now(), ""
 			var unsaved unsavedFiles
+			var disk readOnlyDisk
 			defines := func(f agent.ManifestFile) bool {
 				return slices.Contains(f.Objects, ref.Key()) || slices.Contains(f.Refused, ref.Key())
 			}
@@ -74,8 +75,11 @@ func newRolloutStatusCommand() *cobra.Command {
 				case line != last:
 					fmt.Fprintln(cmd.OutOrStdout(), line)
 				}
-				last = line
-				return state.Done, nil
+				if last = line; state.Done {
+					return true, nil
+				}
+				err = disk.check(ctx, c)
+				return err != nil, err
 			})
 		},
 	}

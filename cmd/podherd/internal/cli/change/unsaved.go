@@ -1,11 +1,16 @@
 package change
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/agent"
+	"podherd/cmd/podherd/internal/client"
+	"podherd/cmd/podherd/internal/kind"
 )
 
 // unsavedPeriod outlasts the agent's pause between tries, so a disk that has room again fails nothing.
@@ -26,4 +31,28 @@ func (u *unsavedFiles) check(files []agent.ManifestFile, match func(agent.Manife
 		u.since = time.Now()
 	}
 	return time.Since(u.since) >= unsavedPeriod, errors.New(agent.ManifestProblem{File: files[i].Path, Message: files[i].Unsaved}.String())
+}
+
+// readOnlyDisk ends a wait that only a repair of the disk could end: on a read-only
+// one no pod is made or deleted, even of a file that needs no saving. A full one has a reserve.
+type readOnlyDisk struct{ checked time.Time }
+
+// check asks once in each unsavedPeriod, and first when one has passed.
+func (r *readOnlyDisk) check(ctx context.Context, c *client.Client) error {
+	if r.checked.IsZero() {
+		r.checked = time.Now()
+	}
+	if time.Since(r.checked) < unsavedPeriod {
+		return nil
+	}
+	r.checked = time.Now()
+	nodes, _ := client.List[v1.Node](ctx, c, client.Query{Kind: kind.Node}) // the wait's own requests report a lost agent
+	for _, node := range nodes {
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == "StateUnwritable" && condition.Reason == "DiskReadOnly" {
+				return errors.New(condition.Message)
+			}
+		}
+	}
+	return nil
 }

@@ -15,7 +15,10 @@ import (
 
 // openDisk makes room at once if the disk is full, since containerd may be unable to start without.
 func (a *agent) openDisk() {
-	a.disk = disk.New(disk.Config{StateDir: a.cfg.StateDir, SetCondition: a.status.SetCondition, Record: a.recordNode, Repaired: a.repaired, Logger: a.cfg.Logger})
+	a.disk = disk.New(disk.Config{
+		StateDir: a.cfg.StateDir, SetCondition: a.status.SetCondition, Record: a.recordNode, Repaired: a.repaired,
+		Writable: a.store.RetryDeletes, Logger: a.cfg.Logger,
+	})
 	a.disk.MakeRoom(false)
 }
 
@@ -45,7 +48,7 @@ func (a *agent) checkRoom() error {
 
 func (a *agent) watchedFiles() files.Config {
 	cfg := a.cfg.files()
-	cfg.CheckRoom, cfg.SaveFailed = a.checkRoom, a.disk.SaveFailed
+	cfg.CheckRoom, cfg.SaveFailed, cfg.BeforeSave = a.checkRoom, a.disk.SaveFailed, a.controller.Retain
 	cfg.EditWaits = func(problem apitypes.ManifestProblem) {
 		a.recordNode(v1.EventTypeWarning, "FailedSave", problem.String())
 	}

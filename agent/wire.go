@@ -82,8 +82,30 @@ func (a *agent) objects() catalog.Catalog {
 	return cmp.Or(a.manifests.Load(), &files.Snapshot{}).Objects
 }
 
+// objectsOf adds those that are retained for a pod's revision.
+func (a *agent) objectsOf(pod *v1.Pod) catalog.Catalog {
+	return a.objects().Or(a.controller.RetainedFor(pod))
+}
+
+// secret finds the values to hide in a pod's output.
 func (a *agent) secret(namespace, name string) *v1.Secret {
-	return catalog.Get[*v1.Secret](a.objects(), namespace, name).Object
+	return catalog.Get[*v1.Secret](a.objects().Or(a.controller.Retained()), namespace, name).Object
+}
+
+// runtimeObjects returns what one pod refers to.
+func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
+	return runtime.Objects{
+		Claim: a.claims.Use, CheckClaim: a.claims.CheckMounted, Services: a.services.InNamespace,
+		Secret: func(namespace, name string) *v1.Secret {
+			return catalog.Get[*v1.Secret](a.objectsOf(pod), namespace, name).Object
+		},
+		ConfigMap: func(namespace, name string) *v1.ConfigMap {
+			return catalog.Get[*v1.ConfigMap](a.objectsOf(pod), namespace, name).Object
+		},
+		RuntimeHandler: func(name string) string {
+			return cmp.Or(catalog.Get[*nodev1.RuntimeClass](a.objectsOf(pod), "", name).Object, &nodev1.RuntimeClass{}).Handler
+		},
+	}
 }
 
 // recordNode records an event of the node itself.
@@ -105,7 +127,7 @@ func (a *agent) resolverFollowed(pods int) {
 func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	before := a.manifests.Swap(&snapshot)
 	a.gate.Recheck()
-	a.cache.SetConfigMaps(catalog.Objects[*v1.ConfigMap](snapshot.Objects))
+	a.cache.SetConfigMaps(catalog.Identified[v1.ConfigMap](snapshot.Objects))
 	a.refresher.ObjectsChanged()
 	a.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
 	a.controller.SetObjects(snapshot.Objects)
@@ -118,7 +140,7 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 
 // admission lists what a pod must pass before it starts. The first rule that objects gives the reason.
 func (a *agent) admission() admission.Config {
-	classes := admission.Classes(a.objects)
+	classes := admission.Classes(a.objectsOf)
 	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, KeepsAddress: a.services.KeepsAddress, Rules: []admission.Rule{
 		a.controller.Rule, // stopped by hand
 		a.claims.Rule,
@@ -143,7 +165,7 @@ func (a *agent) sinks() []supervisor.Sink {
 	return []supervisor.Sink{
 		a.counters,
 		a.services, // before the cache: whoever sees a pod Ready may stop the one that it replaces
-		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objects).Apply},
+		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objectsOf).Apply},
 		a.gate,
 		a.refresher,
 		a.evictor,
@@ -179,15 +201,8 @@ func (a *agent) openSources() (err error) {
 func (a *agent) openRuntime() (err error) {
 	cfg := a.cfg.runtime()
 	cfg.Allocatable, cfg.ClusterDNS = a.node.Status.Allocatable, a.services.NameServer
-	cfg.Objects = runtime.Objects{
-		Secret: a.secret, Claim: a.claims.Use, CheckClaim: a.claims.CheckMounted, Services: a.services.InNamespace,
-		ConfigMap: func(namespace, name string) *v1.ConfigMap {
-			return catalog.Get[*v1.ConfigMap](a.objects(), namespace, name).Object
-		},
-		RuntimeHandler: func(name string) string {
-			return cmp.Or(catalog.Get[*nodev1.RuntimeClass](a.objects(), "", name).Object, &nodev1.RuntimeClass{}).Handler
-		},
-	}
+	cfg.Objects = a.runtimeObjects(&v1.Pod{})
+	cfg.Objects.ForPod = a.runtimeObjects
 	cfg.WantedImages = func() ([]runtime.ImageUse, bool) {
 		known := a.manifests.Load() != nil
 		return images.InUse(a.objects(), a.cache.Pods.All()), known
@@ -213,7 +228,7 @@ func (a *agent) openRuntime() (err error) {
 
 // wirePods connects the parts that run pods.
 func (a *agent) wirePods() {
-	classes := admission.Classes(a.objects)
+	classes := admission.Classes(a.objectsOf)
 	a.timelines = &timeline.Recorder{
 		Store: timeline.Store{Dir: a.cfg.statePath("timelines")}, Removed: a.store.Removed(), Events: a.events.Store(), Logs: a.runtime, Secret: a.secret,
 		Locate: func(pod *v1.Pod) (map[string]int, string) { return files.Locate(a.cfg.ManifestDir, pod) }, Logger: a.cfg.Logger,
@@ -264,7 +279,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
-		api.Node{Describe: a.describeNode, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir)), Drainer: a.drainer},
+		api.Node{Describe: a.describeNode, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir, a.cfg.statePath("node.json"))), Drainer: a.drainer},
 		api.Images{Store: a.runtime},
 		api.Storage{Objects: a.cache, Binder: a.claims},
 		api.Workloads{Objects: a.cache, Controller: a.controller},

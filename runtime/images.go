@@ -53,7 +53,7 @@ func (r *Runtime) pullCredentials(pod *v1.Pod, report Report) keyring.Keyring {
 	var secrets []*v1.Secret
 	var failed []string
 	for _, ref := range pod.Spec.ImagePullSecrets {
-		if secret := r.cfg.Objects.Secret(pod.Namespace, ref.Name); secret != nil {
+		if secret := r.objectsOf(pod).Secret(pod.Namespace, ref.Name); secret != nil {
 			secrets = append(secrets, secret)
 		} else if ref.Name != "" { // charts often leave an empty one
 			failed = append(failed, ref.Name)

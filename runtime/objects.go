@@ -20,6 +20,8 @@ type Objects struct {
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
 	// CheckClaim is asked before each start of a container that mounts the claim. An error holds the start.
 	CheckClaim func(pod *v1.Pod, name string) error
+	// ForPod, if set, returns the ConfigMap, Secret and RuntimeHandler to use for one pod, in place of these.
+	ForPod func(*v1.Pod) Objects
 }
 
 // ClaimedVolume is where the data of a PersistentVolumeClaim is.
@@ -31,6 +33,14 @@ type ClaimedVolume struct {
 	FirstUse func() error
 }
 
+func (r *Runtime) objectsOf(pod *v1.Pod) Objects {
+	if r.cfg.Objects.ForPod != nil {
+		return r.cfg.Objects.ForPod(pod)
+	}
+	return r.cfg.Objects
+}
+
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
-	return podconfig.Sources{Pod: pod, ConfigMap: r.cfg.Objects.ConfigMap, Secret: r.cfg.Objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.cfg.Allocatable}
+	objects := r.objectsOf(pod)
+	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.cfg.Allocatable}
 }

@@ -46,8 +46,8 @@ func (r *Runtime) chooseHandler(pod *v1.Pod) error {
 		return nil
 	}
 	var name string
-	if r.cfg.Objects.RuntimeHandler != nil {
-		name = r.cfg.Objects.RuntimeHandler(*class)
+	if handlerOf := r.objectsOf(pod).RuntimeHandler; handlerOf != nil {
+		name = handlerOf(*class)
 	}
 	if name == "" {
 		return fmt.Errorf("RuntimeClass %q is in no manifest", *class)

@@ -185,8 +185,11 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 			wantMatch(n, n.CLI("get", "manifests"), "plain.yaml +Stale")
 			plain.WantCount(old+" term", 0)
 			w.WantCount(old+" term", 0)
-			if fault.reason == "DiskReadOnly" { // the pod that cannot be deleted must not hold it up
-				n.CLI("drain")
+			if fault.reason == "DiskReadOnly" {
+				n.WriteFile("/tmp/added.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: added}, spec: {containers: [{name: app, image: "`+node.BusyboxImage+`"}]}}`)
+				_, err = n.Try(node.Podherd, "apply", "-f", "/tmp/added.yaml", "--atomic", "--timeout", "1h")
+				wantMatch(n, fmt.Sprint(err), fault.cause, "previous files are back")
+				n.CLI("drain") // the pod that cannot be deleted must not hold it up
 				n.CLI("uncordon")
 			}
 
@@ -201,5 +204,25 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 			})
 			stopped.WantCount("web start", 1)
 		}
+	})
+}
+
+func TestWhatCouldNotBeWrittenCatchesUp(t *testing.T) {
+	runWithoutEviction(t, func(n *node.Node) {
+		p := start(n, pod("stopped", app("web", exitsOnTerm)))
+		n.Must(os.MkdirAll(node.StateDir+"/stopped.json.draft/obstacle", 0o700))
+		n.Must(os.RemoveAll(node.StateDir + "/reserve")) // or containerd would be given room
+		free := n.FillDisk("/var/lib")
+		n.CLI("stop", "stopped")
+		p.WaitEvent("CleanupPostponed", "")
+		n.CrashAgent()
+		free()
+		n.Wait("the container's records to go", func() bool { return n.Ctr("containers", "list", "-q") == "" })
+
+		waitStateCondition(n, "WriteFailed")
+		wantMatch(n, n.Kubectl("get", "nodes", "-o", "json"), "stopped.json")
+		n.Must(os.RemoveAll(node.StateDir + "/stopped.json.draft"))
+		waitStateCondition(n, "StateWritable")
+		wantMatch(n, n.ReadFile(node.StateDir+"/stopped.json"), "pod/default/stopped")
 	})
 }

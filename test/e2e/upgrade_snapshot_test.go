@@ -34,16 +34,28 @@ var snapshotLists = []string{
 	"/apis/batch/v1/jobs", "/apis/batch/v1/cronjobs", "/apis/podherd/v1/manifests", "/apis/podherd/v1/claims",
 }
 
-// mayChange matches the fields that an upgrade may change.
-var mayChange = regexp.MustCompile(strings.Join([]string{
-	`\.metadata\.resourceVersion$`,
-	`/nodes/.*\.last(Heartbeat|Transition)Time$`,
-	// Later releases than the first keep the eviction thresholds free.
-	`/nodes/.*\.allocatable\.(memory|ephemeral-storage)$`,
-	// A known fault, which the first release has too: the agent does not save these.
-	`/(persistentvolumeclaims|persistentvolumes|configmaps)/.*\.metadata\.uid$`,
-	`/configmaps/.*\.metadata\.creationTimestamp$`,
-}, "|"))
+// mayChange matches the fields that any restart of the agent changes.
+var mayChange = regexp.MustCompile(`\.metadata\.resourceVersion$|/nodes/.*\.last(Heartbeat|Transition)Time$`)
+
+// changesAfter matches, for a release, the fields that also change in an upgrade from it.
+var changesAfter = map[string][]string{
+	"1accc0d": {
+		`/nodes/.*\.allocatable\.(memory|ephemeral-storage)$`, // it kept no eviction thresholds free
+		// It made these up at each start, and saved them nowhere.
+		`/(persistentvolumeclaims|persistentvolumes|configmaps)/.*\.metadata\.uid$`,
+		`/configmaps/.*\.metadata\.creationTimestamp$`,
+	},
+}
+
+// forget leaves out what changes in an upgrade from a release.
+func (s snapshot) forget(release string) {
+	for _, pattern := range changesAfter[release[:7]] {
+		changes := regexp.MustCompile(pattern)
+		for name, object := range s.objects {
+			maps.DeleteFunc(object, func(field, _ string) bool { return changes.MatchString(name + field) })
+		}
+	}
+}
 
 func readSnapshot(n *node.Node) snapshot {
 	n.Helper()

@@ -50,6 +50,7 @@ func TestUpgrade(t *testing.T) {
 		checks = append(checks, inheritBackoff(n))
 		keeper := n.OnlyProcess(node.Keeper)
 		before := takeSnapshot(n)
+		before.forget(*release)
 
 		n.Stop(n.Agent)
 		// The first release saved no origin with a pod, and the new agent never sees this one's file.
@@ -60,6 +61,10 @@ func TestUpgrade(t *testing.T) {
 		wantOrderedStop(removed)
 		wantUnchanged(n, before)
 		wantLinksForShippers(n)
+		upgraded := takeSnapshot(n)
+		n.Stop(n.Agent)
+		n.StartAgent()
+		wantUnchanged(n, upgraded)
 		for _, check := range checks {
 			check()
 		}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired/configsum"
+	"podherd/lifecycle"
 )
 
 // Origin names a source of pods. It is saved with each pod, so it must never change.
@@ -65,7 +66,7 @@ type Observed struct {
 	Gone bool
 }
 
-// Storage is the claims and volumes that should exist. Its objects are valid, and are not changed.
+// Storage is the claims and volumes that should exist. Its objects are valid, have their UIDs and creation times, and are not changed.
 type Storage struct {
 	Claims  []*v1.PersistentVolumeClaim
 	Volumes []*v1.PersistentVolume
@@ -76,6 +77,18 @@ type Storage struct {
 // NameOf returns what no two pods on the node share.
 func NameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// ServedMeta is what the API shows of an object's metadata. The rest, as in an export from a cluster, is not true here.
+func ServedMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID, CreationTimestamp: meta.CreationTimestamp, Labels: meta.Labels, Annotations: meta.Annotations,
+	}
+}
+
+// NameTaken is the event of a pod that cannot be made. Its arguments say where that pod and the one in its way are written.
+func NameTaken(source, holder string) lifecycle.Event {
+	return lifecycle.Event{Type: v1.EventTypeWarning, Reason: "FailedCreate", Message: "The pod of " + source + " cannot be made: that of " + holder + " has its name"}
 }
 
 // Finished reports whether a pod's phase is final.

@@ -28,11 +28,13 @@ func systemInfo() v1.NodeSystemInfo {
 	return info
 }
 
-// CreatedAt returns when a folder was made, or the present if its file system does not say.
-func CreatedAt(dir string) time.Time {
+// CreatedAt returns when a folder was made. If its file system does not say, a file that was written then does.
+func CreatedAt(dir, firstFile string) time.Time {
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
-		return time.Now()
+	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_BTIME, &stat) == nil && stat.Mask&unix.STATX_BTIME != 0 {
+		return time.Unix(stat.Btime.Sec, 0)
+	} else if info, err := os.Stat(firstFile); err == nil {
+		return info.ModTime().Truncate(time.Second)
 	}
-	return time.Unix(stat.Btime.Sec, 0)
+	return time.Now()
 }

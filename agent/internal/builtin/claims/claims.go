@@ -18,7 +18,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/moby/locker"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -166,7 +165,7 @@ func (b *Binder) bind(claim *v1.PersistentVolumeClaim, owners map[string]key, ne
 	} else if b.failed[k] != nil {
 		return b.failed[k]
 	}
-	r := record{Namespace: k.Namespace, Name: k.Name, UID: types.UID(uuid.NewString()), Bound: time.Now().UTC().Truncate(time.Second)}
+	r := record{Namespace: k.Namespace, Name: k.Name, UID: claim.UID, Created: claim.CreationTimestamp.UTC(), Bound: time.Now().UTC().Truncate(time.Second)}
 	if volume != nil {
 		r.Volume, owners[volume.Name] = volume.Name, k
 	}

@@ -26,6 +26,8 @@ type record struct {
 	Name      string    `json:"name"`
 	UID       types.UID `json:"uid"`
 	Bound     time.Time `json:"bound"`
+	// Created is the claim's creation time. The first release saved none, and served Bound for the claim and its volume.
+	Created time.Time `json:"created,omitzero"`
 	// Volume names a PersistentVolume. Without it the claim has a folder in the data folder.
 	Volume string `json:"volume,omitempty"`
 	// Used is the volume's hostPath, from its first use on.

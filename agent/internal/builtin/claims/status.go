@@ -1,6 +1,7 @@
 package claims
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -8,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/catalog"
 	"podherd/internal/apitypes"
 )
 
@@ -93,6 +95,7 @@ func (b *Binder) volumeOf(r record) *v1.PersistentVolume {
 		return nil
 	}
 	volume := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: r.volumeName()}}
+	catalog.Identify(volume, r.Bound)
 	volume.Spec.Local = &v1.LocalVolumeSource{Path: b.folder(r.key())}
 	if claim := b.claims[r.key()]; claim != nil {
 		volume.Spec.AccessModes, volume.Spec.Capacity = claim.Spec.AccessModes, claim.Spec.Resources.Requests
@@ -122,20 +125,14 @@ func (b *Binder) publish() {
 	b.cfg.Publish(claims, volumes)
 }
 
-func servedMeta(written metav1.ObjectMeta, r record) metav1.ObjectMeta {
-	return metav1.ObjectMeta{
-		Namespace: written.Namespace, Name: written.Name, Labels: written.Labels, Annotations: written.Annotations,
-		CreationTimestamp: metav1.NewTime(r.Bound),
-	}
-}
-
 func (b *Binder) servedClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
 	r, bound := b.records[desired.NameOf(written)]
 	claim := &v1.PersistentVolumeClaim{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: servedMeta(written.ObjectMeta, r), Spec: written.Spec,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, ObjectMeta: desired.ServedMeta(written.ObjectMeta), Spec: written.Spec,
 	}
 	claim.Spec.VolumeMode, claim.Status.Phase = new(modeOf(written.Spec.VolumeMode)), b.phase(desired.NameOf(written))
-	if bound {
+	if bound { // it is the same claim for as long as it has the same data, even if it has left the manifests meanwhile
+		claim.UID, claim.CreationTimestamp = r.UID, metav1.NewTime(cmp.Or(r.Created, r.Bound))
 		claim.Spec.VolumeName = r.volumeName()
 		if volume := b.volumeOf(r); volume != nil {
 			claim.Status.AccessModes, claim.Status.Capacity = volume.Spec.AccessModes, volume.Spec.Capacity
@@ -147,11 +144,14 @@ func (b *Binder) servedClaim(written *v1.PersistentVolumeClaim) *v1.PersistentVo
 // servedVolume takes the zero record for a volume that is free.
 func (b *Binder) servedVolume(written *v1.PersistentVolume, r record) *v1.PersistentVolume {
 	volume := &v1.PersistentVolume{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: servedMeta(written.ObjectMeta, r), Spec: written.Spec,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolume"}, ObjectMeta: desired.ServedMeta(written.ObjectMeta), Spec: written.Spec,
 	}
 	volume.Spec.VolumeMode, volume.Spec.PersistentVolumeReclaimPolicy = new(modeOf(written.Spec.VolumeMode)), v1.PersistentVolumeReclaimRetain
 	if volume.Status.Phase = v1.VolumeAvailable; r.Name == "" {
 		return volume
+	}
+	if r.Created.IsZero() {
+		volume.CreationTimestamp = metav1.NewTime(r.Bound)
 	}
 	volume.Spec.ClaimRef = &v1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: r.Namespace, Name: r.Name}
 	if volume.Status.Phase = v1.VolumeBound; b.claims[r.key()] == nil {

@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
+	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Object is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
@@ -25,6 +28,8 @@ type Entry[T Object] struct {
 	Object T
 	File   string
 	Line   int
+	// Created is when it first appeared in any file.
+	Created time.Time
 }
 
 // Source is the file and line, as messages give them.
@@ -32,7 +37,16 @@ func (e Entry[T]) Source() string { return fmt.Sprintf("%s:%d", e.File, e.Line) 
 
 // Catalog is a set of objects. The zero value is empty.
 type Catalog struct {
-	kinds map[reflect.Type][]Entry[Object] // each by namespace and name
+	kinds    map[reflect.Type][]Entry[Object] // each by namespace and name
+	fallback *Catalog
+}
+
+// Or returns a catalog in which [Get] looks in fallback for what c lacks. Lists are those of c alone.
+func (c Catalog) Or(fallback Catalog) Catalog {
+	if len(fallback.kinds) > 0 {
+		c.fallback = new(fallback)
+	}
+	return c
 }
 
 // New takes objects of any kinds.
@@ -57,7 +71,9 @@ func compare(e Entry[Object], namespace, name string) int {
 func Get[T Object](c Catalog, namespace, name string) Entry[T] {
 	list := c.kinds[reflect.TypeFor[T]()]
 	i, found := slices.BinarySearchFunc(list, name, func(e Entry[Object], name string) int { return compare(e, namespace, name) })
-	if !found {
+	if !found && c.fallback != nil {
+		return Get[T](*c.fallback, namespace, name)
+	} else if !found {
 		return Entry[T]{}
 	}
 	return typed[T](list[i])
@@ -81,9 +97,29 @@ func Objects[T Object](c Catalog) []T {
 	return all
 }
 
+// Identified is Objects, as shallow copies with a UID and a creation time that last as long as the object does.
+func Identified[S any, T interface {
+	*S
+	Object
+}](c Catalog) (all []T) {
+	for _, e := range List[T](c) {
+		object := T(new(*e.Object))
+		Identify(object, e.Created)
+		all = append(all, object)
+	}
+	return all
+}
+
+// Identify gives an object its creation time, and the UID that follows from that, its type and its name.
+func Identify(object metav1.Object, created time.Time) {
+	seed := fmt.Appendf(nil, "%s/%s/%s/%d", reflect.TypeOf(object).Elem().Name(), object.GetNamespace(), object.GetName(), created.UnixNano())
+	object.SetUID(types.UID(uuid.NewSHA1(uuid.NameSpaceURL, seed).String()))
+	object.SetCreationTimestamp(metav1.NewTime(created.Truncate(time.Second)))
+}
+
 func typed[T Object](e Entry[Object]) Entry[T] {
 	object, _ := e.Object.(T) // it is filed under T
-	return Entry[T]{Object: object, File: e.File, Line: e.Line}
+	return Entry[T]{Object: object, File: e.File, Line: e.Line, Created: e.Created}
 }
 
 // SourceOf returns the file and line of the object that has the type and name of obj, or "".

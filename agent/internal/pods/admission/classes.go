@@ -15,12 +15,12 @@ import (
 	"podherd/lifecycle"
 )
 
-// Classes returns the current objects, for their PriorityClasses and RuntimeClasses.
-type Classes func() catalog.Catalog
+// Classes returns the objects that a pod sees, for their PriorityClasses and RuntimeClasses.
+type Classes func(*v1.Pod) catalog.Catalog
 
 // Apply returns a shallow copy of a pod with its priority, and with what its RuntimeClass adds.
 func (objects Classes) Apply(pod *v1.Pod) *v1.Pod {
-	classed, _ := withRuntimeClass(pod, objects())
+	classed, _ := withRuntimeClass(pod, objects(pod))
 	applied := *classed
 	applied.Spec.Priority = new(objects.Priority(pod))
 	return &applied
@@ -28,14 +28,14 @@ func (objects Classes) Apply(pod *v1.Pod) *v1.Pod {
 
 // Priority is 0 for a pod whose class is missing.
 func (objects Classes) Priority(pod *v1.Pod) int32 {
-	priority, _ := priorityOf(pod, objects())
+	priority, _ := priorityOf(pod, objects(pod))
 	return priority
 }
 
 // Rule holds a pod whose class is missing, or contradicts it.
 func (objects Classes) Rule(pod *v1.Pod) lifecycle.Held {
-	_, byPriority := priorityOf(pod, objects())
-	_, byRuntime := withRuntimeClass(pod, objects())
+	_, byPriority := priorityOf(pod, objects(pod))
+	_, byRuntime := withRuntimeClass(pod, objects(pod))
 	return cmp.Or(byPriority, byRuntime)
 }
 

@@ -64,7 +64,7 @@ type machine struct {
 func story(t *testing.T, tell func(*machine)) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &machine{Gate: New(), t: t, state: map[string]string{}}
-		classes := Classes(func() (c catalog.Catalog) { m.locked(func() { c = catalog.New(m.objects) }); return c })
+		classes := Classes(func(*v1.Pod) (c catalog.Catalog) { m.locked(func() { c = catalog.New(m.objects) }); return c })
 		first := func(*v1.Pod) (held lifecycle.Held) {
 			m.locked(func() { m.judged, held.Reason = m.judged+1, m.closed })
 			return held
@@ -302,7 +302,7 @@ func TestOnlyAdmitWaitsForTheJudging(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, pod := New(), newPod(t, "web", "", "")
 		stuck := func(*v1.Pod) lifecycle.Held { <-t.Context().Done(); return admit }
-		go g.Run(t.Context(), Config{Node: testNode(t), Rules: []Rule{stuck}, WithClasses: Classes(func() catalog.Catalog { return catalog.Catalog{} }).Apply})
+		go g.Run(t.Context(), Config{Node: testNode(t), Rules: []Rule{stuck}, WithClasses: Classes(func(*v1.Pod) catalog.Catalog { return catalog.Catalog{} }).Apply})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if err := g.Admit(ctx, pod, func(lifecycle.Held) {}); !errors.Is(err, context.DeadlineExceeded) {

@@ -26,7 +26,7 @@ func unschedulable(why string) lifecycle.Held {
 // NodeRule holds a pod whose node name, selector, affinity or tolerations, with those of its class, rule out this node.
 func NodeRule(node *v1.Node, classes Classes) Rule {
 	return func(pod *v1.Pod) lifecycle.Held {
-		pod, _ = withRuntimeClass(pod, classes())
+		pod, _ = withRuntimeClass(pod, classes(pod))
 		return unschedulable(nodeMismatch(pod, node))
 	}
 }

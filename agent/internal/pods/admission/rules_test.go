@@ -19,7 +19,7 @@ func testClasses(t *testing.T) Classes {
 		{Object: decode[schedulingv1.PriorityClass](t, "{metadata: {name: least}, value: 3, globalDefault: true}")},
 		{Object: decode[nodev1.RuntimeClass](t, "{metadata: {name: edge}, overhead: {podFixed: {cpu: 1}}, scheduling: {nodeSelector: {disk: ssd}, tolerations: [{key: edge, operator: Exists}]}}")},
 	})
-	return func() catalog.Catalog { return objects }
+	return func(*v1.Pod) catalog.Catalog { return objects }
 }
 
 func TestRules(t *testing.T) {

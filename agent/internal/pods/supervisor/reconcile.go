@@ -8,14 +8,12 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
-	"podherd/lifecycle"
 )
 
 // source is the latest set of one origin.
@@ -54,10 +52,7 @@ func (s *Supervisor) reconcile(src *source) {
 				p.SetRequest(next)
 			}
 		case listed && p.Request().Remove == "":
-			s.cfg.Worker.Record(wanted.Written, lifecycle.Event{
-				Type: v1.EventTypeWarning, Reason: "FailedCreate",
-				Message: fmt.Sprintf("The pod of %s cannot be made: that of %s has its name", cmp.Or(wanted.Source, string(src.Origin)), cmp.Or(p.Request().Source, string(p.View().Origin))),
-			})
+			s.cfg.Worker.Record(wanted.Written, desired.NameTaken(cmp.Or(wanted.Source, string(src.Origin)), cmp.Or(p.Request().Source, string(p.View().Origin))))
 		}
 	}
 	before := len(s.unstarted)

@@ -2,10 +2,8 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"slices"
 
@@ -48,22 +46,9 @@ func (g Pods) submit(r *http.Request, pod *v1.Pod, fact lifecycle.Fact) (*v1.Pod
 }
 
 func (g Pods) deletePod(r *http.Request, pod *v1.Pod, body []byte) (*v1.Pod, error) {
-	p := paramsOf(r)
-	opts := metav1.DeleteOptions{GracePeriodSeconds: p.number("gracePeriodSeconds", 0, math.MaxInt64), DryRun: p.Values["dryRun"]}
-	if len(body) > 0 {
-		if err := json.Unmarshal(body, &opts); err != nil {
-			p.refuse("the options of a deletion must be JSON: %v", err)
-		}
-	}
-	switch only := opts.Preconditions; {
-	case p.err != nil:
-		return nil, p.err
-	case opts.GracePeriodSeconds != nil && *opts.GracePeriodSeconds < 0:
-		return nil, badRequest("gracePeriodSeconds must not be negative")
-	case only != nil && (only.UID != nil && *only.UID != pod.UID || only.ResourceVersion != nil && *only.ResourceVersion != pod.ResourceVersion):
-		return nil, apierrors.NewConflict(v1.Resource("pods"), pod.Name, errors.New("a precondition of the deletion does not hold"))
-	case len(opts.DryRun) > 0:
-		return pod, nil
+	opts, err := deleteOptions(r, v1.Resource("pods"), pod, body)
+	if err != nil || len(opts.DryRun) > 0 {
+		return pod, err
 	}
 	return g.submit(r, pod, lifecycle.Removed{Why: "it was deleted", GraceSeconds: opts.GracePeriodSeconds})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,12 +52,13 @@ type Workloads struct {
 	Controller Controller
 }
 
-// Controller carries out commands. Each returns the full name of what it acted on.
+// Controller carries out commands. The string is the full name of what one acted on.
 type Controller interface {
 	Stop(context.Context, apitypes.Target) (string, error)
 	Start(apitypes.Target) (string, error)
 	RunNow(apitypes.Target) (string, error)
 	Restart(target apitypes.Target, at string) (string, error)
+	DeleteJob(*batchv1.Job) error
 }
 
 func (g Workloads) register(r *router) {
@@ -82,7 +84,9 @@ func (g Workloads) register(r *router) {
 		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector
 		}).register(r)
-	workloadResource(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells).register(r)
+	jobs := workloadResource(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells)
+	jobs.remove = g.deleteJob
+	jobs.register(r)
 	workloadResource(batch("CronJob"), "cj", g.CronJobs, []string{"Schedule", "Timezone", "Suspend", "Active", "Last Schedule"}, cronJobCells).register(r)
 
 	for verb, do := range map[string]func(*http.Request, apitypes.Target) (string, error){
@@ -97,6 +101,25 @@ func (g Workloads) register(r *router) {
 	} {
 		r.handle(http.MethodPost, podherdAPI+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
 	}
+}
+
+// deleteJob deletes any Job of a CronJob, and ends the run of one that is in a file.
+func (g Workloads) deleteJob(r *http.Request, job *batchv1.Job, body []byte) (*batchv1.Job, error) {
+	opts, err := deleteOptions(r, batchv1.Resource("jobs"), job, body)
+	finished := slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case finished && len(job.OwnerReferences) == 0:
+		return nil, errContradictsFile
+	case opts.PropagationPolicy != nil && *opts.PropagationPolicy == metav1.DeletePropagationOrphan:
+		return nil, badRequest("a Job's pods cannot outlive it")
+	case len(opts.DryRun) > 0:
+		return job, nil
+	}
+	return job, g.Controller.DeleteJob(job)
 }
 
 // command answers with a Status whose message is the full name of what it acted on.

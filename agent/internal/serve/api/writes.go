@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,26 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	return body, nil
+}
+
+// deleteOptions reads and checks the options for the deletion of an object.
+func deleteOptions(r *http.Request, resource schema.GroupResource, target metav1.Object, body []byte) (metav1.DeleteOptions, error) {
+	p := paramsOf(r)
+	opts := metav1.DeleteOptions{GracePeriodSeconds: p.number("gracePeriodSeconds", 0, math.MaxInt64), DryRun: p.Values["dryRun"]}
+	if len(body) > 0 {
+		if err := json.Unmarshal(body, &opts); err != nil {
+			p.refuse("the options of a deletion must be JSON: %v", err)
+		}
+	}
+	switch only := opts.Preconditions; {
+	case p.err != nil:
+		return opts, p.err
+	case opts.GracePeriodSeconds != nil && *opts.GracePeriodSeconds < 0:
+		return opts, badRequest("gracePeriodSeconds must not be negative")
+	case only != nil && (only.UID != nil && *only.UID != target.GetUID() || only.ResourceVersion != nil && *only.ResourceVersion != target.GetResourceVersion()):
+		return opts, apierrors.NewConflict(resource, target.GetName(), errors.New("a precondition of the deletion does not hold"))
+	}
+	return opts, nil
 }
 
 // write is a request to change an object that exists.

@@ -35,4 +35,6 @@ type Config struct {
 	// EditWaits is told of each edit that begins to wait.
 	EditWaits  func(apitypes.ManifestProblem)
 	SaveFailed func(error)
+	// BeforeSave is told of the objects that are saved, and of those that are about to replace them, which may be the same.
+	BeforeSave func(before, after catalog.Catalog)
 }

@@ -29,6 +29,7 @@ type folderState struct {
 	files      map[string]*entry
 	removed    map[string]removedObject // by object key
 	conflicted map[string]*entry        // by path: files that had a conflict and were removed within removalDelay
+	created    map[string]time.Time     // by object key
 	// checkRoom, if set, is [Config.CheckRoom].
 	checkRoom func() error
 }
@@ -53,7 +54,7 @@ type removedObject struct {
 }
 
 func newFolderState() *folderState {
-	return &folderState{files: map[string]*entry{}, removed: map[string]removedObject{}, conflicted: map[string]*entry{}}
+	return &folderState{files: map[string]*entry{}, removed: map[string]removedObject{}, conflicted: map[string]*entry{}, created: map[string]time.Time{}}
 }
 
 // restore puts back what was current before a restart.
@@ -61,9 +62,9 @@ func (f *folderState) restore(versions []version) {
 	seen := map[string]bool{}
 	for _, v := range versions {
 		e := &entry{scanResult: scanResult{digest: v.digest}}
-		for _, o := range v.objects {
+		for i, o := range v.objects {
 			if !seen[o.Key()] { // a crash between two saves can leave it in both
-				seen[o.Key()] = true
+				seen[o.Key()], f.created[o.Key()] = true, v.created[i]
 				e.current = append(e.current, o)
 			}
 		}
@@ -106,6 +107,7 @@ func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 	if transferred || len(f.removed) < pending {
 		f.acceptCandidates(now)
 	}
+	f.dateObjects(now)
 }
 
 func (f *folderState) observe(path string, seen scanResult, now time.Time) {

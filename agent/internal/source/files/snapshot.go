@@ -16,31 +16,42 @@ type version struct {
 	path    string
 	digest  string // of the file as last seen, good or not
 	objects []manifest.Object
+	created []time.Time // of each object
 }
 
 func (f *folderState) versions() map[string]version {
 	versions := map[string]version{}
 	for path, e := range f.files {
 		if len(e.current) > 0 {
-			versions[path] = version{path, e.digest, e.current}
+			versions[path] = version{path: path, digest: e.digest, objects: e.current}
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.removed)) {
 		o := f.removed[key]
 		v := versions[o.path]
-		versions[o.path] = version{o.path, cmp.Or(v.digest, o.digest), append(slices.Clip(v.objects), o.Object)}
+		versions[o.path] = version{path: o.path, digest: cmp.Or(v.digest, o.digest), objects: append(slices.Clip(v.objects), o.Object)}
+	}
+	for path, v := range versions {
+		for _, o := range v.objects {
+			v.created = append(v.created, f.created[o.Key()])
+		}
+		versions[path] = v
 	}
 	return versions
 }
 
-func (f *folderState) snapshot(now time.Time) Snapshot {
+func (f *folderState) objects() catalog.Catalog {
 	var objects []catalog.Entry[catalog.Object]
 	for _, v := range f.versions() {
-		for _, o := range v.objects {
-			objects = append(objects, catalog.Entry[catalog.Object]{Object: o.Value, File: v.path, Line: o.Line})
+		for i, o := range v.objects {
+			objects = append(objects, catalog.Entry[catalog.Object]{Object: o.Value, File: v.path, Line: o.Line, Created: v.created[i]})
 		}
 	}
-	s := Snapshot{Objects: catalog.New(objects)}
+	return catalog.New(objects)
+}
+
+func (f *folderState) snapshot(now time.Time) Snapshot {
+	s := Snapshot{Objects: f.objects()}
 	for _, path := range slices.Sorted(maps.Keys(f.files)) {
 		e := f.files[path]
 		stillOpen := e.busy && now.Sub(e.opened) >= removalDelay

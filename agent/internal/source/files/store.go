@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,8 +30,9 @@ type record struct {
 }
 
 type savedObject struct {
-	Line   int             `json:"line"`
-	Object json.RawMessage `json:"object"`
+	Line    int             `json:"line"`
+	Object  json.RawMessage `json:"object"`
+	Created time.Time       `json:"created,omitzero"`
 }
 
 // store keeps one record for each file that has current objects.
@@ -44,6 +46,8 @@ type store struct {
 type onDisk struct {
 	version
 	sum [sha256.Size]byte
+	// behind says that the last write failed, after which either version may be there.
+	behind bool
 }
 
 func recordName(path string) string {
@@ -82,7 +86,7 @@ func openStore(dir string, log *slog.Logger) (*store, []version, error) {
 		default:
 			versions = append(versions, v)
 		}
-		s.saved[name] = &onDisk{v, sha256.Sum256(data)}
+		s.saved[name] = &onDisk{version: v, sum: sha256.Sum256(data)}
 	}
 	return s, versions, nil
 }
@@ -120,18 +124,29 @@ func decodeRecord(path string, data []byte) (version, error) {
 			return version{}, state.Corrupt(err)
 		}
 		v.objects = append(v.objects, manifest.Object{Value: value, Line: saved.Line})
+		if saved.Created.IsZero() {
+			saved.Created = modified(path) // the first release saved none
+		}
+		v.created = append(v.created, saved.Created)
 	}
 	return v, nil
 }
 
+func modified(path string) time.Time {
+	if info, err := os.Stat(path); err == nil {
+		return info.ModTime().UTC()
+	}
+	return time.Time{}
+}
+
 func encodeRecord(v version) ([]byte, error) {
 	r := record{Format: state.Format, Path: v.path, Digest: v.digest}
-	for _, o := range v.objects {
+	for i, o := range v.objects {
 		data, err := json.Marshal(o.Value)
 		if err != nil {
 			return nil, err
 		}
-		r.Objects = append(r.Objects, savedObject{Line: o.Line, Object: data})
+		r.Objects = append(r.Objects, savedObject{Line: o.Line, Object: data, Created: v.created[i]})
 	}
 	return json.Marshal(r)
 }
@@ -147,15 +162,22 @@ func (s *store) save(versions map[string]version) error {
 		if s.saved[name] == nil {
 			s.saved[name] = &onDisk{}
 		}
-		if disk := s.saved[name]; disk.digest != v.digest || !slices.Equal(disk.objects, v.objects) {
+		if disk := s.saved[name]; disk.behind || disk.digest != v.digest || !slices.Equal(disk.objects, v.objects) || !slices.EqualFunc(disk.created, v.created, time.Time.Equal) {
 			writes.Go(func() error { return s.write(name, v, disk) })
 		}
 	}
 	err := writes.Wait()
-	// Removals come second, so that a crash finds a moved object twice rather
-	// than never. They go ahead on a full disk, where they make room.
-	for name := range s.saved {
-		if wanted[name] {
+	// Removals come second, so that a crash finds a moved object twice rather than never.
+	unsaved := map[string]bool{}
+	for _, v := range versions {
+		if s.saved[recordName(v.path)].behind {
+			for _, o := range v.objects {
+				unsaved[o.Key()] = true
+			}
+		}
+	}
+	for name, disk := range s.saved {
+		if wanted[name] || slices.ContainsFunc(disk.objects, func(o manifest.Object) bool { return unsaved[o.Key()] }) {
 			continue
 		}
 		if failed := state.Remove(filepath.Join(s.dir, name)); failed == nil {
@@ -173,12 +195,12 @@ func (s *store) write(name string, v version, disk *onDisk) error {
 		return err
 	}
 	sum := sha256.Sum256(data)
-	if sum != disk.sum {
-		*disk = onDisk{} // after a failure, either version may be there
+	if sum != disk.sum || disk.behind {
+		disk.behind = true
 		if err := state.Write(filepath.Join(s.dir, name), data); err != nil {
 			return err
 		}
 	}
-	*disk = onDisk{v, sum}
+	*disk = onDisk{version: v, sum: sum}
 	return nil
 }

@@ -30,13 +30,23 @@ func (f *folderState) holdUnsaved(candidates []string) []string {
 		if e.unsaved != "" {
 			e.unsaved, e.conflicts = "", nil
 		}
-		if !replaces(versions[path].objects, e.content.Objects, current) || checkRoom() == nil {
+		if !replaces(slices.Concat(versions[path].objects, f.renamedTo(e)), e.content.Objects, current) || checkRoom() == nil {
 			return false
 		}
 		e.unsaved = "this edit cannot be saved, and waits until it can: " + checkRoom().Error()
 		e.conflicts = []manifest.Problem{{File: path, Message: e.unsaved}}
 		return true
 	})
+}
+
+// renamedTo returns the objects of a file that has just gone, and had e's content.
+func (f *folderState) renamedTo(e *entry) (objects []manifest.Object) {
+	for _, o := range f.removed {
+		if o.gone && o.digest == e.digest {
+			objects = append(objects, o.Object)
+		}
+	}
+	return objects
 }
 
 // replaces reports whether a file's new content changes an object, or puts one in another's place.

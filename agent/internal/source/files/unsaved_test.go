@@ -19,17 +19,18 @@ func TestEditsWithoutRoom(t *testing.T) {
 		steps          []folder // the first has room
 		without, after string
 	}{
-		"a change waits":            {[]folder{web1, web2}, "web:1@b | b=Stale", "web:2@b | b=Accepted"},
-		"also if an editor renames": {[]folder{web1, nil, web2}, "web:1@b | b=Stale", "web:2@b | b=Accepted"},
-		"also if it moves":          {[]folder{web1, {"c": pods("web:2")}}, "web:1@c | c=Stale", "web:2@c | c=Accepted"},
-		"a pod's new name waits":    {[]folder{web1, nil, {"b": pods("www:1")}}, "web:1@b | b=Stale", "www:1@b | b=Accepted"},
-		"a change is taken back":    {[]folder{web1, web2, web1}, "web:1@b | b=Accepted", "web:1@b | b=Accepted"},
-		"a file is renamed":         {[]folder{web1, {"c": pods("web:1")}}, "web:1@c | c=Accepted", "web:1@c | c=Accepted"},
-		"an addition counts":        {[]folder{web1, {"b": pods("db:1", "web:1")}}, "db:1@b web:1@b | b=Accepted", "db:1@b web:1@b | b=Accepted"},
-		"a removal counts":          {[]folder{{"b": pods("db:1", "web:1")}, web1}, "web:1@b | b=Accepted", "web:1@b | b=Accepted"},
-		"fewer replicas count":      {[]folder{{"b": deployment(1, "a")}, {"b": deployment(0, "a")}}, "| b=Accepted", "| b=Accepted"},
-		"more replicas wait":        {[]folder{{"b": deployment(1, "a")}, {"b": deployment(2, "a")}}, "| b=Stale", "| b=Accepted"},
-		"fewer of another wait":     {[]folder{{"b": deployment(2, "a")}, {"b": deployment(1, "b")}}, "| b=Stale", "| b=Accepted"},
+		"a change waits":              {[]folder{web1, web2}, "web:1@b | b=Stale", "web:2@b | b=Accepted"},
+		"also if an editor renames":   {[]folder{web1, nil, web2}, "web:1@b | b=Stale", "web:2@b | b=Accepted"},
+		"also if it moves":            {[]folder{web1, {"c": pods("web:2")}}, "web:1@c | c=Stale", "web:2@c | c=Accepted"},
+		"a pod's new name waits":      {[]folder{web1, nil, {"b": pods("www:1")}}, "web:1@b | b=Stale", "www:1@b | b=Accepted"},
+		"also if its file is renamed": {[]folder{web1, {"b": pods("www:1")}, {"c": pods("www:1")}}, "web:1@c | c=Stale", "www:1@c | c=Accepted"},
+		"a change is taken back":      {[]folder{web1, web2, web1}, "web:1@b | b=Accepted", "web:1@b | b=Accepted"},
+		"a file is renamed":           {[]folder{web1, {"c": pods("web:1")}}, "web:1@c | c=Accepted", "web:1@c | c=Accepted"},
+		"an addition counts":          {[]folder{web1, {"b": pods("db:1", "web:1")}}, "db:1@b web:1@b | b=Accepted", "db:1@b web:1@b | b=Accepted"},
+		"a removal counts":            {[]folder{{"b": pods("db:1", "web:1")}, web1}, "web:1@b | b=Accepted", "web:1@b | b=Accepted"},
+		"fewer replicas count":        {[]folder{{"b": deployment(1, "a")}, {"b": deployment(0, "a")}}, "| b=Accepted", "| b=Accepted"},
+		"more replicas wait":          {[]folder{{"b": deployment(1, "a")}, {"b": deployment(2, "a")}}, "| b=Stale", "| b=Accepted"},
+		"fewer of another wait":       {[]folder{{"b": deployment(2, "a")}, {"b": deployment(1, "b")}}, "| b=Stale", "| b=Accepted"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var full error

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/internal/apitypes"
 )
 
@@ -41,6 +42,7 @@ func Watch(ctx context.Context, cfg Config, publish func(Snapshot)) error {
 	}
 	w.folderState.checkRoom = cfg.CheckRoom
 	w.folderState.restore(saved)
+	w.objects = w.folderState.objects()
 	for h, ok := (hints{}), true; ok; {
 		h, ok = w.wait(ctx, w.turn(h))
 	}
@@ -76,6 +78,7 @@ type watcher struct {
 	store       *store
 	notifier    *notifier
 
+	objects          catalog.Catalog // as of the last turn
 	firstScan        time.Time
 	published        *Snapshot
 	unsaved, polling bool
@@ -89,6 +92,11 @@ func (w *watcher) turn(h hints) time.Time {
 	now := time.Now()
 	w.folderState.update(scan, began, now)
 	w.warnOnce(&w.polling, w.notifier.err, "cannot watch the manifest folder; polling it instead (see the sysctls under fs.inotify)")
+	snapshot := w.folderState.snapshot(now)
+	if w.cfg.BeforeSave != nil {
+		w.cfg.BeforeSave(w.objects, snapshot.Objects)
+	}
+	w.objects = snapshot.Objects
 	err := cmp.Or(w.scanner.mounts.save(), w.store.save(w.folderState.versions()))
 	w.warnOnce(&w.unsaved, err, "cannot save the last good manifests; saving will be retried")
 	if err != nil && w.cfg.SaveFailed != nil {
@@ -102,7 +110,7 @@ func (w *watcher) turn(h hints) time.Time {
 	// for a moment, so the first snapshot waits until such removals are final.
 	removalDue, removalPending := w.folderState.deadline()
 	if w.published != nil || !removalPending || removalDue.After(w.firstScan.Add(removalDelay)) {
-		w.publishIfChanged(w.folderState.snapshot(now))
+		w.publishIfChanged(snapshot)
 	}
 
 	pause := rescanEvery

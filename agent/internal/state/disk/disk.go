@@ -46,6 +46,8 @@ type Config struct {
 	Record func(eventType, reason, message string)
 	// Repaired is told when the reserve is whole again after some of it was used.
 	Repaired func(what, message string)
+	// Writable, if set, is called whenever the disk is found well.
+	Writable func()
 	Logger   *slog.Logger
 }
 
@@ -185,7 +187,9 @@ func (g *Guard) report() {
 		g.cfg.Logger.Info("state can be saved again")
 		g.cfg.Record(v1.EventTypeNormal, condition.Reason, condition.Message)
 	}
-	g.failing = err != nil
+	if g.failing = err != nil; !g.failing && g.cfg.Writable != nil {
+		g.cfg.Writable()
+	}
 }
 
 func conditionOf(err error) v1.NodeCondition {

@@ -177,14 +177,24 @@ func (s *Store) Save(pod Pod, durable bool) error {
 	return errors.Join(err, liveErr)
 }
 
-// Delete forgets a pod. If it cannot, the next agent finds the pod gone and tries again.
+// Delete forgets a pod. If it cannot, [Store.RetryDeletes] or the next agent will.
 func (s *Store) Delete(uid types.UID) {
 	live, durable := s.paths(uid)
 	err := state.Remove(durable)
 	if err == nil {
 		err = state.Remove(live)
 	}
-	if err != nil {
-		s.cfg.Logger.Warn("cannot delete a pod's state; the next start of the agent will", "uid", uid, "reason", err)
+	if err == nil {
+		s.undeleted.Delete(uid)
+	} else if _, known := s.undeleted.LoadOrStore(uid, true); !known {
+		s.cfg.Logger.Warn("cannot delete a pod's state; that will be retried", "uid", uid, "reason", err)
+	}
+}
+
+// RetryDeletes repeats each [Store.Delete] that has failed.
+func (s *Store) RetryDeletes() {
+	for key := range s.undeleted.Range {
+		uid, _ := key.(types.UID)
+		s.Delete(uid)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -35,6 +36,7 @@ type Store struct {
 	locks  []*os.File
 	// unreadable does not change after Open.
 	unreadable map[types.UID]error
+	undeleted  sync.Map // by UID
 }
 
 // Open locks the state and returns the pods in it. It refuses, and leaves

@@ -455,3 +455,14 @@ func TestPodsThatNeverRanPushOutEachOther(t *testing.T) {
 		t.Errorf("kept %v", names)
 	}
 }
+
+func TestFailedDeleteIsRetried(t *testing.T) {
+	n := newNode(t)
+	s, _ := n.open()
+	n.save("a", 1, false)
+	must(t, os.MkdirAll(n.path("state/pods/a.json/obstacle"), 0o700))
+	s.Delete("a")
+	must(t, os.Remove(n.path("state/pods/a.json/obstacle")))
+	s.RetryDeletes()
+	n.wantPods()
+}

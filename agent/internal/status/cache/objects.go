@@ -1,10 +1,8 @@
 package cache
 
 import (
-	"cmp"
 	"reflect"
 
-	"github.com/google/uuid"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -55,12 +53,12 @@ func (s PodSink) Observe(observed desired.Observed) { s.Pods.Put(s.Copy(observed
 // Forget deletes a pod.
 func (s PodSink) Forget(pod *v1.Pod) { s.Pods.Delete(pod.Namespace, pod.Name) }
 
-// SetConfigMaps takes them as written.
+// SetConfigMaps takes them as written, but with their UIDs and creation times.
 func (o *Objects) SetConfigMaps(written []*v1.ConfigMap) {
 	served := make([]*v1.ConfigMap, len(written))
 	for i, w := range written {
 		served[i] = new(*w) // shares the data
-		served[i].ObjectMeta = metav1.ObjectMeta{Namespace: w.Namespace, Name: w.Name, Labels: w.Labels, Annotations: w.Annotations}
+		served[i].ObjectMeta = desired.ServedMeta(w.ObjectMeta)
 	}
 	Replace(o.ConfigMaps, served)
 }
@@ -112,22 +110,12 @@ type apiObject[T any] interface {
 // Replace makes a store hold exactly these objects, and owns them from then on. A kind has one such writer at a time.
 func Replace[T apiObject[T]](store *Store[T], objects []T) { replace(store, store.All(), objects) }
 
-// replace leaves alone an object that has not changed. One without a UID gets
-// one, and a creation time, and keeps them for as long as its name is in use.
+// replace leaves alone an object that has not changed.
 func replace[T apiObject[T]](store *Store[T], before, after []T) {
 	kept := map[types.NamespacedName]bool{}
 	for _, next := range after {
 		kept[desired.NameOf(next)] = true
 		old, known := store.Get(next.GetNamespace(), next.GetName())
-		switch created := next.GetCreationTimestamp(); {
-		case next.GetUID() != "":
-		case known:
-			next.SetUID(old.GetUID())
-			next.SetCreationTimestamp(old.GetCreationTimestamp())
-		default:
-			next.SetUID(types.UID(uuid.NewString()))
-			next.SetCreationTimestamp(cmp.Or(created, metav1.Now()))
-		}
 		if known {
 			next.SetResourceVersion(old.GetResourceVersion())
 		}

@@ -2,8 +2,6 @@ package cache
 
 import (
 	"testing"
-	"testing/synctest"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -27,37 +25,6 @@ func TestReplacePublishesOnlyWhatDiffers(t *testing.T) {
 	if now, _ := s.Get("a", "same"); now.ResourceVersion != same.ResourceVersion {
 		t.Errorf("an unchanged object went from version %s to %s", same.ResourceVersion, now.ResourceVersion)
 	}
-}
-
-func TestObjectKeepsItsIdentityForAsLongAsItExists(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		o := NewObjects()
-		set := func(value string) *v1.ConfigMap {
-			time.Sleep(time.Minute)
-			// The metadata is that of an object exported from a cluster.
-			written := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "c", UID: "exported", ResourceVersion: "7"}, Data: map[string]string{"k": value}}
-			if o.SetConfigMaps([]*v1.ConfigMap{written}); written.UID != "exported" || written.ResourceVersion != "7" {
-				t.Errorf("the written object was changed: %v", written)
-			}
-			served, _ := o.ConfigMaps.Get("a", "c")
-			return served
-		}
-		first := set("one")
-		if first.UID == "" || first.UID == "exported" || !first.CreationTimestamp.Time.Equal(time.Now()) {
-			t.Errorf("a new object has %v", first.ObjectMeta)
-		}
-		if again := set("one"); again.ResourceVersion != first.ResourceVersion {
-			t.Errorf("without an edit, %v became %v", first.ObjectMeta, again.ObjectMeta)
-		}
-		edited := set("two")
-		if edited.UID != first.UID || !edited.CreationTimestamp.Equal(&first.CreationTimestamp) || edited.ResourceVersion == first.ResourceVersion {
-			t.Errorf("with an edit, %v became %v", first.ObjectMeta, edited.ObjectMeta)
-		}
-		o.SetConfigMaps(nil)
-		if back := set("two"); back.UID == first.UID || !back.CreationTimestamp.Time.Equal(time.Now()) {
-			t.Errorf("after its removal, %v came back as %v", first.ObjectMeta, back.ObjectMeta)
-		}
-	})
 }
 
 // deployment returns a Deployment and its ReplicaSets.

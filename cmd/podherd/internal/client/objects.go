@@ -127,6 +127,13 @@ func (c *Client) Watch(ctx context.Context, q Query, version string, each func(w
 	}
 }
 
+// DeleteJob ends a Job, and returns it as it was.
+func (c *Client) DeleteJob(ctx context.Context, namespace, name string) (*metav1.PartialObjectMetadata, error) {
+	r := Query{Kind: kind.Job, Namespace: namespace}.request(name)
+	r.method = http.MethodDelete
+	return fetch[metav1.PartialObjectMetadata](ctx, c, r)
+}
+
 // Events returns the events of the object with this UID, least recent first.
 func (c *Client) Events(ctx context.Context, object metav1.Object) ([]v1.Event, error) {
 	about := fields.OneTermEqualSelector("involvedObject.uid", string(object.GetUID())).String()

@@ -60,6 +60,7 @@ func Workload(o Object, events []v1.Event, pods []agent.PodHistory, files []agen
 		add(Warning, "Suspended", "It is suspended, so it starts no pod.", Change{file, line, "spec.suspend", "Remove this to go on."})
 	}
 	r.Parts = parts(o.Kind, complete, pods, now)
+	r.Findings = append(r.Findings, stuckJobs(pods, now)...)
 
 	ready, wanted := o.Status.ReadyReplicas+o.Status.NumberReady, o.Spec.Replicas+o.Status.DesiredNumberScheduled
 	switch {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -206,4 +207,20 @@ func (c *Controller) RunNow(name apitypes.Target) (job string, err error) {
 	}, "Job", "CronJob")
 	key.Kind, key.Name = "Job", job
 	return key.String(), err
+}
+
+// DeleteJob stops the pods of a Job as it was served, and forgets its run.
+func (c *Controller) DeleteJob(job *batchv1.Job) error {
+	owner := apitypes.Target{Kind: "job", Namespace: job.Namespace, Name: job.Name}
+	if cronJob := metav1.GetControllerOf(job); cronJob != nil {
+		owner.Kind, owner.Name = "cronjob", cronJob.Name
+	}
+	_, err := c.updateRecord(owner, func(r *rules.Record) error {
+		if !r.DeleteJob(job.UID, c.cfg.Now().Wall, newUID()) {
+			return refused("that run of job/%s has ended meanwhile", job.Name)
+		}
+		c.cfg.MakeRoom(true)
+		return nil
+	}, "Job", "CronJob")
+	return err
 }

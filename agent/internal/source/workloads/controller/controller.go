@@ -1,7 +1,7 @@
 // Package controller is the source of the pods that come from files. It turns
 // the current objects into a [desired.Set]: plain pods pass through, and each
 // workload is decided by package rules, saved, and then acted on. It also keeps
-// the list of what the user has stopped.
+// the list of what the user has stopped, and the objects that old revisions still use.
 //
 // One goroutine, [Controller.Run], owns the state. [Controller.Observe] and
 // [Controller.Rule] never block; the other methods wait for that goroutine,
@@ -57,6 +57,8 @@ type Controller struct {
 	stopped atomic.Pointer[map[string]bool] // by [target]
 	unsaved atomic.Pointer[map[string]string]
 
+	retainedViews atomic.Pointer[retainedViews]
+
 	mu     sync.Mutex
 	unread map[types.UID]desired.Observed
 
@@ -71,7 +73,11 @@ type Controller struct {
 	waiters    []waiter
 	setChanged bool // what should exist may have changed
 	// stoppedDue is when to try again to save the list of what is stopped. It is Forever once that is done.
-	stoppedDue time.Duration
+	stoppedDue  time.Duration
+	undeleted   map[rules.Key]bool // the records of workloads that have left the manifests
+	deleteDue   time.Duration
+	retained    map[rules.Key]*retained
+	retainedDue time.Duration // when to bring their files up to date
 }
 
 // Open reads the saved records. It refuses those of a newer release.
@@ -79,7 +85,8 @@ func Open(cfg Config) (*Controller, error) {
 	c := &Controller{
 		cfg: cfg, calls: make(chan call), changed: make(chan struct{}, 1), ended: make(chan struct{}),
 		unread: map[types.UID]desired.Observed{}, workloads: map[rules.Key]*entry{}, observed: map[types.UID]desired.Observed{},
-		byOwner: map[rules.Key]map[types.UID]*v1.Pod{}, gone: map[types.UID]rules.Key{},
+		byOwner: map[rules.Key]map[types.UID]*v1.Pod{}, gone: map[types.UID]rules.Key{}, retained: map[rules.Key]*retained{},
+		undeleted: map[rules.Key]bool{},
 	}
 	names, durable, err := cfg.Store.Stopped()
 	if durable {
@@ -91,7 +98,9 @@ func Open(cfg Config) (*Controller, error) {
 		stopped[name] = true
 	}
 	c.stopped.Store(&stopped)
-	return c, errors.Join(err, cfg.Store.Workloads(c.load))
+	err = errors.Join(err, cfg.Store.Workloads(c.load), cfg.Store.RetainedObjects(c.loadRetained))
+	c.publishRetained()
+	return c, err
 }
 
 // Observe tells of a pod's latest status. The saved pods must be told of before Run.
@@ -161,6 +170,7 @@ func (c *Controller) SetObjects(objects catalog.Catalog) {
 		c.objects, c.setChanged = &objects, true
 		c.readObserved()
 		c.applyObjects(objects)
+		c.releaseReturned(objects)
 		return nil
 	})
 }
@@ -182,17 +192,19 @@ func (c *Controller) turn() time.Duration {
 	if c.objects == nil {
 		return lifecycle.Forever
 	}
-	wait := c.retryStopped()
+	wait := min(c.retryStopped(), c.deleteRecords())
 	for _, e := range c.workloads {
 		if now := c.cfg.Now(); e.due <= now.Mono {
 			c.decide(e, now)
 		}
 		wait = min(wait, e.due-c.cfg.Now().Mono)
 	}
+	c.releaseUnused()
 	if c.setChanged {
 		c.setChanged = false
 		c.submitSet()
 	}
+	wait = min(wait, c.syncRetained())
 	c.pruneJobs()
 	for uid, owner := range c.gone {
 		if e := c.workloads[owner]; e == nil || !e.failing {

@@ -20,11 +20,12 @@ import (
 // node is a controller on a real store. The test takes the place of Run.
 type node struct {
 	*Controller
-	t      *testing.T
-	now    lifecycle.Instant
-	pods   []desired.Pod
-	served *cache.Objects
-	log    strings.Builder
+	t       *testing.T
+	now     lifecycle.Instant
+	pods    []desired.Pod
+	current catalog.Catalog
+	served  *cache.Objects
+	log     strings.Builder
 }
 
 func must(t *testing.T, err error) {
@@ -60,11 +61,25 @@ func (n *node) apply(text string) {
 	for _, object := range parsed.Objects {
 		entries = append(entries, catalog.Entry[catalog.Object]{Object: object.Value, File: "x.yaml"})
 	}
-	go n.SetObjects(catalog.New(entries))
-	call := <-n.calls
-	err := call.do()
-	n.turn()
-	call.result <- err
+	objects := catalog.New(entries)
+	n.serve(func() { n.Retain(n.current, objects); n.SetObjects(objects) })
+	n.current = objects
+}
+
+// serve answers the calls that do makes.
+func (n *node) serve(do func()) {
+	done := make(chan struct{})
+	go func() { do(); close(done) }()
+	for {
+		select {
+		case <-done:
+			return
+		case call := <-n.calls:
+			err := call.do()
+			n.turn()
+			call.result <- err
+		}
+	}
 }
 
 // observe tells of the wanted pods whose names begin with prefix.

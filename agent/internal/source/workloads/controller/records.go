@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 
 	"podherd/agent/internal/source/workloads/rules"
 	"podherd/agent/internal/state"
+	"podherd/lifecycle"
 )
 
 func decode(saved []byte) (r rules.Record, err error) {
@@ -45,6 +47,23 @@ func (c *Controller) readRecord(e *entry) (*rules.Record, error) {
 		return rules.AfterDamage(job, c.byOwner[e.key], c.cfg.Now().Wall, newUID()), nil
 	}
 	return e.record(), err
+}
+
+// deleteRecords deletes those of the workloads that have left the manifests, and returns when to try again.
+func (c *Controller) deleteRecords() time.Duration {
+	now := c.cfg.Now().Mono
+	if c.deleteDue <= now {
+		c.deleteDue = lifecycle.Forever
+		for key := range c.undeleted {
+			if err := c.cfg.Store.DeleteWorkload(savedName(key)); err != nil {
+				c.cfg.SaveFailed(err)
+				c.deleteDue = now + saveRetry
+			} else {
+				delete(c.undeleted, key)
+			}
+		}
+	}
+	return c.deleteDue - now
 }
 
 // keepRemovedJob has the record of a finished Job outlive its manifest, for a while.

@@ -80,3 +80,18 @@ func TestRecordsOfRemovedJobsAreBounded(t *testing.T) {
 	n.apply(jobNamed("stays") + jobNamed("goes"))
 	n.wantPods()
 }
+
+func TestDeletionOfARecordIsRetried(t *testing.T) {
+	dir := t.TempDir()
+	n := open(t, dir, time.Now())
+	n.apply(jobNamed("x"))
+	path := recordsIn(t, dir)[0]
+	must(t, os.Remove(path))
+	must(t, os.MkdirAll(path+"/obstacle", 0o700))
+	n.apply("# gone")
+	must(t, os.Remove(path+"/obstacle"))
+	n.now.Mono += n.turn()
+	if n.turn(); len(recordsIn(t, dir)) > 0 || n.now.Mono > time.Hour {
+		t.Errorf("at %s there is %v", n.now.Mono, recordsIn(t, dir))
+	}
+}

@@ -5,10 +5,16 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/rules"
+	"podherd/agent/internal/state"
 )
 
 // testdata/format1 is what an agent left behind, while it ran format1.yaml. Every
@@ -60,4 +66,32 @@ func TestSampleGoesOnWhereItStopped(t *testing.T) {
 	if cron, _ := n.served.CronJobs.Get("default", "backup"); len(cron.Status.Active) != 1 || cron.Status.LastScheduleTime.UTC().Hour() != 12 {
 		t.Errorf("the CronJob: %+v", cron.Status)
 	}
+}
+
+// FuzzRecord wants a record either refused, or good for decisions whose results can be read again.
+func FuzzRecord(f *testing.F) {
+	paths, _ := filepath.Glob("testdata/format1/workloads/*")
+	for _, path := range paths {
+		file, err := state.ReadJSON[struct{ Record json.RawMessage }](path)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add([]byte(file.Record))
+	}
+	text, _ := os.ReadFile("testdata/format1.yaml")
+	objects := manifest.Parse("x.yaml", text).Objects
+	f.Fuzz(func(t *testing.T, saved []byte) {
+		r, err := decode(saved)
+		i := slices.IndexFunc(objects, func(o manifest.Object) bool { return rules.KeyOf(o.Value) == r.Key })
+		if err != nil || i < 0 {
+			return
+		}
+		r.LiveRevisions()
+		rules.Resume(&r, nil, newUID)
+		rules.Decide(objects[i].Value, &r, rules.Input{
+			Now: rules.Timestamp{Wall: time.Date(2026, 3, 1, 12, 5, 0, 0, time.UTC)}, NewUID: newUID,
+			Config: func(types.UID) string { return "" }, NodeMismatch: func(*v1.Pod) string { return "" },
+		})
+		must(t, r.Check())
+	})
 }

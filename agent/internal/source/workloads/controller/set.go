@@ -19,7 +19,13 @@ var policy = desired.Policy{SameSpec: manifest.SameSpec, WhyRemoved: "it is no l
 // submitSet hands on all that should exist. The set is always complete: files are read as a whole.
 func (c *Controller) submitSet() {
 	candidates := slices.Clone(c.plain)
-	storage := desired.Storage{Claims: catalog.Objects[*v1.PersistentVolumeClaim](*c.objects), Volumes: catalog.Objects[*v1.PersistentVolume](*c.objects)}
+	objects := c.objects.Or(c.Retained())
+	storage := desired.Storage{Claims: catalog.Identified[v1.PersistentVolumeClaim](*c.objects), Volumes: catalog.Identified[v1.PersistentVolume](*c.objects)}
+	for _, claim := range catalog.Identified[v1.PersistentVolumeClaim](c.Retained()) {
+		if catalog.Get[*v1.PersistentVolumeClaim](*c.objects, claim.Namespace, claim.Name).Object == nil {
+			storage.Claims = append(storage.Claims, claim)
+		}
+	}
 	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(savedName(a.key), savedName(b.key)) }) {
 		source := e.written.Source()
 		for _, pod := range c.wantedOf(e) {
@@ -29,7 +35,7 @@ func (c *Controller) submitSet() {
 			storage.Pods = append(storage.Pods, e.out.Wanted...)
 		}
 		for _, claim := range e.out.Claims { // a claim in a file takes the place of a template's
-			if catalog.Get[*v1.PersistentVolumeClaim](*c.objects, claim.Namespace, claim.Name).Object == nil {
+			if catalog.Get[*v1.PersistentVolumeClaim](objects, claim.Namespace, claim.Name).Object == nil {
 				storage.Claims = append(storage.Claims, claim)
 			}
 		}
@@ -66,8 +72,8 @@ func (c *Controller) uniqueNames(candidates []desired.Pod) (pods []desired.Pod) 
 		if _, runs := c.observed[pod.UID]; runs { // the present owner keeps it
 			pod, pods[i] = pods[i], pod
 		}
-		c.cfg.Record(v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, v1.EventTypeWarning, "FailedCreate",
-			"The pod of "+pod.Source+" cannot be made: that of "+pods[i].Source+" has its name")
+		clash := desired.NameTaken(pod.Source, pods[i].Source)
+		c.cfg.Record(v1.ObjectReference{Kind: "Pod", Namespace: name.Namespace, Name: name.Name}, clash.Type, clash.Reason, clash.Message)
 	}
 	return pods
 }

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/lifecycle"
 )
 
@@ -25,12 +26,16 @@ func (c *Controller) publishUnsaved() {
 	c.unsaved.Store(&unsaved)
 }
 
-func (c *Controller) recordUnsaved(e *entry, err error) {
-	about := v1.ObjectReference{
-		APIVersion: e.written.Object.GetObjectKind().GroupVersionKind().GroupVersion().String(),
+// reference is for an event of the workload.
+func (e *entry) reference(written catalog.Object) v1.ObjectReference {
+	return v1.ObjectReference{
+		APIVersion: written.GetObjectKind().GroupVersionKind().GroupVersion().String(),
 		Kind:       e.key.Kind, Namespace: e.key.Namespace, Name: e.key.Name, UID: e.record().UID,
 	}
-	c.cfg.Record(about, v1.EventTypeWarning, "FailedSave", "Its pods stay as they are until its state can be saved: "+err.Error())
+}
+
+func (c *Controller) recordUnsaved(e *entry, err error) {
+	c.cfg.Record(e.reference(e.written.Object), v1.EventTypeWarning, "FailedSave", "Its pods stay as they are until its state can be saved: "+err.Error())
 }
 
 // saveStopped falls back on the run folder, since a stop may be what frees the disk.

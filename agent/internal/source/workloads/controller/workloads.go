@@ -82,6 +82,7 @@ func (c *Controller) applyObjects(objects catalog.Catalog) {
 		key := rules.KeyOf(written.Object)
 		if delete(gone, key); c.workloads[key] == nil {
 			c.workloads[key] = &entry{key: key}
+			delete(c.undeleted, key) // it goes on from a record that could not be deleted
 		}
 		pod := manifest.PodOf(desired.Template(written.Object))
 		pod.Namespace = key.Namespace
@@ -95,9 +96,7 @@ func (c *Controller) applyObjects(objects catalog.Catalog) {
 		}
 		// A record that could not be read may be that of a finished Job.
 		if c.cfg.Publish(e.out.APIObjects, nil); e.saved != nil && !e.record().OutlivesManifest() {
-			if err := c.cfg.Store.DeleteWorkload(savedName(key)); err != nil {
-				c.cfg.Logger.Warn("cannot delete a workload's record; the next start of the agent will", "workload", savedName(key), "reason", err)
-			}
+			c.undeleted[key], c.deleteDue = true, 0
 		} else if e.saved != nil {
 			c.keepRemovedJob(key)
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	_ "time/tzdata" // for a machine without a database of its own
 
 	"github.com/robfig/cron/v3"
 )
@@ -29,7 +30,7 @@ func Zone(name *string) (*time.Location, error) {
 	}
 	zone, err := time.LoadLocation(*name)
 	if err != nil || *name == "" || *name == "Local" {
-		return nil, fmt.Errorf("%q is not a time zone that this machine knows, such as Europe/Paris (is tzdata installed?)", *name)
+		return nil, fmt.Errorf("%q is not a known time zone, such as Europe/Paris", *name)
 	}
 	return zone, nil
 }

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	_ "time/tzdata" // the machine need not have the zones
 )
 
 func TestDaylightSaving(t *testing.T) {

@@ -50,8 +50,10 @@ func (j *JobRecord) unfinished() bool { return j.Finished.Wall.IsZero() }
 
 func (p *pass) advanceJob(job *JobRecord, spec *batchv1.CronJobSpec) {
 	was := job.unfinished()
-	// Under Replace, the run that was cut short stops before the next one starts.
-	p.jobPass(job).advance(spec.ConcurrencyPolicy != batchv1.AllowConcurrent && slices.ContainsFunc(p.terminatingPods(nil), func(pod *v1.Pod) bool {
+	j := p.jobPass(job)
+	j.endIfSuperseded(&spec.JobTemplate.Spec)
+	// A run that was deleted, as under Replace, stops before the next one starts.
+	j.advance(spec.ConcurrencyPolicy != batchv1.AllowConcurrent && slices.ContainsFunc(p.terminatingPods(nil), func(pod *v1.Pod) bool {
 		return !slices.ContainsFunc(p.r.Jobs, func(other *JobRecord) bool { return other.UID == pod.OwnerReferences[0].UID })
 	}))
 	if !was || job.unfinished() {

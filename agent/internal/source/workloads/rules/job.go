@@ -60,12 +60,7 @@ func AfterDamage(job *batchv1.Job, pods map[types.UID]*v1.Pod, now time.Time, ui
 			return r
 		}
 	}
-	command := "podherd run " + r.String()
-	if r.Namespace != v1.NamespaceDefault {
-		command += " -n " + r.Namespace
-	}
-	r.Jobs = []*JobRecord{{Name: r.Name, UID: uid, Created: now, Spec: job.Spec}}
-	r.Jobs[0].Outcome.set(now, v1.ConditionFalse, "RecordDamaged", `The Job's saved record was damaged, so whether it has run is not known; "`+command+`" runs it`)
+	r.failJob(&job.Spec, now, uid, "RecordDamaged", "The Job's saved record was damaged, so whether it has run is not known")
 	return r
 }
 

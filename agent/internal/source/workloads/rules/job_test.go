@@ -6,6 +6,9 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/source/workloads/rules"
 )
 
 func job(t *testing.T, kind, spec string) *node {
@@ -172,6 +175,60 @@ func TestConcurrencyPolicies(t *testing.T) {
 		n.finishStops()
 		n.wantPods(want[1])
 	}
+}
+
+func TestEditEndsJobsThatNeverStarted(t *testing.T) {
+	waiting := func(reason string) v1.ContainerStatus {
+		return v1.ContainerStatus{State: v1.ContainerState{Waiting: &v1.ContainerStateWaiting{Reason: reason}}}
+	}
+	running := v1.ContainerStatus{State: v1.ContainerState{Running: &v1.ContainerStateRunning{}}}
+	ended := v1.ContainerStatus{State: v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}}
+	for name, c := range map[string]struct {
+		containers []v1.ContainerStatus
+		want       string
+	}{
+		"not admitted":             {nil, "b"},
+		"no image":                 {[]v1.ContainerStatus{waiting("ImagePullBackOff")}, "b"},
+		"no Secret":                {[]v1.ContainerStatus{waiting("CreateContainerConfigError")}, "b"},
+		"no image after its setup": {[]v1.ContainerStatus{ended, waiting("ErrImagePull")}, "b"},
+		"at work":                  {[]v1.ContainerStatus{running}, "a"},
+		"just past its setup":      {[]v1.ContainerStatus{ended, waiting("PodInitializing")}, "a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const spec = "schedule: '* * * * *', concurrencyPolicy: Forbid"
+			n := job(t, "CronJob", spec)
+			n.advance(3 * time.Minute)
+			n.live()[0].Status.ContainerStatuses = c.containers
+			n.apply("CronJob", "a", spec+", failedJobsHistoryLimit: 2")
+			n.wantPods("a")
+			n.apply("CronJob", "b", spec)
+			n.finishStops()
+			n.wantPods(c.want)
+		})
+	}
+}
+
+func TestDeleteJob(t *testing.T) {
+	remove := func(n *node) {
+		n.updateRecord(func(r *rules.Record) {
+			wantSame(n, "deleted", r.DeleteJob(r.Jobs[0].UID, n.now.Wall, n.newUID()), true)
+		})
+		n.decide()
+		n.wantPods("")
+		n.finishStops()
+	}
+	n := job(t, "CronJob", "schedule: '* * * * *', concurrencyPolicy: Forbid")
+	n.advance(3 * time.Minute)
+	remove(n)
+	n.wantPods("a")
+
+	n = job(t, "Job", "")
+	remove(n)
+	n.reboot(time.Hour)
+	n.wantPods("")
+	n.wantJob("Failed Deleted")
+	n.apply("Job", "b", "")
+	n.wantPods("b")
 }
 
 func TestStoppedCronJobWaits(t *testing.T) {

@@ -137,8 +137,7 @@ func (p *pass) dropEnded() {
 // terminatingPods returns the pods that may still run although they are not among the wanted ones.
 func (p *pass) terminatingPods(records []*PodRecord) (pods []*v1.Pod) {
 	for uid, pod := range p.Pods {
-		stopped := desired.Finished(pod) && !slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
-			func(c v1.ContainerStatus) bool { return c.State.Running != nil })
+		stopped := desired.Finished(pod) && !slices.ContainsFunc(containerStatuses(pod), func(c v1.ContainerStatus) bool { return c.State.Running != nil })
 		if !stopped && !slices.ContainsFunc(records, func(rec *PodRecord) bool { return rec.UID == uid }) {
 			pods = append(pods, pod)
 		}

@@ -57,6 +57,8 @@ type Revision struct {
 	// Config is a salted digest of the configuration, if a change of that makes a new revision.
 	Config string `json:"config,omitempty"`
 	Cause  string `json:"cause,omitempty"`
+	// ClaimTemplates are those that a StatefulSet last had with it.
+	ClaimTemplates []v1.PersistentVolumeClaim `json:"claimTemplates,omitempty"`
 	// Replicas is how many pods a Deployment wants of it.
 	Replicas int32 `json:"replicas,omitempty"`
 	// WasReady says that a StatefulSet has had a ready pod of it.

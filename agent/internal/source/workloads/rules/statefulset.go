@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
 )
@@ -40,6 +41,7 @@ func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
 	template := manifest.WithClaims(spec, "")
 	template.Spec.Subdomain = spec.ServiceName
 	s.latest, _ = p.ensureRevision(template)
+	s.latest.ClaimTemplates = spec.VolumeClaimTemplates
 	if p.r.revision(p.r.Rollout.Current) == nil {
 		p.r.Rollout.Current = s.latest.Hash
 	}
@@ -181,11 +183,15 @@ func (s *statefulSetPass) wantOrdinal(rec *PodRecord) {
 			pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: source.ClaimName + rec.Name}
 		}
 	}
-	for _, template := range s.spec.VolumeClaimTemplates {
+	former := slices.DeleteFunc(slices.Clone(s.r.revision(rec.Hash).ClaimTemplates), func(old v1.PersistentVolumeClaim) bool {
+		return slices.ContainsFunc(s.spec.VolumeClaimTemplates, func(now v1.PersistentVolumeClaim) bool { return now.Name == old.Name })
+	})
+	for _, template := range slices.Concat(s.spec.VolumeClaimTemplates, former) {
 		claim := &v1.PersistentVolumeClaim{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PersistentVolumeClaim"}, Spec: template.Spec}
 		claim.Namespace, claim.Name = s.r.Namespace, template.Name+"-"+rec.Name
 		claim.Labels, claim.Annotations = with(template.Labels), with(template.Annotations, apitypes.SourceAnnotation, s.Source)
 		maps.Copy(claim.Labels, s.spec.Selector.MatchLabels)
+		catalog.Identify(claim, s.r.Created)
 		s.Claims = append(s.Claims, claim)
 	}
 }

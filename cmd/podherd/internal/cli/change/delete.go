@@ -3,9 +3,11 @@ package change
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/cmd/podherd/internal/cli"
 	"podherd/cmd/podherd/internal/kind"
@@ -16,22 +18,30 @@ func newDeleteCommand() *cobra.Command {
 	var seconds int64
 	var force, wait bool
 	cmd := &cobra.Command{
-		Use:   "delete pod NAME...",
-		Short: "Stop a pod in order, and start a new one",
+		Use:   "delete pod|job NAME...",
+		Short: "Stop a pod in order, and start a new one; or end a Job",
 		Long: `Stop a pod in order and delete it, with its emptyDir volumes. A new pod takes its
-place for as long as its manifest is there; to be rid of a pod, remove that.`,
+place for as long as its manifest is there; to be rid of a pod, remove that.
+
+Deleting a Job stops its pods. A CronJob then goes on with its schedule. A Job that is
+in a manifest counts as failed, until "podherd run" or an edit runs it again.`,
 		Example: `  podherd delete pod web
-  podherd delete pod web --force`,
-		ValidArgs: []string{kind.Pod.Singular},
+  podherd delete pod web --force
+  podherd delete job backup-29539440`,
+		ValidArgs: []string{kind.Pod.Singular, kind.Job.Singular},
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			_, names, err := cli.ParseNames(args, kind.Set{kind.Pod})
+			k, names, err := cli.ParseNames(args, kind.Set{kind.Pod, kind.Job})
 			var grace *int64
 			switch given := cmd.Flags().Changed("grace-period"); {
 			case err != nil:
 				return cli.UsageError(cmd, err)
 			case len(names) == 0:
-				return cli.UsageErrorf(cmd, "say which pod to delete")
+				return cli.UsageErrorf(cmd, "say which %s to delete", k.Singular)
+			case k == kind.Job && (force || given):
+				return cli.UsageErrorf(cmd, "--force and --grace-period are for pods")
+			case k == kind.Job:
+				return deleteJobs(cmd, namespace, names, wait)
 			case seconds < 0:
 				return cli.UsageErrorf(cmd, "--grace-period must not be negative")
 			case force && seconds > 0:
@@ -47,7 +57,7 @@ place for as long as its manifest is there; to be rid of a pod, remove that.`,
 	cli.AddNamespaceFlag(cmd, &namespace)
 	cmd.Flags().Int64Var(&seconds, "grace-period", 0, "`seconds` to stop in, instead of the pod's own grace period")
 	cmd.Flags().BoolVar(&force, "force", false, "skip the hooks, and send SIGKILL 2 s after the stop signal")
-	cmd.Flags().BoolVar(&wait, "wait", true, "return only when the pod has gone")
+	cmd.Flags().BoolVar(&wait, "wait", true, "return only when the pods have gone")
 	return cmd
 }
 
@@ -66,6 +76,30 @@ func deletePods(cmd *cobra.Command, namespace string, names []string, grace *int
 	if wait {
 		for _, pod := range stopping {
 			problems = append(problems, waitUntilGone(cmd.Context(), c, pod))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func deleteJobs(cmd *cobra.Command, namespace string, names []string, wait bool) error {
+	c := cli.Connect(cmd)
+	var deleted []metav1.Object
+	var problems []error
+	for _, name := range names {
+		job, err := c.DeleteJob(cmd.Context(), namespace, name)
+		if err == nil {
+			deleted = append(deleted, job)
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "job %q deleted\n", name)
+		}
+		problems = append(problems, err)
+	}
+	if wait && len(deleted) > 0 {
+		pods, err := c.Pods(cmd.Context(), namespace)
+		problems = append(problems, err)
+		for _, pod := range pods {
+			if slices.ContainsFunc(deleted, func(job metav1.Object) bool { return metav1.IsControlledBy(pod, job) }) {
+				problems = append(problems, waitUntilGone(cmd.Context(), c, pod))
+			}
 		}
 	}
 	return errors.Join(problems...)

@@ -20,6 +20,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/status/cache"
 	"podherd/internal/apitypes"
+	"podherd/internal/labelselector"
 )
 
 type storedObject[T any] interface {
@@ -41,7 +42,7 @@ func workloadResource[T storedObject[T]](kind schema.GroupVersionKind, short str
 			names, images = append(names, c.Name), append(images, c.Image)
 		}
 		return append(append([]any{obj.GetName()}, cells...), age(obj.GetCreationTimestamp().Time, now),
-			strings.Join(names, ","), strings.Join(images, ","), metav1.FormatLabelSelector(selector))
+			strings.Join(names, ","), strings.Join(images, ","), labelselector.Format(selector))
 	}
 	return k
 }

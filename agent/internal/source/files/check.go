@@ -17,9 +17,9 @@ import (
 // file that is named is checked whatever its name and type. With references, the
 // results also say what the files need of one another and do not find.
 func Check(paths []string, stdin io.Reader, references *manifest.ReferenceOptions) ([]apitypes.ManifestFile, error) {
-	scan := map[string]scanResult{}
+	scan, taken := map[string]scanResult{}, new(room)
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-		if err := scanPath(scan, path, stdin); err != nil {
+		if err := scanPath(scan, taken, path, stdin); err != nil {
 			return nil, fmt.Errorf("read %s: %s", path, cause(err))
 		}
 	}
@@ -44,10 +44,10 @@ func addReferences(files []apitypes.ManifestFile, scan map[string]scanResult, op
 	}
 }
 
-func scanPath(scan map[string]scanResult, path string, stdin io.Reader) error {
+func scanPath(scan map[string]scanResult, taken *room, path string, stdin io.Reader) error {
 	if path == "-" {
 		data, err := readBounded(stdin)
-		seen := parseIfChanged("<stdin>", data, scanResult{})
+		seen := taken.admit("<stdin>", parseIfChanged("<stdin>", data, scanResult{}), scanResult{})
 		seen.text = data
 		scan["<stdin>"] = seen
 		return err
@@ -63,13 +63,15 @@ func scanPath(scan map[string]scanResult, path string, stdin io.Reader) error {
 	}
 	path = filepath.Clean(path)
 	if info.IsDir() {
-		for name, seen := range (&scanner{root: path}).scan(hints{}) {
+		folder := &scanner{root: path, room: *taken}
+		for name, seen := range folder.scan(hints{}) {
 			scan[filepath.Join(path, name)] = seen.renamed(filepath.Join(path, name))
 		}
+		*taken = folder.room
 		return nil
 	}
 	data, err := readBounded(file)
-	seen := parseIfChanged(path, data, scanResult{})
+	seen := taken.admit(path, parseIfChanged(path, data, scanResult{}), scanResult{})
 	seen.text = data
 	if why := whyIgnored(path); why != "" && info.Mode().IsRegular() {
 		seen.content.Notes = append(seen.content.Notes, manifest.Problem{File: path, Message: "the agent would ignore this file: " + why})

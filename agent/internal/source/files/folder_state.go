@@ -22,6 +22,9 @@ type scanResult struct {
 	failure     string // why it cannot be read; for a folder, that goes for its files too
 	maybeFolder bool   // ignored, but it may be a link to a folder that is missing for now
 	busy        bool   // still being written
+	// share is what the file has of the folder's limits. wants, if not nil, is what it was refused.
+	share manifest.Size
+	wants *manifest.Size
 }
 
 // folderState decides which version of each file is current. It has no clock and does no I/O.

@@ -26,6 +26,7 @@ type scanner struct {
 	// mounts is updated by each scan. It is nil for a single one.
 	mounts    *mounts
 	unmounted bool // the last scan found a folder that is
+	room      room // taken by the files in cache
 }
 
 // hints are what the kernel reported since the last scan.
@@ -53,6 +54,16 @@ func identify(info fs.FileInfo) fileID {
 }
 
 func (s *scanner) scan(h hints) map[string]scanResult {
+	found, again := s.scanOnce(h)
+	if again {
+		found, _ = s.scanOnce(h)
+	}
+	return found
+}
+
+// scanOnce also reports whether it has made room for a file that it had already passed.
+func (s *scanner) scanOnce(h hints) (found map[string]scanResult, again bool) {
+	roomBefore := s.room
 	w := walk{scanner: s, hints: h, found: map[string]scanResult{}, read: map[string]cachedFile{}, folders: map[fileID]string{}}
 	if s.mounts != nil {
 		w.onMounts = mountWalk{before: maps.Clone(s.mounts.known), seen: map[string]mount{}, points: map[string]string{}}
@@ -65,12 +76,14 @@ func (s *scanner) scan(h hints) map[string]scanResult {
 		w.folder(dir, ".")
 	}
 	if w.full() {
-		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}
+		s.room = roomBefore
+		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}, false
 	}
+	again = s.room.recount(s.cache, w.read)
 	if s.cache = w.read; s.mounts != nil {
 		s.mounts.known, s.unmounted = w.onMounts.result(w.found), w.onMounts.unmounted
 	}
-	return w.found
+	return w.found, again
 }
 
 func (w *walk) full() bool { return len(w.found)+len(w.folders)-1 > maxEntries }
@@ -169,6 +182,9 @@ const (
 func (w *walk) file(file, name string, info fs.FileInfo) {
 	w.manifests++
 	last, finished := w.cache[name], w.finished[path.Base(name)]
+	if w.room.nowFits(last.scanResult) {
+		last.trusted, last.digest = false, ""
+	}
 	if last.trusted && last.stamp == stampOf(info) && !finished && !w.lost {
 		w.read[name], w.found[name] = last, last.scanResult
 		return
@@ -182,7 +198,7 @@ func (w *walk) file(file, name string, info fs.FileInfo) {
 	case err != nil:
 		w.found[name] = scanResult{failure: "cannot read it: " + cause(err)}
 	default:
-		seen := parseIfChanged(name, data, last.scanResult)
+		seen := w.room.admit(name, parseIfChanged(name, data, last.scanResult), last.scanResult)
 		if w.watch == nil {
 			seen.text = data
 		}

@@ -189,14 +189,14 @@ func (w *watcher) logChange(before, now apitypes.ManifestFile) {
 		switch {
 		case slices.Contains(before.Errors, problem):
 		case problem.Message == now.Unsaved:
-			w.log.Warn("manifest cannot be saved; its last good version stays in force", "file", now.Path, "reason", problem.String())
+			w.log.Warn("manifest cannot be saved; its last good version stays current", "file", now.Path, "reason", problem.String())
 			if w.cfg.EditWaits != nil {
 				w.cfg.EditWaits(problem)
 			}
 		case now.Path == ".":
-			w.log.Warn("cannot read the manifest folder; what is in force stays", "file", w.scanner.root, "reason", problem.Message)
+			w.log.Warn("cannot read the manifest folder; the current objects stay", "file", w.scanner.root, "reason", problem.Message)
 		case now.State == apitypes.Stale:
-			w.log.Warn("manifest is broken; its last good version stays in force", "file", now.Path, "reason", problem.String())
+			w.log.Warn("manifest is broken; its last good version stays current", "file", now.Path, "reason", problem.String())
 		default:
 			w.log.Warn("manifest refused", "file", now.Path, "reason", problem.String())
 		}

@@ -105,6 +105,11 @@ func canonical(written *v1.Pod) *v1.PodSpec {
 			}
 		}
 	}
+	for _, c := range podspec.Containers(spec) {
+		if s := c.SecurityContext; s != nil && isTrue(s.Privileged) {
+			s.ProcMount = nil // nothing is masked either way
+		}
+	}
 	dropNoOps(reflect.ValueOf(spec).Elem())
 	return spec
 }

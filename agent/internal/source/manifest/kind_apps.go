@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"podherd/internal/labelselector"
 )
 
 // MaxPods bounds the pods that one workload may run at once, so that a typo cannot overload the agent.
@@ -38,7 +40,7 @@ func checkLongRunningTemplate(r *report, written *v1.PodTemplateSpec, selector *
 }
 
 func validateSelectorMatches(r *report, path string, selector *metav1.LabelSelector, template labels.Set) {
-	switch s, err := metav1.LabelSelectorAsSelector(selector); {
+	switch s, err := labelselector.Parse(selector); {
 	case err != nil:
 		r.fail(path, "%v", err)
 	case selector == nil || s.Empty():

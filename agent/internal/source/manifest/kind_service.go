@@ -73,7 +73,7 @@ func validateServicePorts(r *report, spec *v1.ServiceSpec) {
 			r.fail(at+".name", "is required when there is more than one port")
 		}
 		r.optionalName(at+".name", port.Name, dnsLabel)
-		r.unique(named, at+".name", port.Name)
+		r.unique(named, at+".name", r.portNameKey(at+".name", spec.Ports, i))
 		between(r, at+".port", port.Port, 1, 65535)
 		r.unique(numbers, at+".port", fmt.Sprintf("%d/%s", port.Port, port.Protocol))
 		if port.Protocol == v1.ProtocolSCTP {

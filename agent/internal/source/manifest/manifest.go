@@ -78,6 +78,7 @@ type Result struct {
 	Errors   []Problem
 	Warnings []Problem
 	Notes    []Problem
+	Size     Size // of Objects
 }
 
 // Parse reads a file of YAML or JSON documents. The name is used in problems.
@@ -88,7 +89,7 @@ func Parse(name string, data []byte) Result {
 }
 
 func (p *parser) parse(data []byte) {
-	p.firstLine = map[string]int{}
+	p.firstLine, p.fromPodman = map[string]int{}, isFromPodman(data)
 	documents, bad := document.Split(data)
 	if bad != nil {
 		p.add([]document.Error{*bad})
@@ -98,6 +99,8 @@ func (p *parser) parse(data []byte) {
 	p.documents(documents, nil)
 	if len(p.Errors) > 0 {
 		p.Objects = nil
+	} else if len(p.Objects) > 0 {
+		p.Size = Size{int64(documents[0].Decoded()), p.pods}
 	}
 	p.Errors, p.Warnings, p.Notes = sortAndLimit(p.Errors), sortAndLimit(p.Warnings), sortAndLimit(p.Notes)
 }
@@ -120,6 +123,7 @@ type parser struct {
 	lines     document.Lines // of the object that was loaded last
 	// objectLines, if it is not nil, gets those of every object.
 	objectLines map[catalog.Object]document.Lines
+	fromPodman  bool
 }
 
 // header is what any object says about itself.

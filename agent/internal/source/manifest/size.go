@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"encoding/json"
+	"fmt"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -19,10 +20,43 @@ const (
 	maxFilePods     = 2 * MaxPods
 	ordinaryPodSize = 8 << 10
 	maxFileExcess   = 16 << 20
+	// These are for all files together.
+	maxFolderPods    = 2 * maxFilePods
+	maxFolderExcess  = 2 * maxFileExcess
+	maxFolderDecoded = 256 << 20
 )
 
 // podTotals is what the objects of a file have asked for so far.
 type podTotals struct{ count, excess int64 }
+
+// Size is how much one file asks for, or several together.
+type Size struct {
+	decoded int64
+	pods    podTotals
+}
+
+// Plus returns the size of both.
+func (s Size) Plus(o Size) Size {
+	return Size{s.decoded + o.decoded, podTotals{s.pods.count + o.pods.count, s.pods.excess + o.pods.excess}}
+}
+
+// Minus takes back what Plus added.
+func (s Size) Minus(o Size) Size {
+	return s.Plus(Size{-o.decoded, podTotals{-o.pods.count, -o.pods.excess}})
+}
+
+// WhyNoRoom says which limit of the folder a file of this size passes beside the others, or returns "".
+func (s Size) WhyNoRoom(others Size) string {
+	switch all := s.Plus(others); {
+	case all.decoded > maxFolderDecoded:
+		return fmt.Sprintf("with this file's %d KiB, the folder's manifests come to more than %d MiB with their aliases expanded", s.decoded>>10, maxFolderDecoded>>20)
+	case all.pods.count > maxFolderPods:
+		return fmt.Sprintf("with this file's %d, the folder asks for more than %d pods", s.pods.count, maxFolderPods)
+	case all.pods.excess > maxFolderExcess:
+		return fmt.Sprintf("with this file's %d KiB, the folder's pods come to more than %d MiB, not counting the first %d KiB of each", s.pods.excess>>10, maxFolderExcess>>20, ordinaryPodSize>>10)
+	}
+	return ""
+}
 
 // checkSize checks that there is room for count pods of a template at path. countField is what sets their number.
 func checkSize(r *report, path string, template *v1.PodTemplateSpec, claims []v1.PersistentVolumeClaim, countField string, count int32) {

@@ -22,7 +22,7 @@ func validateContainers(r *report, path string, spec *v1.PodSpec, volumes map[st
 		if isInit {
 			at, hostPorts = item(path+".initContainers", i), map[string]string{}
 		}
-		r.name(at+".name", c.Name, dnsLabel)
+		r.podmanName(at+".name", c.Name, podmanContainerName)
 		r.unique(names, at+".name", c.Name)
 		validateImage(r, at+".image", c.Image)
 		oneOf(r, at+".imagePullPolicy", &c.ImagePullPolicy, "Always", "IfNotPresent", "Never")

@@ -47,7 +47,7 @@ func validateMetadata(r *report, meta *metav1.ObjectMeta) {
 
 func validateAnnotations(r *report, path string, annotations map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		r.name(path+"["+key+"]", strings.ToLower(key), labelKey)
+		r.looseName(path+"["+key+"]", strings.ToLower(key), annotationKey)
 	}
 	if err := apivalidation.ValidateAnnotationsSize(annotations); err != nil {
 		r.fail(path, "%v", err)
@@ -56,8 +56,13 @@ func validateAnnotations(r *report, path string, annotations map[string]string) 
 
 func validateLabels(r *report, path string, labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		r.name(path+"["+key+"]", key, labelKey)
-		r.optionalName(path+"["+key+"]", labels[key], labelValue)
+		field, valueRule := path+"["+key+"]", longLabelValue
+		if r.parser.fromPodman {
+			valueRule = podmanLabelValue
+		}
+		if r.looseName(field, key, longLabelKey); labels[key] != "" {
+			r.looseName(field, labels[key], valueRule)
+		}
 	}
 }
 
@@ -70,7 +75,11 @@ func validateSpec(r *report, path string, spec *v1.PodSpec) {
 	}
 	// The bound keeps every sum of durations far from overflow.
 	between(r, path+".terminationGracePeriodSeconds", *spec.TerminationGracePeriodSeconds, 0, math.MaxInt32)
-	r.optionalName(path+".hostname", spec.Hostname, dnsLabel)
+	if spec.Hostname != "" && spec.Subdomain == "" { // with a subdomain, it is part of a name in DNS
+		r.podmanName(path+".hostname", spec.Hostname, podmanHostname)
+	} else {
+		r.optionalName(path+".hostname", spec.Hostname, dnsLabel)
+	}
 	r.optionalName(path+".subdomain", spec.Subdomain, dnsLabel)
 	r.optionalName(path+".serviceAccountName", spec.ServiceAccountName, dnsSubdomain)
 	r.optionalName(path+".priorityClassName", spec.PriorityClassName, dnsSubdomain)

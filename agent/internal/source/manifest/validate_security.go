@@ -56,7 +56,9 @@ func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.Po
 		validateCapabilities(r, path+".capabilities.drop", s.Capabilities.Drop)
 	}
 	oneOf(r, path+".procMount", s.ProcMount, "Default", "Unmasked")
-	if s.ProcMount != nil && *s.ProcMount == v1.UnmaskedProcMount && (spec.HostUsers == nil || *spec.HostUsers) {
+	if unmasked := s.ProcMount != nil && *s.ProcMount == v1.UnmaskedProcMount; unmasked && isTrue(s.Privileged) {
+		r.note(path+".procMount", "has no effect: nothing in a privileged container is masked")
+	} else if unmasked && (spec.HostUsers == nil || *spec.HostUsers) {
 		r.fail(path+".procMount", "Unmasked needs hostUsers: false")
 	}
 	validateProfiles(r, path, s.SeccompProfile, s.AppArmorProfile)

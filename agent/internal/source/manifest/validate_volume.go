@@ -12,10 +12,15 @@ import (
 
 // validateVolumes returns the declared names, each with its field.
 func validateVolumes(r *report, list string, volumes []v1.Volume) map[string]string {
-	names := map[string]string{}
+	names, last := map[string]string{}, map[string]int{}
 	for i, volume := range volumes {
 		at := item(list, i)
-		r.name(at+".name", volume.Name, dnsLabel)
+		if j, seen := last[volume.Name]; seen && repeatsVolume(volume, volumes[j]) {
+			r.note(at, "has no effect: it repeats %s, which Kubernetes would refuse", item(list, j))
+			continue
+		}
+		last[volume.Name] = i
+		r.looseName(at+".name", volume.Name, volumeName)
 		r.unique(names, at+".name", volume.Name)
 		exactlyOne(r, at, &volume.VolumeSource)
 		validateStorage(r, at, &volume.VolumeSource)

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/internal/apitypes"
+	"podherd/internal/labelselector"
 )
 
 // Workload writes a Deployment, ReplicaSet, StatefulSet, DaemonSet, Job or CronJob, its pods, and then its events.
@@ -47,14 +48,14 @@ func kindFields(w writer, object metav1.Object) *v1.PodTemplateSpec {
 		deployment(w, o)
 		return &o.Spec.Template
 	case *appsv1.ReplicaSet:
-		w.field("Selector", metav1.FormatLabelSelector(o.Spec.Selector))
+		w.field("Selector", labelselector.Format(o.Spec.Selector))
 		w.field("Replicas", fmt.Sprintf("%d current / %d desired", o.Status.Replicas, *o.Spec.Replicas))
 		return &o.Spec.Template
 	case *appsv1.StatefulSet:
 		statefulSet(w, o)
 		return &o.Spec.Template
 	case *appsv1.DaemonSet:
-		w.field("Selector", metav1.FormatLabelSelector(o.Spec.Selector))
+		w.field("Selector", labelselector.Format(o.Spec.Selector))
 		w.field("Node-Selector", pairs(o.Spec.Template.Spec.NodeSelector, "=")...)
 		w.field("Replicas", fmt.Sprintf("%d desired | %d updated | %d available", o.Status.DesiredNumberScheduled, o.Status.UpdatedNumberScheduled, o.Status.NumberAvailable))
 		w.field("Update Strategy", string(o.Spec.UpdateStrategy.Type))
@@ -70,7 +71,7 @@ func kindFields(w writer, object metav1.Object) *v1.PodTemplateSpec {
 }
 
 func deployment(w writer, d *appsv1.Deployment) {
-	w.field("Selector", metav1.FormatLabelSelector(d.Spec.Selector))
+	w.field("Selector", labelselector.Format(d.Spec.Selector))
 	w.field("Replicas", fmt.Sprintf("%d desired | %d updated | %d total | %d available | %d unavailable",
 		*d.Spec.Replicas, d.Status.UpdatedReplicas, d.Status.Replicas, d.Status.AvailableReplicas, d.Status.UnavailableReplicas))
 	w.field("StrategyType", string(d.Spec.Strategy.Type))
@@ -84,7 +85,7 @@ func deployment(w writer, d *appsv1.Deployment) {
 }
 
 func statefulSet(w writer, set *appsv1.StatefulSet) {
-	w.field("Selector", metav1.FormatLabelSelector(set.Spec.Selector))
+	w.field("Selector", labelselector.Format(set.Spec.Selector))
 	w.optional("Service", set.Spec.ServiceName)
 	w.field("Replicas", fmt.Sprintf("%d desired | %d updated | %d total | %d available",
 		*set.Spec.Replicas, set.Status.UpdatedReplicas, set.Status.Replicas, set.Status.AvailableReplicas))

@@ -39,6 +39,9 @@ func Peek[T any](doc Document, into *T) (Lines, []Error) {
 // that decoding more of it is pointless.
 func (d Document) Exhausted() bool { return *d.budget < 0 }
 
+// Decoded returns how many bytes have been decoded from the document's whole file so far.
+func (d Document) Decoded() int { return maxExpanded - *d.budget }
+
 func (d Document) decode(into reflect.Value, strict bool) (Lines, []Error) {
 	w := walker{budget: d.budget, root: into.Type(), strict: strict, lines: Lines{"": d.Line()}}
 	w.value(d.node, into, "")

@@ -3,8 +3,8 @@ package apitypes
 import (
 	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"podherd/internal/escape"
 )
 
 // ManifestFile is the verdict on one file.
@@ -49,16 +49,8 @@ func (p ManifestProblem) String() string {
 	var parts []string
 	for _, part := range []string{place, p.Field, p.Message} {
 		if part != "" {
-			parts = append(parts, printable(part))
+			parts = append(parts, escape.Line(part))
 		}
 	}
 	return strings.Join(parts, ": ")
-}
-
-func printable(text string) string {
-	if utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return text
-	}
-	quoted := strconv.Quote(text)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }

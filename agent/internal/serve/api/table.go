@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"podherd/internal/escape"
 )
 
 var tableType = metav1.TypeMeta{Kind: "Table", APIVersion: "meta.k8s.io/v1"}
@@ -55,6 +57,11 @@ func (k *resource[S, O]) render(obj O, f form) runtime.Object {
 
 func (k *resource[S, O]) row(obj O, f form, now time.Time) metav1.TableRow {
 	row := metav1.TableRow{Cells: k.cells(obj, now)}
+	for i, cell := range row.Cells {
+		if text, ok := cell.(string); ok {
+			row.Cells[i] = escape.Line(text) // kubectl prints most control characters as they come
+		}
+	}
 	meta, _ := obj.GetObjectMeta().(*metav1.ObjectMeta)
 	if f.include == metav1.IncludeObject {
 		row.Object = runtime.RawExtension{Object: obj}

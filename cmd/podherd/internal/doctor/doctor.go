@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode"
 
+	"podherd/internal/escape"
+
 	"podherd/agent"
 )
 
@@ -72,12 +74,12 @@ func Print(w io.Writer, findings []Finding) error {
 
 // oneLine keeps paths and other programs' messages from steering the terminal.
 func oneLine(s string) string {
-	return strings.Map(func(r rune) rune {
+	return escape.Line(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, s)
+	}, s))
 }
 
 func ok(format string, args ...any) Finding {

@@ -1,15 +1,12 @@
-// Package output prints tables as kubectl does, with every cell escaped, and
-// JSON and YAML. It blocks only on its writer. Read [Table] first.
+// Package output prints tables as kubectl does, and JSON and YAML, all with
+// invisible characters escaped. It blocks only on its writer. Read [Table] first.
 package output
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"unicode/utf8"
-
-	"sigs.k8s.io/yaml"
 
 	"podherd/internal/escape"
 )
@@ -48,28 +45,4 @@ func (t *Table) Flush(w io.Writer) error {
 	t.rows = nil
 	_, err := io.WriteString(w, text.String())
 	return err
-}
-
-// Document writes "json" or "yaml".
-func Document[T any](w io.Writer, format string, document T) error {
-	if format == "json" {
-		out := json.NewEncoder(w)
-		out.SetIndent("", "    ")
-		out.SetEscapeHTML(false)
-		return out.Encode(document)
-	}
-	text, err := yaml.Marshal(document)
-	if err == nil {
-		_, err = w.Write(text)
-	}
-	return err
-}
-
-// List writes a document that holds several objects. Its items are never null.
-func List[T any](w io.Writer, format, apiVersion, kind string, items []T) error {
-	return Document(w, format, struct {
-		APIVersion string `json:"apiVersion"`
-		Kind       string `json:"kind"`
-		Items      []T    `json:"items"`
-	}{apiVersion, kind, append([]T{}, items...)})
 }

@@ -119,7 +119,7 @@ func newLogger(format, levelName string) (*slog.Logger, error) {
 	case "text":
 		return slog.New(logline.New(os.Stderr, logline.StderrPrefix(), level)), nil
 	case "json":
-		return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level})), nil
+		return slog.New(logline.NewJSON(os.Stderr, level)), nil
 	}
 	return nil, fmt.Errorf("--log-format must be text or json, not %q", format)
 }

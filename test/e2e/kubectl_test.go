@@ -64,6 +64,12 @@ func TestKubectl(t *testing.T) {
 			wantMatch(n, runWith("", edit...), `(?s)it comes from `+p.File()+`:1.*\|1$`)
 			wantKubectlError(n, `Forbidden.*`+file+`:2`, "delete", "cm", "settings", "-n", "shop")
 			wantKubectlError(n, `put its manifest in `+node.ManifestDir, "create", "configmap", "new")
+			wantKubectlError(n, `"podherd debug fixed --image IMAGE"`, "debug", "fixed", "--image=busybox")
+			wantKubectlError(n, `"podherd debug POD --image IMAGE"`, "debug", "fixed", "--image=busybox", "--copy-to=copy")
+			putFile(n, "backup", `{apiVersion: batch/v1, kind: CronJob, metadata: {name: backup, namespace: shop}, spec: {schedule: "@yearly", suspend: true,
+  jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: job, image: busybox}]}}}}}}`)
+			n.Wait("the CronJob", func() bool { _, err := n.Try(node.Podherd, "get", "cronjob", "backup", "-n", "shop"); return err == nil })
+			wantKubectlError(n, `"podherd run cronjob/backup -n shop"`, "create", "job", "now", "--from=cronjob/backup", "-n", "shop")
 			wantKubectlError(n, `never served`, "get", "--raw", "/api/v1/namespaces/default/secrets/key")
 			n.WriteFile("/tmp/large", strings.Repeat(" ", 1<<20+1))
 			wantKubectlError(n, `the limit is 1 MiB`, "create", "--raw", "/api/v1/namespaces/default/pods", "-f", "/tmp/large")

@@ -1,7 +1,7 @@
 package api
 
 import (
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -109,7 +109,7 @@ func (k *resource[S, O]) serveWrite(do write[O]) handler {
 		}
 		switch result, err := do(r, k.convert(stored), body); {
 		case errors.Is(err, errContradictsFile):
-			return k.refusal(k.convert(stored))
+			return cmp.Or(k.refuseWithAlternative(r, metav1.ObjectMeta{Name: name}), k.refusal(k.convert(stored)))
 		case err != nil:
 			return err
 		default:
@@ -124,8 +124,10 @@ func (k *resource[S, O]) refuseCreate(w http.ResponseWriter, r *http.Request) er
 	if err != nil {
 		return err
 	}
-	var sent metav1.PartialObjectMetadata
-	_ = json.Unmarshal(body, &sent) // protobuf is refused without its name
+	sent := sentMetadata(body)
+	if err := k.refuseWithAlternative(r, sent); err != nil {
+		return err
+	}
 	if stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), sent.Name); ok {
 		return k.refusal(k.convert(stored))
 	}

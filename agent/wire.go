@@ -232,6 +232,7 @@ func (a *agent) wirePods() {
 	a.timelines = &timeline.Recorder{
 		Store: timeline.Store{Dir: a.cfg.statePath("timelines")}, Removed: a.store.Removed(), Events: a.events.Store(), Logs: a.runtime, Secret: a.secret,
 		Locate: func(pod *v1.Pod) (map[string]int, string) { return files.Locate(a.cfg.ManifestDir, pod) }, Logger: a.cfg.Logger,
+		OOMKills: a.runtime.OOMKills,
 	}
 	execute := &executor.Executor{
 		Sandboxes: a.runtime, Images: a.runtime, Containers: a.runtime, Services: a.services,
@@ -285,6 +286,11 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Workloads{Objects: a.cache, Controller: a.controller},
 		api.Top{Pods: pods, Meter: a.meter()},
 		api.Services{Objects: a.cache},
+		api.ServiceEvidence{
+			Objects:   a.cache,
+			Listeners: func(pod *v1.Pod) ([]apitypes.Listener, error) { return node.PodListeners(pod, a.runtime.SocketTable) },
+			Locate:    func(source, name string) map[string]int { return files.LocateObject(a.cfg.ManifestDir, source, name) },
+		},
 		kubeconfig,
 	)
 }

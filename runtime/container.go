@@ -79,7 +79,9 @@ type Exit struct {
 // Called after [Runtime.Stop] or [Runtime.Kill], it does not depend on a shim that answers.
 func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 	defer r.watchProcessLimit(run)()
+	stopWatching := r.watchOOMKills(ctx, run)
 	exit, err := r.tasks.Wait(ctx, run.id())
+	stopWatching()
 	if err != nil {
 		return Exit{}, err
 	}

@@ -46,6 +46,15 @@ func (r *Runtime) Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPC
 	return s.Dial(ctx, port)
 }
 
+// SocketTable reads one of the kernel's lists of the sockets in a pod's network: "tcp", "tcp6", "udp" or "udp6".
+func (r *Runtime) SocketTable(pod *v1.Pod, name string) ([]byte, error) {
+	s := r.sandbox(pod)
+	if !s.Alive() {
+		return nil, ErrSandboxLost
+	}
+	return s.SocketTable(name)
+}
+
 // sessions are the processes that run for clients. Each cleans up after
 // itself in the background, so that no caller waits for containerd.
 type sessions struct {

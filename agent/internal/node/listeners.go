@@ -9,14 +9,32 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/apitypes"
 )
+
+var socketTables = []struct {
+	file     string
+	protocol v1.Protocol
+}{{"tcp", v1.ProtocolTCP}, {"tcp6", v1.ProtocolTCP}, {"udp", v1.ProtocolUDP}, {"udp6", v1.ProtocolUDP}}
+
+// PodListeners returns where programs in a pod's network wait for traffic. read gives a file of the pod's /proc/net.
+func PodListeners(pod *v1.Pod, read func(*v1.Pod, string) ([]byte, error)) (all []apitypes.Listener, err error) {
+	for _, table := range socketTables {
+		text, err := read(pod, table.file)
+		if err != nil && !strings.HasSuffix(table.file, "6") { // missing without IPv6
+			return nil, err
+		}
+		for _, at := range waitingSockets(string(text), table.protocol) {
+			all = append(all, apitypes.Listener{At: at, Protocol: table.protocol})
+		}
+	}
+	return all, nil
+}
 
 // Listeners returns the ports on which programs in the node's network namespace wait for IPv4 traffic.
 func Listeners() (ports []v1.ContainerPort) {
-	for _, table := range []struct {
-		file     string
-		protocol v1.Protocol
-	}{{"tcp", v1.ProtocolTCP}, {"tcp6", v1.ProtocolTCP}, {"udp", v1.ProtocolUDP}, {"udp6", v1.ProtocolUDP}} {
+	for _, table := range socketTables {
 		text, _ := os.ReadFile("/proc/net/" + table.file) // missing without IPv6
 		ports = append(ports, parseListeners(string(text), table.protocol)...)
 	}
@@ -24,6 +42,15 @@ func Listeners() (ports []v1.ContainerPort) {
 }
 
 func parseListeners(table string, protocol v1.Protocol) (ports []v1.ContainerPort) {
+	for _, at := range waitingSockets(table, protocol) {
+		if address := at.Addr(); address.Is4() || address.IsUnspecified() {
+			ports = append(ports, v1.ContainerPort{HostIP: address.String(), HostPort: int32(at.Port()), Protocol: protocol})
+		}
+	}
+	return ports
+}
+
+func waitingSockets(table string, protocol v1.Protocol) (sockets []netip.AddrPort) {
 	waiting := map[v1.Protocol]string{v1.ProtocolTCP: "0A", v1.ProtocolUDP: "07"}[protocol] // the kernel's LISTEN and CLOSE
 	for line := range strings.Lines(table) {
 		words := strings.Fields(line)
@@ -37,9 +64,7 @@ func parseListeners(table string, protocol v1.Protocol) (ports []v1.ContainerPor
 		}
 		address, _ := netip.AddrFromSlice(raw)
 		port, _ := strconv.ParseUint(portText, 16, 16)
-		if address = address.Unmap(); address.Is4() || address.IsUnspecified() {
-			ports = append(ports, v1.ContainerPort{HostIP: address.String(), HostPort: int32(port), Protocol: protocol})
-		}
+		sockets = append(sockets, netip.AddrPortFrom(address.Unmap(), uint16(port)))
 	}
-	return ports
+	return sockets
 }

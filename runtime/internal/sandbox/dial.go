@@ -13,12 +13,30 @@ import (
 
 // Dial connects to a port of localhost as the pod sees it, over IPv4 or else IPv6.
 func (s Sandbox) Dial(ctx context.Context, port uint16) (conn *net.TCPConn, err error) {
+	err = s.inNetwork(func() (err error) {
+		conn, err = dialLocalhost(ctx, port)
+		return err
+	})
+	return conn, err
+}
+
+// SocketTable reads a file of the pod's /proc/net, such as "tcp".
+func (s Sandbox) SocketTable(name string) (table []byte, err error) {
+	err = s.inNetwork(func() (err error) {
+		table, err = os.ReadFile("/proc/thread-self/net/" + name)
+		return err
+	})
+	return table, err
+}
+
+// inNetwork calls do on a thread in the pod's network namespace.
+func (s Sandbox) inNetwork(do func() error) error {
 	if s.Spec.HostNetwork {
-		return dialLocalhost(ctx, port)
+		return do()
 	}
 	pin, err := os.Open(s.path("net"))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer pin.Close()
 	done := make(chan struct{})
@@ -29,10 +47,10 @@ func (s Sandbox) Dial(ctx context.Context, port uint16) (conn *net.TCPConn, err 
 			err = fmt.Errorf("enter the pod's network: %w", err)
 			return
 		}
-		conn, err = dialLocalhost(ctx, port)
+		err = do()
 	}()
 	<-done
-	return conn, err
+	return err
 }
 
 // dialLocalhost gives addresses, since a name would be dialled from other goroutines.

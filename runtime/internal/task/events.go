@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -21,12 +22,12 @@ const exitRetention = 10 * time.Minute
 type eventCache struct {
 	mu      *sync.Mutex
 	exits   map[string]Exit
-	ooms    map[string]bool
+	ooms    map[string]int
 	changed chan struct{} // closed and replaced at each change
 }
 
 func newEventCache() eventCache {
-	return eventCache{mu: new(sync.Mutex), exits: map[string]Exit{}, ooms: map[string]bool{}, changed: make(chan struct{})}
+	return eventCache{mu: new(sync.Mutex), exits: map[string]Exit{}, ooms: map[string]int{}, changed: make(chan struct{})}
 }
 
 func (c *eventCache) update(change func()) {
@@ -64,6 +65,12 @@ func (c *eventCache) await(ctx context.Context, timeout time.Duration, found fun
 	}
 }
 
+// AwaitOOM returns how often containerd has said that a container ran out of memory, once that is more than known or ctx has ended.
+func (t *Tasks) AwaitOOM(ctx context.Context, id string, known int) (now int) {
+	t.events.await(ctx, math.MaxInt64, func() bool { now = t.events.ooms[id]; return now > known })
+	return now
+}
+
 // watchEvents listens to containerd until Close, across its restarts.
 func (t *Tasks) watchEvents() {
 	for {
@@ -96,7 +103,7 @@ func (t *Tasks) subscribe() error {
 					})
 				}
 			case *eventtypes.TaskOOM:
-				t.events.update(func() { t.events.ooms[event.GetContainerID()] = true })
+				t.events.update(func() { t.events.ooms[event.GetContainerID()]++ })
 			}
 		}
 	}

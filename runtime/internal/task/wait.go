@@ -117,7 +117,7 @@ func (t *Tasks) oomKilled(ctx context.Context, id string, code int32) bool {
 			timeout = oomEventTimeout
 		}
 	}
-	return t.events.await(ctx, timeout, func() bool { return t.events.ooms[id] })
+	return t.events.await(ctx, timeout, func() bool { return t.events.ooms[id] > 0 })
 }
 
 func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {

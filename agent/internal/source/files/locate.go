@@ -19,7 +19,16 @@ const locateTimeout = 2 * time.Second
 // Locate is [manifest.Locate] for a published pod from dir. It reads the file
 // anew, because keeping every field's line would cost more memory than the objects.
 func Locate(dir string, pod *v1.Pod) (lines map[string]int, template string) {
-	source := pod.Annotations[apitypes.SourceAnnotation]
+	return locate(dir, pod.Annotations[apitypes.SourceAnnotation], pod.Name)
+}
+
+// LocateObject returns the lines of the spec of an object that has no pods. source is its file and line.
+func LocateObject(dir, source, name string) map[string]int {
+	lines, _ := locate(dir, source, name)
+	return lines
+}
+
+func locate(dir, source, name string) (lines map[string]int, template string) {
 	colon := strings.LastIndexByte(source, ':')
 	line, err := strconv.Atoi(source[colon+1:])
 	if colon < 0 || err != nil || !filepath.IsLocal(source[:colon]) {
@@ -32,5 +41,5 @@ func Locate(dir string, pod *v1.Pod) (lines map[string]int, template string) {
 	if err != nil {
 		return nil, ""
 	}
-	return manifest.Locate(data, line, pod.Name)
+	return manifest.Locate(data, line, name)
 }

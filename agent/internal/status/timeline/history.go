@@ -18,6 +18,8 @@ type History struct {
 	Moments []lifecycle.Moment `json:"moments"` // oldest first
 	Events  []v1.Event         `json:"events,omitempty"`
 	Output  []Output           `json:"output,omitempty"`
+	// OOMKills counts, for each running container, its processes that the kernel has killed for lack of memory.
+	OOMKills map[string]int `json:"oomKills,omitempty"`
 	// Lines gives the line of each of the pod's fields, as in "spec.containers[0].image",
 	// in the file that it comes from. It is empty if that file no longer holds the pod.
 	Lines map[string]int `json:"lines,omitempty"`

@@ -37,6 +37,8 @@ type Recorder struct {
 	Removed *store.Removed
 	Events  *cache.Store[*events.Entry]
 	Logs    Logs
+	// OOMKills counts the processes that a run has lost for lack of memory.
+	OOMKills func(runtime.Run) int
 	// Secret returns nil for one that does not exist.
 	Secret func(namespace, name string) *v1.Secret
 	// Locate returns a pod's [History.Lines] and [History.Template].
@@ -81,7 +83,7 @@ func (r *Recorder) Sweep(exists func(types.UID) bool) {
 
 // History gathers what is known of a pod, which may have gone.
 func (r *Recorder) History(ctx context.Context, pod *v1.Pod) (h History, err error) {
-	h.Pod = pod.DeepCopy()
+	h.Pod, h.OOMKills = pod.DeepCopy(), map[string]int{}
 	if h.Moments, err = r.Store.Read(pod.UID); err != nil {
 		return h, err
 	}
@@ -103,6 +105,9 @@ func (r *Recorder) History(ctx context.Context, pod *v1.Pod) (h History, err err
 			if end != nil {
 				end.Message = secrets.HideOrWithhold(end.Message)
 			}
+		}
+		if kills := r.OOMKills(runtime.Run{Pod: pod, Container: status.Name, Number: int(status.RestartCount)}); kills > 0 && status.State.Running != nil {
+			h.OOMKills[status.Name] = kills
 		}
 		for number := max(0, int(status.RestartCount)-1); number <= int(status.RestartCount); number++ {
 			h.Output = append(h.Output, r.lastOutput(ctx, runtime.Run{Pod: pod, Container: status.Name, Number: number}, secrets))

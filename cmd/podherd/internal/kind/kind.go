@@ -41,6 +41,7 @@ var (
 var (
 	WithRollouts = Set{Deployment, StatefulSet, DaemonSet}
 	PodOwners    = Set{Deployment, StatefulSet, DaemonSet, Job, CronJob, ReplicaSet}
+	Workloads    = Set{Deployment, StatefulSet, DaemonSet, Job, CronJob}
 	// PodAndWorkloads are the objects of a manifest that run something.
 	PodAndWorkloads = Set{Pod, Deployment, StatefulSet, DaemonSet, Job, CronJob}
 )

@@ -159,15 +159,22 @@ func describeProbe(name string, probe *v1.Probe) string {
 	return fmt.Sprintf("The %s probe %s every %ds (failureThreshold %d).", name, action, probe.PeriodSeconds, probe.FailureThreshold)
 }
 
+// asksWrongPath reports whether a probe's failure is an answer that blames the request, not the server's health.
+func asksWrongPath(probe *v1.Probe, message string) bool {
+	return probe.HTTPGet != nil && mentions(message, "statuscode: 404", "statuscode: 401", "statuscode: 403", "statuscode: 405", "statuscode: 410")
+}
+
 func (f history) probeAdvice(c *v1.Container, name string, probe *v1.Probe, message string) Change {
 	field, advice := name+"Probe", "Mend what the check finds, or correct the probe if it asks the wrong thing."
 	switch network := probe.Exec == nil; {
 	case network && mentions(message, "connection refused"):
 		advice = "Nothing listens at that address. Check the port, and that the program listens on 0.0.0.0 and not only on 127.0.0.1."
-	case network && mentions(message, "statuscode: 404"):
+	case network && mentions(message, "statuscode: 404", "statuscode: 410"):
 		field, advice = field+".httpGet.path", "The server answers, but does not know this path."
+	case network && mentions(message, "statuscode: 405"):
+		field, advice = field+".httpGet.path", "The server answers, but takes no GET at this path."
 	case network && mentions(message, "statuscode: 401", "statuscode: 403"):
-		field, advice = field+".httpGet.path", "The server refuses the probe: use a path that needs no login."
+		field, advice = field+".httpGet.path", "The server refuses the probe: use a path that needs no credentials."
 	case network && mentions(message, "timeout", "deadline exceeded") || strings.HasPrefix(message, "command timed out"):
 		field, advice = field+".timeoutSeconds", fmt.Sprintf("No answer came within %ds. Raise this if the program is only slow.", probe.TimeoutSeconds)
 	case !network && mentions(message, "executable file not found"):

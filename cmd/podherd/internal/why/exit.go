@@ -106,20 +106,6 @@ func (f history) restarts(c *v1.Container, exit entry) []string {
 	return []string{strings.Join(lines, " ")}
 }
 
-func (f history) outOfMemory(c *v1.Container, finding *Finding) {
-	finding.Reason, finding.Cause = "OutOfMemory", sentence("%s ran out of memory, and the kernel killed it.", f.containerName(c))
-	const advice = "The limit is %s. Raise it, or make the program use less."
-	switch own, pod := c.Resources.Limits.Memory(), f.Pod.Spec.Resources; {
-	case !own.IsZero():
-		finding.Changes = []Change{f.changeIn(c, "resources.limits[memory]", advice, own)}
-	case pod != nil && !pod.Limits.Memory().IsZero():
-		finding.Changes = []Change{f.change("spec.resources.limits[memory]", advice, pod.Limits.Memory())}
-	default:
-		finding.Evidence = append(finding.Evidence, "It has no memory limit, so the node itself ran short.")
-		finding.Changes = []Change{f.changeIn(c, "resources.requests[memory]", `Request what it needs, so that the kernel kills it later than others; "dmesg" shows what used the memory.`)}
-	}
-}
-
 func (f history) notLaunched(c *v1.Container, message string, finding *Finding) {
 	field, name := "command", ""
 	if len(c.Command) == 0 && len(c.Args) > 0 {
@@ -167,6 +153,10 @@ func (f history) stoppedFor(c *v1.Container, stop entry) Finding {
 	finding.Changes = []Change{f.probeAdvice(c, stop.Cause, probe, stop.Detail)}
 	up := f.last(c.Name, stop.Run, lifecycle.MomentReady).ok || c.StartupProbe != nil
 	switch {
+	case stop.Cause == lifecycle.CauseLiveness && stop.NeverPassed && !up && asksWrongPath(probe, stop.Detail):
+		finding.Reason = "LivenessBeforeUp"
+		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its liveness probe failed. The probe never passed in that run, although the server was up and answered it.", f.containerName(c), age)
+		finding.Changes = append(finding.Changes, f.changeIn(c, "startupProbe", "If the path is right and works only later, add a startupProbe with the same check."))
 	case stop.Cause == lifecycle.CauseStartup:
 		finding.Reason = "StartupKill"
 		finding.Cause = fmt.Sprintf("podherd stopped %s%s because its startup probe never passed.%s", f.containerName(c), age, f.blockedContainers(c))

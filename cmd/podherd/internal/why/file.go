@@ -8,7 +8,7 @@ import (
 	"podherd/agent"
 )
 
-// File diagnoses a file in the manifest folder. parts are the reports on its pods and workloads.
+// File diagnoses a file in the manifest folder. parts are the reports on its pods, workloads and Services.
 func File(file agent.ManifestFile, parts []Report) Report {
 	r := Report{Subject: file.Path, Parts: parts}
 	add := func(severity Severity, reason, cause string, problems []agent.ManifestProblem) {
@@ -65,7 +65,7 @@ func UnlistedFile(checked agent.ManifestFile, folder string) Report {
 	return r.finish()
 }
 
-// WithFile adds to the report on an object that its file's latest edit is not in force, if that is so.
+// WithFile adds to the report on an object that its file's latest edit was not taken, if that is so.
 func WithFile(r Report, files []agent.ManifestFile) Report {
 	path, _ := splitSource(r.Source)
 	for _, file := range files {

@@ -146,11 +146,14 @@ func splitSource(source string) (file string, line int) {
 // change points at a field or, if that is not written, at what encloses it.
 func (f history) change(field, format string, args ...any) Change {
 	file, _ := splitSource(f.Pod.Annotations[apitypes.SourceAnnotation])
-	written := field
-	for written != "" && f.Lines[written] == 0 {
-		written = written[:max(0, strings.LastIndexAny(written, ".["))]
+	return Change{File: file, Line: lineOf(f.Lines, field), Field: f.Template + field, Advice: fmt.Sprintf(format, args...)}
+}
+
+func lineOf(lines map[string]int, field string) int {
+	for field != "" && lines[field] == 0 {
+		field = field[:max(0, strings.LastIndexAny(field, ".["))]
 	}
-	return Change{File: file, Line: f.Lines[written], Field: f.Template + field, Advice: fmt.Sprintf(format, args...)}
+	return lines[field]
 }
 
 // changeIn is change for a field of a container, or with "" the container itself.

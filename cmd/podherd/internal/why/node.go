@@ -26,14 +26,14 @@ type NodeState struct {
 	Node     v1.Node
 	Events   []v1.Event // the node's own, oldest first
 	Files    []agent.ManifestFile
-	Services []v1.Service
+	Services []Diagnosed
 	Claims   []apitypes.Claim
 	Pods     []*v1.Pod
 	// Objects are the plain pods and the workloads.
 	Objects []Diagnosed
 }
 
-// Diagnosed is the report on a plain pod or a workload, and all its pods.
+// Diagnosed is the report on a Service, or on a plain pod or a workload with all its pods.
 type Diagnosed struct {
 	Report
 	Namespace string
@@ -88,11 +88,7 @@ func Node(state NodeState, now time.Time) Report {
 		}
 	}
 	for _, service := range state.Services {
-		part := Report{Summary: "does not have all that it asks for"}
-		for _, c := range service.Status.Conditions {
-			part.Findings = append(part.Findings, Finding{Severity: Problem, Reason: c.Reason, Cause: sentence("%s.", strings.ReplaceAll(c.Message, "\n", "; "))})
-		}
-		add("service/"+service.Name, service.Namespace, part)
+		add(service.Subject, service.Namespace, WithoutPods(service.Report))
 	}
 	for _, up := range []bool{false, true} {
 		for _, object := range state.Objects {

@@ -49,7 +49,10 @@ func TestNode(t *testing.T) {
 			}}},
 			Files:    []agent.ManifestFile{{Path: "a.yaml", State: apitypes.Stale}, {Path: "b.yaml", State: apitypes.Accepted}, {Path: "c.bak", State: apitypes.Ignored}},
 			Claims:   []apitypes.Claim{{Name: "data", Status: "Lost", Message: "gone"}, {Name: "old", Status: "Released"}},
-			Services: []v1.Service{{ObjectMeta: metav1.ObjectMeta{Name: "front"}, Status: v1.ServiceStatus{Conditions: []metav1.Condition{{Message: "taken"}}}}, {}},
+			Services: []Diagnosed{
+				{Report: Service(ServiceState{Service: &v1.Service{ObjectMeta: metav1.ObjectMeta{Name: "front"}, Status: v1.ServiceStatus{Conditions: []metav1.Condition{{Message: "taken"}}}}}, nil, now)},
+				{Report: Service(ServiceState{Service: new(v1.Service)}, nil, now)},
+			},
 			Objects: append([]Diagnosed{{
 				report("deployment/half", "", report("pod/b", "Crashed")), "shop", []*v1.Pod{podAged("a", time.Hour, v1.ConditionTrue, "")},
 			}}, plain(time.Hour, "Crashed")...),

@@ -107,7 +107,7 @@ func (f history) missingObject(finding *Finding, message string) bool {
 		finding.Changes = []Change{f.change(use.Field, "Correct the key, or add it to the %s. The pod then starts by itself.", use.Kind)}
 		return true
 	}
-	finding.Cause = fmt.Sprintf("It needs %s %q, and no manifest in force has one in namespace %q.", use.Kind, name, f.Pod.Namespace)
+	finding.Cause = fmt.Sprintf("It needs %s %q, and no current manifest has one in namespace %q.", use.Kind, name, f.Pod.Namespace)
 	finding.Changes = []Change{f.change(use.Field,
 		`Correct the name, or add the %s to the manifest folder; the pod then starts by itself. If it is there, "podherd get manifests" shows whether its file was refused.`, use.Kind)}
 	return true

@@ -11,6 +11,7 @@ import (
 
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/why"
+	"podherd/lifecycle"
 )
 
 var now = time.Date(2026, 1, 2, 15, 4, 5, 0, time.UTC)
@@ -93,5 +94,25 @@ func TestEvictionNamesTheLimitToSet(t *testing.T) {
 		want(t, why.Pod(agent.PodHistory{Pod: pod}, nil, now), false, "will start again", message, field)
 		pod.Status.Phase = v1.PodFailed
 		want(t, why.Pod(agent.PodHistory{Pod: pod}, nil, now), false, "will not run again", message, field)
+	}
+}
+
+func TestKilledChildIsAProblemWhileRecent(t *testing.T) {
+	h := parse[agent.PodHistory](t, `{oomKills: {app: 2}, pod: {metadata: {name: web}, spec: {containers: [{name: app, resources: {limits: {memory: 32Mi}}}]}, status: {phase: Running,
+  conditions: [{type: PodReadyToStartContainers, status: "True"}, {type: Ready, status: "True"}], containerStatuses: [{name: app, ready: true, state: {running: {}}}]}}}`)
+	want(t, why.Pod(h, nil, now), true, "killed 2 of its processes", "The limit is 32Mi")
+	h.Events = []v1.Event{{Type: v1.EventTypeWarning, Reason: why.ProcessOOMKilled, Message: `Container "app" ran out of memory`, LastTimestamp: metav1.NewTime(now.Add(-time.Minute))}}
+	want(t, why.Pod(h, nil, now), false, "killed 2 of its processes", "The last was 1m")
+	want(t, why.Pod(h, nil, now.Add(time.Hour)), true, "killed 2 of its processes")
+}
+
+func TestProbeThatGets404PointsAtItsPathFirst(t *testing.T) {
+	for _, name := range []string{lifecycle.CauseLiveness, lifecycle.CauseStartup} {
+		h := parse[agent.PodHistory](t, `pod: {metadata: {name: web}, spec: {containers: [{name: app, `+name+`Probe: {httpGet: {path: /helthz, port: 80}}}]}, status: {phase: Running,
+  conditions: [{type: PodReadyToStartContainers, status: "True"}], containerStatuses: [{name: app, state: {running: {}}}]}}`)
+		h.Moments = []lifecycle.Moment{{At: now, Kind: lifecycle.MomentStop, Container: "app", Cause: name, NeverPassed: true, Detail: "HTTP probe failed with statuscode: 404"}}
+		if got := why.Pod(h, nil, now).Findings[0].Changes[0]; got.Field != "spec.containers[0]."+name+"Probe.httpGet.path" {
+			t.Errorf("the first change for a %s probe is %+v", name, got)
+		}
 	}
 }

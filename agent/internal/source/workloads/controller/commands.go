@@ -170,7 +170,7 @@ func (c *Controller) updateRecord(name apitypes.Target, change func(*rules.Recor
 		if !slices.Contains(kinds, key.Kind) {
 			return refused("%s is not a %s", key, strings.Join(kinds, " or "))
 		} else if e == nil || !e.resumed {
-			return refused("%s is not in force", key)
+			return refused("%s is not in the current manifests", key)
 		}
 		r := e.record()
 		if err := change(r); err != nil {

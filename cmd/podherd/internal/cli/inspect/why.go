@@ -23,14 +23,18 @@ import (
 	"podherd/cmd/podherd/internal/why"
 )
 
+// diagnosable are the kinds that "why" can be asked about.
+var diagnosable = slices.Concat(kind.PodAndWorkloads, kind.Set{kind.Service})
+
 func newWhyCommand() *cobra.Command {
 	var namespace string
 	var o cli.OutputFlag
 	cmd := &cobra.Command{
 		Use:   "why [POD|TYPE/NAME|FILE]",
 		Short: "Say what is wrong, what shows it, and what to change",
-		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, or why a
-file is not running: the cause, the evidence, and the file and line to change.
+		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, why a
+Service does not answer, or why a file is not running: the cause, the evidence,
+and the file and line to change.
 A pod that was removed recently can still be named.
 
 With no argument, list all that is wrong on the node, worst first, and exit with 1
@@ -38,6 +42,7 @@ if anything is. That covers all namespaces, unless -n names one.`,
 		Example: `  podherd why
   podherd why web
   podherd why deploy/shop
+  podherd why svc/shop
   podherd why /etc/podherd/manifests/web.yaml -o json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := o.Check(); err != nil {
@@ -62,7 +67,7 @@ if anything is. That covers all namespaces, unless -n names one.`,
 				}
 				return err
 			}
-			ref, err := parsePodOrWorkload(namespace, args)
+			ref, err := cli.ParseRef(namespace, args, kind.Pod, diagnosable)
 			if err != nil && len(args) != 1 {
 				return cli.UsageError(cmd, err)
 			}
@@ -85,7 +90,7 @@ if anything is. That covers all namespaces, unless -n names one.`,
 	return cmd
 }
 
-// Diagnose explains a pod or a workload.
+// Diagnose explains a pod, a workload or a Service.
 func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, error) {
 	_, files, err := c.Manifests(ctx)
 	if err != nil {
@@ -102,15 +107,18 @@ func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, e
 	return why.WithFile(report, files), err
 }
 
-// diagnoseFile explains a file that the agent lists, and the pods and workloads in it.
+// diagnoseFile explains a file that the agent lists, and the pods, workloads and Services in it.
 func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile) (why.Report, error) {
 	var parts []why.Report
 	for _, key := range file.Objects {
-		ref, runs := cli.ParseKey(key, kind.PodAndWorkloads)
-		if !runs {
+		ref, known := cli.ParseKey(key, diagnosable)
+		if !known {
 			continue
 		}
 		part, err := diagnoseObject(ctx, c, ref, []agent.ManifestFile{file})
+		if ref.Kind == kind.Service && len(part.Parts) > 0 && slices.ContainsFunc(file.Objects, runsPods) {
+			part.Parts = nil // they are most likely the file's own, which are told beside it
+		}
 		if apierrors.IsNotFound(err) {
 			part = why.NotYetCreated(ref.String())
 		} else if err != nil {
@@ -119,6 +127,11 @@ func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile
 		parts = append(parts, part)
 	}
 	return why.File(file, parts), nil
+}
+
+func runsPods(key string) bool {
+	_, runs := cli.ParseKey(key, kind.PodAndWorkloads)
+	return runs
 }
 
 // diagnosePath is for a word that names no object: it may be a file, or a pod whose file was refused.
@@ -161,6 +174,9 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 
 // diagnoseObject fetches what package why needs. files are those that the agent lists.
 func diagnoseObject(ctx context.Context, c *client.Client, ref cli.Ref, files []agent.ManifestFile) (why.Report, error) {
+	if ref.Kind == kind.Service {
+		return diagnoseService(ctx, c, ref)
+	}
 	histories, err := historiesOf(ctx, c, ref, false)
 	if err != nil {
 		return why.Report{}, err

@@ -35,9 +35,9 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 	var errs [6]error
 	state.Events, errs[0] = client.List[v1.Event](ctx, c, client.Query{Kind: kind.Event, Fields: "involvedObject.kind=Node"})
 	_, state.Files, errs[1] = c.Manifests(ctx)
-	state.Services, errs[2] = client.List[v1.Service](ctx, c, client.Query{Kind: kind.Service, Namespace: namespace})
 	state.Claims, errs[3] = c.Claims(ctx)
 	state.Pods, errs[4] = c.Pods(ctx, namespace)
+	state.Services, errs[2] = diagnoseServices(ctx, c, namespace, state.Pods)
 	state.Objects, errs[5] = diagnoseObjects(ctx, c, namespace, state.Pods, state.Files)
 	state.Claims = slices.DeleteFunc(state.Claims, func(claim apitypes.Claim) bool { return namespace != "" && claim.Namespace != namespace })
 	return why.Node(state, time.Now()), cmp.Or(errs[:]...)
@@ -45,8 +45,12 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 
 // diagnoseObjects explains every workload, and each other pod that needs it.
 func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, pods []*v1.Pod, files []agent.ManifestFile) (all []why.Diagnosed, err error) {
+	kills, err := client.List[v1.Event](ctx, c, client.Query{Kind: kind.Event, Namespace: namespace, Fields: "reason=" + why.ProcessOOMKilled})
+	if err != nil {
+		return nil, err
+	}
 	rest, lastRuns := slices.Clone(pods), map[types.UID]why.Object{}
-	for _, k := range (kind.Set{kind.Deployment, kind.StatefulSet, kind.DaemonSet, kind.Job, kind.CronJob}) {
+	for _, k := range kind.Workloads {
 		workloads, err := client.List[why.Object](ctx, c, client.Query{Kind: k, Namespace: namespace})
 		if err != nil {
 			return nil, err
@@ -66,7 +70,7 @@ func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, po
 				}
 				return owned
 			})
-			histories, err := troubledHistories(ctx, c, d.Pods)
+			histories, err := troubledHistories(ctx, c, d.Pods, kills)
 			if err != nil {
 				return nil, err
 			}
@@ -78,7 +82,7 @@ func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, po
 		}
 	}
 	for _, pod := range rest {
-		histories, err := troubledHistories(ctx, c, []*v1.Pod{pod})
+		histories, err := troubledHistories(ctx, c, []*v1.Pod{pod}, kills)
 		if err != nil {
 			return nil, err
 		}
@@ -89,11 +93,13 @@ func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, po
 	return all, nil
 }
 
-// troubledHistories returns, oldest first, those of the newest pods that need a diagnosis.
+// troubledHistories returns, oldest first, those of the newest pods that need a diagnosis or have one of the events.
 // With any of them comes the newest pod of all, which says whether a CronJob has run well since.
-func troubledHistories(ctx context.Context, c *client.Client, pods []*v1.Pod) (histories []agent.PodHistory, err error) {
+func troubledHistories(ctx context.Context, c *client.Client, pods []*v1.Pod, events []v1.Event) (histories []agent.PodHistory, err error) {
 	pods = slices.SortedStableFunc(slices.Values(pods), func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	chosen := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !why.NeedsDiagnosis(pod, time.Now()) })
+	chosen := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool {
+		return !why.NeedsDiagnosis(pod, time.Now()) && !slices.ContainsFunc(events, func(e v1.Event) bool { return e.InvolvedObject.UID == pod.UID })
+	})
 	if chosen = chosen[max(0, len(chosen)-podsPerWorkload):]; len(chosen) > 0 {
 		chosen = slices.Compact(append(chosen, pods[len(pods)-1]))
 	}

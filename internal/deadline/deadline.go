@@ -1,11 +1,14 @@
 // Package deadline bounds the wait for a call that cannot be cancelled, such as
-// a system call on a dead mount.
+// a system call on a dead mount, and keeps what hangs from taking a thread for each try.
+// [Call] limits the whole wait. [Work] on a filesystem may take any time while it makes progress.
 package deadline
 
 import (
+	"context"
 	"errors"
-	"sync"
 	"time"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // ErrExceeded says that a call has not returned. It may yet have its effect.
@@ -15,60 +18,20 @@ var ErrExceeded = errors.New("it does not answer")
 // new mount may have taken the dead one's place. It doubles with each that hangs too.
 const firstRetry = time.Minute
 
-// call is one that has not returned.
-type call struct {
-	done       chan struct{}
-	began      time.Time
-	retryAfter time.Duration
-}
+// byKey has no mounts, since a key need not be a path.
+var byKey = calls{mountTable: func() ([]*mountinfo.Info, error) { return nil, nil }}
 
-var (
-	mu      sync.Mutex
-	running = map[string]*call{} // the latest, by key
-)
-
-// begin returns the call to wait for, and whether it is the caller's own.
-func begin(key string) (c *call, own bool) {
-	mu.Lock()
-	defer mu.Unlock()
-	retryAfter := firstRetry
-	if other := running[key]; other != nil && time.Since(other.began) < other.retryAfter {
-		return other, false
-	} else if other != nil {
-		retryAfter = 2 * other.retryAfter
-	}
-	running[key] = &call{make(chan struct{}), time.Now(), retryAfter}
-	return running[key], true
-}
-
-func (c *call) end(key string) {
-	mu.Lock()
-	defer mu.Unlock()
-	if close(c.done); running[key] == c {
-		delete(running, key)
-	}
-}
-
-// Call waits for do, but for no longer than timeout. Calls with one key take
-// turns, so what hangs does not take a thread for each try.
+// Call waits for do, but for no longer than timeout. Calls with one key take turns.
 func Call[T any](key string, timeout time.Duration, do func() (T, error)) (none T, err error) {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, ErrExceeded)
+	defer cancel()
 	var value T
 	var failure error
-	for expired := time.After(timeout); ; {
-		c, own := begin(key)
-		if own {
-			go func() {
-				defer c.end(key)
-				value, failure = do()
-			}()
-		}
-		select {
-		case <-expired:
-			return none, ErrExceeded
-		case <-c.done:
-			if own {
-				return value, failure
-			}
-		}
+	if err := byKey.run(ctx, &Work{Path: key, retryAfter: firstRetry}, func(Step) error {
+		value, failure = do()
+		return nil
+	}); err != nil {
+		return none, err
 	}
+	return value, failure
 }

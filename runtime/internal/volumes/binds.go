@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/podconfig"
 )
@@ -41,7 +42,7 @@ func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string) ([]ocispec.B
 		}
 		for _, inner := range binds {
 			if name, nested := strings.CutPrefix(inner.Destination, binds[i].Destination+"/"); nested {
-				err := callAt(inner.Source).run(context.Background(), func(stepFunc) error { return makeInnerMountPoint(binds[i].Source, name, inner.Source) })
+				err := deadline.At(inner.Source).Run(context.Background(), func(deadline.Step) error { return makeInnerMountPoint(binds[i].Source, name, inner.Source) })
 				if err != nil {
 					return nil, fmt.Errorf("make the mount point %s inside volume %q: %w", inner.Destination, mount.Name, err)
 				}
@@ -80,16 +81,16 @@ func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, ta
 	case mount.SubPath != "" || mount.SubPathExpr != "": // carries no other mounts along
 		sub, err := subPath(mount, env)
 		if err == nil {
-			c := callAt(filepath.Join(source, sub))
-			c.name = "that path in " + source // an expanded path may hold a secret
-			err = runIn(volume, c, func(step stepFunc) error { return bindSubPath(source, sub, target, step) })
+			c := deadline.At(filepath.Join(source, sub))
+			c.Name = "that path in " + source // an expanded path may hold a secret
+			err = runIn(volume, c, func(step deadline.Step) error { return bindSubPath(source, sub, target, step) })
 		}
 		if err != nil {
 			return bind, fmt.Errorf("failed to prepare subPath %q: %w", mount.SubPath+mount.SubPathExpr, err)
 		}
 		bind.Source = target
 	case recursive != v1.RecursiveReadOnlyDisabled:
-		err := callAt(source).run(context.Background(), func(step stepFunc) error { return bindReadOnlyTree(source, target, step) })
+		err := deadline.At(source).Run(context.Background(), func(step deadline.Step) error { return bindReadOnlyTree(source, target, step) })
 		if err == nil {
 			bind.Source = target
 		} else if !errors.Is(err, unix.ENOSYS) || recursive == v1.RecursiveReadOnlyEnabled {
@@ -105,7 +106,7 @@ func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDevice
 	path := s.Path(volume)
 	if volume.PersistentVolumeClaim != nil { // pods that share a claim must meet at one path
 		var target string
-		if err := callAt(path).run(context.Background(), func(stepFunc) error {
+		if err := deadline.At(path).Run(context.Background(), func(deadline.Step) error {
 			target, _ = os.Readlink(s.Path(volume)) // an NFS mount is no link
 			return nil
 		}); err != nil {
@@ -119,7 +120,7 @@ func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDevice
 	}
 	var source string
 	var granted *specs.LinuxDeviceCgroup
-	if err := runIn(volume, callAt(path), func(stepFunc) (err error) {
+	if err := runIn(volume, deadline.At(path), func(deadline.Step) (err error) {
 		// The kernel's cache could answer for a dead mount now, and leave the OCI runtime to hang on it.
 		_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC, unix.STATX_MODE, new(unix.Statx_t))
 		if hostPath != nil {
@@ -138,11 +139,11 @@ func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDevice
 }
 
 // runIn runs a call into a volume, as a container is being created.
-func runIn(volume v1.Volume, c *call, work func(stepFunc) error) error {
+func runIn(volume v1.Volume, c *deadline.Work, work func(deadline.Step) error) error {
 	if volume.HostPath != nil || volume.PersistentVolumeClaim != nil {
-		return c.runOnNode(context.Background(), work)
+		return c.RunOnNode(context.Background(), work)
 	}
-	return c.run(context.Background(), work)
+	return c.Run(context.Background(), work)
 }
 
 func alwaysReadOnly(volume v1.Volume) bool {
@@ -151,7 +152,7 @@ func alwaysReadOnly(volume v1.Volume) bool {
 }
 
 // bindReadOnlyTree does not leave this to the OCI runtime: an old one passes over the option.
-func bindReadOnlyTree(source, target string, step stepFunc) error {
+func bindReadOnlyTree(source, target string, step deadline.Step) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
@@ -183,7 +184,7 @@ func checkPropagation(source string, mode v1.MountPropagationMode) error {
 	if err != nil {
 		return err
 	}
-	mount := mountOf(mounts, source)
+	mount := deadline.MountOf(mounts, source)
 	if strings.Contains(mount.Optional, "shared:") || mode == v1.MountPropagationHostToContainer && strings.Contains(mount.Optional, "master:") {
 		return nil
 	}

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/deadline"
 )
 
 // Claimed is where the data of a claim is.
@@ -41,7 +43,7 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 	default:
 		return fmt.Errorf("claim %q is bound to a volume of type %s, which podherd does not support", source.ClaimName, sourceType(volume.PersistentVolumeSource))
 	}
-	err = callAt(path).runOnNode(ctx, func(step stepFunc) error { return s.prepareClaimed(source, claimed, path, step) })
+	err = deadline.At(path).RunOnNode(ctx, func(step deadline.Step) error { return s.prepareClaimed(source, claimed, path, step) })
 	if err == nil && claimed.FirstUse != nil && claimed.Volume.HostPath != nil && !asDevice {
 		err = claimed.FirstUse()
 	}
@@ -52,7 +54,7 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 }
 
 // prepareClaimed checks the path of a claim's volume, and creates it at its first use.
-func (s Set) prepareClaimed(source *v1.PersistentVolumeClaimVolumeSource, claimed Claimed, path string, step stepFunc) error {
+func (s Set) prepareClaimed(source *v1.PersistentVolumeClaimVolumeSource, claimed Claimed, path string, step deadline.Step) error {
 	volume := claimed.Volume
 	if isBlock(volume) {
 		return setUpHostPath(blockDevice(path))

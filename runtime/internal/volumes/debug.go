@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/runtime/internal/podconfig"
 )
 
@@ -35,7 +36,7 @@ func (s Set) ForDebugPod(c *v1.Container, hasSandbox bool) (volumes []v1.Volume,
 func (s Set) forDebugPod(volume v1.Volume, hasSandbox bool) v1.Volume {
 	files := podconfig.Projection(volume)
 	if volume.HostPath == nil && (hasSandbox || onDisk(volume) && files == nil) {
-		if err := callAt(s.Path(volume)).run(context.Background(), func(stepFunc) error {
+		if err := deadline.At(s.Path(volume)).Run(context.Background(), func(deadline.Step) error {
 			_, err := os.Stat(s.Path(volume))
 			return err
 		}); err == nil {

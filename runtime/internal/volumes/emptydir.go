@@ -11,12 +11,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"podherd/internal/deadline"
 	"podherd/lifecycle/podspec"
 )
 
 // setUpEmptyDir gives the folder its mode before its name, so that one which
 // exists is complete and keeps whatever mode the pod has given it since.
-func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) error {
+func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step deadline.Step) error {
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -27,7 +28,7 @@ func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step ste
 	return os.Rename(tmp, dir)
 }
 
-func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) error {
+func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string, step deadline.Step) error {
 	mode := uint32(0o777)
 	if source != nil && source.Mode != nil {
 		mode = uint32(*source.Mode)
@@ -38,7 +39,7 @@ func (s Set) setEmptyDirMode(source *v1.EmptyDirVolumeSource, dir string, step s
 	return s.applyFSGroup(dir, readWrite, step)
 }
 
-func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step stepFunc) (err error) {
+func (s Set) mountEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step deadline.Step) (err error) {
 	switch {
 	case source.Medium == v1.StorageMediumMemory:
 		err = mountTmpfs(dir, s.memorySize(source.SizeLimit))

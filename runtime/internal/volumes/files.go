@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/runtime/internal/podconfig"
 )
 
@@ -25,7 +26,7 @@ const (
 	tmpDataLink = "..data_tmp"
 )
 
-func (s Set) setUpFiles(volume v1.Volume, dir string, step stepFunc) (err error) {
+func (s Set) setUpFiles(volume v1.Volume, dir string, step deadline.Step) (err error) {
 	if onDisk(volume) {
 		err = errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o700)) // a power cut may have left half of it
 	} else {
@@ -48,7 +49,7 @@ func (s Set) Refresh() error {
 		if podconfig.Projection(volume) == nil {
 			continue
 		}
-		err := inOwnFolder(s.Path(volume), func(step stepFunc) error { return s.writeFiles(volume, false, step) })
+		err := inOwnFolder(s.Path(volume), func(step deadline.Step) error { return s.writeFiles(volume, false, step) })
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
 			failures = append(failures, setUpError(volume, err))
 		}
@@ -57,7 +58,7 @@ func (s Set) Refresh() error {
 }
 
 // writeFiles must run in [inOwnFolder]. A lock on the folder itself would be one that a container can take.
-func (s Set) writeFiles(volume v1.Volume, first bool, step stepFunc) error {
+func (s Set) writeFiles(volume v1.Volume, first bool, step deadline.Step) error {
 	// Held open, the volume stays the target even if it is unmounted meanwhile.
 	root, err := os.OpenRoot(s.Path(volume))
 	if err != nil {
@@ -82,7 +83,7 @@ func (s Set) writeFiles(volume v1.Volume, first bool, step stepFunc) error {
 }
 
 // hasFiles reports whether a version has these files and no others.
-func hasFiles(root *os.Root, version string, files podconfig.Files, step stepFunc) bool {
+func hasFiles(root *os.Root, version string, files podconfig.Files, step deadline.Step) bool {
 	count := 0
 	err := fs.WalkDir(root.FS(), version, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
@@ -109,7 +110,7 @@ func hasContent(root *os.Root, name string, want []byte) bool {
 	return err == nil && bytes.Equal(data, want)
 }
 
-func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, step stepFunc) error {
+func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, step deadline.Step) error {
 	if err := makeFolders(root, version); err != nil {
 		return err
 	}

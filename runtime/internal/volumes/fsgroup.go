@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/deadline"
 )
 
 // The permissions that fsGroup adds to a file.
@@ -23,7 +25,7 @@ func (s Set) fsGroup() (gid int, set bool) {
 }
 
 // applyFSGroup applies fsGroup to dir and all that is in it.
-func (s Set) applyFSGroup(dir string, permissions uint32, step stepFunc) error {
+func (s Set) applyFSGroup(dir string, permissions uint32, step deadline.Step) error {
 	gid, set := s.fsGroup()
 	if !set {
 		return nil
@@ -35,7 +37,7 @@ func (s Set) applyFSGroup(dir string, permissions uint32, step stepFunc) error {
 }
 
 // applyClaimFSGroup is applyFSGroup under the pod's fsGroupChangePolicy.
-func (s Set) applyClaimFSGroup(dir string, step stepFunc) error {
+func (s Set) applyClaimFSGroup(dir string, step deadline.Step) error {
 	if gid, set := s.fsGroup(); set {
 		var root unix.Stat_t
 		policy := s.Pod.Spec.SecurityContext.FSGroupChangePolicy
@@ -64,7 +66,7 @@ func (g groupAccess) isSet(stat *unix.Stat_t) bool {
 
 // apply works through descriptors, since another pod may be swapping files for
 // links meanwhile. A folder comes last, so a root that matches means a finished walk.
-func (g groupAccess) apply(parent int, name string, step stepFunc) error {
+func (g groupAccess) apply(parent int, name string, step deadline.Step) error {
 	if err := step(); err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/deadline"
 )
 
 // nfsTimeout bounds one try, since a stop of the pod has to wait for it.
@@ -38,8 +40,8 @@ func mountNFS(ctx context.Context, source *v1.NFSVolumeSource, options []string,
 	cmd := exec.CommandContext(ctx, program, export, dir, "-o", strings.Join(options, ","))
 	cmd.WaitDelay = time.Second // it may start rpc.statd, which keeps the output open
 	// Killed, it may still be stuck in the kernel.
-	c := &call{path: dir, name: export, timeout: nfsTimeout + 5*time.Second}
-	return c.run(context.WithoutCancel(ctx), func(stepFunc) error {
+	c := &deadline.Work{Path: dir, Name: export, Timeout: nfsTimeout + 5*time.Second}
+	return c.Run(context.WithoutCancel(ctx), func(deadline.Step) error {
 		output, err := cmd.CombinedOutput()
 		switch {
 		case err == nil || errors.Is(err, exec.ErrWaitDelay):

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"podherd/internal/deadline"
 	"podherd/runtime/internal/podconfig"
 )
 
@@ -43,7 +44,7 @@ func (s Set) Open(name, path string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	var data []byte
-	if err := callAt(filepath.Join(s.Path(volume), path)).run(context.Background(), func(stepFunc) (err error) {
+	if err := deadline.At(filepath.Join(s.Path(volume), path)).Run(context.Background(), func(deadline.Step) (err error) {
 		data, err = readInside(s.Path(volume), path, podconfig.MaxEnvFileSize+1)
 		return err
 	}); err != nil {

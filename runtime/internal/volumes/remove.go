@@ -13,6 +13,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"podherd/internal/deadline"
 )
 
 // RemoveTree deletes dir. Whatever is mounted below it is unmounted first, and keeps its data.
@@ -23,7 +25,7 @@ func RemoveTree(dir string) error {
 	if err := unmountTree(dir); err != nil {
 		return err
 	}
-	if err := inOwnFolder(dir, func(step stepFunc) error { return removeEntry(unix.AT_FDCWD, dir, step) }); err != nil {
+	if err := inOwnFolder(dir, func(step deadline.Step) error { return removeEntry(unix.AT_FDCWD, dir, step) }); err != nil {
 		return fmt.Errorf("remove %s: %w", dir, err)
 	}
 	return nil
@@ -31,7 +33,7 @@ func RemoveTree(dir string) error {
 
 // removeEntry is [os.RemoveAll], but fails at a mount instead of emptying it.
 // One can turn up late: the mount.nfs of an agent that crashed goes on by itself.
-func removeEntry(parent int, name string, step stepFunc) error {
+func removeEntry(parent int, name string, step deadline.Step) error {
 	err := unix.Unlinkat(parent, name, 0)
 	if late := step(); late != nil { // a new sandbox may be using the names by now
 		return late
@@ -56,7 +58,7 @@ func removeEntry(parent int, name string, step stepFunc) error {
 }
 
 // eachEntry lists a folder, and then visits its entries until one fails. It follows no link.
-func eachEntry(parent int, name string, step stepFunc, visit func(folder int, name string) error) error {
+func eachEntry(parent int, name string, step deadline.Step, visit func(folder int, name string) error) error {
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -105,8 +107,9 @@ func unmountTree(dir string) error {
 
 func unmount(path string, hasChildren bool) error {
 	// Its place is no path, so that it does not wait for a call that hangs on this very mount.
-	c := &call{path: "unmount " + path, name: path, timeout: callTimeout}
-	return c.run(context.Background(), func(step stepFunc) error {
+	c := deadline.At("unmount " + path)
+	c.Name = path
+	return c.Run(context.Background(), func(step deadline.Step) error {
 		// Otherwise the unmount would spread to what the node has mounted below a bind's source.
 		// It is left out where it can be, since unlike the unmount it waits for a dead file server.
 		if hasChildren {

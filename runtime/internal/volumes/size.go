@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/deadline"
 )
 
 // maxDepth bounds the folders that a walk holds open.
@@ -31,7 +33,7 @@ func (s Set) Scratch() (scratch []v1.Volume) {
 // no mount. With an error it returns what it had counted until then.
 func Measure(ctx context.Context, dir string) (Size, error) {
 	w := &walk{}
-	err := callAt(dir).run(ctx, func(step stepFunc) error { return w.visit(unix.AT_FDCWD, dir, 0, step) })
+	err := deadline.At(dir).Run(ctx, func(step deadline.Step) error { return w.visit(unix.AT_FDCWD, dir, 0, step) })
 	if err != nil {
 		err = fmt.Errorf("measure %s: %w", dir, err)
 	}
@@ -45,7 +47,7 @@ type walk struct {
 	buffer        [4096]byte
 }
 
-func (w *walk) visit(parent int, name string, depth int, step stepFunc) error {
+func (w *walk) visit(parent int, name string, depth int, step deadline.Step) error {
 	var stat unix.Statx_t
 	// With these flags the root of a dead mount answers from the kernel's cache.
 	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
@@ -73,7 +75,7 @@ func (w *walk) visit(parent int, name string, depth int, step stepFunc) error {
 }
 
 // visitEntries reads a folder in pieces, so that a huge one takes no memory.
-func (w *walk) visitEntries(parent int, name string, depth int, step stepFunc) error {
+func (w *walk) visitEntries(parent int, name string, depth int, step deadline.Step) error {
 	fd, err := unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return unlessChanged(err)

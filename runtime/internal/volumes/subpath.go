@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/podconfig"
 )
@@ -43,7 +44,7 @@ func subPath(mount v1.VolumeMount, env *podconfig.Env) (string, error) {
 
 // bindSubPath mounts a place inside the volume at target. What is mounted is
 // the very file that was checked, so no container can swap it meanwhile.
-func bindSubPath(volume, sub, target string, step stepFunc) error {
+func bindSubPath(volume, sub, target string, step deadline.Step) error {
 	fd, stat, err := openInside(volume, sub, true)
 	if err != nil {
 		return err

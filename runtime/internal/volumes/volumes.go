@@ -2,7 +2,7 @@
 // node. Read [Set] first, then binds.go.
 //
 // No call blocks for good: each gives up on a filesystem that is silent for
-// 10 s (deadline.go), and none takes a lock that a container can take. Only
+// 10 s (package deadline), and none takes a lock that a container can take. Only
 // [Set.Refresh] and [Set.ForDebugPod] may overlap other calls for their pod.
 package volumes
 
@@ -19,6 +19,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/podconfig"
 )
@@ -59,7 +60,7 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	case volume.Name != filepath.Base(volume.Name) || !filepath.IsLocal(volume.Name):
 		return errors.New("its name cannot be that of a folder")
 	case volume.HostPath != nil:
-		return callAt(dir).runOnNode(ctx, func(stepFunc) error { return setUpHostPath(volume.HostPath) })
+		return deadline.At(dir).RunOnNode(ctx, func(deadline.Step) error { return setUpHostPath(volume.HostPath) })
 	case volume.Image != nil:
 		return nil // mounted for the first container that has pulled it
 	case volume.PersistentVolumeClaim != nil:
@@ -67,21 +68,21 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, nil, dir)
 	case podconfig.Projection(volume) != nil:
-		return inOwnFolder(dir, func(step stepFunc) error { return s.setUpFiles(volume, dir, step) })
+		return inOwnFolder(dir, func(step deadline.Step) error { return s.setUpFiles(volume, dir, step) })
 	case onDisk(volume):
-		return inOwnFolder(dir, func(step stepFunc) error { return s.setUpEmptyDir(volume.EmptyDir, dir, step) })
+		return inOwnFolder(dir, func(step deadline.Step) error { return s.setUpEmptyDir(volume.EmptyDir, dir, step) })
 	case volume.EmptyDir != nil:
-		return inOwnFolder(dir, func(step stepFunc) error { return s.mountEmptyDir(volume.EmptyDir, dir, step) })
+		return inOwnFolder(dir, func(step deadline.Step) error { return s.mountEmptyDir(volume.EmptyDir, dir, step) })
 	}
 	return fmt.Errorf("podherd does not support volumes of type %s", sourceType(volume.VolumeSource))
 }
 
 // inOwnFolder runs the only writer of a folder that podherd made for the pod. It
 // cannot be cancelled, or what it makes could come after the pod's removal.
-func inOwnFolder(dir string, work func(stepFunc) error) error {
-	c := callAt(dir)
-	c.exclusive = true
-	return c.run(context.Background(), work)
+func inOwnFolder(dir string, work func(deadline.Step) error) error {
+	c := deadline.At(dir)
+	c.Exclusive = true
+	return c.Run(context.Background(), work)
 }
 
 // sourceType names the field that is set in a volume's source, as a manifest spells it.

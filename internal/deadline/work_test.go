@@ -1,4 +1,4 @@
-package volumes
+package deadline
 
 import (
 	"context"
@@ -28,13 +28,13 @@ type deadMount struct {
 	back    chan struct{}
 }
 
-func (m *deadMount) work(stepFunc) error {
+func (m *deadMount) work(Step) error {
 	m.threads.Add(1)
 	<-m.back
 	return nil
 }
 
-func succeed(stepFunc) error { return nil }
+func succeed(Step) error { return nil }
 
 func TestDeadMountFailsEachTryAndTakesOneThread(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -43,7 +43,7 @@ func TestDeadMountFailsEachTryAndTakesOneThread(t *testing.T) {
 			var pods sync.WaitGroup
 			for _, path := range []string{"/mnt/nas", "/mnt/nas/a", "/mnt/nas/a", "/mnt/nas/b"} {
 				pods.Go(func() {
-					if err := cs.run(t.Context(), callAt(path), nas.work); err == nil || !strings.HasPrefix(err.Error(), path+" did not answer within 10s") {
+					if err := cs.run(t.Context(), At(path), nas.work); err == nil || !strings.HasPrefix(err.Error(), path+" did not answer within 10s") {
 						t.Errorf("%s: %v", path, err)
 					}
 				})
@@ -55,7 +55,7 @@ func TestDeadMountFailsEachTryAndTakesOneThread(t *testing.T) {
 		}
 		close(nas.back)
 		synctest.Wait()
-		if err := cs.run(t.Context(), callAt("/mnt/nas/a"), succeed); err != nil {
+		if err := cs.run(t.Context(), At("/mnt/nas/a"), succeed); err != nil {
 			t.Errorf("once it is back: %v", err)
 		}
 	})
@@ -71,11 +71,11 @@ func TestHungCallDelaysNoOtherMount(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			cs, mount := newCalls(), &deadMount{back: make(chan struct{})}
 			defer close(mount.back)
-			if cs.run(t.Context(), callAt(hung), mount.work) == nil {
+			if cs.run(t.Context(), At(hung), mount.work) == nil {
 				t.Fatalf("%s did not time out", hung)
 			}
 			began := time.Now()
-			if err := cs.run(t.Context(), callAt(other), succeed); err != nil || time.Since(began) > 0 {
+			if err := cs.run(t.Context(), At(other), succeed); err != nil || time.Since(began) > 0 {
 				t.Errorf("while %s hangs, %s took %v: %v", hung, other, time.Since(began), err)
 			}
 		})
@@ -85,13 +85,13 @@ func TestHungCallDelaysNoOtherMount(t *testing.T) {
 func TestLongWorkThatMakesProgressNeverTimesOut(t *testing.T) {
 	for _, exclusive := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			cs, long := newCalls(), callAt("/mnt/nas/a")
-			long.exclusive = exclusive
+			cs, long := newCalls(), At("/mnt/nas/a")
+			long.Exclusive = exclusive
 			var done atomic.Bool
 			var chown sync.WaitGroup
 			defer chown.Wait()
 			chown.Go(func() {
-				if err := cs.run(t.Context(), long, func(step stepFunc) (err error) {
+				if err := cs.run(t.Context(), long, func(step Step) (err error) {
 					for i := 0; i < 100 && err == nil; i++ {
 						err = step()
 						time.Sleep(callTimeout - 2*time.Second)
@@ -103,10 +103,10 @@ func TestLongWorkThatMakesProgressNeverTimesOut(t *testing.T) {
 				}
 			})
 			synctest.Wait()
-			if err := cs.run(t.Context(), callAt("/mnt/nas/b"), succeed); err != nil || done.Load() {
+			if err := cs.run(t.Context(), At("/mnt/nas/b"), succeed); err != nil || done.Load() {
 				t.Errorf("a call beside it waited, or failed: %v", err)
 			}
-			if err := cs.run(t.Context(), callAt("/mnt/nas/a"), succeed); err != nil || done.Load() != exclusive {
+			if err := cs.run(t.Context(), At("/mnt/nas/a"), succeed); err != nil || done.Load() != exclusive {
 				t.Errorf("exclusive %v: a call at its path waited: %v; error: %v", exclusive, done.Load(), err)
 			}
 		})
@@ -116,7 +116,7 @@ func TestLongWorkThatMakesProgressNeverTimesOut(t *testing.T) {
 func TestWorkLearnsThatItsCallerHasLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		late := make(chan error)
-		err := newCalls().run(t.Context(), callAt("/mnt/nas"), func(step stepFunc) error {
+		err := newCalls().run(t.Context(), At("/mnt/nas"), func(step Step) error {
 			time.Sleep(time.Hour)
 			late <- step()
 			return nil
@@ -137,12 +137,12 @@ func TestNewMountInThePlaceOfADeadOneIsUsed(t *testing.T) {
 		nas := &deadMount{back: make(chan struct{})}
 		defer close(nas.back)
 		for range 2 {
-			if cs.run(t.Context(), callAt("/mnt/nas/a"), nas.work) == nil || cs.run(t.Context(), callAt("/mnt/nas/a"), succeed) == nil {
+			if cs.run(t.Context(), At("/mnt/nas/a"), nas.work) == nil || cs.run(t.Context(), At("/mnt/nas/a"), succeed) == nil {
 				t.Fatal("a call on the dead mount succeeded")
 			}
 			id.Add(1)
 			for _, path := range []string{"/mnt/nas/a", "/mnt/nas/b"} {
-				if err := cs.run(t.Context(), callAt(path), succeed); err != nil {
+				if err := cs.run(t.Context(), At(path), succeed); err != nil {
 					t.Errorf("on the new mount: %v", err)
 				}
 			}

@@ -156,6 +156,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 		return nil, errors.Join(err, r.conn.Close())
 	}
 	r.limitPods()
+	r.updateAppArmor()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
 	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
 	r.openNetwork()

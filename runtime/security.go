@@ -95,7 +95,7 @@ func (r *Runtime) applySecurity(spec *specs.Spec, run Run) (err error) {
 		spec.Linux.Seccomp, err = r.seccomp(spec, s) // after the capabilities, on which it depends
 	}
 	if err == nil {
-		spec.Process.ApparmorProfile, err = appArmor(s)
+		spec.Process.ApparmorProfile, err = r.appArmor(s)
 	}
 	if err != nil {
 		return &Error{reasonConfigError, err}
@@ -129,7 +129,19 @@ func (r *Runtime) seccomp(spec *specs.Spec, s v1.SecurityContext) (*specs.LinuxS
 	return &filter, nil
 }
 
-func appArmor(s v1.SecurityContext) (string, error) {
+func (r *Runtime) appArmorRecord() string { return filepath.Join(r.cfg.RunDir, "apparmor-profile") }
+
+// updateAppArmor is for the first start after an upgrade. If it fails, pods run on under the old profile.
+func (r *Runtime) updateAppArmor() {
+	if !kernel.HostSupports() {
+		return
+	}
+	if err := apparmor.UpdateDefault(r.appArmorRecord()); err != nil {
+		r.cfg.Logger.Warn("cannot update the default AppArmor profile", "reason", err)
+	}
+}
+
+func (r *Runtime) appArmor(s v1.SecurityContext) (string, error) {
 	switch profile := s.AppArmorProfile; {
 	case profile == nil && (ocispec.IsTrue(s.Privileged) || !kernel.HostSupports()):
 		return "", nil
@@ -146,7 +158,7 @@ func appArmor(s v1.SecurityContext) (string, error) {
 		}
 		return name, nil
 	}
-	if err := apparmor.LoadDefault(); err != nil {
+	if err := apparmor.LoadDefault(r.appArmorRecord()); err != nil {
 		return "", fmt.Errorf("load the default AppArmor profile: %w", err)
 	}
 	return apparmor.Default, nil

@@ -53,6 +53,14 @@ func TestLimitsAndProfiles(t *testing.T) {
 	m.waitTrace(hogLimits, hogLimits)
 	m.waitTrace(otherLimits, otherLimits)
 
+	// An older podherd has left other rules in the kernel. The next agent replaces them under the running container.
+	const mode = "grep '^podherd-default ' /sys/kernel/security/apparmor/profiles"
+	m.sh(`sed -i '/\/\/&/d; s/flags=(/&complain,/' /run/podherd/apparmor-profile; apparmor_parser --replace --skip-cache </run/podherd/apparmor-profile`)
+	m.wantOutput(mode, "podherd-default (complain)")
+	m.sh("systemctl restart podherd")
+	m.wantOutput(mode, "podherd-default (enforce)")
+	m.wantOutput("grep -cF 'peer=podherd-default//&*,' /run/podherd/apparmor-profile", "2")
+
 	m.sh("touch /srv/trace/hungry")
 	after := m.waitPod("limited", func(p *v1.Pod) bool { return status(p, "hog").State.Terminated != nil })
 	if end := status(after, "hog").State.Terminated; end.Reason != "OOMKilled" || end.ExitCode != 137 {

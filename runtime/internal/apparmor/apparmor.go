@@ -1,5 +1,5 @@
 // Package apparmor keeps the default AppArmor profile loaded. [LoadDefault]
-// blocks while apparmor_parser runs, for a minute at most.
+// and [UpdateDefault] block while apparmor_parser runs, for a minute at most.
 //
 // containerd has a package for this, but it uses text/template, which makes
 // the linker keep every exported method of every type: 6 MB of the agent's memory.
@@ -30,6 +30,9 @@ const rules = `
 
   signal (send,receive) peer=` + Default + `,
   ptrace (trace,tracedby,read,readby) peer=` + Default + `,
+  # The label of a process that came in by exec, or has no_new_privs, may be stacked on the runtime's.
+  signal (send,receive) peer=` + Default + `//&*,
+  ptrace (trace,tracedby,read,readby) peer=` + Default + `//&*,
 
   # Writable in /proc: the folders of processes, and sys/kernel/shm*.
   deny /proc/* w,
@@ -74,21 +77,46 @@ func Loaded(name string) (bool, error) {
 
 var loading singleflight.Group
 
-// LoadDefault loads the profile, unless the kernel has it. Concurrent calls share one run of the parser.
-func LoadDefault() error {
-	_, err, _ := loading.Do(Default, func() (any, error) { return nil, loadDefault() })
+// LoadDefault loads the profile, unless the kernel has it. Concurrent calls share one run
+// of the parser. The file at record keeps the loaded text, and must not outlast a reboot.
+func LoadDefault(record string) error {
+	_, err, _ := loading.Do(Default, func() (any, error) {
+		if loaded, err := Loaded(Default); loaded || err != nil {
+			return nil, err
+		}
+		return nil, load(record, nodeProfile())
+	})
 	return err
 }
 
-func loadDefault() error {
-	if loaded, err := Loaded(Default); loaded || err != nil {
+// UpdateDefault replaces a profile that another version of podherd loaded. Running containers get the new rules.
+func UpdateDefault(record string) error {
+	if loaded, err := Loaded(Default); !loaded {
 		return err
 	}
+	return update(record, nodeProfile())
+}
+
+func update(record, text string) error {
+	if loaded, _ := os.ReadFile(record); string(loaded) == text {
+		return nil
+	}
+	return load(record, text)
+}
+
+func load(record, text string) error {
+	if _, err := procs.Run(time.Minute, text, "apparmor_parser", "--replace", "--skip-cache"); err != nil {
+		return err
+	}
+	_ = os.WriteFile(record, []byte(text), 0o600) // without it, the next agent only loads the profile again
+	return nil
+}
+
+func nodeProfile() string {
 	label, _ := os.ReadFile("/proc/self/attr/current") // such as "name (enforce)"
 	own, _, _ := strings.Cut(strings.TrimSpace(string(label)), " (")
-	_, err := procs.Run(time.Minute, profile(func(file string) bool {
+	return profile(func(file string) bool {
 		_, err := os.Stat("/etc/apparmor.d/" + file)
 		return err == nil
-	}, own), "apparmor_parser", "--replace", "--skip-cache")
-	return err
+	}, own)
 }

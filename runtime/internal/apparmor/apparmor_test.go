@@ -1,6 +1,7 @@
 package apparmor
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -48,5 +49,35 @@ func TestOnlyPolicyFilesThatExistAreNamed(t *testing.T) {
 		if !strings.Contains(text, `signal (receive) peer="an agent",`) {
 			t.Errorf("the agent cannot signal containers:\n%s", text)
 		}
+	}
+}
+
+func TestStackedLabelsArePeers(t *testing.T) {
+	text := profile(func(string) bool { return true }, "")
+	for _, rule := range []string{"signal (send,receive)", "ptrace (trace,tracedby,read,readby)"} {
+		for _, peer := range []string{"podherd-default", "podherd-default//&*"} {
+			if !strings.Contains(text, rule+" peer="+peer+",\n") {
+				t.Errorf("no %s for %s in:\n%s", rule, peer, text)
+			}
+		}
+	}
+}
+
+func TestProfileIsReplacedOnlyWhenItHasChanged(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("PATH", dir)
+	parser := "#!/bin/sh\nread -r text; echo $1 $text >>" + dir + "/calls; [ $text != refused ]"
+	if err := os.WriteFile(dir+"/apparmor_parser", []byte(parser), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	// The first release left no record.
+	for _, text := range []string{"one", "one", "refused", "refused", "two", "two"} {
+		if err := update(dir+"/record", text); (err != nil) != (text == "refused") {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+	const want = "--replace one\n--replace refused\n--replace refused\n--replace two\n"
+	if calls, err := os.ReadFile(dir + "/calls"); string(calls) != want {
+		t.Errorf("the parser got %q, %v; want %q", calls, err, want)
 	}
 }

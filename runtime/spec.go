@@ -49,7 +49,7 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
 		User:       user,
-		Namespaces: s.Namespaces(), Env: env, Binds: binds, Masked: r.masked,
+		Namespaces: s.Namespaces(), Env: env, Binds: binds, Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,
 	})
 	if err == nil {

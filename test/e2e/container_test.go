@@ -21,6 +21,10 @@ func TestProcess(t *testing.T) {
 		configured.Config.WorkingDir = "/tmp"
 		configured.Config.User = "nobody"
 		n.AddImages(configured)
+		// As under containerd 2's unit. The agent's own hard limit is higher.
+		n.WriteFile("/tmp/limited", "#!/bin/sh\nulimit -Sn 1024; ulimit -Hn 4000; exec containerd \"$@\"")
+		n.Must(os.Chmod("/tmp/limited", 0o755))
+		n.Containerd.Program = "/tmp/limited"
 		n.Start()
 
 		inEtc := func(c *v1.Container) { c.WorkingDir = "/etc" }
@@ -48,14 +52,14 @@ func TestProcess(t *testing.T) {
 		n.Case("defaults are a pod's, not containerd's", func(n *node.Node) {
 			finish(n, pod("defaults", app("job", `
 				grep -E 'CapEff|NoNewPrivs' /proc/self/status
-				echo files $(ulimit -Hn)
+				echo files $(ulimit -Sn) $(ulimit -Hn)
 				echo run mounts $(grep -c ' /run ' /proc/mounts)
 				echo ports from $(cat /proc/sys/net/ipv4/ip_unprivileged_port_start)
 				echo pid $$$$
 				cat /proc/mounts`)))
 			wantMatch(n, n.CLI("logs", "defaults"),
 				`^CapEff:\s+00000000a80425fb$`, `^NoNewPrivs:\s+0$`, `^run mounts 0$`, `^ports from 0$`, `^pid 1$`,
-				`^files `+strings.TrimSpace(n.Exec("sh", "-c", "ulimit -Hn"))+`$`,
+				`^files 4000 4000$`,
 				` /sys/fs/cgroup\S* cgroup2? ro`, ` /proc/sys proc ro`, ` /sys/firmware `, ` /dev/shm tmpfs .*size=65536k`)
 		})
 

@@ -47,6 +47,7 @@ type Conn struct {
 	connections atomic.Int64
 	lost        atomic.Bool
 	samePIDs    atomic.Bool
+	fileLimit   atomic.Uint64
 	snapshotter atomic.Pointer[string]
 	leases      sync.Map // the ids of the leases that are in use
 }
@@ -83,6 +84,7 @@ func (c *Conn) dial(ctx context.Context, _ string) (net.Conn, error) {
 	}
 	c.logBack()
 	c.samePIDs.Store(procs.SharesPIDNamespace(peerPID(conn)))
+	c.fileLimit.Store(hardFileLimit(peerPID(conn)))
 	c.connections.Add(1)
 	return conn, nil
 }

@@ -35,6 +35,8 @@ type Input struct {
 	CgroupV2    bool
 	// Masked lists paths to hide besides the usual ones.
 	Masked []string
+	// MaxOpenFiles is the hard limit on open files. With zero, both limits are inherited.
+	MaxOpenFiles uint64
 }
 
 // Build fails only if there is no command to run, or one that is too large.
@@ -51,7 +53,7 @@ func Build(in Input) (*specs.Spec, error) {
 		Version: "1.0.2", // older crun refuses a later one
 		Root:    &specs.Root{Path: "rootfs"},
 		Process: &specs.Process{
-			Args: args, Env: processEnv(in), User: in.User,
+			Args: args, Env: processEnv(in), User: in.User, Rlimits: rlimits(in.MaxOpenFiles),
 			Cwd:          path.Join("/", cmp.Or(in.Container.WorkingDir, in.Image.WorkingDir)),
 			Capabilities: &specs.LinuxCapabilities{Bounding: defaultCapabilities, Permitted: defaultCapabilities, Effective: defaultCapabilities},
 			Terminal:     in.Container.TTY,

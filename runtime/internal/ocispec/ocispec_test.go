@@ -94,6 +94,16 @@ func TestEnvironmentAndWorkingDirectory(t *testing.T) {
 	}
 }
 
+func TestOpenFiles(t *testing.T) {
+	for hard, limits := range map[uint64]string{
+		0: "[]", 4096: "[{RLIMIT_NOFILE 4096 4096}]", 524288: "[{RLIMIT_NOFILE 524288 524288}]", 1 << 30: "[{RLIMIT_NOFILE 1073741824 1048576}]",
+	} {
+		in := input(t, "containers: [{}]")
+		in.MaxOpenFiles = hard
+		want(t, fmt.Sprint(hard), build(t, in).Process.Rlimits, nil, limits)
+	}
+}
+
 func TestMounts(t *testing.T) {
 	for name, c := range map[string]struct {
 		binds []Bind

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/podconfig"
@@ -43,4 +44,15 @@ func processArgs(c *v1.Container, image imagespec.ImageConfig, env *podconfig.En
 		return nil, errors.New("no command specified")
 	}
 	return args, nil
+}
+
+// maxSoftOpenFiles spares the programs that close, or allocate for, every possible descriptor.
+const maxSoftOpenFiles = 1 << 20
+
+// rlimits raises the soft limit on open files. Under containerd 2's unit a container would inherit 1,024.
+func rlimits(maxOpenFiles uint64) []specs.POSIXRlimit {
+	if maxOpenFiles == 0 {
+		return nil
+	}
+	return []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: min(maxOpenFiles, maxSoftOpenFiles), Hard: maxOpenFiles}}
 }

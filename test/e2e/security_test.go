@@ -48,7 +48,7 @@ func TestSecurityContext(t *testing.T) {
 				strings.Fields(ownCapabilities)[0] + " 0 /dev/kmsg 1"},
 			"sysctls": {"securityContext: {sysctls: [{name: net.ipv4.tcp_fin_timeout, value: '7'}, {name: kernel/msgmax, value: '4242'}]}", "",
 				"cat /proc/sys/net/ipv4/tcp_fin_timeout /proc/sys/kernel/msgmax", "7 4242"},
-			"terminal": {"", "tty: true, stdin: true", "[ -t 0 ] && [ -t 1 ] && echo terminal", "terminal"},
+			"terminal": {"", "tty: true, stdin: true", "[ -t 0 ] && [ -t 1 ] && echo $TERM", "xterm"},
 			"stdin":    {"", "stdin: true", "timeout 1 cat 2>/dev/null; echo $?", "143"},
 		})
 

@@ -81,7 +81,7 @@ func TestSessions(t *testing.T) {
 
 				keyboard, terminal := openTerminal(n)
 				n.Must(unix.IoctlSetWinsize(int(keyboard.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 11, Col: 91}))
-				line := argv("-it", `for size in "11 91" "22 92"; do until [ "$(stty size)" = "$size" ]; do sleep 0.1; done; mark `+name+` $size; done; read code; exit $code`)
+				line := argv("-it", `[ "$TERM" = xterm ] || exit; for size in "11 91" "22 92"; do until [ "$(stty size)" = "$size" ]; do sleep 0.1; done; mark `+name+` $size; done; read code; exit $code`)
 				cmd := exec.Command("timeout", append([]string{"--foreground", "60"}, line...)...)
 				cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = terminal, terminal, terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 				launch(n, cmd)

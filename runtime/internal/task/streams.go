@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -41,7 +43,10 @@ func (s Streams) setTerminal(ctx context.Context, process *specs.Process) {
 	if process.Terminal = s.TTY; !s.TTY {
 		return
 	}
-	process.Env = append([]string{"TERM=xterm"}, process.Env...) // a later entry wins
+	// Not every OCI runtime drops the first of two entries, and getenv would find that one.
+	if !slices.ContainsFunc(process.Env, func(entry string) bool { return strings.HasPrefix(entry, "TERM=") }) {
+		process.Env = append(process.Env, "TERM=xterm")
+	}
 	if s.Resize != nil {
 		ctx, cancel := context.WithTimeout(ctx, sizeTimeout)
 		defer cancel()

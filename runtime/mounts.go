@@ -23,6 +23,7 @@ func (r *Runtime) mountDir() string { return filepath.Join(r.cfg.RunDir, "mounts
 func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 	return volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
+		Target: r.targetOf(pod), Warn: func(reason, message string) { r.warn(pod, reason, message) },
 		Claim: func(name string) (volumes.Claimed, error) {
 			if r.cfg.Objects.Claim == nil {
 				return volumes.Claimed{}, fmt.Errorf("persistentvolumeclaim %q not found", name)
@@ -51,7 +52,11 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err := r.checkClaims(run); err != nil {
 		return env, nil, &Error{reasonConfigError, err}
 	}
-	own, err := set.Binds(c, &env, run.id())
+	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
+		return env, nil, err
+	}
+	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
+	own, err := set.Binds(c, &env, run.id(), slices.Concat(r.sandboxBinds(run), message))
 	if err != nil {
 		return env, nil, &Error{reasonConfigError, err}
 	}
@@ -59,11 +64,7 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err != nil {
 		return env, nil, err
 	}
-	if err := r.resetHosts(run.Pod); err != nil {
-		return env, nil, err
-	}
-	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
-	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), writeFile(r.messagePath(run), "", 0o666)
+	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), r.resetHosts(run.Pod)
 }
 
 // checkClaims is for a disk that has gone since the pod's volumes were set up.

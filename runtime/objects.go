@@ -31,6 +31,9 @@ type ClaimedVolume struct {
 	// FirstUse lets a missing hostPath be created, and is called once it exists.
 	// Without it the pod waits for a missing one.
 	FirstUse func() error
+	// Provided says that the folder was made for the claim, and is no PersistentVolume of the user's.
+	// Its default fsGroupChangePolicy is OnRootMismatch.
+	Provided bool
 }
 
 func (r *Runtime) objectsOf(pod *v1.Pod) Objects {

@@ -41,7 +41,7 @@ func TestUpgrade(t *testing.T) {
 		for _, setUp := range []func(*node.Node) func(){
 			inheritSidecarsAndProbes, inheritConfiguration, inheritDeployment, inheritStatefulSet, inheritDaemonSet,
 			inheritJob, inheritCronJob, inheritClassesAndVolume, inheritRemovedPod, inheritStoppedPod, inheritBrokenFile,
-			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod,
+			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod, inheritNestedMounts,
 		} {
 			checks = append(checks, setUp(n))
 		}
@@ -134,6 +134,27 @@ func inheritConfiguration(n *node.Node) func() {
 		p.WaitMark("web bluefirst")
 		putObject(n, "Secret", "password", "stringData: {main: second}")
 		p.WaitMark("web bluesecond")
+		p.WantCount("web start", 1)
+	}
+}
+
+// The release mounted from and into the very files that an edit replaces.
+func inheritNestedMounts(n *node.Node) func() {
+	put := func(text string) { putObject(n, "ConfigMap", "nested", fmt.Sprintf("data: {a: %s, b: %[1]s}", text)) }
+	put("one")
+	putObject(n, "Secret", "over", "stringData: {x: secret}")
+	p := start(n, pod("nested", specFields(`volumes: [{name: s, secret: {secretName: over}},
+			{name: c, configMap: {name: nested, items: [{key: a, path: a}, {key: b, path: b}, {key: a, path: conf/a}]}}]`),
+		app("web", watching("cat /c/a /c/b /conf/a"),
+			containerFields(`volumeMounts: [{name: s, mountPath: /c/a, subPath: x}, {name: c, mountPath: /conf, subPath: conf}]`), mounts("c")),
+		app("whole", watching("cat /c/a /c/conf/a"), mounts("c"))))
+	p.WaitMark("web secretoneone")
+	return func() {
+		for _, text := range []string{"two", "three"} {
+			put(text)
+			p.WaitMark("web secret" + text + "one")
+			p.WaitMark("whole " + text + text)
+		}
 		p.WantCount("web start", 1)
 	}
 }

@@ -14,6 +14,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"podherd/internal/projection"
 )
 
 func parse[T any](t *testing.T, text string) (value T) {
@@ -204,7 +206,7 @@ func TestFiles(t *testing.T) {
 		"projected: {defaultMode: 0440, sources: [{configMap: {name: config}}, {secret: {name: secret}}]}":               "A:440:0=s B:440:0=$(A) BIN:440:0=b",
 		"projected: {sources: [{configMap: {name: config}}, {secret: {name: none}}]}":                                    `secret "none" not found`,
 	} {
-		files, err := sources(t).Files(Projection(parse[v1.Volume](t, volume)))
+		files, err := sources(t).Files(projection.Of(parse[v1.Volume](t, volume)))
 		var got []string
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			got = append(got, fmt.Sprintf("%s:%o:%d=%s", name, files[name].Mode, files[name].User, files[name].Data))
@@ -214,7 +216,7 @@ func TestFiles(t *testing.T) {
 		}
 		want(t, volume, strings.Join(got, " "), expected)
 	}
-	if got := Projection(parse[v1.Volume](t, "emptyDir: {}")); got != nil {
+	if got := projection.Of(parse[v1.Volume](t, "emptyDir: {}")); got != nil {
 		t.Errorf("an emptyDir is projected as %v", got)
 	}
 }

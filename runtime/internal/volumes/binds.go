@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,46 +18,44 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/deadline"
+	"podherd/internal/projection"
 	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/podconfig"
 )
 
-// Binds returns the mounts of one run of a container. [Set.Release] undoes what it makes for them.
-func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string) ([]ocispec.Bind, error) {
+// mounted is one of a container's volumeMounts, as far as it is prepared.
+type mounted struct {
+	v1.VolumeMount
+	container string
+	volume    v1.Volume
+	sub       string // expanded and clean
+	bind      ocispec.Bind
+	writable  string // the same place as the bind's source, which may be a read-only mount
+}
+
+// Binds returns the mounts of one run of a container. The run also gets others, such as
+// /etc/hosts, which may lie inside them. [Set.Release] undoes what it makes.
+func (s Set) Binds(c *v1.Container, env *podconfig.Env, run string, others []ocispec.Bind) ([]ocispec.Bind, error) {
 	if err := s.Release(run); err != nil { // what an earlier try left
 		return nil, err
 	}
-	binds := make([]ocispec.Bind, len(c.VolumeMounts))
+	mounts := make([]mounted, len(c.VolumeMounts))
 	for i, mount := range c.VolumeMounts {
-		volume, err := s.Named(mount.Name)
-		if err == nil {
-			binds[i], err = s.bind(volume, mount, env, filepath.Join(s.runDir(run), strconv.Itoa(i)))
-		}
-		if err != nil {
+		mounts[i] = mounted{VolumeMount: mount, container: c.Name}
+		if err := s.bind(&mounts[i], env, filepath.Join(s.runDir(run), strconv.Itoa(i))); err != nil {
 			return nil, fmt.Errorf("volumeMount %q: %w", mount.Name, err)
 		}
 	}
-	for i, mount := range c.VolumeMounts {
-		if volume, _ := s.Named(mount.Name); podconfig.Projection(volume) == nil {
-			continue
-		}
-		for _, inner := range binds {
-			if name, nested := strings.CutPrefix(inner.Destination, binds[i].Destination+"/"); nested {
-				err := deadline.At(inner.Source).Run(context.Background(), func(deadline.Step) error { return makeInnerMountPoint(binds[i].Source, name, inner.Source) })
-				if err != nil {
-					return nil, fmt.Errorf("make the mount point %s inside volume %q: %w", inner.Destination, mount.Name, err)
-				}
-			}
-		}
-	}
+	var devices []ocispec.Bind
 	for _, use := range c.VolumeDevices {
 		bind, err := s.bindBlock(use)
 		if err != nil {
 			return nil, fmt.Errorf("volumeDevice %q: %w", use.Name, err)
 		}
-		binds = append(binds, bind)
+		devices = append(devices, bind)
 	}
-	return binds, nil
+	binds, err := s.nest(mounts, slices.Concat(others, devices), run)
+	return append(binds, devices...), err
 }
 
 func (s Set) runDir(run string) string { return filepath.Join(s.MountDir, "runs", run) }
@@ -64,40 +63,44 @@ func (s Set) runDir(run string) string { return filepath.Join(s.MountDir, "runs"
 // Release removes the mounts that were made for one run.
 func (s Set) Release(run string) error { return RemoveTree(s.runDir(run)) }
 
-// bind makes a mount at target if the volume's own path will not do.
-func (s Set) bind(volume v1.Volume, mount v1.VolumeMount, env *podconfig.Env, target string) (bind ocispec.Bind, err error) {
-	bind = ocispec.Bind{
-		Destination: path.Join("/", mount.MountPath), ReadOnly: mount.ReadOnly || alwaysReadOnly(volume),
-		Propagation: *cmp.Or(mount.MountPropagation, new(v1.MountPropagationNone)), Options: mount.BindMountOptions,
+// bind makes a mount at target if the volume's own path will not do. [Set.nest] makes the copies.
+func (s Set) bind(m *mounted, env *podconfig.Env, target string) (err error) {
+	if m.volume, err = s.Named(m.Name); err != nil {
+		return err
 	}
-	if bind.Source, bind.Device, err = s.locate(volume, false); err != nil {
-		return bind, err
+	m.bind = ocispec.Bind{
+		Destination: path.Join("/", m.MountPath), ReadOnly: m.ReadOnly || alwaysReadOnly(m.volume),
+		Propagation: *cmp.Or(m.MountPropagation, new(v1.MountPropagationNone)), Options: m.BindMountOptions,
 	}
-	source := bind.Source
-	if err := checkPropagation(bind.Source, bind.Propagation); err != nil {
-		return bind, err
+	if m.bind.Source, m.bind.Device, err = s.locate(m.volume, false); err != nil {
+		return err
 	}
-	switch recursive := *cmp.Or(mount.RecursiveReadOnly, new(v1.RecursiveReadOnlyDisabled)); {
-	case mount.SubPath != "" || mount.SubPathExpr != "": // carries no other mounts along
-		sub, err := subPath(mount, env)
-		if err == nil {
+	source := m.bind.Source
+	m.sub, m.writable = ".", source
+	if err := checkPropagation(source, m.bind.Propagation); err != nil {
+		return err
+	}
+	switch recursive := *cmp.Or(m.RecursiveReadOnly, new(v1.RecursiveReadOnlyDisabled)); {
+	case m.SubPath != "" || m.SubPathExpr != "": // carries no other mounts along
+		sub, err := subPath(m.VolumeMount, env)
+		if m.sub = path.Clean(sub); err == nil && !s.holdsFiles(m.Name) {
 			c := deadline.At(filepath.Join(source, sub))
 			c.Name = "that path in " + source // an expanded path may hold a secret
-			err = runIn(volume, c, func(step deadline.Step) error { return bindSubPath(source, sub, target, step) })
+			err = runIn(m.volume, c, func(step deadline.Step) error { return bindSubPath(source, sub, target, step) })
+			m.bind.Source, m.writable = target, target
 		}
 		if err != nil {
-			return bind, fmt.Errorf("failed to prepare subPath %q: %w", mount.SubPath+mount.SubPathExpr, err)
+			return fmt.Errorf("failed to prepare subPath %q: %w", m.SubPath+m.SubPathExpr, err)
 		}
-		bind.Source = target
 	case recursive != v1.RecursiveReadOnlyDisabled:
 		err := deadline.At(source).Run(context.Background(), func(step deadline.Step) error { return bindReadOnlyTree(source, target, step) })
 		if err == nil {
-			bind.Source = target
+			m.bind.Source = target
 		} else if !errors.Is(err, unix.ENOSYS) || recursive == v1.RecursiveReadOnlyEnabled {
-			return bind, fmt.Errorf("recursiveReadOnly, which needs Linux 5.12: %w", err)
+			return fmt.Errorf("recursiveReadOnly, which needs Linux 5.12: %w", err)
 		}
 	}
-	return bind, nil
+	return nil
 }
 
 // locate returns where a volume's data is now, and the device that it grants. It
@@ -147,7 +150,7 @@ func runIn(volume v1.Volume, c *deadline.Work, work func(deadline.Step) error) e
 }
 
 func alwaysReadOnly(volume v1.Volume) bool {
-	return podconfig.Projection(volume) != nil || volume.Image != nil || volume.NFS != nil && volume.NFS.ReadOnly ||
+	return projection.Of(volume) != nil || volume.Image != nil || volume.NFS != nil && volume.NFS.ReadOnly ||
 		volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
 }
 
@@ -191,7 +194,7 @@ func checkPropagation(source string, mode v1.MountPropagationMode) error {
 	return fmt.Errorf("mountPropagation %s needs a shared mount; run: mount --make-rshared %s", mode, mount.Mountpoint)
 }
 
-// Within reports whether path is dir or lies below it. Both are clean and absolute.
+// Within reports whether path is dir or lies below it. Both are clean, and start from the same folder.
 func Within(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }

@@ -20,6 +20,8 @@ type Claimed struct {
 	Volume v1.PersistentVolumeSpec
 	// FirstUse is set while a hostPath may still be created, and is called once it exists.
 	FirstUse func() error
+	// Provided is true of a folder that podherd made for the claim.
+	Provided bool
 }
 
 // setUpClaim leaves a link at dir, so that containers restart whatever becomes of the claim's file.
@@ -72,7 +74,7 @@ func (s Set) prepareClaimed(source *v1.PersistentVolumeClaimVolumeSource, claime
 	if err := setUpHostPath(&v1.HostPathVolumeSource{Path: path, Type: new(v1.HostPathDirectory)}); err != nil || source.ReadOnly {
 		return err
 	}
-	return s.applyClaimFSGroup(path, step)
+	return s.applyClaimFSGroup(path, claimed.Provided, step)
 }
 
 func checkClaimExists(claim, path string) error {

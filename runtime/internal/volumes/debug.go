@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/deadline"
-	"podherd/runtime/internal/podconfig"
+	"podherd/internal/projection"
 )
 
 // ForDebugPod returns the volumes and mounts with which a debug pod sees this pod's
@@ -34,7 +34,7 @@ func (s Set) ForDebugPod(c *v1.Container, hasSandbox bool) (volumes []v1.Volume,
 }
 
 func (s Set) forDebugPod(volume v1.Volume, hasSandbox bool) v1.Volume {
-	files := podconfig.Projection(volume)
+	files := projection.Of(volume)
 	if volume.HostPath == nil && (hasSandbox || onDisk(volume) && files == nil) {
 		if err := deadline.At(s.Path(volume)).Run(context.Background(), func(deadline.Step) error {
 			_, err := os.Stat(s.Path(volume))

@@ -21,8 +21,8 @@ func (s Set) setUpEmptyDir(source *v1.EmptyDirVolumeSource, dir string, step dea
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	tmp := dir + ".draft"
-	if err := errors.Join(os.MkdirAll(tmp, 0o700), s.setEmptyDirMode(source, tmp, step)); err != nil {
+	tmp := s.Dir + ".draft" // not among the volumes, any of which could have its name
+	if err := errors.Join(os.MkdirAll(s.Dir, 0o700), os.RemoveAll(tmp), os.Mkdir(tmp, 0o700), s.setEmptyDirMode(source, tmp, step)); err != nil {
 		return err
 	}
 	return os.Rename(tmp, dir)

@@ -2,12 +2,15 @@ package volumes
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +18,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/deadline"
+	"podherd/internal/projection"
 	"podherd/runtime/internal/podconfig"
 )
 
@@ -38,7 +42,16 @@ func (s Set) setUpFiles(volume v1.Volume, dir string, step deadline.Step) (err e
 	if err := errors.Join(os.Chmod(dir, 0o777), s.applyFSGroup(dir, readOnly, step)); err != nil {
 		return err
 	}
-	return s.writeFiles(volume, true, step)
+	files, err := s.Files(projection.Of(volume))
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	return s.writeFiles(root, files, inherited{}, step)
 }
 
 // Refresh brings the files of the volumes that are set up in line with their
@@ -46,10 +59,10 @@ func (s Set) setUpFiles(volume v1.Volume, dir string, step deadline.Step) (err e
 func (s Set) Refresh() error {
 	var failures []error
 	for _, volume := range s.used() {
-		if podconfig.Projection(volume) == nil {
+		if projection.Of(volume) == nil {
 			continue
 		}
-		err := inOwnFolder(s.Path(volume), func(step deadline.Step) error { return s.writeFiles(volume, false, step) })
+		err := inOwnFolder(s.Path(volume), func(step deadline.Step) error { return s.refresh(volume, step) })
 		if err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
 			failures = append(failures, setUpError(volume, err))
 		}
@@ -57,46 +70,82 @@ func (s Set) Refresh() error {
 	return errors.Join(failures...)
 }
 
-// writeFiles must run in [inOwnFolder]. A lock on the folder itself would be one that a container can take.
-func (s Set) writeFiles(volume v1.Volume, first bool, step deadline.Step) error {
-	// Held open, the volume stays the target even if it is unmounted meanwhile.
-	root, err := os.OpenRoot(s.Path(volume))
+// refresh updates a volume, and the copies that follow it.
+func (s Set) refresh(volume v1.Volume, step deadline.Step) error {
+	if _, err := os.Lstat(path.Join(s.Path(volume), dataLink)); err != nil {
+		return err
+	}
+	files, err := s.Files(projection.Of(volume))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Close() }()
-	current, err := root.Readlink(dataLink)
-	if err != nil && !first {
-		return err
-	}
-	files, err := s.Files(podconfig.Projection(volume))
+	copies, hasCopy := s.liveCopies(volume.Name)
+	in, err := s.inheritedMounts(volume, hasCopy)
 	if err != nil {
 		return err
 	}
-	if current == "" || !hasFiles(root, current, files, step) {
+	err = s.updateFiles(s.Path(volume), files, in, step)
+	for _, dir := range copies {
+		err = cmp.Or(err, s.updateFiles(dir, files, inherited{}, step))
+	}
+	return err
+}
+
+// updateFiles passes over a folder that is taken down meanwhile.
+func (s Set) updateFiles(dir string, files podconfig.Files, in inherited, step deadline.Step) error {
+	// Held open, the volume stays the target even if it is unmounted.
+	root, err := os.OpenRoot(dir)
+	if err == nil {
+		defer func() { _ = root.Close() }()
+		if _, err = root.Readlink(dataLink); err == nil {
+			err = s.writeFiles(root, files, in, step)
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// writeFiles must run in the volume's [inOwnFolder]. A lock on the folder itself would be one that a container can take.
+func (s Set) writeFiles(root *os.Root, files podconfig.Files, in inherited, step deadline.Step) error {
+	files, covered := in.writeCovered(root, files)
+	current, _ := root.Readlink(dataLink) // there is none at first
+	if current == "" || !hasFiles(root, current, files, in, step) {
 		current = time.Now().UTC().Format("..2006_01_02_15_04_05.") + rand.Text()[:10]
-		if err := s.writeVersion(root, current, files, step); err != nil {
+		if err := s.writeVersion(root, current, files, in, step); err != nil {
 			return errors.Join(err, root.RemoveAll(current))
 		}
 	}
-	return updateLinks(root, current, files) // also when unchanged: a crash may have come between the two
+	// Also when unchanged: a crash may have come before these.
+	if err := updateLinks(root, ".", slices.AppendSeq(slices.Collect(maps.Keys(files)), maps.Keys(in.points))); err != nil {
+		return err
+	}
+	return errors.Join(covered, removeVersions(root, func(version string) bool { return version == current || in.uses(version) }))
 }
 
-// hasFiles reports whether a version has these files and no others.
-func hasFiles(root *os.Root, version string, files podconfig.Files, step deadline.Step) bool {
+// hasFiles reports whether a version has these files and mount points, and no others.
+func hasFiles(root *os.Root, version string, files podconfig.Files, in inherited, step deadline.Step) bool {
 	count := 0
 	err := fs.WalkDir(root.FS(), version, func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil {
 			return err
 		}
-		want, wanted := files[strings.TrimPrefix(name, version+"/")]
-		if !wanted || !hasContent(root, name, want.Data) {
+		inside := strings.TrimPrefix(name, version+"/")
+		want, wanted := files[inside]
+		switch _, isPoint := in.points[inside]; {
+		case isPoint && entry.IsDir():
+			count++
+			return fs.SkipDir
+		case entry.IsDir():
+			return nil
+		case !isPoint && (!wanted || !entry.Type().IsRegular() || !hasContent(root, name, want.Data)):
 			return fs.ErrInvalid
 		}
 		count++
 		return step()
 	})
-	return err == nil && count == len(files)
+	return err == nil && count == len(files)+len(in.points)
 }
 
 // hasContent is also false of a file on which a container holds a lease: a new version needs no wait.
@@ -110,16 +159,18 @@ func hasContent(root *os.Root, name string, want []byte) bool {
 	return err == nil && bytes.Equal(data, want)
 }
 
-func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, step deadline.Step) error {
+func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, in inherited, step deadline.Step) error {
 	if err := makeFolders(root, version); err != nil {
 		return err
 	}
 	for name, file := range files {
-		name = path.Join(version, name)
-		if err := makeFolders(root, path.Dir(name)); err != nil {
+		if err := errors.Join(writeFile(root, path.Join(version, name), file), step()); err != nil {
 			return err
 		}
-		if err := errors.Join(root.WriteFile(name, file.Data, 0o600), root.Lchown(name, file.User, -1), root.Chmod(name, file.Mode), step()); err != nil {
+	}
+	for point, holder := range in.points {
+		name := path.Join(version, point)
+		if err := errors.Join(makeFolders(root, path.Dir(name)), root.Symlink(linkText(name, path.Join(holder, point)), name)); err != nil {
 			return err
 		}
 	}
@@ -127,6 +178,13 @@ func (s Set) writeVersion(root *os.Root, version string, files podconfig.Files, 
 		return err
 	}
 	return root.Rename(tmpDataLink, dataLink)
+}
+
+func writeFile(root *os.Root, name string, file podconfig.File) error {
+	if err := makeFolders(root, path.Dir(name)); err != nil {
+		return err
+	}
+	return errors.Join(root.WriteFile(name, file.Data, 0o600), root.Lchown(name, file.User, -1), root.Chmod(name, file.Mode))
 }
 
 // makeFolders gives new folders their mode whatever the umask.
@@ -140,45 +198,49 @@ func makeFolders(root *os.Root, name string) error {
 	return errors.Join(root.Mkdir(name, 0o755), root.Chmod(name, 0o755))
 }
 
-// updateLinks adds and removes top-level links, and then deletes other versions. Mount points stay.
-func updateLinks(root *os.Root, version string, files podconfig.Files) error {
-	tops := map[string]bool{dataLink: true, version: true}
-	for name := range files {
-		top, _, _ := strings.Cut(name, "/")
-		tops[top] = true
-		if err := root.Symlink(dataLink+"/"+top, top); err != nil && !errors.Is(err, fs.ErrExist) {
+// linkText is what a link at name must say to lead to target. Both are in one volume.
+func linkText(name, target string) string {
+	return strings.Repeat("../", strings.Count(name, "/")) + target
+}
+
+// updateLinks gives dir a link for each of its names among files, and removes the others. Mount
+// points stay, and so do the folders that lead to them, which get links of their own.
+func updateLinks(root *os.Root, dir string, files []string) error {
+	below := map[string][]string{}
+	for _, file := range files {
+		top, rest, inFolder := strings.Cut(file, "/")
+		if inFolder {
+			below[top] = append(below[top], rest)
+		} else if below[top] == nil {
+			below[top] = []string{}
+		}
+	}
+	for top := range below {
+		name := path.Join(dir, top)
+		if err := root.Symlink(linkText(name, path.Join(dataLink, name)), name); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
-	entries, err := fs.ReadDir(root.FS(), ".")
+	entries, err := fs.ReadDir(root.FS(), dir)
 	for _, entry := range entries {
-		if !tops[entry.Name()] && entry.Type() == fs.ModeSymlink {
-			err = errors.Join(err, root.Remove(entry.Name()))
-		}
-	}
-	for _, entry := range entries {
-		if !tops[entry.Name()] && entry.IsDir() && strings.HasPrefix(entry.Name(), "..") {
-			err = errors.Join(err, root.RemoveAll(entry.Name()))
+		switch name := path.Join(dir, entry.Name()); {
+		case entry.IsDir() && !isVersion(name):
+			err = errors.Join(err, updateLinks(root, name, below[entry.Name()]))
+		case entry.Type() == fs.ModeSymlink && name != dataLink && below[entry.Name()] == nil:
+			err = errors.Join(err, root.Remove(name))
 		}
 	}
 	return err
 }
 
-// makeInnerMountPoint prepares a read-only volume for a mount of source at name inside it.
-func makeInnerMountPoint(volume, name, source string) error {
-	root, err := os.OpenRoot(volume)
-	if err != nil {
-		return err
+func isVersion(folder string) bool { return strings.HasPrefix(folder, "..") }
+
+func removeVersions(root *os.Root, keep func(version string) bool) error {
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, entry := range entries {
+		if entry.IsDir() && isVersion(entry.Name()) && !keep(entry.Name()) {
+			err = errors.Join(err, root.RemoveAll(entry.Name()))
+		}
 	}
-	defer func() { _ = root.Close() }()
-	info, err := os.Stat(source)
-	if err != nil {
-		return err
-	} else if info.IsDir() {
-		return makeFolders(root, name)
-	}
-	if _, err := root.Stat(name); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return errors.Join(makeFolders(root, path.Dir(name)), root.WriteFile(name, nil, 0o644))
+	return err
 }

@@ -36,14 +36,22 @@ func (s Set) applyFSGroup(dir string, permissions uint32, step deadline.Step) er
 	return nil
 }
 
-// applyClaimFSGroup is applyFSGroup under the pod's fsGroupChangePolicy.
-func (s Set) applyClaimFSGroup(dir string, step deadline.Step) error {
-	if gid, set := s.fsGroup(); set {
-		var root unix.Stat_t
-		policy := s.Pod.Spec.SecurityContext.FSGroupChangePolicy
-		if policy != nil && *policy == v1.FSGroupChangeOnRootMismatch && unix.Stat(dir, &root) == nil && (groupAccess{uint32(gid), readWrite}).isSet(&root) {
-			return nil
-		}
+// applyClaimFSGroup is applyFSGroup under the pod's fsGroupChangePolicy. For a folder that podherd
+// provides the default is OnRootMismatch, since a database refuses data that has been opened to the group.
+func (s Set) applyClaimFSGroup(dir string, provided bool, step deadline.Step) error {
+	gid, set := s.fsGroup()
+	if !set {
+		return nil
+	}
+	policy := v1.FSGroupChangeAlways
+	if written := s.Pod.Spec.SecurityContext.FSGroupChangePolicy; written != nil {
+		policy = *written
+	} else if provided {
+		policy = v1.FSGroupChangeOnRootMismatch
+	}
+	var root unix.Stat_t
+	if policy == v1.FSGroupChangeOnRootMismatch && unix.Stat(dir, &root) == nil && (groupAccess{uint32(gid), readWrite}).isSet(&root) {
+		return nil
 	}
 	return s.applyFSGroup(dir, readWrite, step)
 }

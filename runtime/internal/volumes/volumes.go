@@ -1,5 +1,5 @@
 // Package volumes sets up a pod's volumes and says where they are on the
-// node. Read [Set] first, then binds.go.
+// node. Read [Set] first, then binds.go and copies.go.
 //
 // No call blocks for good: each gives up on a filesystem that is silent for
 // 10 s (package deadline), and none takes a lock that a container can take. Only
@@ -20,6 +20,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/deadline"
+	"podherd/internal/projection"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/podconfig"
 )
@@ -34,6 +35,10 @@ type Set struct {
 	MountDir string
 	// Claim says where the data of one of the pod's claims is.
 	Claim func(name string) (Claimed, error)
+	// Target, if set, is the pod whose volumes a debug pod sees.
+	Target *v1.Pod
+	// Warn, if set, records a Warning event.
+	Warn func(reason, message string)
 }
 
 // SetUp prepares the volumes that some container uses, for a pod in which
@@ -41,6 +46,11 @@ type Set struct {
 func (s Set) SetUp(ctx context.Context) error {
 	if err := s.TearDown(); err != nil { // what an earlier try left
 		return err
+	}
+	if slices.ContainsFunc(s.used(), func(v v1.Volume) bool { return projection.Of(v) != nil }) {
+		if err := makeMountPoint(s.copiesMarker(), true); err != nil {
+			return err
+		}
 	}
 	for _, volume := range s.used() {
 		if err := s.setUp(ctx, volume); err != nil {
@@ -57,7 +67,7 @@ func setUpError(volume v1.Volume, err error) error {
 func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	dir := s.Path(volume)
 	switch {
-	case volume.Name != filepath.Base(volume.Name) || !filepath.IsLocal(volume.Name):
+	case volume.Name == "." || volume.Name != filepath.Base(volume.Name) || !filepath.IsLocal(volume.Name):
 		return errors.New("its name cannot be that of a folder")
 	case volume.HostPath != nil:
 		return deadline.At(dir).RunOnNode(ctx, func(deadline.Step) error { return setUpHostPath(volume.HostPath) })
@@ -67,7 +77,7 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 		return s.setUpClaim(ctx, volume.PersistentVolumeClaim, s.isDevice(volume.Name), dir)
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, nil, dir)
-	case podconfig.Projection(volume) != nil:
+	case projection.Of(volume) != nil:
 		return inOwnFolder(dir, func(step deadline.Step) error { return s.setUpFiles(volume, dir, step) })
 	case onDisk(volume):
 		return inOwnFolder(dir, func(step deadline.Step) error { return s.setUpEmptyDir(volume.EmptyDir, dir, step) })

@@ -21,7 +21,7 @@ func (b *Binder) Use(pod *v1.Pod, name string) (claimed runtime.ClaimedVolume, e
 	if err != nil {
 		return claimed, err
 	}
-	switch claimed.Volume = volume; {
+	switch claimed.Volume, claimed.Provided = volume, r.Volume == ""; {
 	case volume.HostPath == nil || volume.HostPath.Path == r.Used:
 	case r.Used != "": // the claim has data, so an edited path must lead to it and is never created
 		err = b.markUsed(r, volume.HostPath.Path)

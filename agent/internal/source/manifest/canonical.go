@@ -27,7 +27,6 @@ var sameAsUnset = map[string]reflect.Value{
 	"PodSpec.shareProcessNamespace":               reflect.ValueOf(false),
 	"PodSpec.setHostnameAsFQDN":                   reflect.ValueOf(false),
 	"PodSecurityContext.runAsNonRoot":             reflect.ValueOf(false),
-	"PodSecurityContext.fsGroupChangePolicy":      reflect.ValueOf(v1.FSGroupChangeAlways),
 	"PodSecurityContext.supplementalGroupsPolicy": reflect.ValueOf(v1.SupplementalGroupsPolicyMerge),
 	"SecurityContext.privileged":                  reflect.ValueOf(false),
 	"SecurityContext.readOnlyRootFilesystem":      reflect.ValueOf(false),

@@ -28,6 +28,7 @@ func TestSameSpec(t *testing.T) {
 		{"containers: [{args: ['']}]", "containers: [{}]", false},
 		{"containers: [{name: a}, {name: b}]", "containers: [{name: b}, {name: a}]", false},
 		{"terminationGracePeriodSeconds: 0", "{}", false},
+		{"securityContext: {fsGroupChangePolicy: Always}", "{}", false},
 		{"securityContext: {runAsUser: 0}", "{}", false},
 		{"{securityContext: {runAsNonRoot: true}, containers: [{securityContext: {runAsNonRoot: false}}]}", "{securityContext: {runAsNonRoot: true}, containers: [{}]}", false},
 	} {

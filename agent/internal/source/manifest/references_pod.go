@@ -51,6 +51,7 @@ func (f *folder) checkPod(o *located) {
 	if spec.Subdomain != "" {
 		f.find(o, o.template+"spec.subdomain", "Service", o.pod.Namespace, spec.Subdomain, "other pods cannot look this one up by name")
 	}
+	f.checkSubPaths(o)
 	f.checkHostPorts(o)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"podherd/agent"
 	"podherd/internal/apitypes"
+	"podherd/internal/subpath"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -36,6 +37,7 @@ func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
 	if previous != nil && !h.Gone {
 		r.Findings = append(r.Findings, f.predecessor(*previous)...)
 	}
+	r.Findings = append(r.Findings, f.missingSubPaths()...)
 	r.Findings = append(r.Findings, f.otherWarnings()...)
 	return r.finish()
 }
@@ -152,6 +154,7 @@ var explained = []string{
 	"Unhealthy", "NotReady", "BackOff", "Failed", "Exited", "FailedScheduling", "FailedMount", "FailedCreatePodSandBox", "InspectFailed",
 	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod", "Evicted",
 	ProcessOOMKilled,
+	subpath.EventReason,
 }
 
 func (f history) otherWarnings() []Finding {

@@ -38,10 +38,12 @@ func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error
 		return err
 	}
 	c := run.container()
-	err := r.images.Ensure(ctx, images.Request{
-		Image: c.Image, Policy: c.ImagePullPolicy, Report: report,
-		Credentials: func() keyring.Keyring { return r.pullCredentials(run.Pod, report) },
-	})
+	return r.ensureImage(ctx, run.Pod, images.Request{Image: c.Image, Policy: c.ImagePullPolicy, Report: report})
+}
+
+func (r *Runtime) ensureImage(ctx context.Context, pod *v1.Pod, req images.Request) error {
+	req.Credentials = func() keyring.Keyring { return r.pullCredentials(pod, req.Report) }
+	err := r.images.Ensure(ctx, req)
 	if failure, ok := errors.AsType[*images.Error](err); ok {
 		return &Error{failure.Reason, failure.Err}
 	}

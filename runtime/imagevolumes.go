@@ -37,10 +37,8 @@ func (r *Runtime) EnsureVolumeImages(ctx context.Context, run Run, report Report
 		return err
 	}
 	for _, volume := range imageVolumes(run) {
-		withImage := Run{Pod: run.Pod.DeepCopy(), Container: run.Container, Number: run.Number}
-		c := withImage.container()
-		c.Image, c.ImagePullPolicy = volume.Image.Reference, volume.Image.PullPolicy
-		if err := r.EnsureImage(ctx, withImage, report); err != nil {
+		req := images.Request{Image: volume.Image.Reference, Policy: volume.Image.PullPolicy, ForVolume: true, Report: report}
+		if err := r.ensureImage(ctx, run.Pod, req); err != nil {
 			return fmt.Errorf("volume %q: %w", volume.Name, err)
 		}
 	}
@@ -56,7 +54,7 @@ func (r *Runtime) mountImages(ctx context.Context, run Run) error {
 		} else if mounted {
 			continue
 		}
-		image, err := r.images.Get(ctx, volume.Image.Reference)
+		image, err := r.images.Files(ctx, volume.Image.Reference)
 		if err == nil {
 			err = r.mountView(ctx, run.Pod, image, dir)
 		}

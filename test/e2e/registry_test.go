@@ -10,11 +10,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/test/internal/image"
@@ -122,7 +125,7 @@ func TestPrivateRegistry(t *testing.T) {
 		writeLogin(n, "good", v1.SecretTypeDockerConfigJson, logins(privateHost+"/shop", password))
 		writeLogin(n, "wrong", v1.SecretTypeDockerConfigJson, logins(privateHost, "mistaken"))
 		writeLogin(n, "legacy", v1.SecretTypeDockercfg, logins("https://*.example.com:5443/v1/", password))
-		n.WriteFile(node.DockerConfigDir+"/config.json", `{"credHelpers": {"`+privateHost+`": "pass"}, "auths": `+logins("docker.example.com:5443", password)+`}`)
+		n.WriteFile(node.DockerConfigDir+"/config.json", `{"credHelpers": {"`+privateHost+`": "absent"}, "auths": `+logins("docker.example.com:5443", password)+`}`)
 		const web = privateHost + "/shop/web"
 
 		n.Case("each secret is tried, and an index gives this node's image", func(n *node.Node) {
@@ -131,7 +134,7 @@ func TestPrivateRegistry(t *testing.T) {
 			wantEqual(n, "the image's ID", p.State().Container("job").ImageID, web+"@"+sum)
 			stranger := n.Apply(versionPod("stranger", web+":1", "late"))
 			stranger.WaitEvent("Failed", "no image pull secret or Docker login matches")
-			stranger.WaitEvent("Failed", "config.json: logins in a credential helper are not used")
+			stranger.WaitEvent("Failed", `credential helper "docker-credential-absent" gave no login`)
 			writeLogin(n, "late", v1.SecretTypeDockerConfigJson, logins(privateHost, password))
 			stranger.WaitFor("its image", func(s node.State) bool { return s.Container("job").ImageID != "" })
 			n.Apply(versionPod("mistaken", web+":1", "wrong")).WaitEvent("Failed", "401 Unauthorized")
@@ -156,6 +159,28 @@ func TestPrivateRegistry(t *testing.T) {
 			wantCommandError(n, "unknown authority", "image", "pull", "untrusted.example.com:5443/shop/web:1")
 		})
 
+		n.Case("what containerd would run is run, whatever its labels", func(n *node.Node) {
+			const host = "docker.example.com:5443/"
+			mislabelled := foreign(n, "")
+			mislabelled.ListedAs = &oci.Platform{OS: "linux", Architecture: runtime.GOARCH}
+			push("mislabelled", foreign(n, ""), mislabelled)
+			wantRunsVersion(n, "foreign", versionPod("mislabelled", host+"mislabelled:1"))
+
+			variant := versioned(n, "saved:1", "variant")
+			variant.Variant = "v2"
+			push("variant", variant)
+			wantRunsVersion(n, "variant", versionPod("variant", host+"variant:1"))
+			n.Must(image.WriteDockerArchive("/tmp/variant.tar", variant))
+			wantMatch(n, n.CLI("image", "import", "/tmp/variant.tar"), "^imported .*saved:1")
+
+			push("data", foreign(n, ""))
+			reader := pod("data", app("job", "cat /data/version"))
+			reader.Spec.Volumes = append(reader.Spec.Volumes, v1.Volume{Name: "data", VolumeSource: v1.VolumeSource{Image: &v1.ImageVolumeSource{Reference: host + "data:1"}}})
+			reader.Spec.Containers[0].VolumeMounts = append(reader.Spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: "data", MountPath: "/data"})
+			wantRunsVersion(n, "foreign", reader)
+			n.Apply(pod("not-data", app("job", "true", fromImage(host+"data:1")))).WaitEvent("Failed", "image is for linux/s390x")
+		})
+
 		n.Case("a mirror gets its own login and no other", func(n *node.Node) {
 			var leaked, asked atomic.Bool
 			nosy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -172,6 +197,24 @@ func TestPrivateRegistry(t *testing.T) {
 
 			n.WriteFile(certsDir+"broken.test/hosts.toml", "[host.\n")
 			wantCommandError(n, "broken.test/hosts.toml", "image", "pull", "broken.test/web:1")
+		})
+
+		n.Case("Always waits for a slow registry", func(n *node.Node) {
+			var healthy image.Registry
+			var slow atomic.Bool
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if slow.Swap(false) {
+					time.Sleep(7 * time.Second) // longer than a connection may take
+				}
+				healthy.ServeHTTP(w, r)
+			}))
+			defer server.Close()
+			ref := server.Listener.Addr().String() + "/slow:1"
+			n.Must(healthy.Put(versioned(n, ref, "old")))
+			n.CLI("image", "pull", ref)
+			n.Must(healthy.Put(versioned(n, ref, "slow")))
+			slow.Store(true)
+			wantRunsVersion(n, "slow", versionPod("slow", ref))
 		})
 
 		for name, trouble := range map[string]func(http.ResponseWriter, *http.Request, http.Handler){

@@ -42,13 +42,13 @@ func (c *Conn) Leased(ctx context.Context, do func(context.Context) error) error
 	lease := leases.Lease{ID: "podherd-" + rand.Text()}
 	c.leases.Store(lease.ID, struct{}{})
 	defer c.leases.Delete(lease.ID)
-	creating, cancel := withGrace(ctx)
+	creating, cancel := WithGrace(ctx)
 	defer cancel()
 	if _, err := c.LeasesService().Create(creating, leases.WithID(lease.ID), leases.WithLabel(OwnerLabel, c.Owner), leases.WithExpiration(24*time.Hour)); err != nil {
 		return fmt.Errorf("create lease: %w", err)
 	}
 	defer func() {
-		deleting, cancel := withGrace(ctx)
+		deleting, cancel := WithGrace(ctx)
 		defer cancel()
 		_ = c.LeasesService().Delete(deleting, lease) // if not now, then by SweepLeases
 	}()

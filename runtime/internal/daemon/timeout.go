@@ -124,9 +124,9 @@ func (s limitedStream) RecvMsg(message any) error {
 	return OrTimeout(s.ctx, err)
 }
 
-// withGrace returns a context that ends a little later than ctx. It is for a
+// WithGrace returns a context that ends a little later than ctx. It is for a
 // call that should finish, but must not keep the agent from stopping.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+func WithGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	const grace = 3 * time.Second
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -23,7 +24,8 @@ const (
 )
 
 // Maintain imports the archives in dir and calls ready. Until ctx ends it then
-// imports those that come or change, and removes images when the disk runs low.
+// imports those that come or change, removes images when the disk runs low,
+// and frees the layers of pulls that were given up.
 func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
 	f := archiveFolder{Store: s, dir: dir, handled: map[string]string{}}
 	w := newWatcher()
@@ -33,6 +35,9 @@ func (s *Store) Maintain(ctx context.Context, dir string, ready func()) {
 	ready()
 	rescan := time.NewTicker(rescanEvery)
 	defer rescan.Stop()
+	var releasing sync.WaitGroup
+	defer releasing.Wait()
+	releasing.Go(func() { s.tendUnfinished(ctx) })
 	for {
 		watched, now := w.watch(dir), f.versions()
 		f.importStable(ctx, seen, now)

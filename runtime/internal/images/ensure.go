@@ -17,6 +17,8 @@ import (
 type Request struct {
 	Image  string
 	Policy v1.PullPolicy
+	// ForVolume says that only the files are wanted, so they need not be for this node's CPU.
+	ForVolume bool
 	// Credentials is called only if the registry is to be asked.
 	Credentials func() keyring.Keyring
 	// Report gets each step as a Kubernetes event.
@@ -65,7 +67,7 @@ func (s *Store) notifyArrived(images []Info) {
 }
 
 func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) error {
-	local, err := s.find(ctx, req.Image)
+	local, err := s.find(ctx, req.Image, req.ForVolume)
 	switch {
 	case ctx.Err() != nil: // an unanswered look-up does not mean that the image is missing
 		return &Error{"ImageInspectError", context.Cause(ctx)}
@@ -79,7 +81,7 @@ func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) er
 	}
 	present := err == nil
 	p := s.newPull(ref, req.Credentials(), new(Progress))
-	p.local, p.always, p.canFallBack = local.ID, req.Policy == v1.PullAlways, present
+	p.local, p.always, p.forVolume, p.session.CanFallBack = local.ID, req.Policy == v1.PullAlways, req.ForVolume, present
 	req.Report(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", req.Image))
 	asked := time.Now()
 	switch err := p.run(ctx); {
@@ -94,9 +96,9 @@ func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) er
 	return nil
 }
 
-func (s *Store) find(ctx context.Context, name string) (image Image, err error) {
+func (s *Store) find(ctx context.Context, name string, forVolume bool) (image Image, err error) {
 	err = s.conn.Retry(ctx, func() (err error) {
-		image, err = s.Get(ctx, name)
+		image, err = s.get(ctx, name, forVolume)
 		return err
 	})
 	return image, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
 )
@@ -17,9 +18,10 @@ func (s *Store) Prune(ctx context.Context, imported bool) ([]Info, error) {
 	return s.prune(ctx, imported, func() bool { return true })
 }
 
-// prune takes the oldest first, for as long as more returns true.
+// prune takes the layers of unfinished pulls and then the oldest images, for as long as more returns true.
 func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (removed []Info, err error) {
 	err = s.locks.Do(ctx, "pruning images", func() error {
+		_, unreleased := s.releaseUnfinished(ctx, func(leases.Lease) bool { return !more() })
 		all, err := s.List(ctx)
 		if err != nil {
 			return err
@@ -40,7 +42,7 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 				return err
 			}
 		}
-		return nil
+		return unreleased
 	})
 	return removed, err
 }

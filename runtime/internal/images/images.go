@@ -1,5 +1,6 @@
 // Package images gets images onto the node and answers questions about them.
-// Read [Store.Ensure] first, then pull.go; gc.go says what may be removed.
+// Read [Store.Ensure] first, then pull.go; gc.go says what may be removed,
+// and unfinished.go what a failed pull keeps.
 // An image counts only once all of it is synced to disk.
 //
 // Calls wait for a containerd that is down. A pull or an import may take any
@@ -13,6 +14,7 @@ import (
 	"sync/atomic"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 	"github.com/opencontainers/image-spec/identity"
@@ -35,10 +37,14 @@ type Config struct {
 type Store struct {
 	conn    *daemon.Conn
 	cfg     Config
+	machine machine
 	locks   keylock.Locks // keeps many pods from doing the same work at once
 	waiters sync.Map      // the cancel function of each Ensure, and its image
 	diskLow atomic.Bool   // the disk was low after the last collection
 	cache   *lru.Cache    // each kind of answer has its own type of key
+
+	pulling    sync.Map      // the names of the images that are being fetched
+	unfinished chan struct{} // a pull may have left its lease
 }
 
 // NewStore returns the images of conn's namespace.
@@ -49,7 +55,7 @@ func NewStore(conn *daemon.Conn, cfg Config) *Store {
 	if cfg.Arrived == nil {
 		cfg.Arrived = func() {}
 	}
-	return &Store{conn: conn, cfg: cfg, cache: lru.New(512)}
+	return &Store{conn: conn, cfg: cfg, machine: thisMachine(), cache: lru.New(512), unfinished: make(chan struct{}, 1)}
 }
 
 // Image is an unpacked image.
@@ -60,20 +66,27 @@ type Image struct {
 	Snapshot string
 	Config   imagespec.ImageConfig
 
-	handle containerd.Image
+	handle   containerd.Image
+	platform imagespec.Platform // as its config has it
 }
 
-// Get returns an image that is on the node, unpacking it if need be. It fails
+// Files returns an image that is on the node, unpacking it if need be. It fails
 // with errdefs.ErrNotFound if the image, or a part of it, is missing.
-func (s *Store) Get(ctx context.Context, name string) (Image, error) {
+func (s *Store) Files(ctx context.Context, name string) (Image, error) { return s.get(ctx, name, true) }
+
+// get is Files, but unless the image is for a volume it refuses one that cannot run here.
+func (s *Store) get(ctx context.Context, name string, forVolume bool) (Image, error) {
 	image, err := s.Inspect(ctx, name)
+	if err == nil && !forVolume && !images.IsIndexType(image.handle.Target().MediaType) {
+		err = s.machine.checkConfig(image.platform)
+	}
 	if err != nil {
 		return Image{}, err
 	}
 	return image, s.unpack(ctx, image.handle, image.Snapshot)
 }
 
-// Inspect is Get without the check that the image is unpacked.
+// Inspect is Files without the check that the image is unpacked.
 func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 	ref, err := reference.ParseDockerRef(name)
 	if err != nil {
@@ -83,16 +96,13 @@ func (s *Store) Inspect(ctx context.Context, name string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	image := containerd.NewImage(s.conn.Client, record)
+	image := containerd.NewImageWithPlatform(s.conn.Client, record, s.machine)
 	config, err := cached(s.cache, image.Target().Digest, func() (imagespec.Image, error) { return image.Spec(ctx) })
 	if err != nil {
 		return Image{}, err
 	}
-	if err := checkPlatform(config.Platform); err != nil {
-		return Image{}, err
-	}
 	top := identity.ChainID(config.RootFS.DiffIDs).String()
-	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config, handle: image}, nil
+	return Image{Name: record.Name, ID: ref.Name() + "@" + image.Target().Digest.String(), Snapshot: top, Config: config.Config, handle: image, platform: config.Platform}, nil
 }
 
 func (s *Store) unpack(ctx context.Context, image containerd.Image, top string) error {

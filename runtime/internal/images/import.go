@@ -73,7 +73,8 @@ func (s *Store) read(ctx context.Context, archive io.Reader) ([]images.Image, er
 	var records []images.Image
 	counted := &countingReader{Reader: stream}
 	err = withStallLimit(ctx, counted.bytes.Load, func(ctx context.Context) (err error) {
-		records, err = s.conn.Import(ctx, counted, containerd.WithSkipMissing(), containerd.WithImageRefTranslator(fullName))
+		records, err = s.conn.Import(ctx, counted, containerd.WithSkipMissing(), containerd.WithImageRefTranslator(fullName),
+			containerd.WithImportPlatform(importable{s.machine}))
 		return err
 	})
 	switch {
@@ -100,7 +101,7 @@ func fullName(name string) string {
 
 // unpackImported unpacks an imported image, and exempts it from garbage collection.
 func (s *Store) unpackImported(ctx context.Context, name string) error {
-	if _, err := s.Get(ctx, name); errdefs.IsNotFound(err) {
+	if _, err := s.get(ctx, name, false); errdefs.IsNotFound(err) {
 		return fmt.Errorf("the archive lacks a part of it for this node's platform: %w", err)
 	} else if err != nil {
 		return err

@@ -90,7 +90,7 @@ func infoOf(record images.Image) Info {
 
 func (s *Store) infoWithSize(ctx context.Context, record images.Image) Info {
 	info := infoOf(record)
-	info.Size, _ = containerd.NewImage(s.conn.Client, record).Size(ctx) // only for display
+	info.Size, _ = containerd.NewImageWithPlatform(s.conn.Client, record, s.machine).Size(ctx) // only for display
 	return info
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 	"github.com/containerd/containerd/v2/core/images"
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/errdefs"
-	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	imagespec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -24,12 +21,9 @@ import (
 )
 
 const (
-	// stallLimit is how long a registry may send nothing.
-	stallLimit = 30 * time.Second
-	// A container whose image is on the node waits resolveTimeout for the registry to
-	// name its digest, and has a shorter stall limit while a newer one is fetched.
-	resolveTimeout  = 3 * time.Second
-	shortStallLimit = 10 * time.Second
+	// resolveTimeout is how long a container whose image is on the node waits for the registry to
+	// name its digest. That takes several requests, and package remote has shorter limits for each.
+	resolveTimeout = 90 * time.Second
 
 	// maxMetadataSize limits an index, a manifest or a config, each of which is read into memory.
 	maxMetadataSize = 16 << 20
@@ -51,8 +45,8 @@ func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info
 		return Info{}, err
 	}
 	p := s.newPull(ref, nil, progress)
-	local, _ := s.find(ctx, name) // one that cannot be used is fetched again
-	p.local, p.always = local.ID, true
+	local, _ := s.find(ctx, name, false) // one that cannot be used is fetched again
+	p.local, p.always, p.byUser = local.ID, true, true
 	if err := p.run(ctx); err != nil {
 		return Info{}, fmt.Errorf("pull image %q: %w", name, err)
 	}
@@ -68,45 +62,46 @@ func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info
 // pull is one attempt to bring an image up to date.
 type pull struct {
 	*Store
-	ref       reference.Named
-	session   *remote.Session
-	progress  *Progress
-	layers    atomic.Int64 // whose unpacking has begun
-	configErr error        // why some of the node's credentials could not be read
+	ref        reference.Named
+	session    *remote.Session
+	progress   *Progress
+	layers     atomic.Int64 // whose unpacking has begun
+	layerBegun atomic.Bool  // so there is something to resume
+	configErr  error        // why some of the node's credentials could not be read
 
-	local       string // the ID of the node's copy, if it has one
-	always      bool
-	canFallBack bool      // the node's copy is used if the registry does not answer
-	began       time.Time // after any wait for another pull of the image
+	local     string // the ID of the node's copy, if it has one
+	always    bool
+	byUser    bool
+	forVolume bool
+	began     time.Time // after any wait for another pull of the image
 }
 
-func (s *Store) newPull(ref reference.Named, credentials keyring.Keyring, progress *Progress) *pull {
-	shared, configErr := keyring.ReadDockerConfig()
+func (s *Store) newPull(ref reference.Named, secrets keyring.Keyring, progress *Progress) *pull {
+	node, configErr := keyring.ReadDockerConfig()
 	return &pull{Store: s, ref: ref, progress: progress, configErr: configErr, began: time.Now(), session: &remote.Session{
-		Image: ref, Keyring: slices.Concat(credentials, shared), StallLimit: stallLimit, Received: func(n int64) { progress.done.Add(n) },
+		Image: ref, Secrets: secrets, Node: node, Received: func(n int64) { progress.done.Add(n) },
 	}}
 }
 
 func (p *pull) run(ctx context.Context) error {
-	if p.canFallBack {
-		p.session.StallLimit = shortStallLimit
-	}
 	err := p.session.Try(ctx, func(ctx context.Context, resolver remotes.Resolver) error {
 		if current, err := p.current(ctx, resolver); current || err != nil {
 			return err
 		}
 		return p.locks.Do(ctx, p.ref.String(), func() error {
 			p.began = time.Now()
-			if _, err := p.find(ctx, p.ref.String()); err == nil && !p.always {
+			if _, err := p.find(ctx, p.ref.String(), p.forVolume); err == nil && !p.always {
 				return nil // another pod has just pulled it
 			}
+			p.pulling.Store(p.ref.String(), true)
+			defer p.pulling.Delete(p.ref.String())
 			p.collectGarbage(ctx)
 			if err := withStallLimit(ctx, func() int64 { return p.progress.done.Load() + p.layers.Load() }, func(ctx context.Context) error {
 				return p.conn.Retry(ctx, func() error { return p.fetch(ctx, resolver) })
 			}); err != nil {
 				return err
 			}
-			_, err := p.find(ctx, p.ref.String())
+			_, err := p.find(ctx, p.ref.String(), p.forVolume)
 			return err
 		})
 	})
@@ -121,7 +116,7 @@ func (p *pull) current(ctx context.Context, resolver remotes.Resolver) (bool, er
 	if p.local == "" {
 		return false, nil
 	}
-	if p.canFallBack {
+	if p.session.CanFallBack {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, resolveTimeout, fmt.Errorf("no answer within %v", resolveTimeout))
 		defer cancel()
@@ -144,8 +139,8 @@ func (p *pull) fetch(ctx context.Context, resolver remotes.Resolver) error {
 		p.layers.Add(1)
 		return nil
 	})
-	return p.conn.Leased(ctx, func(ctx context.Context) error {
-		image, err := p.conn.Pull(ctx, p.ref.String(), containerd.WithResolver(resolver), containerd.WithPullUnpack,
+	return p.leased(ctx, func(ctx context.Context) error {
+		image, err := p.conn.Pull(ctx, p.ref.String(), containerd.WithResolver(resolver), containerd.WithPullUnpack, containerd.WithPlatformMatcher(p.machine),
 			containerd.WithPullSnapshotter(snapshotter), containerd.WithMaxConcurrentDownloads(3),
 			containerd.WithPullLabels(before.Labels), containerd.WithImageHandlerWrapper(p.checkEachBlob),
 			containerd.WithUnpackOpts([]containerd.UnpackOpt{countLayer}))
@@ -159,22 +154,28 @@ func (p *pull) fetch(ctx context.Context, resolver remotes.Resolver) error {
 // checkEachBlob counts each blob that is fetched. It refuses an image for another
 // machine before its layers are fetched, and before it replaces the node's copy.
 func (p *pull) checkEachBlob(next images.Handler) images.Handler {
+	var listed atomic.Bool // an index says that the image is for this node
 	return images.HandlerFunc(func(ctx context.Context, blob imagespec.Descriptor) ([]imagespec.Descriptor, error) {
 		if kind := blob.MediaType; blob.Size > maxMetadataSize && (images.IsIndexType(kind) || images.IsManifestType(kind) || images.IsConfigType(kind)) {
 			return nil, fmt.Errorf("its %s is larger than 16 MiB", kind)
 		}
 		p.progress.total.Add(blob.Size)
+		if images.IsLayerType(blob.MediaType) {
+			p.layerBegun.Store(true)
+		}
 		children, err := next.Handle(ctx, blob)
 		switch {
 		case images.IsIndexType(blob.MediaType) && len(children) == 0:
 			var index imagespec.Index
 			if p.decode(ctx, blob, &index) == nil {
-				err = checkIndex(index, err)
+				err = p.machine.checkIndex(index, err)
 			}
-		case images.IsConfigType(blob.MediaType) && err == nil:
+		case images.IsManifestType(blob.MediaType):
+			listed.Store(blob.Platform != nil)
+		case images.IsConfigType(blob.MediaType) && err == nil && !listed.Load() && !p.forVolume:
 			var platform imagespec.Platform
 			if err = p.decode(ctx, blob, &platform); err == nil {
-				err = checkPlatform(platform)
+				err = p.machine.checkConfig(platform)
 			}
 		}
 		return children, err
@@ -187,28 +188,4 @@ func (p *pull) decode(ctx context.Context, blob imagespec.Descriptor, into any) 
 		return err
 	}
 	return json.Unmarshal(data, into)
-}
-
-// checkIndex names the platforms of an index that lacks this node's, and otherwise returns err.
-func checkIndex(index imagespec.Index, err error) error {
-	var available []string
-	for _, m := range index.Manifests {
-		if m.Platform == nil || platforms.Default().Match(*m.Platform) {
-			return err
-		} else if m.Platform.OS != "unknown" { // signatures and the like
-			available = append(available, platforms.Format(*m.Platform))
-		}
-	}
-	return wrongPlatform(strings.Join(available, ", "))
-}
-
-func checkPlatform(platform imagespec.Platform) error {
-	if platform.Architecture != "" && !platforms.Default().Match(platforms.Normalize(platform)) {
-		return wrongPlatform(platforms.Format(platform))
-	}
-	return nil
-}
-
-func wrongPlatform(available string) error {
-	return fmt.Errorf("image is for %s, and this node is %s", available, platforms.DefaultString())
 }

@@ -22,12 +22,16 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// An Image has one layer.
+// An Image has one layer, or with Base, two.
 type Image struct {
-	Name   string // in full, such as "docker.io/library/busybox:1"
-	Config oci.ImageConfig
-	Files  []File
-	Arch   string // this machine's, if empty
+	Name    string // in full, such as "docker.io/library/busybox:1"
+	Config  oci.ImageConfig
+	Files   []File
+	Base    []File // a layer below Files
+	Arch    string // this machine's, if empty
+	Variant string
+	// ListedAs is what an index says of the image, if that is not what its config says.
+	ListedAs *oci.Platform
 }
 
 // A File is a symbolic link if Link is set, and a folder if Path ends in a slash.
@@ -82,6 +86,10 @@ func (i Image) With(name string, files ...File) Image {
 	return i
 }
 
+func (i Image) platform() oci.Platform {
+	return oci.Platform{OS: "linux", Architecture: cmp.Or(i.Arch, runtime.GOARCH), Variant: i.Variant}
+}
+
 // WriteArchive writes the images as one OCI archive, which the agent's
 // --images folder and `ctr images import` both take.
 func WriteArchive(path string, images ...Image) error {
@@ -128,15 +136,23 @@ func (b blobs) add(mediaType string, data []byte) oci.Descriptor {
 
 // addImage returns the descriptor of the image's manifest.
 func (b blobs) addImage(image Image) (oci.Descriptor, error) {
-	packed, err := pack(image.Files)
-	if err != nil {
-		return oci.Descriptor{}, fmt.Errorf("pack %s: %w", image.Name, err)
+	var layers []oci.Descriptor
+	var sums []digest.Digest
+	for i, files := range [][]File{image.Base, image.Files} {
+		if i == 0 && len(files) == 0 {
+			continue
+		}
+		packed, err := pack(files)
+		if err != nil {
+			return oci.Descriptor{}, fmt.Errorf("pack %s: %w", image.Name, err)
+		}
+		layer := b.add(oci.MediaTypeImageLayer, packed)
+		layers, sums = append(layers, layer), append(sums, layer.Digest)
 	}
-	layer := b.add(oci.MediaTypeImageLayer, packed)
 	config, err := json.Marshal(oci.Image{
-		Platform: oci.Platform{OS: "linux", Architecture: cmp.Or(image.Arch, runtime.GOARCH)},
+		Platform: image.platform(),
 		Config:   image.Config,
-		RootFS:   oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{layer.Digest}},
+		RootFS:   oci.RootFS{Type: "layers", DiffIDs: sums},
 	})
 	if err != nil {
 		return oci.Descriptor{}, err
@@ -145,7 +161,7 @@ func (b blobs) addImage(image Image) (oci.Descriptor, error) {
 		Versioned: specs.Versioned{SchemaVersion: 2},
 		MediaType: oci.MediaTypeImageManifest,
 		Config:    b.add(oci.MediaTypeImageConfig, config),
-		Layers:    []oci.Descriptor{layer},
+		Layers:    layers,
 	})
 	if err != nil {
 		return oci.Descriptor{}, err

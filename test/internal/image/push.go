@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"runtime"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
@@ -26,7 +25,7 @@ func Push(client *http.Client, repository, tag string, images ...Image) (digest.
 		if err != nil {
 			return "", err
 		}
-		manifest.Platform = &oci.Platform{OS: "linux", Architecture: cmp.Or(image.Arch, runtime.GOARCH)}
+		manifest.Platform = cmp.Or(image.ListedAs, new(image.platform()))
 		index.Manifests = append(index.Manifests, manifest)
 	}
 	for sum, b := range store {

@@ -170,6 +170,8 @@ func (f history) image(c *v1.Container, waiting *v1.ContainerStateWaiting) Findi
 		why, advice = "is not built for this node's architecture", "Use a tag that is built for it."
 	case mentions(message, "no space left"):
 		why, advice = "does not fit on the disk", "Free space where containerd keeps its images."
+	case mentions(message, "gave no login"):
+		why, advice = "needs a login, and the node's credential helper failed", "Make the helper work for root and on the agent's PATH, or name a Secret in spec.imagePullSecrets."
 	case mentions(message, "unauthorized", "forbidden", "access denied", "authorization failed"):
 		why, advice = "was refused by its registry, which says the same of a private image and of one that does not exist", "Check the name. If the image is private, name a Secret with its credentials in spec.imagePullSecrets."
 	case mentions(message, "too many requests"):

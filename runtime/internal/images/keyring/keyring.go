@@ -1,6 +1,7 @@
 // Package keyring reads registry credentials in Docker's two formats and matches
 // them to images as the kubelet does. No error quotes what a file holds. Only
-// [ReadDockerConfig] touches the machine. Read [Keyring.For] first.
+// [DockerConfig] touches the machine: it reads a file, and runs credential helpers
+// for half a minute at most. Read [Keyring.For] first.
 package keyring
 
 import (
@@ -9,11 +10,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,6 +32,13 @@ type entry struct {
 // auths is how both formats write their credentials, by registry.
 type auths map[string]struct{ Username, Password, Auth, IdentityToken string }
 
+// configFile is what "docker login" writes.
+type configFile struct {
+	Auths       auths
+	CredsStore  string
+	CredHelpers map[string]string
+}
+
 // FromSecrets reads image pull secrets. It also names those that it cannot use.
 func FromSecrets(secrets []*v1.Secret) (ring Keyring, errs []error) {
 	for _, secret := range secrets {
@@ -47,7 +52,7 @@ func FromSecrets(secrets []*v1.Secret) (ring Keyring, errs []error) {
 }
 
 func fromSecret(secret *v1.Secret) (Keyring, error) {
-	var config struct{ Auths auths }
+	var config configFile
 	var err error
 	switch secret.Type {
 	case v1.SecretTypeDockerConfigJson:
@@ -63,38 +68,14 @@ func fromSecret(secret *v1.Secret) (Keyring, error) {
 	ring, err := config.Auths.keyring()
 	if err == nil && len(ring) == 0 {
 		err = errors.New("it holds no login")
+		if config.CredsStore != "" || len(config.CredHelpers) > 0 {
+			err = errors.New("it holds no login, and only the node's own config.json may name a credential helper")
+		}
 	}
 	return ring, err
 }
 
 var errFormat = errors.New(`it is not JSON of the form that "docker login" writes`)
-
-// ReadDockerConfig reads the file that "docker login" writes. It need not exist.
-func ReadDockerConfig() (Keyring, error) {
-	file := filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(cmp.Or(os.Getenv("HOME"), "/root"), ".docker")), "config.json")
-	data, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0 {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var config struct {
-		Auths       auths
-		CredsStore  string
-		CredHelpers map[string]string
-	}
-	if json.Unmarshal(data, &config) != nil {
-		return nil, fmt.Errorf("%s: %w", file, errFormat)
-	}
-	ring, err := config.Auths.keyring()
-	if err == nil && (config.CredsStore != "" || len(config.CredHelpers) > 0) {
-		err = errors.New("logins in a credential helper are not used")
-	}
-	if err != nil {
-		err = fmt.Errorf("%s: %w", file, err)
-	}
-	return ring.sorted(), err
-}
 
 // keyring returns the good entries even if there is a bad one.
 func (a auths) keyring() (ring Keyring, err error) {
@@ -113,7 +94,7 @@ func (a auths) keyring() (ring Keyring, err error) {
 			credential = Credential{Secret: auth.IdentityToken}
 		}
 		if credential.Secret != "" {
-			host, below := split(strings.TrimPrefix(strings.TrimPrefix(registry, "https://"), "http://"))
+			host, below := split(withoutScheme(registry))
 			if strings.HasPrefix(below+"/", "v1/") || strings.HasPrefix(below+"/", "v2/") {
 				below = strings.TrimPrefix(below[2:], "/")
 			}
@@ -127,6 +108,10 @@ func (a auths) keyring() (ring Keyring, err error) {
 func (k Keyring) sorted() Keyring {
 	slices.SortStableFunc(k, func(a, b entry) int { return cmp.Or(cmp.Compare(b.host, a.host), cmp.Compare(b.path, a.path)) })
 	return k
+}
+
+func withoutScheme(registry string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(registry, "https://"), "http://")
 }
 
 func split(repository string) (host, below string) {

@@ -2,8 +2,6 @@ package keyring
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -61,19 +59,9 @@ func TestErrorsQuoteNothingOfASecret(t *testing.T) {
 	}
 }
 
-func TestDockerConfig(t *testing.T) {
-	dir := t.TempDir()
-	t.Setenv("DOCKER_CONFIG", dir)
-	if ring, err := ReadDockerConfig(); ring != nil || err != nil {
-		t.Errorf("without a file: %v, %v", ring, err)
-	}
-	config := `{"credsStore": "pass", "auths": {"a.test": {}, "b.test": {"auth": "YTpiOmM="}, "c.test": {"auth": "YTo=", "identitytoken": "t"}}}`
-	if err := os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	ring, err := ReadDockerConfig()
-	got := slices.Concat(ring.For("a.test/x"), ring.For("b.test/x"), ring.For("c.test/x"))
-	if !slices.Equal(got, []Credential{{"a", "b:c"}, {"", "t"}}) || !strings.Contains(fmt.Sprint(err), "credential helper") {
-		t.Errorf("got %v, %v", got, err)
+func TestASecretsCredentialHelperIsRefused(t *testing.T) {
+	ring, errs := FromSecrets([]*v1.Secret{secret(`{"credsStore": "pass"}`), secret(`{"credHelpers": {"a.test": "pass"}}`)})
+	if len(ring) != 0 || strings.Count(fmt.Sprint(errs), "only the node's own config.json") != 2 {
+		t.Errorf("got %v and %v", ring, errs)
 	}
 }

@@ -1,5 +1,5 @@
 // Package remote reaches registries: it finds their mirrors and certificates,
-// gives each host only its own credentials, and times out one that stops sending.
+// gives each host only its own credentials, and gives up on one that stops sending.
 // Calls block on the network. Read [Session.Try] first.
 package remote
 
@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
@@ -30,30 +30,49 @@ var hostsDirs = []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"}
 // Session holds the requests of one pull.
 type Session struct {
 	Image   reference.Named
-	Keyring keyring.Keyring
-	// StallLimit is how long a host may send nothing.
-	StallLimit time.Duration
+	Secrets keyring.Keyring // the pod's
+	Node    keyring.DockerConfig
+	// CanFallBack says that a container waits which could start without this pull, so a silent host gets less time.
+	CanFallBack bool
 	// Received is called for each read of a response, from many goroutines.
 	Received func(bytes int64)
 
-	unanswered atomic.Bool // the last request got no answer
+	helpers    helperAnswers
+	mirrors    sync.Map              // the hosts after which there is another to try
+	unanswered atomic.Bool           // the last request got no answer
+	broken     atomic.Pointer[error] // why a download last broke off
 }
 
 // Try calls do with each credential for the image in turn, until the registry accepts one.
-func (s *Session) Try(ctx context.Context, do func(context.Context, remotes.Resolver) error) (err error) {
-	credentials := s.Keyring.For(s.Image.Name())
-	tried := fmt.Sprintf("logins tried: %d", len(credentials))
-	if len(credentials) == 0 {
-		credentials, tried = []keyring.Credential{{}}, "no image pull secret or Docker login matches "+s.Image.Name()
+func (s *Session) Try(ctx context.Context, do func(context.Context, remotes.Resolver) error) error {
+	try := func(own login) error {
+		err := do(withLog(ctx, nil), docker.NewResolver(docker.ResolverOptions{Hosts: s.hosts(ctx, own)}))
+		if cause := s.broken.Swap(nil); cause != nil && errors.Is(err, io.ErrUnexpectedEOF) {
+			return fmt.Errorf("%w (%w)", err, *cause)
+		}
+		return err
 	}
-	for _, credential := range credentials {
-		err = do(withLog(ctx, nil), docker.NewResolver(docker.ResolverOptions{Hosts: s.hosts(ctx, credential)}))
-		if !s.Refused(err) { // some registries hide what a user may not see
+	host := reference.Domain(s.Image)
+	err := try(func() keyring.Credential { return s.firstCredential(ctx, host) })
+	if !s.Refused(err) { // some registries hide what a user may not see
+		return err
+	}
+	tried := 0
+	for credential := range s.credentials(ctx, host) {
+		if tried++; tried == 1 {
+			continue
+		}
+		if err = try(func() keyring.Credential { return credential }); !s.Refused(err) {
 			return err
 		}
 	}
-	if Denied(err) {
-		return fmt.Errorf("%w (%s)", err, tried)
+	if Denied(err) && tried == 0 {
+		err = fmt.Errorf("%w (no image pull secret or Docker login matches %s)", err, s.Image.Name())
+	} else if Denied(err) {
+		err = fmt.Errorf("%w (logins tried: %d)", err, tried)
+	}
+	if failure := s.helperError(); failure != nil {
+		return fmt.Errorf("%w; %w", err, failure)
 	}
 	return err
 }
@@ -72,14 +91,23 @@ func Denied(err error) bool {
 	return errors.Is(err, docker.ErrInvalidAuthorization)
 }
 
-func (s *Session) hosts(ctx context.Context, credential keyring.Credential) docker.RegistryHosts {
+// CannotResume reports whether a registry refused to send the rest of a blob.
+func CannotResume(err error) bool {
+	answer, ok := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
+	return ok && answer.StatusCode == http.StatusRequestedRangeNotSatisfiable
+}
+
+func (s *Session) hosts(ctx context.Context, own login) docker.RegistryHosts {
 	options := config.HostOptions{
 		HostDir: hostDir,
 		Credentials: func(host string) (string, string, error) {
-			chosen := s.credentialFor(host, credential)
+			chosen := s.credentialFor(ctx, host, own)
 			return chosen.User, chosen.Secret, nil
 		},
 		UpdateClient: func(client *http.Client) error {
+			if plain, ok := client.Transport.(*http.Transport); ok {
+				plain.ResponseHeaderTimeout = 0 // transport has its own
+			}
 			if _, done := client.Transport.(*transport); !done {
 				client.Transport = &transport{s, client.Transport}
 			}
@@ -90,19 +118,11 @@ func (s *Session) hosts(ctx context.Context, credential keyring.Credential) dock
 		// containerd only logs a hosts.toml that it cannot read, and would bypass the mirror.
 		var logged firstError
 		hosts, err := config.ConfigureHosts(withLog(ctx, &logged), options)(host)
+		for _, mirror := range hosts[:max(0, len(hosts)-1)] {
+			s.mirrors.Store(mirror.Host, true)
+		}
 		return hosts, errors.Join(err, logged.err)
 	}
-}
-
-// credentialFor is asked about the host really contacted, which may be a mirror or the target of a redirect.
-func (s *Session) credentialFor(host string, own keyring.Credential) keyring.Credential {
-	if keyring.Canonical(host) == keyring.Canonical(reference.Domain(s.Image)) {
-		return own
-	}
-	if credentials := s.Keyring.For(host + "/" + reference.Path(s.Image)); len(credentials) > 0 {
-		return credentials[0]
-	}
-	return keyring.Credential{}
 }
 
 func hostDir(host string) (dir string, err error) {

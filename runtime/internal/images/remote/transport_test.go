@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,7 +16,7 @@ type host func(*http.Request) (*http.Response, error)
 func (h host) RoundTrip(req *http.Request) (*http.Response, error) { return h(req) }
 
 func clientOf(h host) *http.Client {
-	return &http.Client{Transport: &transport{&Session{StallLimit: time.Minute, Received: func(int64) {}}, h}}
+	return &http.Client{Transport: &transport{&Session{Received: func(int64) {}}, h}}
 }
 
 func TestOnlySilenceIsAStall(t *testing.T) {
@@ -37,7 +38,7 @@ func TestOnlySilenceIsAStall(t *testing.T) {
 		}
 		defer resp.Body.Close()
 		time.Sleep(time.Hour) // a slow disk
-		if got, err := io.ReadAll(resp.Body); string(got) != "xxxxx" || fmt.Sprint(err) != "stalled: example.com sent nothing for 1m0s" {
+		if got, err := io.ReadAll(resp.Body); string(got) != "xxxxx" || !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("got %q, %v", got, err)
 		}
 	})

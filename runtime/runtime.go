@@ -150,11 +150,12 @@ func Open(cfg Config) (r *Runtime, err error) {
 		return nil, err
 	}
 	r.logs, err = logs.Open(logs.Config{
-		Dir: filepath.Join(cfg.RunDir, "logs"), LogDir: cfg.LogDir, Command: cfg.KeeperCommand, Logger: cfg.Logger, Dropped: r.logsDropped,
+		Dir: keeperDir(cfg.RunDir), LogDir: cfg.LogDir, Command: cfg.KeeperCommand, Logger: cfg.Logger, Dropped: r.logsDropped,
 	})
 	if err != nil {
 		return nil, errors.Join(err, r.conn.Close())
 	}
+	r.linkRuncState(runcRoot)
 	r.limitPods()
 	r.updateAppArmor()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,6 +40,38 @@ func TestContainerdKilled(t *testing.T) {
 		leaver.WantOrder("prestop", "web term", "web exit", "proxy term")
 		newcomer.WantOrder("setup start", "web start")
 		b.wantUndisturbed()
+	})
+}
+
+// The newest containerd deletes stopped tasks as it starts, and their shims then forget the exit codes.
+func TestExitCodesOutlastTheAgentAndContainerd(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.UseContainerd(node.Newest)
+		n.Start()
+		never := policy(v1.RestartPolicyNever)
+		early := start(n, pod("early", never, app("early", "say start; await go; exit 5")))
+		lone := start(n, pod("lone", never, app("lone", "say start; await go")))
+		shared := start(n, pod("shared", never, sidecar("proxy", exitsOnTerm), app("job", "say start; await go; exit 7", containerFields("tty: true"))))
+		end := func(p *node.Pod, name string) {
+			p.Set("go")
+			n.Wait(name+" to end", func() bool { return len(n.Processes("NAME="+name)) == 0 })
+		}
+
+		n.Kill(n.Containerd)
+		end(early, "early") // the agent sees this one, and cannot save it yet
+		n.Kill(n.Agent)
+		end(lone, "lone")
+		end(shared, "job")
+		n.Wait("the keeper to ask the shims", func() bool {
+			saved, _ := filepath.Glob(node.RunDir + "/tasks/*/exit")
+			return len(saved) == 3
+		})
+		n.StartContainerd()
+		n.StartAgent()
+
+		wantExit(n, early.WaitPhase(v1.PodFailed).Container("early").State, 5, "Error")
+		wantExit(n, lone.WaitPhase(v1.PodSucceeded).Container("lone").State, 0, "Completed")
+		wantExit(n, shared.WaitPhase(v1.PodFailed).Container("job").State, 7, "Error")
 	})
 }
 

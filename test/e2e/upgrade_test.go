@@ -41,7 +41,7 @@ func TestUpgrade(t *testing.T) {
 		for _, setUp := range []func(*node.Node) func(){
 			inheritSidecarsAndProbes, inheritConfiguration, inheritDeployment, inheritStatefulSet, inheritDaemonSet,
 			inheritJob, inheritCronJob, inheritClassesAndVolume, inheritRemovedPod, inheritStoppedPod, inheritBrokenFile,
-			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod, inheritNestedMounts,
+			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod, inheritNestedMounts, inheritOutput,
 		} {
 			checks = append(checks, setUp(n))
 		}
@@ -68,7 +68,7 @@ func TestUpgrade(t *testing.T) {
 		for _, check := range checks {
 			check()
 		}
-		wantEqual(n, "the log keeper", n.OnlyProcess(node.Keeper).PID, keeper.PID)
+		wantEqual(n, "whether the release's log keeper was replaced", n.OnlyProcess(node.Keeper).PID != keeper.PID, true)
 		// RunBare now removes every file, and wants nothing left of the pods that the release started.
 	})
 }
@@ -321,6 +321,18 @@ func inheritBrokenFile(n *node.Node) func() {
 		p.WantCount("web term", 0)
 		p.Remove()
 		p.WantOrder("web start", "web term")
+	}
+}
+
+// One container writes all through the upgrade. The other has begun a line, which the release's log keeper holds back.
+func inheritOutput(n *node.Node) func() {
+	p := start(n, pod("talking", app("prompt", "printf 'name? '; "+exitsOnTerm),
+		app("count", "trap exit TERM; say start; i=0; until [ -e /trace/enough ]; do echo $((i+=1)); sleep 0.02; done; echo $i >/trace/count; say done; . idle")))
+	return func() {
+		wantLogs(n, "name? ", "talking", "-c", "prompt")
+		p.Set("enough")
+		p.WaitMark("count done")
+		wantLogs(n, n.CLI("exec", "talking", "-c", "count", "--", "sh", "-c", "seq $(cat /trace/count)"), "talking", "-c", "count")
 	}
 }
 

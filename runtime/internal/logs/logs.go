@@ -47,10 +47,10 @@ type Config struct {
 }
 
 // Keep is the body of the keeper process for dir. It fails if there is one.
-func Keep(ctx context.Context, dir string, log *slog.Logger) error {
+func Keep(ctx context.Context, dir string, ended keeper.Ended, log *slog.Logger) error {
 	// Started as /proc/self/exe, the process would be "exe" in top.
 	_ = os.WriteFile("/proc/self/comm", []byte("podherd-logs"), 0)
-	return keeper.Run(ctx, dir, log)
+	return keeper.Run(ctx, dir, ended, log)
 }
 
 // Client is the agent's side of the logs.

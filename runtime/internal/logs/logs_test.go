@@ -133,6 +133,35 @@ func TestOutputFlowsWhileTheAgentIsDown(t *testing.T) {
 	}
 }
 
+func TestAnUnfinishedLineShowsWhileItsContainerRuns(t *testing.T) {
+	n, run := newNode(t), runNumber(0)
+	app, want := n.start(run), ""
+	for i, text := range []string{"Password: ", "\xe2\x82", "\xac\r", "50%\nnext", " and last\n"} {
+		app.print(text)
+		if i == 2 {
+			n.killKeeper()
+		}
+		want += text
+		until(t, fmt.Sprintf("the log is %q", want), func() bool { return n.text(run) == want })
+	}
+}
+
+func TestTheKeeperActsOnRunsThatEndWithNoAgent(t *testing.T) {
+	n := newNode(t)
+	before, during := n.start(runNumber(0)), n.start(runNumber(1))
+	before.exit()
+	n.final(runNumber(0))
+	must(t, n.Close())
+	during.exit()
+	for number := range 2 {
+		until(t, "the keeper acts", func() bool {
+			_, err := os.Stat(unattendedMarker(n.config.Dir, runNumber(number)))
+			return err == nil
+		})
+	}
+	n.open()
+}
+
 func TestAKilledKeeperLosesAndRepeatsNothing(t *testing.T) {
 	n := newNode(t)
 	const rounds, lines = 60, 8000
@@ -212,7 +241,7 @@ func TestAKeeperOfAnotherVersionIsReplaced(t *testing.T) {
 func TestOneKeeperPerFolderUntilShutdown(t *testing.T) {
 	n := newNode(t)
 	pid := n.keeperPID()
-	if err := Keep(t.Context(), n.config.Dir, n.config.Logger); err == nil {
+	if err := Keep(t.Context(), n.config.Dir, nil, n.config.Logger); err == nil {
 		t.Error("a second keeper ran")
 	}
 	must(t, n.Shutdown())

@@ -27,7 +27,9 @@ func TestMain(m *testing.M) {
 	if os.Args[1] == "old-keeper" {
 		err = oldKeeper(ctx, os.Args[2])
 	} else {
-		err = Keep(ctx, os.Args[2], slog.Default())
+		err = Keep(ctx, os.Args[2], func(_ context.Context, run Run) {
+			_ = os.WriteFile(unattendedMarker(os.Args[2], run), nil, 0o600)
+		}, slog.Default())
 	}
 	stop()
 	if err != nil {
@@ -35,6 +37,8 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 }
+
+func unattendedMarker(dir string, run Run) string { return filepath.Join(dir, "unattended-"+run.ID) }
 
 // oldKeeper greets with another version, and keeps nothing.
 func oldKeeper(ctx context.Context, dir string) error {

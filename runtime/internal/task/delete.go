@@ -121,7 +121,7 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 // deleteFromRunc removes a container that runc made but containerd never
 // recorded, because the create was interrupted. Its id could not be used again.
 func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
-	root := filepath.Join(t.RuncRoot, t.Conn.Namespace)
+	root := t.runcState()
 	if !exists(filepath.Join(root, id)) {
 		return
 	}

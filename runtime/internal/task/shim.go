@@ -1,6 +1,7 @@
 package task
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,7 @@ func (t *Tasks) watchShim(id string) {
 	}
 	t.background.Go(func() {
 		defer t.shimWaits.Delete(id)
-		if exit, err := t.waitAtShim(id); err == nil {
+		if exit, err := waitAtShim(t.ctx, t.runcState(), id); err == nil {
 			t.events.update(func() { t.events.exits[id] = exit })
 		} else {
 			t.Conn.Logger.Debug("cannot ask a shim for an exit", "container", id, "reason", err)
@@ -33,12 +34,12 @@ func (t *Tasks) watchShim(id string) {
 	})
 }
 
-func (t *Tasks) waitAtShim(id string) (Exit, error) {
-	socket, err := t.shimSocket(id)
+func waitAtShim(ctx context.Context, runcState, id string) (Exit, error) {
+	socket, err := shimSocket(runcState, id)
 	if err != nil {
 		return Exit{}, err
 	}
-	conn, err := new(net.Dialer).DialContext(t.ctx, "unix", socket)
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 	if err != nil {
 		return Exit{}, err
 	}
@@ -46,7 +47,7 @@ func (t *Tasks) waitAtShim(id string) (Exit, error) {
 	defer func() { _ = shim.Close() }()
 	for _, service := range []string{"containerd.task.v3.Task", "containerd.task.v2.Task"} {
 		var waited tasksapi.WaitResponse // on the wire, the shim's messages are the daemon's
-		if err = shim.Call(t.ctx, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
+		if err = shim.Call(ctx, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
 			return Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}, nil
 		}
 	}
@@ -54,8 +55,8 @@ func (t *Tasks) waitAtShim(id string) (Exit, error) {
 }
 
 // shimSocket reads the address that containerd recorded in the container's bundle.
-func (t *Tasks) shimSocket(id string) (string, error) {
-	bundle, err := t.bundle(id)
+func shimSocket(runcState, id string) (string, error) {
+	bundle, err := findBundle(runcState, id)
 	if err != nil {
 		return "", err
 	}
@@ -68,10 +69,15 @@ func (t *Tasks) shimSocket(id string) (string, error) {
 	return strings.TrimPrefix(recorded.Address, "unix://"), err
 }
 
-// bundle finds the container's folder in runc's state.
-func (t *Tasks) bundle(id string) (string, error) {
+// runcState is where runc keeps the state of this namespace's containers.
+func (t *Tasks) runcState() string { return filepath.Join(t.RuncRoot, t.Conn.Namespace) }
+
+func (t *Tasks) bundle(id string) (string, error) { return findBundle(t.runcState(), id) }
+
+// findBundle finds the container's folder in runc's state.
+func findBundle(runcState, id string) (string, error) {
 	var state struct{ Config struct{ Labels []string } }
-	dir := filepath.Join(t.RuncRoot, t.Conn.Namespace, id)
+	dir := filepath.Join(runcState, id)
 	if err := readJSON(filepath.Join(dir, "state.json"), &state); errors.Is(err, fs.ErrNotExist) {
 		var crun struct{ Bundle string }
 		err := readJSON(filepath.Join(dir, "status"), &crun)

@@ -86,7 +86,7 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 			return err
 		})
 		if gone {
-			exit = new(t.exitFromEvents(ctx, id))
+			exit = new(t.exitOfDeletedTask(ctx, id))
 			exit.ShimDied = shimLostOn == t.Conn.Connections()
 		}
 		if exit != nil {
@@ -97,6 +97,15 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 			return Exit{}, err
 		}
 	}
+}
+
+// exitOfDeletedTask looks for the exit of a task that containerd no longer knows.
+func (t *Tasks) exitOfDeletedTask(ctx context.Context, id string) Exit {
+	if exit, saved := readSavedExit(t.dir(id)); saved {
+		return exit
+	}
+	t.watchShim(id) // containerd may only have lost track of the shim
+	return t.exitFromEvents(ctx, id)
 }
 
 func (t *Tasks) exitFromEvents(ctx context.Context, id string) (exit Exit) {

@@ -30,6 +30,7 @@ import (
 
 const (
 	retryPeriod = time.Second     // of whatever failed for lack of space or files
+	flushPeriod = retryPeriod / 2 // an unfinished line is logged after one to two of these
 	idleTimeout = 5 * time.Second // with no output to keep and no agent
 	allFolders  = "."             // as a notification: read all folders
 )
@@ -47,6 +48,9 @@ type keeper struct {
 	sources  map[int]source  // by FIFO descriptor
 	failed   map[string]bool // folders to try again
 	dropping map[string]bool // folders with dropped lines that their log does not mention yet
+	// unfinished are the folders with output that waits for its newline.
+	unfinished map[string]bool
+	unattended unattended
 }
 
 type source struct {
@@ -56,7 +60,7 @@ type source struct {
 
 // Run keeps the logs of the streams in dir until ctx ends, or until it has
 // had neither a stream nor an agent for a while.
-func Run(ctx context.Context, dir string, log *slog.Logger) error {
+func Run(ctx context.Context, dir string, ended Ended, log *slog.Logger) error {
 	lock, err := Lock(dir)
 	if err != nil {
 		return err
@@ -65,7 +69,9 @@ func Run(ctx context.Context, dir string, log *slog.Logger) error {
 	k := &keeper{
 		dir: dir, log: log, received: NewNameSet(), toSend: NewNameSet(),
 		copiers: map[string]*stream.Copier{}, sources: map[int]source{}, failed: map[string]bool{}, dropping: map[string]bool{},
+		unfinished: map[string]bool{},
 	}
+	k.unattended = unattended{ended: ended, returned: k.wake, calls: map[string]*call{}}
 	if k.epollFD, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return os.NewSyscallError("epoll_create1", err)
 	}
@@ -103,13 +109,17 @@ func (k *keeper) loop(ctx context.Context) error {
 		for name := range k.copiers {
 			k.release(name)
 		}
+		k.unattended.cancel()
+		k.unattended.running.Wait()
 	}()
 	k.syncFolder(allFolders)
 	events := make([]unix.EpollEvent, 64)
-	lastRetry, lastNeeded := time.Now(), time.Now()
+	lastRetry, lastFlush, lastNeeded := time.Now(), time.Now(), time.Now()
 	for ctx.Err() == nil && time.Since(lastNeeded) < idleTimeout {
 		timeout := -1
-		if len(k.failed) > 0 || len(k.dropping) > 0 || !k.isNeeded() {
+		if len(k.unfinished) > 0 {
+			timeout = int(max(0, flushPeriod-time.Since(lastFlush)).Milliseconds()) + 1
+		} else if len(k.failed) > 0 || len(k.dropping) > 0 || !k.isNeeded() {
 			timeout = int(retryPeriod.Milliseconds())
 		}
 		n, err := unix.EpollWait(k.epollFD, events, timeout)
@@ -118,6 +128,10 @@ func (k *keeper) loop(ctx context.Context) error {
 		}
 		for _, event := range events[:max(n, 0)] {
 			k.handle(int(event.Fd))
+		}
+		if time.Since(lastFlush) >= flushPeriod {
+			k.flush()
+			lastFlush = time.Now()
 		}
 		if time.Since(lastRetry) >= retryPeriod {
 			k.retry()
@@ -130,12 +144,17 @@ func (k *keeper) loop(ctx context.Context) error {
 	return nil
 }
 
-func (k *keeper) isNeeded() bool { return len(k.copiers)+len(k.failed) > 0 || k.agents.Load() > 0 }
+func (k *keeper) isNeeded() bool {
+	return len(k.copiers)+len(k.failed) > 0 || k.agents.Load() > 0 || k.unattended.isBusy()
+}
 
 func (k *keeper) handle(fd int) {
 	if fd == k.wakeFD {
 		var count [8]byte
 		_, _ = unix.Read(k.wakeFD, count[:])
+		if k.agents.Load() > 0 {
+			k.unattended.cancel()
+		}
 		for name := range k.received.take() {
 			k.syncFolder(name)
 		}
@@ -150,15 +169,35 @@ func (k *keeper) handle(fd int) {
 	if copier.FD(from.output) < 0 {
 		delete(k.sources, fd)
 	}
-	if copier.Unlogged > 0 && !k.dropping[from.name] {
-		k.dropping[from.name] = true
-		if copier.Unlogged == copier.Dropped { // once: this goes to a file that nothing rotates
-			k.log.Warn("dropping log lines", "container", from.name, "reason", copier.DropCause)
-		}
-	}
+	k.track(from.name, copier)
 	if copier.Ended {
 		k.release(from.name)
 		k.toSend.Add(from.name)
+		if k.agents.Load() == 0 {
+			k.syncFolder(from.name)
+		}
+	}
+}
+
+// track notes what a copier has left to do without more output.
+func (k *keeper) track(name string, copier *stream.Copier) {
+	if copier.HasUnfinished() {
+		k.unfinished[name] = true
+	} else {
+		delete(k.unfinished, name)
+	}
+	if copier.Unlogged > 0 && !k.dropping[name] {
+		k.dropping[name] = true
+		if copier.Unlogged == copier.Dropped { // once: this goes to a file that nothing rotates
+			k.log.Warn("dropping log lines", "container", name, "reason", copier.DropCause)
+		}
+	}
+}
+
+func (k *keeper) flush() {
+	for name := range k.unfinished {
+		k.copiers[name].FlushStale()
+		k.track(name, k.copiers[name])
 	}
 }
 
@@ -202,6 +241,9 @@ func (k *keeper) reconcile(name string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		k.release(name)
 	}
+	if state.Progress.Ended && !state.Removed && k.agents.Load() == 0 {
+		return k.unattended.start(folder)
+	}
 	if err != nil || !state.Attached || state.Progress.Ended || k.copiers[name] != nil {
 		return err
 	}
@@ -217,9 +259,7 @@ func (k *keeper) reconcile(name string) error {
 			return err
 		}
 	}
-	if copier.Unlogged > 0 {
-		k.dropping[name] = true
-	}
+	k.track(name, copier)
 	return nil
 }
 
@@ -230,6 +270,7 @@ func (k *keeper) release(name string) {
 		}
 		copier.Close()
 		delete(k.copiers, name)
+		delete(k.unfinished, name)
 		delete(k.dropping, name)
 	}
 }
@@ -245,8 +286,10 @@ func (k *keeper) wake() { _, _ = unix.Write(k.wakeFD, []byte{1, 0, 0, 0, 0, 0, 0
 // serve talks to one agent at a time.
 func (k *keeper) serve(ctx context.Context, listener net.Listener) {
 	notify := func(name string) bool {
-		k.received.Add(name)
-		k.wake()
+		if isNotification(name) {
+			k.received.Add(name)
+			k.wake()
+		}
 		return true
 	}
 	for ctx.Err() == nil {

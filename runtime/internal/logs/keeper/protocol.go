@@ -15,9 +15,9 @@ import (
 )
 
 // VersionLine is the keeper's first line on a connection. Its number must change
-// whenever an agent could not work with the previous release's keeper, and the
-// new keeper must then be able to resume the old one's folders.
-const VersionLine = "podherd log-keeper 1"
+// whenever an agent could not work with the previous release's keeper, or needs more
+// of it. The new keeper must then be able to resume the old one's folders.
+const VersionLine = "podherd log-keeper 2"
 
 // NameSet is a set of folder names that another goroutine or process should read. Adding
 // to it never blocks, even if that side hangs.
@@ -89,6 +89,9 @@ func Exchange(ctx context.Context, conn net.Conn, toSend *NameSet, receive func(
 		}
 	}
 }
+
+// isNotification refuses what could name a folder elsewhere, or one folder in a second way.
+func isNotification(line string) bool { return filepath.IsLocal(line) && line == filepath.Base(line) }
 
 // withSocket calls use with a name for dir's socket that fits a socket address,
 // however long dir is.

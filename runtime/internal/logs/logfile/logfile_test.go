@@ -2,6 +2,7 @@ package logfile
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -86,9 +87,45 @@ func TestQueriesSpanRotatedFiles(t *testing.T) {
 	for n := range len(lines) + 2 {
 		want(t, path, Query{Tail: new(int64(n))}, strings.Join(lines[max(0, len(lines)-n):], ""))
 	}
-	want(t, path, Query{Since: noon.Add(time.Second)}, "d\ne1e2\nend")
+	want(t, path, Query{Since: noon.Add(time.Second)}, "c1c2\nd\ne1e2\nend")
+	want(t, path, Query{Since: noon.Add(2 * time.Second)}, "e1e2\nend")
 	want(t, path, Query{LimitBytes: 5}, "a\nb\nc")
 	want(t, path, Query{Timestamps: true, Tail: new(int64(2))}, "2026-01-02T12:00:02.000000000Z e1e2\n2026-01-02T12:00:03.000000000Z end")
+}
+
+func TestOneOutputDoesNotSplitALineOfTheOther(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "0.log")
+	var log strings.Builder
+	for i, record := range []string{`stdout P {"a":`, "stderr F warning", "stdout F 1}", "stderr P name? ", "stdout F last"} {
+		fmt.Fprintf(&log, "2026-01-02T12:00:0%d.000000000Z %s\n", i, record)
+	}
+	must(t, os.WriteFile(path, []byte(log.String()), mode))
+	lines := []string{"warning\n", "{\"a\":1}\n", "last\n", "name? "}
+	for n := range len(lines) + 1 {
+		want(t, path, Query{Tail: new(int64(n))}, strings.Join(lines[len(lines)-n:], ""))
+	}
+	want(t, path, Query{Since: noon.Add(2 * time.Second)}, strings.Join(lines[1:], ""))
+}
+
+func TestFollowShowsEachPartOfALine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "0.log")
+		add(t, path, noon, "old\nloading")
+		out, in := io.Pipe()
+		ended := make(chan struct{})
+		go func() {
+			in.CloseWithError(Read(t.Context(), path, Query{Follow: true, Tail: new(int64(0))}, ended, in))
+		}()
+		for _, part := range []string{".", "..", " done\n"} {
+			synctest.Wait()
+			add(t, path, noon, part)
+			got := make([]byte, 100)
+			if n, err := out.Read(got); err != nil || string(got[:n]) != part {
+				t.Errorf("got %q, %v; want %q", got[:n], err, part)
+			}
+		}
+		close(ended)
+	})
 }
 
 func TestTailOfALargeFile(t *testing.T) {

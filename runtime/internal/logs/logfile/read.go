@@ -15,14 +15,12 @@ const (
 	followPeriod = 50 * time.Millisecond
 )
 
-var errLimit = errors.New("byte limit reached")
-
 // Query selects part of a log, as the flags of `kubectl logs` do.
 type Query struct {
 	Follow     bool      // go on until the log has ended
 	Timestamps bool      // start each line with its time
 	Tail       *int64    // only the last so many lines; nil or negative: all
-	Since      time.Time // only lines from this time on
+	Since      time.Time // only lines that end at or after this time
 	LimitBytes int64     // stop after so many bytes; 0: no limit
 }
 
@@ -59,7 +57,10 @@ func (r *reader) read(ctx context.Context, ended <-chan struct{}) error {
 			return err
 		}
 	}
-	if err := r.printOpen(ctx); err != nil || !r.query.Follow || ended == nil {
+	if err := r.printOpen(ctx); err != nil {
+		return err
+	}
+	if err := r.printUnfinished(); err != nil || !r.query.Follow || ended == nil {
 		return err
 	}
 	ticker := time.NewTicker(followPeriod)
@@ -90,13 +91,18 @@ func (r *reader) printNew(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.printOpen(ctx); err != nil || stillLive {
+	if err := r.printOpen(ctx); err != nil {
 		return err
 	}
-	if err := r.reopen(ctx); err != nil {
-		return err
+	if !stillLive {
+		if err := r.reopen(ctx); err != nil {
+			return err
+		}
+		if err := r.printOpen(ctx); err != nil {
+			return err
+		}
 	}
-	return r.printOpen(ctx)
+	return r.printUnfinished()
 }
 
 // reopen replaces the open files with those that came after them.
@@ -139,88 +145,35 @@ func (r *reader) printOpen(ctx context.Context) (err error) {
 func (r *reader) seekTail(ctx context.Context, n int64) error {
 	sawEnd := false
 	for i, f := range slices.Backward(r.open) {
-		var whole int64
+		var lines int64
 		for window := int64(readBuffer); ; window *= 4 {
 			if f.offset = 0; !f.compressed && window < f.size {
 				f.offset = f.nextLine(r.lines, f.size-window)
 			}
-			whole = 0
+			lines = 0
+			var unfinished [2]bool
 			_, err := f.scan(ctx, r.lines, f.offset, func(record Record) error {
-				if r.midLine = record.Partial; !record.Partial {
-					whole++
+				if unfinished[record.Output] = record.Partial; !record.Partial {
+					lines++
 				}
 				return nil
 			})
 			if err != nil {
 				return err
 			}
-			if !sawEnd && r.midLine {
-				n-- // unterminated output is a line too
+			if !sawEnd && unfinished != [2]bool{} {
+				lines++ // unterminated output is a line too
 			}
-			sawEnd, r.midLine = sawEnd || r.midLine || whole > 0, false
-			if whole > n {
+			if lines > n {
 				r.open[:i].close()
-				r.open, r.skip = r.open[i:], whole-n
+				r.open, r.skip = r.open[i:], lines-n
 				return nil
 			}
 			if f.offset == 0 {
 				break
 			}
 		}
-		n -= whole
-	}
-	return nil
-}
-
-// printer turns records back into lines.
-type printer struct {
-	query   Query
-	out     *bufio.Writer
-	skip    int64 // lines still to skip
-	written int64
-	midLine bool
-	tooOld  bool // the current line began before query.Since
-}
-
-func (p *printer) print(r Record) error {
-	starts := !p.midLine
-	p.midLine = r.Partial
-	if p.skip > 0 {
-		if !r.Partial {
-			p.skip--
-		}
-		return nil
-	}
-	if starts && !p.query.Since.IsZero() {
-		at, err := time.Parse(time.RFC3339Nano, string(r.Time))
-		p.tooOld = err != nil || at.Before(p.query.Since)
-	}
-	if p.tooOld {
-		return nil
-	}
-	// Both appends put back the byte that follows in the record.
-	if starts && p.query.Timestamps {
-		if err := p.write(append(r.Time, ' ')); err != nil {
-			return err
-		}
-	}
-	if r.Partial {
-		return p.write(r.Text)
-	}
-	return p.write(append(r.Text, '\n'))
-}
-
-func (p *printer) write(text []byte) error {
-	limit := p.query.LimitBytes
-	if limit > 0 {
-		text = text[:min(int64(len(text)), limit-p.written)]
-	}
-	p.written += int64(len(text))
-	if _, err := p.out.Write(text); err != nil {
-		return err
-	}
-	if limit > 0 && p.written == limit {
-		return errLimit
+		n, sawEnd = n-lines, sawEnd || lines > 0
 	}
 	return nil
 }

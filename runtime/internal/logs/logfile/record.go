@@ -20,6 +20,7 @@ const (
 // Record is one line of a log file: "<time> <stream> <F|P> <text>".
 type Record struct {
 	Time, Text []byte
+	Output     int  // 1 for stderr, otherwise 0
 	Partial    bool // the container's line goes on in a later record
 }
 
@@ -27,7 +28,10 @@ type Record struct {
 func Parse(line []byte) (r Record, ok bool) {
 	space := []byte{' '}
 	r.Time, line, _ = bytes.Cut(line, space)
-	_, line, _ = bytes.Cut(line, space)
+	stream, line, _ := bytes.Cut(line, space)
+	if string(stream) == "stderr" {
+		r.Output = 1
+	}
 	tag, text, ok := bytes.Cut(line, space)
 	r.Text, r.Partial = bytes.TrimSuffix(text, []byte{'\n'}), string(tag) == "P"
 	return r, ok && (r.Partial || string(tag) == "F")

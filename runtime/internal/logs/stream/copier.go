@@ -38,6 +38,7 @@ type Copier struct {
 	spool  [2]*os.File
 	size   [2]int64 // of each spool
 	freed  [2]int64
+	held   [2]int64 // one more than the offset of the unfinished line that FlushStale last saw
 }
 
 // Resume opens an attached folder and finishes what an earlier copier began.
@@ -128,6 +129,22 @@ func (c *Copier) finish(output int) {
 	c.fifo[output] = -1
 	c.Ended = c.fifo == [2]int{-1, -1}
 	c.save()
+}
+
+// HasUnfinished reports whether some output waits for its newline.
+func (c *Copier) HasUnfinished() bool { return c.Offset != c.size }
+
+// FlushStale logs, as partial records, the unfinished lines that were already waiting at its last call.
+// Younger ones stay, so that a line which merely takes two writes is one record.
+func (c *Copier) FlushStale() {
+	for output := range Names {
+		if c.held[output] == c.Offset[output]+1 {
+			c.write(output, c.spooled(output, c.size[output]), true)
+		}
+		if c.held[output] = 0; c.Offset[output] < c.size[output] {
+			c.held[output] = c.Offset[output] + 1
+		}
+	}
 }
 
 // LogDrops tries to write the notice of dropped lines without waiting for more output.

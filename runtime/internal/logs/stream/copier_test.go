@@ -1,10 +1,16 @@
 package stream
 
 import (
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
+
+	"podherd/runtime/internal/logs/logfile"
 )
 
 func must(t *testing.T, err error) {
@@ -39,6 +45,61 @@ func TestResumeCompletesTheBatchThatWasUnderWay(t *testing.T) {
 			t.Fatalf("cut at %d: got %q, %+v", cut, got, state)
 		}
 	}
+}
+
+func TestOnlyALineThatHasWaitedIsFlushed(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "0.log")
+	folder, err := Create(t.TempDir(), Spec{Log: log})
+	must(t, err)
+	copier, err := Resume(folder, Progress{}, &Shared{Rotated: func(string) {}})
+	must(t, err)
+	defer copier.Close()
+	fifo, err := os.OpenFile(folder.FIFO(0), os.O_WRONLY, 0)
+	must(t, err)
+	defer fifo.Close()
+	for _, text := range []string{"a", "b\nc", "d\n", "e", ".", "f\n"} {
+		_, err := fifo.WriteString(text)
+		must(t, err)
+		copier.Step(0)
+		copier.FlushStale()
+	}
+	records, err := os.ReadFile(log)
+	must(t, err)
+	if got := regexp.MustCompile(`\S+ stdout `).ReplaceAllString(string(records), ""); got != "F ab\nF cd\nP e.\nF f\n" || copier.HasUnfinished() {
+		t.Errorf("got %q", got)
+	}
+}
+
+// One damaged state file must not crash the keeper, which serves all pods.
+func FuzzResume(f *testing.F) {
+	for _, progress := range []Progress{
+		{Unlogged: 3, Partial: [2]bool{true}, Offset: [2]int64{4}, Batch: batch{Begun: true, End: 9}},
+		{Batch: batch{Begun: true, Output: 2}}, {Offset: [2]int64{-1}}, {Batch: batch{Begun: true, End: 4, LogSize: -1}},
+	} {
+		state, _ := binary.Append(nil, binary.LittleEndian, State{Progress: progress})
+		f.Add(state, []byte("old\none\ntw"))
+	}
+	f.Fuzz(func(t *testing.T, saved, spool []byte) {
+		log := filepath.Join(t.TempDir(), "0.log")
+		folder, err := Create(t.TempDir(), Spec{Log: log})
+		must(t, err)
+		must(t, errors.Join(os.WriteFile(folder.file("state"), saved, 0o600), os.WriteFile(folder.spool(0), spool, 0o600)))
+		state, err := folder.State()
+		if err != nil {
+			return
+		}
+		copier, err := Resume(folder, state.Progress, &Shared{Rotated: func(string) {}})
+		must(t, err)
+		defer copier.Close()
+		copier.Step(0)
+		records, err := os.ReadFile(log)
+		must(t, err)
+		for line := range bytes.Lines(records) {
+			if _, ok := logfile.Parse(line); !ok {
+				t.Errorf("the log has the line %q", line)
+			}
+		}
+	})
 }
 
 func TestMarksDoNotOverlap(t *testing.T) {

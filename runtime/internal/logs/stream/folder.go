@@ -19,6 +19,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -150,7 +151,15 @@ func (f Folder) State() (state State, err error) {
 	if _, err := binary.Decode(data, binary.LittleEndian, &state); err != nil {
 		return state, &os.PathError{Op: "read", Path: f.file("state"), Err: io.ErrUnexpectedEOF}
 	}
+	if !state.Progress.isPossible() {
+		return State{}, &os.PathError{Op: "read", Path: f.file("state"), Err: errors.New("its progress is garbled")}
+	}
 	return state, nil
+}
+
+func (p Progress) isPossible() bool {
+	numbers := []int64{p.Dropped, p.Unlogged, p.Offset[0], p.Offset[1], p.Batch.End, p.Batch.LogSize}
+	return int(p.Batch.Output) < len(Names) && slices.Min(numbers) >= 0 && slices.Max(numbers) < 1<<62
 }
 
 // MarkAttached sets State.Attached.

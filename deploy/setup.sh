@@ -78,6 +78,7 @@ for need; do
 	test)
 		node
 		program redis-check-rdb redis-tools # which is also the server, with no service
+		[ -d /usr/lib/python3/dist-packages/kubernetes ] || want python3-kubernetes
 		program gcc gcc # the race detector needs cgo
 		[ -e /usr/include/stdlib.h ] || want libc6-dev
 		have docker-registry || unpack_only docker-registry # installing it would start a service

@@ -62,6 +62,33 @@ func httpText(url string) string {
 	return string(text)
 }
 
+// pythonSessions uses exec and port-forward over WebSocket.
+const pythonSessions = `
+from kubernetes import client, config, stream
+config.load_kube_config("/tmp/python.kubeconfig")
+api = client.CoreV1Api()
+
+def run(script, **options):
+    return stream.stream(api.connect_get_namespaced_pod_exec, "web", "default", command=["sh", "-c", script], stdout=True, stderr=True, **options)
+
+print(len(run("cat; seq 50000")))
+
+session = run("read word; echo $word; echo oops >&2; exit 7", stdin=True, _preload_content=False)
+session.write_stdin("typed\n")
+session.run_forever(60)
+print(session.read_stdout().strip(), session.read_stderr().strip(), session.returncode)
+
+session = run('until [ "$(stty size)" = "11 91" ]; do sleep 0.1; done 2>/dev/null; stty size', stdin=True, tty=True, _preload_content=False)
+session.write_channel(4, '{"Width": 91, "Height": 11}')
+session.run_forever(60)
+print(session.read_stdout().strip())
+
+tunnel = stream.portforward(api.connect_get_namespaced_pod_portforward, "web", "default", ports="8080,8081")
+tunnel.socket(8080).sendall(b"GET / HTTP/1.0\r\n\r\n")
+print(tunnel.socket(8080).makefile().read().split()[-1])
+print("refused" in tunnel.error(8081))
+`
+
 func TestSessions(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
 		n.Agent.Flags = []string{"--metrics-address", "127.0.0.1:9464"}
@@ -103,6 +130,12 @@ func TestSessions(t *testing.T) {
 			wantEqual(n, "the output before a background child", n.CLI("exec", "web", "--", "sh", "-c", "sleep 600 & echo done"), "done\n")
 			wantMatch(n, n.CLI("__complete", "exec", ""), `(?m)^web$`)
 			wantMatch(n, n.CLI("__complete", "get", "po", ""), `(?m)^web$`)
+		})
+		n.Case("the Python client", func(n *node.Node) {
+			n.WriteFile("/tmp/python.kubeconfig", n.CLI("kubeconfig"))
+			// Debian's own Python is the one that sees Debian's packages.
+			wantEqual(n, "what it saw", runWith(pythonSessions, "/usr/bin/python3", "-W", "ignore", "-"),
+				"288894\ntyped oops 7\n11 91\nhello\nTrue\n||0")
 		})
 		n.Case("port-forward", func(n *node.Node) {
 			spec := pod("host", emptyDir("data"), app("web", strings.Replace(serve, "hello", "node", 1)+exitsOnTerm, mounts("data")))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strings"
 
 	"github.com/distribution/reference"
 	v1 "k8s.io/api/core/v1"
@@ -34,23 +33,19 @@ type SessionRuntime interface {
 func (g Sessions) register(r *router) {
 	const pod = "/namespaces/{namespace}/pods/{name}/"
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
-		r.handle(method, "/api/v1"+pod+"exec", g.upgrade(g.serveExec))
-		r.handle(method, "/api/v1"+pod+"portforward", g.upgrade(g.servePortForward))
+		r.handle(method, "/api/v1"+pod+"exec", g.withPod(g.serveExec))
+		r.handle(method, "/api/v1"+pod+"portforward", g.withPod(g.servePortForward))
 	}
-	r.handle(http.MethodPost, podherdAPI+pod+"debug", g.upgrade(g.serveDebug))
+	r.handle(http.MethodPost, podherdAPI+pod+"debug", g.withPod(g.serveDebug))
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/exec", Kind: "PodExecOptions", Namespaced: true, Verbs: []string{"create"}})
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/portforward", Kind: "PodPortForwardOptions", Namespaced: true, Verbs: []string{"create"}})
 }
 
-// upgrade refuses a WebSocket, which makes kubectl try again with SPDY.
-func (g Sessions) upgrade(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) handler {
+func (g Sessions) withPod(serve func(http.ResponseWriter, *http.Request, *v1.Pod) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		pod, ok := g.Pods.Get(r.PathValue("namespace"), r.PathValue("name"))
 		if !ok {
 			return apierrors.NewNotFound(v1.Resource("pods"), r.PathValue("name"))
-		}
-		if !strings.EqualFold(r.Header.Get("Upgrade"), "SPDY/3.1") {
-			return badRequest("this route needs an upgrade to SPDY/3.1")
 		}
 		return serve(w, r, pod)
 	}
@@ -85,10 +80,9 @@ func (g Sessions) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod)
 	if !live {
 		return badRequest("container %q in pod %q is not running; \"podherd debug %s --image IMAGE\" works without it", s.container, pod.Name, pod.Name)
 	}
-	stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
 		return g.Runtime.Exec(ctx, runtime.Run{Pod: pod, Container: s.container, Number: number}, s.command, streams)
-	})
-	return nil
+	}))
 }
 
 func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
@@ -101,7 +95,7 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 	if err != nil {
 		return err
 	}
-	stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
 		report := func(eventType, reason, message string) {
 			if eventType == v1.EventTypeNormal && reason != "Pulling" {
 				return
@@ -113,11 +107,16 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 			}
 		}
 		return g.Runtime.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
-	})
-	return nil
+	}))
 }
 
 func (g Sessions) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
-	stream.Forward(w, r, pod, g.Runtime.Dial)
+	return refusedUpgrade(stream.Forward(w, r, pod, g.Runtime.Dial))
+}
+
+func refusedUpgrade(err error) error {
+	if err != nil {
+		return badRequest("%v", err)
+	}
 	return nil
 }

@@ -20,22 +20,49 @@ type Options = remotecommand.Options
 // Process runs to its end, or until ctx ends, and returns its exit code.
 type Process func(ctx context.Context, streams runtime.Streams) (int, error)
 
-// Exec upgrades the connection and connects the process to it.
-func Exec(w http.ResponseWriter, r *http.Request, opts Options, process Process) {
+// Exec upgrades the connection and connects the process to it. It fails only
+// on a request that cannot be upgraded, which the caller must then answer with 400.
+func Exec(w http.ResponseWriter, r *http.Request, opts Options, process Process) error {
+	if err := checkUpgrade(r, execProtocols); err != nil {
+		return err
+	}
 	s := newSession(w, r)
 	defer s.close()
-	remotecommand.ServeExec(s, r.WithContext(s.ctx), process, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	s.unfinished.Store(1)
+	remotecommand.ServeExec(s, r.WithContext(s.ctx), executor{s, opts, process}, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	return nil
 }
 
-// ExecInContainer is how the library calls a Process.
-func (p Process) ExecInContainer(ctx context.Context, _, _, _ string, _ []string, in io.Reader, out, errOut io.WriteCloser, tty bool, sizes <-chan remotecommand.TerminalSize, _ time.Duration) error {
+type executor struct {
+	*session
+	opts    Options
+	process Process
+}
+
+// ExecInContainer is how the library calls a Process. A WebSocket has all streams, whichever the client asked for.
+func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, _ []string, in io.Reader, out, errOut io.WriteCloser, tty bool, sizes <-chan remotecommand.TerminalSize, _ time.Duration) error {
+	defer e.unfinished.Add(-1)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if output := cmp.Or(out, errOut); output != nil {
-		go sendHeartbeats(ctx, output)
+	streams := runtime.Streams{TTY: tty}
+	if e.opts.Stdin {
+		streams.Stdin = in
 	}
-	streams := runtime.Streams{Stdin: in, Stdout: out, Stderr: errOut, TTY: tty}
-	if sizes != nil {
+	if e.opts.Stdout {
+		streams.Stdout = out
+	}
+	if e.opts.Stderr {
+		streams.Stderr = errOut
+	}
+	if output := cmp.Or(streams.Stdout, streams.Stderr); output != nil {
+		go e.sendHeartbeats(ctx, output)
+	}
+	if sizes != nil && !tty {
+		go func() {
+			for range sizes { //nolint:revive // an unread size would stall the input
+			}
+		}()
+	} else if sizes != nil {
 		streams.Resize = func(ctx context.Context) (width, height uint16, ok bool) {
 			select {
 			case size, ok := <-sizes:
@@ -45,7 +72,7 @@ func (p Process) ExecInContainer(ctx context.Context, _, _, _ string, _ []string
 			}
 		}
 	}
-	code, err := p(ctx, streams)
+	code, err := e.process(ctx, streams)
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)

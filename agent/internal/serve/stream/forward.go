@@ -8,27 +8,41 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 )
 
 // Dial connects to a port of a pod.
 type Dial func(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
 
-// Forward upgrades the connection, and carries each of its streams to the port that it names.
-func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) {
+// Forward upgrades the connection, and carries each of its streams to the port that it names. It fails as [Exec] does.
+func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) error {
+	var opts portforward.V4Options
+	err := checkUpgrade(r, forwardProtocols)
+	if err == nil && wsstream.IsWebSocketRequest(r) {
+		opts.Ports, err = requestedPorts(r)
+	}
+	if err != nil {
+		return err
+	}
 	s := newSession(w, r)
 	defer s.close()
-	portforward.ServePortForward(s, r, forwarder{s.ctx, pod, dial}, pod.Name, string(pod.UID), &portforward.V4Options{}, noIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
-	s.end(nil) // the client has closed the connection
+	s.unfinished.Store(int32(len(opts.Ports))) //nolint:gosec // at most maxPorts
+	portforward.ServePortForward(s, r, forwarder{s, pod, dial}, pod.Name, string(pod.UID), &opts, noIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
+	if !s.webSocket { // that also ends with its ports, while the client may still be reading
+		s.end(nil) // the client has closed the connection
+	}
+	return nil
 }
 
 type forwarder struct {
-	ctx  context.Context // the library's own never ends
-	pod  *v1.Pod
-	dial Dial
+	*session // the library's own context never ends
+	pod      *v1.Pod
+	dial     Dial
 }
 
 // PortForward fails only if it cannot connect: at an error kubectl drops all its other connections too.
 func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, stream io.ReadWriteCloser) error {
+	defer f.unfinished.Add(-1)
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
 	server, err := f.dial(ctx, f.pod, uint16(port))
@@ -38,7 +52,7 @@ func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, strea
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	client := resettable{stream}
 	go func() {
-		sendHeartbeats(ctx, client)
+		f.sendHeartbeats(ctx, client)
 		cancel()
 	}()
 	go func() {

@@ -1,7 +1,7 @@
-// Package stream speaks kubectl's protocols for exec and port-forward, over
-// SPDY. It owns the client's connection: it notices a client that has vanished,
-// and does not close on one that is still reading. Its functions block for as
-// long as the session lasts. Read [Exec] first.
+// Package stream speaks Kubernetes' protocols for exec and port-forward, over
+// SPDY and WebSocket. It owns the client's connection: it notices a client that
+// has vanished, and does not close on one that is still reading. Its functions block
+// for as long as the session lasts, and know no routes. Read [Exec] first.
 package stream
 
 import (
@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/streaming/pkg/httpstream/wsstream"
 )
 
 const (
@@ -38,10 +40,14 @@ type session struct {
 	ctx  context.Context // ends when the client has gone, or the server stops
 	end  context.CancelCauseFunc
 	conn *watchedConn // nil until the upgrade
+
+	webSocket bool
+	// unfinished counts a WebSocket's processes or ports that have not ended yet.
+	unfinished atomic.Int32
 }
 
 func newSession(w http.ResponseWriter, r *http.Request) *session {
-	s := &session{ResponseWriter: w}
+	s := &session{ResponseWriter: w, webSocket: wsstream.IsWebSocketRequest(r)}
 	s.ctx, s.end = context.WithCancelCause(context.WithoutCancel(r.Context()))
 	context.AfterFunc(r.Context(), func() { s.end(errStopping) })
 	return s
@@ -52,7 +58,7 @@ func (s *session) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	s.conn = &watchedConn{Conn: conn, lost: func() { s.end(errClientGone) }, in: io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), conn)}
+	s.conn = &watchedConn{Conn: conn, session: s, in: io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), conn)}
 	context.AfterFunc(s.ctx, func() { time.AfterFunc(closeDelay, func() { _ = conn.Close() }) })
 	return s.conn, bufio.NewReadWriter(bufio.NewReader(s.conn), bufio.NewWriter(s.conn)), nil
 }
@@ -77,16 +83,19 @@ func (s *session) close() {
 type watchedConn struct {
 	net.Conn
 	in      io.Reader
-	lost    func()
+	session *session
+	reading atomic.Bool
 	closing atomic.Bool
 }
 
 func (c *watchedConn) Read(data []byte) (int, error) {
+	c.reading.Store(true)
+	defer c.reading.Store(false)
 	n, err := c.in.Read(data)
 	if c.closing.Load() {
 		return 0, io.EOF
 	} else if err != nil {
-		c.lost()
+		c.session.end(errClientGone)
 	}
 	return n, err
 }
@@ -94,17 +103,22 @@ func (c *watchedConn) Read(data []byte) (int, error) {
 func (c *watchedConn) Write(data []byte) (int, error) {
 	n, err := c.Conn.Write(data)
 	if err != nil {
-		c.lost()
+		c.session.end(errClientGone)
 	}
 	return n, err
 }
 
-// Close leaves the closing to the session.
-func (c *watchedConn) Close() error { return nil }
+// Close leaves the closing to the session. The library closes a WebSocket early only if the client has.
+func (c *watchedConn) Close() error {
+	if c.session.webSocket && c.session.unfinished.Load() > 0 {
+		c.session.end(errClientGone)
+	}
+	return nil
+}
 
 // sendHeartbeats sends empty frames until ctx ends or one fails. While input is backed
 // up nothing is read from the connection, and only a write shows that it is dead.
-func sendHeartbeats(ctx context.Context, stream io.Writer) {
+func (s *session) sendHeartbeats(ctx context.Context, stream io.Writer) {
 	ticker := time.NewTicker(heartbeatPeriod)
 	defer ticker.Stop()
 	for {
@@ -112,6 +126,9 @@ func sendHeartbeats(ctx context.Context, stream io.Writer) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+			if s.webSocket && s.conn.reading.Load() { // its clients take an empty frame for the end of a timed read
+				continue
+			}
 			if _, err := stream.Write(nil); err != nil {
 				return
 			}

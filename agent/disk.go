@@ -17,7 +17,11 @@ import (
 func (a *agent) openDisk() {
 	a.disk = disk.New(disk.Config{
 		StateDir: a.cfg.StateDir, SetCondition: a.status.SetCondition, Record: a.recordNode, Repaired: a.repaired,
-		Writable: a.store.RetryDeletes, Logger: a.cfg.Logger,
+		Logger: a.cfg.Logger,
+		Writable: func() {
+			a.store.RetryDeletes()
+			a.timelines.Removed.Save()
+		},
 	})
 	a.disk.MakeRoom(false)
 }

@@ -61,12 +61,12 @@ func (r *Runtime) deletePostponed(pod *v1.Pod) error {
 	return os.Remove(r.postponedPath(pod))
 }
 
-// removeLogsIfFull deletes the logs of a pod that is being removed, which otherwise outlive it, if their disk needs the room.
-func (r *Runtime) removeLogsIfFull(pod *v1.Pod) {
+// shortenLogsIfFull leaves only the end of the logs of a pod that is being removed, if their disk needs the room.
+func (r *Runtime) shortenLogsIfFull(pod *v1.Pod) {
 	if pod.DeletionTimestamp == nil || pod.Status.StartTime == nil || !diskspace.NearlyFull(r.cfg.LogDir) {
 		return
 	}
-	if err := r.RemoveLogs(pod); err != nil { // a failing log disk must not keep the pod
-		r.cfg.Logger.Warn("cannot delete a removed pod's logs from a full disk", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
+	if err := r.ShortenLogs(pod); err != nil { // a failing log disk must not keep the pod
+		r.cfg.Logger.Warn("cannot shorten a removed pod's logs on a full disk", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
 	}
 }

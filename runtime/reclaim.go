@@ -39,6 +39,11 @@ func (r *Runtime) RemoveRotatedLogs(pod *v1.Pod) (err error) {
 	return err
 }
 
+// ShortenLogs deletes all but the last 4 MiB of each log of a removed pod, of which only the names and UID count.
+func (r *Runtime) ShortenLogs(pod *v1.Pod) error {
+	return r.logs.Shorten(pod.Namespace, pod.Name, string(pod.UID))
+}
+
 // ReclaimImages deletes pulled images that nothing uses, oldest first, for as long as more returns true.
 func (r *Runtime) ReclaimImages(ctx context.Context, more func() bool) ([]Image, error) {
 	return r.images.PruneWhile(ctx, more)

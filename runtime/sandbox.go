@@ -191,13 +191,13 @@ func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
 	return s.Remove()
 }
 
-// RemovePod deletes the data of a pod that has no sandbox. Its logs stay, unless their disk is full.
+// RemovePod deletes the data of a pod that has no sandbox. Its logs stay, if only their end on a full disk.
 func (r *Runtime) RemovePod(pod *v1.Pod) error {
 	if err := checkUID(pod); err != nil {
 		return err
 	}
 	err := errors.Join(r.volumes(pod).TearDown(), volumes.RemoveTree(r.dataPath(pod.UID)))
-	r.removeLogsIfFull(pod)
+	r.shortenLogsIfFull(pod)
 	return errors.Join(err, r.deletePostponed(pod))
 }
 

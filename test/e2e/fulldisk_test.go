@@ -99,14 +99,17 @@ func TestRemovingAPodFreesTheDiskThatItFills(t *testing.T) {
 		waitRoom(n, "/var/lib")
 		waitStateCondition(n, "StateWritable")
 
-		talker := start(n, pod("talker", app("web", flood)))
-		talker.Set("flood")
-		talker.WaitMark("web flooded")
-		talker.Set("more")
+		talker := start(n, pod("talker", app("web", flood), app("loud", "yes $(seq 100) | head -n 50000; echo end; "+exitsOnTerm)))
+		talker.Set("flood", "more")
+		wantLogs(n, floodOutput()+"more\n", "talker", "-c", "web")
+		wantLogs(n, "end\n", "talker", "-c", "loud", "--tail=1")
 		free := n.FillDisk("/var/log")
 		talker.Remove()
 		talker.WaitGone()
-		wantEqual(n, "its logs are kept", strings.Contains(n.Exec("ls", "/var/log/pods"), "talker"), false)
+		wantLogs(n, floodOutput()+"more\n", "talker", "-c", "web")
+		wantLogs(n, "end\n", "talker", "-c", "loud", "--tail=1")
+		disk := statDisk(n, "/var/log")
+		wantEqual(n, "whether the long log gave up room", disk.Bfree*uint64(disk.Bsize) > 8<<20, true)
 		free()
 		b.wantUndisturbed()
 	})
@@ -157,7 +160,8 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 		} {
 			old, next := fmt.Sprint("v", i), fmt.Sprint("v", i+1)
 			stopped := start(n, pod("stopped-"+old, app("web", exitsOnTerm)))
-			removed := start(n, pod("removed-"+old, app("web", exitsOnTerm)))
+			removed := start(n, pod("removed-"+old, app("web", "echo kept; "+exitsOnTerm)))
+			record := node.StateDir + "/departed/" + string(removed.State().UID) + ".json"
 			end := fault.begin()
 			waitStateCondition(n, fault.reason)
 
@@ -195,6 +199,8 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 
 			end()
 			removed.WaitGone()
+			wantLogs(n, "kept\n", removed.Spec.Name)
+			n.Wait("the removed pod's record to be saved", func() bool { _, err := os.Stat(record); return err == nil })
 			plain.WaitMark(next + " start")
 			w.waitRolledOut(int64(i + 2))
 			waitStateCondition(n, "StateWritable")

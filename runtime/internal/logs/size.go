@@ -2,10 +2,13 @@ package logs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"podherd/runtime/internal/logs/logfile"
 )
 
 // Size returns the bytes and the number of a run's log files, rotated ones included.
@@ -31,4 +34,20 @@ func (c *Client) RemoveRotated(run Run) error {
 	return removeIf(filepath.Dir(c.layout.log(run)), func(path string) bool {
 		return strings.Contains(filepath.Base(path), ".log.") && filepath.Ext(path) != ".tmp" // the keeper is compressing into that
 	})
+}
+
+// keptOfRemovedRun is how much of each log Shorten leaves.
+const keptOfRemovedRun = 4 << 20
+
+// Shorten deletes all but the end of each log of a pod that is gone.
+func (c *Client) Shorten(namespace, pod, uid string) error {
+	if err := checkNames(namespace, pod, uid); err != nil {
+		return fmt.Errorf("shorten logs: %w", err)
+	}
+	dir := c.layout.pod(namespace, pod, uid)
+	names, err := fs.Glob(os.DirFS(dir), "*/*.log")
+	for _, name := range names {
+		err = errors.Join(err, logfile.Shorten(filepath.Join(dir, name), keptOfRemovedRun))
+	}
+	return err
 }

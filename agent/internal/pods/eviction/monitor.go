@@ -42,7 +42,7 @@ type Runtime interface {
 	FolderUsage(ctx context.Context, dir string) (runtime.DiskUsage, error)
 	ImageFolder(context.Context) (string, error)
 	RemoveScratch(*v1.Pod) error
-	RemoveLogs(*v1.Pod) error
+	ShortenLogs(*v1.Pod) error
 	RemoveRotatedLogs(*v1.Pod) error
 	ReclaimImages(ctx context.Context, more func() bool) ([]runtime.Image, error)
 }

@@ -128,7 +128,7 @@ func (n *fakeNode) PodMemory(pod *v1.Pod) (int64, error) {
 func (n *fakeNode) PodPIDs(pod *v1.Pod) (int64, error)        { return n.sum(&n.pids, pod), nil }
 func (*fakeNode) ImageFolder(context.Context) (string, error) { return "/images", nil }
 func (n *fakeNode) RemoveScratch(pod *v1.Pod) error           { n.write(pod.Name, 0); return nil }
-func (n *fakeNode) RemoveLogs(pod *v1.Pod) error              { n.write(pod.Name, 0); return nil }
+func (n *fakeNode) ShortenLogs(pod *v1.Pod) error             { n.write(pod.Name, 0); return nil }
 func (n *fakeNode) RemoveRotatedLogs(*v1.Pod) error           { n.write("rotated", 0); return nil }
 
 func (n *fakeNode) Disk(string) (node.Disk, error) {

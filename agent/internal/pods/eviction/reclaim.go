@@ -49,7 +49,7 @@ func (l *loop) reclaim(ctx context.Context, shortages []Shortage) {
 	l.removeWhile(short(func(r Reading) bool { return r.EmptyDirs }), finished, l.Runtime.RemoveScratch)
 	l.reclaimImages(ctx, short(func(r Reading) bool { return r.Layers }))
 	l.removeWhile(logsShort, all, l.Runtime.RemoveRotatedLogs)
-	l.removeWhile(logsShort, l.RemovedPods(), l.Runtime.RemoveLogs)
+	l.removeWhile(logsShort, l.RemovedPods(), l.Runtime.ShortenLogs)
 
 	was := shortages[slices.IndexFunc(shortages, Shortage.onDisk)]
 	for _, is := range l.measureDisks() {

@@ -23,6 +23,8 @@ const removedLimit = 32
 // Removed remembers the pods that were removed last, at most one of each name. It is safe for concurrent use.
 type Removed struct {
 	dir string
+	// liveDir, in the run folder, holds the records for which dir had no room, until it has.
+	liveDir string
 
 	mu    sync.Mutex
 	names []*v1.Pod // oldest first, with names, UID and start time only: the rest stays on disk
@@ -36,8 +38,11 @@ type removedFile struct {
 
 // Removed loads the record of pods that have gone. A damaged entry is dropped.
 func (s *Store) Removed() *Removed {
-	r := &Removed{dir: filepath.Join(s.cfg.StateDir, "departed")}
+	r := &Removed{dir: filepath.Join(s.cfg.StateDir, "departed"), liveDir: filepath.Join(s.cfg.RunDir, "departed")}
+	r.Save()
 	paths, err := state.ReadDir(r.dir)
+	live, liveErr := state.ReadDir(r.liveDir)
+	paths, err = append(paths, live...), errors.Join(err, liveErr)
 	var files []removedFile
 	for _, path := range paths {
 		switch file, readErr := state.ReadJSON[removedFile](path); {
@@ -54,7 +59,9 @@ func (s *Store) Removed() *Removed {
 	}
 	slices.SortFunc(files, func(a, b removedFile) int { return a.At.Compare(b.At) })
 	for _, file := range files {
-		r.names = append(r.names, file.Pod)
+		if !r.Has(file.Pod.UID) { // else it is in both folders
+			r.names = append(r.names, file.Pod)
+		}
 	}
 	return r
 }
@@ -63,16 +70,30 @@ func namesOf(pod *v1.Pod) *v1.Pod {
 	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, Status: v1.PodStatus{StartTime: pod.Status.StartTime}}
 }
 
-func (r *Removed) path(pod *v1.Pod) string { return filepath.Join(r.dir, string(pod.UID)+".json") }
+func removedPath(dir string, uid types.UID) string { return filepath.Join(dir, string(uid)+".json") }
+
+// Save moves to the state folder the records that had to wait for room there, as far as it can.
+func (r *Removed) Save() {
+	paths, _ := state.ReadDir(r.liveDir) // the next call tries again
+	for _, path := range paths {
+		if strings.HasSuffix(path, state.Draft) {
+			continue
+		}
+		if data, err := os.ReadFile(path); err == nil && state.Write(filepath.Join(r.dir, filepath.Base(path)), data) == nil {
+			_ = os.Remove(path)
+		}
+	}
+}
 
 // Add remembers pod. It calls forget for each pod that it pushes out, and for
-// pod itself if that cannot be written.
+// pod itself if that cannot be written anywhere.
 func (r *Removed) Add(pod *v1.Pod, forget func(*v1.Pod)) {
 	write := state.Write
 	if !desired.Admitted(pod) { // it has no logs that a lost record would leave behind
 		write = state.Replace
 	}
-	if state.WriteJSON(write, r.path(pod), removedFile{Format: state.Format, At: time.Now(), Pod: pod}) != nil {
+	file := removedFile{Format: state.Format, At: time.Now(), Pod: pod}
+	if state.WriteJSON(write, removedPath(r.dir, pod.UID), file) != nil && state.WriteJSON(state.Replace, removedPath(r.liveDir, pod.UID), file) != nil {
 		forget(pod)
 		return
 	}
@@ -94,22 +115,24 @@ func (r *Removed) Add(pod *v1.Pod, forget func(*v1.Pod)) {
 	r.mu.Unlock()
 	for _, old := range dropped {
 		forget(old)
-		_ = os.Remove(r.path(old))
+		_, _ = os.Remove(removedPath(r.liveDir, old.UID)), os.Remove(removedPath(r.dir, old.UID))
 	}
 }
 
 // Get returns the last state of the pod that went last under a name, or nil.
 func (r *Removed) Get(namespace, name string) *v1.Pod {
-	var path string
+	var uid types.UID
 	r.mu.Lock()
 	for _, pod := range r.names {
 		if pod.Namespace == namespace && pod.Name == name {
-			path = r.path(pod)
+			uid = pod.UID
 		}
 	}
 	r.mu.Unlock()
-	if file, err := state.ReadJSON[removedFile](path); err == nil {
-		return file.Pod
+	for _, dir := range []string{r.liveDir, r.dir} { // in the order in which it moves
+		if file, err := state.ReadJSON[removedFile](removedPath(dir, uid)); err == nil {
+			return file.Pod
+		}
 	}
 	return nil
 }

@@ -442,6 +442,20 @@ func TestReadErrorKeepsTheRecordOfARemovedPod(t *testing.T) {
 	wantLines(t, n.last.Removed().Names("default"), "web")
 }
 
+func TestARemovedPodIsRememberedWhileTheStateFolderTakesNoWrites(t *testing.T) {
+	n := twoPods(t)
+	n.write("state/departed", "a file in the folder's place")
+	n.last.Removed().Add(pod("web", "web1"), func(*v1.Pod) { t.Error("its logs were deleted") })
+	removed := n.last.Removed() // as the next agent
+	if removed.Get("default", "web") == nil {
+		t.Error("it is forgotten")
+	}
+	must(t, os.Remove(n.path("state/departed")))
+	removed.Save()
+	must(t, os.RemoveAll(n.path("run/departed"))) // as a reboot does
+	wantLines(t, n.last.Removed().Names("default"), "web")
+}
+
 func TestPodsThatNeverRanPushOutEachOther(t *testing.T) {
 	n := twoPods(t)
 	ran := pod("web", "web1")

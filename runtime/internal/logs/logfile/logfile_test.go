@@ -128,6 +128,22 @@ func TestFollowShowsEachPartOfALine(t *testing.T) {
 	})
 }
 
+func TestShortenKeepsTheLastWholeRecords(t *testing.T) {
+	const record = int64(len(stamp + " stdout F a\n"))
+	for keep, text := range map[int64]string{record: "f\n", 2 * record: "e\nf\n", 4*record - 1: "d\ne\nf\n", 100 * record: "c\nd\ne\nf\n"} {
+		path := filepath.Join(t.TempDir(), "0.log")
+		for _, raw := range []string{"a\nb\n", "c\nd\n"} {
+			add(t, path, noon, raw)
+			rotate(t, path)
+		}
+		add(t, path, noon, "e\nf\n")
+		for range 2 {
+			must(t, Shorten(path, keep))
+			want(t, path, Query{}, text)
+		}
+	}
+}
+
 func TestTailOfALargeFile(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "0.log")
 	var lines []string

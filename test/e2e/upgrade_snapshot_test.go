@@ -40,7 +40,8 @@ var mayChange = regexp.MustCompile(`\.metadata\.resourceVersion$|/nodes/.*\.last
 // changesAfter matches, for a release, the fields that also change in an upgrade from it.
 var changesAfter = map[string][]string{
 	"1accc0d": {
-		`/nodes/.*\.allocatable\.(memory|ephemeral-storage)$`, // it kept no eviction thresholds free
+		`/nodes/.*\.allocatable\.(memory|ephemeral-storage)$`,                                 // it kept no eviction thresholds free
+		`/pods/(stopped|paused-\S+)\.status\.containerStatuses\[0\]\.state\.waiting\.reason$`, // it said ContainerCreating
 		// It made these up at each start, and saved them nowhere.
 		`/(persistentvolumeclaims|persistentvolumes|configmaps)/.*\.metadata\.uid$`,
 		`/configmaps/.*\.metadata\.creationTimestamp$`,

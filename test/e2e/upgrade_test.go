@@ -305,6 +305,7 @@ func inheritStoppedPod(n *node.Node) func() {
 	return func() {
 		p.WantCount("web start", 1)
 		w.WantCount("web start", 1)
+		p.WaitWaiting("web", "Stopped")
 		n.CLI("start", "pod/stopped")
 		n.CLI("start", w.ref())
 		p.WaitMark("web run run")

@@ -178,7 +178,10 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
 
 	read := make(chan struct{})
-	wasRead := sync.OnceFunc(func() { close(read) })
+	wasRead := sync.OnceFunc(func() {
+		a.services.AwaitRules(ctx) // until then the API would list no Service
+		close(read)
+	})
 	go func() { // not waited for: a manifest folder on a dead file server must not hold up the exit
 		end(files.Watch(ctx, a.watchedFiles(), func(snapshot files.Snapshot) {
 			a.manifestsChanged(ctx, snapshot)

@@ -69,6 +69,9 @@ func TestLimitsAndProfiles(t *testing.T) {
 	if state := status(after, "other").State; state.Running == nil {
 		t.Errorf("the other container is %+v, want it running", state)
 	}
+
+	m.wantPrivilegedInTop()
+	m.wantLimitsOnASliceThatCameFirst()
 }
 
 func status(p *v1.Pod, container string) v1.ContainerStatus {

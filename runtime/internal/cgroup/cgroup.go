@@ -105,12 +105,11 @@ func (d Driver) Create(ctx context.Context, uid string, limits Limits) error {
 		limits.PIDs = d.Node.PodPIDs
 		return errors.Join(d.writeLimits(d.topPath(), d.Node.AllPods), d.writeLimits(d.podPath(uid), limits))
 	}
-	units := d.sharedUnits()
-	units[podSlice(uid)] = d.sliceUnit(limits)
-	if err := writeUnits(units); err != nil {
+	// The pod's file comes last, so that a systemd which has found it has found the others.
+	if err := errors.Join(writeUnits(d.sharedUnits()), writeUnit(filepath.Join(unitDir, podSlice(uid)), d.sliceUnit(limits))); err != nil {
 		return err
 	}
-	return startSlice(ctx, podSlice(uid)) // and with it the slice above
+	return startSlice(ctx, podSlice(uid))
 }
 
 // Remove kills whatever is left in a pod's cgroup and deletes it.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/fstest"
@@ -42,5 +43,22 @@ func TestPodsThatStartTogetherSeeOneWholeUnitFile(t *testing.T) {
 	text, _ := os.ReadFile(path)
 	if entries, _ := os.ReadDir(filepath.Dir(path)); err != nil || string(text) != "changed" || len(entries) != 1 {
 		t.Errorf("got %q, %v in %v", text, err, entries)
+	}
+}
+
+func TestEachNewUnitFileChangesTheTimeOfItsFolder(t *testing.T) {
+	dir := t.TempDir()
+	seen := map[int64]bool{}
+	for i := range 100 {
+		err := writeUnit(filepath.Join(dir, podSlice(strconv.Itoa(i))), "text")
+		info, statErr := os.Stat(dir)
+		if err != nil || statErr != nil {
+			t.Fatal(err, statErr)
+		}
+		stamp := info.ModTime().UnixMicro()
+		if seen[stamp] {
+			t.Fatalf("file %d left the time as it was, so systemd would not look for it", i)
+		}
+		seen[stamp] = true
 	}
 }

@@ -31,11 +31,36 @@ func podSlice(uid string) string {
 	return rootName + "-pod" + strings.ReplaceAll(uid, "-", "_") + ".slice"
 }
 
+// startSlice starts a pod's slice and the one above it. A slice needs no unit file, so systemd
+// silently starts one without limits if it missed the file, or had loaded the slice before.
 func startSlice(ctx context.Context, name string) error {
-	if err := runJob(ctx, (*systemd.Conn).StartUnitContext, name); err != nil {
+	err := callSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error {
+		if err := runJob(ctx, conn.StartUnitContext, name); err != nil {
+			return err
+		}
+		for _, slice := range []string{name, rootSlice} {
+			if current, err := hasItsFiles(ctx, conn, slice); err != nil {
+				return err
+			} else if !current {
+				return conn.ReloadContext(ctx)
+			}
+		}
+		return nil
+	})
+	if err != nil {
 		return fmt.Errorf("start %s: %w", name, err)
 	}
 	return nil
+}
+
+// hasItsFiles reports whether systemd has read a unit's files as they are now.
+func hasItsFiles(ctx context.Context, conn *systemd.Conn, unit string) (bool, error) {
+	file, err := conn.GetUnitPropertyContext(ctx, unit, "FragmentPath")
+	if err != nil || file.Value.Value() == "" {
+		return false, err
+	}
+	changed, err := conn.GetUnitPropertyContext(ctx, unit, "NeedDaemonReload")
+	return err == nil && changed.Value.Value() == false, err
 }
 
 // sharedUnits returns the files that all pods share, by their paths in unitDir. Settings are in
@@ -98,10 +123,13 @@ func writeUnit(path, text string) error {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(temp, []byte(text), 0o644)); err != nil {
 		return err
 	}
-	if err := publish(temp, path); !errors.Is(err, fs.ErrExist) {
+	if err := publish(temp, path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return nil
+	_ = os.Remove(temp)
+	// systemd lists a folder again only if its time has changed, and the kernel's own stamp
+	// stays the same for some milliseconds. A finer one saves startSlice a reload.
+	return os.Chtimes(filepath.Dir(path), time.Time{}, time.Now())
 }
 
 // sliceUnit describes a slice that a shutdown leaves alone. With default
@@ -127,7 +155,7 @@ func (d Driver) sliceUnit(l Limits) string {
 }
 
 func stopSlice(ctx context.Context, name string) error {
-	err := runJob(ctx, (*systemd.Conn).StopUnitContext, name)
+	err := callSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error { return runJob(ctx, conn.StopUnitContext, name) })
 	if dbusErr, ok := errors.AsType[dbus.Error](err); err == nil || ok && dbusErr.Name == "org.freedesktop.systemd1.NoSuchUnit" {
 		err = os.RemoveAll(filepath.Join(unitDir, name))
 	}
@@ -137,22 +165,20 @@ func stopSlice(ctx context.Context, name string) error {
 	return nil
 }
 
-func runJob(ctx context.Context, queue func(*systemd.Conn, context.Context, string, string, chan<- string) (int, error), unit string) error {
-	return callSystemd(ctx, func(ctx context.Context, conn *systemd.Conn) error {
-		done := make(chan string, 1)
-		if _, err := queue(conn, ctx, unit, "replace", done); err != nil {
-			return err
+func runJob(ctx context.Context, queue func(context.Context, string, string, chan<- string) (int, error), unit string) error {
+	done := make(chan string, 1)
+	if _, err := queue(ctx, unit, "replace", done); err != nil {
+		return err
+	}
+	select {
+	case result := <-done:
+		if result != "done" {
+			return fmt.Errorf("systemd's job ended as %q", result)
 		}
-		select {
-		case result := <-done:
-			if result != "done" {
-				return fmt.Errorf("systemd's job ended as %q", result)
-			}
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	})
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // callSystemd dials each time, so that an idle agent gets no signals from systemd and

@@ -9,6 +9,7 @@ import (
 	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/pods/eviction"
 	"podherd/lifecycle"
+	"podherd/runtime"
 )
 
 // EvictionSettings are the kubelet's settings of the same names: the Hard and Soft thresholds
@@ -22,7 +23,13 @@ func (a *agent) openEviction() error {
 		return err
 	}
 	a.evictor = eviction.NewMonitor(policy)
-	return node.Reserve(a.node, a.cfg.SystemReserved, a.cfg.KubeReserved, policy.Reserved(a.node.Status.Capacity))
+	if err := node.Reserve(a.node, a.cfg.SystemReserved, a.cfg.KubeReserved, policy.Reserved(a.node.Status.Capacity)); err != nil {
+		return err
+	}
+	if most, err := runtime.MaxPodMemory(); err == nil { // else pods get no shared limit either, which the runtime reports
+		node.LimitMemory(a.node, most)
+	}
+	return nil
 }
 
 func (a *agent) eviction() eviction.Config {

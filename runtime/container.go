@@ -40,6 +40,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	}
 	defer leave()
 	r.makeRoom(false)
+	r.oomKills.Watch(string(run.Pod.UID))
 	started, err := r.tasks.Start(ctx, task.Request{
 		ID:           run.id(),
 		BuildSpec:    func(ctx context.Context) (task.ContainerSpec, error) { return r.buildSpec(ctx, run) },
@@ -79,11 +80,15 @@ type Exit struct {
 // Called after [Runtime.Stop] or [Runtime.Kill], it does not depend on a shim that answers.
 func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 	defer r.watchProcessLimit(run)()
+	r.oomKills.Watch(string(run.Pod.UID)) // if an earlier agent started it
 	stopWatching := r.watchOOMKills(ctx, run)
 	exit, err := r.tasks.Wait(ctx, run.id())
 	stopWatching()
 	if err != nil {
 		return Exit{}, err
+	}
+	if r.oomKills.Explain(string(run.Pod.UID), exit.At) && exit.MaybeOOM && !exit.ShimDied {
+		exit.OOMKilled = true
 	}
 	bounded, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+
+	"podherd/runtime/internal/cgroup"
 )
 
 // limitPods sets the limits that all pods share. Pods run without those that cannot be set.
@@ -11,6 +13,7 @@ func (r *Runtime) limitPods() {
 	if err := r.cgroups.SetNodeLimits(context.Background(), r.cfg.Allocatable, r.cfg.PodMaxPIDs); err != nil {
 		r.cfg.Logger.Warn("cannot limit the pods' processes and memory", "reason", err)
 	}
+	r.oomKills = r.cgroups.CountOOMKills()
 	var err error
 	if r.forks, err = r.cgroups.WatchForks(); err != nil {
 		r.cfg.Logger.Warn("a pod that reaches its process limit will get no event", "reason", err)
@@ -33,7 +36,10 @@ func (r *Runtime) watchProcessLimit(run Run) (stop func()) {
 	return stop
 }
 
-// PodMemoryLimit is the most that all pods together may use. It can be less than the allocatable memory.
+// MaxPodMemory is the machine's memory less what pods must leave to it. A node should offer them no more.
+func MaxPodMemory() (int64, error) { return cgroup.MaxPodMemory() }
+
+// PodMemoryLimit is the most that all pods together may use. It is above the allocatable memory if they used more at the start.
 func (r *Runtime) PodMemoryLimit() int64 {
 	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.Allocatable.Memory().Value())
 }

@@ -105,6 +105,7 @@ type Runtime struct {
 	logs       *logs.Client
 	cgroups    cgroup.Driver
 	forks      *cgroup.ForkWatcher
+	oomKills   *cgroup.PodOOMKills
 	masked     []string
 	privileges *privileges
 	starts     *startqueue.Queue

@@ -168,6 +168,7 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	r.forks.Forget(string(pod.UID))
+	r.oomKills.Forget(string(pod.UID))
 	return errors.Join(r.removeNamespaces(ctx, pod), r.tasks.KillShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
 }
 

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/test/internal/node"
 )
 
@@ -39,6 +41,9 @@ func wantDefaultLimits(n *node.Node, p *node.Pod) {
 	if limit := number(cgroupLimit(n, "memory", "memory.limit_in_bytes")); limit < memory/2 || limit >= memory {
 		n.Fatalf("all pods may use %d of the machine's %d bytes", limit, memory)
 	}
+	self, err := node.Get[v1.NodeList]("/api/v1/nodes")
+	n.Must(err)
+	wantEqual(n, "the memory that admission offers", self.Items[0].Status.Allocatable.Memory().Value(), number(cgroupLimit(n, "memory", "memory.limit_in_bytes")))
 }
 
 func TestProcessLimit(t *testing.T) {

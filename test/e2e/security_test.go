@@ -92,6 +92,18 @@ func TestResources(t *testing.T) {
 			wantEqual(n, "class", s.Status.QOSClass, v1.PodQOSGuaranteed)
 			wantEqual(n, "limit", n.ReadFile("/sys/fs/cgroup/"+fmt.Sprintf(podLimit, s.UID)), "67108864\n")
 		})
+		n.Case("the kernel kills one container for its pod's limit, and the other ends well", func(n *node.Node) {
+			p := n.Apply(pod("pair", policy(v1.RestartPolicyNever), specFields("resources: {limits: {memory: 48Mi}}"),
+				app("calm", "say start; dd if=/dev/zero bs=12M count=1 | { head -c 1 >/dev/null; say full; await end; }; true"),
+				app("hog", "await go; exec dd if=/dev/zero of=/dev/null bs=40M count=1")))
+			p.WaitMark("calm full")
+			p.Set("go")
+			p.WaitFor("the hog's end", func(s node.State) bool { return s.Container("hog").State.Terminated != nil })
+			p.Set("end")
+			end := p.WaitPhase(v1.PodFailed)
+			wantExit(n, end.Container("hog").State, 137, "OOMKilled")
+			wantExit(n, end.Container("calm").State, 0, "Completed")
+		})
 		for name, hog := range map[string]*v1.Pod{
 			"container": pod("hog", app("job", "x=x; while :; do x=$x$x; done", containerFields("resources: {limits: {memory: 32Mi}}"))),
 			"pod":       pod("pod-hog", specFields("resources: {limits: {memory: 32Mi}}"), app("job", "x=x; while :; do x=$x$x; done")),

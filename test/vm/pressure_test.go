@@ -75,8 +75,8 @@ func takeAllMemory(m machine, b bystander) {
 	p.Spec.Priority = new(int32(2_000_000_000))
 	m.apply(p)
 	after := m.waitPod("eater", func(p *v1.Pod) bool { return status(p, "eater").State.Terminated != nil })
-	if end := status(after, "eater").State.Terminated; end.ExitCode != 137 {
-		m.t.Errorf("the hog ended as %s with code %d, want 137", end.Reason, end.ExitCode)
+	if end := status(after, "eater").State.Terminated; end.Reason != "OOMKilled" || end.ExitCode != 137 {
+		m.t.Errorf("the hog ended as %s with code %d, want OOMKilled with 137", end.Reason, end.ExitCode)
 	}
 	// It was the pods' limit that ran out, and not the machine's memory.
 	m.sh("grep '^oom [1-9]' " + allPods + "/memory.events.local")

@@ -97,3 +97,8 @@ func Reserve(node *v1.Node, lists ...v1.ResourceList) error {
 	}
 	return nil
 }
+
+// LimitMemory lowers the memory that the node offers to pods, if it is above most.
+func LimitMemory(node *v1.Node, most int64) {
+	node.Status.Allocatable[v1.ResourceMemory] = mebibytes(min(most, node.Status.Allocatable.Memory().Value()))
+}

@@ -31,6 +31,12 @@ type machine struct {
 // systemMemory is what pods never get. It must hold the kernel, and the MemoryMin of deploy/systemd/system-slice.conf.
 func (m machine) systemMemory() int64 { return min(96<<20+m.memory/20, m.memory/2, 1<<30) }
 
+// MaxPodMemory is the most that all pods together get, whatever the node offers them.
+func MaxPodMemory() (int64, error) {
+	m, err := readMachine(os.DirFS("/"))
+	return m.memory - m.systemMemory(), err
+}
+
 // limits takes podMaxPIDs as the flag does: 0 for the default, and less for no limit.
 func (m machine) limits(allocatable v1.ResourceList, podMaxPIDs int64) NodeLimits {
 	l := NodeLimits{PodPIDs: min(max(podMaxPIDs, 0), m.pids)} // the kernel refuses a number far above pid_max

@@ -35,8 +35,10 @@ type Exit struct {
 	Code      int32
 	At        time.Time
 	OOMKilled bool
-	Vanished  bool // nobody saw the code
-	ShimDied  bool
+	// MaybeOOM says that it was killed, and that its cgroup had gone before it could say by what.
+	MaybeOOM bool
+	Vanished bool // nobody saw the code
+	ShimDied bool
 }
 
 // Wait returns when the container has ended. It fails only if ctx ends. If it
@@ -90,7 +92,7 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 			exit.ShimDied = shimLostOn == t.Conn.Connections()
 		}
 		if exit != nil {
-			exit.OOMKilled = t.oomKilled(ctx, id, exit.Code)
+			exit.OOMKilled, exit.MaybeOOM = t.oomKilled(ctx, id, exit.Code)
 			return *exit, context.Cause(ctx)
 		}
 		if err := daemon.Sleep(ctx, pause); err != nil {
@@ -115,18 +117,20 @@ func (t *Tasks) exitFromEvents(ctx context.Context, id string) (exit Exit) {
 	return exit
 }
 
-// oomKilled asks the cgroup as well as the events, which can come late or never.
-func (t *Tasks) oomKilled(ctx context.Context, id string, code int32) bool {
-	var timeout time.Duration
-	if code == killedCode {
-		kills, err := t.oomKills(ctx, id)
-		if kills > 0 {
-			return true
-		} else if err != nil { // systemd has removed the cgroup
-			timeout = oomEventTimeout
-		}
+// oomKilled goes by the cgroup's count of kills while there is one. Events can come late or never,
+// and on cgroup v1 every container gets one when a cgroup above it runs out.
+func (t *Tasks) oomKilled(ctx context.Context, id string, code int32) (killed, maybe bool) {
+	hasEvent := func(timeout time.Duration) bool {
+		return t.events.await(ctx, timeout, func() bool { return t.events.ooms[id] > 0 })
 	}
-	return t.events.await(ctx, timeout, func() bool { return t.events.ooms[id] > 0 })
+	if code != killedCode && !hasEvent(0) {
+		return false, false
+	}
+	if kills, err := t.oomKills(ctx, id); err == nil {
+		return kills > 0, false
+	}
+	killed = hasEvent(oomEventTimeout) // systemd has removed the cgroup
+	return killed, !killed
 }
 
 func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {

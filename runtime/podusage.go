@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
 	"time"
 
@@ -52,31 +51,40 @@ func zeroIfMissing(amount int64, err error) (int64, error) {
 	return amount, err
 }
 
-// PodStorage walks a pod's files: all of them, or only the emptyDirs that have a sizeLimit.
-// It goes by the pod's status. With an error it returns what it could count.
-func (r *Runtime) PodStorage(ctx context.Context, pod *v1.Pod, all bool) (usage StorageUsage, failures error) {
-	usage = StorageUsage{map[string]DiskUsage{}, map[string]DiskUsage{}, map[string]DiskUsage{}}
+// PodStorage walks a pod's files: all of them, or only the emptyDirs that have a sizeLimit. It goes by the pod's status.
+// counted is given one part at a time, and a large one again as its count rises. After an error, one call may come late.
+func (r *Runtime) PodStorage(ctx context.Context, pod *v1.Pod, all bool, counted func(StorageUsage)) (failures error) {
 	set := r.volumes(pod)
-	for _, volume := range set.Scratch() {
-		if all || volume.EmptyDir.SizeLimit != nil {
-			size, err := volumes.Measure(ctx, set.Path(volume))
-			usage.EmptyDirs[volume.Name], failures = size, errors.Join(failures, err)
+	walkEmptyDirs := func(limited bool) {
+		for _, volume := range set.Scratch() {
+			if (volume.EmptyDir.SizeLimit != nil) == limited {
+				progress := func(size DiskUsage) { counted(StorageUsage{EmptyDirs: map[string]DiskUsage{volume.Name: size}}) }
+				size, err := volumes.Measure(ctx, set.Path(volume), progress)
+				progress(size)
+				failures = errors.Join(failures, err)
+			}
 		}
 	}
-	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if all && status.State.Running != nil {
+	if walkEmptyDirs(true); !all {
+		return failures
+	}
+	for _, status := range containerStatuses(pod) {
+		if isRunning(status) {
 			run := Run{Pod: pod, Container: status.Name, Number: int(status.RestartCount)}
-			layer, layerErr := r.layerUsage(ctx, run.id())
-			log, logErr := r.logUsage(run)
-			usage.Layers[status.Name], usage.Logs[status.Name], failures = layer, log, errors.Join(failures, layerErr, logErr)
+			log, err := r.logUsage(run)
+			counted(StorageUsage{Logs: map[string]DiskUsage{status.Name: log}})
+			failures = errors.Join(failures, err, r.walkLayer(ctx, run.id(), func(size DiskUsage) {
+				counted(StorageUsage{Layers: map[string]DiskUsage{status.Name: size}})
+			}))
 		}
 	}
-	return usage, failures
+	walkEmptyDirs(false)
+	return failures
 }
 
 // FolderUsage walks a folder of the node, such as a claim's. With an error it returns what it had counted.
 func (r *Runtime) FolderUsage(ctx context.Context, dir string) (DiskUsage, error) {
-	return volumes.Measure(ctx, dir+"/.") // dir itself may be a link
+	return volumes.Measure(ctx, dir+"/.", nil) // dir itself may be a link
 }
 
 func (r *Runtime) logUsage(run Run) (DiskUsage, error) {
@@ -93,21 +101,25 @@ type writableLayer struct {
 	image DiskUsage
 }
 
-// layerUsage walks the layer itself. That costs far less than a call to containerd, and works while containerd is down.
-func (r *Runtime) layerUsage(ctx context.Context, id string) (DiskUsage, error) {
+// walkLayer walks the layer itself. That costs far less than a call to containerd, and works while containerd is down.
+func (r *Runtime) walkLayer(ctx context.Context, id string, counted func(DiskUsage)) error {
 	found, _ := r.layers.Load(id)
 	layer, known := found.(writableLayer)
 	if !known {
 		var err error
 		if layer, err = r.findLayer(ctx, id); errdefs.IsNotFound(err) { // the run has ended
-			return DiskUsage{}, nil
+			return nil
 		} else if err != nil {
-			return DiskUsage{}, fmt.Errorf("find the writable layer: %w", err)
+			return fmt.Errorf("find the writable layer: %w", err)
 		}
 		r.layers.Store(id, layer)
 	}
-	size, err := volumes.Measure(ctx, layer.dir)
-	return DiskUsage{Bytes: max(0, size.Bytes-layer.image.Bytes), Inodes: max(0, size.Inodes-layer.image.Inodes)}, err
+	progress := func(size DiskUsage) {
+		counted(DiskUsage{Bytes: max(0, size.Bytes-layer.image.Bytes), Inodes: max(0, size.Inodes-layer.image.Inodes)})
+	}
+	size, err := volumes.Measure(ctx, layer.dir, progress)
+	progress(size)
+	return err
 }
 
 func (r *Runtime) findLayer(ctx context.Context, id string) (writableLayer, error) {

@@ -38,6 +38,7 @@ func TestStorageLimitsEvict(t *testing.T) {
 		scratch := n.Apply(pod("scratch", limited, sidecar("proxy", exitsOnTerm), app("web", writesOnce("/tmp/big", 3), mounts("tmp"))))
 		layer := n.Apply(pod("layer", app("web", writesOnce("/big", 3), storageLimit("2Mi")), app("other", exitsOnTerm, storageLimit("100Mi"))))
 		logs := n.Apply(pod("logs", policy(v1.RestartPolicyNever), app("web", "seq 50000; "+exitsOnTerm, storageLimit("1Mi"))))
+		hooked := n.Apply(pod("hooked", grace(1), app("web", exitsOnTerm, storageLimit("2Mi"), postStart(execHook("dd if=/dev/zero of=/big bs=1M count=3; sleep 1000")))))
 		within := start(n, pod("within", limited, app("web", writesOnce("/tmp/big", 1), mounts("tmp"), storageLimit("2Mi"))))
 
 		scratch.WaitFor("the back-off", func(s node.State) bool { return strings.Contains(s.Status.Message, "back-off of 10s") })
@@ -45,6 +46,9 @@ func TestStorageLimitsEvict(t *testing.T) {
 		layer.WaitEvent("Evicted", `Container web exceeded its local ephemeral storage limit "2Mi"`)
 		failed := logs.WaitPhase(v1.PodFailed)
 		wantMatch(n, failed.Status.Reason+": "+failed.Status.Message, `^Evicted: .* total limit of containers 1Mi.* in the logs of container "web"`)
+		hooked.WaitEvent("Evicted", `in the writable layer of container "web"`)
+		hooked.Remove()
+		wantEqual(n, "lines on one eviction in the agent's log", strings.Count(n.Agent.Log(), "in the logs of container"), 1)
 
 		n.CrashAgent()
 		starts := scratch.WaitMarks("web start", 2)

@@ -13,8 +13,12 @@ import (
 	"podherd/internal/deadline"
 )
 
-// maxDepth bounds the folders that a walk holds open.
-const maxDepth = 512
+const (
+	// maxDepth bounds the folders that a walk holds open.
+	maxDepth = 512
+	// progressInodes is how many a walk counts between two reports.
+	progressInodes = 500
+)
 
 // Size is what a folder takes of its filesystem.
 type Size struct{ Bytes, Inodes int64 }
@@ -31,8 +35,9 @@ func (s Set) Scratch() (scratch []v1.Volume) {
 
 // Measure adds up a folder, which need not exist. It follows no link and enters
 // no mount. With an error it returns what it had counted until then.
-func Measure(ctx context.Context, dir string) (Size, error) {
-	w := &walk{}
+// progress, unless nil, is told of the count so far, from another goroutine that may outlast an error.
+func Measure(ctx context.Context, dir string, progress func(Size)) (Size, error) {
+	w := &walk{progress: progress}
 	err := deadline.At(dir).Run(ctx, func(step deadline.Step) error { return w.visit(unix.AT_FDCWD, dir, 0, step) })
 	if err != nil {
 		err = fmt.Errorf("measure %s: %w", dir, err)
@@ -42,6 +47,7 @@ func Measure(ctx context.Context, dir string) (Size, error) {
 
 type walk struct {
 	bytes, inodes atomic.Int64
+	progress      func(Size)
 	device        uint64
 	linked        map[uint64]bool // the files with several names that were counted
 	buffer        [4096]byte
@@ -66,8 +72,9 @@ func (w *walk) visit(parent int, name string, depth int, step deadline.Step) err
 		}
 		w.linked[stat.Ino] = true
 	}
-	w.bytes.Add(int64(stat.Blocks) * 512)
-	w.inodes.Add(1)
+	if size := (Size{w.bytes.Add(int64(stat.Blocks) * 512), w.inodes.Add(1)}); w.progress != nil && size.Inodes%progressInodes == 0 {
+		w.progress(size)
+	}
 	if err := step(); err != nil || !isFolder || depth == maxDepth {
 		return err
 	}

@@ -23,10 +23,14 @@ func TestMeasureCountsEachBlockOnce(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if size, err := Measure(t.Context(), dir); err != nil || size.Bytes < 1<<20 || size.Bytes >= 2<<20 || size.Inodes != 506 {
+	var soFar Size
+	if size, err := Measure(t.Context(), dir, func(size Size) { soFar = size }); err != nil || size.Bytes < 1<<20 || size.Bytes >= 2<<20 || size.Inodes != 506 {
 		t.Errorf("got %+v, %v; want a little over 1 MiB in 506 inodes", size, err)
 	}
-	if size, err := Measure(t.Context(), dir+"/missing"); err != nil || size != (Size{}) {
+	if soFar.Inodes != 500 {
+		t.Errorf("the last report on the way was %+v, want one of 500 inodes", soFar)
+	}
+	if size, err := Measure(t.Context(), dir+"/missing", nil); err != nil || size != (Size{}) {
 		t.Errorf("a missing folder: got %+v, %v", size, err)
 	}
 }

@@ -16,15 +16,26 @@ const (
 	maxFreeing = time.Minute
 )
 
+// least is the smallest use or growth that can count as a cause. Whatever fills
+// a disk slowly passes the threshold by a little first, and any small pod would then do.
+func (t Threshold) least(capacity int64) int64 { return max(1, min(t.of(capacity)/2, capacity/50)) }
+
 // causes returns the pods that have caused a shortage, and whose eviction would end it. One within its request is never among them.
 func causes(s Shortage, users []user) []user {
-	users = slices.DeleteFunc(users, func(u user) bool { return u.excess() <= 0 })
-	// Whatever fills a disk slowly passes the threshold by a little first, and any small pod would then do.
-	least := max(1, min(s.wanted()/2, s.Capacity/50))
-	enough := max(s.missing(), least)
-	growth := func(u user) int64 { return u.use - s.usedBefore[u.UID] }
 	// Pods that fitted in memory before the agent started, as at an upgrade, stay until they grow.
-	sizeCounts := !s.atStart || s.Signal != Memory
+	before, sizeCounts := s.usedBefore, !s.atStart || s.Signal != Memory
+	least := s.Threshold.least(s.Capacity)
+	if s.baseline != nil && s.madeByPods(users) {
+		before = s.baseline.use
+		if s.Threshold.byUser { // it may leave pods less room than least
+			least = min(least, max(s.fallSince(s.baseline.Reading)/3, s.Signal.slight()))
+		}
+	} else if s.baseline != nil {
+		sizeCounts = false
+	}
+	users = slices.DeleteFunc(users, func(u user) bool { return u.excess() <= 0 })
+	enough := max(s.missing(), least)
+	growth := func(u user) int64 { return u.growthSince(before) }
 
 	var alone []user
 	var together, grownTogether int64
@@ -53,25 +64,20 @@ func greatest(users []user, by func(user) int64) user {
 	return slices.MaxFunc(users, func(a, b user) int { return cmp.Or(cmp.Compare(by(a), by(b)), cmp.Compare(b.UID, a.UID)) })
 }
 
-// earlierUse returns the next usedBefore, given by how much the reading fell since the last check. Pods are not measured
-// before a shortage. Of those seen for the first time, the largest is taken to have made that fall, unless it is far too small.
-func (s Shortage) earlierUse(pods []Pod, fall int64) map[types.UID]int64 {
-	s.Logs = false // they outlast an eviction
-	before := map[types.UID]int64{}
-	var unknown []user
-	for _, u := range usersOf(s.Reading, pods) {
-		use, known := s.usedBefore[u.UID]
-		if !known {
-			use, unknown = u.use, append(unknown, u)
-		}
-		before[u.UID] = use
+// madeByPods reports whether the pods' growth is a good part of the fall since the baseline.
+func (s Shortage) madeByPods(users []user) bool {
+	var grown int64
+	for _, u := range users {
+		grown += u.growthSince(s.baseline.use)
 	}
-	if len(unknown) > 0 && fall > 0 {
-		if u := greatest(unknown, user.excess); u.use >= fall/3 {
-			before[u.UID] = max(0, u.use-fall)
-		}
+	return s.PodsOnly || grown > max(0, s.fallSince(s.baseline.Reading)/3)
+}
+
+func (u user) growthSince(before map[types.UID]int64) int64 {
+	if use, known := before[u.UID]; known && !u.partial {
+		return u.use - use
 	}
-	return before
+	return 0
 }
 
 // stillEvicting returns the next value of d.evicting.

@@ -44,7 +44,6 @@ func (l *loop) report(ctx context.Context) {
 		before := l.conditions[words.kind]
 		if next.Status == v1.ConditionTrue && before.Status != v1.ConditionTrue {
 			l.Record(v1.EventTypeWarning, "EvictionThresholdMet", next.Message)
-			l.Logger.Warn("the node is under pressure", "condition", words.kind, "reason", next.Message)
 		} else if next.Status == v1.ConditionFalse && before.Status == v1.ConditionTrue {
 			l.Record(v1.EventTypeNormal, strings.Replace(words.enough, "Kubelet", "Node", 1), "The node has enough "+words.what+" again")
 		}

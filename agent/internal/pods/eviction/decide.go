@@ -26,8 +26,10 @@ type Snapshot struct {
 	Readings []Reading
 	// Pods are those that have a sandbox, or are making one.
 	Pods []Pod
-	// Stopped are the other pods, while a disk is short. They still have their emptyDirs.
+	// Stopped are the other pods, if all were measured for a disk. They still have their emptyDirs.
 	Stopped []Pod
+	// Sampled are the readings that were due for a sample. All pods were measured for them.
+	Sampled []Reading
 	// First is set at the agent's first check.
 	First bool
 }
@@ -38,6 +40,8 @@ type Reading struct {
 	node.Amount
 	// Reserved is the part of the capacity that is kept from pods, if Available is what they leave of the rest.
 	Reserved int64
+	// PodsOnly says that it is of a limit that the pods share, and that no other program counts towards.
+	PodsOnly bool
 	// The rest is for a filesystem: a folder on it, and which of the pods' files it holds.
 	Folder                  string
 	Device                  uint64
@@ -46,22 +50,28 @@ type Reading struct {
 
 func (r Reading) used() int64 { return r.Capacity - r.Reserved - r.Available }
 
+func (r Reading) sameThing(other Reading) bool {
+	return other.Signal == r.Signal && other.Folder == r.Folder
+}
+
 // in returns the reading of the same thing from another time, or r itself if there is none.
 func (r Reading) in(others []Reading) Reading {
 	for _, other := range others {
-		if other.Signal == r.Signal && other.Folder == r.Folder {
+		if r.sameThing(other) {
 			return other
 		}
 	}
 	return r
 }
 
-// Pod is a pod and what it uses. Only what a limit or a shortage calls for is measured.
+// Pod is a pod and what it uses. Only what a limit, a shortage or a sample calls for is measured.
 type Pod struct {
 	*v1.Pod
 	Priority     int32
 	Memory, PIDs int64
 	Storage      runtime.StorageUsage
+	// Partial says that Storage is only what a walk has counted so far.
+	Partial bool
 	// Evicted is set from an eviction until the pod has been cleaned up.
 	Evicted *lifecycle.Evicted
 }
@@ -75,6 +85,8 @@ type Shortage struct {
 	atStart bool
 	// usedBefore is what each pod used when it began.
 	usedBefore map[types.UID]int64
+	// baseline is from before the fall that led to it, or nil if there was no sample.
+	baseline *sample
 }
 
 // wanted is how much should be available.
@@ -97,6 +109,7 @@ type Decision struct {
 	Evictions []Eviction
 
 	readings []Reading
+	samples  []sample // oldest first
 	// evicting holds when a pod was last being evicted for each condition.
 	evicting map[v1.NodeConditionType]time.Duration
 }
@@ -105,21 +118,14 @@ type Decision struct {
 // at most, and none until the one before has been cleaned up, since that may have been enough.
 func (p Policy) Decide(last Decision, s Snapshot) Decision {
 	d := Decision{Shortages: p.shortages(s.Readings), Pressure: map[v1.NodeConditionType]time.Duration{}, readings: s.Readings}
-	d.evicting = last.stillEvicting(s)
+	d.evicting, d.samples = last.stillEvicting(s), s.addSamples(last.samples)
 	for condition, at := range last.Pressure {
 		if s.Now-at < p.Transition {
 			d.Pressure[condition] = at
 		}
 	}
 	for i, shortage := range d.Shortages {
-		d.Pressure[shortage.Signal.condition()], shortage.Since, shortage.atStart = s.Now, s.Now, s.First
-		for _, before := range last.Shortages {
-			if before.Threshold == shortage.Threshold && before.Folder == shortage.Folder {
-				shortage.Since, shortage.atStart, shortage.usedBefore = before.Since, before.atStart, before.usedBefore
-			}
-		}
-		shortage.usedBefore = shortage.earlierUse(s.Pods, shortage.in(last.readings).Available-shortage.Available)
-		d.Shortages[i] = shortage
+		d.Pressure[shortage.Signal.condition()], d.Shortages[i] = s.Now, shortage.withPast(last, s)
 	}
 	for _, pod := range s.Pods {
 		if message := pod.overLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !p.CriticalExceedLimits) {
@@ -177,6 +183,7 @@ func trueLast(a, b bool) int {
 type user struct {
 	Pod
 	use, request int64
+	partial      bool
 }
 
 func (u user) excess() int64 { return u.use - u.request }
@@ -184,9 +191,13 @@ func (u user) excess() int64 { return u.use - u.request }
 func usersOf(r Reading, pods []Pod) (users []user) {
 	for _, pod := range pods {
 		requests := podspec.Requests(&pod.Spec)
-		users = append(users, user{pod, pod.use(r), requests.Name(r.Signal.resource(), "").Value()})
+		users = append(users, user{pod, pod.use(r), requests.Name(r.Signal.resource(), "").Value(), pod.partialFor(r)})
 	}
 	return users
+}
+
+func (pod Pod) partialFor(r Reading) bool {
+	return pod.Partial && r.Signal.condition() == v1.NodeDiskPressure
 }
 
 func (pod Pod) critical() bool { return pod.Priority >= criticalPriority }

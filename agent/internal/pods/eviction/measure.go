@@ -1,43 +1,56 @@
 package eviction
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/node"
-	"podherd/runtime"
 )
 
-const (
-	// walkTimeout bounds the walk of one pod. What it has counted by then is taken as the pod's use.
-	walkTimeout = 5 * time.Second
-	// A walk that took longer than slowWalk, or that no limit asks for, is not
-	// repeated until the disks have changed by a threshold below, or it is walkMaxAge old.
-	slowWalk                    = 5 * time.Millisecond
-	walkMaxAge                  = time.Minute
-	changedBytes, changedInodes = 1 << 20, 1000
-)
-
+// measure takes the node's readings, and measures pods for those that are short or due for a sample.
 func (l *loop) measure(ctx context.Context) Snapshot {
-	readings := l.measureNode(ctx)
-	pods, stopped := l.measurePods(ctx, readings)
-	if len(l.policy.shortages(readings)) > 0 {
-		// Measuring pods is slow, and the kernel may have killed the cause meanwhile.
+	s := Snapshot{Readings: l.measureNode(ctx), First: !l.checked}
+	need := needs{}
+	due := slices.DeleteFunc(slices.Clone(s.Readings), func(r Reading) bool { return !l.policy.sampleIsDue(l.last.samples, r) })
+	for _, r := range due {
+		need[r.Signal.condition()] = forSample
+	}
+	for _, shortage := range l.policy.shortages(s.Readings) {
+		need[shortage.Signal.condition()] = forShortage
+	}
+	s.Pods, s.Stopped = l.measurePods(ctx, need, s.Readings)
+	if len(need) > 0 {
+		// Measuring pods is slow. The kernel may have killed the cause meanwhile, and a pod may have written more.
 		// A reading that got worse waits for the next check, since pods may not have been measured for it.
 		again := l.measureNode(ctx)
-		readings = slices.Clone(readings) // the walks keep the first ones
-		for i, r := range readings {
-			if later := r.in(again); later.Available > r.Available {
-				readings[i] = later
-			}
+		for _, r := range due {
+			s.Sampled = append(s.Sampled, slices.MinFunc([]Reading{r, r.in(again)}, byAvailable))
+		}
+		s.Readings = slices.Clone(s.Readings) // the walks keep the first ones
+		for i, r := range s.Readings {
+			s.Readings[i] = slices.MaxFunc([]Reading{r, r.in(again)}, byAvailable)
 		}
 	}
-	return Snapshot{Now: time.Since(l.began), Readings: readings, Pods: pods, Stopped: stopped, First: !l.checked}
+	s.Now = time.Since(l.began)
+	return s
 }
+
+func byAvailable(a, b Reading) int { return cmp.Compare(a.Available, b.Available) }
+
+// needs says why all pods are measured for a condition.
+type needs map[v1.NodeConditionType]need
+
+type need int
+
+const (
+	noNeed need = iota
+	forSample
+	forShortage
+)
 
 // measureNode leaves out what cannot be measured.
 func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
@@ -45,7 +58,7 @@ func (l *loop) measureNode(ctx context.Context) (readings []Reading) {
 		readings = append(readings, l.withinAllocatable(Reading{Signal: Memory, Amount: memory}))
 	}
 	if pids, err := l.Machine.PIDs(); l.note(err) {
-		readings = append(readings, Reading{Signal: PIDs, Amount: l.withinSharedPIDs(pids)})
+		readings = append(readings, l.withinSharedPIDs(Reading{Signal: PIDs, Amount: pids}))
 	}
 	if l.imageFolder == "" {
 		l.imageFolder, _ = l.Runtime.ImageFolder(ctx) // a lost containerd is reported elsewhere
@@ -63,18 +76,19 @@ func (l *loop) withinAllocatable(memory Reading) Reading {
 	}
 	if used, err := l.Runtime.PodMemory(nil); l.note(err) && l.AllocatableMemory-used < memory.Available {
 		memory.Available, memory.Reserved = max(0, l.AllocatableMemory-used), max(0, memory.Capacity-l.AllocatableMemory)
+		memory.PodsOnly = true
 	}
 	return memory
 }
 
 // withinSharedPIDs returns what pods have left of their shared limit, if that is less than the machine has.
 // The limit is then the capacity too: inside a container it can be below a threshold taken from the machine's.
-func (l *loop) withinSharedPIDs(machine node.Amount) node.Amount {
+func (l *loop) withinSharedPIDs(machine Reading) Reading {
 	if l.SharedPIDs == 0 {
 		return machine
 	}
 	if used, err := l.Runtime.PodPIDs(nil); l.note(err) && l.SharedPIDs-used < machine.Available {
-		return node.Amount{Available: max(0, l.SharedPIDs-used), Capacity: l.SharedPIDs}
+		return Reading{Signal: PIDs, Amount: node.Amount{Available: max(0, l.SharedPIDs-used), Capacity: l.SharedPIDs}, PodsOnly: true}
 	}
 	return machine
 }
@@ -109,84 +123,35 @@ func (l *loop) measureDisks() (readings []Reading) {
 	return readings
 }
 
-// measurePods measures only what a shortage or a limit calls for, and leaves out the pods for which that is nothing.
-func (l *loop) measurePods(ctx context.Context, readings []Reading) (pods, stopped []Pod) {
-	short := map[v1.NodeConditionType]bool{}
-	for _, s := range l.policy.shortages(readings) {
-		short[s.Signal.condition()] = true
-	}
-	walks := map[types.UID]walk{}
-	for _, w := range l.watched(len(short) > 0) {
+// measurePods measures only what a need or a limit calls for, and leaves out the pods for which that is nothing.
+func (l *loop) measurePods(ctx context.Context, need needs, readings []Reading) (pods, stopped []Pod) {
+	disk := need[v1.NodeDiskPressure]
+	all := slices.DeleteFunc(l.watched(len(need) > 0), func(w watched) bool {
+		// One that is overdue is stuck, and another eviction would change nothing.
+		return w.Idle && disk == noNeed || w.evicted != nil && time.Now().After(w.overdue)
+	})
+	walks := l.walkPods(ctx, all, disk, readings)
+	for _, w := range all {
+		pod := Pod{Pod: w.Pod, Evicted: w.evicted}
+		var err error
+		if walk := walks[w.Pod.UID]; walk != nil {
+			pod.Storage, pod.Partial, err = walk.result(disk != noNeed)
+			l.note(err)
+		}
 		if w.Idle {
-			if short[v1.NodeDiskPressure] {
-				walks[w.Pod.UID] = l.walk(ctx, w, true, readings)
-				stopped = append(stopped, Pod{Pod: w.Pod, Storage: walks[w.Pod.UID].usage})
-			}
+			stopped = append(stopped, pod)
 			continue
 		}
-		pod := Pod{Pod: w.Pod, Priority: l.Priority(w.Pod), Evicted: w.evicted}
-		if w.evicted != nil && time.Now().After(w.overdue) {
-			continue // it is stuck, and another eviction would change nothing
-		}
-		var err error
-		if short[v1.NodeMemoryPressure] {
+		if need[v1.NodeMemoryPressure] != noNeed {
 			pod.Memory, err = l.Runtime.PodMemory(w.Pod)
 			l.note(err)
 		}
-		if short[v1.NodePIDPressure] {
+		if need[v1.NodePIDPressure] != noNeed {
 			pod.PIDs, err = l.Runtime.PodPIDs(w.Pod)
 			l.note(err)
 		}
-		if w.limited() || short[v1.NodeDiskPressure] {
-			next := l.walk(ctx, w, w.containerLimit || short[v1.NodeDiskPressure], readings)
-			walks[w.Pod.UID], pod.Storage = next, next.usage
-		}
+		pod.Priority = l.Priority(w.Pod)
 		pods = append(pods, pod)
 	}
-	l.walks = walks
 	return pods, stopped
-}
-
-// walk measures a pod's files, unless the last walk will do.
-func (l *loop) walk(ctx context.Context, w watched, all bool, readings []Reading) walk {
-	next := walk{pod: w.Pod, all: all, readings: readings, at: time.Now()}
-	if last := l.walks[w.Pod.UID]; (!w.limited() || last.took > slowWalk) && last.holdsFor(next) {
-		return last
-	}
-	next.run(ctx, l)
-	return next
-}
-
-// walk is one measurement of a pod's files.
-type walk struct {
-	pod      *v1.Pod
-	all      bool
-	readings []Reading // the node's at that time
-	at       time.Time
-	took     time.Duration
-	usage    runtime.StorageUsage
-}
-
-func (w *walk) run(ctx context.Context, l *loop) {
-	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
-	defer cancel()
-	var err error
-	w.usage, err = l.Runtime.PodStorage(ctx, w.pod, w.all)
-	w.took = time.Since(w.at)
-	l.note(err)
-}
-
-// holdsFor reports whether w can stand in for the next walk.
-func (w *walk) holdsFor(next walk) bool {
-	return w.pod == next.pod && w.all == next.all && next.at.Sub(w.at) < walkMaxAge && slices.EqualFunc(w.readings, next.readings, func(a, b Reading) bool {
-		change := max(a.Available-b.Available, b.Available-a.Available)
-		switch a.Signal.resource() {
-		case v1.ResourceEphemeralStorage:
-			return change < changedBytes
-		case resourceInodes:
-			return change < changedInodes
-		default:
-			return true
-		}
-	})
 }

@@ -38,7 +38,7 @@ type Machine interface {
 type Runtime interface {
 	PodMemory(*v1.Pod) (int64, error)
 	PodPIDs(*v1.Pod) (int64, error)
-	PodStorage(ctx context.Context, pod *v1.Pod, all bool) (runtime.StorageUsage, error)
+	PodStorage(ctx context.Context, pod *v1.Pod, all bool, counted func(runtime.StorageUsage)) error
 	FolderUsage(ctx context.Context, dir string) (runtime.DiskUsage, error)
 	ImageFolder(context.Context) (string, error)
 	RemoveScratch(*v1.Pod) error
@@ -74,6 +74,8 @@ type Config struct {
 // Monitor is safe for concurrent use.
 type Monitor struct {
 	policy Policy
+	// wake asks for a check before the period is over.
+	wake chan struct{}
 
 	mu       sync.Mutex
 	pods     map[types.UID]watched // those that were admitted
@@ -92,7 +94,14 @@ func (w watched) limited() bool { return w.emptyDirLimit || w.containerLimit }
 
 // NewMonitor returns a monitor that takes pods at once, and checks them when it runs.
 func NewMonitor(policy Policy) *Monitor {
-	return &Monitor{policy: policy, pods: map[types.UID]watched{}}
+	return &Monitor{policy: policy, wake: make(chan struct{}, 1), pods: map[types.UID]watched{}}
+}
+
+func (m *Monitor) checkSoon() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
 }
 
 // Observe takes a pod's latest status.
@@ -138,6 +147,13 @@ func (m *Monitor) watched(all bool) (pods []watched) {
 	return pods
 }
 
+func (m *Monitor) knows(uid types.UID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, known := m.pods[uid]
+	return known
+}
+
 // markEvicted notes an eviction or, given nil, that it did not happen.
 func (m *Monitor) markEvicted(uid types.UID, fact *lifecycle.Evicted) {
 	m.mu.Lock()
@@ -157,9 +173,10 @@ type loop struct {
 	began       time.Time
 	checked     bool // at least once
 	last        Decision
-	snapshot    Snapshot // that last was made from
-	imageFolder string   // empty until containerd has told
-	walks       map[types.UID]walk
+	snapshot    Snapshot            // that last was made from
+	imageFolder string              // empty until containerd has told
+	walks       map[types.UID]*walk // each pod's latest
+	walking     sync.WaitGroup
 	reclaimed   time.Time
 	claims      claimSizes
 	conditions  map[v1.NodeConditionType]v1.NodeCondition
@@ -167,15 +184,25 @@ type loop struct {
 	failing     bool  // the last check had some
 }
 
-// Run checks the node until ctx ends.
+// Run checks the node until ctx ends. The saved pods must have been observed, or they would seem to have grown from nothing.
 func (m *Monitor) Run(ctx context.Context, cfg Config) {
-	l := &loop{Monitor: m, Config: cfg, began: time.Now(), conditions: map[v1.NodeConditionType]v1.NodeCondition{}}
+	l := &loop{Monitor: m, Config: cfg, began: time.Now(), walks: map[types.UID]*walk{}, conditions: map[v1.NodeConditionType]v1.NodeCondition{}}
 	defer l.claims.measuring.Wait()
+	defer l.walking.Wait()
 	for {
+		wait := l.check(ctx)
+		earliest := time.Now().Add(shortPeriod)
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(l.check(ctx)):
+		case <-time.After(wait):
+			continue
+		case <-l.wake:
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(earliest)):
 		}
 	}
 }
@@ -223,7 +250,7 @@ func (l *loop) evict(ctx context.Context, e Eviction) {
 	ctx, cancel := context.WithTimeout(ctx, evictTimeout)
 	defer cancel()
 	l.markEvicted(e.Pod.UID, &e.Evicted)
-	delete(l.walks, e.Pod.UID)
+	l.dropWalk(e.Pod.UID)
 	after, err := l.Evict(ctx, e.Pod, e.Evicted)
 	if err != nil { // it has gone, or the next check tries again
 		l.markEvicted(e.Pod.UID, nil)
@@ -232,7 +259,6 @@ func (l *loop) evict(ctx context.Context, e Eviction) {
 	} else if after.Status.Reason != lifecycle.ReasonEvicted {
 		return // it had stopped already, and is waited for all the same
 	}
-	l.Logger.Warn("evicting a pod", "pod", desired.NameOf(e.Pod), "reason", e.Message)
 	l.Count(string(e.Resource))
 }
 

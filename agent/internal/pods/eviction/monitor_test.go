@@ -29,7 +29,8 @@ type fakeNode struct {
 	mu           sync.Mutex
 	files        map[string]int64 // mebibytes, by owner: a pod's name, "images", "rotated", "claim" or any other
 	walks        map[string]int
-	memory, pids map[string]int64 // by pod; a pod named "killed" loses its memory when pods are measured
+	slow         map[string]time.Duration // how long a pod's walk takes
+	memory, pids map[string]int64         // by pod; a pod named "killed" loses its memory when pods are measured
 	evictions    []string
 	conditions   map[v1.NodeConditionType]v1.NodeCondition
 }
@@ -98,6 +99,15 @@ func (n *fakeNode) wantAfter(wait time.Duration, evictions string, pressure v1.C
 	}
 }
 
+func (n *fakeNode) wantWalks(pod string, want int) {
+	n.Helper()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if got := n.walks[pod]; got != want {
+		n.Errorf("%s was walked %d times, want %d", pod, got, want)
+	}
+}
+
 // sum returns one pod's amount or, given nil, that of all.
 func (n *fakeNode) sum(amounts *map[string]int64, pod *v1.Pod) (sum int64) {
 	n.locked(func() {
@@ -141,9 +151,20 @@ func (n *fakeNode) Disk(string) (node.Disk, error) {
 	return disk, nil
 }
 
-func (n *fakeNode) PodStorage(_ context.Context, pod *v1.Pod, _ bool) (runtime.StorageUsage, error) {
-	n.locked(func() { n.walks[pod.Name]++ })
-	return runtime.StorageUsage{EmptyDirs: map[string]runtime.DiskUsage{"tmp": n.size(pod.Name)}}, nil
+// PodStorage counts a tenth of the files in each tenth of its time.
+func (n *fakeNode) PodStorage(ctx context.Context, pod *v1.Pod, _ bool, counted func(runtime.StorageUsage)) error {
+	var takes time.Duration
+	n.locked(func() { n.walks[pod.Name], takes = n.walks[pod.Name]+1, n.slow[pod.Name] })
+	size := n.size(pod.Name)
+	for tenths := range int64(10) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(takes / 10):
+		}
+		counted(runtime.StorageUsage{EmptyDirs: map[string]runtime.DiskUsage{"tmp": {Bytes: size.Bytes * (tenths + 1) / 10}}})
+	}
+	return nil
 }
 
 func (n *fakeNode) FolderUsage(context.Context, string) (runtime.DiskUsage, error) {
@@ -157,7 +178,7 @@ func (n *fakeNode) ReclaimImages(context.Context, func() bool) ([]runtime.Image,
 
 func TestOnlyPodsWithALimitAreWalked(t *testing.T) {
 	runNode(t, func(n *fakeNode) {
-		n.add("free", "", v1.PodRunning, 50)
+		n.add("free", "", v1.PodRunning, 5)
 		n.add("limited", "sizeLimit: 10Mi", v1.PodRunning, 5)
 		n.wantAfter(21*time.Second, "", v1.ConditionFalse)
 		n.write("limited", 11)
@@ -168,6 +189,57 @@ func TestOnlyPodsWithALimitAreWalked(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestIdlePodsAreWalkedOnlyOnce(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		n.add("idle", "", v1.PodRunning, 300)
+		n.wantAfter(time.Hour, "", v1.ConditionFalse)
+		n.wantWalks("idle", 1)
+	})
+}
+
+func TestALongWalkDelaysNoOtherPod(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		n.locked(func() { n.slow = map[string]time.Duration{"a": time.Minute, "b": time.Minute, "c": time.Minute} })
+		for _, name := range []string{"a", "b", "c", "small"} {
+			n.add(name, "sizeLimit: 10Mi", v1.PodRunning, 1)
+		}
+		time.Sleep(15 * time.Second)
+		n.write("small", 11)
+		n.wantAfter(100*time.Second, "20s small", v1.ConditionFalse)
+		n.wantWalks("a", 1)
+	})
+}
+
+func TestALongWalkGoesOnUntilItFindsTheLimitPassed(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		n.locked(func() { n.slow = map[string]time.Duration{"huge": 70 * time.Second} })
+		n.add("huge", "sizeLimit: 10Mi", v1.PodRunning, 18)
+		n.wantAfter(52*time.Second, "52s huge", v1.ConditionFalse) // six tenths of the way
+		n.wantWalks("huge", 1)
+	})
+}
+
+func TestACountThatRisesIsNoGrowth(t *testing.T) {
+	runNode(t, func(n *fakeNode) {
+		n.locked(func() { n.slow = map[string]time.Duration{"steady": 30 * time.Second} })
+		n.add("steady", "", v1.PodRunning, 400)
+		time.Sleep(5*time.Minute + time.Second)
+		n.write("another program", 550)
+		n.wantAfter(5*time.Minute, "", v1.ConditionTrue, "pod default/steady uses 400Mi")
+	})
+}
+
+func TestASmallWriteNearALimitRepeatsAWalk(t *testing.T) {
+	pod := watched{Observed: desired.Observed{Pod: specOf(t, "web", "volumes: [{name: tmp, emptyDir: {sizeLimit: 100Ki}}]")}, emptyDirLimit: true}
+	last := &walk{pod: pod.Pod, readings: []Reading{reading(NodeFS, 500*mi, 1000*mi)}, began: time.Now(), took: 2 * slowWalk}
+	last.add(runtime.StorageUsage{EmptyDirs: map[string]runtime.DiskUsage{"tmp": {Bytes: 60 << 10}}})
+	for written, want := range map[int64]bool{0: true, 40 << 10: true, 44 << 10: false} {
+		if got := last.holdsFor(pod, false, noNeed, []Reading{reading(NodeFS, 500*mi-written, 1000*mi)}); got != want {
+			t.Errorf("after a write of %d bytes the last walk holds: %t, want %t", written, got, want)
+		}
+	}
 }
 
 func TestReclaimComesFirstAndStopsWhenThereIsRoom(t *testing.T) {

@@ -3,8 +3,8 @@
 //
 // [Policy.Decide] is a pure function from a [Snapshot] to the node's conditions
 // and the pods to evict. Read it first, in decide.go. [Monitor.Run] is the loop
-// that measures, reclaims disk and acts. Only that loop blocks, and every call
-// that it makes into a filesystem has a deadline.
+// that measures, reclaims disk and acts. Every call that it makes into a
+// filesystem has a deadline, and a long walk of a pod's files goes on beside it.
 package eviction
 
 import (
@@ -66,6 +66,18 @@ func (s Signal) condition() v1.NodeConditionType {
 	}
 }
 
+// slight is an amount that any pod may come to use.
+func (s Signal) slight() int64 {
+	switch s.resource() {
+	case resourcePIDs:
+		return 20
+	case resourceInodes:
+		return 100
+	default:
+		return 8 << 20
+	}
+}
+
 // format writes an amount of what the signal counts.
 func (s Signal) format(amount int64) string {
 	if name := s.resource(); name == resourceInodes || name == resourcePIDs {
@@ -91,6 +103,8 @@ type Threshold struct {
 	// A Soft threshold evicts only once it has been met for its GracePeriod.
 	Soft        bool
 	GracePeriod time.Duration
+	// byUser says that it is no default.
+	byUser bool
 }
 
 func (t Threshold) of(capacity int64) int64 {
@@ -210,10 +224,10 @@ func parseThreshold(signal Signal, value string) (Threshold, error) {
 	}
 	if number, isShare := strings.CutSuffix(value, "%"); isShare {
 		if percent, err := strconv.ParseFloat(number, 64); err == nil && percent >= 0 && percent <= 100 {
-			return Threshold{Signal: signal, Percent: math.Mod(percent, 100)}, nil // for the kubelet, 100% means off too
+			return Threshold{Signal: signal, Percent: math.Mod(percent, 100), byUser: true}, nil // for the kubelet, 100% means off too
 		}
 	} else if quantity, err := resource.ParseQuantity(value); err == nil && quantity.Sign() >= 0 {
-		return Threshold{Signal: signal, Quantity: quantity.Value()}, nil
+		return Threshold{Signal: signal, Quantity: quantity.Value(), byUser: true}, nil
 	}
 	return Threshold{}, fmt.Errorf("%s needs a quantity such as 500Mi or a percentage such as 10%%, not %q", signal, value)
 }

@@ -100,3 +100,16 @@ func (pod Pod) overLimit() string {
 	}
 	return ""
 }
+
+// couldPassLimit reports whether so many more bytes, in the wrong place, could take the pod over a limit.
+func (pod Pod) couldPassLimit(more int64) bool {
+	grown := func(parts map[string]runtime.DiskUsage) map[string]runtime.DiskUsage {
+		next := map[string]runtime.DiskUsage{}
+		for name, usage := range parts {
+			next[name] = runtime.DiskUsage{Bytes: usage.Bytes + more}
+		}
+		return next
+	}
+	pod.Storage.EmptyDirs, pod.Storage.Layers = grown(pod.Storage.EmptyDirs), grown(pod.Storage.Layers)
+	return pod.overLimit() != ""
+}

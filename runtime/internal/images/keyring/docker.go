@@ -25,7 +25,7 @@ const (
 	maxHelperOutput = 256 << 10
 )
 
-// DockerConfig is the node's own logins. Only it can name a program to run: a pod's Secret cannot.
+// DockerConfig is the node's own registry credentials. Only it can name a program to run: a pod's Secret cannot.
 type DockerConfig struct {
 	Auths Keyring
 

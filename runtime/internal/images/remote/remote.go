@@ -69,7 +69,7 @@ func (s *Session) Try(ctx context.Context, do func(context.Context, remotes.Reso
 	if Denied(err) && tried == 0 {
 		err = fmt.Errorf("%w (no image pull secret or Docker login matches %s)", err, s.Image.Name())
 	} else if Denied(err) {
-		err = fmt.Errorf("%w (logins tried: %d)", err, tried)
+		err = fmt.Errorf("%w (registry credentials tried: %d)", err, tried)
 	}
 	if failure := s.helperError(); failure != nil {
 		return fmt.Errorf("%w; %w", err, failure)

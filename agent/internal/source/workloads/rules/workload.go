@@ -157,11 +157,23 @@ func (r *Record) Check() error {
 	valid := r.Kind != "" && (r.Kind != "Job" || len(r.Jobs) > 0) &&
 		!slices.Contains(r.Revisions, nil) && !slices.Contains(r.Jobs, nil) &&
 		!slices.ContainsFunc(r.PodRecords, func(rec *PodRecord) bool { return rec == nil || r.revision(rec.Hash) == nil }) &&
-		!slices.ContainsFunc(r.Jobs, func(j *JobRecord) bool { return slices.Contains(j.PodRecords, nil) })
+		!slices.ContainsFunc(r.Jobs, (*JobRecord).hasGaps)
 	if !valid {
 		return fmt.Errorf("the record of %s has gaps", r.Key)
 	}
 	return nil
+}
+
+// hasGaps looks for what validation had made sure of, and a decision relies on.
+func (j *JobRecord) hasGaps() bool {
+	spec := manifest.JobSpec(&j.Spec)
+	if policy := spec.SuccessPolicy; policy != nil && slices.ContainsFunc(policy.Rules, func(rule batchv1.SuccessPolicyRule) bool {
+		return rule.SucceededIndexes == nil && rule.SucceededCount == nil
+	}) {
+		return true
+	}
+	countsIndexes := *spec.CompletionMode == batchv1.IndexedCompletion || spec.SuccessPolicy != nil || spec.BackoffLimitPerIndex != nil
+	return slices.Contains(j.PodRecords, nil) || countsIndexes && spec.Completions == nil || *spec.Parallelism < 0
 }
 
 func (t Timestamp) since(earlier Timestamp) time.Duration {

@@ -163,7 +163,8 @@ func (s *service) previousNodePort(port *v1.ServicePort) int32 {
 		},
 	} {
 		for _, old := range s.allocation.NodePorts {
-			if same(old) && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.NodePort == old.Number && p.Protocol == port.Protocol }) {
+			inRange := old.Number >= defaults.FirstNodePort && old.Number <= defaults.LastNodePort // the file may be damaged
+			if inRange && same(old) && !slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return p.NodePort == old.Number && p.Protocol == port.Protocol }) {
 				return old.Number
 			}
 		}

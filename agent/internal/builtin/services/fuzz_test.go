@@ -25,7 +25,7 @@ func FuzzSavedAllocations(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	for _, seed := range []string{string(sample), strings.ReplaceAll(string(sample), "31000", "65558"), `{"version": 1, "services": [{}, null]}`, `{"vers`} {
+	for _, seed := range []string{string(sample), strings.Replace(string(sample), "31000", "65558", 1), `{"version": 1, "services": [{}, null]}`, `{"vers`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {

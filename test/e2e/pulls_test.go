@@ -84,6 +84,7 @@ func TestAPullResumes(t *testing.T) {
 			<-r.Context().Done()
 		})
 		unpacked := func() int { return strings.Count(n.Ctr("snapshots", "list"), "Committed") }
+		n.Wait("the node's own image", func() bool { return strings.Contains(n.Agent.Log(), "imported an image") })
 		before := unpacked()
 		p := n.Apply(pod("crashed", policy(v1.RestartPolicyNever), app("job", "cat /version", fromImage(crashed.name))))
 		n.Wait("half of the image", func() bool { return unpacked() > before && strings.Contains(n.Ctr("content", "active"), "MB") })

@@ -38,12 +38,9 @@ func Run(ctx context.Context, cfg Config) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent needs root; run it with sudo")
 	}
-	if cfg.NodeName == "" {
-		name, err := os.Hostname()
-		if err != nil {
-			return fmt.Errorf("name the node: %w", err)
-		}
-		cfg.NodeName = strings.ToLower(name)
+	var err error
+	if cfg.NodeName, err = nodeName(cfg.NodeName); err != nil {
+		return err
 	}
 	for {
 		if err := run(ctx, cfg); !errors.Is(err, recovery.ErrReadable) {
@@ -53,10 +50,24 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 }
 
+func nodeName(given string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	name, err := os.Hostname()
+	if err != nil {
+		return "", fmt.Errorf("name the node: %w", err)
+	}
+	return strings.ToLower(name), nil
+}
+
 // run opens the state and the runtime, serves, and closes them.
 func run(ctx context.Context, cfg Config) (err error) {
 	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New()}
-	if cfg.MetricsAddress != "" {
+	if err := a.openCluster(); err != nil {
+		return err
+	}
+	if cfg = a.cfg; cfg.MetricsAddress != "" {
 		a.counters = metrics.NewCounters()
 	}
 	if err := files.CheckSaved(cfg.files()); err != nil { // the watch begins too late to refuse
@@ -176,6 +187,9 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { a.refresher.Run(ctx, a.runtime.RefreshVolumes, a.events.RecordPod) })
 	parts.Go(func() { a.evictor.Run(ctx, a.eviction()) })
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
+	if a.cluster != nil {
+		a.startCluster(ctx, parts)
+	}
 
 	read := make(chan struct{})
 	wasRead := sync.OnceFunc(func() {

@@ -53,6 +53,7 @@ type agent struct {
 	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
 	actedOn    atomic.Pointer[files.Snapshot] // the last that the controller has acted on
 	controller *controller.Controller
+	cluster    *cluster // nil unless the node has joined one
 	// What pods use.
 	claims   *claims.Binder
 	services *services.Router
@@ -162,7 +163,7 @@ func (a *agent) admission() admission.Config {
 
 // sinks lists who is told of each pod's status, in that order.
 func (a *agent) sinks() []supervisor.Sink {
-	return []supervisor.Sink{
+	return append(a.cluster.sinks(), []supervisor.Sink{
 		a.counters,
 		a.services, // before the cache: whoever sees a pod Ready may stop the one that it replaces
 		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objectsOf).Apply},
@@ -170,7 +171,7 @@ func (a *agent) sinks() []supervisor.Sink {
 		a.refresher,
 		a.evictor,
 		a.controller, // last: a rollout goes on from what the others have seen
-	}
+	}...)
 }
 
 // openSources reads the state of the parts that say what should exist. It deletes nothing, since each may refuse a newer release's.
@@ -221,6 +222,9 @@ func (a *agent) openRuntime() (err error) {
 			})
 		}
 	}
+	if a.cluster != nil {
+		a.cluster.configure(&cfg)
+	}
 	a.runtime, err = runtime.Open(cfg)
 	a.status.Runtime = a.runtime
 	return err
@@ -236,7 +240,7 @@ func (a *agent) wirePods() {
 	}
 	execute := &executor.Executor{
 		Sandboxes: a.runtime, Images: a.runtime, Containers: a.runtime, Services: a.services,
-		Admit: a.gate.Admit, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
+		Admit: a.gate.Admit, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority,

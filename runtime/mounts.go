@@ -25,10 +25,10 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
 		Target: r.targetOf(pod), Warn: func(reason, message string) { r.warn(pod, reason, message) },
 		Claim: func(name string) (volumes.Claimed, error) {
-			if r.cfg.Objects.Claim == nil {
+			if r.objectsOf(pod).Claim == nil {
 				return volumes.Claimed{}, fmt.Errorf("persistentvolumeclaim %q not found", name)
 			}
-			claimed, err := r.cfg.Objects.Claim(r.targetOf(pod), name)
+			claimed, err := r.objectsOf(pod).Claim(r.targetOf(pod), name)
 			return volumes.Claimed(claimed), err
 		},
 	}
@@ -71,8 +71,8 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 func (r *Runtime) checkClaims(run Run) error {
 	for _, volume := range run.Pod.Spec.Volumes {
 		mounted := slices.ContainsFunc(run.container().VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name })
-		if claim := volume.PersistentVolumeClaim; claim != nil && mounted && r.cfg.Objects.CheckClaim != nil {
-			if err := r.cfg.Objects.CheckClaim(r.targetOf(run.Pod), claim.ClaimName); err != nil {
+		if claim := volume.PersistentVolumeClaim; claim != nil && mounted && r.objectsOf(run.Pod).CheckClaim != nil {
+			if err := r.objectsOf(run.Pod).CheckClaim(r.targetOf(run.Pod), claim.ClaimName); err != nil {
 				return err
 			}
 		}

@@ -14,13 +14,15 @@ type Objects struct {
 	Secret func(namespace, name string) *v1.Secret
 	// Services, if set, returns those of a namespace, with their defaults and cluster IPs.
 	Services func(namespace string) []*v1.Service
+	// Token, if set, returns a token for a projected volume. It may block.
+	Token func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, error)
 	// RuntimeHandler returns the handler of a RuntimeClass, or "" if there is no such class.
 	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
 	// CheckClaim is asked before each start of a container that mounts the claim. An error holds the start.
 	CheckClaim func(pod *v1.Pod, name string) error
-	// ForPod, if set, returns the ConfigMap, Secret and RuntimeHandler to use for one pod, in place of these.
+	// ForPod, if set, returns those to use for one pod, in place of these. It must not block.
 	ForPod func(*v1.Pod) Objects
 }
 
@@ -45,5 +47,5 @@ func (r *Runtime) objectsOf(pod *v1.Pod) Objects {
 
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
 	objects := r.objectsOf(pod)
-	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: r.cfg.Objects.Services, Allocatable: r.cfg.Allocatable}
+	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: objects.Services, Token: objects.Token, Allocatable: r.cfg.Allocatable}
 }

@@ -9,14 +9,26 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired/configsum"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
 // Origin names a source of pods. It is saved with each pod, so it must never change.
 type Origin string
 
-// Files is the origin of the pods that come from the manifest folder.
-const Files Origin = "files"
+// The pods of Files come from the manifest folder, and those of Cluster from an API server.
+const (
+	Files   Origin = "files"
+	Cluster Origin = "cluster"
+)
+
+// OriginOf tells where a pod that a worker has published comes from. The worker sets this annotation, whatever the pod's author wrote.
+func OriginOf(pod *v1.Pod) Origin {
+	if pod.Annotations[apitypes.SourceAnnotation] == string(Cluster) {
+		return Cluster
+	}
+	return Files
+}
 
 // Set is all the pods that one source wants. It replaces the source's last one.
 type Set struct {
@@ -32,6 +44,8 @@ type Set struct {
 type Policy struct {
 	// SameSpec reports whether a pod can go on when its source changes it from a to b. If not, it is replaced.
 	SameSpec func(a, b *v1.Pod) bool
+	// FromAPIServer says that the pods have their defaults and metadata, change in place, and stop for their deletionTimestamp.
+	FromAPIServer bool
 	// WhyRemoved is the reason that users read for the stop of a pod that has left the set.
 	WhyRemoved string
 }
@@ -48,6 +62,8 @@ type Pod struct {
 	Config configsum.Sum
 	// Stopped says why the pod must stop and stay so, if it must. The source keeps it from being admitted again.
 	Stopped string
+	// Over says that the pod has finished or is being deleted, so it is kept if it exists, but not made.
+	Over bool
 }
 
 // Observed is what has become of a pod. It never changes.

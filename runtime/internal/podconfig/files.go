@@ -32,6 +32,11 @@ func (s Sources) Files(volume *v1.ProjectedVolumeSource) (Files, error) {
 			err = cmp.Or(missing, p.addKeys(o, from.Items, from.Optional))
 		} else if from := source.DownwardAPI; from != nil {
 			err = p.addFields(s, from.Items)
+		} else if from := source.ServiceAccountToken; from != nil && s.Token != nil {
+			var token string
+			if token, err = s.Token(s.Pod, from); err == nil {
+				err = p.add(from.Path, []byte(token), nil, nil)
+			}
 		}
 		if err != nil {
 			return nil, err

@@ -60,6 +60,8 @@ type Executor struct {
 	Services   Services
 	// Admit returns when a pod may start, and tells held of each reason to wait.
 	Admit func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
+	// AwaitObjects, if set, returns once it is known which of a pod's ConfigMaps and Secrets exist.
+	AwaitObjects func(context.Context, *v1.Pod) error
 	// WithClasses adds to a pod what its RuntimeClass asks for.
 	WithClasses func(*v1.Pod) *v1.Pod
 	// Secret returns nil for one that does not exist.
@@ -92,6 +94,11 @@ func runOf(job worker.Job) runtime.Run {
 
 func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, error) {
 	op, run, done := job.Op, runOf(job), lifecycle.Done{Op: job.Op}
+	if needs := op.Kind == lifecycle.CreateSandbox || op.Kind == lifecycle.Pull || op.Kind == lifecycle.Start; needs && e.AwaitObjects != nil {
+		if err := e.AwaitObjects(ctx, job.Pod); err != nil {
+			return nil, err
+		}
+	}
 	switch op.Kind {
 	case lifecycle.Admit:
 		return done, e.Admit(ctx, job.Pod, func(held lifecycle.Held) {

@@ -67,6 +67,10 @@ func nextRequest(p *pod, wanted desired.Pod, policy desired.Policy) worker.Reque
 	request, current := p.Request(), p.View().Pod
 	switch {
 	case request.Remove != "":
+	case policy.FromAPIServer && wanted.UID == current.UID:
+		request.Written = wanted.Written
+	case policy.FromAPIServer:
+		request.Remove = policy.WhyRemoved
 	case p.fixedUID && wanted.UID == current.UID:
 		request.Source = wanted.Source
 	case len(current.OwnerReferences) > 0:
@@ -97,13 +101,13 @@ func followConfig(request worker.Request, config configsum.Sum, uid types.UID) w
 // create makes the pod that a source wants under a name, if the name is free.
 func (s *Supervisor) create(src *source, name types.NamespacedName) {
 	wanted, listed := src.byName[name]
-	if !listed || s.pods[name] != nil || src.gone[wanted.UID] {
+	if !listed || wanted.Over || s.pods[name] != nil || src.gone[wanted.UID] {
 		return
 	}
 	uid := cmp.Or(wanted.UID, types.UID(uuid.NewString()))
 	w := worker.New(s.cfg.Worker, store.Pod{
 		UID: uid, Origin: src.Origin, Created: time.Now(), Written: wanted.Written, Source: wanted.Source,
-		Owned: wanted.UID != "", Config: wanted.Config.Salted(uid),
+		Owned: wanted.UID != "", FromAPIServer: src.Policy.FromAPIServer, Config: wanted.Config.Salted(uid),
 	})
 	request := w.Request()
 	request.Stop = wanted.Stopped

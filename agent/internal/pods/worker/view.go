@@ -17,6 +17,11 @@ import (
 func (w *Worker) View() desired.Observed { return *w.view.Load() }
 
 func basePod(record store.Pod, nodeName string) *v1.Pod {
+	if record.FromAPIServer {
+		pod := &v1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: *record.Written.ObjectMeta.DeepCopy(), Spec: record.Written.Spec}
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, apitypes.SourceAnnotation, record.Source)
+		return pod
+	}
 	pod := defaults.Pod(record.Written)
 	pod.UID, pod.CreationTimestamp = record.UID, metav1.NewTime(record.Created.Truncate(time.Second))
 	if record.Owned {

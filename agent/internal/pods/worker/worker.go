@@ -243,7 +243,10 @@ func (w *Worker) applyRequest(request Request) {
 	if request.Config != w.record.Config {
 		w.record.Config, w.synced = request.Config, -1
 	}
-	if _, deleted := w.state.DeletedAt(); request.Remove != "" && !deleted {
+	_, deleted := w.state.DeletedAt()
+	if grace := request.Written.DeletionGracePeriodSeconds; w.record.FromAPIServer && grace != nil && (!deleted || *grace < w.state.DeletionGrace()) {
+		w.apply(lifecycle.Removed{Why: "it was deleted", GraceSeconds: grace})
+	} else if request.Remove != "" && !deleted {
 		w.apply(lifecycle.Removed{Why: request.Remove})
 	}
 	why := cmp.Or(request.Drain, request.Stop)

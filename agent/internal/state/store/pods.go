@@ -27,6 +27,8 @@ type Pod struct {
 	Written *v1.Pod `json:"pod"`
 	// Owned says that the source chose the UID, and that the owner in Written is true.
 	Owned bool `json:"owned,omitempty"`
+	// FromAPIServer says that Written has its defaults, and that all of its metadata is true.
+	FromAPIServer bool `json:"fromAPIServer,omitempty"`
 	// Source is the manifest's file and line.
 	Source string `json:"source,omitempty"`
 	// Config is a salted digest of the configuration that the pod began with, if a change is to replace it.

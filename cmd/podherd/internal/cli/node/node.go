@@ -9,6 +9,7 @@ import "github.com/spf13/cobra"
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		newAgentCommand(), newDoctorCommand(), newDrainCommand(), newUncordonCommand(), newKubeconfigCommand(), newClaimsCommand(),
+		newJoinCommand(),
 		newLogKeeperCommand(), newHoldPIDsCommand(), newNameServerCommand(),
 	}
 }

@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/pods/supervisor"
+	clustersource "podherd/agent/internal/source/cluster"
+	"podherd/agent/internal/state/membership"
+	clusterstatus "podherd/agent/internal/status/cluster"
+	"podherd/internal/apiserver"
+	"podherd/runtime"
+)
+
+const defaultMaxPods = 110
+
+// cluster is the parts that only a joined agent has.
+type cluster struct {
+	client   *apiserver.Client
+	settings membership.Settings
+	objects  *clustersource.Objects
+	pods     *clusterstatus.Pods
+	// end stops the watches of objects.
+	end context.CancelFunc
+}
+
+// openCluster leaves a.cluster nil for a node that has not joined. It comes first, since it changes a.cfg.
+func (a *agent) openCluster() error {
+	saved := membership.In(a.cfg.StateDir)
+	joined, err := saved.Load()
+	if joined == nil {
+		return err
+	}
+	c := &cluster{}
+	if c.settings, err = joined.Settings(); err != nil {
+		return err
+	}
+	if c.client, err = apiserver.New(saved.Credential(joined)); err != nil {
+		return err
+	}
+	var watches context.Context
+	watches, c.end = context.WithCancel(context.Background())
+	c.objects = clustersource.NewObjects(watches, c.client, func() {
+		a.refresher.ObjectsChanged()
+		a.supervisor.ObjectsChanged()
+	})
+	c.pods = clusterstatus.NewPods(c.client, a.cfg.Logger)
+	a.cluster, a.cfg.NodeName = c, joined.NodeName
+	return nil
+}
+
+func (c *cluster) sinks() []supervisor.Sink {
+	if c == nil {
+		return nil
+	}
+	return []supervisor.Sink{c.objects, c.pods}
+}
+
+// configure gives the cluster's pods the cluster's objects, and all pods its name server.
+func (c *cluster) configure(cfg *runtime.Config) {
+	ofFiles := cfg.Objects.ForPod
+	own := runtime.Objects{ConfigMap: c.objects.ConfigMap, Secret: c.objects.Secret, Services: c.objects.Services, Token: c.objects.Token}
+	cfg.Objects.ForPod = func(pod *v1.Pod) runtime.Objects {
+		if desired.OriginOf(pod) == desired.Cluster {
+			return own
+		}
+		return ofFiles(pod)
+	}
+	cfg.ClusterDNS = func() (server netip.Addr) {
+		if len(c.settings.ClusterDNS) > 0 {
+			server, _ = netip.ParseAddr(c.settings.ClusterDNS[0])
+		}
+		return server
+	}
+}
+
+// awaitObjects returns once a pod's objects are known, which those of files always are.
+func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
+	if a.cluster == nil || desired.OriginOf(pod) != desired.Cluster {
+		return nil
+	}
+	return a.cluster.objects.Await(ctx, pod)
+}
+
+func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
+	c := a.cluster
+	context.AfterFunc(ctx, c.end)
+	parts.Go(c.objects.Run)
+	parts.Go(func() { c.pods.Run(ctx) })
+	parts.Go(func() {
+		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.supervisor.Want, Seen: c.pods.Seen})
+	})
+	node := clusterstatus.Node{Client: c.client, Logger: a.cfg.Logger, Describe: func(ctx context.Context) *v1.Node {
+		self := a.describeNode(ctx)
+		pods := *resource.NewQuantity(cmp.Or(c.settings.MaxPods, defaultMaxPods), resource.DecimalSI)
+		self.Status.Capacity[v1.ResourcePods], self.Status.Allocatable[v1.ResourcePods] = pods, pods
+		self.Status.DaemonEndpoints.KubeletEndpoint.Port = 10250
+		return self
+	}}
+	parts.Go(func() { node.Run(ctx) })
+}

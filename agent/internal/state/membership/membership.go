@@ -1,0 +1,77 @@
+// Package membership keeps what makes this machine a Node of a cluster: the
+// cluster's address and CA, the node's credential, and the cluster's settings
+// for its nodes. Calls block on the disk. Read [Membership] first.
+package membership
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+
+	"podherd/agent/internal/state"
+)
+
+// Membership is a stored format: add fields, and change none.
+type Membership struct {
+	Format   int    `json:"format"`
+	Server   string `json:"server"`
+	CA       string `json:"ca"` // PEM
+	NodeName string `json:"nodeName"`
+	// KubeletConfig is the cluster's KubeletConfiguration as it was at the join, in YAML.
+	KubeletConfig string `json:"kubeletConfig,omitempty"`
+}
+
+// Settings are those of a KubeletConfiguration that podherd honours.
+type Settings struct {
+	ClusterDNS    []string `json:"clusterDNS"`
+	ClusterDomain string   `json:"clusterDomain"`
+	MaxPods       int64    `json:"maxPods"`
+}
+
+// Settings reads the cluster's KubeletConfiguration.
+func (m *Membership) Settings() (s Settings, err error) {
+	if err := yaml.Unmarshal([]byte(m.KubeletConfig), &s); err != nil {
+		return s, fmt.Errorf("read the cluster's kubelet-config: %w", err)
+	}
+	return s, nil
+}
+
+// Store is a folder that only a joined node has.
+type Store struct{ Dir string }
+
+// In returns the store in an agent's state folder.
+func In(stateDir string) Store { return Store{filepath.Join(stateDir, "cluster")} }
+
+func (s Store) path() string { return filepath.Join(s.Dir, "membership.json") }
+
+// ClientPath is the file with the node's certificate and key.
+func (s Store) ClientPath() string { return filepath.Join(s.Dir, "client.pem") }
+
+// Load returns nil for a node that has not joined.
+func (s Store) Load() (*Membership, error) {
+	m, err := state.ReadJSON[Membership](s.path())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("read %s: %w", s.path(), err)
+	}
+	return &m, nil
+}
+
+// Save writes the membership last, so that a node that has one also has its credential.
+func (s Store) Save(m Membership, client []byte) error {
+	if err := state.Write(s.ClientPath(), client); err != nil {
+		return err
+	}
+	m.Format = state.Format
+	return state.WriteJSON(state.Write, s.path(), m)
+}
+
+// Credential says how the node reaches its API server.
+func (s Store) Credential(m *Membership) *rest.Config {
+	return &rest.Config{Host: m.Server, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(m.CA), CertFile: s.ClientPath(), KeyFile: s.ClientPath()}}
+}

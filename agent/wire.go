@@ -56,7 +56,7 @@ type agent struct {
 	cluster    *cluster // nil unless the node has joined one
 	// What pods use.
 	claims   *claims.Binder
-	services *services.Router
+	services serviceRouter
 	// The pods.
 	store      *store.Store
 	disk       *disk.Guard
@@ -195,7 +195,8 @@ func (a *agent) openSources() (err error) {
 	cfg.FirewallDamaged = func() { a.runtime.RestoreFirewall() }
 	cfg.Repaired, cfg.NetworkProblem = a.repaired, a.network.Set
 	cfg.Publish, cfg.RuleChanged, cfg.Record = a.cache.SetServices, a.gate.Recheck, a.events.RecordNow
-	a.services, err = services.Open(cfg)
+	router, err := services.Open(cfg)
+	a.services = a.routerOrOff(router)
 	return err
 }
 

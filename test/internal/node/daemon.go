@@ -13,7 +13,10 @@ import (
 	"syscall"
 )
 
-const containerdConfig = "/etc/containerd/config.toml"
+const (
+	containerdConfig = "/etc/containerd/config.toml"
+	withoutCRI       = "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n"
+)
 
 // A Version names one of the two containerds that tests run on.
 type Version string
@@ -53,6 +56,29 @@ type Daemon struct {
 	started bool  // and not stopped by the test since
 }
 
+// NewDaemon describes one more daemon, for Launch. The end of its log is shown when the test fails.
+func (n *Node) NewDaemon(name string, argv ...string) *Daemon {
+	d := &Daemon{name: name, argv: argv}
+	n.Cleanup(func() {
+		if *wholeLogs {
+			n.Logf("the log of %s:\n%s", name, d.Log())
+		} else if n.Failed() && d.Log() != "" {
+			n.Logf("the log of %s:\n%s", name, lastLines(d.Log(), 5))
+		}
+	})
+	return d
+}
+
+// KeepDaemon treats a daemon as another machine's: Processes leaves it out, so PowerCut and the leak checks do too.
+func (n *Node) KeepDaemon(d *Daemon) { n.kept = append(n.kept, d) }
+
+func (m *machine) keeps(pid int) bool {
+	return slices.ContainsFunc(m.kept, func(d *Daemon) bool { return d.Running() && d.process.Pid == pid })
+}
+
+// Running reports whether the daemon was launched, and has not ended since.
+func (d *Daemon) Running() bool { return d.started && !d.hasExited() }
+
 func (d *Daemon) logFile() string { return testDir + "/" + d.name + ".log" }
 
 // Log returns all that the daemon has printed, over all its runs.
@@ -72,7 +98,8 @@ func (n *Node) Launch(d *Daemon) {
 	defer log.Close()
 	_, err = log.WriteString("--- started by the test\n")
 	n.Must(err)
-	cmd := exec.Command(cmp.Or(d.Program, d.argv[0]), slices.Concat(d.argv[1:], d.Flags)...)
+	argv := slices.Concat(n.enter, []string{cmp.Or(d.Program, d.argv[0])}, d.argv[1:], d.Flags)
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
 	n.Must(cmd.Start())
 	d.process, d.exited, d.started = cmd.Process, make(chan struct{}), true
@@ -111,7 +138,7 @@ func (n *Node) Start() {
 func (n *Node) StartContainerd() {
 	n.Helper()
 	n.startAndWait(n.Containerd, func() bool {
-		if !listens("/run/containerd/containerd.sock") {
+		if !listens(n.root + "/run/containerd/containerd.sock") {
 			return false // ctr would sit out a long pause before it dialled again
 		}
 		_, err := n.Try("ctr", "version")
@@ -188,7 +215,7 @@ func (n *Node) Processes(word string) []Process {
 	var found []Process
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == 1 || pid == os.Getpid() {
+		if err != nil || pid == 1 || pid == os.Getpid() || n.keeps(pid) {
 			continue
 		}
 		// A process that has just ended has neither, and a zombie has no command line.

@@ -57,6 +57,7 @@ func (n *Node) PowerCut() {
 	id := uuid.NewString()
 	n.WriteFile(testDir+"/boot-"+id, id+"\n")
 	n.Must(syscall.Mount(testDir+"/boot-"+id, bootID, "", syscall.MS_BIND, ""))
+	n.Must(syscall.Mount("", bootID, "", syscall.MS_PRIVATE, "")) // or the next boot's would also cover this file in /tmp
 	n.KeepMount(bootID)
 	n.WantBare()
 }

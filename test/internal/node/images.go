@@ -45,6 +45,6 @@ func (n *Node) Server() image.Image {
 // AddImages puts images where the agent imports them.
 func (n *Node) AddImages(images ...image.Image) {
 	n.Helper()
-	n.Must(os.MkdirAll(ImageDir, 0o755))
-	n.Must(image.WriteArchive(ImageDir+"/"+path.Base(images[0].Name)+".tar", images...))
+	n.Must(os.MkdirAll(n.root+ImageDir, 0o755))
+	n.Must(image.WriteArchive(n.root+ImageDir+"/"+path.Base(images[0].Name)+".tar", images...))
 }

@@ -42,6 +42,8 @@ func Main(m *testing.M) {
 		err = guard()
 	case "init":
 		err = runInit()
+	case "second":
+		err = holdSecond()
 	default:
 		if os.Geteuid() == 0 && *checkoutDir != "" {
 			os.Exit(m.Run())

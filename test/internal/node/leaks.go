@@ -74,7 +74,9 @@ func (n *Node) WantNoLeaks() {
 		added := n.added()
 		found.add("mount", added.mounts, nil)
 		found.add("link", added.links, func(name string) bool { return strings.HasPrefix(name, "veth") })
-		found.add("rule", added.rules, func(rule string) bool { return strings.Contains(rule, "--to-destination") })
+		found.add("rule", added.rules, func(rule string) bool {
+			return strings.Contains(rule, "--to-destination") && !strings.HasPrefix(rule, "-A KUBE-") // kube-proxy's
+		})
 		found.add("cgroup", added.cgroups, func(path string) bool { return slices.Contains(added.cgroups, filepath.Dir(path)) })
 		found.add("process", commands(n.Processes(Shim)), nil)
 		found.add("file", podFiles(), nil)

@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -50,8 +51,12 @@ type Node struct {
 type machine struct {
 	Agent      *Daemon
 	Containerd *Daemon
+	Host, IP   string // Hostname and Address, except on a second node
 
+	root    string    // where the test sees a second node's files
+	enter   []string  // what makes a command run on a second node
 	bare    inventory // what the node held before anything ran
+	kept    []*Daemon // see KeepDaemon
 	kubelet bool      // the agent is a kubelet
 }
 
@@ -78,22 +83,56 @@ func RunBare(t *testing.T, story func(*Node)) {
 		return
 	}
 	n := &Node{T: t, machine: &machine{
+		Host:       Hostname,
+		IP:         Address,
 		Agent:      &Daemon{name: "agent", argv: []string{Podherd, "agent"}},
 		Containerd: &Daemon{name: "containerd", argv: []string{"containerd", "--config", containerdConfig}},
 	}}
 	t.Cleanup(n.report)
-	n.WriteFile(containerdConfig, "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n")
+	n.install()
+	n.bare = n.inventory()
+	t.Cleanup(n.wantCleanEnd)
+	story(n)
+}
+
+func (n *Node) install() {
+	n.Helper()
+	n.WriteFile(containerdConfig, withoutCRI)
 	n.Must(os.MkdirAll(ManifestDir, 0o755))
 	n.UseContainerd(Version(*whichContainerd))
 	n.AddImages(n.Busybox())
-	n.bare = n.inventory()
-	t.Cleanup(func() {
-		if !t.Failed() && n.Agent.started && !n.kubelet {
-			n.RemoveAllPods()
-			n.WantNoLeaks()
-		}
+}
+
+func (n *Node) wantCleanEnd() {
+	if !n.Failed() && n.Agent.started && !n.kubelet {
+		n.RemoveAllPods()
+		n.WantNoLeaks()
+	}
+}
+
+// Turn runs a story as a subtest that has the node to itself, and ends as one of RunBare does.
+// Then the node is as new, but for /tmp, most of /etc and the daemons given to KeepDaemon.
+func (n *Node) Turn(name string, story func(*Node)) {
+	n.Run(name, func(t *testing.T) {
+		own := &Node{T: t, machine: n.machine}
+		t.Cleanup(own.reinstall)
+		t.Cleanup(own.report)
+		t.Cleanup(own.wantCleanEnd)
+		story(own)
 	})
-	story(n)
+}
+
+func (n *Node) reinstall() {
+	n.PowerCut()
+	for _, pattern := range []string{"/var/lib/*", "/var/log/*", "/etc/podherd/*", traceDir, n.Agent.logFile(), n.Containerd.logFile(), raceReports + ".*"} {
+		paths, err := filepath.Glob(pattern)
+		n.Must(err)
+		for _, path := range paths {
+			n.Must(os.RemoveAll(path))
+		}
+	}
+	n.Agent.Program, n.Agent.Flags = "", nil
+	n.install()
 }
 
 // Case runs a story as a subtest on the same node. Cases run together, after
@@ -151,7 +190,7 @@ func eventually(happened func() bool) bool {
 // ReadFile returns a file's text.
 func (n *Node) ReadFile(path string) string {
 	n.Helper()
-	text, err := os.ReadFile(path)
+	text, err := os.ReadFile(n.root + path)
 	n.Must(err)
 	return string(text)
 }
@@ -159,8 +198,8 @@ func (n *Node) ReadFile(path string) string {
 // WriteFile writes a file in place, and creates the folders above it.
 func (n *Node) WriteFile(path, text string) {
 	n.Helper()
-	n.Must(os.MkdirAll(filepath.Dir(path), 0o755))
-	n.Must(os.WriteFile(path, []byte(text), 0o644))
+	n.Must(os.MkdirAll(filepath.Dir(n.root+path), 0o755))
+	n.Must(os.WriteFile(n.root+path, []byte(text), 0o644))
 }
 
 // Try runs a program to its end, and returns its output. The error holds its stderr.
@@ -168,7 +207,8 @@ func (n *Node) Try(program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
+	argv := slices.Concat(n.enter, []string{program}, args)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, Timeout
 	err := cmd.Run()
 	if ctx.Err() != nil {

@@ -19,6 +19,40 @@ import (
 type Pod struct {
 	Spec *v1.Pod // change it and call Save to edit the file
 	node *Node
+
+	source    Source // nil for a manifest
+	namespace string // empty for a manifest
+}
+
+// A Source holds pods in place of the manifest folder, and reports on them in place of the agent.
+type Source interface {
+	Save(*v1.Pod)
+	Remove(*v1.Pod)
+	Find(*v1.Pod) ([]v1.Pod, error) // the pod of that name, or none
+	Events(*v1.Pod) []v1.Event
+}
+
+// PrepareIn is Prepare for a pod that source holds.
+func (n *Node) PrepareIn(source Source, spec *v1.Pod) *Pod {
+	n.Helper()
+	return n.prepare(&Pod{Spec: spec.DeepCopy(), node: n, source: source, namespace: spec.Namespace})
+}
+
+// OnAgent returns the same pod as the agent reports it, whatever its source.
+func (p *Pod) OnAgent() *Pod { return &Pod{Spec: p.Spec, node: p.node, namespace: p.namespace} }
+
+func (p *Pod) tryList() ([]v1.Pod, error) {
+	if p.source != nil {
+		return p.source.Find(p.Spec)
+	}
+	return p.node.pods()
+}
+
+func (p *Pod) list() []v1.Pod {
+	p.node.Helper()
+	all, err := p.tryList()
+	p.node.Must(err)
+	return all
 }
 
 // Apply writes the pod's manifest, after Prepare.
@@ -32,7 +66,11 @@ func (n *Node) Apply(spec *v1.Pod) *Pod {
 // Prepare gives every container the pod's shared folder at TraceMount. It writes no manifest yet.
 func (n *Node) Prepare(spec *v1.Pod) *Pod {
 	n.Helper()
-	p := &Pod{Spec: spec.DeepCopy(), node: n}
+	return n.prepare(&Pod{Spec: spec.DeepCopy(), node: n})
+}
+
+func (n *Node) prepare(p *Pod) *Pod {
+	n.Helper()
 	if _, err := os.Stat(p.Dir() + "/" + traceFile); err != nil { // else this is another version of the pod
 		p.Set(traceFile)
 	}
@@ -55,6 +93,10 @@ func (p *Pod) File() string { return ManifestDir + "/" + p.Spec.Name + ".yaml" }
 // Save writes Spec to the manifest, atomically.
 func (p *Pod) Save() {
 	p.node.Helper()
+	if p.source != nil {
+		p.source.Save(p.Spec)
+		return
+	}
 	text, err := yaml.Marshal(p.Spec)
 	p.node.Must(err)
 	draft := filepath.Join(filepath.Dir(ManifestDir), p.Spec.Name+".draft")
@@ -65,6 +107,10 @@ func (p *Pod) Save() {
 // Remove deletes the manifest.
 func (p *Pod) Remove() {
 	p.node.Helper()
+	if p.source != nil {
+		p.source.Remove(p.Spec)
+		return
+	}
 	p.node.Must(os.Remove(p.File()))
 }
 
@@ -80,11 +126,13 @@ func (n *Node) RemoveAllPods() {
 }
 
 // Get decodes the API's answer to a GET of path.
-func Get[T any](path string) (T, error) {
+func Get[T any](path string) (T, error) { return getBelow[T]("", path) }
+
+func getBelow[T any](root, path string) (T, error) {
 	return getJSON[T](&http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", RunDir+"/podherd.sock")
+			return new(net.Dialer).DialContext(ctx, "unix", root+RunDir+"/podherd.sock")
 		},
 	}, "http://localhost"+path)
 }
@@ -107,7 +155,7 @@ func (m *machine) pods() ([]v1.Pod, error) {
 	if m.kubelet {
 		return staticPods()
 	}
-	list, err := Get[v1.PodList]("/api/v1/pods")
+	list, err := getBelow[v1.PodList](m.root, "/api/v1/pods")
 	return list.Items, err
 }
 
@@ -139,9 +187,13 @@ func (s State) Is(condition v1.PodConditionType) bool {
 	})
 }
 
+func (p *Pod) isNamed(namespace, name string) bool {
+	return name == p.Spec.Name && (p.namespace == "" || namespace == p.namespace)
+}
+
 func (p *Pod) find(among []v1.Pod) (State, bool) {
 	for _, pod := range among {
-		if pod.Name == p.Spec.Name {
+		if p.isNamed(pod.Namespace, pod.Name) {
 			return State{pod}, true
 		}
 	}
@@ -153,7 +205,7 @@ func (p *Pod) WaitFor(what string, matches func(State) bool) State {
 	p.node.Helper()
 	var state State
 	if !eventually(func() (listed bool) {
-		state, listed = p.find(p.node.Pods())
+		state, listed = p.find(p.list())
 		return listed && matches(state)
 	}) {
 		p.fatalf("gave up waiting for %s", what)
@@ -200,7 +252,7 @@ func (p *Pod) WaitRestarted(container string, count int32) State {
 // WaitGone waits until the agent no longer lists the pod.
 func (p *Pod) WaitGone() {
 	p.node.Helper()
-	if !eventually(func() bool { _, listed := p.find(p.node.Pods()); return !listed }) {
+	if !eventually(func() bool { _, listed := p.find(p.list()); return !listed }) {
 		p.fatalf("gave up waiting for it to go")
 	}
 }
@@ -208,9 +260,12 @@ func (p *Pod) WaitGone() {
 // Events returns the events of every incarnation of the pod.
 func (p *Pod) Events() []v1.Event {
 	p.node.Helper()
+	if p.source != nil {
+		return p.source.Events(p.Spec)
+	}
 	list, err := Get[v1.EventList]("/api/v1/events")
 	p.node.Must(err)
-	return slices.DeleteFunc(list.Items, func(e v1.Event) bool { return e.InvolvedObject.Name != p.Spec.Name })
+	return slices.DeleteFunc(list.Items, func(e v1.Event) bool { return !p.isNamed(e.InvolvedObject.Namespace, e.InvolvedObject.Name) })
 }
 
 // WaitEvent waits for an event with the reason, whose message contains text.
@@ -230,7 +285,7 @@ func (p *Pod) WaitEvent(reason, text string) (found v1.Event) {
 // fatalf ends the test, and shows the pod's trace and status.
 func (p *Pod) fatalf(format string, args ...any) {
 	p.node.Helper()
-	all, _ := p.node.pods() // the agent may be down
+	all, _ := p.tryList() // the agent may be down
 	state, _ := p.find(all)
 	status, _ := yaml.Marshal(state.Status)
 	p.node.Fatalf("pod %s: %s\ntrace:\n%sstatus:\n%s", p.Spec.Name, fmt.Sprintf(format, args...),

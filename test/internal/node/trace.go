@@ -2,6 +2,7 @@ package node
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -33,7 +34,7 @@ func (n *Node) parseMark(line string) Mark {
 }
 
 // Dir is the node's side of TraceMount.
-func (p *Pod) Dir() string { return traceDir + "/" + p.Spec.Name }
+func (p *Pod) Dir() string { return filepath.Join(traceDir, p.namespace, p.Spec.Name) }
 
 // Set creates files in the shared folder, for a script or a probe to notice.
 func (p *Pod) Set(names ...string) {
@@ -89,6 +90,15 @@ func (p *Pod) WaitMarks(text string, count int) []time.Duration {
 		p.fatalf("gave up waiting for %d of the mark %q", count, text)
 	}
 	return p.Times(text)
+}
+
+// WaitUp waits until the pod is ready, and each container has marked its start.
+func (p *Pod) WaitUp() State {
+	p.node.Helper()
+	for _, c := range slices.Concat(p.Spec.Spec.InitContainers, p.Spec.Spec.Containers) {
+		p.WaitMark(c.Name + " start")
+	}
+	return p.WaitReady()
 }
 
 // WantCount wants text to have been marked exactly count times so far.

@@ -1,0 +1,30 @@
+//go:build root && cluster
+
+package cluster
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/build"
+	"podherd/test/internal/cluster"
+)
+
+func init() {
+	share("DeletionStopsInOrder", func(c *cluster.Cluster) {
+		p := c.StartPod(build.Pod("ordered", build.Grace(600),
+			build.InitStep("setup", build.ExitsAtOnce),
+			build.Sidecar("proxy", build.ExitsOnTerm),
+			build.App("web", build.StopsAfter("await go")),
+		))
+		running := p.WaitPhase(v1.PodRunning)
+		wantEqual(c, "the pod's node", running.Spec.NodeName, c.Host)
+		wantMatch(c, running.Status.PodIP, `^10\.88\.0\.\d+$`)
+
+		p.Remove()
+		p.WaitMark("web term")
+		wantMatch(c, c.Kubectl("get", "pod", "ordered"), `^ordered .* Terminating `)
+		p.Set("go")
+		p.WantOrder("setup exit", "web start", "web term", "web exit", "proxy term", "proxy exit")
+		p.WaitGone()
+	})
+}

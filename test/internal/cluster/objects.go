@@ -79,7 +79,8 @@ func WaitFor[T any](c *Cluster, name, what string, matches func(*T) bool) (objec
 	c.Helper()
 	matched := false
 	defer func() {
-		if !matched {
+		if !matched && object != nil {
+			any(object).(metav1.Object).SetManagedFields(nil)
 			text, _ := yaml.Marshal(object)
 			c.Logf("%s was last:\n%s", name, text)
 		}

@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"fmt"
+
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/test/internal/build"
@@ -26,5 +28,20 @@ func init() {
 		p.Set("go")
 		p.WantOrder("setup exit", "web start", "web term", "web exit", "proxy term", "proxy exit")
 		p.WaitGone()
+	})
+
+	alone("PodOutlastsTheAPIServer", func(c *cluster.Cluster) {
+		c.Join()
+		p := c.StartPod(build.Pod("shop", build.App("web", build.FirstRun("await crash; exit 1"))))
+		c.StopAPIServer()
+		p.Set("crash")
+		p.OnAgent().WaitRestarted("web", 1)
+
+		requests := c.RecordRequests()
+		c.StartAPIServer()
+		p.WaitRestarted("web", 1)
+		p.WaitMarks("web start", 2)
+		p.WantCount("web start", 2)
+		wantMatch(c, fmt.Sprint(requests()), `patch /api/v1/namespaces/`+c.Namespace+`/pods/shop/status`)
 	})
 }

@@ -16,7 +16,10 @@ func (c *Cluster) DeployKubeProxy() {
 func (c *Cluster) DeployCoreDNS() {
 	c.Helper()
 	manifest := regexp.MustCompile(`(?m)^ *disable (success|denial) .*\n`).ReplaceAllString(c.addOn("coredns"), "") // newer than the program
-	c.In("kube-system").ApplyYAML(strings.Replace(manifest, "replicas: 2", "replicas: 1", 1))
+	c.In("kube-system").ApplyYAML(strings.NewReplacer(
+		"replicas: 2", "replicas: 1",
+		"readinessProbe:\n", "readinessProbe:\n          periodSeconds: 1\n          timeoutSeconds: 30\n",
+	).Replace(manifest))
 }
 
 func (c *Cluster) addOn(name string) string {

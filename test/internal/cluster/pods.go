@@ -5,6 +5,7 @@ import (
 	"net/url"
 
 	v1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"podherd/test/internal/node"
 )
@@ -34,7 +35,12 @@ func (c *Cluster) WaitReadyPods(labels string, count int) (pods []v1.Pod) {
 	ready := 0
 	defer func() {
 		if c.Failed() {
-			c.Log(c.TryKubectl("describe", "pods", "--selector", labels))
+			for _, pod := range pods {
+				status, _ := yaml.Marshal(pod.Status)
+				c.Logf("pod %s on %q:\n%s", pod.Name, pod.Spec.NodeName, status)
+			}
+			logs, _ := c.Try("sh", "-c", "tail -n 15 "+node.LogDir+"/"+c.Namespace+"_*/*/0.log")
+			c.Logf("the namespace's logs on this node:\n%s", logs)
 		}
 	}()
 	c.Wait("ready pods with "+labels, func() bool {

@@ -18,7 +18,8 @@ var loadedLibrary = regexp.MustCompile(`(?m)(/\S+) \(0x[0-9a-f]+\)$`)
 // Programs copies this machine's programs, given by their paths in the image, and the shared libraries that they load.
 func Programs(sources map[string]string) ([]File, error) {
 	all := maps.Clone(sources)
-	listing, err := exec.Command("ldd", slices.Collect(maps.Values(sources))...).Output()
+	// The shell brings the loader, which ldd leaves out for a program that needs it but no library.
+	listing, err := exec.Command("ldd", append(slices.Collect(maps.Values(sources)), "/bin/sh")...).Output()
 	if exit := new(exec.ExitError); err != nil && !errors.As(err, &exit) { // ldd fails for a static program
 		return nil, fmt.Errorf("list shared libraries: %w", err)
 	}

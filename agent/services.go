@@ -22,6 +22,7 @@ type serviceRouter interface {
 	InNamespace(string) []*v1.Service
 	Rule(*v1.Pod) lifecycle.Held
 	NameServer() netip.Addr
+	KeepsAddress(v1.ContainerPort) bool
 	NetworkChanged()
 	Remove(context.Context) error
 }

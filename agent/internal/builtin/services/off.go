@@ -28,5 +28,6 @@ func (Off) Withdraw(context.Context, *v1.Pod) ([]int32, error) { return nil, nil
 func (Off) InNamespace(string) []*v1.Service                   { return nil }
 func (Off) Rule(*v1.Pod) lifecycle.Held                        { return lifecycle.Held{} }
 func (Off) NameServer() netip.Addr                             { return netip.Addr{} }
+func (Off) KeepsAddress(v1.ContainerPort) bool                 { return false }
 func (Off) NetworkChanged()                                    {}
 func (Off) Remove(context.Context) error                       { return nil }

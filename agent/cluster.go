@@ -1,13 +1,11 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/supervisor"
@@ -18,14 +16,13 @@ import (
 	"podherd/runtime"
 )
 
-const defaultMaxPods = 110
-
 // cluster is the parts that only a joined agent has.
 type cluster struct {
 	client   *apiserver.Client
 	settings membership.Settings
 	objects  *clustersource.Objects
 	pods     *clusterstatus.Pods
+	node     *clusterstatus.Node
 	// end stops the watches of objects.
 	end context.CancelFunc
 }
@@ -50,6 +47,7 @@ func (a *agent) openCluster() error {
 		a.refresher.ObjectsChanged()
 		a.supervisor.ObjectsChanged()
 	})
+	c.node = a.clusterNode(c)
 	c.pods = clusterstatus.NewPods(c.client, a.cfg.Logger)
 	a.cluster, a.cfg.NodeName = c, joined.NodeName
 	return nil
@@ -96,12 +94,5 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	parts.Go(func() {
 		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.supervisor.Want, Seen: c.pods.Seen})
 	})
-	node := clusterstatus.Node{Client: c.client, Logger: a.cfg.Logger, Describe: func(ctx context.Context) *v1.Node {
-		self := a.describeNode(ctx)
-		pods := *resource.NewQuantity(cmp.Or(c.settings.MaxPods, defaultMaxPods), resource.DecimalSI)
-		self.Status.Capacity[v1.ResourcePods], self.Status.Allocatable[v1.ResourcePods] = pods, pods
-		self.Status.DaemonEndpoints.KubeletEndpoint.Port = 10250
-		return self
-	}}
-	parts.Go(func() { node.Run(ctx) })
+	parts.Go(func() { c.node.Run(ctx) })
 }

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"podherd/agent/internal/state"
 )
@@ -23,21 +22,6 @@ type Membership struct {
 	NodeName string `json:"nodeName"`
 	// KubeletConfig is the cluster's KubeletConfiguration as it was at the join, in YAML.
 	KubeletConfig string `json:"kubeletConfig,omitempty"`
-}
-
-// Settings are those of a KubeletConfiguration that podherd honours.
-type Settings struct {
-	ClusterDNS    []string `json:"clusterDNS"`
-	ClusterDomain string   `json:"clusterDomain"`
-	MaxPods       int64    `json:"maxPods"`
-}
-
-// Settings reads the cluster's KubeletConfiguration.
-func (m *Membership) Settings() (s Settings, err error) {
-	if err := yaml.Unmarshal([]byte(m.KubeletConfig), &s); err != nil {
-		return s, fmt.Errorf("read the cluster's kubelet-config: %w", err)
-	}
-	return s, nil
 }
 
 // Store is a folder that only a joined node has.

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -23,8 +24,15 @@ type Node struct {
 	Client *apiserver.Client
 	// Describe returns the Node as the machine is now.
 	Describe func(context.Context) *v1.Node
-	Logger   *slog.Logger
+	// Changed, if set, is called when the Node is first seen, and when its UID, labels, taints or allocatable resources change. It must not block.
+	Changed func()
+	Logger  *slog.Logger
+
+	current atomic.Pointer[v1.Node]
 }
+
+// Current returns the Node as the API server has it, or nil until it is seen. The caller must not change it.
+func (n *Node) Current() *v1.Node { return n.current.Load() }
 
 // Run writes until ctx ends.
 func (n *Node) Run(ctx context.Context) {
@@ -48,6 +56,9 @@ func (n *Node) write(ctx context.Context) error {
 	}
 	if err != nil {
 		return err
+	}
+	if n.current.Store(remote); n.Changed != nil {
+		n.Changed()
 	}
 	patch, err := diff(&v1.Node{Status: remote.Status}, &v1.Node{Status: self.Status})
 	if err == nil {

@@ -63,12 +63,14 @@ func (c *cluster) sinks() []supervisor.Sink {
 // configure gives the cluster's pods the cluster's objects, and all pods its name server.
 func (c *cluster) configure(cfg *runtime.Config) {
 	ofFiles := cfg.Objects.ForPod
-	own := runtime.Objects{ConfigMap: c.objects.ConfigMap, Secret: c.objects.Secret, Services: c.objects.Services, Token: c.objects.Token}
+	own := runtime.Objects{ConfigMap: c.objects.ConfigMap, Secret: c.objects.Secret, Services: c.objects.Services, APIService: c.objects.APIService, Token: c.objects.Token}
 	cfg.Objects.ForPod = func(pod *v1.Pod) runtime.Objects {
 		if desired.OriginOf(pod) == desired.Cluster {
 			return own
 		}
-		return ofFiles(pod)
+		objects := ofFiles(pod)
+		objects.APIService = c.objects.APIService
+		return objects
 	}
 	cfg.ClusterDNS = func() (server netip.Addr) {
 		if len(c.settings.ClusterDNS) > 0 {

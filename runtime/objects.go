@@ -14,6 +14,8 @@ type Objects struct {
 	Secret func(namespace, name string) *v1.Secret
 	// Services, if set, returns those of a namespace, with their defaults and cluster IPs.
 	Services func(namespace string) []*v1.Service
+	// APIService, if set, returns the Service of a cluster's API server, or nil. Its variables ignore enableServiceLinks.
+	APIService func() *v1.Service
 	// Token, if set, returns a token for a projected volume. It may block.
 	Token func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, error)
 	// RuntimeHandler returns the handler of a RuntimeClass, or "" if there is no such class.
@@ -47,5 +49,5 @@ func (r *Runtime) objectsOf(pod *v1.Pod) Objects {
 
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
 	objects := r.objectsOf(pod)
-	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: objects.Services, Token: objects.Token, Allocatable: r.cfg.Allocatable}
+	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: objects.Services, APIService: objects.APIService, Token: objects.Token, Allocatable: r.cfg.Allocatable}
 }

@@ -17,6 +17,8 @@ type Sources struct {
 	ConfigMap func(namespace, name string) *v1.ConfigMap
 	Secret    func(namespace, name string) *v1.Secret
 	Services  func(namespace string) []*v1.Service
+	// APIService is nil outside a cluster.
+	APIService func() *v1.Service
 	// Token is nil for a pod that gets none.
 	Token func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, error)
 	// Allocatable stands in for a limit that is not set.

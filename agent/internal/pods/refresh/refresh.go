@@ -50,7 +50,9 @@ func (r *Refresher) change(do func()) {
 // Observe updates a pod at each change of its status, since its volumes may have been set up from older objects.
 func (r *Refresher) Observe(observed desired.Observed) {
 	pod := observed.Pod
-	if desired.Admitted(pod) && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
+	if desired.Finished(pod) { // nothing reads its files, and its objects may be let go
+		r.Forget(pod)
+	} else if desired.Admitted(pod) && slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
 		return v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.Projected != nil
 	}) {
 		r.change(func() { r.pods[pod.UID], r.stale[pod.UID] = pod, true })
@@ -101,6 +103,13 @@ func (r *Refresher) retry(failed map[types.UID]string) {
 	}
 }
 
+// isLive is false of a pod that has finished or is being deleted, whose objects may go first.
+func (r *Refresher) isLive(uid types.UID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.pods[uid] != nil && r.pods[uid].DeletionTimestamp == nil
+}
+
 type result struct {
 	pod *v1.Pod
 	err error
@@ -139,7 +148,7 @@ func (r *Refresher) Run(ctx context.Context, update func(*v1.Pod) error, record 
 			uid := done.pod.UID
 			if done.err == nil {
 				delete(failed, uid)
-			} else if why := done.err.Error(); why != failed[uid] && done.pod.DeletionTimestamp == nil {
+			} else if why := done.err.Error(); why != failed[uid] && r.isLive(uid) {
 				failed[uid] = why
 				record(done.pod, lifecycle.Event{Type: v1.EventTypeWarning, Reason: "FailedMount", Message: why + "; the files stay as they are"})
 			}

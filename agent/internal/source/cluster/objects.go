@@ -186,6 +186,13 @@ func (o *Objects) Services(namespace string) []*v1.Service {
 	return slices.DeleteFunc(slices.Collect(maps.Values(o.services)), func(s *v1.Service) bool { return s.Namespace != namespace })
 }
 
+// APIService returns default/kubernetes, or nil while that is not known.
+func (o *Objects) APIService() *v1.Service {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.services[types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}]
+}
+
 // Run follows the Services, and has tokens renewed, until the context of [NewObjects] ends.
 func (o *Objects) Run() {
 	go func() {

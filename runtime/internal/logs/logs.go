@@ -204,6 +204,17 @@ func (c *Client) Read(ctx context.Context, run Run, q Query, w io.Writer) error 
 	return logfile.Read(ctx, c.layout.log(run), q, ended, w)
 }
 
+// Tap begins to read a run's raw output. ended is closed once there will be no more.
+// If the run has no output any more the error is fs.ErrNotExist.
+func (c *Client) Tap(run Run) (tap *stream.Tap, ended <-chan struct{}, err error) {
+	active := c.current(run)
+	if active == nil {
+		return nil, nil, os.ErrNotExist
+	}
+	tap, err = active.folder.Tap()
+	return tap, active.ended.Done(), err
+}
+
 // Close disconnects from the keeper, which goes on while any run has output.
 func (c *Client) Close() error {
 	c.stop()

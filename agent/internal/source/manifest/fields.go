@@ -227,7 +227,7 @@ var coreFields = map[string]support{
 	"Container.resources":                honoured,
 	"Container.securityContext":          honoured,
 	"Container.stdin":                    honoured,
-	"Container.stdinOnce":                noEffect("nothing attaches to a container, so its stdin stays open"),
+	"Container.stdinOnce":                honoured,
 	"Container.tty":                      honoured,
 	"Container.volumeDevices":            honoured,
 

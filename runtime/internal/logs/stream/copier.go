@@ -200,7 +200,10 @@ func (c *Copier) finishBatch(out formatted, kept int, cause error) {
 	c.Offset[output] = min(c.Offset[output]+int64(out.used), c.size[output])
 	c.Batch = batch{}
 	c.save()
-	if consumed := c.Offset[output] / holeSize * holeSize; consumed > c.freed[output] {
+	if c.Offset[output]-c.freed[output] < holeSize {
+		return
+	}
+	if consumed := untapped(c.spool[output], c.Offset[output]) / holeSize * holeSize; consumed > c.freed[output] {
 		// Without holes the spool grows until stepWithoutSpool takes over.
 		_ = unix.Fallocate(int(c.spool[output].Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, consumed)
 		c.freed[output] = consumed

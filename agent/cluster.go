@@ -91,6 +91,7 @@ func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
 func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	c := a.cluster
 	context.AfterFunc(ctx, c.end)
+	parts.Go(func() { a.servePort(ctx) })
 	parts.Go(c.objects.Run)
 	parts.Go(func() { c.pods.Run(ctx) })
 	parts.Go(func() {

@@ -23,34 +23,10 @@ import (
 	"podherd/test/internal/node"
 )
 
-// launch starts a client that the test ends, or waits for, itself.
-func launch(n *node.Node, cmd *exec.Cmd) *exec.Cmd {
-	n.Helper()
-	n.Must(cmd.Start())
-	n.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	return cmd
-}
-
-// runWith returns a client's stdout, stderr and exit code, in one string.
-func runWith(input string, argv ...string) string {
-	var stdout, stderr strings.Builder
-	cmd := exec.Command("timeout", append([]string{"60"}, argv...)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
-	_ = cmd.Run()
-	return fmt.Sprintf("%s|%s|%d", &stdout, &stderr, cmd.ProcessState.ExitCode())
-}
-
-func openTerminal(n *node.Node) (keyboard, terminal *os.File) {
-	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
-	n.Must(err)
-	n.Must(unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetInt(int(keyboard.Fd()), unix.TIOCGPTN)
-	n.Must(err)
-	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	n.Must(err)
-	n.Cleanup(func() { _, _ = keyboard.Close(), terminal.Close() })
-	return keyboard, terminal
-}
+var (
+	launch  = (*node.Node).StartClient
+	runWith = node.RunWith
+)
 
 func httpText(url string) string {
 	resp, err := (&http.Client{Timeout: node.Timeout}).Get(url)
@@ -106,7 +82,7 @@ func TestSessions(t *testing.T) {
 				wantMatch(n, runWith(strings.Repeat("x", 1<<20), argv("-i", "wc -c; hostname; cat /data/index.html; wget -qO- 127.0.0.1:8080 >&2; exit 7")...),
 					`(?s)^1048576\nweb\nhello\n\|hello\n.*\|7$`)
 
-				keyboard, terminal := openTerminal(n)
+				keyboard, terminal := n.OpenTerminal()
 				n.Must(unix.IoctlSetWinsize(int(keyboard.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 11, Col: 91}))
 				line := argv("-it", `[ "$TERM" = xterm ] || exit; for size in "11 91" "22 92"; do until [ "$(stty size)" = "$size" ]; do sleep 0.1; done; mark `+name+` $size; done; read code; exit $code`)
 				cmd := exec.Command("timeout", append([]string{"--foreground", "60"}, line...)...)

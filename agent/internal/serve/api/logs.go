@@ -28,6 +28,8 @@ type Logs struct {
 	// Read applies every option but Container and Previous. It returns fs.ErrNotExist if there is no log.
 	Read   func(context.Context, runtime.Run, *v1.PodLogOptions, io.Writer) error
 	Logger *slog.Logger
+	// AnswerAtOnce sends a followed log's header before there is output. An API server keeps its own client waiting for that.
+	AnswerAtOnce bool
 }
 
 func (l Logs) register(r *router) {
@@ -36,7 +38,7 @@ func (l Logs) register(r *router) {
 }
 
 func (l Logs) serveLog(w http.ResponseWriter, r *http.Request) error {
-	opts, err := logOptions(paramsOf(r))
+	opts, err := LogOptions(r)
 	if err != nil {
 		return err
 	}
@@ -47,6 +49,12 @@ func (l Logs) serveLog(w http.ResponseWriter, r *http.Request) error {
 			return apierrors.NewNotFound(v1.Resource("pods"), name)
 		}
 	}
+	opts.Follow = opts.Follow && present
+	return l.Serve(w, r, pod, opts)
+}
+
+// Serve answers with the log of one of the pod's containers or, having written nothing, returns an error.
+func (l Logs) Serve(w http.ResponseWriter, r *http.Request, pod *v1.Pod, opts *v1.PodLogOptions) (err error) {
 	if opts.Container, err = chooseContainer(pod, opts.Container); err != nil {
 		return err
 	}
@@ -54,17 +62,20 @@ func (l Logs) serveLog(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	opts.Follow = opts.Follow && live && present
+	opts.Follow = opts.Follow && live
 
 	w.Header().Set("Content-Type", "text/plain")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	out := &logWriter{w: w, flush: opts.Follow}
+	if opts.Follow && l.AnswerAtOnce {
+		out.began = http.NewResponseController(w).Flush() == nil
+	}
 	switch err := l.Read(r.Context(), runtime.Run{Pod: pod, Container: opts.Container, Number: run}, opts, out); {
 	case err == nil:
 		return nil
 	case out.began:
 		if r.Context().Err() == nil {
-			l.Logger.Warn("cannot read a log to its end", "pod", namespace+"/"+name, "container", opts.Container, "error", err)
+			l.Logger.Warn("cannot read a log to its end", "pod", pod.Namespace+"/"+pod.Name, "container", opts.Container, "error", err)
 		}
 		// Breaking the connection is the only way left to say that this is not all.
 		_ = http.NewResponseController(w).Flush()
@@ -77,7 +88,9 @@ func (l Logs) serveLog(w http.ResponseWriter, r *http.Request) error {
 	return badRequest("container %q in pod %q has no log", opts.Container, pod.Name)
 }
 
-func logOptions(p *params) (*v1.PodLogOptions, error) {
+// LogOptions reads them from a request's query.
+func LogOptions(r *http.Request) (*v1.PodLogOptions, error) {
+	p := paramsOf(r)
 	opts := &v1.PodLogOptions{
 		Container:    p.Get("container"),
 		Follow:       p.flag("follow"),
@@ -124,7 +137,7 @@ func chooseContainer(pod *v1.Pod, name string) (string, error) {
 // A run's number is the restart count that the status showed while it ran.
 func chooseRun(pod *v1.Pod, container string, previous bool) (run int, live bool, err error) {
 	var status v1.ContainerStatus
-	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
 		if c.Name == container {
 			status = c
 		}

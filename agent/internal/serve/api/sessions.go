@@ -17,7 +17,8 @@ import (
 	"podherd/runtime"
 )
 
-// Sessions serves exec, debug and port-forward.
+// Sessions serves exec, attach, debug and port-forward. Its exported methods answer
+// a request about one pod or, having written nothing, return an error.
 type Sessions struct {
 	Pods    *cache.Store[*v1.Pod]
 	Runtime SessionRuntime
@@ -26,6 +27,7 @@ type Sessions struct {
 // SessionRuntime connects clients to pods.
 type SessionRuntime interface {
 	Exec(ctx context.Context, run runtime.Run, args []string, streams runtime.Streams) (int, error)
+	Attach(ctx context.Context, run runtime.Run, streams runtime.Streams) error
 	Debug(ctx context.Context, visit runtime.Visit, streams runtime.Streams) (int, error)
 	Dial(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
 }
@@ -33,11 +35,13 @@ type SessionRuntime interface {
 func (g Sessions) register(r *router) {
 	const pod = "/namespaces/{namespace}/pods/{name}/"
 	for _, method := range []string{http.MethodGet, http.MethodPost} {
-		r.handle(method, "/api/v1"+pod+"exec", g.withPod(g.serveExec))
-		r.handle(method, "/api/v1"+pod+"portforward", g.withPod(g.servePortForward))
+		r.handle(method, "/api/v1"+pod+"exec", g.withPod(g.Exec))
+		r.handle(method, "/api/v1"+pod+"attach", g.withPod(g.Attach))
+		r.handle(method, "/api/v1"+pod+"portforward", g.withPod(g.PortForward))
 	}
 	r.handle(http.MethodPost, podherdAPI+pod+"debug", g.withPod(g.serveDebug))
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/exec", Kind: "PodExecOptions", Namespaced: true, Verbs: []string{"create"}})
+	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/attach", Kind: "PodAttachOptions", Namespaced: true, Verbs: []string{"create"}})
 	r.advertise(v1.SchemeGroupVersion, metav1.APIResource{Name: "pods/portforward", Kind: "PodPortForwardOptions", Namespaced: true, Verbs: []string{"create"}})
 }
 
@@ -51,37 +55,68 @@ func (g Sessions) withPod(serve func(http.ResponseWriter, *http.Request, *v1.Pod
 	}
 }
 
-// session is what exec and debug are both asked.
+// session is what exec, attach and debug are all asked.
 type session struct {
 	container string
-	command   []string
 	streams   stream.Options
 }
 
+func commandOf(p *params) []string {
+	command := p.Values["command"]
+	if len(command) == 0 || command[0] == "" {
+		p.refuse("you must specify a command")
+	}
+	return command
+}
+
 func sessionOf(p *params, pod *v1.Pod) (s session, err error) {
-	s.command = p.Values["command"]
 	s.streams = stream.Options{Stdin: p.flag("stdin"), Stdout: p.flag("stdout"), Stderr: p.flag("stderr"), TTY: p.flag("tty")}
 	s.streams.Stderr = s.streams.Stderr && !s.streams.TTY // a terminal has one output, and clients open no other
-	if len(s.command) == 0 || s.command[0] == "" {
-		p.refuse("you must specify a command")
-	} else if !s.streams.Stdin && !s.streams.Stdout && !s.streams.Stderr {
+	if !s.streams.Stdin && !s.streams.Stdout && !s.streams.Stderr {
 		p.refuse("you must specify at least one of stdin, stdout and stderr")
 	}
 	s.container, err = chooseContainer(pod, p.Get("container"))
 	return s, cmp.Or(p.err, err)
 }
 
-func (g Sessions) serveExec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+// liveRun returns the run of the session's container, if it is running.
+func (s session) liveRun(pod *v1.Pod) (runtime.Run, error) {
+	number, live, _ := chooseRun(pod, s.container, false)
+	if !live {
+		return runtime.Run{}, badRequest("container %q in pod %q is not running; \"podherd debug %s --image IMAGE\" works without it", s.container, pod.Name, pod.Name)
+	}
+	return runtime.Run{Pod: pod, Container: s.container, Number: number}, nil
+}
+
+// Exec runs a command in a container.
+func (g Sessions) Exec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+	p := paramsOf(r)
+	command := commandOf(p)
+	s, err := sessionOf(p, pod)
+	if err != nil {
+		return err
+	}
+	run, err := s.liveRun(pod)
+	if err != nil {
+		return err
+	}
+	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+		return g.Runtime.Exec(ctx, run, command, streams)
+	}))
+}
+
+// Attach connects the client to a container's own process.
+func (g Sessions) Attach(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
 	s, err := sessionOf(paramsOf(r), pod)
 	if err != nil {
 		return err
 	}
-	number, live, _ := chooseRun(pod, s.container, false)
-	if !live {
-		return badRequest("container %q in pod %q is not running; \"podherd debug %s --image IMAGE\" works without it", s.container, pod.Name, pod.Name)
+	run, err := s.liveRun(pod)
+	if err != nil {
+		return err
 	}
-	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
-		return g.Runtime.Exec(ctx, runtime.Run{Pod: pod, Container: s.container, Number: number}, s.command, streams)
+	return refusedUpgrade(stream.Attach(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) error {
+		return g.Runtime.Attach(ctx, run, streams)
 	}))
 }
 
@@ -91,6 +126,7 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 	if _, err := reference.ParseDockerRef(image); err != nil {
 		p.refuse("invalid image %q: %v", image, err)
 	}
+	command := commandOf(p)
 	s, err := sessionOf(p, pod)
 	if err != nil {
 		return err
@@ -106,11 +142,12 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 				fmt.Fprintf(streams.Stdout, "%s\r\n", printable(message))
 			}
 		}
-		return g.Runtime.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: s.command, Report: report}, streams)
+		return g.Runtime.Debug(ctx, runtime.Visit{Pod: pod, Container: s.container, Image: image, Args: command, Report: report}, streams)
 	}))
 }
 
-func (g Sessions) servePortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
+// PortForward connects the client to ports of the pod.
+func (g Sessions) PortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
 	return refusedUpgrade(stream.Forward(w, r, pod, g.Runtime.Dial))
 }
 

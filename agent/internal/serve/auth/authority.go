@@ -126,6 +126,18 @@ func (a *authority) handshakeConfig(now time.Time) (*tls.Config, error) {
 	}, nil
 }
 
+// SelfSigned makes a serving certificate for a host name. Its key exists only in memory, so it needs no expiry.
+func SelfSigned(name string) (tls.Certificate, error) {
+	certificate, key, err := issue(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, DNSNames: []string{name}, NotAfter: noExpiry,
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}, nil)
+	if err != nil {
+		return tls.Certificate{}, fmt.Errorf("make a serving certificate: %w", err)
+	}
+	return tls.X509KeyPair(certificate, key)
+}
+
 // issue makes a key and its certificate, as PEM. With no signer it signs itself.
 func issue(template *x509.Certificate, signer *tls.Certificate) (certificate, key []byte, err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)

@@ -23,13 +23,27 @@ type Process func(ctx context.Context, streams runtime.Streams) (int, error)
 // Exec upgrades the connection and connects the process to it. It fails only
 // on a request that cannot be upgraded, which the caller must then answer with 400.
 func Exec(w http.ResponseWriter, r *http.Request, opts Options, process Process) error {
+	return serveProcess(w, r, opts, process, func(e executor, r *http.Request) {
+		remotecommand.ServeExec(e.session, r, e, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	})
+}
+
+// Attach is [Exec] for a process that runs already, and whose exit code the client is not told.
+func Attach(w http.ResponseWriter, r *http.Request, opts Options, attach func(context.Context, runtime.Streams) error) error {
+	process := func(ctx context.Context, streams runtime.Streams) (int, error) { return 0, attach(ctx, streams) }
+	return serveProcess(w, r, opts, process, func(e executor, r *http.Request) {
+		remotecommand.ServeAttach(e.session, r, e, "", "", "", &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	})
+}
+
+func serveProcess(w http.ResponseWriter, r *http.Request, opts Options, process Process, serve func(executor, *http.Request)) error {
 	if err := checkUpgrade(r, execProtocols); err != nil {
 		return err
 	}
 	s := newSession(w, r)
 	defer s.close()
 	s.unfinished.Store(1)
-	remotecommand.ServeExec(s, r.WithContext(s.ctx), executor{s, opts, process}, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
+	serve(executor{s, opts, process}, r.WithContext(s.ctx))
 	return nil
 }
 
@@ -37,6 +51,11 @@ type executor struct {
 	*session
 	opts    Options
 	process Process
+}
+
+// AttachContainer is how the library calls the Process of an attach.
+func (e executor) AttachContainer(ctx context.Context, _, _, _ string, in io.Reader, out, errOut io.WriteCloser, tty bool, sizes <-chan remotecommand.TerminalSize) error {
+	return e.ExecInContainer(ctx, "", "", "", nil, in, out, errOut, tty, sizes, 0)
 }
 
 // ExecInContainer is how the library calls a Process. A WebSocket has all streams, whichever the client asked for.

@@ -1,4 +1,4 @@
-// Package stream speaks Kubernetes' protocols for exec and port-forward, over
+// Package stream speaks Kubernetes' protocols for exec, attach and port-forward, over
 // SPDY and WebSocket. It owns the client's connection: it notices a client that
 // has vanished, and does not close on one that is still reading. Its functions block
 // for as long as the session lasts, and know no routes. Read [Exec] first.

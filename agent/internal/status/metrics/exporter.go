@@ -62,18 +62,23 @@ func (e Exporter) handler() http.Handler {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		p.writeTo(w)
 	})
+	mux.Handle("GET /healthz", Health(e.Ping, "ok\n"))
+	return mux
+}
+
+// Health answers with the text healthy if ping returns in time.
+func Health(ping func(), healthy string) http.Handler {
 	pinging := make(chan struct{}, 1) // so that a stuck agent does not collect pings
-	mux.Handle("GET /healthz", http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
 		case pinging <- struct{}{}:
-			e.Ping()
+			ping()
 			<-pinging
-			fmt.Fprintln(w, "ok")
+			fmt.Fprint(w, healthy)
 		case <-r.Context().Done():
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
-	}), healthTimeout, "the agent's main loop does not answer\n"))
-	return mux
+	}), healthTimeout, "the agent's main loop does not answer\n")
 }
 
 func (e Exporter) addPods(p *exposition) {

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"net/netip"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/serve/api"
+	"podherd/agent/internal/serve/kubelet"
+	"podherd/agent/internal/state/membership"
+	"podherd/agent/internal/status/metrics"
+)
+
+// servePort answers the cluster on port 10250 until ctx ends.
+func (a *agent) servePort(ctx context.Context) {
+	c := a.cluster
+	clientCAs := x509.NewCertPool()
+	if joined, _ := membership.In(a.cfg.StateDir).Load(); joined != nil {
+		clientCAs.AppendCertsFromPEM([]byte(joined.CA))
+	}
+	if err := kubelet.Serve(ctx, kubelet.Config{
+		Address:  netip.AddrPortFrom(netip.IPv4Unspecified(), kubelet.Port), // which Go takes for both families
+		NodeName: a.cfg.NodeName,
+		Cluster: kubelet.Cluster{
+			ClientCAs:   func() *x509.CertPool { return clientCAs },
+			ReviewToken: c.client.TokenReviews().Create, ReviewAccess: c.client.AccessReviews().Create,
+		},
+		Pods:       kubelet.Pods{All: a.cache.Pods.All, InCluster: a.nameInCluster},
+		Logs:       api.Logs{Read: a.runtime.ReadLog, Logger: a.cfg.Logger, AnswerAtOnce: true},
+		Sessions:   api.Sessions{Runtime: a.runtime},
+		Health:     metrics.Health(a.supervisor.Ping, "ok"),
+		Settings:   func() (json.RawMessage, error) { return json.Marshal(c.settings) },
+		NodeLogDir: "/var/log",
+		Record:     a.recordNode, Logger: a.cfg.Logger,
+	}); err != nil {
+		a.cfg.Logger.Error("cannot serve the cluster's logs, sessions and metrics", "reason", err)
+	}
+}
+
+func (a *agent) nameInCluster(pod *v1.Pod) (string, types.UID) {
+	if desired.OriginOf(pod) == desired.Cluster {
+		return pod.Name, pod.UID
+	}
+	return pod.Name + "-" + a.cfg.NodeName, pod.UID
+}

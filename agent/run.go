@@ -178,7 +178,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { a.followNetwork(ctx, hostIP, addresses) })
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
-	parts.Go(func() { a.gate.Run(ctx, a.admission()) })
+	parts.Go(func() { a.gate.Run(ctx, a.admission(ctx)) })
 	parts.Go(func() { a.supervisor.Run(ctx, manifestTimeout) })
 	a.drainer.Resume()
 	parts.Go(func() { a.controller.Run(ctx) })

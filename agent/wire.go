@@ -140,7 +140,7 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 }
 
 // admission lists what a pod must pass before it starts. The first rule that objects gives the reason.
-func (a *agent) admission() admission.Config {
+func (a *agent) admission(ctx context.Context) admission.Config {
 	classes := admission.Classes(a.objectsOf)
 	return admission.Config{Node: a.node, WithClasses: classes.Apply, Listeners: node.Listeners, KeepsAddress: a.services.KeepsAddress, Rules: []admission.Rule{
 		a.controller.Rule, // stopped by hand
@@ -158,7 +158,7 @@ func (a *agent) admission() admission.Config {
 		admission.SysctlRule(a.cfg.AllowedUnsafeSysctls),
 		admission.SchedulingGatesRule,
 		admission.NodeRule(a.node, classes),
-	}}
+	}, Cluster: a.clusterAdmission(ctx)}
 }
 
 // sinks lists who is told of each pod's status, in that order.

@@ -129,6 +129,9 @@ func (r *Runtime) seccomp(spec *specs.Spec, s v1.SecurityContext) (*specs.LinuxS
 	return &filter, nil
 }
 
+// HasAppArmor reports whether this machine can enforce AppArmor profiles.
+func HasAppArmor() bool { return kernel.HostSupports() }
+
 func (r *Runtime) appArmorRecord() string { return filepath.Join(r.cfg.RunDir, "apparmor-profile") }
 
 // updateAppArmor is for the first start after an upgrade. If it fails, pods run on under the old profile.

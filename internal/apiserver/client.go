@@ -24,7 +24,10 @@ const (
 )
 
 // Client sends all its requests over one HTTP/2 connection. It is safe for concurrent use.
-type Client struct{ rest *rest.RESTClient }
+type Client struct {
+	rest *rest.RESTClient
+	link *linkRecorder
+}
 
 // New does not connect yet.
 func New(credential *rest.Config) (*Client, error) {
@@ -32,8 +35,10 @@ func New(credential *rest.Config) (*Client, error) {
 	cfg.GroupVersion, cfg.NegotiatedSerializer = &v1.SchemeGroupVersion, serializer.NewCodecFactory(newScheme()).WithoutConversion()
 	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
 	cfg.QPS, cfg.Burst, cfg.UserAgent, cfg.WarningHandler = requestsPerSecond, requestBurst, "podherd", rest.NoWarnings{}
+	link := &linkRecorder{}
+	cfg.Wrap(link.wrap)
 	client, err := rest.RESTClientFor(cfg)
-	return &Client{client}, err
+	return &Client{rest: client, link: link}, err
 }
 
 func newScheme() *runtime.Scheme {

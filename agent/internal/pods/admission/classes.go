@@ -11,6 +11,7 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/lifecycle"
 )
@@ -18,9 +19,17 @@ import (
 // Classes returns the objects that a pod sees, for their PriorityClasses and RuntimeClasses.
 type Classes func(*v1.Pod) catalog.Catalog
 
+// of hides the files' classes from a cluster's pod, to which the API server has applied its own.
+func (objects Classes) of(pod *v1.Pod) (c catalog.Catalog) {
+	if desired.OriginOf(pod) != desired.Cluster {
+		c = objects(pod)
+	}
+	return c
+}
+
 // Apply returns a shallow copy of a pod with its priority, and with what its RuntimeClass adds.
 func (objects Classes) Apply(pod *v1.Pod) *v1.Pod {
-	classed, _ := withRuntimeClass(pod, objects(pod))
+	classed, _ := withRuntimeClass(pod, objects.of(pod))
 	applied := *classed
 	applied.Spec.Priority = new(objects.Priority(pod))
 	return &applied
@@ -28,7 +37,7 @@ func (objects Classes) Apply(pod *v1.Pod) *v1.Pod {
 
 // Priority is 0 for a pod whose class is missing.
 func (objects Classes) Priority(pod *v1.Pod) int32 {
-	priority, _ := priorityOf(pod, objects(pod))
+	priority, _ := priorityOf(pod, objects.of(pod))
 	return priority
 }
 

@@ -23,6 +23,9 @@ type podInfo struct {
 	resources              []v1.ResourceName // the keys of requests, sorted
 	ports                  []v1.ContainerPort
 	affinity, antiAffinity []affinityTerm
+	// Of an admitted pod: whether others may wait for its place, and the requests in its last status.
+	leaving  bool
+	reported v1.ResourceList
 }
 
 func newPodInfo(written, pod *v1.Pod) podInfo {
@@ -51,6 +54,9 @@ func newAdmittedPods() admittedPods {
 }
 
 func (a *admittedPods) put(p podInfo) {
+	if old := a.byUID[p.pod.UID]; old != nil {
+		p.leaving = old.leaving
+	}
 	a.remove(p.pod.UID)
 	i, _ := slices.BinarySearchFunc(a.byName, p.pod, func(other *podInfo, pod *v1.Pod) int {
 		return cmp.Or(cmp.Compare(other.pod.Namespace, pod.Namespace), cmp.Compare(other.pod.Name, pod.Name))

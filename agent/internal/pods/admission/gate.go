@@ -1,7 +1,7 @@
 // Package admission decides when a pod may start, which is what scheduling
 // means on one node. A pod passes an ordered list of rules, and must then fit
 // beside the admitted pods. It keeps its place until it has finished or gone,
-// also through a drain or a reboot.
+// also through a drain or a reboot. A pod of a [Cluster] is rejected instead of waiting.
 //
 // One goroutine, [Gate.Run], does the judging, and only [Gate.Admit] waits for
 // it: however many pods are waiting, those that run are not held up. Read
@@ -43,6 +43,8 @@ type Config struct {
 	Listeners func() []v1.ContainerPort
 	// KeepsAddress reports whether one of them works beside a host port on all addresses.
 	KeepsAddress func(v1.ContainerPort) bool
+	// Cluster takes the place of all the above for the pods of a cluster.
+	Cluster Cluster
 }
 
 // Gate is safe for concurrent use.
@@ -92,8 +94,14 @@ func (g *Gate) Observe(pod desired.Observed) {
 func (g *Gate) Forget(*v1.Pod) {}
 
 // Admit returns when pod may start, or ctx ends. It tells held of each new reason to wait.
+// The error is a [lifecycle.Rejected] for a pod that may never start.
 func (g *Gate) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error {
-	w := &waiter{ctx: ctx, pod: pod, answer: make(chan lifecycle.Held, 1)}
+	return g.await(waiter{ctx: ctx, pod: pod}, held)
+}
+
+func (g *Gate) await(request waiter, held func(lifecycle.Held)) error {
+	ctx, w := request.ctx, new(request)
+	w.answer, w.rejected = make(chan lifecycle.Held, 1), make(chan rejection, 1)
 	g.post(func(in *inbox) { in.arrived = append(in.arrived, w) })
 	for {
 		select {
@@ -102,6 +110,14 @@ func (g *Gate) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)
 				return nil
 			}
 			held(answer)
+		case r := <-w.rejected:
+			if r.readNode != nil {
+				if node, err := r.readNode(ctx); err == nil {
+					request.node = node
+					return g.await(request, held)
+				}
+			}
+			return lifecycle.Rejected{Reason: r.Reason, Message: "Pod was rejected: " + r.Message}
 		case <-ctx.Done():
 			g.post(func(*inbox) {}) // drops the waiter
 			return context.Cause(ctx)

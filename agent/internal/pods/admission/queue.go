@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
 	"podherd/lifecycle"
@@ -21,6 +23,10 @@ type waiter struct {
 	ctx    context.Context
 	pod    *v1.Pod
 	answer chan lifecycle.Held // holds the latest
+	// These are for a cluster's pod.
+	resize   bool
+	node     *v1.Node // if set, newer than the watched one
+	rejected chan rejection
 
 	info       podInfo
 	generation int // of the queue, when it was last judged
@@ -28,7 +34,23 @@ type waiter struct {
 	sentAt     int // counts answers, so that new messages go round
 }
 
-func (w *waiter) needsPorts() bool { return len(w.info.ports) > 0 }
+// rejection stands unless readNode is set, and gives a Node by which the pod passes.
+type rejection struct {
+	lifecycle.Held
+	readNode func(context.Context) (*v1.Node, error)
+}
+
+func (w *waiter) ofCluster() bool { return desired.OriginOf(w.pod) == desired.Cluster }
+
+func (w *waiter) needsPorts() bool { return len(w.info.ports) > 0 && !w.ofCluster() }
+
+// rank leaves priorities below the critical ones to a cluster's scheduler.
+func (w *waiter) rank() int32 {
+	if w.ofCluster() && !critical(w.pod) {
+		return 0
+	}
+	return priority(w.info.pod)
+}
 
 // queue decides which pods may start. It has no clock and does no I/O.
 type queue struct {
@@ -42,10 +64,13 @@ type queue struct {
 	// A pod that arrives and does not fit is no such change, so it costs the others nothing.
 	generation int
 	answers    int
+	// expected are the cluster's pods that are about to ask, and asked those that have. Younger ones wait for the first kind.
+	expected map[types.UID]*v1.Pod
+	asked    map[types.UID]bool
 }
 
 func newQueue(cfg Config) *queue {
-	return &queue{cfg: cfg, admitted: newAdmittedPods(), generation: 1}
+	return &queue{cfg: cfg, admitted: newAdmittedPods(), generation: 1, expected: map[types.UID]*v1.Pod{}, asked: map[types.UID]bool{}}
 }
 
 func (q *queue) infoOf(pod *v1.Pod) podInfo { return newPodInfo(pod, q.cfg.WithClasses(pod)) }
@@ -57,7 +82,7 @@ func (q *queue) update(in inbox) {
 	if in.recheck { // a restored pod is counted before its class is read
 		q.generation++
 		for _, old := range slices.Clone(q.admitted.byName) {
-			if old.written.Spec.RuntimeClassName != nil {
+			if old.written.Spec.RuntimeClassName != nil && desired.OriginOf(old.pod) != desired.Cluster {
 				q.admitted.put(q.infoOf(old.written))
 			}
 		}
@@ -66,11 +91,14 @@ func (q *queue) update(in inbox) {
 		}
 	}
 	for _, w := range in.arrived {
-		w.info = q.infoOf(w.pod)
+		if w.info = q.infoOf(w.pod); w.ofCluster() && w.ctx.Err() == nil {
+			q.asked[w.pod.UID] = true
+			q.expectNoLonger(w.pod)
+		}
 	}
 	if q.waiting = append(q.waiting, in.arrived...); in.recheck || len(in.arrived) > 0 {
 		slices.SortStableFunc(q.waiting, func(a, b *waiter) int {
-			return cmp.Or(cmp.Compare(*b.info.pod.Spec.Priority, *a.info.pod.Spec.Priority), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time))
+			return cmp.Or(cmp.Compare(b.rank(), a.rank()), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time))
 		})
 	}
 }
@@ -82,10 +110,54 @@ func (q *queue) observe(observed desired.Observed) {
 	case over && old != nil:
 		q.admitted.remove(pod.UID)
 		q.generation++
-	case !over && desired.Admitted(pod) && (old == nil || !maps.Equal(old.pod.Labels, pod.Labels)):
+	case over || !desired.Admitted(pod):
+	case observed.Origin == desired.Cluster:
+		q.recount(old, pod)
+	case old == nil || !maps.Equal(old.pod.Labels, pod.Labels):
 		q.admitted.put(q.infoOf(pod))
 		q.generation++
 	}
+	if p := q.admitted.byUID[pod.UID]; p != nil && !p.leaving && leaving(pod) {
+		p.leaving = true
+		q.generation++
+	}
+	if observed.Gone {
+		delete(q.asked, pod.UID)
+	}
+	if over || desired.Admitted(pod) {
+		q.expectNoLonger(pod)
+	} else if observed.Origin == desired.Cluster && !q.asked[pod.UID] {
+		q.expected[pod.UID] = pod
+	}
+}
+
+// recount follows the status of a cluster's pod. One that has not caught up with a resize does not undo it.
+func (q *queue) recount(old *podInfo, pod *v1.Pod) {
+	p := q.infoOf(asAllocated(pod))
+	if p.reported = p.requests; old == nil || !equality.Semantic.DeepEqual(old.reported, p.reported) || !maps.Equal(old.pod.Labels, pod.Labels) {
+		q.admitted.put(p)
+		q.generation++
+	}
+}
+
+func (q *queue) expectNoLonger(pod *v1.Pod) {
+	if q.expected[pod.UID] != nil {
+		delete(q.expected, pod.UID)
+		q.generation++
+	}
+}
+
+// tooEarly reports whether a cluster's pod would be judged before an older one.
+func (q *queue) tooEarly(w *waiter) bool {
+	if !w.ofCluster() || q.admitted.byUID[w.pod.UID] != nil {
+		return false
+	}
+	for _, other := range q.expected {
+		if other.CreationTimestamp.Before(&w.pod.CreationTimestamp) {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *queue) setListeners(listeners []v1.ContainerPort) {
@@ -108,11 +180,20 @@ func (q *queue) decide() {
 func (q *queue) decideOne(w *waiter) bool {
 	if w.ctx.Err() != nil {
 		return true
-	} else if w.generation == q.generation {
+	} else if w.generation == q.generation || q.tooEarly(w) {
 		return false
 	}
-	if w.generation, w.held = q.generation, q.judge(w); w.held == admit {
-		q.admitted.put(w.info)
+	v := q.judge(w)
+	if v.final {
+		r := rejection{Held: v.Held}
+		if v.byNode && w.node == nil {
+			r.readNode = q.cfg.Cluster.ReadNode
+		}
+		w.rejected <- r
+		return true
+	}
+	if w.generation, w.held = q.generation, v.Held; w.held == admit {
+		q.place(w)
 		q.generation++
 	}
 	if w.held == admit || w.sent == admit || w.held.Reason != w.sent.Reason {
@@ -121,11 +202,36 @@ func (q *queue) decideOne(w *waiter) bool {
 	return w.held == admit
 }
 
-func (q *queue) judge(w *waiter) lifecycle.Held {
-	for _, rule := range q.cfg.Rules {
-		if held := rule(w.pod); held != admit {
+// place counts a pod that has passed. A cluster's pod that starts again keeps what it was granted.
+func (q *queue) place(w *waiter) {
+	old := q.admitted.byUID[w.pod.UID]
+	if old != nil {
+		w.info.reported = old.reported
+	}
+	if old == nil || w.resize || !w.ofCluster() {
+		q.admitted.put(w.info)
+	}
+}
+
+func (q *queue) judge(w *waiter) verdict {
+	if w.ofCluster() {
+		return q.judgeForCluster(w)
+	}
+	return verdict{Held: q.judgeForFiles(w)}
+}
+
+func firstObjection(rules []Rule, pod *v1.Pod) lifecycle.Held {
+	for _, rule := range rules {
+		if held := rule(pod); held != admit {
 			return held
 		}
+	}
+	return admit
+}
+
+func (q *queue) judgeForFiles(w *waiter) lifecycle.Held {
+	if held := firstObjection(q.cfg.Rules, w.pod); held != admit {
+		return held
 	}
 	if q.admitted.byUID[w.pod.UID] == nil {
 		if held := q.admitted.shortage(&w.info, q.cfg.Node); held != admit {

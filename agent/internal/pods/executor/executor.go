@@ -72,6 +72,9 @@ type Executor struct {
 // Do is [worker.Config.Do].
 func (e *Executor) Do(ctx context.Context, job worker.Job) lifecycle.Fact {
 	fact, err := e.do(ctx, job)
+	if rejected, ok := errors.AsType[lifecycle.Rejected](err); ok {
+		return rejected
+	}
 	switch known, _ := errors.AsType[*runtime.Error](err); {
 	case err == nil:
 		return fact

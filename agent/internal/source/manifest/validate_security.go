@@ -69,11 +69,15 @@ func validateSecurity(r *report, path string, s *v1.SecurityContext, spec *v1.Po
 func checkSELinux(r *report, path string, label *v1.SELinuxOptions) {
 	switch {
 	case label == nil || *label == v1.SELinuxOptions{}:
-	case label.Type == "spc_t" || label.Type == "unconfined_t":
+	case unconfined(label):
 		r.note(path, "has no effect: podherd sets no SELinux labels, so none confines the container")
 	default:
 		r.fail(path, "%s", noSELinux.reason)
 	}
+}
+
+func unconfined(label *v1.SELinuxOptions) bool {
+	return label.Type == "spc_t" || label.Type == "unconfined_t"
 }
 
 var capabilityNames = strings.Fields(`ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE

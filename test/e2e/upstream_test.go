@@ -58,7 +58,8 @@ func TestTheNameServer(t *testing.T) {
 		wantEqual(n, "over TCP", lookUp("tcp", "300.example", dns.TypeA), first)
 		wantEqual(n, "the missing name again", address("missing.example"), "NXDOMAIN")
 		wantEqual(n, "queries that went upstream", queries.Load(), asked)
-		wantEqual(n, "an answer without a TTL is kept", address("0.example") == address("0.example"), false)
+		uncached := address("0.example")
+		wantEqual(n, "an answer without a TTL is kept", uncached == address("0.example"), false)
 
 		began, brief := n.Now(), address("2.example")
 		n.Wait("the TTL to run out", func() bool { return address("2.example") != brief })

@@ -59,7 +59,7 @@ func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, _ []strin
 	}
 	if sizes != nil && !tty {
 		go func() {
-			for range sizes { //nolint:revive // an unread size would stall the input
+			for range sizes { // an unread size would stall the input
 			}
 		}()
 	} else if sizes != nil {

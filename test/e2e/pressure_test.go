@@ -62,9 +62,10 @@ func TestPressureOnSeparateFilesystems(t *testing.T) {
 		n.Wait("the import", func() bool { return strings.Contains(n.CLI("image", "ls"), "imported:1") })
 		applyWorkload(n, "Deployment", "later", "replicas: 0", app("web", exitsOnTerm, fromImage(pulled["named"])))
 		steady := start(n, pod("steady", app("web", `dd if=/dev/zero of=/big bs=1M count=20; yes $(seq 200) | head -c 11000000; `+exitsOnTerm)))
-		gone := finish(n, pod("gone", app("job", "echo bye")))
+		gone := finish(n, pod("gone", app("job", "yes $(seq 200) | head -c 6000000")))
 		gone.Remove()
 		gone.WaitGone()
+		goneLogIsLong := func() bool { return len(n.ReadFile(logFiles(n, "gone_*/job/0.log")[0])) > 5<<20 }
 		n.Wait("the log's rotation", func() bool { return len(logFiles(n, "steady_*/web/0.log.*")) > 0 })
 		shrinkDisk(n, "/var/lib")
 
@@ -79,7 +80,7 @@ func TestPressureOnSeparateFilesystems(t *testing.T) {
 		waitRoom(n, node.StateDir)
 		waitEvictionCount(n, "ephemeral-storage", 1)
 		wantEqual(n, "log files of the running pod", len(logFiles(n, "steady_*/web/*")), 1)
-		wantEqual(n, "logs of the removed pod, once there was room", len(logFiles(n, "gone_*/job/*")), 1)
+		wantEqual(n, "the removed pod's log is long, as there was room before its turn", goneLogIsLong(), true)
 
 		// Another program fills the other two disks. Their turn comes before that of the inodes, which a Job uses up.
 		n.WriteFile("/var/lib/ballast", strings.Repeat("x", 16<<20))
@@ -89,7 +90,7 @@ func TestPressureOnSeparateFilesystems(t *testing.T) {
 			app("job", fmt.Sprintf(`say start; mkdir /trace/ran || exit 0; cd /data; seq %d | xargs touch; `, statDisk(n, node.StateDir).Ffree-300)+exitsOnTerm, mounts("data")))
 		waitPressure(n, v1.NodeDiskPressure, v1.ConditionTrue, "imagefs.available is")
 		waitEvictionCount(n, "inodes", 1)
-		wantEqual(n, "logs of the removed pod", len(logFiles(n, "gone_*/job/*")), 0)
+		wantEqual(n, "the removed pod's log is long", goneLogIsLong(), false)
 		wantEqual(n, "the latest log of the running pod", len(logFiles(n, "steady_*/web/0.log")), 1)
 		images := n.CLI("image", "ls")
 		wantMatch(n, images, "/named:1", "/imported:1")

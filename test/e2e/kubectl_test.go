@@ -68,7 +68,10 @@ func TestKubectl(t *testing.T) {
 			wantKubectlError(n, `"podherd debug POD --image IMAGE"`, "debug", "fixed", "--image=busybox", "--copy-to=copy")
 			putFile(n, "backup", `{apiVersion: batch/v1, kind: CronJob, metadata: {name: backup, namespace: shop}, spec: {schedule: "@yearly", suspend: true,
   jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: job, image: busybox}]}}}}}}`)
-			n.Wait("the CronJob", func() bool { _, err := n.Try(node.Podherd, "get", "cronjob", "backup", "-n", "shop"); return err == nil })
+			n.Wait("the CronJob", func() bool {
+				_, err := n.Try(node.Podherd, "get", "cronjob", "backup", "-n", "shop")
+				return err == nil
+			})
 			wantKubectlError(n, `"podherd run cronjob/backup -n shop"`, "create", "job", "now", "--from=cronjob/backup", "-n", "shop")
 			wantKubectlError(n, `never served`, "get", "--raw", "/api/v1/namespaces/default/secrets/key")
 			n.WriteFile("/tmp/large", strings.Repeat(" ", 1<<20+1))

@@ -47,8 +47,8 @@ func TestNode(t *testing.T) {
 			Node: v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{
 				condition(v1.NodeReady, v1.ConditionFalse), condition(v1.NodeNetworkUnavailable, v1.ConditionTrue), condition(v1.NodePIDPressure, v1.ConditionTrue),
 			}}},
-			Files:    []agent.ManifestFile{{Path: "a.yaml", State: apitypes.Stale}, {Path: "b.yaml", State: apitypes.Accepted}, {Path: "c.bak", State: apitypes.Ignored}},
-			Claims:   []apitypes.Claim{{Name: "data", Status: "Lost", Message: "gone"}, {Name: "old", Status: "Released"}},
+			Files:  []agent.ManifestFile{{Path: "a.yaml", State: apitypes.Stale}, {Path: "b.yaml", State: apitypes.Accepted}, {Path: "c.bak", State: apitypes.Ignored}},
+			Claims: []apitypes.Claim{{Name: "data", Status: "Lost", Message: "gone"}, {Name: "old", Status: "Released"}},
 			Services: []Diagnosed{
 				{Report: Service(ServiceState{Service: &v1.Service{ObjectMeta: metav1.ObjectMeta{Name: "front"}, Status: v1.ServiceStatus{Conditions: []metav1.Condition{{Message: "taken"}}}}}, nil, now)},
 				{Report: Service(ServiceState{Service: new(v1.Service)}, nil, now)},

@@ -110,9 +110,9 @@ func (r *Runtime) declaredPath(run Run) string { return r.dataPath(run.Pod.UID, 
 // declaredVolumes gives each VOLUME of the image a folder for this run, filled
 // from the image. One at or below a pod's own mount gets none: it would hide
 // that volume, and take with it the data that was meant to last.
-func (r *Runtime) declaredVolumes(ctx context.Context, run Run, image images.Image, own []ocispec.Bind) (binds []ocispec.Bind, err error) {
+func (r *Runtime) declaredVolumes(ctx context.Context, run Run, image images.Image, own []ocispec.Bind, placeOf func(string) string) (binds []ocispec.Bind, err error) {
 	for i, name := range slices.Sorted(maps.Keys(image.Config.Volumes)) {
-		name = path.Join("/", name)
+		name = path.Join("/", placeOf(name))
 		if name != "/" && !slices.ContainsFunc(slices.Concat(own, binds), func(b ocispec.Bind) bool { return volumes.Within(name, b.Destination) }) {
 			binds = append(binds, ocispec.Bind{Source: filepath.Join(r.declaredPath(run), strconv.Itoa(i)), Destination: name})
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -55,16 +56,49 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
 		return env, nil, err
 	}
+	shared := r.sandboxBinds(run)
 	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
-	own, err := set.Binds(c, &env, run.id(), slices.Concat(r.sandboxBinds(run), message))
-	if err != nil {
-		return env, nil, &Error{reasonConfigError, err}
-	}
-	declared, err := r.declaredVolumes(ctx, run, image, own)
+	placeOf, err := r.mountPlaces(ctx, run, image, slices.Concat(shared, message))
 	if err != nil {
 		return env, nil, err
 	}
-	return env, slices.Concat(r.sandboxBinds(run), declared, own, message), r.resetHosts(run.Pod)
+	placed := *c
+	placed.VolumeMounts = slices.Clone(c.VolumeMounts)
+	for i, mount := range c.VolumeMounts {
+		placed.VolumeMounts[i].MountPath = placeOf(mount.MountPath)
+	}
+	for _, binds := range [][]ocispec.Bind{shared, message} {
+		for i := range binds {
+			binds[i].Destination = placeOf(binds[i].Destination)
+		}
+	}
+	own, err := set.Binds(&placed, &env, run.id(), slices.Concat(shared, message))
+	if err != nil {
+		return env, nil, &Error{reasonConfigError, err}
+	}
+	declared, err := r.declaredVolumes(ctx, run, image, own, placeOf)
+	if err != nil {
+		return env, nil, err
+	}
+	return env, slices.Concat(shared, declared, own, message), r.resetHosts(run.Pod)
+}
+
+// mountPlaces returns a function that says where one of the run's mounts ends up. Through an image's
+// link, as from /var/run to /run, one may lie inside another. A lone volume is not worth a look at the image.
+func (r *Runtime) mountPlaces(ctx context.Context, run Run, image images.Image, others []ocispec.Bind) (placeOf func(string) string, err error) {
+	var paths []string
+	for _, mount := range run.container().VolumeMounts {
+		paths = append(paths, mount.MountPath)
+	}
+	var places map[string]string
+	if len(paths) > 0 && len(paths)+len(image.Config.Volumes) > 1 {
+		paths = append(paths, slices.Sorted(maps.Keys(image.Config.Volumes))...)
+		for _, bind := range others {
+			paths = append(paths, bind.Destination)
+		}
+		places, err = r.images.MountPlaces(image, paths, r.imageReader(ctx, run.Pod, image))
+	}
+	return func(name string) string { return cmp.Or(places[name], name) }, err
 }
 
 // checkClaims is for a disk that has gone since the pod's volumes were set up.

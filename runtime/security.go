@@ -52,7 +52,13 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 		label := fmt.Sprintf("%s_%s(%s)", pod.Name, pod.Namespace, pod.UID)
 		return specs.User{}, &Error{reasonConfigError, fmt.Errorf("%w (pod: %q, container: %s)", err, label, run.Container)}
 	}
-	account, err := r.images.LookUpUser(ctx, image, name, func(read func(fs.FS) error) error {
+	account, err := r.images.LookUpUser(ctx, image, name, r.imageReader(ctx, pod, image))
+	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
+}
+
+// imageReader returns a function that mounts the image for as long as read takes.
+func (r *Runtime) imageReader(ctx context.Context, pod *v1.Pod, image images.Image) func(read func(fs.FS) error) error {
+	return func(read func(fs.FS) error) error {
 		return r.withImage(ctx, pod, image, func(dir string) error {
 			root, err := os.OpenRoot(dir)
 			if err != nil {
@@ -60,8 +66,7 @@ func (r *Runtime) user(ctx context.Context, run Run, image images.Image) (specs.
 			}
 			return errors.Join(read(regularFiles{root}), root.Close())
 		})
-	})
-	return specs.User{UID: account.UID, GID: account.GID, AdditionalGids: ocispec.Groups(pod.Spec.SecurityContext, account.GID, account.Groups)}, err
+	}
 }
 
 // regularFiles is an image that opens only plain files. A FIFO as /etc/passwd

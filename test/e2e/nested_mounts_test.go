@@ -107,6 +107,9 @@ func TestNestedMounts(t *testing.T) {
 			n.WriteFile("/var/lib/outer/"+name, "plain")
 		}
 		n.AddImages(n.Busybox().With("docker.io/library/outer:1", append([]image.File{{Path: "conf/", Mode: 0o755}}, files...)...))
+		linked := n.Busybox().With("docker.io/library/linked:1", image.File{Path: "run/", Mode: 0o755}, image.File{Path: "var/", Mode: 0o755}, image.File{Path: "var/run", Link: "../run"})
+		linked.Config.Volumes = map[string]struct{}{"/var/run/data": {}}
+		n.AddImages(linked)
 		putObject(n, "PersistentVolumeClaim", "outer", "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}")
 		putNestedObjects(n, "1")
 		n.Start()
@@ -130,6 +133,13 @@ func TestNestedMounts(t *testing.T) {
 			finish(n, pod("etc", specFields("volumes: ["+nestedInner+"]"), app("job", "grep -q localhost /etc/hosts && cat /etc/x && echo bye >/ro/end",
 				containerFields(`terminationMessagePath: /ro/end, volumeMounts: [{name: folder, mountPath: /etc}, {name: scratch, mountPath: /ro, readOnly: true}]`))))
 			wantLogs(n, "folder"+last, "etc")
+		})
+
+		n.Case("through an image's link", func(n *node.Node) {
+			finish(n, pod("linked", specFields("volumes: ["+nestedInner+"]"), app("job", "cat /run/secrets/x /run/secrets/token/x /var/run/app/x /var/run/app/key /run/data/x",
+				containerFields(`image: "linked:1", volumeMounts: [{name: file, mountPath: /run/secrets}, {name: folder, mountPath: /var/run/secrets/token},
+					{name: file, mountPath: /run/app/key, subPath: x}, {name: folder, mountPath: /var/run/app}, {name: folder, mountPath: /run/data}]`))))
+			wantLogs(n, strings.ReplaceAll("file.folder.folder.file.folder.", ".", last), "linked")
 		})
 
 		// One container mounts inside each volume, and another shares them and must see none of that.

@@ -42,14 +42,35 @@ func (p *pass) withRestartAnnotation(template v1.PodTemplateSpec) *v1.PodTemplat
 
 // findRevision returns the latest revision that has the template, or nil.
 func (p *pass) findRevision(template *v1.PodTemplateSpec) *Revision {
-	for _, rev := range slices.SortedFunc(slices.Values(p.r.Revisions), func(a, b *Revision) int { return cmp.Compare(b.Number, a.Number) }) {
+	for i, rev := range slices.SortedFunc(slices.Values(p.r.Revisions), func(a, b *Revision) int { return cmp.Compare(b.Number, a.Number) }) {
 		sameConfig := p.config == "" || rev.Config == "" || rev.Config == p.config
+		if i == 0 && !p.edited {
+			catchUpOnGroupPolicy(&rev.Template, template)
+		}
 		if sameConfig && manifest.SameTemplate(&rev.Template, template) {
 			rev.Config = cmp.Or(rev.Config, p.config)
 			return rev
 		}
 	}
 	return nil
+}
+
+// catchUpOnGroupPolicy is for an edit that only added or removed "fsGroupChangePolicy: Always".
+// The first release made no revision of that, and an upgrade must not roll it out.
+func catchUpOnGroupPolicy(saved, written *v1.PodTemplateSpec) {
+	policyOf := func(t *v1.PodTemplateSpec) *v1.PodFSGroupChangePolicy {
+		return cmp.Or(t.Spec.SecurityContext, &v1.PodSecurityContext{}).FSGroupChangePolicy
+	}
+	was, now := policyOf(saved), policyOf(written)
+	if (was == nil) == (now == nil) || *cmp.Or(was, now) != v1.FSGroupChangeAlways {
+		return
+	}
+	edited := saved.DeepCopy()
+	edited.Spec.SecurityContext = cmp.Or(edited.Spec.SecurityContext, &v1.PodSecurityContext{})
+	edited.Spec.SecurityContext.FSGroupChangePolicy = now
+	if manifest.SameTemplate(edited, written) {
+		*saved = *edited
+	}
 }
 
 // ensureRevision makes the template the latest revision, and reports whether it was not already.

@@ -4,7 +4,12 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/source/workloads/rules"
 )
 
 func running(t *testing.T, kind, spec string) *node {
@@ -12,6 +17,23 @@ func running(t *testing.T, kind, spec string) *node {
 	n.apply(kind, "a", spec)
 	n.settle()
 	return n
+}
+
+func TestGroupPolicyRollsOutAtAnEditAndNotAtAnUpgrade(t *testing.T) {
+	always := &v1.PodSecurityContext{FSGroupChangePolicy: new(v1.FSGroupChangeAlways)}
+	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
+		n := running(t, kind, "minReadySeconds: 0")
+		first := n.live()[0].UID
+		// As the first release left it, after an edit that removed the policy.
+		n.updateRecord(func(r *rules.Record) { r.Revisions[0].Template.Spec.SecurityContext = always })
+		n.settle()
+		wantSame(n, kind+"'s pod after an upgrade", n.live()[0].UID, first)
+
+		n.object, _ = n.object.DeepCopyObject().(catalog.Object)
+		desired.Template(n.object).Spec.SecurityContext = always
+		n.settle()
+		wantSame(n, kind+"'s pod is replaced after an edit", n.live()[0].UID != first, true)
+	}
 }
 
 func TestOrdinalsComeAndGoInOrder(t *testing.T) {

@@ -241,6 +241,7 @@ func (a *agent) wirePods() {
 	}
 	execute := &executor.Executor{
 		Sandboxes: a.runtime, Images: a.runtime, Containers: a.runtime, Services: a.services,
+		Allocate: a.gate.Resize, Resize: a.runtime.Resize,
 		Admit: a.gate.Admit, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
 	a.supervisor = supervisor.New(supervisor.Config{

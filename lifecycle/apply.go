@@ -22,6 +22,7 @@ func (f Began) apply(p *Pod, now Instant) {
 	for _, op := range f.Ops {
 		if op.Kind.exclusive() && p.s.InFlight == nil {
 			p.s.InFlight = &op
+			p.noteSettings(op)
 			if op.Kind == Start || op.Kind == CreateSandbox {
 				p.s.Milestones++ // what these leave on disk must be found after a power cut
 			}
@@ -33,6 +34,15 @@ func (f Began) apply(p *Pod, now Instant) {
 			if state, _ := c.probe(op.Kind); state != nil {
 				state.began = now.Mono
 			}
+		}
+	}
+}
+
+// noteSettings records what op is about to apply, since the spec may change before its result.
+func (p *Pod) noteSettings(op Op) {
+	for _, c := range p.s.Containers {
+		if p.cfg.FromAPIServer && (p.starting(c) || op.Kind == Resize && c.running()) {
+			c.Next = &settings{Image: c.spec.Image, Resources: c.spec.Resources}
 		}
 	}
 }
@@ -62,12 +72,16 @@ func (f Done) apply(p *Pod, now Instant) {
 	switch f.Op.Kind {
 	case Admit:
 		p.admitted(now)
+	case Allocate:
+		p.allocated(now, f.Op)
+	case Resize:
+		p.resized(now, f.Op)
 	case Withdraw:
 		if p.s.Stage == withdrawing {
 			p.s.Stage = stopping
 		}
 	case Pull:
-		if c := p.containerNamed(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+		if c := p.containerNamed(f.Op.Container); c != nil && c.pull() == f.Op {
 			c.Pulled = true
 			delete(p.s.PullBackoffs, pullKey(c))
 		}
@@ -107,7 +121,7 @@ func (f Failed) apply(p *Pod, now Instant) {
 		p.warn(now.Wall, f.Op.Container, "FailedKillPod", "error killing pod: "+f.Message)
 		p.s.Backoff = p.s.Backoff.next(now.Mono, cause{})
 	case Pull:
-		if c := p.containerNamed(f.Op.Container); c != nil && c.nextRun() == f.Op.Run {
+		if c := p.containerNamed(f.Op.Container); c != nil && c.pull() == f.Op {
 			c.StartFailed = true
 			p.pullFailed(now, c, f)
 		}
@@ -136,6 +150,8 @@ func (f Failed) apply(p *Pod, now Instant) {
 			p.warn(now.Wall, c.Name, "FailedWait", fmt.Sprintf("Cannot wait for container %s to exit: %s", c.Name, f.Message))
 			c.Run.AwaitBackoff = c.Run.AwaitBackoff.next(now.Mono, cause{})
 		}
+	case Resize:
+		p.resizeFailed(now, f)
 	case Inspect:
 		Survived{Op: f.Op, Processes: "its processes could not be listed: " + f.Message}.apply(p, now)
 	case Withdraw:
@@ -158,7 +174,9 @@ func (f Started) apply(p *Pod, now Instant) {
 	}
 	c := p.containerNamed(f.Op.Container)
 	p.newRun(now, c, f.ContainerID, f.StartedAt)
-	c.Run.ImageID = f.ImageID
+	if c.Run.ImageID = f.ImageID; p.cfg.FromAPIServer {
+		c.Run.User = f.User
+	}
 	c.Run.PostStart = newHook(postStartOf(c.spec), now.Mono)
 	c.Run.scheduleProbes(c.spec)
 	p.normal(f.CreatedAt, c.Name, "Created", "Container created")
@@ -172,9 +190,9 @@ func (p *Pod) newRun(now Instant, c *container, id string, at time.Time) {
 	}
 	c.Run = &run{
 		Number: c.nextRun(), Attempt: p.s.Attempt, ID: id, StartedAt: at, Since: now.Mono,
-		FirstOfAttempt: first, RestartedDuringStop: !first && p.s.Stage == stopping,
+		FirstOfAttempt: first, RestartedDuringStop: !first && p.s.Stage == stopping, Settings: c.Next,
 	}
-	c.Pulled, c.Backoff = false, nil
+	c.Pulled, c.Backoff, c.Next = false, nil, nil
 	if p.s.SandboxBackoff != nil && p.s.SandboxBackoff.Container == c.Name {
 		p.s.SandboxBackoff = nil
 	}

@@ -17,7 +17,11 @@ type condition struct {
 
 // recordTransitions dates each condition whose truth has changed.
 func (p *Pod) recordTransitions(now Instant) {
-	for _, c := range p.currentConditions() {
+	current := p.currentConditions()
+	p.s.Transitions = slices.DeleteFunc(p.s.Transitions, func(t transition) bool {
+		return (t.Type == v1.PodResizePending || t.Type == v1.PodResizeInProgress) && !slices.ContainsFunc(current, func(c condition) bool { return c.kind == t.Type })
+	})
+	for _, c := range current {
 		change := transition{Type: c.kind, True: c.isTrue, At: now.Wall}
 		if last := p.transition(c.kind); last == nil {
 			p.s.Transitions = append(p.s.Transitions, change)
@@ -46,6 +50,9 @@ func (p *Pod) conditions() []v1.PodCondition {
 		}
 		all = append(all, out)
 	}
+	if p.cfg.FromAPIServer { // the gates' conditions belong to their writers
+		return all
+	}
 	return append(all, p.s.GateConditions...)
 }
 
@@ -68,7 +75,7 @@ func (p *Pod) currentConditions() []condition {
 		}
 		all = append(all, restarting)
 	}
-	return all
+	return append(all, p.resizeConditions()...)
 }
 
 func (p *Pod) scheduled() condition {
@@ -103,7 +110,7 @@ func (p *Pod) finalCause() cause {
 func (p *Pod) initialized() condition {
 	c := condition{kind: v1.PodInitialized, isTrue: p.s.Initialized}
 	if !c.isTrue {
-		incomplete := p.containerNames(func(c *container) bool { return c.role != app && !p.initPassed(c) })
+		incomplete := p.containerNames(func(c *container) bool { return c.isInit() && !p.initPassed(c) })
 		c.cause = cause{"ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %v", incomplete)}
 	} else if final := p.finalCause(); final.Reason == reasonCompleted {
 		c.cause = final
@@ -116,7 +123,7 @@ func (p *Pod) containersReady() condition {
 	if p.ended() {
 		return c
 	}
-	unready := p.containerNames(func(c *container) bool { return c.role != regularInit && !c.ready() })
+	unready := p.containerNames(func(c *container) bool { return c.serves() && !c.ready() })
 	if c.isTrue = len(unready) == 0; !c.isTrue {
 		c.cause = cause{"ContainersNotReady", fmt.Sprintf("containers with unready status: %v", unready)}
 	}

@@ -4,13 +4,18 @@ import "slices"
 
 func (c *container) running() bool { return c.Run != nil && c.Run.Exit == nil }
 
+// serves reports whether c counts for the pod's readiness.
+func (c *container) serves() bool { return c.role == app || c.role == sidecar }
+
+func (c *container) isInit() bool { return c.role == regularInit || c.role == sidecar }
+
 // started is Kubernetes' word: running, past postStart and past the startup probe.
 func (c *container) started() bool {
 	return c.running() && c.Run.PostStart == nil && (c.Run.Startup == nil || c.Run.Startup.Passing)
 }
 
 func (c *container) ready() bool {
-	return c.role != regularInit && c.started() && (c.Run.Readiness == nil || c.Run.Readiness.Passing)
+	return c.serves() && c.started() && (c.Run.Readiness == nil || c.Run.Readiness.Passing)
 }
 
 // inPostStart is false once the hook has failed or a stop has interrupted it.
@@ -38,6 +43,10 @@ func (c *container) nextRun() int {
 
 func (c *container) op(kind OpKind) Op {
 	return Op{Kind: kind, Container: c.Name, Run: c.Run.Number}
+}
+
+func (c *container) pull() Op {
+	return Op{Kind: Pull, Container: c.Name, Run: c.nextRun(), Edit: c.ImageEdits}
 }
 
 func (p *Pod) anyContainer(test func(*container) bool) bool {

@@ -50,6 +50,8 @@
 //	timers.go      deadlines, and sleep hooks
 //	hook.go        postStart and preStop
 //	eviction.go    an eviction, and the back-off after it
+//	update.go      what changes in place for a pod from an API server, with resize.go
+//	takeover.go    a pod that has a status from before this driver
 //	resume.go      what a restart of the driver or a reboot changes
 //	status.go      v1.PodStatus, with conditions.go and readinessgates.go
 //	timeline.go    the entries of a pod's timeline ([Moment])

@@ -86,7 +86,7 @@ func (p *Pod) reportExit(c *container, shimDied bool) {
 	case stop != nil && stop.Signal != nil && stop.Signal.Name != "":
 		message += fmt.Sprintf(" %v after %s", max(0, c.Run.FinishedAt.Sub(stop.Signal.At)).Round(time.Millisecond), stop.Signal.Name)
 	}
-	if exit.ExitCode == 0 || p.exitedForPodStop(c) && stop.Cause == byPod {
+	if exit.ExitCode == 0 || p.exitedForPodStop(c) && stop.Cause == byPod || stop != nil && stop.Cause == byUpdate {
 		p.normal(c.Run.FinishedAt, c.Name, "Exited", message)
 	} else {
 		p.warn(c.Run.FinishedAt, c.Name, "Exited", message)

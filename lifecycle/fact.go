@@ -1,6 +1,10 @@
 package lifecycle
 
-import "time"
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
 
 // Fact is something that happened. Most of the types that implement it are in this file.
 type Fact interface {
@@ -48,6 +52,7 @@ type Started struct {
 	Op                   Op
 	ContainerID, ImageID string
 	CreatedAt, StartedAt time.Time
+	User                 *v1.LinuxContainerUser // if it is known
 }
 
 // StartFailed is the result of a [Start] whose process could not be launched.

@@ -61,6 +61,7 @@ func (m *machine) addTrace(words ...string) {
 }
 
 var verbs = map[OpKind]string{
+	Allocate: "allocate", Resize: "resize",
 	Admit: "admit", CreateSandbox: "sandbox", Pull: "pull", Start: "start", PostStart: "postStart",
 	StartupProbe: "startup", LivenessProbe: "liveness", ReadinessProbe: "readiness",
 	Withdraw: "withdraw", PreStop: "preStop", Signal: "term", Kill: "kill", Inspect: "inspect",

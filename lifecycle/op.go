@@ -15,6 +15,8 @@ type Op struct {
 	Kind      OpKind `json:"kind"`
 	Container string `json:"container,omitempty"` // empty if it concerns the whole pod
 	Run       int    `json:"run,omitempty"`       // the container's run, counted from 0; for Admit, which request it is
+	// Edit tells a Pull, an Allocate or a Resize from that for an earlier version of the pod.
+	Edit int `json:"edit,omitempty"`
 }
 
 // OpKind says what an operation does.
@@ -26,6 +28,7 @@ const (
 	CreateSandbox OpKind = "CreateSandbox" // volumes, namespaces, network → SandboxCreated
 	Start         OpKind = "Start"         // create and start a run → Started, StartFailed or SandboxLost
 	Release       OpKind = "Release"       // delete the dead container of an ended run → Done
+	Resize        OpKind = "Resize"        // give the pod and its runs the resources of its spec → Done
 	RemoveScratch OpKind = "RemoveScratch" // delete the emptyDirs of an evicted pod → Done
 	RemoveSandbox OpKind = "RemoveSandbox" // undo CreateSandbox, but keep data on disk → Done
 	RemovePod     OpKind = "RemovePod"     // delete the pod's data → Done
@@ -34,6 +37,7 @@ const (
 // These operations never queue behind another, and may leave the plan early.
 const (
 	Admit          OpKind = "Admit"          // wait until the pod may start → Done, with Held meanwhile
+	Allocate       OpKind = "Allocate"       // wait until the pod's new resources fit → Done, with ResizeHeld meanwhile
 	Withdraw       OpKind = "Withdraw"       // take the pod out of its Services → Done
 	Pull           OpKind = "Pull"           // apply the image's pull policy → Done
 	Await          OpKind = "Await"          // wait for a run to end → Exited
@@ -48,5 +52,5 @@ const (
 )
 
 func (k OpKind) exclusive() bool {
-	return k == CreateSandbox || k == Start || k == Release || k == RemoveScratch || k == RemoveSandbox || k == RemovePod
+	return k == CreateSandbox || k == Start || k == Release || k == Resize || k == RemoveScratch || k == RemoveSandbox || k == RemovePod
 }

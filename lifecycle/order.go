@@ -49,6 +49,9 @@ func (p *Pod) blocksNextApp(c *container, now mono) bool {
 
 // shouldStart reports whether c should get a new run, as soon as its back-off allows.
 func (p *Pod) shouldStart(c *container, now mono) bool {
+	if c.role == ephemeral {
+		return c.Run == nil && p.s.Stage == running
+	}
 	if c.running() || c.NoRestart || c.role == regularInit && p.initPassed(c) {
 		return false
 	}
@@ -62,6 +65,6 @@ func (p *Pod) shouldStart(c *container, now mono) bool {
 // sidecars in reverse.
 func (p *Pod) mayStop(c *container) bool {
 	return c.role != sidecar || !p.anyContainer(func(other *container) bool {
-		return p.runningOrStarting(other) && (other.role != sidecar || other.index > c.index)
+		return p.runningOrStarting(other) && other.role != ephemeral && (other.role != sidecar || other.index > c.index)
 	})
 }

@@ -28,6 +28,10 @@ func (p *Pod) Plan(now Instant) Plan {
 		if b.due(p.admitNotBefore()) {
 			b.do(Op{Kind: Admit, Run: p.s.Attempt}) // a drain changes Run, which cancels an admission in flight
 		}
+	case preparing, running:
+		if p.awaitsAllocation() {
+			b.do(Op{Kind: Allocate, Edit: p.s.Resize.Requests})
+		}
 	case withdrawing:
 		b.do(Op{Kind: Withdraw})
 	}
@@ -38,7 +42,7 @@ func (p *Pod) Plan(now Instant) Plan {
 		if c.running() {
 			p.planRun(b, c)
 		} else if p.shouldStart(c, b.now) && !c.Pulled && !p.starting(c) && b.due(p.startNotBefore(c)) {
-			b.do(Op{Kind: Pull, Container: c.Name, Run: c.nextRun()})
+			b.do(c.pull())
 		}
 	}
 	p.eachTimer(func(at mono, _ func(Instant)) { b.wake(at) })
@@ -49,8 +53,11 @@ func (p *Pod) nextExclusive(b *planner) (Op, bool) {
 	if p.s.InFlight != nil {
 		return *p.s.InFlight, true
 	}
+	if op, due := p.resizeOp(b); due {
+		return op, true
+	}
 	for _, c := range p.s.Containers {
-		if c.Pulled && p.shouldStart(c, b.now) {
+		if c.Pulled && p.shouldStart(c, b.now) && !p.awaitsResize(c) {
 			return Op{Kind: Start, Container: c.Name, Run: c.nextRun()}, true
 		}
 	}

@@ -16,6 +16,9 @@ type Config struct {
 	Pod *v1.Pod
 	// MaxBackoff caps the delay between restarts. Zero means five minutes.
 	MaxBackoff time.Duration
+	// FromAPIServer says that the pod changes in place ([Updated]) and runs its ephemeral
+	// containers, and that its status is all that an API server expects, and nothing that it refuses.
+	FromAPIServer bool
 }
 
 // Pod is the state of one incarnation of a pod. It is not safe for concurrent use.
@@ -46,7 +49,7 @@ func Restore(cfg Config, data []byte) (*Pod, error) {
 	if err := json.Unmarshal(data, &s); err != nil {
 		return nil, fmt.Errorf("decode pod state: %w", err)
 	}
-	if err := s.validate(&cfg.Pod.Spec); err != nil {
+	if err := s.validate(cfg); err != nil {
 		return nil, fmt.Errorf("check pod state: %w", err)
 	}
 	return newPod(cfg, s), nil
@@ -56,9 +59,21 @@ func newPod(cfg Config, s state) *Pod {
 	if cfg.MaxBackoff == 0 {
 		cfg.MaxBackoff = maxBackoff
 	}
-	p := &Pod{cfg: cfg, spec: &cfg.Pod.Spec, s: s}
+	p := &Pod{cfg: cfg, s: s}
+	p.bindSpec()
+	return p
+}
+
+// bindSpec works out [Pod.Spec], and gives each container its part of it.
+func (p *Pod) bindSpec() {
+	if p.spec = &p.cfg.Pod.Spec; p.awaitsAllocation() {
+		p.spec = p.spec.DeepCopy()
+	}
 	for i, spec := range podspec.Containers(p.spec) {
-		c := s.Containers[i]
+		c := p.s.Containers[i]
+		if c.Allocated != nil {
+			spec.Resources = *c.Allocated
+		}
 		c.index, c.spec, c.role = i, spec, app
 		if i < len(p.spec.InitContainers) {
 			c.role = regularInit
@@ -67,8 +82,21 @@ func newPod(cfg Config, s state) *Pod {
 			}
 		}
 	}
-	return p
+	if !p.cfg.FromAPIServer {
+		return
+	}
+	for _, spec := range podspec.Ephemerals(p.spec) { // an update may change their order
+		if p.containerNamed(spec.Name) == nil {
+			p.s.Containers = append(p.s.Containers, &container{Name: spec.Name})
+		}
+		c := p.containerNamed(spec.Name)
+		c.spec, c.role = spec, ephemeral
+	}
 }
+
+// Spec returns the spec that operations must use: that of the [Config], but with the old
+// resources while a resize waits for room. The caller may keep it, but not change it.
+func (p *Pod) Spec() *v1.PodSpec { return p.spec }
 
 // Save returns the state as JSON. It does not hold the [Config].
 func (p *Pod) Save() ([]byte, error) {

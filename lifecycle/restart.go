@@ -14,12 +14,14 @@ var causeInterrupted = cause{"Terminated", "Pod was stopped by a drain, a reboot
 // by the pod's stop or a reboot has not done its work, whatever its code.
 func (p *Pod) decideRestart(now Instant, c *container, interrupted bool) {
 	p.syncIfNeverRestarts(c)
-	if p.s.Stop != nil && p.s.Stop.Kind == restartAll {
+	if c.role == ephemeral || p.restartingAll() {
 		return
 	}
 	action := p.restartAction(c)
 	switch {
 	case interrupted && p.restartPolicy(c) != v1.RestartPolicyNever:
+	case !interrupted && c.Run.Stop != nil && c.Run.Stop.Cause == byUpdate:
+		c.NextDelay = 0
 	case interrupted || action == "" && (c.role == app || !c.succeeded()):
 		p.markNoRestart(now, c, interrupted)
 	case action == v1.ContainerRestartRuleActionRestartAllContainers && p.s.Stop == nil:
@@ -52,7 +54,9 @@ func (p *Pod) restartAction(c *container) v1.ContainerRestartRuleAction {
 }
 
 func (p *Pod) restartPolicy(c *container) v1.RestartPolicy {
-	if c.spec.RestartPolicy != nil {
+	if c.role == ephemeral {
+		return v1.RestartPolicyNever
+	} else if c.spec.RestartPolicy != nil {
 		return v1.RestartPolicy(*c.spec.RestartPolicy)
 	}
 	return p.spec.RestartPolicy
@@ -108,7 +112,7 @@ func (p *Pod) phaseByExitCodes() v1.PodPhase {
 // runsOnlyOnce reports whether the pod has had its one sandbox.
 func (p *Pod) runsOnlyOnce() bool {
 	return p.spec.RestartPolicy == v1.RestartPolicyNever &&
-		p.anyContainer(func(c *container) bool { return c.Run != nil }) &&
+		p.anyContainer(func(c *container) bool { return c.Run != nil && c.role != ephemeral }) &&
 		!p.anyContainer(func(c *container) bool {
 			return c.role == app && !c.NoRestart && p.restartPolicy(c) != v1.RestartPolicyNever
 		})

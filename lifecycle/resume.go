@@ -25,9 +25,8 @@ func (p *Pod) rebooted(now Instant) {
 	for i := range p.s.DeadContainers {
 		p.s.DeadContainers[i].Since = 0
 	}
-	if limit := p.spec.ActiveDeadlineSeconds; p.s.ActiveDeadline != nil && limit != nil {
-		used := max(0, now.Wall.Sub(p.s.StartTime))
-		p.s.ActiveDeadline = new(now.Mono + seconds(*limit) - used)
+	if p.s.Resize.Backoff = nil; p.s.ActiveDeadline != nil {
+		p.setActiveDeadline(now)
 	}
 	if p.s.Stage == preparing || p.s.Stage == running || p.s.Stop != nil {
 		p.s.Stage, p.s.Stop = stopping, &podStop{Kind: sandboxLost, Deadline: now.Mono}

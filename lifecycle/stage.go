@@ -4,6 +4,7 @@ import v1 "k8s.io/api/core/v1"
 
 // advance makes the changes that follow from the state and the time alone.
 func (p *Pod) advance(now Instant) {
+	p.markOutdatedRuns(now.Mono)
 	p.fireTimers(now)
 	if p.s.Stage == stopping {
 		p.stopRuns(now)
@@ -27,10 +28,10 @@ func (p *Pod) admitted(now Instant) {
 	if !p.s.StartTime.IsZero() {
 		return
 	}
-	p.s.StartTime = now.Wall
-	if limit := p.spec.ActiveDeadlineSeconds; limit != nil {
-		p.s.ActiveDeadline = new(now.Mono + seconds(*limit))
+	if p.s.StartTime = p.s.EarlierStart; p.s.StartTime.IsZero() {
+		p.s.StartTime = now.Wall
 	}
+	p.setActiveDeadline(now)
 }
 
 // endPod decides that the pod will not run again, and stops what is left of it.

@@ -66,6 +66,10 @@ type state struct {
 	// GateConditions are the conditions that a user has set for readiness gates.
 	GateConditions []v1.PodCondition `json:"gates,omitempty"`
 
+	// EarlierStart is the StartTime of a pod that was taken over.
+	EarlierStart time.Time `json:"earlierStart,omitzero"`
+	Resize       resize    `json:"resize,omitzero"`
+
 	// LastSandbox keeps the addresses for the status of a pod that has ended.
 	LastSandbox sandbox      `json:"lastSandbox,omitzero"`
 	Initialized bool         `json:"initialized,omitempty"`
@@ -104,6 +108,24 @@ type eviction struct {
 	Delay time.Duration `json:"delay,omitempty"`
 }
 
+type resize struct {
+	// Requests counts the changes to the resources that the pod asks for.
+	Requests int `json:"requests,omitempty"`
+	// Held says why the latest has no room.
+	Held *cause `json:"held,omitempty"`
+	// InProgress is the request that has been allocated and is not in the cgroups yet, or zero.
+	InProgress int      `json:"inProgress,omitempty"`
+	Backoff    *backoff `json:"backoff,omitempty"`
+}
+
+// settings are the parts of a container's spec that can change in place.
+type settings struct {
+	Image     string                  `json:"image"`
+	Resources v1.ResourceRequirements `json:"resources,omitzero"`
+	// Unsure says that the image changed during the start, which a new driver may have repeated with the other one.
+	Unsure bool `json:"unsure,omitempty"`
+}
+
 type deadContainer struct {
 	Container string `json:"container"`
 	Run       int    `json:"run"`
@@ -123,6 +145,7 @@ const (
 	regularInit role = iota
 	sidecar
 	app
+	ephemeral
 )
 
 type container struct {
@@ -144,6 +167,13 @@ type container struct {
 	NextDelay time.Duration `json:"nextDelay,omitempty"`
 	// NoRestart says that the container will not run again, even in a new sandbox.
 	NoRestart bool `json:"retired,omitempty"`
+
+	// ImageEdits counts the changes of its image.
+	ImageEdits int `json:"imageEdits,omitempty"`
+	// Allocated is what it keeps while its spec asks for other resources.
+	Allocated *v1.ResourceRequirements `json:"allocated,omitempty"`
+	// Next is what the [Start] or [Resize] under way gives to its run.
+	Next *settings `json:"next,omitempty"`
 }
 
 // run is one process of a container, from its start to its exit. Number is the restart count.
@@ -158,6 +188,12 @@ type run struct {
 	FirstOfAttempt bool `json:"first,omitempty"`
 	// RestartedDuringStop says that the run began while the pod was stopping.
 	RestartedDuringStop bool `json:"revived,omitempty"`
+
+	// These three are kept only for a pod from an API server.
+	Settings *settings              `json:"settings,omitempty"`
+	User     *v1.LinuxContainerUser `json:"user,omitempty"`
+	// ReplaceAt is when the run is stopped because its Settings are out of date.
+	ReplaceAt *mono `json:"replaceAt,omitempty"`
 
 	// PostStart is set until the hook has succeeded.
 	PostStart *hook       `json:"postStart,omitempty"`
@@ -213,6 +249,7 @@ const (
 	byLiveness  stopCause = "liveness"
 	byStartup   stopCause = "startup"
 	byPostStart stopCause = "postStart"
+	byUpdate    stopCause = "update"
 )
 
 type runStop struct {
@@ -249,8 +286,14 @@ type backoff struct {
 
 // validate refuses a damaged state that would otherwise crash the driver, and
 // with it every other pod.
-func (s *state) validate(spec *v1.PodSpec) error {
+func (s *state) validate(cfg Config) error {
+	spec := &cfg.Pod.Spec
 	specs := podspec.Containers(spec)
+	for _, c := range s.Containers[min(len(specs), len(s.Containers)):] {
+		if cfg.FromAPIServer && c != nil && podspec.Ephemeral(spec, c.Name) != nil && !slices.Contains(specs, podspec.Container(spec, c.Name)) {
+			specs = append(specs, podspec.Container(spec, c.Name))
+		}
+	}
 	if !slices.EqualFunc(s.Containers, specs, func(c *container, spec *v1.Container) bool { return c != nil && c.Name == spec.Name }) {
 		return errors.New("its containers are not those of the spec")
 	}
@@ -260,7 +303,7 @@ func (s *state) validate(spec *v1.PodSpec) error {
 	if (s.Stage == withdrawing || s.Stage == stopping) != (s.Stop != nil) {
 		return fmt.Errorf("its stop does not fit the stage %q", s.Stage)
 	}
-	if s.InFlight != nil && (!s.InFlight.Kind.exclusive() || s.InFlight.Kind == Start && podspec.Container(spec, s.InFlight.Container) == nil) {
+	if s.InFlight != nil && (!s.InFlight.Kind.exclusive() || s.InFlight.Kind == Start && !slices.Contains(specs, podspec.Container(spec, s.InFlight.Container))) {
 		return fmt.Errorf("unknown operation %v", *s.InFlight)
 	}
 	if s.InFlight != nil && s.InFlight.Kind == RemoveScratch && s.Eviction == nil {

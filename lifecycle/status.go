@@ -24,6 +24,8 @@ func (p *Pod) Status() v1.PodStatus {
 	}
 	if !p.s.StartTime.IsZero() {
 		status.StartTime = new(apiTime(p.s.StartTime))
+	} else if p.ended() && !p.s.EarlierStart.IsZero() {
+		status.StartTime = new(apiTime(p.s.EarlierStart))
 	}
 	if at := p.s.LastSandbox; at.HostIP != "" {
 		status.HostIP, status.HostIPs = at.HostIP, []v1.HostIP{{IP: at.HostIP}}
@@ -32,24 +34,28 @@ func (p *Pod) Status() v1.PodStatus {
 		status.PodIP, status.PodIPs = at.PodIP, []v1.PodIP{{IP: at.PodIP}}
 	}
 	for _, c := range p.s.Containers {
-		if c.role == app {
-			status.ContainerStatuses = append(status.ContainerStatuses, p.containerStatus(c))
-		} else {
-			status.InitContainerStatuses = append(status.InitContainerStatuses, p.containerStatus(c))
+		list := &status.InitContainerStatuses
+		switch c.role {
+		case app:
+			list = &status.ContainerStatuses
+		case ephemeral:
+			list = &status.EphemeralContainerStatuses
+		default:
 		}
+		*list = append(*list, p.containerStatus(c))
 	}
 	slices.SortFunc(status.ContainerStatuses, func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return status
 }
 
-// ended reports whether the phase is final.
+// ended reports whether the phase is final. A cluster hands on a pod's room and volumes as soon as it is.
 func (p *Pod) ended() bool {
-	return p.s.Outcome != nil && (!p.s.Outcome.AfterStop || !p.anyContainer(p.runningOrStarting))
+	return p.s.Outcome != nil && (!p.s.Outcome.AfterStop && !p.cfg.FromAPIServer || !p.anyContainer(p.runningOrStarting))
 }
 
 func (p *Pod) phase() v1.PodPhase {
 	neverRan := func(c *container) bool {
-		return c.role != regularInit && (c.Run == nil || c.inPostStart() && c.Previous == nil)
+		return c.serves() && (c.Run == nil || c.inPostStart() && c.Previous == nil)
 	}
 	switch {
 	case p.ended():
@@ -65,6 +71,9 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	status := v1.ContainerStatus{
 		Name: c.Name, Image: c.spec.Image, Started: new(c.started()),
 		Ready: c.ready() || c.role == regularInit && p.initPassed(c), VolumeMounts: mountStatuses(c.spec.VolumeMounts),
+	}
+	if p.cfg.FromAPIServer {
+		c.addSettings(&status, p.runsAgain(c))
 	}
 	r := c.Run
 	if r == nil {
@@ -90,6 +99,18 @@ func (p *Pod) containerStatus(c *container) v1.ContainerStatus {
 	return status
 }
 
+// addSettings tells what a run has, which may not be what the spec asks for yet.
+func (c *container) addSettings(status *v1.ContainerStatus, runsAgain bool) {
+	has := settings{Image: c.spec.Image, Resources: c.spec.Resources}
+	if c.Run != nil && c.Run.Settings != nil && (c.running() || !runsAgain) {
+		has = *c.Run.Settings
+	}
+	status.Image, status.Resources, status.AllocatedResources = has.Image, has.Resources.DeepCopy(), c.spec.Resources.Requests.DeepCopy()
+	if c.Run != nil && c.Run.User != nil {
+		status.User = &v1.ContainerUser{Linux: c.Run.User.DeepCopy()}
+	}
+}
+
 // mountStatuses leaves out what became of recursiveReadOnly: IfPossible, which only the machine knows.
 func mountStatuses(mounts []v1.VolumeMount) (statuses []v1.VolumeMountStatus) {
 	for _, mount := range mounts {
@@ -104,8 +125,13 @@ func mountStatuses(mounts []v1.VolumeMount) (statuses []v1.VolumeMountStatus) {
 
 // runsAgain reports whether c, which has exited, is on its way to another run.
 func (p *Pod) runsAgain(c *container) bool {
-	if p.restartingAll() {
+	switch _, deleted := p.DeletedAt(); {
+	case c.role == ephemeral:
+		return false
+	case p.restartingAll():
 		return true
+	case p.cfg.FromAPIServer && c.role == app: // an API server may refuse to take back that it has terminated
+		return !c.NoRestart && p.s.Outcome == nil && !deleted
 	}
 	return !c.NoRestart && p.s.Outcome == nil && p.s.Stop == nil && p.s.Stage != cleaningUp &&
 		(c.role != regularInit || !p.initPassed(c))
@@ -118,9 +144,11 @@ func (p *Pod) waitingState(c *container) *v1.ContainerStateWaiting {
 	switch {
 	case p.restartingAll():
 		return &v1.ContainerStateWaiting{Reason: "RestartingAllContainers"}
+	case p.s.AdmissionWait != nil && !p.ended() && p.cfg.FromAPIServer: // its clients know only the kubelet's reasons
+		return &v1.ContainerStateWaiting{Reason: p.defaultWaitingReason(), Message: p.s.AdmissionWait.Message}
 	case p.s.AdmissionWait != nil && !p.ended(): // no container is being created
 		return &v1.ContainerStateWaiting{Reason: cmp.Or(p.s.AdmissionWait.Reason, string(v1.PodPending)), Message: p.s.AdmissionWait.Message}
-	case pull != nil && (p.hadItsTurn(c) || pull.Container == c.Name || c.role == app && p.initDone()):
+	case pull != nil && (p.hadItsTurn(c) || pull.Container == c.Name || c.role == ephemeral || c.role == app && p.initDone()):
 		return &v1.ContainerStateWaiting{Reason: pull.Reason, Message: pull.Message}
 	case c.Backoff != nil && c.Backoff.Reason != "":
 		return &v1.ContainerStateWaiting{Reason: c.Backoff.Reason, Message: c.Backoff.Message}

@@ -184,6 +184,8 @@ func (p *Pod) killingMessage(c *container) string {
 	switch why := c.Run.Stop.Cause; {
 	case why == byPod:
 		return "Stopping container " + c.Name
+	case why == byUpdate:
+		return fmt.Sprintf("Container %s definition changed, will be restarted", c.Name)
 	case why == byPostStart:
 		return "FailedPostStartHook"
 	case c.role == sidecar:

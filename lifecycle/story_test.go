@@ -130,7 +130,7 @@ func (s *story) turn() {
 		if slices.Contains(plan.Ops, f.op) {
 			return false
 		}
-		if slices.Contains([]OpKind{CreateSandbox, Start, Release, RemoveScratch, RemoveSandbox, RemovePod}, f.op.Kind) {
+		if slices.Contains([]OpKind{CreateSandbox, Start, Resize, Release, RemoveScratch, RemoveSandbox, RemovePod}, f.op.Kind) {
 			s.t.Fatalf("%v left the plan before its result", f.op)
 		}
 		delete(s.begun, f.op)

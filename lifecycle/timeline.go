@@ -73,6 +73,7 @@ const (
 	CauseLiveness   = "liveness"
 	CauseStartup    = "startup"
 	CausePostStart  = "postStart"
+	CauseUpdate     = "update" // its image or its resources changed
 	CauseOOM        = "oom"
 	CauseStartError = "startError"
 	CauseShim       = "shim"

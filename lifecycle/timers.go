@@ -31,6 +31,9 @@ func (p *Pod) eachTimer(visit func(at mono, fire func(Instant))) {
 		if c.inPostStart() && c.Run.PostStart.Until != nil {
 			visit(*c.Run.PostStart.Until, func(Instant) { c.Run.PostStart = nil })
 		}
+		if c.Run.ReplaceAt != nil && p.s.Stage == running {
+			visit(*c.Run.ReplaceAt, func(now Instant) { p.replaceRun(now, c) })
+		}
 		switch stop := c.Run.Stop; {
 		case stop == nil && p.s.Stage == stopping:
 			visit(p.s.Stop.Deadline, func(now Instant) { p.stopRun(now, c, byPod, p.s.Stop.Deadline) })

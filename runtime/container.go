@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/task"
@@ -26,6 +28,7 @@ const logTimeout = time.Second
 type Started struct {
 	ImageID              string
 	CreatedAt, StartedAt time.Time
+	User                 *v1.LinuxContainerUser // nil if it is not known
 }
 
 // Start launches a run, unless an earlier call has. It fails with
@@ -52,7 +55,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		},
 	})
 	if err == nil {
-		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt}, nil
+		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil
 	}
 	if _, launch := errors.AsType[*task.LaunchError](err); launch {
 		return Started{}, &Error{ReasonStartError, r.redactCommand(run, err)}

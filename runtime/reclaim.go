@@ -33,7 +33,7 @@ func (r *Runtime) RemoveScratch(pod *v1.Pod) (err error) {
 
 // RemoveRotatedLogs deletes a pod's older log files. The latest file of each run stays.
 func (r *Runtime) RemoveRotatedLogs(pod *v1.Pod) (err error) {
-	for _, c := range podspec.Containers(&pod.Spec) {
+	for _, c := range append(podspec.Containers(&pod.Spec), podspec.Ephemerals(&pod.Spec)...) {
 		err = errors.Join(err, r.logs.RemoveRotated(Run{Pod: pod, Container: c.Name}.log()))
 	}
 	return err

@@ -26,7 +26,7 @@ func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name strin
 func nextContainer(pod *v1.Pod, name string) (next *v1.Container, neverRan bool) {
 	all := podspec.Containers(&pod.Spec)
 	i := slices.IndexFunc(all, func(c *v1.Container) bool { return c.Name == name }) + 1
-	if i == len(all) {
+	if i == len(all) || i == 0 && name != "" { // nothing follows an ephemeral container
 		return nil, false
 	}
 	return all[i], !slices.ContainsFunc(containerStatuses(pod), func(s v1.ContainerStatus) bool {

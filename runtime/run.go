@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/containerd/containerd/v2/core/containers"
@@ -24,9 +25,10 @@ type Run struct {
 
 func (run Run) container() *v1.Container { return podspec.Container(&run.Pod.Spec, run.Container) }
 
-// check refuses a run of a container that the pod does not have, such as an ephemeral one.
+// check refuses a run of a container that the pod does not have, or an ephemeral one that is not in its status.
 func (run Run) check(reason string) error {
-	if run.container() == nil {
+	listed := func(s v1.ContainerStatus) bool { return s.Name == run.Container }
+	if c := run.container(); c == nil || slices.Contains(podspec.Ephemerals(&run.Pod.Spec), c) && !slices.ContainsFunc(run.Pod.Status.EphemeralContainerStatuses, listed) {
 		return &Error{reason, fmt.Errorf("the pod has no container or init container %q", run.Container)}
 	}
 	return nil
@@ -49,6 +51,7 @@ const (
 	labelRun       = "podherd/run"
 	labelImageID   = "podherd/image-id"
 	labelSignal    = "podherd/stop-signal" // kept with the run, since the image's tag may move
+	labelUser      = "podherd/user"
 	labelGrace     = "podherd/grace-seconds"
 )
 

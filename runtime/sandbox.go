@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/lifecycle/podspec"
-	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/sandbox"
@@ -95,8 +94,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.writeEtcFiles(pod, at.PodIP, report); err != nil {
 		return at, err
 	}
-	limits := cgroup.LimitsOf(podspec.Requests(&pod.Spec), podspec.Limits(&pod.Spec))
-	if err := r.cgroups.Create(ctx, string(pod.UID), limits); err != nil || !r.needsPause(pod) {
+	if err := r.cgroups.Create(ctx, string(pod.UID), podLimits(pod)); err != nil || !r.needsPause(pod) {
 		return at, err
 	}
 	return at, r.startPause(ctx, pod)

@@ -69,6 +69,28 @@ func (r *Runtime) imageReader(ctx context.Context, pod *v1.Pod, image images.Ima
 	}
 }
 
+// userLabel is empty for a user with more groups than a label can hold.
+func userLabel(user specs.User) string {
+	const maxLabel = 4000
+	status := v1.LinuxContainerUser{UID: int64(user.UID), GID: int64(user.GID)}
+	for _, group := range user.AdditionalGids {
+		status.SupplementalGroups = append(status.SupplementalGroups, int64(group))
+	}
+	if text, err := json.Marshal(status); err == nil && len(text) <= maxLabel {
+		return string(text)
+	}
+	return ""
+}
+
+// userOf returns nil for a run without the label.
+func userOf(labels map[string]string) *v1.LinuxContainerUser {
+	var user v1.LinuxContainerUser
+	if json.Unmarshal([]byte(labels[labelUser]), &user) != nil {
+		return nil
+	}
+	return &user
+}
+
 // regularFiles is an image that opens only plain files. A FIFO as /etc/passwd
 // would block the agent, and a device would be one of the node's.
 type regularFiles struct{ root *os.Root }

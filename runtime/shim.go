@@ -36,7 +36,7 @@ func (r *Runtime) needsShim(pod *v1.Pod) bool {
 }
 
 func containerStatuses(pod *v1.Pod) []v1.ContainerStatus {
-	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
 }
 
 // isRunning is also true during a postStart hook, when a container shows as waiting.

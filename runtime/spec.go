@@ -42,6 +42,10 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	if err != nil {
 		return task.ContainerSpec{}, err
 	}
+	namespaces, err := r.prepareEphemeral(ctx, run)
+	if err != nil {
+		return task.ContainerSpec{}, err
+	}
 	env, binds, err := r.prepareEnvAndMounts(ctx, run, image)
 	if err != nil {
 		return task.ContainerSpec{}, err
@@ -49,7 +53,7 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
 		User:       user,
-		Namespaces: s.Namespaces(), Env: env, Binds: binds, Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
+		Namespaces: namespaces, Env: env, Binds: binds, Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,
 	})
 	if err == nil {
@@ -62,8 +66,10 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	if err != nil {
 		return task.ContainerSpec{}, err
 	}
+	labels := r.labels(run, image.ID, int(stop))
+	labels[labelUser] = userLabel(user)
 	return task.ContainerSpec{
-		OCI: spec, Labels: r.labels(run, image.ID, int(stop)), Image: image.Name, Parent: image.Snapshot,
+		OCI: spec, Labels: labels, Image: image.Name, Parent: image.Snapshot,
 		Stdin: c.Stdin, Handler: handler,
 	}, nil
 }

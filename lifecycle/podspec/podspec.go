@@ -29,9 +29,27 @@ func Containers(spec *v1.PodSpec) []*v1.Container {
 	return all
 }
 
-// Container returns the init container or app of that name, or nil.
+// Ephemerals returns the ephemeral containers. The pointers lead into spec.
+func Ephemerals(spec *v1.PodSpec) (all []*v1.Container) {
+	for i := range spec.EphemeralContainers {
+		all = append(all, (*v1.Container)(&spec.EphemeralContainers[i].EphemeralContainerCommon))
+	}
+	return all
+}
+
+// Ephemeral returns the ephemeral container of that name, or nil.
+func Ephemeral(spec *v1.PodSpec, name string) *v1.EphemeralContainer {
+	for i := range spec.EphemeralContainers {
+		if spec.EphemeralContainers[i].Name == name {
+			return &spec.EphemeralContainers[i]
+		}
+	}
+	return nil
+}
+
+// Container returns the init container, app or ephemeral container of that name, or nil.
 func Container(spec *v1.PodSpec, name string) *v1.Container {
-	for _, c := range Containers(spec) {
+	for _, c := range append(Containers(spec), Ephemerals(spec)...) {
 		if c.Name == name {
 			return c
 		}
@@ -43,6 +61,8 @@ func Container(spec *v1.PodSpec, name string) *v1.Container {
 func FieldPath(spec *v1.PodSpec, name string) string {
 	if slices.ContainsFunc(spec.InitContainers, func(c v1.Container) bool { return c.Name == name }) {
 		return "spec.initContainers{" + name + "}"
+	} else if Ephemeral(spec, name) != nil {
+		return "spec.ephemeralContainers{" + name + "}"
 	}
 	return "spec.containers{" + name + "}"
 }

@@ -15,7 +15,14 @@ type Use struct {
 }
 
 // Uses lists the objects that a pod's volumes and variables come from.
-func Uses(spec *v1.PodSpec) (uses []Use) {
+func Uses(spec *v1.PodSpec) []Use { return usesOf(spec, Containers(spec)) }
+
+// AllUses is [Uses] for a pod that runs its ephemeral containers.
+func AllUses(spec *v1.PodSpec) []Use {
+	return usesOf(spec, append(Containers(spec), Ephemerals(spec)...))
+}
+
+func usesOf(spec *v1.PodSpec, containers []*v1.Container) (uses []Use) {
 	add := func(kind, name string, optional *bool, items []v1.KeyToPath, field string, args ...any) {
 		use := Use{Kind: kind, Name: name, Field: fmt.Sprintf(field, args...), Optional: optional != nil && *optional}
 		for _, item := range items {
@@ -41,7 +48,7 @@ func Uses(spec *v1.PodSpec) (uses []Use) {
 			}
 		}
 	}
-	for _, c := range Containers(spec) {
+	for _, c := range containers {
 		at := Place(spec, c.Name)
 		for i, from := range c.EnvFrom {
 			if ref := from.ConfigMapRef; ref != nil {

@@ -64,6 +64,8 @@ type Pod struct {
 	Stopped string
 	// Over says that the pod has finished or is being deleted, so it is kept if it exists, but not made.
 	Over bool
+	// Reported is the status that an API server has for it. A pod that is made goes on from there.
+	Reported *v1.PodStatus
 }
 
 // Observed is what has become of a pod. It never changes.

@@ -152,7 +152,7 @@ func (s Set) writeLiveCopy(dir string, files podconfig.Files, points []mountPoin
 func (s Set) liveCopies(volume string) (dirs []string, containers map[string]bool) {
 	runs, _ := os.ReadDir(s.runDir("")) // there is none until a run needs it
 	containers = map[string]bool{}
-	for _, c := range podspec.Containers(&s.Pod.Spec) {
+	for _, c := range append(podspec.Containers(&s.Pod.Spec), podspec.Ephemerals(&s.Pod.Spec)...) {
 		for i, mount := range c.VolumeMounts {
 			for _, run := range runs {
 				if dir := s.copyDir(run.Name(), c.Name, i); mount.Name == volume && exists(dir) {

@@ -60,6 +60,33 @@ func (s Set) SetUp(ctx context.Context) error {
 	return nil
 }
 
+// SetUpMissing prepares the volumes that c mounts and SetUp left out. It is for an ephemeral container.
+func (s Set) SetUpMissing(ctx context.Context, c *v1.Container) error {
+	for _, volume := range s.Pod.Spec.Volumes {
+		if !slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name }) ||
+			slices.ContainsFunc(s.used(), func(v v1.Volume) bool { return v.Name == volume.Name }) {
+			continue
+		}
+		var err error
+		if volume.HostPath == nil && !onDisk(volume) {
+			err = RemoveTree(s.Path(volume)) // what an earlier try left
+		}
+		if err == nil {
+			err = s.setUp(ctx, volume)
+		}
+		if err == nil {
+			err = makeMountPoint(s.lateMarker(volume.Name), false)
+		}
+		if err != nil {
+			return setUpError(volume, err)
+		}
+	}
+	return nil
+}
+
+// lateMarker exists once SetUpMissing has prepared a volume.
+func (s Set) lateMarker(volume string) string { return filepath.Join(s.MountDir, "late", volume) }
+
 func setUpError(volume v1.Volume, err error) error {
 	return fmt.Errorf("MountVolume.SetUp failed for volume %q : %w", volume.Name, err)
 }
@@ -127,6 +154,11 @@ func (s Set) used() []v1.Volume {
 	for _, c := range podspec.Containers(&s.Pod.Spec) {
 		for _, mount := range c.VolumeMounts {
 			names[mount.Name] = true
+		}
+	}
+	for _, c := range podspec.Ephemerals(&s.Pod.Spec) {
+		for _, mount := range c.VolumeMounts {
+			names[mount.Name] = names[mount.Name] || exists(s.lateMarker(mount.Name))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(s.Pod.Spec.Volumes), func(v v1.Volume) bool { return !names[v.Name] && !s.isDevice(v.Name) })

@@ -37,7 +37,7 @@ func New(pod *v1.Pod, secret func(namespace, name string) *v1.Secret) Redactor {
 		}
 	}
 	seen := map[string]bool{}
-	for _, use := range podspec.Uses(&pod.Spec) {
+	for _, use := range podspec.AllUses(&pod.Spec) {
 		if use.Kind != "Secret" {
 			continue
 		}

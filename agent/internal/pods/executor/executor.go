@@ -60,6 +60,10 @@ type Executor struct {
 	Services   Services
 	// Admit returns when a pod may start, and tells held of each reason to wait.
 	Admit func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
+	// Allocate is Admit for the new resources of a pod that has been admitted.
+	Allocate func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
+	// Resize gives a pod's cgroups the resources of its spec.
+	Resize func(context.Context, *v1.Pod) error
 	// AwaitObjects, if set, returns once it is known which of a pod's ConfigMaps and Secrets exist.
 	AwaitObjects func(context.Context, *v1.Pod) error
 	// WithClasses adds to a pod what its RuntimeClass asks for.
@@ -110,6 +114,12 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 			}
 			job.Progress(held)
 		})
+	case lifecycle.Allocate:
+		return done, e.Allocate(ctx, job.Wanted, func(held lifecycle.Held) {
+			job.Progress(lifecycle.ResizeHeld{Reason: held.Reason, Message: held.Message})
+		})
+	case lifecycle.Resize:
+		return done, e.Resize(ctx, job.Pod)
 	case lifecycle.Withdraw:
 		return done, e.withdraw(ctx, job.Pod)
 	case lifecycle.CreateSandbox:
@@ -123,7 +133,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		return done, e.Images.EnsureImage(ctx, run, e.reporter(job))
 	case lifecycle.Start:
 		s, err := e.Containers.Start(ctx, run)
-		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt}, err
+		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt, User: s.User}, err
 	case lifecycle.Await:
 		x, err := e.Containers.Await(ctx, run)
 		return lifecycle.Exited{Op: op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied}, err

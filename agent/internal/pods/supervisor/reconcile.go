@@ -107,7 +107,7 @@ func (s *Supervisor) create(src *source, name types.NamespacedName) {
 	uid := cmp.Or(wanted.UID, types.UID(uuid.NewString()))
 	w := worker.New(s.cfg.Worker, store.Pod{
 		UID: uid, Origin: src.Origin, Created: time.Now(), Written: wanted.Written, Source: wanted.Source,
-		Owned: wanted.UID != "", FromAPIServer: src.Policy.FromAPIServer, Config: wanted.Config.Salted(uid),
+		Owned: wanted.UID != "", FromAPIServer: src.Policy.FromAPIServer, Config: wanted.Config.Salted(uid), Reported: wanted.Reported,
 	})
 	request := w.Request()
 	request.Stop = wanted.Stopped

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"podherd/lifecycle"
 )
 
@@ -50,10 +48,10 @@ func (o *operations) keep(ops []lifecycle.Op) (newOps []lifecycle.Op) {
 	return newOps
 }
 
-func (o *operations) start(ctx context.Context, op lifecycle.Op, pod *v1.Pod) {
+func (o *operations) start(ctx context.Context, job Job) {
 	ctx, cancel := context.WithCancel(ctx)
-	own := &operation{op: op, cancel: cancel}
-	o.wanted[op] = own
+	own := &operation{op: job.Op, cancel: cancel}
+	o.wanted[job.Op] = own
 	o.inFlight++
 	send := func(fact lifecycle.Fact, last bool) {
 		select {
@@ -61,9 +59,10 @@ func (o *operations) start(ctx context.Context, op lifecycle.Op, pod *v1.Pod) {
 		case <-o.finished:
 		}
 	}
+	job.Progress = func(fact lifecycle.Fact) { send(fact, false) }
 	go func() {
 		defer cancel()
-		send(o.do(ctx, Job{Op: op, Pod: pod, Progress: func(fact lifecycle.Fact) { send(fact, false) }}), true)
+		send(o.do(ctx, job), true)
 	}()
 }
 

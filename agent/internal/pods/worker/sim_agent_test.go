@@ -38,6 +38,7 @@ type request struct {
 type call struct {
 	ctx    context.Context
 	op     lifecycle.Op
+	pod    *v1.Pod
 	answer chan lifecycle.Fact
 	result lifecycle.Fact // set while it is on its way to the agent
 }
@@ -91,7 +92,7 @@ func (sc *scenario) config(a *agentProcess) worker.Config {
 		NodeName: "node", MaxBackoff: sc.maxBackoff, Logger: slog.New(slog.DiscardHandler),
 		Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(bootedAt)} },
 		Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
-			c := &call{ctx: ctx, op: job.Op, answer: make(chan lifecycle.Fact, 1)}
+			c := &call{ctx: ctx, op: job.Op, pod: job.Pod, answer: make(chan lifecycle.Fact, 1)}
 			return ask(a, request{call: c}, c.answer)
 		},
 		Save: func(pod store.Pod, durable bool) error {
@@ -111,7 +112,8 @@ func (sc *scenario) startAgent() {
 	a := &agentProcess{dead: make(chan struct{}), inbox: make(chan request, 32)}
 	lost := false
 	if saved := cmp.Or(sc.disk.live, sc.disk.durable); saved == nil {
-		a.Worker = worker.New(sc.config(a), store.Pod{UID: "uid", Created: time.Now(), Written: sc.request.Written})
+		a.Worker = worker.New(sc.config(a), store.Pod{UID: "uid", Created: time.Now(), Written: sc.request.Written, FromAPIServer: sc.fromAPIServer})
+		sc.model.begin(sc.request.Written)
 	} else {
 		var err error
 		a.Worker, err = worker.Restore(sc.config(a), store.Saved{Pod: *saved, Rebooted: sc.disk.live == nil}, func(*v1.Pod) bool {
@@ -246,6 +248,7 @@ func (sc *scenario) react(learn func()) {
 			sc.log("the agent crashes before a save")
 			for _, c := range newCalls { // a worker that saves first has none
 				sc.log("→ %v", opName(c.op))
+				sc.jobs[c.op] = c.pod
 				sc.perform(c.op, func(lifecycle.Fact) {})
 			}
 			sc.downtime()
@@ -263,6 +266,8 @@ func (sc *scenario) react(learn func()) {
 	}
 	for _, c := range newCalls {
 		sc.log("→ %v", opName(c.op))
+		sc.jobs[c.op] = c.pod
+		sc.model.checkSettings(c.op, c.pod)
 		sc.model.checkCall(c.op)
 		a.calls = append(a.calls, c)
 		sc.after(sc.latency(), func() { sc.serve(a, c) })

@@ -36,7 +36,7 @@ func (m *model) checkCall(op lifecycle.Op) {
 			sc.fail("clean-up", "an evicted pod keeps its emptyDirs")
 		}
 		restarts := func(c *container) bool { return c.app() && !c.finished && c.policy != v1.RestartPolicyNever }
-		if sc.pod.Spec.RestartPolicy == v1.RestartPolicyNever && m.some(func(c *container) bool { return c.ran }) && !m.some(restarts) {
+		if sc.pod.Spec.RestartPolicy == v1.RestartPolicyNever && m.some(func(c *container) bool { return c.ran && !c.ephemeral }) && !m.some(restarts) {
 			m.end()
 		}
 	case lifecycle.RemovePod:
@@ -50,9 +50,9 @@ func (m *model) checkCall(op lifecycle.Op) {
 	case lifecycle.Start:
 		if m.starting != op { // else it is taken up again after a crash
 			m.checkStart(c)
-			m.starting = op
+			m.starting, c.next = op, c.has
 		}
-	case lifecycle.CreateSandbox, lifecycle.Release:
+	case lifecycle.CreateSandbox, lifecycle.Release, lifecycle.Allocate, lifecycle.Resize:
 	default:
 		if c.run == nil || c.run.number != op.Run {
 			sc.fail("run once", "%v is not about the present run", opName(op))
@@ -69,7 +69,7 @@ func (m *model) checkStart(c *container) {
 		sc.fail("start order", "%s starts while %v is under way", name, opName(m.starting))
 	case c.run != nil:
 		sc.fail("needless restart", "%s starts while it runs", name)
-	case c.finished:
+	case c.finished || c.ephemeral && c.ran:
 		sc.fail("finished work", "%s runs again", name)
 	case c.plainInit && c.passed:
 		sc.fail("run once", "%s runs twice in one start-up", name)
@@ -78,7 +78,7 @@ func (m *model) checkStart(c *container) {
 	case stop != nil && (!c.reached || !m.needed(c) || stop.broken || stop.restartAll || sc.now() >= stop.deadline):
 		sc.fail("stop order", "%s starts while the pod stops", name)
 	}
-	if c.reached {
+	if c.reached || c.ephemeral {
 		return
 	}
 	inits := len(sc.pod.Spec.InitContainers)
@@ -104,7 +104,7 @@ func (m *model) launched(name string) {
 		m.sc.fail("finished work", "%s runs again", name)
 	}
 	restartingAll := m.stop != nil && m.stop.restartAll
-	if c := m.containerNamed(name); c.app() && c.policy == v1.RestartPolicyNever && len(c.spec.RestartPolicyRules) == 0 && !restartingAll {
+	if c := m.containerNamed(name); (c.app() || c.ephemeral) && c.policy == v1.RestartPolicyNever && len(c.spec.RestartPolicyRules) == 0 && !restartingAll {
 		m.mustNotRerun[name] = true
 	}
 }
@@ -199,6 +199,9 @@ func (m *model) checkNothingIsLate() {
 }
 
 func (m *model) checkReadiness(pod *v1.Pod) {
+	if m.sc.fromAPIServer {
+		m.checkStatus(pod)
+	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if c := m.containerNamed(status.Name); !c.plainInit && status.Ready != c.ready() {
 			m.sc.fail("threshold", "%s shows ready: %t", status.Name, status.Ready)

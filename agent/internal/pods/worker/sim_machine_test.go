@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/lifecycle"
+	"podherd/lifecycle/podspec"
 )
 
 // machine stands in for the runtime. As there, an operation that is repeated finds what it made.
@@ -28,6 +29,7 @@ func (id runID) String() string { return fmt.Sprintf("%s#%d", id.container, id.n
 
 type process struct {
 	id      runID
+	has     settings
 	started lifecycle.Fact
 	exit    promise
 	hooks   map[lifecycle.OpKind]*promise
@@ -79,13 +81,18 @@ func (sc *scenario) perform(op lifecycle.Op, reply func(lifecycle.Fact)) {
 		} else {
 			reply(done)
 		}
-	case lifecycle.Withdraw, lifecycle.Pull, lifecycle.RemoveScratch:
+	case lifecycle.Withdraw, lifecycle.Pull, lifecycle.Allocate, lifecycle.RemoveScratch:
 		sc.after(sc.duration()/4, func() { reply(done) })
 	case lifecycle.CreateSandbox:
 		sc.sandbox, sc.data = true, true
 		reply(lifecycle.SandboxCreated{PodIP: "192.0.2.2", HostIP: "192.0.2.1"})
 	case lifecycle.Start:
 		reply(sc.start(op, p))
+	case lifecycle.Resize:
+		for id, p := range sc.processes {
+			p.has.cpu = settingsOf(podspec.Container(&sc.jobs[op].Spec, id.container)).cpu
+		}
+		reply(done)
 	case lifecycle.Await:
 		if p == nil {
 			sc.fail("clean-up", "the agent waits for %v, which does not exist", opName(op))
@@ -141,7 +148,7 @@ func (sc *scenario) start(op lifecycle.Op, p *process) lifecycle.Fact {
 	case sc.running(op.Container):
 		sc.fail("run once", "%v starts beside another run", id)
 	}
-	p = &process{id: id, hooks: map[lifecycle.OpKind]*promise{}}
+	p = &process{id: id, has: settingsOf(podspec.Container(&sc.jobs[op].Spec, op.Container)), hooks: map[lifecycle.OpKind]*promise{}}
 	sc.processes[id] = p
 	if sc.chance(sc.failRate / 2) {
 		p.started = lifecycle.StartFailed{Op: op, ContainerID: "id"}
@@ -256,11 +263,13 @@ func (sc *scenario) settled() bool {
 	}
 	wanted := 0
 	for _, c := range m.containers {
-		if !c.plainInit && !c.finished {
+		if c.ephemeral && c.run != nil {
+			wanted++
+		} else if !c.plainInit && !c.ephemeral && !c.finished {
 			if wanted++; !c.ready() || !sc.running(c.spec.Name) {
 				return false
 			}
 		}
 	}
-	return len(sc.processes) == wanted
+	return len(sc.processes) == wanted && sc.upToDate(view.Pod)
 }

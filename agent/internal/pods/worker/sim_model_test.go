@@ -34,11 +34,14 @@ type model struct {
 }
 
 type modelState struct {
-	containers []container
-	starting   lifecycle.Op // asked for, and not answered
-	admitted   bool
-	expiry     time.Duration // zero if there is none
-	ended      bool
+	containers        []container
+	starting          lifecycle.Op // asked for, and not answered
+	known             *v1.Pod      // the latest version that the agent has had
+	admitted, deleted bool
+	admittedAt        time.Duration
+	deletionGrace     time.Duration
+	expiry            time.Duration // zero if there is none
+	ended             bool
 	// scratchGone says that the emptyDirs were deleted since the pod was last admitted.
 	scratchGone bool
 }
@@ -53,7 +56,10 @@ type container struct {
 	spec               *v1.Container
 	index              int
 	plainInit, sidecar bool
+	ephemeral          bool
 	policy             v1.RestartPolicy
+
+	has, next settings // what a run should have, and what the start under way gives it
 
 	run           *run // while it is not known to have exited
 	ran, finished bool
@@ -71,6 +77,8 @@ type run struct {
 	hooks                  map[lifecycle.OpKind]*hook // those that have not ended
 	probes                 map[lifecycle.OpKind]*probe
 	stop                   *runStop
+	has                    settings
+	replaceAt              time.Duration // zero unless it is outdated
 }
 
 type hook struct {
@@ -93,13 +101,13 @@ type podStop struct {
 }
 
 type runStop struct {
-	byPod, byProbe         bool
-	since, deadline        time.Duration // since is when the deadline was set
-	signalDue              time.Duration // zero until its turn has come
-	signalAsked, killAsked bool
-	signalled              bool
-	refused, resending     bool // the last stop signal could not be sent; another is on its way
-	sentAt, confirmedAt    time.Duration
+	byPod, byProbe, byUpdate bool
+	since, deadline          time.Duration // since is when the deadline was set
+	signalDue                time.Duration // zero until its turn has come
+	signalAsked, killAsked   bool
+	signalled                bool
+	refused, resending       bool // the last stop signal could not be sent; another is on its way
+	sentAt, confirmedAt      time.Duration
 }
 
 func seconds[N int32 | int64](n N) time.Duration { return time.Duration(n) * time.Second }
@@ -117,6 +125,9 @@ func newModel(sc *scenario) *model {
 			c.plainInit = !c.sidecar
 		}
 		m.containers = append(m.containers, c)
+	}
+	for _, name := range ephemeralNames {
+		m.containers = append(m.containers, container{spec: &v1.Container{Name: name}, index: len(m.containers), ephemeral: true, policy: v1.RestartPolicyNever})
 	}
 	m.durable = m.clone()
 	return m
@@ -144,7 +155,7 @@ func (m *model) each(visit func(c *container)) {
 	}
 }
 
-func (c *container) app() bool { return !c.plainInit && !c.sidecar }
+func (c *container) app() bool { return !c.plainInit && !c.sidecar && !c.ephemeral }
 
 func (c *container) started() bool {
 	return c.run != nil && c.run.hooks[lifecycle.PostStart] == nil && c.run.passes(lifecycle.StartupProbe)
@@ -160,14 +171,25 @@ func (k *modelState) active(c *container) bool {
 
 // needed reports whether c is a sidecar that something still depends on.
 func (m *model) needed(c *container) bool {
-	return c.sidecar && m.some(func(other *container) bool { return m.active(other) && (!other.sidecar || other.index > c.index) })
+	return c.sidecar && m.some(func(other *container) bool {
+		return m.active(other) && !other.ephemeral && (!other.sidecar || other.index > c.index)
+	})
 }
 
 func (m *model) requested(request worker.Request) {
-	if request.Remove != "" {
-		m.expiry = 0
+	if request.Written != m.known {
+		m.updated(request.Written)
 	}
-	if request.Remove != "" || request.Drain != "" {
+	if grace := request.Written.DeletionGracePeriodSeconds; grace != nil && (!m.deleted || seconds(*grace) < m.deletionGrace) {
+		m.deleted, m.deletionGrace, m.expiry = true, seconds(*grace), 0
+		m.stopPod(m.deletionGrace)
+		m.advance()
+	} else if request.Remove != "" && !m.deleted {
+		m.deleted, m.deletionGrace, m.expiry = true, m.grace, 0
+		m.stopPod(max(m.grace, time.Second))
+		m.advance()
+	}
+	if request.Drain != "" {
 		m.stopPod(max(m.grace, time.Second))
 		m.advance()
 	}
@@ -222,6 +244,7 @@ func (m *model) advance() {
 		if hk := r.hooks[lifecycle.PostStart]; r.stop == nil && hk.slept(now) {
 			delete(r.hooks, lifecycle.PostStart)
 		}
+		m.replaceIfOutdated(c)
 		c.passed = c.passed || c.sidecar && c.started()
 		if stop != nil && stop.withdrawn {
 			if r.stop != nil && stop.deadline < r.stop.deadline {
@@ -271,8 +294,11 @@ func (m *model) gotResult(op lifecycle.Op, fact lifecycle.Fact) {
 		if failed {
 			return
 		}
-		if limit := m.sc.pod.Spec.ActiveDeadlineSeconds; limit != nil && !m.admitted {
+		if limit := m.known.Spec.ActiveDeadlineSeconds; limit != nil && !m.admitted {
 			m.expiry = now + seconds(*limit)
+		}
+		if !m.admitted {
+			m.admittedAt = now
 		}
 		m.each(func(c *container) {
 			if m.scratchGone && c.policy != v1.RestartPolicyNever {
@@ -282,6 +308,10 @@ func (m *model) gotResult(op lifecycle.Op, fact lifecycle.Fact) {
 		})
 		m.admitted, m.scratchGone = true, false
 		m.startUp()
+	case lifecycle.Allocate:
+		if !failed {
+			m.allocated()
+		}
 	case lifecycle.RemoveScratch:
 		m.scratchGone = true
 	case lifecycle.Withdraw:
@@ -312,7 +342,7 @@ func (m *model) startEnded(c *container, op lifecycle.Op, fact lifecycle.Fact) {
 		return
 	}
 	c.run = &run{
-		number: op.Run, since: m.sc.now(), first: !c.reached, restartedInStop: c.reached && m.stop != nil && m.stop.withdrawn,
+		number: op.Run, has: c.next, since: m.sc.now(), first: !c.reached, restartedInStop: c.reached && m.stop != nil && m.stop.withdrawn,
 		hooks: map[lifecycle.OpKind]*hook{}, probes: map[lifecycle.OpKind]*probe{},
 	}
 	c.ran, c.reached = true, true
@@ -380,11 +410,18 @@ func (m *model) probed(c *container, kind lifecycle.OpKind, result lifecycle.Pro
 func (m *model) exited(c *container, code int32, at time.Duration) {
 	r := c.run
 	c.run, m.hasFailed[c.spec.Name] = nil, true
-	if m.stop != nil && m.stop.restartAll {
+	if c.ephemeral || m.stop != nil && m.stop.restartAll {
 		return
 	}
 	if m.stop != nil && r.stop != nil && (!c.sidecar || r.stop.signalled) {
 		m.interrupted(c)
+		return
+	}
+	if r.stop != nil && r.stop.byUpdate {
+		delete(m.mustNotRerun, c.spec.Name)
+		if c.nextDelay = 0; m.stop == nil {
+			c.restartBy = m.sc.now()
+		}
 		return
 	}
 	failed := code != 0 || r.stop != nil && r.stop.byProbe
@@ -424,7 +461,7 @@ func (m *model) backOff(c *container, began, ended time.Duration) {
 
 // interrupted ends a run that had no chance to finish its work.
 func (m *model) interrupted(c *container) {
-	if c.policy == v1.RestartPolicyNever {
+	if c.policy == v1.RestartPolicyNever && !c.ephemeral {
 		m.finish(c)
 	}
 }

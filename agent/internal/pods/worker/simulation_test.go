@@ -9,6 +9,7 @@ package worker_test
 //	sim_agent_test.go    the agent's process: its saves, calls and crashes
 //	sim_machine_test.go  what operations do
 //	sim_model_test.go    what should follow from the results that the agent got
+//	sim_updates_test.go  a pod from an API server: its changes in place, and what follows from them
 //	sim_checks_test.go   what the agent may, and must, ask for
 
 import (
@@ -28,6 +29,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"podherd/agent/internal/pods/worker"
+	"podherd/lifecycle"
 )
 
 var (
@@ -78,10 +80,12 @@ func simulate(t *testing.T, seed int64) (sc *scenario) {
 // scenario is the life of one pod, with its faults.
 type scenario struct {
 	random
-	began      time.Time
-	pod        *v1.Pod // with defaults
-	maxBackoff time.Duration
-	request    worker.Request
+	began         time.Time
+	pod           *v1.Pod // with defaults
+	maxBackoff    time.Duration
+	request       worker.Request
+	fromAPIServer bool
+	jobs          map[lifecycle.Op]*v1.Pod // the pod that each operation was last given
 
 	machine
 	disk  disk
@@ -110,8 +114,11 @@ type line struct {
 }
 
 func newScenario(seed int64) *scenario {
-	sc := &scenario{random: random{rand.New(rand.NewPCG(uint64(seed), 0))}, began: time.Now()}
+	sc := &scenario{random: random{rand.New(rand.NewPCG(uint64(seed), 0))}, began: time.Now(), jobs: map[lifecycle.Op]*v1.Pod{}}
 	sc.request.Written, sc.pod = sc.randomPod()
+	if sc.chance(0.35) {
+		sc.useAPIServer()
+	}
 	sc.maxBackoff = pick(sc.random, 5*time.Minute, 5*time.Minute, 25*time.Second, 3*time.Second)
 	sc.failRate, sc.crashRate = pick(sc.random, 0, 0.03, 0.15), pick(sc.random, 0, 0.02, 0.1)
 	sc.exitRate, sc.unhealthyRate = pick(sc.random, 0.1, 0.4, 0.8), pick(sc.random, 0.05, 0.3, 0.7)
@@ -127,6 +134,11 @@ func (sc *scenario) play() {
 	}
 	for range sc.IntN(7) {
 		sc.after(sc.upTo(length), sc.injectFault)
+	}
+	if sc.fromAPIServer {
+		for range sc.IntN(10) {
+			sc.after(sc.upTo(length), sc.update)
+		}
 	}
 	over := false
 	sc.after(length, func() { over = true })

@@ -44,7 +44,7 @@ func (w *Worker) publish() *v1.Pod {
 	}
 	w.published, w.publishedBase = w.state.Revision(), w.base
 	pod := *w.base
-	pod.Status = w.state.Status()
+	pod.Spec, pod.Status = *w.state.Spec(), w.state.Status()
 	if at, deleted := w.state.DeletedAt(); deleted {
 		const century = 100 * 365 * 24 * 60 * 60
 		grace := new(w.state.DeletionGrace())

@@ -51,13 +51,15 @@ type Config struct {
 type Job struct {
 	Op  lifecycle.Op
 	Pod *v1.Pod // as last published; not to be changed
+	// Wanted has the resources that Allocate asks for, and no status.
+	Wanted *v1.Pod
 	// Progress reports a fact that does not end the operation.
 	Progress func(lifecycle.Fact)
 }
 
 // Request is what the supervisor asks of a pod.
 type Request struct {
-	// Written may differ from the pod's first version in all but what runs.
+	// Written may differ from the pod's first version in all but what runs, or, if it is from an API server, as [lifecycle.Updated] allows.
 	Written *v1.Pod
 	Source  string
 	// Config is [store.Pod.Config].
@@ -97,7 +99,12 @@ type Worker struct {
 // New returns the worker of a pod that has no state yet.
 func New(cfg Config, record store.Pod) *Worker {
 	w := newWorker(cfg, record)
-	w.state = lifecycle.New(lifecycle.Config{Pod: w.base, MaxBackoff: cfg.MaxBackoff}, cfg.Now())
+	w.state = lifecycle.New(w.lifecycleConfig(), cfg.Now())
+	if record.Reported != nil {
+		w.apply(lifecycle.TakenOver{Status: record.Reported})
+	}
+	w.record.Reported = nil
+	w.update()
 	w.publish()
 	return w
 }
@@ -105,7 +112,7 @@ func New(cfg Config, record store.Pod) *Worker {
 // Restore returns the worker of a saved pod. It asks alive about a sandbox that should be there.
 func Restore(cfg Config, saved store.Saved, alive func(*v1.Pod) bool) (w *Worker, err error) {
 	w = newWorker(cfg, saved.Pod)
-	if w.state, err = lifecycle.Restore(lifecycle.Config{Pod: w.base, MaxBackoff: cfg.MaxBackoff}, saved.State); err != nil {
+	if w.state, err = lifecycle.Restore(w.lifecycleConfig(), saved.State); err != nil {
 		return nil, err
 	}
 	w.synced = -1 // the earlier agent may not have managed to
@@ -126,9 +133,20 @@ func newWorker(cfg Config, record store.Pod) *Worker {
 	return w
 }
 
+func (w *Worker) lifecycleConfig() lifecycle.Config {
+	return lifecycle.Config{Pod: w.base, MaxBackoff: w.cfg.MaxBackoff, FromAPIServer: w.record.FromAPIServer}
+}
+
+// update hands the lifecycle a pod that changes in place. The next save has both, so that they always match.
+func (w *Worker) update() {
+	if w.record.FromAPIServer {
+		w.apply(lifecycle.Updated{Pod: w.base, Conditions: w.record.Written.Status.Conditions})
+	}
+}
+
 // WasAdmitted reports whether a saved pod ever got past admission.
 func WasAdmitted(saved store.Saved) bool {
-	state, err := lifecycle.Restore(lifecycle.Config{Pod: basePod(saved.Pod, "")}, saved.State)
+	state, err := lifecycle.Restore(lifecycle.Config{Pod: basePod(saved.Pod, ""), FromAPIServer: saved.FromAPIServer}, saved.State)
 	return err == nil && state.Status().StartTime != nil
 }
 
@@ -220,7 +238,7 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	}
 	pod := w.publish()
 	for _, op := range newOps {
-		w.ops.start(ctx, op, pod)
+		w.ops.start(ctx, Job{Op: op, Pod: pod, Wanted: w.base})
 	}
 	if err != nil {
 		return min(plan.Wait, saveRetry)
@@ -232,13 +250,14 @@ func alwaysRestarts(spec *v1.PodSpec, container string) bool {
 	if own := podspec.Container(spec, container).RestartPolicy; own != nil {
 		return *own == v1.ContainerRestartPolicyAlways
 	}
-	return spec.RestartPolicy == v1.RestartPolicyAlways
+	return spec.RestartPolicy == v1.RestartPolicyAlways && podspec.Ephemeral(spec, container) == nil
 }
 
 func (w *Worker) applyRequest(request Request) {
 	if request.Written != w.record.Written || request.Source != w.record.Source {
 		w.record.Written, w.record.Source, w.record.State = request.Written, request.Source, nil
 		w.base = basePod(w.record, w.cfg.NodeName)
+		w.update()
 	}
 	if request.Config != w.record.Config {
 		w.record.Config, w.synced = request.Config, -1

@@ -51,7 +51,7 @@ func NewObjects(ctx context.Context, client *apiserver.Client, changed func()) *
 }
 
 func referencesOf(pod *v1.Pod) (refs []reference) {
-	for _, use := range podspec.Uses(&pod.Spec) {
+	for _, use := range podspec.AllUses(&pod.Spec) {
 		if use.Kind != "PersistentVolumeClaim" {
 			refs = append(refs, reference{use.Kind, pod.Namespace, use.Name})
 		}

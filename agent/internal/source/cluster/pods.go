@@ -85,7 +85,7 @@ func desiredPod(pod *v1.Pod) desired.Pod {
 			written.Status.Conditions = append(written.Status.Conditions, pod.Status.Conditions[i])
 		}
 	}
-	return desired.Pod{Written: written, UID: pod.UID, Source: string(desired.Cluster), Over: pod.DeletionTimestamp != nil || desired.Finished(pod)}
+	return desired.Pod{Written: written, Reported: &pod.Status, UID: pod.UID, Source: string(desired.Cluster), Over: pod.DeletionTimestamp != nil || desired.Finished(pod)}
 }
 
 func setOf(known map[types.UID]knownPod) desired.Set {

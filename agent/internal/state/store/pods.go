@@ -35,6 +35,8 @@ type Pod struct {
 	Config string `json:"config,omitempty"`
 	// State is the lifecycle's.
 	State json.RawMessage `json:"state"`
+	// Reported is [desired.Pod.Reported], for a pod that has no State yet.
+	Reported *v1.PodStatus `json:"-"`
 	// Provisional says that an agent may resume from State only if a power cut cannot undo it.
 	Provisional bool `json:"-"`
 }

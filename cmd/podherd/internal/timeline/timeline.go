@@ -74,12 +74,14 @@ func (t *Timeline) add(h agent.PodHistory) {
 	t.Pods = append(t.Pods, Pod{h.Pod.Namespace, h.Pod.Name, h.Pod.UID, h.Gone})
 	index := map[string]int{"": len(t.lanes)}
 	t.lanes = append(t.lanes, lane{name: h.Pod.Name, role: "pod"})
-	for i, c := range podspec.Containers(&h.Pod.Spec) {
+	for i, c := range append(podspec.Containers(&h.Pod.Spec), podspec.Ephemerals(&h.Pod.Spec)...) {
 		role := "app"
 		if init := i < len(h.Pod.Spec.InitContainers); init && podspec.IsSidecar(c) {
 			role = "sidecar"
 		} else if init {
 			role = "init"
+		} else if podspec.Ephemeral(&h.Pod.Spec, c.Name) != nil {
+			role = "ephemeral"
 		}
 		index[c.Name] = len(t.lanes)
 		t.lanes = append(t.lanes, lane{c.Name, role, c})

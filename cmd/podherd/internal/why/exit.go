@@ -41,7 +41,7 @@ func (f history) withExits() history {
 }
 
 func failed(exit lifecycle.Moment) bool {
-	return exit.Cause != lifecycle.CausePod && (exit.Cause != lifecycle.CauseItself && exit.Cause != "" || timeline.ExitCode(exit) != 0)
+	return exit.Cause != lifecycle.CausePod && exit.Cause != lifecycle.CauseUpdate && (exit.Cause != lifecycle.CauseItself && exit.Cause != "" || timeline.ExitCode(exit) != 0)
 }
 
 // exit explains the end of a run that the pod's stop does not.

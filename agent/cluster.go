@@ -2,8 +2,8 @@ package agent
 
 import (
 	"context"
-	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -18,11 +18,12 @@ import (
 
 // cluster is the parts that only a joined agent has.
 type cluster struct {
-	client   *apiserver.Client
-	settings membership.Settings
-	objects  *clustersource.Objects
-	pods     *clusterstatus.Pods
-	node     *clusterstatus.Node
+	client       *apiserver.Client
+	settings     membership.Settings
+	objects      *clustersource.Objects
+	pods         *clusterstatus.Pods
+	node         *clusterstatus.Node
+	shuttingDown atomic.Bool
 	// end stops the watches of objects.
 	end context.CancelFunc
 }
@@ -47,7 +48,8 @@ func (a *agent) openCluster() error {
 		a.refresher.ObjectsChanged()
 		a.supervisor.ObjectsChanged()
 	})
-	c.node = a.clusterNode(c)
+	c.node = a.clusterNode(c, joined.NodeName)
+	a.cfg = a.cfg.withSettings(c.settings)
 	c.pods = clusterstatus.NewPods(c.client, a.cfg.Logger)
 	a.cluster, a.cfg.NodeName = c, joined.NodeName
 	return nil
@@ -60,7 +62,7 @@ func (c *cluster) sinks() []supervisor.Sink {
 	return []supervisor.Sink{c.objects, c.pods}
 }
 
-// configure gives the cluster's pods the cluster's objects, and all pods its name server.
+// configure gives the cluster's pods the cluster's objects.
 func (c *cluster) configure(cfg *runtime.Config) {
 	ofFiles := cfg.Objects.ForPod
 	own := runtime.Objects{ConfigMap: c.objects.ConfigMap, Secret: c.objects.Secret, Services: c.objects.Services, APIService: c.objects.APIService, Token: c.objects.Token}
@@ -71,12 +73,6 @@ func (c *cluster) configure(cfg *runtime.Config) {
 		objects := ofFiles(pod)
 		objects.APIService = c.objects.APIService
 		return objects
-	}
-	cfg.ClusterDNS = func() (server netip.Addr) {
-		if len(c.settings.ClusterDNS) > 0 {
-			server, _ = netip.ParseAddr(c.settings.ClusterDNS[0])
-		}
-		return server
 	}
 }
 

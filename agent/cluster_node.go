@@ -3,21 +3,88 @@ package agent
 import (
 	"cmp"
 	"context"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
+	"podherd/agent/internal/node"
 	clusterstatus "podherd/agent/internal/status/cluster"
+	"podherd/runtime"
 )
 
-const defaultMaxPods = 110
+const (
+	// kubeletVersion is the release whose kubelet podherd stands in for. kubeadm refuses to upgrade a cluster without one.
+	kubeletVersion = "v1.34.0"
+	// imagesPeriod is how often the images are listed, which reads each one's manifest.
+	imagesPeriod, imagesTimeout = time.Minute, 3 * time.Second
+)
 
-func (a *agent) clusterNode(c *cluster) *clusterstatus.Node {
-	return &clusterstatus.Node{Client: c.client, Logger: a.cfg.Logger, Changed: a.gate.Recheck, Describe: func(ctx context.Context) *v1.Node {
-		self := a.describeNode(ctx)
-		pods := *resource.NewQuantity(cmp.Or(c.settings.MaxPods, defaultMaxPods), resource.DecimalSI)
-		self.Status.Capacity[v1.ResourcePods], self.Status.Allocatable[v1.ResourcePods] = pods, pods
-		self.Status.DaemonEndpoints.KubeletEndpoint.Port = 10250
-		return self
-	}}
+func (a *agent) clusterNode(c *cluster, name string) *clusterstatus.Node {
+	describer := &nodeDescriber{agent: a, handlers: sync.OnceValue(runtime.Handlers)}
+	return clusterstatus.NewNode(clusterstatus.NodeConfig{
+		Client: c.client, Name: name, Describe: describer.describe, Changed: a.gate.Recheck, Logger: a.cfg.Logger,
+		Warn: func(reason, message string) {
+			a.recordNode(v1.EventTypeWarning, reason, message)
+		},
+	})
+}
+
+// recheckNode tells the cluster soon of a change to the node. It does not block.
+func (c *cluster) recheckNode() {
+	if c != nil {
+		c.node.Recheck()
+	}
+}
+
+// nodeDescriber adds to the node's own description what a cluster expects of a kubelet's.
+type nodeDescriber struct {
+	*agent
+	handlers func() []v1.NodeRuntimeHandler
+	images   []v1.ContainerImage
+	listed   time.Time
+}
+
+func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
+	self := d.describeNode(ctx)
+	status := &self.Status
+	self.Spec.ProviderID = d.cluster.settings.ProviderID
+	build := regexp.MustCompile(`[^0-9A-Za-z-]+`).ReplaceAllString(cmp.Or(d.cfg.Version, "dev"), ".")
+	status.NodeInfo.KubeletVersion = strings.TrimSuffix(kubeletVersion+"+podherd."+strings.Trim(build, "."), ".")
+	status.DaemonEndpoints.KubeletEndpoint.Port = 10250
+	status.RuntimeHandlers, status.Features = d.handlers(), &v1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+	status.Addresses = nil
+	for _, ip := range d.runtime.HostIPs() {
+		status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip})
+	}
+	status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: self.Name})
+
+	ready := &status.Conditions[len(status.Conditions)-1]
+	if ready.Status == v1.ConditionTrue && time.Since(d.listed) >= imagesPeriod {
+		listing, cancel := context.WithTimeout(ctx, imagesTimeout)
+		defer cancel()
+		if all, err := d.runtime.Images(listing); err == nil { // else the last list stands
+			d.images, d.listed = node.Images(all), time.Now()
+		}
+	}
+	status.Images = d.images
+
+	var causes []string
+	if ready.Status != v1.ConditionTrue {
+		causes = append(causes, ready.Message)
+	}
+	if err := d.runtime.NetworkReady(); err != nil {
+		causes = append(causes, "container runtime network not ready: "+err.Error())
+	}
+	if d.cluster.shuttingDown.Load() {
+		causes = append(causes, "node is shutting down")
+	} else if self.Spec.Unschedulable {
+		causes = append(causes, `the node is drained; "podherd uncordon" ends that`)
+	}
+	if ready.Reason = "KubeletReady"; len(causes) > 0 {
+		ready.Status, ready.Reason, ready.Message = v1.ConditionFalse, "KubeletNotReady", strings.Join(causes, "; ")
+	}
+	return self
 }

@@ -59,6 +59,8 @@ type Config struct {
 
 	// NodeName defaults to the host name.
 	NodeName string
+	// NodeIPs, at most one for each family, are the node's addresses in place of that of the default route.
+	NodeIPs []netip.Addr
 	// NodeLabels come on top of the standard ones.
 	NodeLabels map[string]string
 	NodeTaints []v1.Taint
@@ -78,6 +80,10 @@ type Config struct {
 	PodMaxPIDs int64
 
 	MaxRestartBackoff time.Duration
+	// GivenFlags names the flags that were given. They win over a cluster's kubelet-config even where they have their default.
+	GivenFlags []string
+	// Version is podherd's, which a cluster is told.
+	Version string
 	// DrainOnExit stops the pods and clears up the machine when Run's context ends.
 	DrainOnExit bool
 	// KeeperCommand calls [runtime.KeepLogs] on the argument that is appended to it. It has no default.
@@ -128,7 +134,7 @@ func (cfg *Config) runtime() runtime.Config {
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
 		ServiceSubnet: cfg.ServiceSubnet, PodMTU: cfg.PodMTU, Forwarding: cfg.Forwarding,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
-		PodMaxPIDs: cfg.PodMaxPIDs,
+		PodMaxPIDs: cfg.PodMaxPIDs, NodeIPs: cfg.NodeIPs,
 	}
 }
 

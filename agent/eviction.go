@@ -18,7 +18,14 @@ type EvictionSettings = eviction.Settings
 
 // openEviction reads the thresholds, and lowers what the node offers to pods. It comes before all that uses that figure.
 func (a *agent) openEviction() error {
-	policy, err := a.cfg.Eviction.Apply(eviction.Standalone)
+	policy := eviction.Standalone
+	if c := a.cluster; c != nil {
+		c.limitPods(a.node)
+		if policy = eviction.Kubernetes; c.settings.EvictionHard != nil && !c.settings.MergeDefaultEvictionSettings {
+			policy.Thresholds = nil
+		}
+	}
+	policy, err := a.cfg.Eviction.Apply(policy)
 	if err != nil {
 		return err
 	}
@@ -40,6 +47,10 @@ func (a *agent) eviction() eviction.Config {
 		Evict: func(ctx context.Context, pod *v1.Pod, fact lifecycle.Evicted) (*v1.Pod, error) {
 			return a.supervisor.Submit(ctx, pod, fact)
 		},
-		Count: a.counters.Evicted, SetCondition: a.status.SetCondition, Record: a.recordNode, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
+		SetCondition: func(condition v1.NodeCondition) {
+			a.status.SetCondition(condition)
+			a.cluster.recheckNode()
+		},
+		Count: a.counters.Evicted, Record: a.recordNode, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
 	}
 }

@@ -21,6 +21,7 @@ func (a *agent) networkChanged() {
 
 // followNetwork tells Services of each change to the node's network, and pods of a new address.
 func (a *agent) followNetwork(ctx context.Context, hostIP string, addresses []string) {
+	var reported string
 	for {
 		select {
 		case <-ctx.Done():
@@ -28,6 +29,13 @@ func (a *agent) followNetwork(ctx context.Context, hostIP string, addresses []st
 		case <-a.networkChanges:
 		}
 		a.services.NetworkChanged()
+		if ready := fmt.Sprint(a.runtime.NetworkReady(), a.runtime.HostIP()); ready != reported {
+			reported = ready
+			a.cluster.recheckNode()
+			if a.cluster != nil {
+				a.supervisor.ObjectsChanged() // which also ends the back-off of pods that wait for the network
+			}
+		}
 		now, all := a.runtime.HostIP(), a.runtime.HostAddresses()
 		if now != hostIP || !slices.Equal(all, addresses) {
 			a.supervisor.HostIPChanged()

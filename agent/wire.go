@@ -225,6 +225,7 @@ func (a *agent) openRuntime() (err error) {
 	}
 	if a.cluster != nil {
 		a.cluster.configure(&cfg)
+		a.cluster.configureMachine(&cfg, a.cfg.NodeName)
 	}
 	a.runtime, err = runtime.Open(cfg)
 	a.status.Runtime = a.runtime

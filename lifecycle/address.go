@@ -1,6 +1,9 @@
 package lifecycle
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // HostIPChanged says what the node's address is now. No container restarts for it.
 type HostIPChanged struct {
@@ -18,4 +21,9 @@ func (f HostIPChanged) apply(p *Pod, _ Instant) {
 		p.s.LastSandbox.PodIP = f.HostIP
 	}
 	p.s.Sandbox = new(p.s.LastSandbox)
+}
+
+// otherFamily may turn false when the node's address changes, and the API server refuses two addresses of one family.
+func otherFamily(first, second string) bool {
+	return second != "" && strings.Contains(first, ":") != strings.Contains(second, ":")
 }

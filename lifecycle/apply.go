@@ -8,7 +8,7 @@ import (
 func (Woke) apply(*Pod, Instant) {}
 
 func (ObjectsChanged) apply(p *Pod, _ Instant) {
-	if s := p.s.Backoff; s != nil && s.Reason == "FailedMount" {
+	if s := p.s.Backoff; s != nil && (s.Reason == "FailedMount" || s.Reason == "NetworkNotReady") {
 		s.Delay = 0
 	}
 	for _, c := range p.s.Containers {

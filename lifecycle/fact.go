@@ -45,7 +45,11 @@ const ReasonUnschedulable = "Unschedulable"
 const ReasonHostPortTaken = "HostPortTaken"
 
 // SandboxCreated is the result of [CreateSandbox].
-type SandboxCreated struct{ PodIP, HostIP string }
+type SandboxCreated struct {
+	PodIP, HostIP string
+	// These are of the other family, if there are any.
+	SecondPodIP, SecondHostIP string
+}
 
 // Started is the result of a [Start] whose process came up.
 type Started struct {

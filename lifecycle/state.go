@@ -78,8 +78,10 @@ type state struct {
 }
 
 type sandbox struct {
-	PodIP  string `json:"podIP,omitempty"`
-	HostIP string `json:"hostIP,omitempty"`
+	PodIP        string `json:"podIP,omitempty"`
+	HostIP       string `json:"hostIP,omitempty"`
+	SecondPodIP  string `json:"secondPodIP,omitempty"`
+	SecondHostIP string `json:"secondHostIP,omitempty"`
 }
 
 // cause is a reason and a message, as in a Kubernetes status.

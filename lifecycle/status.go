@@ -29,9 +29,15 @@ func (p *Pod) Status() v1.PodStatus {
 	}
 	if at := p.s.LastSandbox; at.HostIP != "" {
 		status.HostIP, status.HostIPs = at.HostIP, []v1.HostIP{{IP: at.HostIP}}
+		if otherFamily(at.HostIP, at.SecondHostIP) {
+			status.HostIPs = append(status.HostIPs, v1.HostIP{IP: at.SecondHostIP})
+		}
 	}
 	if at := p.s.LastSandbox; at.PodIP != "" && (p.s.Sandbox != nil || p.s.Stop != nil || p.ended()) {
 		status.PodIP, status.PodIPs = at.PodIP, []v1.PodIP{{IP: at.PodIP}}
+		if otherFamily(at.PodIP, at.SecondPodIP) {
+			status.PodIPs = append(status.PodIPs, v1.PodIP{IP: at.SecondPodIP})
+		}
 	}
 	for _, c := range p.s.Containers {
 		list := &status.InitContainerStatuses

@@ -104,8 +104,8 @@ func (r *Runtime) joinNetwork(spec *specs.Spec, debug, pod *v1.Pod) {
 			spec.Linux.Namespaces = append(spec.Linux.Namespaces, ns)
 		}
 	}
-	if i := slices.Index(spec.Process.Env, "HOSTNAME="+sandbox.Hostname(debug)); i >= 0 {
-		spec.Process.Env[i] = "HOSTNAME=" + sandbox.Hostname(pod)
+	if i := slices.Index(spec.Process.Env, "HOSTNAME="+sandbox.Hostname(debug, r.domain())); i >= 0 {
+		spec.Process.Env[i] = "HOSTNAME=" + sandbox.Hostname(pod, r.domain())
 	}
 	for i, mount := range spec.Mounts {
 		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {

@@ -17,6 +17,9 @@ func (r *Runtime) openNetwork() {
 		Changed: r.cfg.NetworkChanged, Repaired: r.cfg.NetworkRepaired, Problem: r.cfg.NetworkProblem,
 		Dir: filepath.Join(r.cfg.RunDir, "network"), Logger: r.cfg.Logger,
 	}
+	if cfg.AddOn, cfg.NodeRules = r.cfg.NetworkAddOn, r.cfg.NodeRules; len(r.cfg.NodeIPs) > 0 {
+		cfg.NodeIP = r.cfg.NodeIPs[0]
+	}
 	if cfg.Changed == nil {
 		cfg.Changed = func() {}
 	}
@@ -30,7 +33,9 @@ func (r *Runtime) openNetwork() {
 			}
 		}
 	}
-	r.network = network.Open(cfg)
+	if r.network = network.Open(cfg); cfg.NodeIP.IsValid() && cfg.NodeIP != r.network.HostIP() {
+		cfg.Logger.Warn("the node does not have its --node-ip, and uses another address until it does", "node-ip", cfg.NodeIP, "address", r.network.HostIP())
+	}
 }
 
 // Connections counts the open TCP connections to some of a pod's ports.
@@ -47,6 +52,17 @@ func (r *Runtime) RestoreFirewall() { r.network.Restore() }
 
 // HostIP returns the address that pods see as the node's. It does not block.
 func (r *Runtime) HostIP() string { return r.network.HostIP().String() }
+
+// HostIPs returns HostIP, and then the address of the other family in [Config.NodeIPs]. It does not block.
+func (r *Runtime) HostIPs() []string {
+	first := r.network.HostIP()
+	for _, ip := range r.cfg.NodeIPs {
+		if ip.Is6() != first.Is6() {
+			return []string{first.String(), ip.String()}
+		}
+	}
+	return []string{first.String()}
+}
 
 // HostAddresses returns the node's addresses that a running pod in its network may keep. It does not block.
 // The caller must not change the result.

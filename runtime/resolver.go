@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/sandbox"
 	"podherd/runtime/internal/volumes"
 )
@@ -25,11 +27,33 @@ func (r *Runtime) resolverPaths(pod *v1.Pod) (mounted, original string) {
 	return mounted, mounted + ".original"
 }
 
-func (r *Runtime) clusterDNS() netip.Addr {
-	if r.cfg.ClusterDNS == nil {
-		return netip.Addr{}
+func (r *Runtime) clusterDNS() (servers []string) {
+	all := r.cfg.NameServers
+	if all == nil && r.cfg.ClusterDNS != nil {
+		all = []netip.Addr{r.cfg.ClusterDNS()}
 	}
-	return r.cfg.ClusterDNS()
+	for _, server := range all {
+		if server.IsValid() {
+			servers = append(servers, server.String())
+		}
+	}
+	return servers
+}
+
+func (r *Runtime) domain() string { return cmp.Or(r.cfg.ClusterDomain, podspec.ClusterDomain) }
+
+// resolverFiles ends with the usual ones, since a cluster's setting may name a file that only its other nodes have.
+func (r *Runtime) resolverFiles() []string {
+	if r.cfg.ResolvConf == nil {
+		return sandbox.ResolverFiles
+	} else if *r.cfg.ResolvConf == "" {
+		return nil
+	}
+	return append([]string{*r.cfg.ResolvConf}, sandbox.ResolverFiles...)
+}
+
+func (r *Runtime) nodeResolver(hostNetwork bool) sandbox.Resolver {
+	return sandbox.NodeResolver(r.resolverFiles(), hostNetwork)
 }
 
 // writeResolver makes a new sandbox's resolv.conf.
@@ -37,7 +61,7 @@ func (r *Runtime) writeResolver(pod *v1.Pod, report Report) error {
 	cluster := r.clusterDNS()
 	// Locked before the node's file is read, or a change of it could be missed.
 	return r.resolvers.Do(context.Background(), string(pod.UID), func() error {
-		resolver, warning := sandbox.PodResolver(pod, sandbox.NodeResolver(pod.Spec.HostNetwork), cluster)
+		resolver, warning := sandbox.PodResolver(pod, r.nodeResolver(pod.Spec.HostNetwork), cluster, r.domain())
 		if warning != "" {
 			report(v1.EventTypeWarning, "DNSConfigForming", warning)
 		}
@@ -52,8 +76,8 @@ func (r *Runtime) writeResolver(pod *v1.Pod, report Report) error {
 func (r *Runtime) FollowResolver(ctx context.Context, pods func() []*v1.Pod, updated func(count int)) {
 	var last string
 	var failing bool
-	sandbox.WatchFiles(ctx, sandbox.ResolverFiles, func() bool {
-		node := map[bool]sandbox.Resolver{true: sandbox.NodeResolver(true), false: sandbox.NodeResolver(false)} // by hostNetwork
+	sandbox.WatchFiles(ctx, r.resolverFiles(), func() bool {
+		node := map[bool]sandbox.Resolver{true: r.nodeResolver(true), false: r.nodeResolver(false)} // by hostNetwork
 		now := node[true].String() + "\n" + node[false].String()
 		if now == last && !failing {
 			return true
@@ -80,7 +104,7 @@ func (r *Runtime) FollowResolver(ctx context.Context, pods func() []*v1.Pod, upd
 	})
 }
 
-func (r *Runtime) updateResolver(pod *v1.Pod, node sandbox.Resolver, cluster netip.Addr) (changed bool, err error) {
+func (r *Runtime) updateResolver(pod *v1.Pod, node sandbox.Resolver, cluster []string) (changed bool, err error) {
 	if !r.sandbox(pod).Exists() {
 		return false, nil
 	}
@@ -97,10 +121,10 @@ func (r *Runtime) updateResolver(pod *v1.Pod, node sandbox.Resolver, cluster net
 	if err != nil {
 		return false, err
 	}
-	if !cluster.IsValid() { // the last agent's server may still be answering
+	if len(cluster) == 0 { // the last agent's server may still be answering
 		cluster = sandbox.ClusterServer(pod, before)
 	}
-	resolver, _ := sandbox.PodResolver(pod, node, cluster) // what is left out was reported at the pod's start
+	resolver, _ := sandbox.PodResolver(pod, node, cluster, r.domain()) // what is left out was reported at the pod's start
 	want := resolver.String()
 	if want == before {
 		return false, nil

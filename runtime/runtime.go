@@ -49,6 +49,13 @@ type Config struct {
 	CNIBinDirs []string
 	Bridge     string
 	PodSubnet  netip.Prefix
+	// NetworkAddOn says that a cluster's add-on fills CNIConfDir. Pods wait for it, and may have IPv6.
+	// Those that are on the built-in bridge keep it.
+	NetworkAddOn bool
+	// NodeRules, with NetworkAddOn, keeps other machines from 127.0.0.0/8, as every Node does.
+	NodeRules bool
+	// NodeIPs, at most one for each family, are the node's addresses in place of that of the default route.
+	NodeIPs []netip.Addr
 	// ServiceSubnet, if set, is routed to the bridge while the node has no default route.
 	ServiceSubnet netip.Prefix
 	// PodMTU is that of the bridge and its pods. Zero follows the uplink.
@@ -64,6 +71,17 @@ type Config struct {
 	NetworkProblem func(part string, err error)
 	// ClusterDNS, if set, returns the name server of pods with a ClusterFirst policy, if there is one.
 	ClusterDNS func() netip.Addr
+	// NameServers, if set, take the place of ClusterDNS.
+	NameServers []netip.Addr
+	// ClusterDomain defaults to cluster.local.
+	ClusterDomain string
+	// ResolvConf, if set, names the file that pods inherit from, or is empty for none.
+	ResolvConf *string
+	// Cgroupfs makes cgroups without systemd, also on a machine that has it.
+	Cgroupfs bool
+	// MaxLogSize is the size at which a log is rotated, and MaxLogFiles how many files it keeps. Zero means 10 MiB, and 5.
+	MaxLogSize  int64
+	MaxLogFiles int
 	// OCIRuntime, if set, is the path of the program that takes runc's place for pods with no RuntimeClass.
 	OCIRuntime string
 	// SeccompDir holds the profiles that pods name.
@@ -131,7 +149,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	if r.privileges, err = detectPrivileges(); err != nil {
 		return nil, err
 	}
-	if err := r.keepOldIDs(); err != nil {
+	if err := errors.Join(r.keepOldIDs(), r.chooseCgroupDriver()); err != nil {
 		return nil, err
 	}
 	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
@@ -152,6 +170,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	}
 	r.logs, err = logs.Open(logs.Config{
 		Dir: keeperDir(cfg.RunDir), LogDir: cfg.LogDir, Command: cfg.KeeperCommand, Logger: cfg.Logger, Dropped: r.logsDropped,
+		MaxSize: cfg.MaxLogSize, MaxFiles: cfg.MaxLogFiles,
 	})
 	if err != nil {
 		return nil, errors.Join(err, r.conn.Close())

@@ -148,7 +148,7 @@ func TestLeasedHostsFileDoesNotDelayAStart(t *testing.T) {
 	if len(warnings) != 1 || warnings[0] != "HostsFileLeased" {
 		t.Errorf("warnings: %v", warnings)
 	}
-	must(t, r.writeEtcFiles(pod, "10.0.0.3", func(_, _, _ string) {}))
+	must(t, r.writeEtcFiles(pod, []string{"10.0.0.3"}, func(_, _, _ string) {}))
 	if text := fileTail(hosts, 4096); !strings.Contains(text, "10.0.0.3") {
 		t.Errorf("the next sandbox has the hosts file %q", text)
 	}

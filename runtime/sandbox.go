@@ -23,7 +23,11 @@ import (
 )
 
 // Addresses are those of a pod and of its node.
-type Addresses struct{ PodIP, HostIP string }
+type Addresses struct {
+	PodIP, HostIP string
+	// These are of the other family, if there are any.
+	SecondPodIP, SecondHostIP string
+}
 
 func (r *Runtime) sandboxes() string { return filepath.Join(r.cfg.RunDir, "sandboxes") }
 func (r *Runtime) podData() string   { return filepath.Join(r.cfg.StateDir, "poddata") }
@@ -51,6 +55,9 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := checkUID(pod); err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
+	if err := r.NetworkReady(); err != nil && !pod.Spec.HostNetwork { // a pod in the node's network is how the add-on is installed
+		return Addresses{}, &Error{"NetworkNotReady", fmt.Errorf("network is not ready: %w", err)}
+	}
 	r.makeRoom(false)
 	if err := r.volumes(pod).SetUp(ctx); err != nil {
 		return Addresses{}, &Error{"FailedMount", err}
@@ -76,22 +83,23 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.removeNamespaces(ctx, pod); err != nil { // what an earlier try left
 		return at, err
 	}
-	if err := r.sandbox(pod).Create(sandbox.Hostname(pod)); err != nil {
+	if err := r.sandbox(pod).Create(sandbox.Hostname(pod, r.domain())); err != nil {
 		return at, err
 	}
 	if err := r.chooseHandler(pod); err != nil {
 		return at, err
 	}
-	at.HostIP = r.HostIP()
-	if at.PodIP = at.HostIP; !pod.Spec.HostNetwork {
-		if at.PodIP, err = r.network.Attach(ctx, r.attachment(pod)); err != nil {
+	ips := r.HostIPs()
+	if at.HostIP, at.SecondHostIP = firstAndSecond(ips); !pod.Spec.HostNetwork {
+		if ips, err = r.connect(ctx, pod); err != nil {
 			return at, err
 		}
 		if clash := r.network.SubnetConflict(); clash != nil {
 			report(v1.EventTypeWarning, "SubnetClash", clash.Error())
 		}
 	}
-	if err := r.writeEtcFiles(pod, at.PodIP, report); err != nil {
+	at.PodIP, at.SecondPodIP = firstAndSecond(ips)
+	if err := r.writeEtcFiles(pod, ips, report); err != nil {
 		return at, err
 	}
 	if err := r.cgroups.Create(ctx, string(pod.UID), podLimits(pod)); err != nil || !r.needsPause(pod) {
@@ -100,16 +108,23 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	return at, r.startPause(ctx, pod)
 }
 
+func firstAndSecond(ips []string) (first, second string) {
+	if len(ips) > 1 {
+		second = ips[1]
+	}
+	return ips[0], second
+}
+
 func (r *Runtime) attachment(pod *v1.Pod) network.Pod {
 	return network.Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Netns: r.sandbox(pod).Network(), Ports: podspec.HostPorts(&pod.Spec)}
 }
 
-func (r *Runtime) writeEtcFiles(pod *v1.Pod, ip string, report Report) error {
+func (r *Runtime) writeEtcFiles(pod *v1.Pod, ips []string, report Report) error {
 	write := func(name, text string) error {
 		path := r.dataPath(pod.UID, "etc", name)
 		return errors.Join(os.RemoveAll(path), writeFile(path, text, 0o644)) // a debug pod may hold a lease on the old one
 	}
-	return errors.Join(write("hostname", sandbox.Hostname(pod)+"\n"), write("hosts", sandbox.Hosts(pod, ip)), r.writeResolver(pod, report))
+	return errors.Join(write("hostname", sandbox.Hostname(pod, r.domain())+"\n"), write("hosts", sandbox.Hosts(pod, r.domain(), ips)), r.writeResolver(pod, report))
 }
 
 // resetHosts undoes what containers wrote to /etc/hosts, or a script that adds a line at each start would pile them up.
@@ -117,7 +132,7 @@ func (r *Runtime) resetHosts(pod *v1.Pod) error {
 	if pod.Status.PodIP == "" { // a debug pod, which starts once
 		return nil
 	}
-	path, want := r.dataPath(pod.UID, "etc", "hosts"), sandbox.Hosts(pod, pod.Status.PodIP)
+	path, want := r.dataPath(pod.UID, "etc", "hosts"), sandbox.Hosts(pod, r.domain(), podspec.PodIPs(&pod.Status))
 	if fileTail(path, int64(len(want))+1) == want { // others may be reading it
 		return nil
 	}
@@ -183,7 +198,7 @@ func (r *Runtime) removeNamespaces(ctx context.Context, pod *v1.Pod) error {
 		}
 	}
 	if !pod.Spec.HostNetwork {
-		if err := r.network.Detach(ctx, r.attachment(pod)); err != nil {
+		if err := r.disconnect(ctx, pod); err != nil {
 			return fmt.Errorf("release the pod's address: %w", err)
 		}
 	}

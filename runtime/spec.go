@@ -51,7 +51,7 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 		return task.ContainerSpec{}, err
 	}
 	spec, err := ocispec.Build(ocispec.Input{
-		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod),
+		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod, r.domain()),
 		User:       user,
 		Namespaces: namespaces, Env: env, Binds: binds, Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,

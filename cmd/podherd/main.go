@@ -48,6 +48,7 @@ func newRootCommand() *cobra.Command {
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), "podherd", version)
 			return err
 		},
+		Annotations:   map[string]string{"version": version},
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

@@ -37,6 +37,10 @@ type Pipes struct{ Stdout, Stderr string }
 
 // Config is what Open needs.
 type Config struct {
+	// MaxSize and MaxFiles are those of [stream.Spec], for new runs.
+	MaxSize  int64
+	MaxFiles int
+
 	Dir     string   // for FIFOs and bookkeeping; the package's own, and emptied by a reboot
 	LogDir  string   // for log files; symlinks go to its sibling "containers"
 	Command []string // runs Keep on the argument that is appended to it
@@ -116,7 +120,7 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 		active = nil
 	}
 	if active == nil {
-		folder, err := stream.Create(c.cfg.Dir, stream.Spec{Run: run, Log: c.layout.log(run)})
+		folder, err := stream.Create(c.cfg.Dir, stream.Spec{Run: run, Log: c.layout.log(run), MaxSize: c.cfg.MaxSize, MaxFiles: c.cfg.MaxFiles})
 		if err == nil {
 			active, err = c.register(folder, run, stream.State{})
 		}

@@ -133,17 +133,20 @@ func (n *Network) restoreRules(expected bool) error {
 // Remove deletes the built-in bridge and its rules. No pod may be attached.
 func (n *Network) Remove() error {
 	n.Close()
-	if n.ConfDir != "" {
-		return nil
+	if err := n.setNodeRules(false); err != nil || n.ConfDir != "" && !n.formerBridge.Load() {
+		return err
 	}
 	_, err := setRules(n.rules(), false)
 	_, _ = setRules(n.clampRules(), false) // fails where they could not be installed
-	err = errors.Join(err, n.undoForwarding())
-	if bridge, missing := net.InterfaceByName(n.Bridge); missing == nil {
-		err = errors.Join(err, netlink.LinkDel(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Index: bridge.Index}}))
-	}
-	if err != nil {
+	if err = errors.Join(err, n.undoForwarding(), n.deleteBridge()); err != nil {
 		return fmt.Errorf("remove bridge %s: %w", n.Bridge, err)
+	}
+	return nil
+}
+
+func (n *Network) deleteBridge() error {
+	if bridge, missing := net.InterfaceByName(n.Bridge); missing == nil {
+		return netlink.LinkDel(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Index: bridge.Index}})
 	}
 	return nil
 }

@@ -70,7 +70,7 @@ func (n *Network) publishedAt(pod Pod, list *libcni.NetworkConfigList, conf *lib
 	}
 	result, err := n.cni.GetNetworkListCachedResult(list, conf)
 	if err == nil && result != nil {
-		ip, err = addressIn(result, list)
+		ip, _ = addressIn(result, list) // it may have only IPv6
 	}
 	n.warnOfFlows(pod, err)
 	return ip

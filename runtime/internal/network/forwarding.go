@@ -35,19 +35,15 @@ const turnedOnRecord, foundOnRecord = "turned-on-ip-forward", "found-ip-forward-
 // A later 0 says nothing: a router's firewall script may write it while it reloads.
 // Pods without a record are those of a release that kept none, and may have turned it on.
 func (n *Network) recordForwarding(off, hasPods bool) error {
-	exists := func(name string) bool {
-		_, err := os.Stat(filepath.Join(n.Dir, name))
-		return err == nil
-	}
 	if n.forwardingRecord == "" {
-		if n.forwardingRecord = foundOnRecord; exists(turnedOnRecord) || off && !exists(foundOnRecord) {
+		if n.forwardingRecord = foundOnRecord; n.recorded(turnedOnRecord) || off && !n.recorded(foundOnRecord) {
 			n.forwardingRecord = turnedOnRecord
-		} else if hasPods && !exists(foundOnRecord) && n.Forwarding != ForwardPublished && n.Forwarding != ForwardAll {
+		} else if hasPods && !n.recorded(foundOnRecord) && n.Forwarding != ForwardPublished && n.Forwarding != ForwardAll {
 			n.Logger.Warn("forwarding is not limited until the next boot, since the last release did not record who turned ip_forward on; " +
 				"unless this machine is a router, set --forwarding=published")
 		}
 	}
-	if exists(n.forwardingRecord) {
+	if n.recorded(n.forwardingRecord) {
 		return nil
 	} else if err := cmp.Or(os.MkdirAll(n.Dir, 0o700), os.WriteFile(filepath.Join(n.Dir, n.forwardingRecord), nil, 0o600)); err != nil {
 		return fmt.Errorf("the next agent will not know who turned ip_forward on: %w", err)

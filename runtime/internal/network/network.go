@@ -29,6 +29,13 @@ const networkName = "podherd"
 type Config struct {
 	// ConfDir holds the user's CNI configuration. Empty means the built-in bridge.
 	ConfDir string
+	// AddOn says that a cluster's add-on brings that configuration: it may come late, and give addresses of
+	// both families. Pods that are on the built-in bridge keep it.
+	AddOn bool
+	// NodeRules asks, with AddOn, for the firewall rules that every Node has.
+	NodeRules bool
+	// NodeIP, if set, is the node's address for as long as it has it.
+	NodeIP  netip.Addr
 	BinDirs []string
 	Bridge  string
 	Subnet  netip.Prefix
@@ -57,12 +64,15 @@ type Network struct {
 	cni    *libcni.CNIConfig
 	leases leases
 	// These are closed after the first try to install the firewall rules, and to set up the bridge.
-	rulesTried, bridgeTried chan struct{}
-	restore, closing        chan struct{}
-	maintainer              sync.WaitGroup
-	hostIP                  atomic.Pointer[netip.Addr]
-	addresses               atomic.Pointer[[]string]
-	mtu                     atomic.Int64
+	rulesTried, bridgeTried   chan struct{}
+	restore, recheck, closing chan struct{}
+	notReady                  atomic.Pointer[error]
+	// formerBridge is set while the built-in bridge is kept beside an add-on.
+	formerBridge atomic.Bool
+	maintainer   sync.WaitGroup
+	hostIP       atomic.Pointer[netip.Addr]
+	addresses    atomic.Pointer[[]string]
+	mtu          atomic.Int64
 	// bridgeIndex tells a new bridge from the last one. It belongs to maintainLinks.
 	bridgeIndex int
 	// wantedLimit holds the rules that limit forwarding as they were last worked out, or nil without a limit.
@@ -84,7 +94,9 @@ func newNetwork(cfg Config) *Network {
 	n.portChanges.MaxHold = 10 * time.Second
 	n.leases.dir, n.leases.subnet = filepath.Join(cfg.Dir, "leases", networkName), cfg.Subnet
 	n.rulesTried, n.bridgeTried, n.restore, n.closing = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
+	n.recheck = make(chan struct{}, 1)
 	n.hostIP.Store(&netip.Addr{})
+	n.notReady.Store(new(error))
 	return n
 }
 
@@ -93,7 +105,11 @@ func Open(cfg Config) *Network {
 	n := newNetwork(cfg)
 	changed := n.watch()
 	s, _ := readSnapshot() // the first check reads it again, and reports a failure
-	n.follow(s)
+	if n.follow(s); cfg.AddOn {
+		n.openAddOn()
+	} else if err := n.setNodeRules(false); err != nil {
+		n.Logger.Warn("cannot remove the firewall rules of a cluster's Node", "reason", err)
+	}
 	n.maintainer.Go(func() { n.maintainLinks(changed, sync.OnceFunc(func() { close(n.bridgeTried) })) })
 	if cfg.ConfDir == "" {
 		n.maintainer.Go(func() { n.maintainRules(sync.OnceFunc(func() { close(n.rulesTried) })) })
@@ -121,15 +137,21 @@ type Pod struct {
 	// Netns is empty if the namespace is gone.
 	Netns string
 	// Ports are forwarded from the node.
-	Ports []v1.ContainerPort
+	Ports   []v1.ContainerPort
+	Details *Details
 }
 
-// Attach connects a pod that is not connected, and returns its address.
-func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
+// Attach connects a pod that is not connected, and returns its addresses, one for each family.
+func (n *Network) Attach(ctx context.Context, pod Pod) ([]string, error) {
+	if pod.Details != nil {
+		if _, err := bandwidthOf(pod.Details.Annotations); err != nil {
+			return nil, err
+		}
+	}
 	if n.ConfDir != "" {
 		list, err := n.loadUserPlugins()
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		return n.addPlugins(ctx, list, pod)
 	}
@@ -141,11 +163,11 @@ func (n *Network) Attach(ctx context.Context, pod Pod) (string, error) {
 		return err
 	})
 	if err != nil || len(pod.Ports) == 0 { // which keeps iptables off the start path
-		return ip.String(), err
+		return []string{ip.String()}, err
 	}
 	list, err := n.portmapPlugin(pod, ip)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	return n.addPlugins(ctx, list, pod)
 }
@@ -155,6 +177,9 @@ func (n *Network) Detach(ctx context.Context, pod Pod) error {
 	err := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) error { return n.delPlugins(ctx, pod) })
 	if err != nil {
 		return err
+	}
+	if n.formerBridge.Load() {
+		defer signal(n.recheck)
 	}
 	return n.veths.Do(ctx, pod.UID, func() error { return n.detachFromBridge(pod) })
 }

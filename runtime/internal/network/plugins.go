@@ -67,18 +67,22 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 		mappings = append(mappings, mapping{port.HostPort, port.ContainerPort, strings.ToLower(string(port.Protocol)), port.HostIP})
 	}
 	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: podInterface, Args: [][2]string{
-		{"IgnoreUnknown", "1"}, {namespaceArg, p.Namespace}, {nameArg, p.Name}, {"K8S_POD_UID", p.UID},
+		{"IgnoreUnknown", "1"}, {namespaceArg, p.Namespace}, {nameArg, p.Name}, {"K8S_POD_UID", p.UID}, {"K8S_POD_INFRA_CONTAINER_ID", p.UID},
 	}}
-	if len(mappings) > 0 {
-		conf.CapabilityArgs = map[string]any{portCapability: mappings}
+	if conf.CapabilityArgs = map[string]any{}; len(mappings) > 0 {
+		conf.CapabilityArgs[portCapability] = mappings
+	}
+	if p.Details != nil {
+		p.Details.addTo(conf.CapabilityArgs)
 	}
 	return conf
 }
 
-// addPlugins runs a list of plugins for a pod, and returns the address in their result.
-func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) (string, error) {
-	if len(pod.Ports) > 0 && !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
-		return "", fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
+// addPlugins runs a list of plugins for a pod, and returns the addresses in their result.
+func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) ([]string, error) {
+	// An add-on may forward host ports by itself, as Cilium does.
+	if len(pod.Ports) > 0 && !n.AddOn && !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
+		return nil, fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
 	}
 	var raw types.Result
 	err := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) (err error) {
@@ -86,14 +90,44 @@ func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList
 		return err
 	})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	ip, err := addressIn(raw, list)
+	ips, err := n.addressesIn(raw, list)
+	var all []string
+	for _, ip := range ips {
+		if all = append(all, ip.String()); ip.Is4() {
+			n.takeFlows(pod, ip)
+		}
+	}
+	return all, err
+}
+
+// addressesIn returns the first address of each family on the pod's interface, beginning with the node's family.
+func (n *Network) addressesIn(raw types.Result, list *libcni.NetworkConfigList) (ips []netip.Addr, err error) {
+	if !n.AddOn { // the built-in Services know only IPv4
+		ip, err := addressIn(raw, list)
+		if err != nil {
+			return nil, err
+		}
+		return []netip.Addr{ip}, nil
+	}
+	result, err := cnitypes.NewResultFromResult(raw)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	n.takeFlows(pod, ip)
-	return ip.String(), nil
+	for _, is6 := range []bool{n.HostIP().Is6(), !n.HostIP().Is6()} {
+		if i := slices.IndexFunc(result.IPs, func(ip *cnitypes.IPConfig) bool {
+			at := ip.Interface
+			elsewhere := at != nil && *at >= 0 && *at < len(result.Interfaces) && result.Interfaces[*at].Name != podInterface
+			return !elsewhere && addressOf(ip.Address.IP).Is6() == is6
+		}); i >= 0 {
+			ips = append(ips, addressOf(result.IPs[i].Address.IP))
+		}
+	}
+	if len(ips) == 0 {
+		return nil, fmt.Errorf("network %q gave the pod no address on %s", list.Name, podInterface)
+	}
+	return ips, nil
 }
 
 func addressIn(raw types.Result, list *libcni.NetworkConfigList) (netip.Addr, error) {

@@ -19,8 +19,9 @@ func (n *Network) check(first bool) error {
 	if err != nil {
 		return fmt.Errorf("read the node's network: %w", err)
 	}
-	if n.follow(s); n.ConfDir != "" {
-		return nil
+	n.follow(s)
+	if err := n.retireBridge(); err != nil || n.ConfDir != "" && !n.formerBridge.Load() {
+		return err
 	}
 	leased, leaseErr := n.leases.list()
 	expected := !first || len(leased) > 0 // on a machine that has just booted, nothing is there yet

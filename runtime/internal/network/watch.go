@@ -67,7 +67,7 @@ func signal(wake chan<- struct{}) {
 
 // watch returns a channel that signals changes until Close.
 func (n *Network) watch() <-chan struct{} {
-	changed := make(chan struct{}, 1)
+	changed := n.recheck
 	socket, err := subscribe() // before the first check, so that no change falls between the two
 	n.maintainer.Go(func() {
 		if err == nil {
@@ -126,6 +126,9 @@ func (n *Network) sleep(d time.Duration) bool {
 func (n *Network) follow(s snapshot) {
 	n.addresses.Store(new(s.ownAddresses(n.Bridge))) // first, so that whoever sees a new hostIP sees these too
 	hostIP := s.hostIP(n.Bridge, n.HostIP())
+	if n.NodeIP.Is6() || slices.Contains(n.Addresses(), n.NodeIP.String()) { // s has only IPv4
+		hostIP = n.NodeIP
+	}
 	n.mtu.Store(int64(cmp.Or(n.MTU, s.uplinkMTU(hostIP))))
 	if !hostIP.IsValid() {
 		hostIP = n.lastResortHostIP()

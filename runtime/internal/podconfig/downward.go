@@ -33,9 +33,13 @@ func (s Sources) fieldValue(path string) (string, error) {
 		return pod.Spec.NodeName, nil
 	case "spec.serviceAccountName":
 		return cmp.Or(pod.Spec.ServiceAccountName, "default"), nil
-	case "status.hostIP", "status.hostIPs": // a pod has one address family
+	case "status.hostIPs":
+		return strings.Join(podspec.HostIPs(&pod.Status), ","), nil
+	case "status.podIPs":
+		return strings.Join(podspec.PodIPs(&pod.Status), ","), nil
+	case "status.hostIP":
 		return pod.Status.HostIP, nil
-	case "status.podIP", "status.podIPs":
+	case "status.podIP":
 		return pod.Status.PodIP, nil
 	}
 	return "", fmt.Errorf("unsupported fieldPath: %s", path)

@@ -21,9 +21,9 @@ var ResolverFiles = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.co
 
 // NodeResolver returns the node's resolvers as a pod can use them. A stub on
 // the node's loopback is out of the reach of a pod with its own network, so those behind it are used.
-func NodeResolver(hostNetwork bool) Resolver {
+func NodeResolver(files []string, hostNetwork bool) Resolver {
 	var own Resolver
-	for i, path := range ResolverFiles {
+	for i, path := range files {
 		text, _ := os.ReadFile(path) // a missing file names no resolver
 		found := parseResolver(string(text))
 		found.Servers = slices.DeleteFunc(found.Servers, func(server string) bool { return !hostNetwork && isLoopback(server) })
@@ -38,14 +38,13 @@ func NodeResolver(hostNetwork bool) Resolver {
 
 // PodResolver applies a pod's dnsPolicy and dnsConfig. Without a cluster server
 // the pod gets the node's. It also returns what had to be left out, if anything.
-func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, warning string) {
+func PodResolver(pod *v1.Pod, node Resolver, cluster []string, domain string) (r Resolver, warning string) {
 	switch policy := cmp.Or(pod.Spec.DNSPolicy, v1.DNSClusterFirst); {
 	case policy == v1.DNSNone:
-	case policy == v1.DNSDefault || policy == v1.DNSClusterFirst && pod.Spec.HostNetwork || !cluster.IsValid():
+	case policy == v1.DNSDefault || policy == v1.DNSClusterFirst && pod.Spec.HostNetwork || len(cluster) == 0:
 		r = node
 	default:
-		const domain = podspec.ClusterDomain
-		r = Resolver{[]string{cluster.String()}, union([]string{pod.Namespace + ".svc." + domain, "svc." + domain, domain}, node.Searches), []string{"ndots:5"}}
+		r = Resolver{cluster, union([]string{pod.Namespace + ".svc." + domain, "svc." + domain, domain}, node.Searches), []string{"ndots:5"}}
 	}
 	if config := pod.Spec.DNSConfig; config != nil {
 		r.Servers, r.Searches = union(r.Servers, config.Nameservers), union(r.Searches, config.Searches)
@@ -70,11 +69,13 @@ func PodResolver(pod *v1.Pod, node Resolver, cluster netip.Addr) (r Resolver, wa
 }
 
 // ClusterServer returns the cluster's name server in a resolv.conf that PodResolver made, if it has it.
-func ClusterServer(pod *v1.Pod, text string) (server netip.Addr) {
+func ClusterServer(pod *v1.Pod, text string) []string {
 	if r := parseResolver(text); len(r.Servers) > 0 && slices.Index(r.Searches, pod.Namespace+".svc."+podspec.ClusterDomain) == 0 {
-		server, _ = netip.ParseAddr(r.Servers[0]) // invalid means none
+		if _, err := netip.ParseAddr(r.Servers[0]); err == nil {
+			return r.Servers[:1]
+		}
 	}
-	return server
+	return nil
 }
 
 func union(first, second []string) (all []string) {

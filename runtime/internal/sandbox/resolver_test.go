@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -26,7 +25,7 @@ func TestPodResolver(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(`{metadata: {namespace: shop}, spec: `+spec+`}`), &pod); err != nil {
 			t.Fatal(err)
 		}
-		if got, warning := PodResolver(&pod, parseResolver(own), netip.MustParseAddr("10.96.0.10")); got.String() != want || warning != "" {
+		if got, warning := PodResolver(&pod, parseResolver(own), []string{"10.96.0.10"}, "cluster.local"); got.String() != want || warning != "" {
 			t.Errorf("%s: got\n%swith the warning %q; want\n%s", spec, got, warning, want)
 		}
 	}

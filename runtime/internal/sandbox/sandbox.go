@@ -78,7 +78,7 @@ func (s Sandbox) Namespaces() []specs.LinuxNamespace {
 
 // Network returns the path of the pod's own network namespace, or "" if there is none.
 func (s Sandbox) Network() string {
-	if path := s.path("net"); pinned(path) {
+	if path := s.path("net"); Pinned(path) {
 		return path
 	}
 	return ""
@@ -93,7 +93,7 @@ func (s Sandbox) Exists() bool {
 // Alive reports whether all its namespaces are there.
 func (s Sandbox) Alive() bool {
 	for _, ns := range s.Pinned() {
-		if !pinned(ns.Path) {
+		if !Pinned(ns.Path) {
 			return false
 		}
 	}
@@ -106,8 +106,8 @@ func (s Sandbox) Alive() bool {
 	return s.Exists()
 }
 
-// pinned tells a namespace from the empty file that an unmount leaves.
-func pinned(path string) bool {
+// Pinned tells a namespace from the empty file that an unmount leaves.
+func Pinned(path string) bool {
 	var stat unix.Statfs_t
 	return unix.Statfs(path, &stat) == nil && stat.Type == unix.NSFS_MAGIC
 }

@@ -125,7 +125,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	case lifecycle.CreateSandbox:
 		e.Services.AwaitRules(ctx)
 		at, err := e.Sandboxes.CreateSandbox(ctx, e.WithClasses(job.Pod), e.reporter(job))
-		return lifecycle.SandboxCreated{PodIP: at.PodIP, HostIP: at.HostIP}, err
+		return lifecycle.SandboxCreated(at), err
 	case lifecycle.Pull:
 		if err := e.Images.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {
 			return nil, err

@@ -2,83 +2,183 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"podherd/internal/apiserver"
 )
 
 const (
-	nodePeriod   = 10 * time.Second
-	leaseSeconds = 40
+	// nodePeriod is how often the status is worked out, and heartbeatPeriod how often one that has not changed is written.
+	nodePeriod      = 10 * time.Second
+	heartbeatPeriod = 5 * time.Minute
 )
 
-// Node registers this machine, and keeps its status and Lease fresh.
-type Node struct {
+// NodeConfig connects the Node to the rest of the agent.
+type NodeConfig struct {
 	Client *apiserver.Client
-	// Describe returns the Node as the machine is now.
+	Name   string
+	// Describe returns the Node as the machine is now. With nil for its images, they stay as they are.
 	Describe func(context.Context) *v1.Node
-	// Changed, if set, is called when the Node is first seen, and when its UID, labels, taints or allocatable resources change. It must not block.
+	// Changed is called when the Node is first seen, and when its UID, labels, taints or allocatable resources change. It must not block.
 	Changed func()
-	Logger  *slog.Logger
+	// Warn is told of what the Node cannot have.
+	Warn   func(reason, message string)
+	Logger *slog.Logger
+}
 
+// Node registers this machine, and keeps its status and Lease fresh. It is safe for concurrent use.
+type Node struct {
+	cfg     NodeConfig
 	current atomic.Pointer[v1.Node]
+	// listed is set once the API server has answered, and absent while it has no such Node.
+	listed, absent atomic.Bool
+	wake           chan struct{}
+	flushes        chan chan error
+
+	// These belong to Run.
+	registered bool
+	// written is the answer to the last write. It is newer than current for as long as that is still writtenOver.
+	written, writtenOver *v1.Node
+	writtenAt            time.Time
+}
+
+// NewNode takes calls at once, and writes when it runs.
+func NewNode(cfg NodeConfig) *Node {
+	return &Node{cfg: cfg, wake: make(chan struct{}, 1), flushes: make(chan chan error)}
 }
 
 // Current returns the Node as the API server has it, or nil until it is seen. The caller must not change it.
 func (n *Node) Current() *v1.Node { return n.current.Load() }
 
+// Recheck has the status worked out before its time. It does not block.
+func (n *Node) Recheck() {
+	select {
+	case n.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Flush works out the status, and returns once the API server has it or one try has failed.
+func (n *Node) Flush(ctx context.Context) error {
+	result := make(chan error, 1)
+	select {
+	case n.flushes <- result:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // Run writes until ctx ends.
 func (n *Node) Run(ctx context.Context) {
-	for {
-		if err := n.write(ctx); err != nil && ctx.Err() == nil {
-			n.Logger.Warn("cannot write the Node", "reason", err)
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	parts.Go(func() { n.follow(ctx) })
+	startLease := sync.OnceFunc(func() { parts.Go(func() { n.keepLease(ctx) }) })
+	var flushed chan error
+	for delay, failing := apiserver.Backoff(), false; ; {
+		pause, err := nodePeriod, n.write(ctx)
+		if flushed != nil {
+			flushed <- err
+		}
+		if n.Current() != nil {
+			startLease()
+		}
+		switch {
+		case err == nil:
+			delay, failing = apiserver.Backoff(), false
+		case errors.Is(err, errNotListed) || ctx.Err() != nil:
+		case !failing:
+			n.cfg.Logger.Warn("cannot write the Node", "reason", err)
+			fallthrough
+		default:
+			pause, failing = delay(), true
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(nodePeriod):
+		case flushed = <-n.flushes:
+			continue
+		case <-n.wake:
+		case <-time.After(pause):
 		}
+		flushed = nil
 	}
 }
+
+func (n *Node) follow(ctx context.Context) {
+	n.cfg.Client.Nodes().Follow(ctx, apiserver.Named(n.cfg.Name), apiserver.Follower[*v1.Node]{
+		Changed: n.seen,
+		Listed: func(all []*v1.Node) {
+			if n.absent.Store(len(all) == 0); len(all) > 0 {
+				n.seen(all[0], false)
+			}
+			n.listed.Store(true)
+			n.Recheck()
+		},
+	})
+}
+
+func (n *Node) seen(node *v1.Node, deleted bool) {
+	before := n.current.Swap(node)
+	n.absent.Store(deleted)
+	same := equality.Semantic.DeepEqual
+	if before == nil || before.UID != node.UID || !maps.Equal(before.Labels, node.Labels) ||
+		!same(before.Spec.Taints, node.Spec.Taints) || !same(before.Status.Allocatable, node.Status.Allocatable) {
+		n.cfg.Changed()
+	}
+	// The control plane turns the conditions of a silent Node to Unknown, and others add resources to its capacity.
+	if before == nil || deleted || nodeCondition(node, v1.NodeReady).Status == v1.ConditionUnknown && nodeCondition(before, v1.NodeReady).Status != v1.ConditionUnknown ||
+		!same(before.Status.Capacity, node.Status.Capacity) {
+		n.Recheck()
+	}
+}
+
+var errNotListed = errors.New("the API server has not answered yet")
 
 func (n *Node) write(ctx context.Context) error {
-	self := n.Describe(ctx)
-	remote, err := n.Client.Nodes().Get(ctx, self.Name)
-	if apierrors.IsNotFound(err) {
-		remote, err = n.Client.Nodes().Create(ctx, self)
+	if !n.listed.Load() {
+		return errNotListed
 	}
+	self := n.cfg.Describe(ctx)
+	if !n.registered {
+		if err := n.register(ctx, self); err != nil {
+			return fmt.Errorf("register: %w", err)
+		}
+		n.registered = true
+	} else if n.absent.Load() && n.Current() != n.writtenOver {
+		return errors.New("it was deleted; restart the agent to register it again")
+	}
+	watched := n.Current()
+	remote := watched
+	if n.written != nil && watched == n.writtenOver {
+		remote = n.written
+	}
+	status, changed := nodeStatusFor(self, remote, time.Now())
+	if !changed && time.Since(n.writtenAt) < heartbeatPeriod {
+		return nil
+	}
+	patch, err := status.patch()
 	if err != nil {
 		return err
 	}
-	if n.current.Store(remote); n.Changed != nil {
-		n.Changed()
-	}
-	patch, err := diff(&v1.Node{Status: remote.Status}, &v1.Node{Status: self.Status})
+	written, err := n.cfg.Client.Nodes().Subresource("status").Patch(ctx, n.cfg.Name, patch)
 	if err == nil {
-		_, err = n.Client.Nodes().Subresource("status").Patch(ctx, self.Name, patch)
-	}
-	if err != nil {
-		return err
-	}
-	return n.renewLease(ctx, remote)
-}
-
-func (n *Node) renewLease(ctx context.Context, node *v1.Node) error {
-	spec := coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())}
-	lease, err := n.Client.NodeLeases().Get(ctx, node.Name)
-	if apierrors.IsNotFound(err) {
-		owner := metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
-		_, err = n.Client.NodeLeases().Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: []metav1.OwnerReference{owner}}, Spec: spec})
-	} else if err == nil {
-		lease.Spec = spec
-		_, err = n.Client.NodeLeases().Update(ctx, lease)
+		n.written, n.writtenOver, n.writtenAt = written, watched, time.Now()
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func add(t *testing.T, path string, at time.Time, raw string) {
 
 func rotate(t *testing.T, path string) {
 	t.Helper()
-	must(t, Rotate(path, noon))
+	must(t, Rotate(path, MaxFiles, noon))
 	must(t, Compress(t.Context(), path))
 }
 
@@ -179,7 +179,7 @@ func TestFollowSurvivesAnyNumberOfRotationsBetweenPolls(t *testing.T) {
 			all.WriteString(line)
 			add(t, path, noon, line)
 		}
-		for rotations := range maxRotated + 2 {
+		for rotations := range MaxFiles + 1 {
 			synctest.Wait()
 			say()
 			time.Sleep(time.Second + time.Millisecond)

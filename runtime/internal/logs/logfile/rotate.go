@@ -16,10 +16,11 @@ import (
 const (
 	// MaxSize is the size at which a log is due for Rotate.
 	MaxSize = 10 << 20
+	// MaxFiles is how many files a log has by default, with the live one.
+	MaxFiles = 5
 	// mode keeps logs from other users: apps print secrets.
 	mode = 0o640
 
-	maxRotated  = 4
 	stampFormat = "20060102-150405"
 	gzSuffix    = ".gz"
 	tempSuffix  = ".tmp"
@@ -41,7 +42,7 @@ func rotated(path string) ([]string, error) {
 
 // Rotate renames the log at path and deletes the oldest files, leaving room
 // for a new live one.
-func Rotate(path string, now time.Time) error {
+func Rotate(path string, maxFiles int, now time.Time) error {
 	stamps, err := rotated(path)
 	if err != nil {
 		return err
@@ -52,7 +53,7 @@ func Rotate(path string, now time.Time) error {
 		last, _ := time.Parse(stampFormat, stamps[n-1])
 		stamp = last.Add(time.Second).Format(stampFormat)
 	}
-	for ; len(stamps) >= maxRotated; stamps = stamps[1:] {
+	for ; len(stamps) >= max(1, maxFiles-1); stamps = stamps[1:] {
 		for _, suffix := range []string{"", gzSuffix, tempSuffix} {
 			if err := ignoreMissing(os.Remove(path + "." + stamps[0] + suffix)); err != nil {
 				return err

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"os"
@@ -30,15 +31,17 @@ type Copier struct {
 	Progress
 	DropCause error // of the latest drop
 
-	folder Folder
-	log    string
-	shared *Shared
-	state  *os.File
-	fifo   [2]int // -1 once at end of file
-	spool  [2]*os.File
-	size   [2]int64 // of each spool
-	freed  [2]int64
-	held   [2]int64 // one more than the offset of the unfinished line that FlushStale last saw
+	folder   Folder
+	log      string
+	maxSize  int64
+	maxFiles int
+	shared   *Shared
+	state    *os.File
+	fifo     [2]int // -1 once at end of file
+	spool    [2]*os.File
+	size     [2]int64 // of each spool
+	freed    [2]int64
+	held     [2]int64 // one more than the offset of the unfinished line that FlushStale last saw
 }
 
 // Resume opens an attached folder and finishes what an earlier copier began.
@@ -48,6 +51,7 @@ func Resume(folder Folder, progress Progress, shared *Shared) (*Copier, error) {
 		return nil, err
 	}
 	c := &Copier{Progress: progress, folder: folder, log: spec.Log, shared: shared, fifo: [2]int{-1, -1}}
+	c.maxSize, c.maxFiles = cmp.Or(spec.MaxSize, logfile.MaxSize), cmp.Or(spec.MaxFiles, logfile.MaxFiles)
 	if c.state, err = os.OpenFile(folder.file("state"), os.O_WRONLY, 0); err == nil {
 		err = errors.Join(c.open(0), c.open(1))
 	}

@@ -37,6 +37,9 @@ type Run struct {
 type Spec struct {
 	Run Run
 	Log string
+	// MaxSize is the size at which the log is rotated, and MaxFiles counts the live file too. Zero means the default.
+	MaxSize  int64 `json:",omitempty"`
+	MaxFiles int   `json:",omitempty"`
 }
 
 // Folder is the path of the directory that holds a run's FIFOs, spools, spec

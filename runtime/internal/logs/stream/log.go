@@ -80,11 +80,11 @@ func appendWhole(log *os.File, start int64, records []byte, done int) (kept int,
 // openRotated is openLog, after rotating a log that is due.
 func (c *Copier) openRotated() (*os.File, int64, error) {
 	log, size, err := c.openLog()
-	if err != nil || size < logfile.MaxSize {
+	if err != nil || size < c.maxSize {
 		return log, size, err
 	}
 	_ = log.Close()
-	if err := logfile.Rotate(c.log, time.Now()); err != nil {
+	if err := logfile.Rotate(c.log, c.maxFiles, time.Now()); err != nil {
 		return nil, 0, err
 	}
 	c.shared.Rotated(c.log)

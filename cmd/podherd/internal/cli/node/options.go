@@ -69,6 +69,16 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 // addNodeFlags adds the flags that say which pods the node takes.
 func addNodeFlags(f *pflag.FlagSet, cfg *agent.Config) {
 	f.Var(&listFlag{add: func(item string) error {
+		ip, err := netip.ParseAddr(item)
+		if ip = ip.Unmap(); err != nil || !ip.IsGlobalUnicast() || ip.Zone() != "" {
+			return fmt.Errorf("%q is no address at which other machines can reach this one", item)
+		} else if slices.ContainsFunc(cfg.NodeIPs, func(other netip.Addr) bool { return other.Is6() == ip.Is6() }) {
+			return errors.New("give one IPv4 and one IPv6 address at most")
+		}
+		cfg.NodeIPs = append(cfg.NodeIPs, ip)
+		return nil
+	}}, "node-ip", "`addresses` of this node, one for each family (default that of the default route)")
+	f.Var(&listFlag{add: func(item string) error {
 		key, value, err := parseLabel(item)
 		if cfg.NodeLabels == nil {
 			cfg.NodeLabels = map[string]string{}
@@ -95,6 +105,8 @@ func addNodeFlags(f *pflag.FlagSet, cfg *agent.Config) {
 // complete checks the flags, and fills in the parts of config that follow from them.
 func (o *agentOptions) complete(cmd *cobra.Command) error {
 	cfg := &o.config
+	cfg.Version = cmd.Root().Annotations["version"]
+	cmd.Flags().Visit(func(flag *pflag.Flag) { cfg.GivenFlags = append(cfg.GivenFlags, flag.Name) })
 	var podErr, serviceErr, overlapErr, logErr error
 	cfg.PodSubnet, podErr = podSubnetRule.parse(o.podSubnet)
 	cfg.ServiceSubnet, serviceErr = serviceSubnetRule.parse(o.serviceSubnet)

@@ -1,15 +1,18 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/json"
 	"net/netip"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/node"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/kubelet"
 	"podherd/agent/internal/state/membership"
@@ -33,12 +36,21 @@ func (a *agent) servePort(ctx context.Context) {
 		Pods:       kubelet.Pods{All: a.cache.Pods.All, InCluster: a.nameInCluster},
 		Logs:       api.Logs{Read: a.runtime.ReadLog, Logger: a.cfg.Logger, AnswerAtOnce: true},
 		Sessions:   api.Sessions{Runtime: a.runtime},
-		Health:     metrics.Health(a.supervisor.Ping, "ok"),
+		Reporter:   a.reporter(ctx),
 		Settings:   func() (json.RawMessage, error) { return json.Marshal(c.settings) },
 		NodeLogDir: "/var/log",
 		Record:     a.recordNode, Logger: a.cfg.Logger,
 	}); err != nil {
 		a.cfg.Logger.Error("cannot serve the cluster's logs, sessions and metrics", "reason", err)
+	}
+}
+
+func (a *agent) reporter(ctx context.Context) *metrics.Reporter {
+	return &metrics.Reporter{
+		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, InCluster: a.nameInCluster, Runtime: a.runtime, Counters: a.counters,
+		Disk: node.Machine{}.Disk, StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, Health: metrics.NewHealth(a.supervisor.Ping), Stopped: ctx.Done(),
+		Version:          func() string { return cmp.Or(a.cluster.node.Current(), a.node).Status.NodeInfo.KubeletVersion },
+		CredentialExpiry: func() time.Time { return time.Time{} },
 	}
 }
 

@@ -67,7 +67,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err := a.openCluster(); err != nil {
 		return err
 	}
-	if cfg = a.cfg; cfg.MetricsAddress != "" {
+	if cfg = a.cfg; cfg.MetricsAddress != "" || a.cluster != nil {
 		a.counters = metrics.NewCounters()
 	}
 	if err := files.CheckSaved(cfg.files()); err != nil { // the watch begins too late to refuse

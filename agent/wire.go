@@ -75,7 +75,7 @@ type agent struct {
 	cache     *cache.Objects
 	events    *events.Log
 	timelines *timeline.Recorder
-	counters  *metrics.Counters // nil without a metrics address
+	counters  *metrics.Counters // nil if nobody can ask for metrics
 }
 
 // objects returns the current objects of the manifests.

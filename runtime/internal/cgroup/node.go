@@ -104,7 +104,7 @@ func (d *Driver) SetNodeLimits(ctx context.Context, allocatable v1.ResourceList,
 		d.Node.AllPods.PIDs, d.Node.PodPIDs = 0, 0
 	}
 	var raised error
-	if usage, err := d.readUsage(os.DirFS(mountPoint), d.topPath()); err == nil && d.Memory {
+	if usage, err := d.readUsage(newCounters(os.DirFS(mountPoint), d.topPath())); err == nil && d.Memory {
 		held, _ := d.PodMemory("") // if that cannot be read, it evicts nobody either
 		if limit := m.limitThatSpares(d.Node.AllPods.Memory, usage.Memory, held); limit > d.Node.AllPods.Memory {
 			raised = fmt.Errorf("pods use %d MiB of memory, so their limit of %d MiB waits for the agent's next start", usage.Memory>>20, d.Node.AllPods.Memory>>20)

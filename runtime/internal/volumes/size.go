@@ -33,6 +33,17 @@ func (s Set) Scratch() (scratch []v1.Volume) {
 	return scratch
 }
 
+// Filesystems returns the paths of the volumes that are measured as whole filesystems, by name.
+func (s Set) Filesystems() map[string]string {
+	paths := map[string]string{}
+	for _, volume := range s.used() {
+		if (volume.PersistentVolumeClaim != nil || volume.EmptyDir != nil && !onDisk(volume)) && !s.isDevice(volume.Name) {
+			paths[volume.Name] = s.Path(volume)
+		}
+	}
+	return paths
+}
+
 // Measure adds up a folder, which need not exist. It follows no link and enters
 // no mount. With an error it returns what it had counted until then.
 // progress, unless nil, is told of the count so far, from another goroutine that may outlast an error.

@@ -6,6 +6,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -15,12 +16,14 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/auth"
+	"podherd/agent/internal/status/metrics"
 	"podherd/internal/apitypes"
 )
 
@@ -36,8 +39,7 @@ type Config struct {
 	Pods     Pods
 	Logs     api.Logs
 	Sessions api.Sessions
-	// Health answers /healthz.
-	Health http.Handler
+	Reporter *metrics.Reporter
 	// Settings returns the KubeletConfiguration that is in effect.
 	Settings func() (json.RawMessage, error)
 	// NodeLogDir is the folder behind /logs.
@@ -104,9 +106,14 @@ func (cfg Config) routes() []route {
 		{"GET /containerLogs/{namespace}/{pod}/{container}", proxy, handler(cfg.serveLog)},
 		{"GET /pods", []string{"pods", "proxy"}, handler(cfg.servePods)},
 		{"GET /pods/{$}", []string{"pods", "proxy"}, handler(cfg.servePods)},
-		{"GET /healthz", []string{"healthz", "proxy"}, cfg.Health},
+		{"GET /healthz", []string{"healthz", "proxy"}, cfg.Reporter.Health.Handler("ok")},
 		{"GET /configz", []string{"configz", "proxy"}, handler(cfg.serveSettings)},
 		{"GET /logs/{path...}", []string{"log"}, handler(cfg.serveNodeLog)},
+		{"GET /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
+		{"POST /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
+	}
+	for path, serve := range cfg.Reporter.Pages() {
+		routes = append(routes, route{"GET " + path, []string{"metrics"}, serve})
 	}
 	for _, method := range []string{"GET ", "POST "} {
 		for _, pod := range []string{"/{namespace}/{pod}", "/{namespace}/{pod}/{uid}"} {
@@ -134,6 +141,19 @@ func (cfg Config) serveSettings(w http.ResponseWriter, _ *http.Request) error {
 		return err
 	}
 	return writeJSON(w, map[string]json.RawMessage{"kubeletconfig": settings})
+}
+
+func (cfg Config) serveSummary(w http.ResponseWriter, r *http.Request) error {
+	const option = "only_cpu_and_memory"
+	brief, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get(option), "false"))
+	if err != nil {
+		return apierrors.NewBadRequest(option + " must be true or false")
+	}
+	summary, err := cfg.Reporter.Summary(r.Context(), brief)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, summary)
 }
 
 func writeJSON[T any](w http.ResponseWriter, body T) error {

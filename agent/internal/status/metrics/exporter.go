@@ -22,7 +22,6 @@ import (
 
 const (
 	clientTimeout = 10 * time.Second
-	healthTimeout = 5 * time.Second
 	// maxClients bounds what a port that anyone may reach can cost the agent.
 	maxClients = 16
 )
@@ -59,26 +58,10 @@ func (e Exporter) handler() http.Handler {
 		e.Counters.addCounts(p.family("podherd_repairs_total", "counter", "Repairs of the node, by what was repaired."), "what", e.Counters.repairs)
 		e.Counters.addCounts(p.family("podherd_evictions_total", "counter", "Evictions of pods, by the resource that was short."), "resource", e.Counters.evictions)
 		addProcess(&p)
-		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		p.writeTo(w)
+		p.serve(w)
 	})
-	mux.Handle("GET /healthz", Health(e.Ping, "ok\n"))
+	mux.Handle("GET /healthz", NewHealth(e.Ping).Handler("ok\n"))
 	return mux
-}
-
-// Health answers with the text healthy if ping returns in time.
-func Health(ping func(), healthy string) http.Handler {
-	pinging := make(chan struct{}, 1) // so that a stuck agent does not collect pings
-	return http.TimeoutHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		select {
-		case pinging <- struct{}{}:
-			ping()
-			<-pinging
-			fmt.Fprint(w, healthy)
-		case <-r.Context().Done():
-			w.WriteHeader(http.StatusServiceUnavailable)
-		}
-	}), healthTimeout, "the agent's main loop does not answer\n")
 }
 
 func (e Exporter) addPods(p *exposition) {

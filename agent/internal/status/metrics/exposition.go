@@ -3,9 +3,10 @@ package metrics
 import (
 	"bytes"
 	"fmt"
-	"io"
+	"net/http"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // exposition is a document in Prometheus' text format, which keeps the series of one family together.
@@ -32,6 +33,13 @@ func (p *exposition) family(name, kind, help string) *family {
 
 func (f *family) add(labels string, value float64) { f.addPart("", labels, value) }
 
+// addAt also says when the value was read, from which a client computes rates.
+func (f *family) addAt(labels string, value float64, at time.Time) {
+	f.add(labels, value)
+	f.text.Truncate(f.text.Len() - 1)
+	fmt.Fprintf(&f.text, " %d\n", at.UnixMilli())
+}
+
 func (f *family) addPart(suffix, labels string, value float64) {
 	if labels != "" {
 		labels = "{" + strings.TrimSuffix(labels, ",") + "}"
@@ -57,7 +65,8 @@ func oneIf(yes bool) float64 {
 	return 0
 }
 
-func (p *exposition) writeTo(w io.Writer) {
+func (p *exposition) serve(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	for _, f := range p.families {
 		_, _ = f.text.WriteTo(w) // fails only when the client has left
 	}

@@ -1,6 +1,7 @@
 // Package metrics measures pods and the node, for "top" and for Prometheus.
 // Nothing is sampled in the background: counters are read when someone asks.
-// Read [Meter], whose calls block for a second, and then [Exporter].
+// Read [Meter], whose calls block for a second, and then [Exporter]. A [Reporter] gives a cluster
+// the same in the kubelet's formats.
 package metrics
 
 import (
@@ -42,7 +43,7 @@ type sample struct {
 }
 
 func statuses(pod *v1.Pod) []v1.ContainerStatus {
-	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
 }
 
 // sample leaves out a container that has just ended.

@@ -18,6 +18,7 @@ import (
 
 // cluster is the parts that only a joined agent has.
 type cluster struct {
+	link         *link
 	client       *apiserver.Client
 	settings     membership.Settings
 	objects      *clustersource.Objects
@@ -30,16 +31,12 @@ type cluster struct {
 
 // openCluster leaves a.cluster nil for a node that has not joined. It comes first, since it changes a.cfg.
 func (a *agent) openCluster() error {
-	saved := membership.In(a.cfg.StateDir)
-	joined, err := saved.Load()
-	if joined == nil {
+	link, err := a.openLink()
+	if link == nil {
 		return err
 	}
-	c := &cluster{}
+	joined, c := link.Membership, &cluster{link: link, client: link.Client}
 	if c.settings, err = joined.Settings(); err != nil {
-		return err
-	}
-	if c.client, err = apiserver.New(saved.Credential(joined)); err != nil {
 		return err
 	}
 	var watches context.Context
@@ -88,10 +85,11 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	c := a.cluster
 	context.AfterFunc(ctx, c.end)
 	parts.Go(func() { a.servePort(ctx) })
+	a.startLink(ctx, parts)
 	parts.Go(c.objects.Run)
 	parts.Go(func() { c.pods.Run(ctx) })
 	parts.Go(func() {
-		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.supervisor.Want, Seen: c.pods.Seen})
+		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.wantFromCluster, Seen: c.pods.Seen})
 	})
 	parts.Go(func() { c.node.Run(ctx) })
 }

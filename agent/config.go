@@ -57,7 +57,12 @@ type Config struct {
 	// ServiceSubnet holds the cluster IPs, and the address of the pods' name server.
 	ServiceSubnet netip.Prefix
 
-	// NodeName defaults to the host name.
+	// Kubeconfig, if set, is the path of a Node's credential, which takes the place of a [Join].
+	Kubeconfig string
+	// KubeletConfig, if set, is the path of a KubeletConfiguration that a Node uses in place of its cluster's.
+	KubeletConfig string
+
+	// NodeName defaults to the name in a Node's credential, or else to the host name.
 	NodeName string
 	// NodeIPs, at most one for each family, are the node's addresses in place of that of the default route.
 	NodeIPs []netip.Addr

@@ -38,16 +38,17 @@ func Run(ctx context.Context, cfg Config) error {
 	if os.Geteuid() != 0 {
 		return errors.New("the agent needs root; run it with sudo")
 	}
-	var err error
-	if cfg.NodeName, err = nodeName(cfg.NodeName); err != nil {
-		return err
-	}
 	for {
-		if err := run(ctx, cfg); !errors.Is(err, recovery.ErrReadable) {
+		err := run(ctx, cfg)
+		if !runsAgain(err) {
 			return err
 		}
-		cfg.Logger.Info("loading the saved state again", "reason", recovery.ErrReadable)
+		cfg.Logger.Info("loading the saved state again", "reason", err)
 	}
+}
+
+func runsAgain(err error) bool {
+	return errors.Is(err, recovery.ErrReadable) || errors.Is(err, errReload)
 }
 
 func nodeName(given string) (string, error) {
@@ -63,10 +64,11 @@ func nodeName(given string) (string, error) {
 
 // run opens the state and the runtime, serves, and closes them.
 func run(ctx context.Context, cfg Config) (err error) {
-	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New()}
+	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New(), reloads: make(chan error, 1)}
 	if err := a.openCluster(); err != nil {
 		return err
 	}
+	defer a.closeCluster()
 	if cfg = a.cfg; cfg.MetricsAddress != "" || a.cluster != nil {
 		a.counters = metrics.NewCounters()
 	}
@@ -126,7 +128,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 	defer func() {
 		if end(nil); !waitFor(&parts, exitTimeout) {
 			a.cfg.Logger.Warn("exiting although some work has not ended", "waited", exitTimeout)
-			if empty = false; errors.Is(err, recovery.ErrReadable) { // that work must not overlap the next run's
+			if empty = false; runsAgain(err) { // that work must not overlap the next run's
 				err = errors.New("the saved state must be loaded again; start the agent again")
 			}
 		}
@@ -154,6 +156,8 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 		return false, context.Cause(life)
 	case <-a.recovery.Readable(life):
 		return false, recovery.ErrReadable
+	case err := <-a.reloads:
+		return false, err
 	case <-ctx.Done():
 	}
 	parts.Go(func() { systemd.Stopping(life) })
@@ -189,6 +193,8 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })
 	if a.cluster != nil {
 		a.startCluster(ctx, parts)
+	} else {
+		a.removeClusterPods(saved)
 	}
 
 	read := make(chan struct{})

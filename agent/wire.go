@@ -48,6 +48,10 @@ type agent struct {
 	cfg  Config
 	node *v1.Node
 	now  func() lifecycle.Instant
+	// nodeNameFixed says that the user gave the name.
+	nodeNameFixed bool
+	// reloads takes the reason to end this run, and begin another.
+	reloads chan error
 
 	// The source.
 	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
@@ -127,6 +131,7 @@ func (a *agent) resolverFollowed(pods int) {
 // manifestsChanged hands new objects to all that uses them, and last to the controller, which makes pods of them.
 func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	before := a.manifests.Swap(&snapshot)
+	a.reportServices(before, snapshot.Files)
 	a.gate.Recheck()
 	a.cache.SetConfigMaps(catalog.Identified[v1.ConfigMap](snapshot.Objects))
 	a.refresher.ObjectsChanged()
@@ -276,10 +281,11 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 	return api.Handler(
 		api.Manifests{
 			Dir: a.cfg.ManifestDir, Objects: a.objects,
-			Files: a.manifestFiles,
+			Files: func() []ManifestFile { return a.cluster.withoutServices(a.manifestFiles()) }, Joined: a.cluster != nil,
 			Plan: func(ctx context.Context, files []apitypes.File) ([]apitypes.Change, error) {
 				defer a.services.AwaitRules(ctx) // "unchanged" says that the files have had their effect
-				return plan.Of(files, a.controller.Objects())
+				changes, err := plan.Of(files, a.controller.Objects())
+				return changes, cmp.Or(err, a.cluster.refuseServices(changes))
 			},
 		},
 		api.Pods{Store: pods, Submit: a.supervisor.Submit},
@@ -288,6 +294,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
 		api.Node{Describe: a.describeNode, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir, a.cfg.statePath("node.json"))), Drainer: a.drainer},
+		api.Cluster{Describe: a.describeLink, Reload: func() { a.reload("it has joined one") }, Leave: a.askToLeave},
 		api.Images{Store: a.runtime},
 		api.Storage{Objects: a.cache, Binder: a.claims},
 		api.Workloads{Objects: a.cache, Controller: a.controller},

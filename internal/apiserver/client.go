@@ -4,6 +4,8 @@
 package apiserver
 
 import (
+	"net/http"
+
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -25,20 +27,28 @@ const (
 
 // Client sends all its requests over one HTTP/2 connection. It is safe for concurrent use.
 type Client struct {
-	rest *rest.RESTClient
-	link *linkRecorder
+	rest       *rest.RESTClient
+	connection connection
+	link       *linkRecorder
 }
 
 // New does not connect yet.
 func New(credential *rest.Config) (*Client, error) {
+	c := &Client{link: &linkRecorder{}}
+	if err := c.Use(credential); err != nil {
+		return nil, err
+	}
 	cfg := rest.CopyConfig(credential)
 	cfg.GroupVersion, cfg.NegotiatedSerializer = &v1.SchemeGroupVersion, serializer.NewCodecFactory(newScheme()).WithoutConversion()
 	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	cfg.QPS, cfg.Burst, cfg.UserAgent, cfg.WarningHandler = requestsPerSecond, requestBurst, "podherd", rest.NoWarnings{}
-	link := &linkRecorder{}
-	cfg.Wrap(link.wrap)
-	client, err := rest.RESTClientFor(cfg)
-	return &Client{rest: client, link: link}, err
+	cfg.QPS, cfg.Burst, cfg.WarningHandler = requestsPerSecond, requestBurst, rest.NoWarnings{}
+	var err error
+	c.rest, err = rest.RESTClientForConfigAndClient(cfg, &http.Client{
+		Transport: c.link.wrap(&c.connection),
+		// The transport would give the token to whichever host a redirect names.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	})
+	return c, err
 }
 
 func newScheme() *runtime.Scheme {
@@ -48,7 +58,7 @@ func newScheme() *runtime.Scheme {
 			&v1.Pod{}, &v1.PodList{}, &v1.Node{}, &v1.NodeList{}, &v1.ConfigMap{}, &v1.ConfigMapList{}, &v1.Secret{}, &v1.SecretList{},
 			&v1.Service{}, &v1.ServiceList{}, &v1.Event{}, &v1.PersistentVolumeClaim{}, &v1.PersistentVolume{},
 		},
-		authenticationv1.SchemeGroupVersion: {&authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{}},
+		authenticationv1.SchemeGroupVersion: {&authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{}, &authenticationv1.SelfSubjectReview{}},
 		authorizationv1.SchemeGroupVersion:  {&authorizationv1.SubjectAccessReview{}},
 		certificatesv1.SchemeGroupVersion:   {&certificatesv1.CertificateSigningRequest{}, &certificatesv1.CertificateSigningRequestList{}},
 		coordinationv1.SchemeGroupVersion:   {&coordinationv1.Lease{}},
@@ -108,6 +118,11 @@ func (c *Client) Tokens(namespace, account string) Resource[*authenticationv1.To
 // TokenReviews can only be created.
 func (c *Client) TokenReviews() Resource[*authenticationv1.TokenReview] {
 	return resource[*authenticationv1.TokenReview](c, "/apis/authentication.k8s.io/v1", "", "tokenreviews")
+}
+
+// SelfReviews can only be created. They say who the client is.
+func (c *Client) SelfReviews() Resource[*authenticationv1.SelfSubjectReview] {
+	return resource[*authenticationv1.SelfSubjectReview](c, "/apis/authentication.k8s.io/v1", "", "selfsubjectreviews")
 }
 
 // AccessReviews can only be created.

@@ -14,6 +14,9 @@ const (
 	WorkloadAnnotation = "podherd/workload" // the workload of a pod, as in "deployment/web"
 )
 
+// ClusterSource is the [SourceAnnotation] of a pod from a cluster.
+const ClusterSource = "cluster"
+
 // File is the new content of a path within the manifest folder.
 type File struct {
 	Path string `json:"path"`

@@ -5,11 +5,17 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -17,8 +23,16 @@ import (
 	"podherd/internal/apiserver"
 )
 
+const (
+	nodeUserPrefix = "system:node:"
+	// usualApproval is more than a cluster takes that approves requests by itself.
+	usualApproval = 3 * time.Second
+)
+
+type signingRequest = certificatesv1.CertificateSigningRequest
+
 // requestCertificate returns a new key and its client certificate, in PEM.
-func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName string) ([]byte, error) {
+func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName string, note func(string)) ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -27,11 +41,11 @@ func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName 
 	if err != nil {
 		return nil, err
 	}
-	requestPEM, err := cert.MakeCSR(key, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: "system:node:" + nodeName}, nil, nil)
+	requestPEM, err := cert.MakeCSR(key, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: nodeUserPrefix + nodeName}, nil, nil)
 	if err != nil {
 		return nil, err
 	}
-	request, err := client.SigningRequests().Create(ctx, &certificatesv1.CertificateSigningRequest{
+	request, err := client.SigningRequests().Create(ctx, &signingRequest{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: requestPEM, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
@@ -41,29 +55,67 @@ func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName 
 	if err != nil {
 		return nil, fmt.Errorf("ask for a certificate: %w", err)
 	}
+	defer time.AfterFunc(usualApproval, func() {
+		note(fmt.Sprintf(`Waiting for the node's certificate. If the cluster does not approve requests by itself, run "kubectl certificate approve %s".`, request.Name))
+	}).Stop()
 	certificate, err := awaitCertificate(ctx, client, request.Name)
-	return slices.Concat(certificate, keyPEM), err
+	if err != nil {
+		return nil, err
+	}
+	both := slices.Concat(certificate, []byte("\n"), keyPEM)
+	if _, err := tls.X509KeyPair(both, both); err != nil {
+		return nil, fmt.Errorf("the certificate for request %s is of no use: %w", request.Name, err)
+	}
+	return both, nil
 }
 
 func awaitCertificate(ctx context.Context, client *apiserver.Client, name string) (certificate []byte, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	see := func(request *certificatesv1.CertificateSigningRequest, _ bool) {
-		if len(request.Status.Certificate) > 0 {
-			certificate = request.Status.Certificate
-			cancel()
+	ctx, settle := context.WithCancelCause(ctx)
+	defer settle(nil)
+	var approved bool
+	see := func(request *signingRequest, deleted bool) {
+		for _, c := range request.Status.Conditions {
+			switch {
+			case c.Status != v1.ConditionTrue:
+			case c.Type == certificatesv1.CertificateApproved:
+				approved = true
+			case c.Type == certificatesv1.CertificateDenied:
+				settle(fmt.Errorf("the cluster denied the node's certificate request %s (%s: %s)\nFix: ask the cluster's admin", name, c.Reason, c.Message))
+			case c.Type == certificatesv1.CertificateFailed:
+				settle(fmt.Errorf("the cluster could not sign the node's certificate request %s (%s: %s)", name, c.Reason, c.Message))
+			}
+		}
+		if certificate = request.Status.Certificate; len(certificate) > 0 || deleted {
+			settle(fmt.Errorf("the node's certificate request %s was deleted", name))
 		}
 	}
-	client.SigningRequests().Follow(ctx, apiserver.Named(name), apiserver.Follower[*certificatesv1.CertificateSigningRequest]{
+	var failure error
+	client.SigningRequests().Follow(ctx, apiserver.Named(name), apiserver.Follower[*signingRequest]{
 		Changed: see,
-		Listed: func(all []*certificatesv1.CertificateSigningRequest) {
-			for _, request := range all {
-				see(request, false)
+		Failed:  func(err error) { failure = err },
+		Listed: func(all []*signingRequest) {
+			if len(all) == 0 {
+				see(&signingRequest{}, true)
+			} else {
+				see(all[0], false)
 			}
 		},
 	})
-	if certificate == nil {
-		return nil, fmt.Errorf("wait for CertificateSigningRequest %s: %w", name, context.Cause(ctx))
+	switch cause := context.Cause(ctx); {
+	case len(certificate) > 0:
+		return certificate, nil
+	case !errors.Is(cause, context.DeadlineExceeded):
+		return nil, cause
+	case failure != nil:
+		return nil, fmt.Errorf("follow the node's certificate request %s: %w", name, failure)
+	case approved:
+		return nil, fmt.Errorf("the node's certificate request %s was approved, but not signed in time\nFix: see that kube-controller-manager runs, and has the key of the cluster's CA", name)
 	}
-	return certificate, nil
+	return nil, fmt.Errorf("the node's certificate request %s was not approved in time\nFix: see that kube-controller-manager runs, or approve the next request with \"kubectl certificate approve\"", name)
+}
+
+// renewalTime is at 70 to 90% of a certificate's life, so that nodes that joined together do not renew together.
+func renewalTime(c *x509.Certificate) time.Time {
+	share := 0.7 + 0.2*float64(sha256.Sum256(c.Raw)[0])/255
+	return c.NotBefore.Add(time.Duration(share * float64(c.NotAfter.Sub(c.NotBefore))))
 }

@@ -15,6 +15,8 @@ import (
 type Manifests struct {
 	Dir   string
 	Files func() []apitypes.ManifestFile
+	// Joined says that the node also has pods from a cluster.
+	Joined bool
 	// Objects are the current ones, each with its file and line.
 	Objects func() catalog.Catalog
 	// Plan fails if the agent would refuse one of the files.

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -78,7 +77,7 @@ func (k *resource[S, O]) serveGet(w http.ResponseWriter, r *http.Request) error 
 	}
 	stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
 	if !ok {
-		return apierrors.NewNotFound(k.groupResource(), r.PathValue("name"))
+		return k.notFound(r.PathValue("name"))
 	}
 	writeJSON(w, http.StatusOK, k.render(k.convert(stored), form))
 	return nil

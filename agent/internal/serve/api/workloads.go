@@ -13,6 +13,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -100,7 +101,7 @@ func (g Workloads) register(r *router) {
 			return g.Controller.Restart(name, time.Now().Format(time.RFC3339Nano))
 		},
 	} {
-		r.handle(http.MethodPost, podherdAPI+"/namespaces/{namespace}/"+verb+"/{name}", command(do))
+		r.handle(http.MethodPost, podherdAPI+"/namespaces/{namespace}/"+verb+"/{name}", g.command(r.manifests, do))
 	}
 }
 
@@ -124,13 +125,17 @@ func (g Workloads) deleteJob(r *http.Request, job *batchv1.Job, body []byte) (*b
 }
 
 // command answers with a Status whose message is the full name of what it acted on.
-func command(do func(*http.Request, apitypes.Target) (string, error)) handler {
+func (g Workloads) command(manifests Manifests, do func(*http.Request, apitypes.Target) (string, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		full, err := do(r, apitypes.Target{Kind: r.URL.Query().Get("kind"), Namespace: r.PathValue("namespace"), Name: r.PathValue("name")})
+		target := apitypes.Target{Kind: r.URL.Query().Get("kind"), Namespace: r.PathValue("namespace"), Name: r.PathValue("name")}
+		full, err := do(r, target)
+		if pod, ok := g.Pods.Get(target.Namespace, target.Name); ok && apierrors.IsNotFound(err) && desired.OriginOf(pod) == desired.Cluster && cmp.Or(target.Kind, "pod") == "pod" {
+			return refuseClusterPod(pod.Namespace, pod.Name)
+		}
 		if err == nil {
 			writeJSON(w, http.StatusOK, metav1.Status{TypeMeta: statusType, Status: metav1.StatusSuccess, Code: http.StatusOK, Message: full})
 		}
-		return err
+		return manifests.orInCluster(err)
 	}
 }
 

@@ -13,10 +13,12 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"podherd/agent/internal/desired"
 	"podherd/internal/apitypes"
 )
 
@@ -95,6 +97,14 @@ func (k *resource[S, O]) groupResource() schema.GroupResource {
 	return schema.GroupResource{Group: k.kind.Group, Resource: k.plural}
 }
 
+func (k *resource[S, O]) notFound(name string) error {
+	err := apierrors.NewNotFound(k.groupResource(), name)
+	if k.plural == "pods" { // the cluster's are served too
+		return err
+	}
+	return k.manifests.orInCluster(err)
+}
+
 func (k *resource[S, O]) serveWrite(do write[O]) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		body, err := readBody(w, r)
@@ -106,7 +116,9 @@ func (k *resource[S, O]) serveWrite(do write[O]) handler {
 		if !ok && strings.HasPrefix(r.Header.Get("Content-Type"), "application/apply-patch") {
 			return k.refuseNew(name)
 		} else if !ok {
-			return apierrors.NewNotFound(k.groupResource(), name)
+			return k.notFound(name)
+		} else if pod, isPod := any(stored).(*v1.Pod); isPod && desired.OriginOf(pod) == desired.Cluster {
+			return refuseClusterPod(pod.Namespace, name)
 		}
 		switch result, err := do(r, k.convert(stored), body); {
 		case errors.Is(err, errContradictsFile):

@@ -7,9 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
-
-	"k8s.io/client-go/rest"
 
 	"podherd/agent/internal/state"
 )
@@ -20,6 +19,8 @@ type Membership struct {
 	Server   string `json:"server"`
 	CA       string `json:"ca"` // PEM
 	NodeName string `json:"nodeName"`
+	// Kubeconfig is the path of a credential that the user provides. Server and CA then follow that file.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
 	// KubeletConfig is the cluster's KubeletConfiguration as it was at the join, in YAML.
 	KubeletConfig string `json:"kubeletConfig,omitempty"`
 }
@@ -46,16 +47,24 @@ func (s Store) Load() (*Membership, error) {
 	return &m, nil
 }
 
-// Save writes the membership last, so that a node that has one also has its credential.
+// Save writes the membership last, so that a node that has one also has its credential. client is nil with a Kubeconfig.
 func (s Store) Save(m Membership, client []byte) error {
-	if err := state.Write(s.ClientPath(), client); err != nil {
-		return err
+	if client != nil {
+		if err := s.SaveClient(client); err != nil {
+			return err
+		}
 	}
 	m.Format = state.Format
 	return state.WriteJSON(state.Write, s.path(), m)
 }
 
-// Credential says how the node reaches its API server.
-func (s Store) Credential(m *Membership) *rest.Config {
-	return &rest.Config{Host: m.Server, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(m.CA), CertFile: s.ClientPath(), KeyFile: s.ClientPath()}}
+// SaveClient replaces the node's certificate and key, in PEM.
+func (s Store) SaveClient(client []byte) error { return state.Write(s.ClientPath(), client) }
+
+// Erase removes the whole folder. The credential goes first, so that a crash cannot leave it unnoticed.
+func (s Store) Erase() error {
+	if err := errors.Join(state.Remove(s.ClientPath()), state.Remove(s.path())); err != nil {
+		return err
+	}
+	return os.RemoveAll(s.Dir)
 }

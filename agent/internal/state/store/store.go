@@ -115,6 +115,16 @@ func (s *Store) lock(dir string) error {
 	}
 }
 
+// InUse reports whether an agent holds the state folder.
+func InUse(stateDir string) bool {
+	file, err := os.Open(stateDir)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
 // Close lets another agent open the state.
 func (s *Store) Close() {
 	for _, file := range s.locks {

@@ -38,7 +38,9 @@ func runChecks(cfg agent.Config, m machine) []Finding {
 			add("network", f)
 		}
 	}
-	add("nftables", checkNftables(cfg, m))
+	if !m.joined() {
+		add("nftables", checkNftables(cfg, m))
+	}
 	add("dns", checkResolvers(m))
 	add("manifests", checkManifests(cfg, m))
 	add("inotify", checkInotify(m))
@@ -50,6 +52,9 @@ func runChecks(cfg agent.Config, m machine) []Finding {
 		add("service", checkContainerdUnit(m))
 	}
 	add("agent", checkAgent(cfg, m))
+	for _, f := range checkLink(m) {
+		add("cluster", f)
+	}
 	if m.agentErr == nil {
 		for _, f := range checkPorts(m.pods, m.services...) {
 			add("ports", f)

@@ -2,10 +2,11 @@
 //
 // It leaves nothing changed. [Examine] is the place to start: it gathers facts (inspect.go), which may block
 // for a few seconds on containerd, the agent and systemd, and hands them to plain functions that
-// check them (checks.go, network.go, ports.go, services.go and traffic.go).
+// check them (checks.go, cluster.go, network.go, ports.go, services.go and traffic.go).
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -41,7 +42,11 @@ func Examine(ctx context.Context, cfg agent.Config) []Finding {
 	if cfg.PrivateContainerd {
 		cfg.Containerd = filepath.Join(cfg.RunDir, "containerd", "containerd.sock")
 	}
-	return runChecks(cfg, inspect(ctx, cfg))
+	link, linkErr := inspectLink(ctx, cfg)
+	cfg.CNIConfDir = cmp.Or(link.CNIConfDir, cfg.CNIConfDir)
+	m := inspect(ctx, cfg)
+	m.link, m.linkErr = link, linkErr
+	return runChecks(cfg, m)
 }
 
 // Count returns how many findings have the level.

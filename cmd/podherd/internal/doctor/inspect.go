@@ -40,6 +40,8 @@ type machine struct {
 	agentErr          error
 	pods              []v1.Pod
 	services          []v1.Service
+	link              agent.Link
+	linkErr           error
 
 	overlay       bool
 	cgroupVersion int

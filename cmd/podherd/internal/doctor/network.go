@@ -21,7 +21,9 @@ type route struct {
 
 func checkCNI(cfg agent.Config, m machine) Finding {
 	const install = "apt-get install containernetworking-plugins, or name their folder with --cni-bin-dir"
-	if m.cniConfErr != nil {
+	if m.cniConfErr != nil && m.joined() {
+		return fail("%v", m.cniConfErr).fix("install the cluster's network add-on; until then only pods with hostNetwork start")
+	} else if m.cniConfErr != nil {
 		return fail("%v", m.cniConfErr).fix("mend the configuration, or drop --cni-conf-dir to use the built-in bridge")
 	}
 	needed := m.cniConfPlugins

@@ -27,6 +27,9 @@ func File(file agent.ManifestFile, parts []Report) Report {
 	case state == "Ignored":
 		r.Summary = "is not running"
 		add(Problem, "FileIgnored", "The agent does not load it.", file.Notes)
+	case len(file.Refused) > 0:
+		r.Summary = "is not all in force"
+		add(Problem, "ObjectIgnored", "The agent does not act on "+strings.Join(file.Refused, ", ")+".", nil)
 	case len(file.Objects) == 0:
 		r.Summary = "is not running"
 		add(Problem, "FileEmpty", "It holds no object that podherd acts on.", file.Notes)

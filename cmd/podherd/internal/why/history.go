@@ -145,6 +145,9 @@ func splitSource(source string) (file string, line int) {
 
 // change points at a field or, if that is not written, at what encloses it.
 func (f history) change(field, format string, args ...any) Change {
+	if isClusterPod(f.Pod) {
+		return Change{Field: field, Advice: fmt.Sprintf(format, args...)}
+	}
 	file, _ := splitSource(f.Pod.Annotations[apitypes.SourceAnnotation])
 	return Change{File: file, Line: lineOf(f.Lines, field), Field: f.Template + field, Advice: fmt.Sprintf(format, args...)}
 }

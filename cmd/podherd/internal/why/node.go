@@ -25,6 +25,7 @@ var inProgress = []string{"Starting", "Pulling", "InitRunning", "SidecarNotStart
 type NodeState struct {
 	Node     v1.Node
 	Events   []v1.Event // the node's own, oldest first
+	Link     agent.Link
 	Files    []agent.ManifestFile
 	Services []Diagnosed
 	Claims   []apitypes.Claim
@@ -57,9 +58,9 @@ func stoppedOnPurpose(pod *v1.Pod) bool {
 }
 
 // Node lists all that is wrong, causes before their effects: pressure, the network,
-// containerd, files, claims, Services, and then pods, those with nothing ready first.
+// containerd, the link to a cluster, files, claims, Services, and then pods, those with nothing ready first.
 func Node(state NodeState, now time.Time) Report {
-	r := Report{Subject: "node/" + state.Node.Name, Findings: conditions(state.Node, now)}
+	r := Report{Subject: "node/" + state.Node.Name, Findings: append(conditions(state.Node, now), linkFindings(state.Link)...)}
 	if state.Node.Spec.Unschedulable {
 		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "Drained", Cause: "It is drained, so no pod runs.", Changes: []Change{advise(`Run "podherd uncordon".`)}})
 	}
@@ -76,7 +77,7 @@ func Node(state NodeState, now time.Time) Report {
 		}
 	}
 	for _, file := range state.Files {
-		if file.State == apitypes.Refused || file.State == apitypes.Stale {
+		if file.State == apitypes.Refused || file.State == apitypes.Stale || len(file.Refused) > 0 {
 			add(file.Path, "", File(file, nil))
 		}
 	}

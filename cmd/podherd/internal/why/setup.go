@@ -107,6 +107,11 @@ func (f history) missingObject(finding *Finding, message string) bool {
 		finding.Changes = []Change{f.change(use.Field, "Correct the key, or add it to the %s. The pod then starts by itself.", use.Kind)}
 		return true
 	}
+	if isClusterPod(f.Pod) {
+		finding.Cause = fmt.Sprintf("It needs %s %q, and the cluster has none in namespace %q.", use.Kind, name, f.Pod.Namespace)
+		finding.Changes = []Change{f.change(use.Field, "Correct the name, or create the %s; the pod then starts by itself.", use.Kind)}
+		return true
+	}
 	finding.Cause = fmt.Sprintf("It needs %s %q, and no current manifest has one in namespace %q.", use.Kind, name, f.Pod.Namespace)
 	finding.Changes = []Change{f.change(use.Field,
 		`Correct the name, or add the %s to the manifest folder; the pod then starts by itself. If it is there, "podherd get manifests" shows whether its file was refused.`, use.Kind)}
@@ -141,6 +146,9 @@ func (f history) sandbox() Finding {
 	case strings.Contains(message, "RuntimeClass"):
 		finding.Reason, finding.Cause = "RuntimeMissing", "The runtime that it asks for is not on this node."
 		finding.Changes = []Change{f.change("spec.runtimeClassName", "Install that runtime, or correct the handler of the class. podherd keeps trying.")}
+	case isClusterPod(f.Pod) && mentions(message, "no CNI configuration"):
+		finding.Reason, finding.Cause = "NetworkNotReady", "The node has no pod network yet."
+		finding.Changes = []Change{advise("Install the cluster's network add-on, or see why its pod on this node does not run. podherd keeps trying.")}
 	case mentions(message, "no IP addresses available"):
 		finding.Reason, finding.Cause = "NoAddressLeft", "The pod network has no address left."
 		finding.Changes = []Change{advise("Stop a pod that is not needed, or give the agent a larger --pod-subnet (with --cni-conf-dir, a larger range there).")}

@@ -4,6 +4,7 @@
 package why
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -127,11 +128,11 @@ func (f Finding) write(w *strings.Builder) {
 		lines = append(lines, "| "+escape.Line(line))
 	}
 	for _, c := range f.Changes {
-		if c.File == "" {
+		if c.File == "" && c.Field == "" {
 			changes = append(changes, wrap(c.Advice, width-indent, "")...)
 			continue
 		}
-		place := c.File
+		place := cmp.Or(c.File, "with kubectl")
 		if c.Line > 0 {
 			place += fmt.Sprint(":", c.Line)
 		}

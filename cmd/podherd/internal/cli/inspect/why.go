@@ -21,6 +21,7 @@ import (
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/cmd/podherd/internal/output"
 	"podherd/cmd/podherd/internal/why"
+	"podherd/internal/apitypes"
 )
 
 // diagnosable are the kinds that "why" can be asked about.
@@ -99,6 +100,13 @@ func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, e
 	report, err := diagnoseObject(ctx, c, ref, files)
 	if err != nil || report.Well {
 		return why.WithFile(report, files), err
+	}
+	if report.Source == apitypes.ClusterSource {
+		link, err := checkLink(ctx, c)
+		if err != nil {
+			return report, err
+		}
+		report = why.WithLink(report, link)
 	}
 	nodes, err := client.List[v1.Node](ctx, c, client.Query{Kind: kind.Node})
 	for _, node := range nodes {

@@ -32,7 +32,8 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 		return why.Report{}, fmt.Errorf("the agent lists %d nodes", len(nodes))
 	}
 	state := why.NodeState{Node: nodes[0]}
-	var errs [6]error
+	var errs [7]error
+	state.Link, errs[6] = checkLink(ctx, c)
 	state.Events, errs[0] = client.List[v1.Event](ctx, c, client.Query{Kind: kind.Event, Fields: "involvedObject.kind=Node"})
 	_, state.Files, errs[1] = c.Manifests(ctx)
 	state.Claims, errs[3] = c.Claims(ctx)
@@ -41,6 +42,15 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 	state.Objects, errs[5] = diagnoseObjects(ctx, c, namespace, state.Pods, state.Files)
 	state.Claims = slices.DeleteFunc(state.Claims, func(claim apitypes.Claim) bool { return namespace != "" && claim.Namespace != namespace })
 	return why.Node(state, time.Now()), cmp.Or(errs[:]...)
+}
+
+// checkLink takes an agent of an earlier release for one that is no Node.
+func checkLink(ctx context.Context, c *client.Client) (agent.Link, error) {
+	link, err := c.Link(ctx, true)
+	if apierrors.IsNotFound(err) {
+		err = nil
+	}
+	return *link, err
 }
 
 // diagnoseObjects explains every workload, and each other pod that needs it.

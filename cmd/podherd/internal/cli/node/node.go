@@ -1,6 +1,6 @@
 // Package node has the commands that run and look after the node as a whole:
-// agent, doctor, drain, uncordon, kubeconfig and claims, and the hidden ones that
-// the agent starts as helper processes. Read agent.go first.
+// agent, doctor, drain, uncordon, kubeconfig, claims, join and leave, and the hidden
+// ones that the agent starts as helper processes. Read agent.go first.
 package node
 
 import "github.com/spf13/cobra"
@@ -9,7 +9,7 @@ import "github.com/spf13/cobra"
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
 		newAgentCommand(), newDoctorCommand(), newDrainCommand(), newUncordonCommand(), newKubeconfigCommand(), newClaimsCommand(),
-		newJoinCommand(),
+		newJoinCommand(), newLeaveCommand(),
 		newLogKeeperCommand(), newHoldPIDsCommand(), newNameServerCommand(),
 	}
 }

@@ -56,6 +56,8 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 	f.StringVar(&cfg.Bridge, "bridge", cfg.Bridge, "`name` of the built-in bridge")
 	f.IntVar(&cfg.PodMTU, "pod-mtu", 0, "`MTU` of the built-in bridge and its pods (default that of the uplink, up to 1500)")
 	f.StringVar(&cfg.Forwarding, "forwarding", cfg.Forwarding, "`what` the node forwards for other machines: published (ports), all, or auto for published where podherd turned ip_forward on")
+	f.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "`file` with a Node's credential, to be a Node of its cluster without \"podherd join\"")
+	f.StringVar(&cfg.KubeletConfig, "kubelet-config", "", "`file` with a KubeletConfiguration, for a Node to use in place of its cluster's")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, cfg)
 	addEvictionFlags(f, cfg)
@@ -184,6 +186,12 @@ func makePathsAbsolute(cfg *agent.Config) error {
 	resolve("containerd", &cfg.Containerd)
 	if cfg.CNIConfDir != "" {
 		resolve("cni-conf-dir", &cfg.CNIConfDir)
+	}
+	if cfg.Kubeconfig != "" {
+		resolve("kubeconfig", &cfg.Kubeconfig)
+	}
+	if cfg.KubeletConfig != "" {
+		resolve("kubelet-config", &cfg.KubeletConfig)
 	}
 	if cfg.OCIRuntime != "" {
 		if found, err := exec.LookPath(cfg.OCIRuntime); err != nil {

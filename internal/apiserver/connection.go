@@ -1,0 +1,75 @@
+package apiserver
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
+)
+
+// connection sends each request with the credential that is current.
+type connection struct {
+	current    atomic.Pointer[dialed]
+	clockAhead atomic.Int64
+}
+
+// dialed is the transport of one credential.
+type dialed struct {
+	http.RoundTripper
+	dialer *connrotation.Dialer
+	close  context.CancelFunc
+}
+
+func (c *connection) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := c.current.Load().RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	if now, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		c.clockAhead.Store(int64(time.Since(now)))
+	}
+	return response, nil
+}
+
+// Use changes the credential, but not the server. It closes the open
+// connections, since the server would go on judging those by the old certificate.
+func (c *Client) Use(credential *rest.Config) error {
+	open, closed := context.WithCancel(context.Background())
+	dialer := connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout, KeepAlive: 30 * time.Second}).DialContext)
+	cfg := rest.CopyConfig(credential)
+	cfg.UserAgent = "podherd"
+	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err == nil && open.Err() != nil { // CloseAll has missed it
+			_ = conn.Close()
+			return nil, net.ErrClosed
+		}
+		return conn, err
+	}
+	transport, err := rest.TransportFor(cfg)
+	if err != nil {
+		closed()
+		return err
+	}
+	c.connection.current.Swap(&dialed{transport, dialer, closed}).hangUp()
+	return nil
+}
+
+func (d *dialed) hangUp() {
+	if d != nil {
+		d.close()
+		d.dialer.CloseAll()
+	}
+}
+
+// Close ends the requests that are under way, and makes later ones fail.
+func (c *Client) Close() { c.connection.current.Load().hangUp() }
+
+// ClockAhead is how far this machine's clock was ahead of the server's at the last answer, to about a second.
+func (c *Client) ClockAhead() time.Duration {
+	return time.Duration(c.connection.clockAhead.Load()).Truncate(time.Second)
+}

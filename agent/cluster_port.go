@@ -15,7 +15,6 @@ import (
 	"podherd/agent/internal/node"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/kubelet"
-	"podherd/agent/internal/state/membership"
 	"podherd/agent/internal/status/metrics"
 )
 
@@ -23,9 +22,7 @@ import (
 func (a *agent) servePort(ctx context.Context) {
 	c := a.cluster
 	clientCAs := x509.NewCertPool()
-	if joined, _ := membership.In(a.cfg.StateDir).Load(); joined != nil {
-		clientCAs.AppendCertsFromPEM([]byte(joined.CA))
-	}
+	clientCAs.AppendCertsFromPEM([]byte(c.link.Membership.CA))
 	if err := kubelet.Serve(ctx, kubelet.Config{
 		Address:  netip.AddrPortFrom(netip.IPv4Unspecified(), kubelet.Port), // which Go takes for both families
 		NodeName: a.cfg.NodeName,

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,12 +45,18 @@ func (a *agent) openLink() (*link, error) {
 	a.cfg.NodeName, a.nodeNameFixed = name, given != ""
 	opened, err := join.Open(join.Config{
 		Store: membership.In(a.cfg.StateDir), Kubeconfig: a.cfg.Kubeconfig, KubeletConfig: a.cfg.KubeletConfig,
-		NodeName: given, Hostname: name, Logger: a.cfg.Logger,
+		NodeName: given, Hostname: name, Usable: usableSettings, Logger: a.cfg.Logger,
 	})
 	if opened == nil {
 		return nil, err
 	}
 	return &link{Link: opened, leaves: make(chan chan<- error)}, nil
+}
+
+// usableSettings keeps out a kubelet-config with which the agent would not start again.
+func usableSettings(s membership.Settings) error {
+	cfg := DefaultConfig().withSettings(s)
+	return cfg.Eviction.Check()
 }
 
 // reload does not block.
@@ -98,7 +105,7 @@ func (a *agent) closeCluster() {
 func (a *agent) describeLink(ctx context.Context, check bool) (described Link) {
 	if c := a.cluster; c != nil {
 		described = c.link.Describe()
-		described.CNIConfDir = a.cfg.CNIConfDir
+		described.CNIConfDir = cmp.Or(a.cfg.CNIConfDir, defaultCNIConfDir)
 		if check {
 			described.Problems = c.link.Check(ctx)
 		}

@@ -31,7 +31,7 @@ func Join(ctx context.Context, stateDir string, request JoinRequest) (err error)
 	if request.Note == nil {
 		request.Note = func(string) {}
 	}
-	return join.Join(ctx, saved, request)
+	return join.Join(ctx, saved, request, usableSettings)
 }
 
 // Leave erases the credentials of an agent that is not running, and returns what it was

@@ -29,6 +29,7 @@ type problem = apitypes.LinkProblem
 // Describe does not ask the cluster.
 func (l *Link) Describe() apitypes.Link {
 	link := apitypes.Link{NodeName: l.Membership.NodeName, Server: l.Membership.Server, Kubeconfig: l.Membership.Kubeconfig}
+	link.NoEffect = l.Membership.UnusedSettings()
 	if c := l.credential.Load().certificate; c != nil {
 		link.Expires = c.NotAfter
 	}

@@ -61,7 +61,7 @@ func (r Request) check() error {
 
 // Join saves a membership and its credential, or else changes nothing on this machine.
 // A node that has joined may do so again only to replace a certificate that has expired.
-func Join(ctx context.Context, store membership.Store, r Request) error {
+func Join(ctx context.Context, store membership.Store, r Request, usable func(membership.Settings) error) error {
 	if err := r.check(); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func Join(ctx context.Context, store membership.Store, r Request) error {
 	if err := checkNameIsFree(ctx, bootstrap, m.Server, r.NodeName); err != nil {
 		return err
 	}
-	if m.KubeletConfig, err = kubeletConfig(ctx, bootstrap); apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+	if m.KubeletConfig, err = kubeletConfig(ctx, bootstrap, usable); apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		r.Note("The cluster offers no kubelet-config. Give the agent --kubelet-config, or pods will not find the cluster's DNS.")
 	} else if err != nil {
 		return err
@@ -128,12 +128,17 @@ func checkNameIsFree(ctx context.Context, bootstrap *apiserver.Client, server, n
 }
 
 // kubeletConfig returns the cluster's KubeletConfiguration, if an agent could start with it.
-func kubeletConfig(ctx context.Context, client *apiserver.Client) (string, error) {
+func kubeletConfig(ctx context.Context, client *apiserver.Client, usable func(membership.Settings) error) (string, error) {
 	stored, err := client.ConfigMaps(metav1.NamespaceSystem).Get(ctx, "kubelet-config")
 	if err != nil {
 		return "", fmt.Errorf("get the cluster's kubelet-config: %w", err)
 	}
 	m := membership.Membership{KubeletConfig: stored.Data["kubelet"]}
-	_, err = m.Settings()
-	return m.KubeletConfig, err
+	settings, err := m.Settings()
+	if err != nil {
+		return "", err
+	} else if err := usable(settings); err != nil {
+		return "", fmt.Errorf("the cluster's kubelet-config cannot be used: %w", err)
+	}
+	return m.KubeletConfig, nil
 }

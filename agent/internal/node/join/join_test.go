@@ -25,6 +25,20 @@ func wantError(t *testing.T, err error, want string) {
 	}
 }
 
+func anySettings(membership.Settings) error { return nil }
+
+func joinWith(t *testing.T, store membership.Store, r Request) error {
+	return Join(t.Context(), store, r, anySettings)
+}
+
+func TestJoinRefusesSettingsThatWouldStopTheAgent(t *testing.T) {
+	store := membership.In(t.TempDir())
+	err := Join(t.Context(), store, (&fakeServer{ca: newAuthority()}).start(t), func(s membership.Settings) error { return fmt.Errorf("%d pods", s.MaxPods) })
+	if wantError(t, err, "kubelet-config cannot be used: 7 pods"); must(store.Load()) != nil {
+		t.Error("the node has joined")
+	}
+}
+
 func TestARefusedJoinSaysWhyAndChangesNothing(t *testing.T) {
 	ca, other := newAuthority(), newAuthority()
 	impatient := func(r *Request) { r.Timeout = time.Second }
@@ -61,7 +75,7 @@ func TestARefusedJoinSaysWhyAndChangesNothing(t *testing.T) {
 			if c.change != nil {
 				c.change(&request)
 			}
-			err := Join(t.Context(), membership.In(dir), request)
+			err := joinWith(t, membership.In(dir), request)
 			wantError(t, err, c.want)
 			if tokens, _ := c.server.seen(); tokens > 0 != c.sendsToken || strings.Contains(err.Error(), "0123456789abcdef") {
 				t.Errorf("the token was sent %d times, and the error is: %v", tokens, err)
@@ -77,14 +91,14 @@ func TestJoinNamesAServerThatIsAway(t *testing.T) {
 	server := &fakeServer{ca: newAuthority()}
 	request := server.start(t)
 	server.Close()
-	wantError(t, Join(t.Context(), membership.In(t.TempDir()), request), "cannot reach the API server at "+server.URL)
+	wantError(t, joinWith(t, membership.In(t.TempDir()), request), "cannot reach the API server at "+server.URL)
 }
 
 func TestTheTokenFollowsNoRedirect(t *testing.T) {
 	elsewhere := &fakeServer{ca: newAuthority()}
 	elsewhere.start(t)
 	server := &fakeServer{ca: elsewhere.ca, redirect: elsewhere.URL}
-	wantError(t, Join(t.Context(), membership.In(t.TempDir()), server.start(t)), "answers with an error")
+	wantError(t, joinWith(t, membership.In(t.TempDir()), server.start(t)), "answers with an error")
 	if tokens, _ := elsewhere.seen(); tokens > 0 {
 		t.Error("the other server got the token")
 	}
@@ -92,7 +106,7 @@ func TestTheTokenFollowsNoRedirect(t *testing.T) {
 
 func openLink(t *testing.T, cfg Config) *Link {
 	t.Helper()
-	cfg.Logger = slog.New(slog.DiscardHandler)
+	cfg.Logger, cfg.Usable = slog.New(slog.DiscardHandler), anySettings
 	link, err := Open(cfg)
 	if err != nil {
 		t.Fatal(err)
@@ -112,18 +126,18 @@ func reasons(t *testing.T, link *Link) string {
 func TestOnlyAnExpiredCertificateLetsANodeJoinAgain(t *testing.T) {
 	server, foreign := &fakeServer{ca: newAuthority(), nodeReady: v1.ConditionUnknown}, &fakeServer{ca: newAuthority()}
 	request, store := server.start(t), membership.In(t.TempDir())
-	must(0, Join(t.Context(), store, request))
+	must(0, joinWith(t, store, request))
 	if mode := must(os.Stat(store.ClientPath())).Mode(); mode != 0o600 {
 		t.Errorf("the key's mode is %v", mode)
 	}
-	wantError(t, Join(t.Context(), store, request), "has already joined")
+	wantError(t, joinWith(t, store, request), "has already joined")
 
 	must(0, store.SaveClient(server.ca.pair("system:node:shop", -2*time.Hour, -time.Hour)))
 	if got := reasons(t, openLink(t, Config{Store: store})); got != "CredentialExpired" {
 		t.Errorf("the problems are %q", got)
 	}
-	wantError(t, Join(t.Context(), store, foreign.start(t)), "has already joined")
-	must(0, Join(t.Context(), store, request))
+	wantError(t, joinWith(t, store, foreign.start(t)), "has already joined")
+	must(0, joinWith(t, store, request))
 	if link := openLink(t, Config{Store: store}); reasons(t, link) != "" || link.Membership.KubeletConfig != "maxPods: 7" {
 		t.Errorf("the problems are %q, and the membership is %+v", reasons(t, link), link.Membership)
 	}
@@ -136,7 +150,7 @@ func TestOnlyAnExpiredCertificateLetsANodeJoinAgain(t *testing.T) {
 func TestARenewedCertificateIsUsedAtOnce(t *testing.T) {
 	server := &fakeServer{ca: newAuthority(), nodeReady: v1.ConditionUnknown}
 	request, store := server.start(t), membership.In(t.TempDir())
-	must(0, Join(t.Context(), store, request))
+	must(0, joinWith(t, store, request))
 	must(0, store.SaveClient(server.ca.pair("system:node:shop", -23*time.Hour, time.Hour)))
 	link := openLink(t, Config{Store: store})
 	if got := reasons(t, link); got != "CredentialExpiring" { // which opens a connection

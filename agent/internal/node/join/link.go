@@ -3,6 +3,7 @@ package join
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"podherd/agent/internal/state/membership"
@@ -28,7 +30,9 @@ type Config struct {
 	Kubeconfig, KubeletConfig string // paths, or ""
 	// NodeName is "" unless a flag gives it.
 	NodeName, Hostname string
-	Logger             *slog.Logger
+	// Usable judges the cluster's KubeletConfiguration before that is saved.
+	Usable func(membership.Settings) error
+	Logger *slog.Logger
 }
 
 // Link is a Node's connection to its API server. It is safe for concurrent use.
@@ -81,7 +85,7 @@ func Open(cfg Config) (*Link, error) {
 	} else if m.Kubeconfig != "" && m.KubeletConfig == "" { // so that the first pods need not start without the cluster's DNS
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		if text, err := kubeletConfig(ctx, l.Client); err == nil { // else Run tries again
+		if text, err := kubeletConfig(ctx, l.Client, l.cfg.Usable); err == nil { // else Run tries again
 			m.KubeletConfig = text
 		}
 	}
@@ -160,10 +164,13 @@ func (l *Link) learn(ctx context.Context, reopen func(why string)) {
 			return
 		} else if named {
 			m, err := *l.Membership, error(nil)
-			if m.KubeletConfig, err = kubeletConfig(ctx, l.Client); err == nil {
+			if m.KubeletConfig, err = kubeletConfig(ctx, l.Client, l.cfg.Usable); err == nil {
 				if m.KubeletConfig != l.Membership.KubeletConfig && l.save(m) {
 					reopen("the cluster's kubelet-config has changed")
 				}
+				return
+			} else if _, answered := errors.AsType[*apierrors.StatusError](err); !answered && !isUnanswered(err) && ctx.Err() == nil {
+				l.cfg.Logger.Warn("keeping the node's earlier settings", "reason", err)
 				return
 			}
 		}

@@ -5,9 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	v1 "k8s.io/api/core/v1"
-
-	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/supervisor"
 	clustersource "podherd/agent/internal/source/cluster"
 	"podherd/agent/internal/state/membership"
@@ -41,10 +38,7 @@ func (a *agent) openCluster() error {
 	}
 	var watches context.Context
 	watches, c.end = context.WithCancel(context.Background())
-	c.objects = clustersource.NewObjects(watches, c.client, func() {
-		a.refresher.ObjectsChanged()
-		a.supervisor.ObjectsChanged()
-	})
+	c.objects = a.clusterObjects(watches, c)
 	c.node = a.clusterNode(c, joined.NodeName)
 	a.cfg = a.cfg.withSettings(c.settings)
 	c.pods = clusterstatus.NewPods(c.client, a.cfg.Logger)
@@ -61,24 +55,7 @@ func (c *cluster) sinks() []supervisor.Sink {
 
 // configure gives the cluster's pods the cluster's objects.
 func (c *cluster) configure(cfg *runtime.Config) {
-	ofFiles := cfg.Objects.ForPod
-	own := runtime.Objects{ConfigMap: c.objects.ConfigMap, Secret: c.objects.Secret, Services: c.objects.Services, APIService: c.objects.APIService, Token: c.objects.Token}
-	cfg.Objects.ForPod = func(pod *v1.Pod) runtime.Objects {
-		if desired.OriginOf(pod) == desired.Cluster {
-			return own
-		}
-		objects := ofFiles(pod)
-		objects.APIService = c.objects.APIService
-		return objects
-	}
-}
-
-// awaitObjects returns once a pod's objects are known, which those of files always are.
-func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
-	if a.cluster == nil || desired.OriginOf(pod) != desired.Cluster {
-		return nil
-	}
-	return a.cluster.objects.Await(ctx, pod)
+	cfg.Objects.ForPod = c.objectsFor(cfg.Objects.ForPod)
 }
 
 func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {

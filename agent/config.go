@@ -73,6 +73,8 @@ type Config struct {
 	AllowedUnsafeSysctls []string
 	// OCIRuntime, if set, is the path of the program that takes runc's place for pods with no RuntimeClass.
 	OCIRuntime string
+	// ImageCredentialProviderConfig and ImageCredentialProviderBinDir are as for the kubelet. Both are set, or neither.
+	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
 	// SeccompDir holds the profiles that pods name.
 	SeccompDir string
 
@@ -138,6 +140,7 @@ func (cfg *Config) runtime() runtime.Config {
 		Containerd: cfg.Containerd, PrivateContainerd: cfg.PrivateContainerd, ContainerdNamespace: cfg.ContainerdNamespace,
 		CNIConfDir: cfg.CNIConfDir, CNIBinDirs: cfg.CNIBinDirs, Bridge: cfg.Bridge, PodSubnet: cfg.PodSubnet,
 		ServiceSubnet: cfg.ServiceSubnet, PodMTU: cfg.PodMTU, Forwarding: cfg.Forwarding,
+		ImageCredentialProviderConfig: cfg.ImageCredentialProviderConfig, ImageCredentialProviderBinDir: cfg.ImageCredentialProviderBinDir,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
 		PodMaxPIDs: cfg.PodMaxPIDs, NodeIPs: cfg.NodeIPs,
 	}

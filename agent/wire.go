@@ -87,14 +87,20 @@ func (a *agent) objects() catalog.Catalog {
 	return cmp.Or(a.manifests.Load(), &files.Snapshot{}).Objects
 }
 
-// objectsOf adds those that are retained for a pod's revision.
+// objectsOf adds those that are retained for a pod's revision. A cluster's pod sees none of them.
 func (a *agent) objectsOf(pod *v1.Pod) catalog.Catalog {
+	if a.cluster.owns(pod) {
+		return catalog.Catalog{}
+	}
 	return a.objects().Or(a.controller.RetainedFor(pod))
 }
 
 // secret finds the values to hide in a pod's output.
-func (a *agent) secret(namespace, name string) *v1.Secret {
-	return catalog.Get[*v1.Secret](a.objects().Or(a.controller.Retained()), namespace, name).Object
+func (a *agent) secret(pod *v1.Pod, name string) (secret *v1.Secret, known bool) {
+	if a.cluster.owns(pod) {
+		return a.cluster.objects.Secret(pod, name)
+	}
+	return catalog.Get[*v1.Secret](a.objects().Or(a.controller.Retained()), pod.Namespace, name).Object, true
 }
 
 // runtimeObjects returns what one pod refers to.
@@ -183,7 +189,7 @@ func (a *agent) sinks() []supervisor.Sink {
 func (a *agent) openSources() (err error) {
 	if a.claims, err = claims.Open(claims.Config{
 		RecordDir: a.cfg.statePath("claims"), DataDir: a.cfg.statePath("volumes"),
-		Pods: a.cache.Pods.All, Publish: a.cache.SetStorage, RuleChanged: a.gate.Recheck,
+		Pods: a.filePods, Publish: a.cache.SetStorage, RuleChanged: a.gate.Recheck,
 	}); err != nil {
 		return err
 	}

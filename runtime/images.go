@@ -38,11 +38,29 @@ func (r *Runtime) EnsureImage(ctx context.Context, run Run, report Report) error
 		return err
 	}
 	c := run.container()
-	return r.ensureImage(ctx, run.Pod, images.Request{Image: c.Image, Policy: c.ImagePullPolicy, Report: report})
+	policy := c.ImagePullPolicy
+	if policy == v1.PullAlways && run.Number > 0 && r.unknownPullSecrets(run.Pod) != nil {
+		policy = v1.PullIfNotPresent // the registry would refuse for want of them, and keep a crashed container down
+	}
+	return r.ensureImage(ctx, run.Pod, images.Request{Image: c.Image, Policy: policy, Report: report})
+}
+
+// unknownPullSecrets returns nil once it is known of each whether it exists.
+func (r *Runtime) unknownPullSecrets(pod *v1.Pod) error {
+	known := r.objectsOf(pod).Known
+	for _, ref := range pod.Spec.ImagePullSecrets {
+		if known == nil || ref.Name == "" {
+			continue
+		} else if err := known("Secret", ref.Name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *Runtime) ensureImage(ctx context.Context, pod *v1.Pod, req images.Request) error {
 	req.Credentials = func() keyring.Keyring { return r.pullCredentials(pod, req.Report) }
+	req.Account = r.objectsOf(pod).Account
 	err := r.images.Ensure(ctx, req)
 	if failure, ok := errors.AsType[*images.Error](err); ok {
 		return &Error{failure.Reason, failure.Err}
@@ -60,6 +78,9 @@ func (r *Runtime) pullCredentials(pod *v1.Pod, report Report) keyring.Keyring {
 		} else if ref.Name != "" { // charts often leave an empty one
 			failed = append(failed, ref.Name)
 		}
+	}
+	if err := r.unknownPullSecrets(pod); err != nil {
+		failed = append(failed, err.Error())
 	}
 	ring, faults := keyring.FromSecrets(secrets)
 	for _, fault := range faults {

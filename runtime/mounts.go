@@ -43,7 +43,7 @@ func (r *Runtime) RefreshVolumes(pod *v1.Pod) error { return r.volumes(pod).Refr
 // prepareEnvAndMounts returns a run's variables and mounts.
 func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images.Image) (podconfig.Env, []ocispec.Bind, error) {
 	set, c := r.volumes(run.Pod), run.container()
-	env, err := set.Env(c, set.Open)
+	env, err := set.EnvOrLast(c)
 	if err != nil {
 		return env, nil, &Error{reasonConfigError, err}
 	}

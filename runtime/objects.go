@@ -1,8 +1,13 @@
 package runtime
 
 import (
+	"context"
+	"slices"
+
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/images/keyring"
 	"podherd/runtime/internal/podconfig"
 )
 
@@ -16,8 +21,15 @@ type Objects struct {
 	Services func(namespace string) []*v1.Service
 	// APIService, if set, returns the Service of a cluster's API server, or nil. Its variables ignore enableServiceLinks.
 	APIService func() *v1.Service
-	// Token, if set, returns a token for a projected volume. It may block.
-	Token func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, error)
+	// Known, if set, fails while it is not known whether a ConfigMap, a Secret or a RuntimeClass exists, or, given
+	// the kind "Service" and no name, which Services do. What needs the object then waits, and files stay as they are.
+	Known func(kind, name string) error
+	// Token, if set, returns the token for a projected volume, or why there is none yet. It must not block.
+	Token func(*v1.ServiceAccountTokenProjection) (string, error)
+	// Account, if set, gets the pod's service account for an image credential provider, with a token for the audience.
+	Account func(ctx context.Context, audience string) (Account, error)
+	// EphemeralClaims says that an ephemeral volume is the claim POD-VOLUME. Otherwise it is a folder that goes with the pod.
+	EphemeralClaims bool
 	// RuntimeHandler returns the handler of a RuntimeClass, or "" if there is no such class.
 	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
@@ -27,6 +39,9 @@ type Objects struct {
 	// ForPod, if set, returns those to use for one pod, in place of these. It must not block.
 	ForPod func(*v1.Pod) Objects
 }
+
+// Account is a pod's service account. It is empty for a pod that has none.
+type Account = keyring.Account
 
 // ClaimedVolume is where the data of a PersistentVolumeClaim is.
 type ClaimedVolume struct {
@@ -42,12 +57,38 @@ type ClaimedVolume struct {
 
 func (r *Runtime) objectsOf(pod *v1.Pod) Objects {
 	if r.cfg.Objects.ForPod != nil {
-		return r.cfg.Objects.ForPod(pod)
+		return r.cfg.Objects.ForPod(r.targetOf(pod))
 	}
 	return r.cfg.Objects
 }
 
 func (r *Runtime) sources(pod *v1.Pod) podconfig.Sources {
 	objects := r.objectsOf(pod)
-	return podconfig.Sources{Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: objects.Services, APIService: objects.APIService, Token: objects.Token, Allocatable: r.cfg.Allocatable}
+	sources := podconfig.Sources{
+		Pod: pod, ConfigMap: objects.ConfigMap, Secret: objects.Secret, Services: objects.Services, APIService: objects.APIService, Allocatable: r.cfg.Allocatable,
+	}
+	if r.targetOf(pod) == pod { // a debug pod makes do with what is known
+		sources.Known, sources.Token = objects.Known, objects.Token
+	}
+	if objects.EphemeralClaims {
+		sources.Pod = withEphemeralClaims(pod)
+	}
+	return sources
+}
+
+// withEphemeralClaims returns a pod in which each ephemeral volume names its claim.
+func withEphemeralClaims(pod *v1.Pod) *v1.Pod {
+	if !slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Ephemeral != nil }) {
+		return pod
+	}
+	claiming := *pod
+	claiming.Spec.Volumes = slices.Clone(pod.Spec.Volumes)
+	for i, volume := range pod.Spec.Volumes {
+		if volume.Ephemeral != nil {
+			claiming.Spec.Volumes[i].VolumeSource = v1.VolumeSource{
+				PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: podspec.EphemeralClaim(pod, volume)},
+			}
+		}
+	}
+	return &claiming
 }

@@ -27,6 +27,7 @@ import (
 	"podherd/runtime/internal/cgroup"
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/images"
+	"podherd/runtime/internal/images/keyring"
 	"podherd/runtime/internal/keylock"
 	"podherd/runtime/internal/logs"
 	"podherd/runtime/internal/network"
@@ -93,6 +94,8 @@ type Config struct {
 
 	Objects Objects
 
+	// ImageCredentialProviderConfig and ImageCredentialProviderBinDir are as for the kubelet. Both are set, or neither.
+	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
 	// WantedImages lists the images to keep. None is removed while that is not known.
 	WantedImages func() (uses []ImageUse, known bool)
 	// ImagesArrived is called when the user has imported or pulled an image.
@@ -149,6 +152,10 @@ func Open(cfg Config) (r *Runtime, err error) {
 	if r.privileges, err = detectPrivileges(); err != nil {
 		return nil, err
 	}
+	providers, err := keyring.LoadProviders(cfg.ImageCredentialProviderConfig, cfg.ImageCredentialProviderBinDir)
+	if err != nil {
+		return nil, err
+	}
 	if err := errors.Join(r.keepOldIDs(), r.chooseCgroupDriver()); err != nil {
 		return nil, err
 	}
@@ -179,7 +186,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	r.limitPods()
 	r.updateAppArmor()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
-	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived})
+	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived, Providers: providers})
 	r.openNetwork()
 	return r, nil
 }

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -45,12 +46,17 @@ func (r *Runtime) chooseHandler(pod *v1.Pod) error {
 	if class == nil {
 		return nil
 	}
+	objects := r.objectsOf(pod)
+	missing := fmt.Errorf("RuntimeClass %q is in no manifest", *class)
+	if objects.Known != nil {
+		missing = cmp.Or(objects.Known("RuntimeClass", *class), fmt.Errorf("RuntimeClass %q not found", *class))
+	}
 	var name string
-	if handlerOf := r.objectsOf(pod).RuntimeHandler; handlerOf != nil {
-		name = handlerOf(*class)
+	if objects.RuntimeHandler != nil {
+		name = objects.RuntimeHandler(*class)
 	}
 	if name == "" {
-		return fmt.Errorf("RuntimeClass %q is in no manifest", *class)
+		return missing
 	}
 	handler, err := findHandler(name)
 	if err != nil {

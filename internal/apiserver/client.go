@@ -56,7 +56,7 @@ func newScheme() *runtime.Scheme {
 	for version, kinds := range map[schema.GroupVersion][]runtime.Object{
 		v1.SchemeGroupVersion: {
 			&v1.Pod{}, &v1.PodList{}, &v1.Node{}, &v1.NodeList{}, &v1.ConfigMap{}, &v1.ConfigMapList{}, &v1.Secret{}, &v1.SecretList{},
-			&v1.Service{}, &v1.ServiceList{}, &v1.Event{}, &v1.PersistentVolumeClaim{}, &v1.PersistentVolume{},
+			&v1.Service{}, &v1.ServiceList{}, &v1.Event{}, &v1.PersistentVolumeClaim{}, &v1.PersistentVolume{}, &v1.ServiceAccount{},
 		},
 		authenticationv1.SchemeGroupVersion: {&authenticationv1.TokenRequest{}, &authenticationv1.TokenReview{}, &authenticationv1.SelfSubjectReview{}},
 		authorizationv1.SchemeGroupVersion:  {&authorizationv1.SubjectAccessReview{}},
@@ -106,6 +106,11 @@ func (c *Client) Claims(namespace string) Resource[*v1.PersistentVolumeClaim] {
 // Volumes may only be got by a Node.
 func (c *Client) Volumes() Resource[*v1.PersistentVolume] {
 	return resource[*v1.PersistentVolume](c, "/api/v1", "", "persistentvolumes")
+}
+
+// ServiceAccounts may only be got by a Node.
+func (c *Client) ServiceAccounts(namespace string) Resource[*v1.ServiceAccount] {
+	return resource[*v1.ServiceAccount](c, "/api/v1", namespace, "serviceaccounts")
 }
 
 // Tokens are those of one service account. They can only be created.

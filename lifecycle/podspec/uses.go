@@ -71,6 +71,9 @@ func usesOf(spec *v1.PodSpec, containers []*v1.Container) (uses []Use) {
 	return uses
 }
 
+// EphemeralClaim is the name of the claim that a cluster makes for a pod's ephemeral volume.
+func EphemeralClaim(pod *v1.Pod, volume v1.Volume) string { return pod.Name + "-" + volume.Name }
+
 // Place returns a container's field path in a manifest, as in spec.containers[0].
 func Place(spec *v1.PodSpec, name string) string {
 	for i, c := range Containers(spec) {

@@ -21,6 +21,8 @@ type Request struct {
 	ForVolume bool
 	// Credentials is called only if the registry is to be asked.
 	Credentials func() keyring.Keyring
+	// Account, if set, is for a credential provider that acts as the pod.
+	Account keyring.AccountFunc
 	// Report gets each step as a Kubernetes event.
 	Report func(eventType, reason, message string)
 }
@@ -80,7 +82,7 @@ func (s *Store) ensure(ctx context.Context, ref reference.Named, req Request) er
 		return &Error{"ImageInspectError", fmt.Errorf("failed to inspect image %q: %w", req.Image, err)}
 	}
 	present := err == nil
-	p := s.newPull(ref, req.Credentials(), new(Progress))
+	p := s.newPull(ref, req.Credentials(), req.Account, new(Progress))
 	p.local, p.always, p.forVolume, p.session.CanFallBack = local.ID, req.Policy == v1.PullAlways, req.ForVolume, present
 	req.Report(v1.EventTypeNormal, "Pulling", fmt.Sprintf("Pulling image %q", req.Image))
 	asked := time.Now()

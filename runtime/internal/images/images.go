@@ -22,6 +22,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/images/keyring"
 	"podherd/runtime/internal/keylock"
 )
 
@@ -31,6 +32,8 @@ type Config struct {
 	Wanted func() (uses []Use, known bool)
 	// Arrived is called when the user has imported or pulled an image.
 	Arrived func()
+	// Providers may be nil.
+	Providers *keyring.Providers
 }
 
 // Store is safe for concurrent use.

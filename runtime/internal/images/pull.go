@@ -44,7 +44,7 @@ func (s *Store) Pull(ctx context.Context, name string, progress *Progress) (Info
 	if err != nil {
 		return Info{}, err
 	}
-	p := s.newPull(ref, nil, progress)
+	p := s.newPull(ref, nil, nil, progress)
 	local, _ := s.find(ctx, name, false) // one that cannot be used is fetched again
 	p.local, p.always, p.byUser = local.ID, true, true
 	if err := p.run(ctx); err != nil {
@@ -76,10 +76,13 @@ type pull struct {
 	began     time.Time // after any wait for another pull of the image
 }
 
-func (s *Store) newPull(ref reference.Named, secrets keyring.Keyring, progress *Progress) *pull {
+func (s *Store) newPull(ref reference.Named, secrets keyring.Keyring, account keyring.AccountFunc, progress *Progress) *pull {
 	node, configErr := keyring.ReadDockerConfig()
 	return &pull{Store: s, ref: ref, progress: progress, configErr: configErr, began: time.Now(), session: &remote.Session{
 		Image: ref, Secrets: secrets, Node: node, Received: func(n int64) { progress.done.Add(n) },
+		Provide: func(ctx context.Context, repository string) ([]keyring.Credential, error) {
+			return s.cfg.Providers.For(ctx, repository, account)
+		},
 	}}
 }
 

@@ -81,6 +81,9 @@ var errTooLarge = errors.New("the container's variables and arguments are larger
 
 // Env returns the variables that the manifest and Services give a container: the only ones that $(NAME) can see.
 func (s Sources) Env(c *v1.Container, open Opener) (Env, error) {
+	if err := s.known("Service", ""); err != nil {
+		return Env{}, err
+	}
 	var env Env
 	s.addServiceLinks(&env)
 	for _, from := range c.EnvFrom {

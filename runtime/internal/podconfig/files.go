@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -32,11 +33,8 @@ func (s Sources) Files(volume *v1.ProjectedVolumeSource) (Files, error) {
 			err = cmp.Or(missing, p.addKeys(o, from.Items, from.Optional))
 		} else if from := source.DownwardAPI; from != nil {
 			err = p.addFields(s, from.Items)
-		} else if from := source.ServiceAccountToken; from != nil && s.Token != nil {
-			var token string
-			if token, err = s.Token(s.Pod, from); err == nil {
-				err = p.add(from.Path, []byte(token), nil, nil)
-			}
+		} else if s.Token != nil {
+			err = p.addFromCluster(s, source)
 		}
 		if err != nil {
 			return nil, err
@@ -64,6 +62,41 @@ func (p *projector) add(name string, data []byte, mode *int32, user *int64) erro
 		User: int(*cmp.Or(user, p.volume.DefaultUser, new(int64))),
 	}
 	return nil
+}
+
+// addFromCluster adds a source that needs an API server.
+func (p *projector) addFromCluster(s Sources, source v1.VolumeProjection) error {
+	switch from := source.ServiceAccountToken; {
+	case source.ClusterTrustBundle != nil:
+		return errors.New("podherd does not support the projected source clusterTrustBundle")
+	case source.PodCertificate != nil:
+		return errors.New("podherd does not support the projected source podCertificate")
+	case from != nil:
+		token, err := s.Token(from)
+		if err != nil {
+			return notKnownError{err}
+		}
+		// Where it is clear who will read it, nobody else may. An fsGroup then adds its own access.
+		var mode *int32
+		user := cmp.Or(from.User, p.volume.DefaultUser, commonUser(&s.Pod.Spec))
+		if security := s.Pod.Spec.SecurityContext; user != nil || security != nil && security.FSGroup != nil {
+			mode = new(int32(0o600))
+		}
+		return p.add(from.Path, []byte(token), mode, user)
+	}
+	return nil
+}
+
+// commonUser returns the runAsUser that all containers have, or nil. An ephemeral one has no say.
+func commonUser(spec *v1.PodSpec) (common *int64) {
+	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+		user := cmp.Or(cmp.Or(c.SecurityContext, &v1.SecurityContext{}).RunAsUser, cmp.Or(spec.SecurityContext, &v1.PodSecurityContext{}).RunAsUser)
+		if user == nil || common != nil && *common != *user {
+			return nil
+		}
+		common = user
+	}
+	return common
 }
 
 func (p *projector) addKeys(o object, items []v1.KeyToPath, optional *bool) error {

@@ -5,6 +5,7 @@
 package podconfig
 
 import (
+	"errors"
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,9 +21,28 @@ type Sources struct {
 	// APIService is nil outside a cluster.
 	APIService func() *v1.Service
 	// Token is nil for a pod that gets none.
-	Token func(*v1.Pod, *v1.ServiceAccountTokenProjection) (string, error)
+	Token func(*v1.ServiceAccountTokenProjection) (string, error)
+	// Known, if set, fails while it is not known whether an object exists.
+	Known func(kind, name string) error
 	// Allocatable stands in for a limit that is not set.
 	Allocatable v1.ResourceList
+}
+
+// ErrNotKnown matches the failure for an object that may well exist. Not even an optional one is then taken for missing.
+var ErrNotKnown = errors.New("not known yet")
+
+type notKnownError struct{ error }
+
+func (notKnownError) Is(target error) bool { return target == ErrNotKnown }
+
+// known comes before a look-up: the other way round, an answer between the two would read as "missing".
+func (s Sources) known(kind, name string) error {
+	if s.Known == nil {
+		return nil
+	} else if err := s.Known(kind, name); err != nil {
+		return notKnownError{err}
+	}
+	return nil
 }
 
 // object is the content of a ConfigMap or a Secret.
@@ -33,6 +53,9 @@ type object struct {
 
 // configMap and secret return no data for an optional object that is missing.
 func (s Sources) configMap(name string, optional *bool, binary bool) (object, error) {
+	if err := s.known("ConfigMap", name); err != nil {
+		return object{}, err
+	}
 	found := s.ConfigMap(s.Pod.Namespace, name)
 	if found == nil {
 		return object{}, unlessOptional(optional, fmt.Errorf("configmap %q not found", name))
@@ -50,6 +73,9 @@ func (s Sources) configMap(name string, optional *bool, binary bool) (object, er
 }
 
 func (s Sources) secret(name string, optional *bool) (object, error) {
+	if err := s.known("Secret", name); err != nil {
+		return object{}, err
+	}
 	found := s.Secret(s.Pod.Namespace, name)
 	if found == nil {
 		return object{}, unlessOptional(optional, fmt.Errorf("secret %q not found", name))

@@ -29,8 +29,8 @@ func Run(timeout time.Duration, stdin, program string, args ...string) ([]byte, 
 
 // UntilDone waits for run, which runs a program that ctx kills, but no longer
 // than ctx lasts. A run that outlasts it goes on until the program's output is closed.
-func UntilDone(ctx context.Context, run func() ([]byte, error)) ([]byte, error) {
-	var output []byte
+func UntilDone[T any](ctx context.Context, run func() (T, error)) (T, error) {
+	var output, none T
 	done := make(chan error, 1)
 	go func() {
 		var err error
@@ -44,5 +44,5 @@ func UntilDone(ctx context.Context, run func() ([]byte, error)) ([]byte, error) 
 		}
 	case <-ctx.Done():
 	}
-	return nil, context.Cause(ctx)
+	return none, context.Cause(ctx)
 }

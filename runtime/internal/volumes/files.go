@@ -55,7 +55,7 @@ func (s Set) setUpFiles(volume v1.Volume, dir string, step deadline.Step) (err e
 }
 
 // Refresh brings the files of the volumes that are set up in line with their
-// sources. A volume whose source is missing keeps its files.
+// sources. A volume whose source is missing keeps its files, and so, with no error, does one whose source is not known yet.
 func (s Set) Refresh() error {
 	var failures []error
 	for _, volume := range s.used() {
@@ -63,7 +63,7 @@ func (s Set) Refresh() error {
 			continue
 		}
 		err := inOwnFolder(s.Path(volume), func(step deadline.Step) error { return s.refresh(volume, step) })
-		if err != nil && !errors.Is(err, fs.ErrNotExist) { // taken down meanwhile
+		if err != nil && !errors.Is(err, podconfig.ErrNotKnown) && !errors.Is(err, fs.ErrNotExist) { // the latter: taken down meanwhile
 			failures = append(failures, setUpError(volume, err))
 		}
 	}

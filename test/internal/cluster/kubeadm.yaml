@@ -28,7 +28,7 @@ controllerManager:
     - name: controllers
       value: "bootstrapsigner,csrapproving,csrsigning,clusterrole-aggregation,serviceaccount,root-ca-cert-publisher,\
         nodeipam,nodelifecycle,taint-eviction-controller,garbagecollector,disruption,endpointslice,\
-        daemonset,deployment,replicaset,statefulset,job,persistentvolume-binder,pv-protection,pvc-protection"
+        daemonset,deployment,replicaset,statefulset,job,persistentvolume-binder,pv-protection,pvc-protection,ephemeral-volume"
     # One client for all controllers, in place of a token for each.
     - {name: kubeconfig, value: /tmp/control-plane/super-admin.conf}
     - {name: use-service-account-credentials, value: "false"}

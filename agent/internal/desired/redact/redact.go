@@ -25,8 +25,11 @@ type Redactor struct {
 	Incomplete bool
 }
 
-// New asks secret for each Secret that the pod uses; nil means that there is none.
-func New(pod *v1.Pod, secret func(namespace, name string) *v1.Secret) Redactor {
+// Secrets finds one of a pod's Secrets. It returns nil for one that does not exist, or is not known yet.
+type Secrets func(pod *v1.Pod, name string) (secret *v1.Secret, known bool)
+
+// New asks secret for each Secret that the pod uses.
+func New(pod *v1.Pod, secret Secrets) Redactor {
 	var r Redactor
 	add := func(value string) {
 		for line := range strings.Lines(value) {
@@ -41,8 +44,8 @@ func New(pod *v1.Pod, secret func(namespace, name string) *v1.Secret) Redactor {
 		if use.Kind != "Secret" {
 			continue
 		}
-		found := secret(pod.Namespace, use.Name)
-		if r.Incomplete = r.Incomplete || found == nil && !use.Optional; found == nil || seen[use.Name] {
+		found, known := secret(pod, use.Name)
+		if r.Incomplete = r.Incomplete || !known || found == nil && !use.Optional; found == nil || seen[use.Name] {
 			continue
 		}
 		seen[use.Name] = true

@@ -64,12 +64,12 @@ type Executor struct {
 	Allocate func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
 	// Resize gives a pod's cgroups the resources of its spec.
 	Resize func(context.Context, *v1.Pod) error
-	// AwaitObjects, if set, returns once it is known which of a pod's ConfigMaps and Secrets exist.
+	// AwaitObjects, if set, gives the source of a pod's objects a few seconds to find them.
 	AwaitObjects func(context.Context, *v1.Pod) error
 	// WithClasses adds to a pod what its RuntimeClass asks for.
 	WithClasses func(*v1.Pod) *v1.Pod
-	// Secret returns nil for one that does not exist.
-	Secret func(namespace, name string) *v1.Secret
+	// Secret finds the values to hide.
+	Secret redact.Secrets
 	Record func(pod *v1.Pod, event lifecycle.Event)
 }
 

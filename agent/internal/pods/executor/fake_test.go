@@ -69,7 +69,7 @@ func (f *fake) do(ctx context.Context, kind lifecycle.OpKind) lifecycle.Fact {
 			pod.Spec.RuntimeClassName = new("crun")
 			return pod
 		},
-		Secret: func(_, _ string) *v1.Secret { return f.secret },
+		Secret: func(*v1.Pod, string) (*v1.Secret, bool) { return f.secret, true },
 		Record: func(_ *v1.Pod, e lifecycle.Event) {
 			f.events = append(f.events, fmt.Sprintf("%s %s %s: %s", e.Container, e.Type, e.Reason, e.Message))
 		},

@@ -22,7 +22,7 @@ import (
 func InUse(objects catalog.Catalog, pods []*v1.Pod) (uses []runtime.ImageUse) {
 	add := func(kind string, owner metav1.Object, spec *v1.PodSpec) {
 		by := strings.ToLower(kind) + "/" + desired.NameOf(owner).String()
-		for _, c := range podspec.Containers(spec) {
+		for _, c := range append(podspec.Containers(spec), podspec.Ephemerals(spec)...) {
 			uses = append(uses, runtime.ImageUse{Image: c.Image, By: by})
 		}
 		for _, volume := range spec.Volumes {

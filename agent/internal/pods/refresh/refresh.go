@@ -27,7 +27,7 @@ type Refresher struct {
 	woken chan struct{}
 
 	mu     sync.Mutex
-	loaded bool                  // before that, every object would seem to be gone
+	loaded bool                  // the manifests: before that, every object of theirs would seem to be gone
 	pods   map[types.UID]*v1.Pod // those that have such files
 	stale  map[types.UID]bool
 }
@@ -67,12 +67,25 @@ func (r *Refresher) Forget(pod *v1.Pod) {
 	delete(r.stale, pod.UID)
 }
 
-// ObjectsChanged updates every pod.
+// ObjectsChanged updates every pod of the manifests.
 func (r *Refresher) ObjectsChanged() {
 	r.change(func() {
 		r.loaded = true
-		for uid := range r.pods {
-			r.stale[uid] = true
+		for uid, pod := range r.pods {
+			if desired.OriginOf(pod) == desired.Files {
+				r.stale[uid] = true
+			}
+		}
+	})
+}
+
+// Refresh updates some pods.
+func (r *Refresher) Refresh(pods []types.UID) {
+	r.change(func() {
+		for _, uid := range pods {
+			if r.pods[uid] != nil {
+				r.stale[uid] = true
+			}
 		}
 	})
 }
@@ -82,7 +95,7 @@ func (r *Refresher) next(updating map[types.UID]bool) *v1.Pod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for uid := range r.stale {
-		if r.loaded && !updating[uid] {
+		if (r.loaded || desired.OriginOf(r.pods[uid]) != desired.Files) && !updating[uid] {
 			delete(r.stale, uid)
 			return r.pods[uid]
 		}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 )
 
@@ -89,6 +90,25 @@ func TestOnlyAdmittedPodsWithSuchFilesAreUpdatedOnceTheObjectsAreKnown(t *testin
 		v.want()
 		v.ObjectsChanged()
 		v.want("25s update web")
+	})
+}
+
+func TestAClustersPodIsUpdatedOnlyForItsOwnObjects(t *testing.T) {
+	story(t, func(v *volumes) {
+		ofCluster := func(pod *v1.Pod) {
+			pod.Annotations = map[string]string{apitypes.SourceAnnotation: string(desired.Cluster)}
+		}
+		v.run("file")
+		v.run("a", ofCluster)
+		v.run("b", ofCluster)
+		v.want("0s update a", "0s update b")
+		v.Refresh([]types.UID{"b", "gone"})
+		v.want("25s update b")
+		v.ObjectsChanged()
+		v.want("50s update file")
+		v.run("b", ofCluster, func(pod *v1.Pod) { pod.Status.Phase = v1.PodSucceeded })
+		v.Refresh([]types.UID{"b"})
+		v.want()
 	})
 }
 

@@ -206,6 +206,17 @@ func (s *Supervisor) ImagesArrived() { s.each((*worker.Worker).ImagesArrived) }
 // ObjectsChanged is [worker.Worker.ObjectsChanged] for every pod.
 func (s *Supervisor) ObjectsChanged() { s.each((*worker.Worker).ObjectsChanged) }
 
+// ObjectsChangedFor is ObjectsChanged for some pods and, if the object is a pull secret, ImagesArrived too.
+func (s *Supervisor) ObjectsChangedFor(pods []types.UID, pullSecret bool) {
+	s.each(func(w *worker.Worker) {
+		if slices.Contains(pods, w.View().Pod.UID) {
+			if w.ObjectsChanged(); pullSecret {
+				w.ImagesArrived()
+			}
+		}
+	})
+}
+
 // HostIPChanged is [worker.Worker.HostIPChanged] for every pod.
 func (s *Supervisor) HostIPChanged() { s.each((*worker.Worker).HostIPChanged) }
 

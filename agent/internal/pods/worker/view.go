@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"maps"
 	"reflect"
 	"time"
 
@@ -29,6 +30,10 @@ func basePod(record store.Pod, nodeName string) *v1.Pod {
 	}
 	if pod.Spec.NodeName == "" {
 		pod.Spec.NodeName = nodeName
+	}
+	if desired.OriginOf(pod) != desired.Files { // its author's claim, which must not get it a cluster's Secrets
+		pod.Annotations = maps.Clone(pod.Annotations)
+		delete(pod.Annotations, apitypes.SourceAnnotation)
 	}
 	if record.Source != "" {
 		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, apitypes.SourceAnnotation, record.Source)

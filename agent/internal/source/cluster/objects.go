@@ -8,220 +8,189 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
 	"podherd/internal/apiserver"
-	"podherd/lifecycle/podspec"
 )
 
-// Objects holds what the cluster's pods on this node refer to. It is a status sink,
-// which is how it learns of those pods. Only [Objects.Await] and [Objects.Token] block.
+// answerTimeout is how long a start waits for the first answer about an object, before it says what it lacks.
+const answerTimeout = 5 * time.Second
+
+// ObjectsConfig connects [Objects] to the rest of the agent.
+type ObjectsConfig struct {
+	Client *apiserver.Client
+	// Node returns nil until the Node has been seen.
+	Node func() *v1.Node
+	// Changed is told of the pods that use an object which has arrived, changed or gone.
+	Changed func(pods []types.UID, pullSecret bool)
+	// Warn records a Warning event.
+	Warn func(pod *v1.Pod, reason, message string)
+}
+
+// Objects holds what the cluster's pods on this node refer to. It is a status sink, which is
+// how it learns of those pods. Only [Objects.Await] and [Objects.Run] block. Read [Objects.Of] next.
 type Objects struct {
-	ctx     context.Context
-	client  *apiserver.Client
-	changed func()
+	ctx context.Context
+	cfg ObjectsConfig
 
-	mu       sync.Mutex
-	watches  map[reference]*objectWatch
-	uses     map[types.UID][]reference
-	services map[types.NamespacedName]*v1.Service
-	tokens   map[tokenKey]token
-	// servicesListed is closed by the first list.
-	servicesListed chan struct{}
+	mu      sync.Mutex
+	entries map[reference]*entry // those that are being followed
+	// pods keeps the entries of a finished pod, so that its Secrets can still be hidden in its output.
+	pods         map[types.UID]map[reference]*entry
+	services     map[types.NamespacedName]*v1.Service
+	serviceState *entry
 }
 
-// reference names a ConfigMap or a Secret.
-type reference struct{ kind, namespace, name string }
+// entry is what is known of one reference. One goroutine follows it.
+type entry struct {
+	users map[types.UID]bool
+	stop  context.CancelFunc
+	// settled is closed by the first answer, or the first failure that a moment's wait will not mend.
+	settled chan struct{}
+	began   time.Time
 
-type objectWatch struct {
-	users  int
-	stop   context.CancelFunc
-	listed chan struct{}
-	object apiserver.Object // nil while there is none
+	known   bool
+	object  apiserver.Object // nil if there is none
+	failure error            // why it is not known
 }
 
-// NewObjects watches until ctx ends, and calls changed after each change.
-func NewObjects(ctx context.Context, client *apiserver.Client, changed func()) *Objects {
-	return &Objects{
-		ctx: ctx, client: client, changed: changed, servicesListed: make(chan struct{}),
-		watches: map[reference]*objectWatch{}, uses: map[types.UID][]reference{}, tokens: map[tokenKey]token{},
+func newEntry() *entry {
+	return &entry{users: map[types.UID]bool{}, settled: make(chan struct{}), began: time.Now()}
+}
+
+func (e *entry) settle() {
+	select {
+	case <-e.settled:
+	default:
+		close(e.settled)
 	}
 }
 
-func referencesOf(pod *v1.Pod) (refs []reference) {
-	for _, use := range podspec.AllUses(&pod.Spec) {
-		if use.Kind != "PersistentVolumeClaim" {
-			refs = append(refs, reference{use.Kind, pod.Namespace, use.Name})
-		}
-	}
-	for _, secret := range pod.Spec.ImagePullSecrets {
-		if secret.Name != "" {
-			refs = append(refs, reference{"Secret", pod.Namespace, secret.Name})
-		}
-	}
-	return refs
+// NewObjects follows objects until ctx ends.
+func NewObjects(ctx context.Context, cfg ObjectsConfig) *Objects {
+	return &Objects{ctx: ctx, cfg: cfg, entries: map[reference]*entry{}, pods: map[types.UID]map[reference]*entry{}, serviceState: newEntry()}
 }
 
-// Observe watches a pod's objects for as long as it may run.
+// Observe follows a pod's objects for as long as it may run.
 func (o *Objects) Observe(observed desired.Observed) {
 	if observed.Origin != desired.Cluster {
 		return
-	} else if desired.Finished(observed.Pod) {
-		o.Forget(observed.Pod)
-	} else {
-		o.use(observed.Pod.UID, referencesOf(observed.Pod))
+	}
+	pod := observed.Pod
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if desired.Finished(pod) {
+		o.release(pod.UID)
+		return
+	}
+	if o.pods[pod.UID] == nil {
+		o.pods[pod.UID] = map[reference]*entry{}
+	}
+	// A pod's references only grow, with its ephemeral containers.
+	for _, ref := range referencesOf(pod) {
+		if own := o.pods[pod.UID][ref]; own != nil && own.users[pod.UID] {
+			continue
+		}
+		if o.entries[ref] == nil {
+			e := newEntry()
+			var ctx context.Context
+			ctx, e.stop = context.WithCancel(o.ctx)
+			o.entries[ref] = e
+			go o.follow(ctx, pod, ref, e)
+		}
+		o.entries[ref].users[pod.UID], o.pods[pod.UID][ref] = true, o.entries[ref]
 	}
 }
 
-// Forget ends the watches that only this pod needed, and drops its tokens.
+// Forget drops what was held for a pod that has gone.
 func (o *Objects) Forget(pod *v1.Pod) {
-	o.use(pod.UID, nil)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.tokens, func(key tokenKey, _ token) bool { return key.pod == pod.UID })
+	o.release(pod.UID)
+	delete(o.pods, pod.UID)
 }
 
-func (o *Objects) use(uid types.UID, refs []reference) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for _, ref := range refs {
-		if o.watches[ref] == nil {
-			o.watches[ref] = o.startWatch(ref)
-		}
-		o.watches[ref].users++
-	}
-	for _, ref := range o.uses[uid] {
-		w := o.watches[ref]
-		if w.users--; w.users == 0 {
-			w.stop()
-			delete(o.watches, ref)
+// release ends what only this pod needed. Like end, it is called with the lock held.
+func (o *Objects) release(uid types.UID) {
+	for ref, e := range o.pods[uid] {
+		if delete(e.users, uid); len(e.users) == 0 {
+			o.end(ref, e)
 		}
 	}
-	if o.uses[uid] = refs; len(refs) == 0 {
-		delete(o.uses, uid)
+}
+
+func (o *Objects) end(ref reference, e *entry) {
+	if e.stop(); o.entries[ref] == e {
+		delete(o.entries, ref)
 	}
 }
 
-func (o *Objects) startWatch(ref reference) *objectWatch {
-	ctx, stop := context.WithCancel(o.ctx)
-	w := &objectWatch{stop: stop, listed: make(chan struct{})}
-	listed := sync.OnceFunc(func() { close(w.listed) })
-	set := func(object apiserver.Object) {
-		o.mu.Lock()
-		w.object = object
-		o.mu.Unlock()
-		listed()
-		o.changed()
-	}
-	if ref.kind == "Secret" {
-		go followOne(ctx, o.client.Secrets(ref.namespace), ref.name, set)
-	} else {
-		go followOne(ctx, o.client.ConfigMaps(ref.namespace), ref.name, set)
-	}
-	return w
-}
-
-func followOne[T apiserver.Object](ctx context.Context, resource apiserver.Resource[T], name string, set func(apiserver.Object)) {
-	resource.Follow(ctx, apiserver.Named(name), apiserver.Follower[T]{
-		Listed: func(objects []T) {
-			if len(objects) == 0 {
-				set(nil)
-			} else {
-				set(objects[0])
-			}
-		},
-		Changed: func(object T, deleted bool) {
-			if deleted {
-				set(nil)
-			} else {
-				set(object)
-			}
-		},
-	})
-}
-
-func lookUp[T apiserver.Object](o *Objects, ref reference) (object T) {
+// set takes an answer, and wakes the pods for which it is news.
+func (o *Objects) set(ref reference, e *entry, object apiserver.Object) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	if w := o.watches[ref]; w != nil {
-		object, _ = w.object.(T)
+	news := !e.known || !sameVersion(e.object, object)
+	e.known, e.object, e.failure = true, object, nil
+	e.settle()
+	if isImmutable(object) { // a later pod asks anew, since the name may be another object's by then
+		o.end(ref, e)
 	}
-	return object
-}
-
-// ConfigMap returns nil for one that does not exist, or is not known yet.
-func (o *Objects) ConfigMap(namespace, name string) *v1.ConfigMap {
-	return lookUp[*v1.ConfigMap](o, reference{"ConfigMap", namespace, name})
-}
-
-// Secret returns nil for one that does not exist, or is not known yet.
-func (o *Objects) Secret(namespace, name string) *v1.Secret {
-	return lookUp[*v1.Secret](o, reference{"Secret", namespace, name})
-}
-
-// Await returns once it is known of each of a pod's objects whether it exists.
-func (o *Objects) Await(ctx context.Context, pod *v1.Pod) error {
-	lists := []chan struct{}{o.servicesListed}
-	o.mu.Lock()
-	for _, ref := range o.uses[pod.UID] {
-		lists = append(lists, o.watches[ref].listed)
-	}
+	users := slices.Collect(maps.Keys(e.users))
 	o.mu.Unlock()
-	for _, listed := range lists {
+	if news && len(users) > 0 {
+		o.cfg.Changed(users, isPullSecret(object))
+	}
+}
+
+// fail leaves what is known as it is. A new pod's objects are forbidden until the authorizer has seen the pod.
+func (o *Objects) fail(e *entry, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err == nil || e.known {
+		return
+	}
+	if e.failure = err; !apierrors.IsForbidden(err) {
+		e.settle()
+	}
+}
+
+func sameVersion(a, b apiserver.Object) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.GetResourceVersion() != "" && a.GetResourceVersion() == b.GetResourceVersion() // a token has none
+}
+
+func isImmutable(object apiserver.Object) bool {
+	var flag *bool
+	switch object := object.(type) {
+	case *v1.ConfigMap:
+		flag = object.Immutable
+	case *v1.Secret:
+		flag = object.Immutable
+	}
+	return flag != nil && *flag
+}
+
+func isPullSecret(object apiserver.Object) bool {
+	secret, ok := object.(*v1.Secret)
+	return ok && (secret.Type == v1.SecretTypeDockerConfigJson || secret.Type == v1.SecretTypeDockercfg)
+}
+
+// Await gives the API server a moment to answer about a pod's objects. It fails only
+// if ctx ends: whatever then needs an object that is still not known says so itself.
+func (o *Objects) Await(ctx context.Context, pod *v1.Pod) error {
+	o.mu.Lock()
+	entries := append(slices.Collect(maps.Values(o.pods[pod.UID])), o.serviceState)
+	o.mu.Unlock()
+	for _, e := range entries {
 		select {
-		case <-listed:
+		case <-e.settled:
+		case <-time.After(time.Until(e.began.Add(answerTimeout))):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
 	return nil
-}
-
-// Services returns those of a namespace that have a cluster IP.
-func (o *Objects) Services(namespace string) []*v1.Service {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Values(o.services)), func(s *v1.Service) bool { return s.Namespace != namespace })
-}
-
-// APIService returns default/kubernetes, or nil while that is not known.
-func (o *Objects) APIService() *v1.Service {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.services[types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}]
-}
-
-// Run follows the Services, and has tokens renewed, until the context of [NewObjects] ends.
-func (o *Objects) Run() {
-	go func() {
-		for {
-			select {
-			case <-o.ctx.Done():
-				return
-			case <-time.After(time.Minute):
-				o.changed()
-			}
-		}
-	}()
-	listed := sync.OnceFunc(func() { close(o.servicesListed) })
-	o.client.Services().Follow(o.ctx, fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone), apiserver.Follower[*v1.Service]{
-		Listed: func(services []*v1.Service) {
-			o.mu.Lock()
-			defer o.mu.Unlock()
-			o.services = map[types.NamespacedName]*v1.Service{}
-			for _, service := range services {
-				o.services[desired.NameOf(service)] = service
-			}
-			listed()
-		},
-		Changed: func(service *v1.Service, deleted bool) {
-			o.mu.Lock()
-			defer o.mu.Unlock()
-			if o.services[desired.NameOf(service)] = service; deleted {
-				delete(o.services, desired.NameOf(service))
-			}
-		},
-	})
 }

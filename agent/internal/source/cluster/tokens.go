@@ -1,50 +1,92 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/internal/apiserver"
+	"podherd/runtime"
 )
 
-type tokenKey struct {
-	pod      types.UID
-	audience string
-	seconds  int64
-}
+const (
+	longestTokenAge = 24 * time.Hour
+	tokenJitter     = 10 * time.Second
+	// shortestTokenAge is also the pause after a renewal that failed.
+	shortestTokenAge = 10 * time.Second
+	// providerTokenSeconds is the least that an API server grants.
+	providerTokenSeconds = 600
+)
 
-type token struct {
-	value   string
-	renewAt time.Time
-}
-
-// Token returns a token of a pod's service account, bound to the pod. If renewing it fails, the old one stays.
-func (o *Objects) Token(pod *v1.Pod, wanted *v1.ServiceAccountTokenProjection) (string, error) {
-	key := tokenKey{pod.UID, wanted.Audience, *wanted.ExpirationSeconds}
-	o.mu.Lock()
-	old, has := o.tokens[key]
-	o.mu.Unlock()
-	if has && time.Now().Before(old.renewAt) {
-		return old.value, nil
+// renewToken keeps a token fresh. While that fails, the old one stays.
+func (o *Objects) renewToken(ctx context.Context, pod *v1.Pod, ref reference, set func(apiserver.Object), fail func(error)) {
+	for has, warned, retry := false, false, apiserver.Backoff(); ; {
+		wait := shortestTokenAge
+		switch token, err := o.requestToken(ctx, pod, ref.name, ref.seconds); {
+		case ctx.Err() != nil:
+			return
+		case err == nil:
+			set(token)
+			has, warned, wait = true, false, max(wait, tokenAge(token, time.Now())-rand.N(tokenJitter))
+		case !has:
+			fail(err)
+			wait = retry()
+		case !warned:
+			warned = true
+			o.cfg.Warn(pod, "FailedMount", fmt.Sprintf("failed to renew token: %v; the old one stays", err))
+		}
+		if !sleep(ctx, wait) {
+			return
+		}
 	}
+}
+
+// tokenAge is the age at which a token is renewed. It goes by the server's clock alone if the answer allows.
+func tokenAge(token *authenticationv1.TokenRequest, now time.Time) time.Duration {
+	if !token.CreationTimestamp.IsZero() {
+		now = token.CreationTimestamp.Time
+	}
+	return min(token.Status.ExpirationTimestamp.Sub(now)/5*4, longestTokenAge)
+}
+
+func (o *Objects) requestToken(ctx context.Context, pod *v1.Pod, audience string, seconds int64) (*authenticationv1.TokenRequest, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
-		ExpirationSeconds: wanted.ExpirationSeconds,
+		ExpirationSeconds: &seconds,
 		BoundObjectRef:    &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
 	}}
-	if wanted.Audience != "" {
-		request.Spec.Audiences = []string{wanted.Audience}
+	if audience != "" {
+		request.Spec.Audiences = []string{audience}
 	}
-	answer, err := o.client.Tokens(pod.Namespace, pod.Spec.ServiceAccountName).Create(o.ctx, request)
-	if err != nil && has {
-		return old.value, nil
-	} else if err != nil {
-		return "", fmt.Errorf("failed to fetch token: %w", err)
+	return o.cfg.Client.Tokens(pod.Namespace, pod.Spec.ServiceAccountName).Create(ctx, request)
+}
+
+// account is for a credential provider that acts as the pod.
+func (o *Objects) account(ctx context.Context, pod *v1.Pod, audience string) (runtime.Account, error) {
+	name := pod.Spec.ServiceAccountName
+	if name == "" {
+		return runtime.Account{}, nil
 	}
-	life := time.Until(answer.Status.ExpirationTimestamp.Time)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.tokens[key] = token{answer.Status.Token, time.Now().Add(min(life/5*4, 24*time.Hour))}
-	return answer.Status.Token, nil
+	account, err := o.cfg.Client.ServiceAccounts(pod.Namespace).Get(ctx, name)
+	if err != nil {
+		return runtime.Account{}, fmt.Errorf("get service account %q: %w", name, err)
+	}
+	token, err := o.requestToken(ctx, pod, audience, providerTokenSeconds)
+	if err != nil {
+		return runtime.Account{}, fmt.Errorf("get a token of service account %q: %w", name, err)
+	}
+	return runtime.Account{UID: string(account.UID), Annotations: account.Annotations, Token: token.Status.Token}, nil
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(length):
+		return true
+	}
 }

@@ -39,8 +39,8 @@ type Recorder struct {
 	Logs    Logs
 	// OOMKills counts the processes that a run has lost for lack of memory.
 	OOMKills func(runtime.Run) int
-	// Secret returns nil for one that does not exist.
-	Secret func(namespace, name string) *v1.Secret
+	// Secret finds the values to hide.
+	Secret redact.Secrets
 	// Locate returns a pod's [History.Lines] and [History.Template].
 	Locate func(*v1.Pod) (lines map[string]int, template string)
 	Logger *slog.Logger

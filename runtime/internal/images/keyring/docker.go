@@ -12,18 +12,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
-
-	"podherd/runtime/internal/procs"
 )
 
-const (
-	// helperTimeout leaves a helper time to ask its cloud for a token.
-	helperTimeout = 30 * time.Second
-	// maxHelperOutput is far more than any token needs.
-	maxHelperOutput = 256 << 10
-)
+// helperTimeout leaves a helper time to ask its cloud for a token.
+const helperTimeout = 30 * time.Second
 
 // DockerConfig is the node's own registry credentials. Only it can name a program to run: a pod's Secret cannot.
 type DockerConfig struct {
@@ -104,39 +97,16 @@ func askHelper(ctx context.Context, program, server string) (Credential, error) 
 }
 
 // runHelper returns nil if the helper says that it has no such login.
-func runHelper(ctx context.Context, program, server string) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, helperTimeout, fmt.Errorf("timed out after %v", helperTimeout))
-	defer cancel()
-	return procs.UntilDone(ctx, func() ([]byte, error) {
-		var stdout, stderr limitedBuffer
-		cmd := exec.CommandContext(ctx, program, "get")
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(server), &stdout, &stderr
-		cmd.Env = append(os.Environ(), "HOME="+home())
-		// In a session of its own it cannot prompt on a terminal, and its children are killed with it.
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-		cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-		cmd.WaitDelay = 2 * time.Second // it may leave a daemon that keeps the output open
-		err := cmd.Run()
-		said := bytes.TrimSpace(stdout.data)
-		switch {
-		case err == nil, errors.Is(err, exec.ErrWaitDelay):
-			return append([]byte{}, said...), nil
-		case bytes.Contains(said, []byte("credentials not found in native keychain")):
-			return nil, nil
-		case bytes.Contains(bytes.ToLower(said), []byte(`"secret"`)): // errors are on the standard output too, but this is a login
-			said = nil
-		}
-		if said = bytes.TrimSpace(fmt.Appendf(nil, "%s %s", said, stderr.data)); len(said) > 0 {
-			err = fmt.Errorf("%w: %.300q", err, said)
-		}
-		return nil, err
-	})
-}
-
-// limitedBuffer drops what comes after maxHelperOutput.
-type limitedBuffer struct{ data []byte }
-
-func (b *limitedBuffer) Write(p []byte) (int, error) {
-	b.data = append(b.data, p[:min(len(p), maxHelperOutput-len(b.data))]...)
-	return len(p), nil
+func runHelper(ctx context.Context, name, server string) ([]byte, error) {
+	output, err := program{path: name, args: []string{"get"}, input: []byte(server), timeout: helperTimeout}.run(ctx)
+	said := output.stdout
+	switch {
+	case err == nil:
+		return append([]byte{}, said...), nil
+	case bytes.Contains(said, []byte("credentials not found in native keychain")):
+		return nil, nil
+	case bytes.Contains(bytes.ToLower(said), []byte(`"secret"`)): // errors are on the standard output too, but this is a login
+		said = nil
+	}
+	return nil, withWords(err, fmt.Appendf(nil, "%s %s", said, output.stderr))
 }

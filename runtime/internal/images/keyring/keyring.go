@@ -1,7 +1,7 @@
 // Package keyring reads registry credentials in Docker's two formats and matches
 // them to images as the kubelet does. No error quotes what a file holds. Only
-// [DockerConfig] touches the machine: it reads a file, and runs credential helpers
-// for half a minute at most. Read [Keyring.For] first.
+// [DockerConfig] and [Providers] touch the machine: they read files, and run
+// programs for a minute at most. Read [Keyring.For] first.
 package keyring
 
 import (
@@ -94,14 +94,26 @@ func (a auths) keyring() (ring Keyring, err error) {
 			credential = Credential{Secret: auth.IdentityToken}
 		}
 		if credential.Secret != "" {
-			host, below := split(withoutScheme(registry))
-			if strings.HasPrefix(below+"/", "v1/") || strings.HasPrefix(below+"/", "v2/") {
-				below = strings.TrimPrefix(below[2:], "/")
-			}
-			ring = append(ring, entry{host, below, credential})
+			e := entryFor(registry)
+			e.credential = credential
+			ring = append(ring, e)
 		}
 	}
 	return ring, err
+}
+
+// entryFor reads a registry's name as logins and matchImages write it.
+func entryFor(registry string) entry {
+	host, below := split(withoutScheme(registry))
+	if strings.HasPrefix(below+"/", "v1/") || strings.HasPrefix(below+"/", "v2/") {
+		below = strings.TrimPrefix(below[2:], "/")
+	}
+	return entry{host: host, path: below}
+}
+
+func (e entry) matches(repository string) bool {
+	host, below := split(repository)
+	return hostMatches(e.host, host) && strings.HasPrefix(below, e.path)
 }
 
 // sorted puts longer paths before shorter, and names before wildcards.
@@ -129,9 +141,8 @@ func Canonical(host string) string {
 
 // For returns the credentials for a repository, given as "host/path".
 func (k Keyring) For(repository string) (credentials []Credential) {
-	host, below := split(repository)
 	for _, e := range k {
-		if hostMatches(e.host, host) && strings.HasPrefix(below, e.path) && !slices.Contains(credentials, e.credential) {
+		if e.matches(repository) && !slices.Contains(credentials, e.credential) {
 			credentials = append(credentials, e.credential)
 		}
 	}

@@ -32,6 +32,8 @@ type Session struct {
 	Image   reference.Named
 	Secrets keyring.Keyring // the pod's
 	Node    keyring.DockerConfig
+	// Provide, if set, asks the credential providers about a repository.
+	Provide func(ctx context.Context, repository string) ([]keyring.Credential, error)
 	// CanFallBack says that a container waits which could start without this pull, so a silent host gets less time.
 	CanFallBack bool
 	// Received is called for each read of a response, from many goroutines.

@@ -48,6 +48,8 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 	f.StringVar(&cfg.Containerd, "containerd", cfg.Containerd, "`path` of containerd's socket")
 	f.BoolVar(&cfg.PrivateContainerd, "private-containerd", false, "start a containerd of podherd's own, under the state folder")
 	f.StringVar(&cfg.ContainerdNamespace, "containerd-namespace", cfg.ContainerdNamespace, "containerd `namespace` for images and containers")
+	f.StringVar(&cfg.ImageCredentialProviderConfig, "image-credential-provider-config", "", "`file` or folder with the kubelet's CredentialProviderConfig")
+	f.StringVar(&cfg.ImageCredentialProviderBinDir, "image-credential-provider-bin-dir", "", "`folder` of the image credential providers")
 	f.StringVar(&cfg.OCIRuntime, "oci-runtime", "", "`program` that runs pods with no runtimeClassName, such as crun (default runc)")
 	f.StringVar(&cfg.CNIConfDir, "cni-conf-dir", cfg.CNIConfDir, "`folder` of CNI configuration to use instead of the built-in bridge")
 	f.StringSliceVar(&cfg.CNIBinDirs, "cni-bin-dir", cfg.CNIBinDirs, "`folders` to search for CNI plugins")
@@ -192,6 +194,12 @@ func makePathsAbsolute(cfg *agent.Config) error {
 	}
 	if cfg.KubeletConfig != "" {
 		resolve("kubelet-config", &cfg.KubeletConfig)
+	}
+	if (cfg.ImageCredentialProviderConfig == "") != (cfg.ImageCredentialProviderBinDir == "") {
+		problems = append(problems, errors.New("--image-credential-provider-config and --image-credential-provider-bin-dir must be given together"))
+	} else if cfg.ImageCredentialProviderConfig != "" {
+		resolve("image-credential-provider-config", &cfg.ImageCredentialProviderConfig)
+		resolve("image-credential-provider-bin-dir", &cfg.ImageCredentialProviderBinDir)
 	}
 	if cfg.OCIRuntime != "" {
 		if found, err := exec.LookPath(cfg.OCIRuntime); err != nil {

@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/agent/internal/desired"
+	"podherd/internal/apiserver"
+)
+
+// Run follows the Services until the context of [NewObjects] ends.
+func (o *Objects) Run() {
+	o.cfg.Client.Services().Follow(o.ctx, fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone), apiserver.Follower[*v1.Service]{
+		Failed: func(err error) { o.fail(o.serviceState, err) },
+		Listed: o.setServices,
+		Changed: func(service *v1.Service, deleted bool) {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if o.services[desired.NameOf(service)] = forVariables(service); deleted {
+				delete(o.services, desired.NameOf(service))
+			}
+		},
+	})
+}
+
+func (o *Objects) setServices(services []*v1.Service) {
+	o.mu.Lock()
+	o.services = map[types.NamespacedName]*v1.Service{}
+	for _, service := range services {
+		o.services[desired.NameOf(service)] = forVariables(service)
+	}
+	first, pods := !o.serviceState.known, slices.Collect(maps.Keys(o.pods))
+	o.serviceState.known = true
+	o.serviceState.settle()
+	o.mu.Unlock()
+	if first && len(pods) > 0 {
+		o.cfg.Changed(pods, false)
+	}
+}
+
+// forVariables keeps little of a Service, since every node holds all of the cluster's.
+func forVariables(s *v1.Service) *v1.Service {
+	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}, Spec: v1.ServiceSpec{ClusterIP: s.Spec.ClusterIP, Ports: s.Spec.Ports}}
+}
+
+func (o *Objects) servicesKnown() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.serviceState.known {
+		return nil
+	}
+	return fmt.Errorf("the cluster's Services are not known yet: %w", cmp.Or(o.serviceState.failure, errNoAnswer))
+}
+
+func (o *Objects) servicesIn(namespace string) (found []*v1.Service) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for name, service := range o.services {
+		if name.Namespace == namespace {
+			found = append(found, service)
+		}
+	}
+	slices.SortFunc(found, func(a, b *v1.Service) int { return cmp.Compare(a.Name, b.Name) })
+	return found
+}
+
+// APIService returns default/kubernetes, or nil while that is not known.
+func (o *Objects) APIService() *v1.Service {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.services[types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}]
+}

@@ -20,6 +20,7 @@ type cluster struct {
 	settings     membership.Settings
 	objects      *clustersource.Objects
 	pods         *clusterstatus.Pods
+	events       *clusterstatus.Events
 	node         *clusterstatus.Node
 	shuttingDown atomic.Bool
 	// end stops the watches of objects.
@@ -41,8 +42,8 @@ func (a *agent) openCluster() error {
 	c.objects = a.clusterObjects(watches, c)
 	c.node = a.clusterNode(c, joined.NodeName)
 	a.cfg = a.cfg.withSettings(c.settings)
-	c.pods = clusterstatus.NewPods(c.client, a.cfg.Logger)
 	a.cluster, a.cfg.NodeName = c, joined.NodeName
+	a.openClusterPods()
 	return nil
 }
 
@@ -65,8 +66,9 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	a.startLink(ctx, parts)
 	parts.Go(c.objects.Run)
 	parts.Go(func() { c.pods.Run(ctx) })
+	parts.Go(func() { c.events.Run(ctx) })
 	parts.Go(func() {
-		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.wantFromCluster, Seen: c.pods.Seen})
+		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.wantFromCluster, Listed: c.pods.Listed, Seen: c.pods.Seen})
 	})
 	parts.Go(func() { c.node.Run(ctx) })
 }

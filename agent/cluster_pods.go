@@ -7,9 +7,29 @@ import (
 
 	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/source/manifest"
+	clusterstatus "podherd/agent/internal/status/cluster"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
+
+// openClusterPods makes the parts that write pods and events to the API server.
+func (a *agent) openClusterPods() {
+	c := a.cluster
+	c.pods = clusterstatus.NewPods(clusterstatus.PodsConfig{
+		Client: c.client, NodeName: a.cfg.NodeName, Logger: a.cfg.Logger, WithClasses: admission.Classes(a.objectsOf).Apply,
+		Node:      func() *v1.Node { return c.node.Current() },
+		Unmanaged: func(pod *v1.Pod) bool { return a.recovery.Rule(pod) != lifecycle.Held{} },
+		Record:    func(pod *v1.Pod, event lifecycle.Event) { a.events.RecordPod(pod, event) },
+	})
+	c.events = clusterstatus.NewEvents(c.pods)
+}
+
+func (c *cluster) eventSink() func(*v1.Event) {
+	if c == nil {
+		return nil
+	}
+	return c.events.Add
+}
 
 // clusterAdmission lists what a cluster's pod must pass. Only a node that has left its cluster can have one with no a.cluster.
 func (a *agent) clusterAdmission(ctx context.Context) admission.Cluster {

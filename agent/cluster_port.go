@@ -8,10 +8,6 @@ import (
 	"net/netip"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
-	"podherd/agent/internal/desired"
 	"podherd/agent/internal/node"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/kubelet"
@@ -30,7 +26,7 @@ func (a *agent) servePort(ctx context.Context) {
 			ClientCAs:   func() *x509.CertPool { return clientCAs },
 			ReviewToken: c.client.TokenReviews().Create, ReviewAccess: c.client.AccessReviews().Create,
 		},
-		Pods:       kubelet.Pods{All: a.cache.Pods.All, InCluster: a.nameInCluster},
+		Pods:       kubelet.Pods{All: a.cache.Pods.All, InCluster: a.cluster.pods.InCluster},
 		Logs:       api.Logs{Read: a.runtime.ReadLog, Logger: a.cfg.Logger, AnswerAtOnce: true},
 		Sessions:   api.Sessions{Runtime: a.runtime},
 		Reporter:   a.reporter(ctx),
@@ -44,16 +40,9 @@ func (a *agent) servePort(ctx context.Context) {
 
 func (a *agent) reporter(ctx context.Context) *metrics.Reporter {
 	return &metrics.Reporter{
-		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, InCluster: a.nameInCluster, Runtime: a.runtime, Counters: a.counters,
+		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, InCluster: a.cluster.pods.InCluster, Runtime: a.runtime, Counters: a.counters,
 		Disk: node.Machine{}.Disk, StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, Health: metrics.NewHealth(a.supervisor.Ping), Stopped: ctx.Done(),
 		Version:          func() string { return cmp.Or(a.cluster.node.Current(), a.node).Status.NodeInfo.KubeletVersion },
 		CredentialExpiry: func() time.Time { return time.Time{} },
 	}
-}
-
-func (a *agent) nameInCluster(pod *v1.Pod) (string, types.UID) {
-	if desired.OriginOf(pod) == desired.Cluster {
-		return pod.Name, pod.UID
-	}
-	return pod.Name + "-" + a.cfg.NodeName, pod.UID
 }

@@ -88,7 +88,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	a.status = &node.Status{Node: a.node, Drained: a.store.Drained}
 	a.network, a.networkChanges = &node.NetworkProblems{Status: a.status, Logger: cfg.Logger}, make(chan struct{}, 1)
-	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger}); err != nil {
+	if a.events, err = events.Open(events.Config{Dir: cfg.statePath("events"), NodeName: cfg.NodeName, Logger: cfg.Logger, Forward: a.cluster.eventSink()}); err != nil {
 		return err
 	}
 	defer a.events.Close()

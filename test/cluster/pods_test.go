@@ -34,6 +34,8 @@ func init() {
 		c.Join()
 		p := c.StartPod(build.Pod("shop", build.App("web", build.FirstRun("await crash; exit 1"))))
 		c.StopAPIServer()
+		c.Kill(c.Agent)
+		c.StartAgent()
 		p.Set("crash")
 		p.OnAgent().WaitRestarted("web", 1)
 
@@ -42,6 +44,7 @@ func init() {
 		p.WaitRestarted("web", 1)
 		p.WaitMarks("web start", 2)
 		p.WantCount("web start", 2)
+		c.Wait("the event of the restart", func() bool { return p.WaitEvent("Started", "").Count == 2 })
 		wantMatch(c, fmt.Sprint(requests()), `patch /api/v1/namespaces/`+c.Namespace+`/pods/shop/status`)
 	})
 }

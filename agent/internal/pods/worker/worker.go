@@ -257,6 +257,9 @@ func (w *Worker) applyRequest(request Request) {
 	if request.Written != w.record.Written || request.Source != w.record.Source {
 		w.record.Written, w.record.Source, w.record.State = request.Written, request.Source, nil
 		w.base = basePod(w.record, w.cfg.NodeName)
+		if w.record.FromAPIServer && desired.Finished(request.Written) {
+			w.apply(lifecycle.Rejected{Reason: "FinishedInCluster", Message: "The API server has the pod as " + string(request.Written.Status.Phase)})
+		}
 		w.update()
 	}
 	if request.Config != w.record.Config {

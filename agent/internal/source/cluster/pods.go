@@ -22,31 +22,23 @@ type PodsConfig struct {
 	Client   *apiserver.Client
 	NodeName string
 	Want     func(desired.Set)
-	// Seen gets each pod as the API server has it, mirror pods too, once Want has returned for it.
-	Seen func(pod *v1.Pod, deleted bool)
-	// Reached is told of nil while the API server answers, and else of the cause.
-	Reached func(error)
+	// Listed and Seen get the pods as the API server has them, mirror pods too, once Want has returned for them.
+	Listed func([]*v1.Pod)
+	Seen   func(pod *v1.Pod, deleted bool)
 }
 
 // FollowPods hands over the node's pods at every change, until ctx ends. The first set comes from a whole list.
 func FollowPods(ctx context.Context, cfg PodsConfig) {
 	known := map[types.UID]knownPod{}
 	cfg.Client.Pods("").Follow(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName), apiserver.Follower[*v1.Pod]{
-		Failed: cfg.Reached,
 		Listed: func(pods []*v1.Pod) {
 			before := known
 			known = make(map[types.UID]knownPod, len(pods))
 			for _, pod := range pods {
 				known[pod.UID], _ = before[pod.UID].next(pod)
-				delete(before, pod.UID)
 			}
 			cfg.Want(setOf(known))
-			for _, pod := range before {
-				cfg.Seen(pod.latest, true)
-			}
-			for _, pod := range pods {
-				cfg.Seen(pod, false)
-			}
+			cfg.Listed(pods)
 		},
 		Changed: func(pod *v1.Pod, deleted bool) {
 			next, changed := known[pod.UID].next(pod)
@@ -80,6 +72,9 @@ func (k knownPod) next(pod *v1.Pod) (next knownPod, changed bool) {
 func desiredPod(pod *v1.Pod) desired.Pod {
 	written := &v1.Pod{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
 	written.ResourceVersion, written.Finalizers = "", nil
+	if desired.Finished(pod) { // whoever wrote that, the pod must not run on
+		written.Status.Phase = pod.Status.Phase
+	}
 	for _, gate := range pod.Spec.ReadinessGates {
 		if i := slices.IndexFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == gate.ConditionType }); i >= 0 {
 			written.Status.Conditions = append(written.Status.Conditions, pod.Status.Conditions[i])

@@ -1,126 +1,193 @@
-// Package cluster tells an API server what happens on this node: the Node and
-// its Lease, the pods' status and their deletion. Only the Run methods block. Read [Pods] first.
+// Package cluster tells an API server what happens on this node: the Node and its Lease, the pods'
+// status and deletion, the mirrors of file pods, and events. Only the Run methods block. Read [Pods] first.
 package cluster
 
 import (
-	"context"
 	"log/slog"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/util/workqueue"
 
 	"podherd/agent/internal/desired"
 	"podherd/internal/apiserver"
+	"podherd/lifecycle"
 )
 
-// podWriters is how many pods are written at once.
-const podWriters = 4
+// PodsConfig connects the sink to the rest of the agent.
+type PodsConfig struct {
+	Client   *apiserver.Client
+	NodeName string
+	// Node returns nil until the Node is known. It owns the mirrors.
+	Node func() *v1.Node
+	// WithClasses adds to a file pod what its classes ask for.
+	WithClasses func(*v1.Pod) *v1.Pod
+	// Unmanaged reports whether a pod that has no worker may still have containers.
+	Unmanaged func(*v1.Pod) bool
+	Record    func(*v1.Pod, lifecycle.Event)
+	Logger    *slog.Logger
+}
 
-// Pods is the status sink that writes to the API server. It is safe for concurrent use.
+// Pods is the status sink that writes to the API server. It keeps each pod as the node and as the
+// API server have it, and writes what differs, so an outage costs no memory. It is safe for concurrent use.
 type Pods struct {
-	client *apiserver.Client
-	logger *slog.Logger
-	queue  workqueue.TypedRateLimitingInterface[types.UID]
+	cfg   PodsConfig
+	queue workqueue.TypedRateLimitingInterface[podKey]
+	// refusals slows the tries of what the API server has refused.
+	refusals workqueue.TypedRateLimiter[podKey]
 
-	mu   sync.Mutex
-	pods map[types.UID]*podPair
+	mu     sync.Mutex
+	pods   map[podKey]*podPair
+	listed bool
+}
+
+// podKey is a pod's name in the cluster, and its UID on the node.
+type podKey struct {
+	types.NamespacedName
+	uid    types.UID
+	mirror bool
 }
 
 // podPair is one pod as the node and as the API server have it.
 type podPair struct {
-	local  desired.Observed // zero for a pod that the node never had
-	remote *v1.Pod          // nil until it is seen
+	local  desired.Observed // zero for a pod that the node does not have
+	remote *v1.Pod          // nil if there is none, or none is known
+
+	// differsSince is when a status that can wait was first left unsent.
+	differsSince time.Time
+	// The API server made the resource version answer of the status of sent. It drops fields that it does not know.
+	sent   *v1.Pod
+	answer string
+	// These requests have been made, and the watch will tell of their effect.
+	created bool
+	deleted types.UID
 }
 
 // NewPods takes calls at once, and writes when it runs.
-func NewPods(client *apiserver.Client, logger *slog.Logger) *Pods {
-	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[types.UID](100*time.Millisecond, 5*time.Second)
-	return &Pods{client: client, logger: logger, queue: workqueue.NewTypedRateLimitingQueue(backoff), pods: map[types.UID]*podPair{}}
+func NewPods(cfg PodsConfig) *Pods {
+	return &Pods{
+		cfg: cfg, pods: map[podKey]*podPair{},
+		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[podKey](firstRetry, slowestRetry)),
+		refusals: workqueue.NewTypedItemExponentialFailureRateLimiter[podKey](firstRetry, slowestRetryOfRefusal),
+	}
 }
 
-func (p *Pods) change(uid types.UID, do func(*podPair)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.pods[uid] == nil {
-		p.pods[uid] = &podPair{}
-	}
-	pair := p.pods[uid]
-	if do(pair); pair.remote == nil && (pair.local.Pod == nil || pair.local.Gone) {
-		delete(p.pods, uid)
-	}
-	p.queue.Add(uid)
+func (p *Pods) mirrorKey(namespace, name string, uid types.UID) podKey {
+	return podKey{types.NamespacedName{Namespace: namespace, Name: mirrorName(name, p.cfg.NodeName)}, uid, true}
 }
+
+func remoteKey(pod *v1.Pod) podKey {
+	if of, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]; mirror {
+		return podKey{desired.NameOf(pod), types.UID(of), true}
+	}
+	return podKey{desired.NameOf(pod), pod.UID, false}
+}
+
+// change needs the lock. The last status of a pod that has gone stays until it is known whether the API server wants it.
+func (p *Pods) change(key podKey, do func(*podPair)) {
+	if p.pods[key] == nil {
+		p.pods[key] = &podPair{}
+	}
+	pair := p.pods[key]
+	if do(pair); pair.remote == nil && !pair.onNode() && (p.listed || key.mirror) {
+		delete(p.pods, key)
+	}
+	p.queue.Add(key)
+}
+
+func (pair *podPair) onNode() bool { return pair.local.Pod != nil && !pair.local.Gone }
 
 // Observe takes a pod's latest status.
 func (p *Pods) Observe(observed desired.Observed) {
-	if observed.Origin == desired.Cluster {
-		p.change(observed.Pod.UID, func(pair *podPair) { pair.local = observed })
+	pod := observed.Pod
+	key := podKey{desired.NameOf(pod), pod.UID, false}
+	if observed.Origin != desired.Cluster {
+		key = p.mirrorKey(pod.Namespace, pod.Name, pod.UID)
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.change(key, func(pair *podPair) { pair.local = observed })
 }
 
 // Forget does nothing: a pod's last status stays until the API server has it.
 func (p *Pods) Forget(*v1.Pod) {}
 
-// Seen takes a pod as the API server has it.
+// Listed takes all of the node's pods as the API server has them. Nothing is written before.
+func (p *Pods) Listed(pods []*v1.Pod) {
+	remote := make(map[podKey]*v1.Pod, len(pods))
+	for _, pod := range pods {
+		remote[remoteKey(pod)] = pod
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listed = true
+	for key := range p.pods {
+		if remote[key] == nil {
+			remote[key] = nil
+		}
+	}
+	for key, pod := range remote {
+		p.change(key, func(pair *podPair) { *pair = podPair{local: pair.local, remote: pod} })
+	}
+}
+
+// Seen takes a change to a pod at the API server.
 func (p *Pods) Seen(pod *v1.Pod, deleted bool) {
-	p.change(pod.UID, func(pair *podPair) {
-		if pair.remote = pod; deleted {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.change(remoteKey(pod), func(pair *podPair) {
+		if pair.created = false; deleted {
 			pair.remote = nil
+		} else if pair.remote == nil || !older(pod, pair.remote) {
+			pair.remote = pod
 		}
 	})
 }
 
-// Run writes until ctx ends.
-func (p *Pods) Run(ctx context.Context) {
-	var writers sync.WaitGroup
-	for range podWriters {
-		writers.Go(func() {
-			for uid, closed := p.queue.Get(); !closed; uid, closed = p.queue.Get() {
-				if err := p.write(ctx, uid); err == nil {
-					p.queue.Forget(uid)
-				} else {
-					p.logger.Debug("cannot write a pod's status", "uid", uid, "reason", err)
-					p.queue.AddRateLimited(uid)
-				}
-				p.queue.Done(uid)
-			}
-		})
-	}
-	<-ctx.Done()
-	p.queue.ShutDown()
-	writers.Wait()
+// older orders what the watch brings and what requests return.
+func older(a, b *v1.Pod) bool {
+	order, err := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
+	return err == nil && order < 0
 }
 
-func (p *Pods) write(ctx context.Context, uid types.UID) error {
-	var pair podPair
+// update changes a pair that still exists.
+func (p *Pods) update(key podKey, do func(*podPair)) {
 	p.mu.Lock()
-	if known := p.pods[uid]; known != nil {
-		pair = *known
+	defer p.mu.Unlock()
+	if pair := p.pods[key]; pair != nil {
+		do(pair)
 	}
-	p.mu.Unlock()
-	if pair.remote == nil {
-		return nil
-	}
-	pods := p.client.Pods(pair.remote.Namespace)
-	patch, err := statusPatch(pair)
-	if err == nil && patch != nil {
-		_, err = pods.Subresource("status").Patch(ctx, pair.remote.Name, patch)
-	}
-	if err == nil && pair.mayBeDeleted() {
-		err = pods.Delete(ctx, pair.remote.Name, uid)
-	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
-// mayBeDeleted is false once the grace period is zero, since only finalizers then keep the object.
-func (pair podPair) mayBeDeleted() bool {
-	grace := pair.remote.DeletionGracePeriodSeconds
-	return grace != nil && *grace > 0 && (pair.local.Pod == nil || pair.local.Gone)
+// InCluster returns what the cluster calls a pod of the node. A file pod has its own UID until it has a mirror.
+func (p *Pods) InCluster(pod *v1.Pod) (string, types.UID) {
+	if desired.OriginOf(pod) == desired.Cluster {
+		return pod.Name, pod.UID
+	}
+	key := p.mirrorKey(pod.Namespace, pod.Name, pod.UID)
+	if mirror := p.pair(key).remote; mirror != nil {
+		return mirror.Name, mirror.UID
+	}
+	return key.Name, pod.UID
+}
+
+// pair returns a copy, or the zero value.
+func (p *Pods) pair(key podKey) (found podPair) {
+	p.update(key, func(pair *podPair) { found = *pair })
+	return found
+}
+
+// filePodNamed returns nil if there is none.
+func (p *Pods) filePodNamed(name types.NamespacedName) *v1.Pod {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, pair := range p.pods {
+		if key.mirror && pair.onNode() && desired.NameOf(pair.local.Pod) == name {
+			return pair.local.Pod
+		}
+	}
+	return nil
 }

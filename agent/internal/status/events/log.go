@@ -32,6 +32,8 @@ type Config struct {
 	Dir      string // a folder of its own, created if missing
 	NodeName string
 	Logger   *slog.Logger
+	// Forward, if set, gets each event as it is recorded, with its count so far. It must not block.
+	Forward func(*v1.Event)
 }
 
 // Event is one occurrence.
@@ -45,10 +47,11 @@ type Event struct {
 
 // Log is the node's events. It is safe for concurrent use.
 type Log struct {
-	logger *slog.Logger
-	wake   chan struct{}
-	stop   context.CancelFunc
-	writer sync.WaitGroup
+	logger  *slog.Logger
+	forward func(*v1.Event)
+	wake    chan struct{}
+	stop    context.CancelFunc
+	writer  sync.WaitGroup
 
 	mu      sync.Mutex
 	index   *index
@@ -64,7 +67,7 @@ func Open(cfg Config) (*Log, error) {
 		return nil, errors.New("open event log: no folder given")
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Log{logger: cfg.Logger, wake: make(chan struct{}, 1), stop: stop, index: newIndex(cfg.NodeName)}
+	l := &Log{logger: cfg.Logger, forward: cfg.Forward, wake: make(chan struct{}, 1), stop: stop, index: newIndex(cfg.NodeName)}
 	if l.logger == nil {
 		l.logger = slog.New(slog.DiscardHandler)
 	}
@@ -99,6 +102,10 @@ func (l *Log) Record(e Event) {
 
 	l.mu.Lock()
 	entry, isNew := l.index.add(e)
+	var event *v1.Event
+	if l.forward != nil {
+		event = entry.Event()
+	}
 	if len(l.unsaved) < maxUnsaved {
 		l.unsaved = append(l.unsaved, entry)
 	}
@@ -109,6 +116,9 @@ func (l *Log) Record(e Event) {
 	default:
 	}
 	l.logEvent(e, isNew)
+	if l.forward != nil {
+		l.forward(event)
+	}
 }
 
 // RecordNow is Record for what has just happened.

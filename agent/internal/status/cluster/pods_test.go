@@ -52,9 +52,9 @@ func TestOverwrittenStatusIsWrittenAgain(t *testing.T) {
 
 func TestThePhaseIsFinalOnlyOnceNothingRuns(t *testing.T) {
 	podStory(t, func(w *podWorld) {
-		w.running("web", "activeDeadlineSeconds: 40", "")
+		w.wantFiles(parsePod(t, "web", "activeDeadlineSeconds: 40", "")) // a file pod fails before its stop
 		time.Sleep(time.Minute)
-		w.want(&w.writes, "web Running ready=false", "web Failed ready=false DeadlineExceeded")
+		w.want(&w.writes, "create web-box", "web-box Running ready=true", "web-box Running ready=false", "web-box Failed ready=false DeadlineExceeded")
 	})
 }
 

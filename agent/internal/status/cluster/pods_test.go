@@ -189,6 +189,28 @@ func TestAMirrorRefersToNothing(t *testing.T) {
 	}
 }
 
+func TestAJobsPodTakesThreeRequests(t *testing.T) {
+	podStory(t, func(w *podWorld) {
+		w.then(func() { w.put(parsePod(t, "job", "restartPolicy: Never", "")) })
+		w.then(func() { close(w.exitOf("job", 0)) })
+		w.then(func() { w.pods["job"].Generation++; w.beginDeletion("job") })
+		w.want(&w.writes, "job Running ready=true", "job Succeeded ready=false", "delete job")
+	})
+}
+
+func TestARejectionTakesBackThePendingStatus(t *testing.T) {
+	remote := parsePod(t, "web", "", "")
+	remote.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled}, {Type: v1.PodReady}}
+	remote.Status.ContainerStatuses = []v1.ContainerStatus{{Name: "main", State: v1.ContainerState{Waiting: &v1.ContainerStateWaiting{}}}}
+	local := remote.DeepCopy()
+	local.Status.Phase, local.Status.Reason = v1.PodFailed, "OutOfcpu"
+	got := mergeStatus(desired.Observed{Pod: local, Idle: true}, remote)
+	want := v1.PodStatus{Phase: v1.PodFailed, Reason: "OutOfcpu", StartTime: got.StartTime, Conditions: remote.Status.Conditions[:1]}
+	if diff := cmp.Diff(want, got); diff != "" || got.StartTime == nil {
+		t.Errorf("start time %v\n%s", got.StartTime, diff)
+	}
+}
+
 func TestAContainerThatMayNotRunAgainStaysTerminated(t *testing.T) {
 	for policy, want := range map[string]bool{"OnFailure": true, "Always": false} {
 		remote := parsePod(t, "web", "initContainers: [{name: setup}], restartPolicy: "+policy, "")

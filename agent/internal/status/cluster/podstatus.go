@@ -24,8 +24,10 @@ var ownConditions = []v1.PodConditionType{
 func sameStatus(a, b v1.PodStatus) bool { return equality.Semantic.DeepEqual(a, b) }
 
 // mayWait returns how long a status can be held back, so that one request carries several steps. What controllers act on goes at once.
-func mayWait(remote *v1.Pod, next v1.PodStatus) time.Duration {
-	switch {
+func mayWait(pair podPair, next v1.PodStatus) time.Duration {
+	switch remote := pair.remote; {
+	case pair.local.Pod != nil && desired.Finished(pair.local.Pod) && next.Phase == remote.Status.Phase: // the final phase is about to follow
+		return 250 * time.Millisecond
 	case next.Phase != remote.Status.Phase || isTrue(next, v1.PodReady) != isTrue(remote.Status, v1.PodReady):
 		return 0
 	case next.Phase == v1.PodPending || remote.DeletionTimestamp != nil:
@@ -81,10 +83,11 @@ func mergeStatus(local desired.Observed, remote *v1.Pod) v1.PodStatus {
 	} else if desired.Finished(local.Pod) && !final {
 		status.Phase, status.Reason, status.Message = theirs.Phase, "", ""
 	}
-	if final && !desired.Admitted(local.Pod) && status.Reason != "" && len(theirs.ContainerStatuses) == 0 { // rejected
-		theirs.Phase, theirs.Reason, theirs.Message, theirs.ObservedGeneration = status.Phase, status.Reason, status.Message, status.ObservedGeneration
-		theirs.StartTime = cmp.Or(theirs.StartTime, new(metav1.Now()))
-		return theirs
+	if final && !desired.Admitted(local.Pod) && status.Reason != "" && !slices.ContainsFunc(allContainers(theirs), hasRun) { // rejected
+		status = v1.PodStatus{
+			Phase: status.Phase, Reason: status.Reason, Message: status.Message,
+			QOSClass: status.QOSClass, StartTime: new(metav1.Now()), ObservedGeneration: status.ObservedGeneration,
+		}
 	}
 	status.QOSClass, status.StartTime = cmp.Or(theirs.QOSClass, status.QOSClass), cmp.Or(theirs.StartTime, status.StartTime)
 	status.ResourceClaimStatuses, status.ExtendedResourceClaimStatus = theirs.ResourceClaimStatuses, theirs.ExtendedResourceClaimStatus
@@ -97,9 +100,17 @@ func mergeStatus(local desired.Observed, remote *v1.Pod) v1.PodStatus {
 // nothingCanRun is false for a pod whose end is decided while it is still being stopped.
 func nothingCanRun(local desired.Observed) bool {
 	status := local.Pod.Status
-	running := func(c v1.ContainerStatus) bool { return c.State.Running != nil }
-	return local.Idle || !isTrue(status, v1.PodReadyToStartContainers) &&
-		!slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses), running)
+	return local.Idle || !isTrue(status, v1.PodReadyToStartContainers) && !slices.ContainsFunc(allContainers(status), runs)
+}
+
+func allContainers(status v1.PodStatus) []v1.ContainerStatus {
+	return slices.Concat(status.InitContainerStatuses, status.ContainerStatuses, status.EphemeralContainerStatuses)
+}
+
+func runs(c v1.ContainerStatus) bool { return c.State.Running != nil }
+
+func hasRun(c v1.ContainerStatus) bool {
+	return c.State.Waiting == nil || c.LastTerminationState.Terminated != nil
 }
 
 func mergeConditions(status v1.PodStatus, theirs []v1.PodCondition, final bool) []v1.PodCondition {

@@ -106,6 +106,11 @@ func (p *Pods) write(ctx context.Context, key podKey, hurry bool) error {
 		return nil
 	case key.mirror && (!pair.onNode() || outdatedMirror(remote, pair.local.Pod)):
 		return p.delete(ctx, key, pair)
+	case remote.DeletionTimestamp != nil && desired.Finished(remote) && !slices.ContainsFunc(allContainers(remote.Status), runs) && pair.local.Pod != nil:
+		if pair.onNode() { // its last status is written
+			return nil
+		}
+		return p.delete(ctx, key, pair)
 	case remote.DeletionTimestamp == nil || pair.onNode():
 		return p.writeStatus(ctx, key, pair, hurry)
 	case pair.local.Pod == nil && p.cfg.Unmanaged(remote):
@@ -135,7 +140,7 @@ func (p *Pods) writeStatus(ctx context.Context, key podKey, pair podPair, hurry 
 			pair.differsSince = time.Now()
 			p.update(key, func(known *podPair) { known.differsSince = pair.differsSince })
 		}
-		if wait := mayWait(remote, status) - time.Since(pair.differsSince); wait > 0 {
+		if wait := mayWait(pair, status) - time.Since(pair.differsSince); wait > 0 {
 			p.queue.AddAfter(key, wait)
 			return nil
 		}

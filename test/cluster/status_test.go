@@ -127,7 +127,7 @@ func init() {
 		kept := c.StartPod(build.Pod("kept", build.App("web", build.ExitsOnTerm, requesting(v1.ResourceCPU, cpu)),
 			func(s *v1.PodSpec) { s.NodeSelector = map[string]string{"rack": "a"} }))
 		deleted := c.StartPod(build.Pod("deleted", build.App("web", build.ExitsOnTerm)))
-		done := c.StartPod(build.Pod("done", build.Policy(v1.RestartPolicyNever), build.App("job", "await end")))
+		done := c.StartPod(build.Pod("done", build.Policy(v1.RestartPolicyNever), build.App("job", "say start; await end")))
 
 		c.Kill(c.Agent)
 		cluster.Patch[v1.Node](c, c.Host, `metadata: {labels: {rack: null}}`)

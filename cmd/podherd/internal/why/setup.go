@@ -89,6 +89,11 @@ func (f history) largestRequest(name v1.ResourceName) string {
 
 // missingObject rewrites finding if message is about an object or a key that is not there.
 func (f history) missingObject(finding *Finding, message string) bool {
+	if isClusterPod(f.Pod) && mentions(message, "not known yet", "failed to fetch token") {
+		finding.Reason, finding.Cause = "WaitingForAPIServer", "It needs something that the API server has not given to this node yet."
+		finding.Changes = []Change{advise(`The pod starts by itself once that arrives. If this lasts, run "podherd doctor".`)}
+		return true
+	}
 	var kind, name, key string
 	if match := missing.FindStringSubmatch(message); match != nil {
 		kind, name = match[1], match[2]
@@ -178,6 +183,8 @@ func (f history) image(c *v1.Container, waiting *v1.ContainerStateWaiting) Findi
 		why, advice = "is not built for this node's architecture", "Use a tag that is built for it."
 	case mentions(message, "no space left"):
 		why, advice = "does not fit on the disk", "Free space where containerd keeps its images."
+	case mentions(message, `credential provider "`):
+		why, advice = "needs a login, and the node's credential provider failed", "Make the provider work, or name a Secret in spec.imagePullSecrets."
 	case mentions(message, "gave no login"):
 		why, advice = "needs a login, and the node's credential helper failed", "Make the helper work for root and on the agent's PATH, or name a Secret in spec.imagePullSecrets."
 	case mentions(message, "unauthorized", "forbidden", "access denied", "authorization failed"):

@@ -52,6 +52,7 @@ func TestExitCodesOutlastTheAgentAndContainerd(t *testing.T) {
 		early := start(n, pod("early", never, app("early", "say start; await go; exit 5")))
 		lone := start(n, pod("lone", never, app("lone", "say start; await go")))
 		shared := start(n, pod("shared", never, sidecar("proxy", exitsOnTerm), app("job", "say start; await go; exit 7", containerFields("tty: true"))))
+		hog := start(n, pod("hog", never, app("hog", "say start; await go; exec dd if=/dev/zero of=/dev/null bs=64M count=1", containerFields("resources: {limits: {memory: 32Mi}}"))))
 		end := func(p *node.Pod, name string) {
 			p.Set("go")
 			n.Wait(name+" to end", func() bool { return len(n.Processes("NAME="+name)) == 0 })
@@ -62,9 +63,10 @@ func TestExitCodesOutlastTheAgentAndContainerd(t *testing.T) {
 		n.Kill(n.Agent)
 		end(lone, "lone")
 		end(shared, "job")
+		end(hog, "hog")
 		n.Wait("the keeper to ask the shims", func() bool {
 			saved, _ := filepath.Glob(node.RunDir + "/tasks/*/exit")
-			return len(saved) == 3
+			return len(saved) == 4
 		})
 		n.StartContainerd()
 		n.StartAgent()
@@ -72,6 +74,7 @@ func TestExitCodesOutlastTheAgentAndContainerd(t *testing.T) {
 		wantExit(n, early.WaitPhase(v1.PodFailed).Container("early").State, 5, "Error")
 		wantExit(n, lone.WaitPhase(v1.PodSucceeded).Container("lone").State, 0, "Completed")
 		wantExit(n, shared.WaitPhase(v1.PodFailed).Container("job").State, 7, "Error")
+		wantExit(n, hog.WaitPhase(v1.PodFailed).Container("hog").State, 137, "OOMKilled")
 	})
 }
 

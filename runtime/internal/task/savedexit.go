@@ -15,8 +15,9 @@ const savedExitFile = "exit"
 
 // savedExit is kept in the container's folder.
 type savedExit struct {
-	Code int32     `json:"code"`
-	At   time.Time `json:"at"`
+	Code      int32     `json:"code"`
+	At        time.Time `json:"at"`
+	OOMKilled bool      `json:"oomKilled,omitempty"`
 }
 
 // SaveExit waits at a container's shim for its exit, and leaves that for the next agent's [Tasks.Wait].
@@ -29,7 +30,7 @@ func SaveExit(ctx context.Context, dir, runcState, id string) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(savedExit{exit.Code, exit.At})
+	text, err := json.Marshal(savedExit{exit.Code, exit.At, exit.OOMKilled})
 	if err != nil {
 		return err
 	}
@@ -40,5 +41,5 @@ func SaveExit(ctx context.Context, dir, runcState, id string) error {
 func readSavedExit(containerDir string) (Exit, bool) {
 	var saved savedExit
 	err := readJSON(filepath.Join(containerDir, savedExitFile), &saved)
-	return Exit{Code: saved.Code, At: saved.At}, err == nil
+	return Exit{Code: saved.Code, At: saved.At, OOMKilled: saved.OOMKilled}, err == nil
 }

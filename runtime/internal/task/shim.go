@@ -11,7 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
+	shimapi "github.com/containerd/containerd/api/runtime/task/v2"
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/ttrpc"
 )
@@ -48,10 +50,24 @@ func waitAtShim(ctx context.Context, runcState, id string) (Exit, error) {
 	for _, service := range []string{"containerd.task.v3.Task", "containerd.task.v2.Task"} {
 		var waited tasksapi.WaitResponse // on the wire, the shim's messages are the daemon's
 		if err = shim.Call(ctx, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
-			return Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}, nil
+			exit := Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}
+			exit.OOMKilled = exit.Code == killedCode && oomKilledAtShim(ctx, shim, service, id)
+			return exit, nil
 		}
 	}
 	return Exit{}, err
+}
+
+// oomKilledAtShim asks while the cgroup is still there: it goes with the task, or under systemd even sooner.
+func oomKilledAtShim(ctx context.Context, shim *ttrpc.Client, service, id string) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	var answer shimapi.StatsResponse
+	if shim.Call(ctx, service, "Stats", &shimapi.StatsRequest{ID: id}, &answer) != nil {
+		return false
+	}
+	kills, _ := oomKillsIn(answer.GetStats())
+	return kills > 0
 }
 
 // shimSocket reads the address that containerd recorded in the container's bundle.

@@ -92,7 +92,9 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 			exit.ShimDied = shimLostOn == t.Conn.Connections()
 		}
 		if exit != nil {
-			exit.OOMKilled, exit.MaybeOOM = t.oomKilled(ctx, id, exit.Code)
+			if !exit.OOMKilled { // the shim may have said so before the task was deleted
+				exit.OOMKilled, exit.MaybeOOM = t.oomKilled(ctx, id, exit.Code)
+			}
 			return *exit, context.Cause(ctx)
 		}
 		if err := daemon.Sleep(ctx, pause); err != nil {
@@ -141,16 +143,21 @@ func (t *Tasks) oomKills(ctx context.Context, id string) (uint64, error) {
 		return 0, err
 	}
 	for _, metric := range found.GetMetrics() {
-		switch stats, _ := typeurl.UnmarshalAny(metric.GetData()); stats := stats.(type) {
-		case *cgroup1.Metrics:
-			return stats.GetMemoryOomControl().GetOomKill(), nil
-		case *cgroup2.Metrics:
-			if events := stats.GetMemoryEvents(); events != nil {
-				return events.GetOomKill(), nil
-			}
+		if kills, counted := oomKillsIn(metric.GetData()); counted {
+			return kills, nil
 		}
 	}
 	return 0, errors.New("no memory statistics")
+}
+
+func oomKillsIn(statistics typeurl.Any) (kills uint64, counted bool) {
+	switch stats, _ := typeurl.UnmarshalAny(statistics); stats := stats.(type) {
+	case *cgroup1.Metrics:
+		return stats.GetMemoryOomControl().GetOomKill(), true
+	case *cgroup2.Metrics:
+		return stats.GetMemoryEvents().GetOomKill(), stats.GetMemoryEvents() != nil
+	}
+	return 0, false
 }
 
 // Sent is the outcome of a signal.

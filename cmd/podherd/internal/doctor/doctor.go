@@ -13,9 +13,8 @@ import (
 	"strings"
 	"unicode"
 
-	"podherd/internal/escape"
-
 	"podherd/agent"
+	"podherd/internal/escape"
 )
 
 // Level says how much a finding matters.

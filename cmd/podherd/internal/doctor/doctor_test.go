@@ -138,9 +138,9 @@ func TestPrint(t *testing.T) {
 	var out strings.Builder
 	err := Print(&out, []Finding{
 		{Check: "root", Level: OK, Detail: "fine"},
-		{Check: "containerd", Level: Failure, Detail: "two\nlines\x1b[2J", Fix: "mend it"},
+		{Check: "containerd", Level: Failure, Detail: "two\nlines\x1b[2J", Fix: "mend\u009b\u202eit"},
 	})
-	want := "ok    root        fine\nFAIL  containerd  two lines [2J\n                  Fix: mend it\n"
+	want := "ok    root        fine\nFAIL  containerd  two lines [2J\n                  Fix: mend \\u202eit\n"
 	if err != nil || out.String() != want {
 		t.Errorf("got %v and\n%s\nwant\n%s", err, &out, want)
 	}

@@ -20,6 +20,9 @@ type ManifestFile struct {
 	Unsaved string `json:"unsaved,omitempty"`
 }
 
+// NoRoom ends the error of a file that would take the folder over a limit.
+const NoRoom = "; the file is read again once others are removed or made smaller"
+
 // State says which version of a file counts.
 type State string
 

@@ -1,6 +1,9 @@
 package files
 
-import "podherd/agent/internal/source/manifest"
+import (
+	"podherd/agent/internal/source/manifest"
+	"podherd/internal/apitypes"
+)
 
 // room is how much of the folder's limits is taken. Files that have their share keep it, so only a new or grown one is refused.
 type room struct{ used manifest.Size }
@@ -14,7 +17,7 @@ func (r *room) admit(name string, seen, last scanResult) scanResult {
 	size, others := seen.content.Size, r.used.Minus(last.share)
 	if why := size.WhyNoRoom(others); why != "" {
 		seen.wants = &size
-		seen.content = manifest.Result{Keys: seen.content.Keys, Errors: []manifest.Problem{{File: name, Message: why + "; the file is read again once others are removed or made smaller"}}}
+		seen.content = manifest.Result{Keys: seen.content.Keys, Errors: []manifest.Problem{{File: name, Message: why + apitypes.NoRoom}}}
 		return seen
 	}
 	seen.share, r.used = size, others.Plus(size)

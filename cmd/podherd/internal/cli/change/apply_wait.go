@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"podherd/agent"
@@ -25,6 +26,9 @@ import (
 // stablePeriod is how long all must stay ready with no restart: a container with
 // no readiness probe is ready for a moment even if it crashes at once.
 const stablePeriod = 2 * time.Second
+
+// noRoomPeriod leaves the agent time to read a smaller version of a file that the folder had no room for.
+const noRoomPeriod = 10 * time.Second
 
 // waiter follows an apply to its result.
 type waiter struct {
@@ -65,6 +69,7 @@ func newWaiter(cmd *cobra.Command, c *client.Client, files []apitypes.File, chan
 
 // waitUntilLoaded returns when the agent has acted on the files.
 func (w *waiter) waitUntilLoaded(ctx context.Context) error {
+	var hadRoom time.Time
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		changes, err := w.client.Plan(ctx, w.files)
 		if err != nil {
@@ -80,13 +85,20 @@ func (w *waiter) waitUntilLoaded(ctx context.Context) error {
 		if !slices.ContainsFunc(changes, func(c apitypes.Change) bool { return c.Action != apitypes.Unchanged }) {
 			return true, nil
 		}
+		noRoom := false
 		for _, m := range manifests {
 			// What was wrong with the file's previous version is listed until the agent has read this one.
 			if len(m.Errors) > 0 && w.applies(m) {
 				err = fmt.Errorf("the agent holds back %s", m.Errors[0])
+				if noRoom = strings.HasSuffix(m.Errors[0].Message, apitypes.NoRoom); noRoom {
+					break
+				}
 			}
 		}
-		return false, err
+		if !noRoom || hadRoom.IsZero() {
+			hadRoom = time.Now()
+		}
+		return time.Since(hadRoom) >= noRoomPeriod, err
 	})
 }
 

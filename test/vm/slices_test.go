@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // wantPrivilegedInTop also shows that an ordinary start costs systemd no reload.
@@ -25,7 +26,7 @@ func (m machine) wantPrivilegedInTop() {
 func (m machine) wantLimitsOnASliceThatCameFirst() {
 	m.t.Helper()
 	late := app("late")
-	late.Resources.Limits = amounts("1", "64Mi")
+	late.Resources.Limits = v1.ResourceList{v1.ResourceMemory: resource.MustParse("64Mi")} // other pods have requested all the CPU
 	late.VolumeMounts = append(late.VolumeMounts, v1.VolumeMount{Name: "gate", MountPath: "/gate"})
 	gate := hostPath("gate", "/srv/trace/gate")
 	gate.HostPath.Type = new(v1.HostPathFile)

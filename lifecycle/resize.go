@@ -81,9 +81,11 @@ func (c *container) resizeNeedsRestart() bool {
 func (p *Pod) resizing() bool { return p.s.Resize.InProgress != 0 && p.s.Stage == running }
 
 // resizeOp waits for the exit of the runs that cannot be resized: the pod's cgroup may shrink below what they use.
+// It also waits for their release, since cgroup v1 refuses a CPU limit below that of a dead container.
 func (p *Pod) resizeOp(b *planner) (op Op, due bool) {
+	released := len(p.s.DeadContainers) == 0 || p.s.Backoff != nil
 	return Op{Kind: Resize, Edit: p.s.Resize.InProgress},
-		p.resizing() && !p.anyContainer((*container).resizeNeedsRestart) && b.due(p.s.Resize.Backoff.end())
+		p.resizing() && released && !p.anyContainer((*container).resizeNeedsRestart) && b.due(p.s.Resize.Backoff.end())
 }
 
 // awaitsResize reports whether c's next run may need more than the pod's cgroup allows so far.

@@ -178,7 +178,7 @@ func TestResizeRestartsOnlyByPolicy(t *testing.T) {
 		s.afterTerm["web"], s.takes[step{kind: Resize}] = 3*sec, 1*sec
 		s.update(5*sec, newLimit("web", v1.ResourceMemory, "2Gi"))
 		s.until(30 * sec)
-		s.wantTrace("allocate term resize start", "0s start web", "5s allocate", "6s term web", "9s resize", "10s start web")
+		s.wantTrace("allocate term release resize start", "0s start web", "5s allocate", "6s term web", "10s release web", "10s resize", "11s start web")
 	})
 }
 

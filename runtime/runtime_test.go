@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -180,5 +181,15 @@ func TestOnlyPlainFilesOfAnImageAreOpened(t *testing.T) {
 	must(t, err)
 	if data, err := fs.ReadFile(image, target[1:]); string(data) != "text" {
 		t.Errorf("got %q, %v", data, err)
+	}
+}
+
+func TestUserSurvivesItsLabel(t *testing.T) {
+	user := userOf(map[string]string{labelUser: userLabel(specs.User{UID: 7, GID: 8, AdditionalGids: []uint32{8, 9}})})
+	if user == nil || user.UID != 7 || user.GID != 8 || !slices.Equal(user.SupplementalGroups, []int64{8, 9}) {
+		t.Errorf("the user is %v", user)
+	}
+	if label := userLabel(specs.User{AdditionalGids: make([]uint32, 3000)}); userOf(map[string]string{labelUser: label}) != nil {
+		t.Errorf("a label of %d bytes would fail the start", len(label))
 	}
 }

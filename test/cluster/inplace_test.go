@@ -110,13 +110,13 @@ func init() {
 		c.Kubectl("debug", "kept", "--image="+image, "--image-pull-policy=Never", "--profile=general", "-c", "shell", "--", "sleep", "3600")
 		before := waitEphemeral(p, "shell", true)
 
-		c.CrashAgent()
+		c.Kill(c.Agent)
 		c.Kubectl("set", "image", "pod/kept", "web="+path.Base(image)) // another name of the same image
 		c.StartAgent()
 		p.WaitRestarted("web", 1)
 		wantEqual(c, "the ephemeral container", waitEphemeral(p, "shell", true), before)
 
-		c.CrashAgent()
+		c.Kill(c.Agent)
 		c.Must(errors.Join(os.RemoveAll(node.StateDir+"/pods"), os.RemoveAll(node.RunDir+"/pods")))
 		c.StartAgent()
 		p.WaitRestarted("web", 2)

@@ -137,10 +137,14 @@ func mergeConditions(status v1.PodStatus, theirs []v1.PodCondition, final bool) 
 
 // keepEnded leaves a container terminated where the API server would refuse the whole status
 // otherwise. An init container runs again after a reboot, although its restart policy says that it will not.
+// It also lets no restart count fall, as that of saved state can after a power cut on a full disk.
 func keepEnded(spec *v1.PodSpec, ours, theirs []v1.ContainerStatus) []v1.ContainerStatus {
 	ours = slices.Clone(ours)
 	for _, old := range theirs {
 		i := slices.IndexFunc(ours, func(c v1.ContainerStatus) bool { return c.Name == old.Name })
+		if i >= 0 {
+			ours[i].RestartCount = max(ours[i].RestartCount, old.RestartCount)
+		}
 		exit, c := old.State.Terminated, podspec.Container(spec, old.Name)
 		if i < 0 || exit == nil || ours[i].State.Terminated != nil || c == nil || c.RestartPolicy != nil {
 			continue

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"encoding/json"
 	"net/netip"
 	"time"
 
@@ -30,7 +29,7 @@ func (a *agent) servePort(ctx context.Context) {
 		Logs:       api.Logs{Read: a.runtime.ReadLog, Logger: a.cfg.Logger, AnswerAtOnce: true},
 		Sessions:   api.Sessions{Runtime: a.runtime},
 		Reporter:   a.reporter(ctx),
-		Settings:   func() (json.RawMessage, error) { return json.Marshal(c.settings) },
+		Settings:   a.settingsInEffect,
 		NodeLogDir: "/var/log",
 		Record:     a.recordNode, Logger: a.cfg.Logger,
 	}); err != nil {
@@ -43,6 +42,6 @@ func (a *agent) reporter(ctx context.Context) *metrics.Reporter {
 		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, InCluster: a.cluster.pods.InCluster, Runtime: a.runtime, Counters: a.counters,
 		Disk: node.Machine{}.Disk, StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, Health: metrics.NewHealth(a.supervisor.Ping), Stopped: ctx.Done(),
 		Version:          func() string { return cmp.Or(a.cluster.node.Current(), a.node).Status.NodeInfo.KubeletVersion },
-		CredentialExpiry: func() time.Time { return time.Time{} },
+		CredentialExpiry: func() time.Time { return a.cluster.link.Describe().Expires },
 	}
 }

@@ -22,3 +22,11 @@ func (r *Runtime) chooseCgroupDriver() (err error) {
 	}
 	return err
 }
+
+// CgroupDriver is "systemd" or "cgroupfs".
+func (r *Runtime) CgroupDriver() string {
+	if r.cgroups.Systemd {
+		return "systemd"
+	}
+	return "cgroupfs"
+}

@@ -46,3 +46,6 @@ func (r *Runtime) PodMemoryLimit() int64 {
 
 // SharedPIDLimit is how many processes and threads all pods together may have, or zero for any number.
 func (r *Runtime) SharedPIDLimit() int64 { return r.cgroups.Node.AllPods.PIDs }
+
+// PodPIDLimit is the most processes and threads that one pod may have, or 0 for no limit.
+func (r *Runtime) PodPIDLimit() int64 { return r.cgroups.Node.PodPIDs }

@@ -88,7 +88,7 @@ func init() {
 			askNode(c, scraper, request, status)
 		}
 		wantEqual(c, "/healthz", c.Kubectl("get", "--raw", "/api/v1/nodes/"+c.Host+"/proxy/healthz"), "ok")
-		wantMatch(c, askNode(c, entitled, "GET /configz", http.StatusOK), `^\{"kubeletconfig":\{`, `"clusterDomain":"cluster.local"`)
+		wantMatch(c, askNode(c, entitled, "GET /configz", http.StatusOK), `^\{"kubeletconfig":\{`, `"clusterDomain":"cluster.local"`, `"maxPods":110`, `"evictionHard":\{.*"memory.available":"\d`, `"anonymous":\{"enabled":false\}`)
 		wantMatch(c, askNode(c, entitled, "GET /logs/", http.StatusOK), `>pods/<`)
 	})
 
@@ -100,7 +100,7 @@ func init() {
 		p.WaitReady()
 		as, of := admin(c), `namespace="`+c.Namespace+`",pod="busy"`
 		for path, patterns := range map[string][]string{
-			"/metrics":          {`^kubelet_running_pods [1-9]`},
+			"/metrics":          {`^kubelet_running_pods [1-9]`, `^kubernetes_build_info\{git_version="v1\.\d+.*major="1"`, `^kubelet_certificate_manager_client_ttl_seconds [1-9]`},
 			"/metrics/resource": {`^node_cpu_usage_seconds_total \S+ \d{13}$`, `^container_memory_working_set_bytes\{container="web",` + of + `\} \d{7,} \d{13}$`},
 			"/metrics/cadvisor": {`^container_memory_rss\{container="web",id="/.+",image=".+",name=".+",` + of + `\} [1-9]`, `^container_network_receive_bytes_total\{.*` + of + `,interface="eth0"\}`},
 			"/metrics/probes":   {`^prober_probe_total\{container="web",` + of + `.*"Readiness",result="successful"\} [1-9]`},

@@ -128,6 +128,29 @@ func init() {
 		p.WantCount("read end", 0)
 	})
 
+	share("DebugOnATerminal", func(c *cluster.Cluster) {
+		c.StartPod(build.Pod("web", build.App("web", build.ExitsOnTerm))).WaitReady()
+		cmd, typed := onTerminal(c, "debug", "web", "-it", "--profile=general", "--container=look", "--image", node.BusyboxImage, "--image-pull-policy=Never", "--", "sh")
+		typed("echo on $(hostname)", `\non web\r\n`)
+		typed("echo $((6 * 7)); exit", `\n42\r\n`)
+		c.Must(cmd.Wait())
+		wantMatch(c, c.Kubectl("logs", "web", "--container=look"), `^on web$`)
+	})
+
+	share("SessionsOfAMirrorPod", func(c *cluster.Cluster) {
+		spec := build.Pod("static", build.App("web", "echo from a file; "+build.ExitsOnTerm))
+		spec.Namespace = c.Namespace
+		p := c.Node.Apply(spec)
+		p.WaitUp()
+		mirror := cluster.WaitFor(c, "static-"+c.Host, "Running", func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodRunning })
+		wantEqual(c, "the log", nextLine(c, startKubectl(c, "logs", "--follow", mirror.Name)), "from a file\n")
+		wantEqual(c, "an exec", c.Kubectl("exec", mirror.Name, "--", "echo", "hi"), "hi\n")
+		wantMatch(c, askNode(c, admin(c), "GET /pods", http.StatusOK), `"name":"`+mirror.Name+`","namespace":"`+c.Namespace+`","uid":"`+string(mirror.UID)+`"`)
+		askNode(c, admin(c), "GET /containerLogs/"+c.Namespace+"/static/web", http.StatusNotFound)
+		p.Remove()
+		p.WaitGone()
+	})
+
 	share("RunOnATerminal", func(c *cluster.Cluster) {
 		cmd, typed := onTerminal(c, "run", "shell", "-it", "--restart=Never", "--image", node.BusyboxImage, "--image-pull-policy=Never", "--", "sh")
 		typed(awaitSize, `\n11 91\r\n`)

@@ -3,12 +3,14 @@ package eviction
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
@@ -95,6 +97,19 @@ func (w watched) limited() bool { return w.emptyDirLimit || w.containerLimit }
 // NewMonitor returns a monitor that takes pods at once, and checks them when it runs.
 func NewMonitor(policy Policy) *Monitor {
 	return &Monitor{policy: policy, wake: make(chan struct{}, 1), pods: map[types.UID]watched{}}
+}
+
+// HardThresholds returns those in effect, as [Settings] would give them.
+func (m *Monitor) HardThresholds() map[string]string {
+	hard := map[string]string{}
+	for _, t := range m.policy.Thresholds {
+		if !t.Soft && t.Percent > 0 {
+			hard[string(t.Signal)] = fmt.Sprint(t.Percent, "%")
+		} else if !t.Soft {
+			hard[string(t.Signal)] = resource.NewQuantity(t.Quantity, resource.BinarySI).String()
+		}
+	}
+	return hard
 }
 
 func (m *Monitor) checkSoon() {

@@ -40,6 +40,16 @@ type Cluster struct {
 	ReviewAccess func(context.Context, *authorizationv1.SubjectAccessReview) (*authorizationv1.SubjectAccessReview, error)
 }
 
+// Authentication describes this port as the field of that name in a KubeletConfiguration does.
+func Authentication() json.RawMessage {
+	return fmt.Appendf(nil, `{"anonymous":{"enabled":false},"webhook":{"enabled":true,"cacheTTL":%q}}`, validTokenTTL)
+}
+
+// Authorization is like [Authentication].
+func Authorization() json.RawMessage {
+	return fmt.Appendf(nil, `{"mode":"Webhook","webhook":{"cacheAuthorizedTTL":%q,"cacheUnauthorizedTTL":%q}}`, grantTTL, refusalTTL)
+}
+
 type user = authenticationv1.UserInfo
 
 type userKey struct{}

@@ -38,6 +38,8 @@ func init() {
 		c.StartAgent()
 		p.Set("crash")
 		p.OnAgent().WaitRestarted("web", 1)
+		p.OnAgent().WaitReady()
+		wantToolsWithoutTheAPIServer(c)
 
 		requests := c.RecordRequests()
 		c.StartAPIServer()

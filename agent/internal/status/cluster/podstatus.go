@@ -2,16 +2,15 @@ package cluster
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/apiserver"
 	"podherd/internal/apitypes"
 	"podherd/lifecycle/podspec"
 )
@@ -52,23 +51,11 @@ func statusPatch(remote *v1.Pod, status v1.PodStatus) ([]byte, error) {
 		return nil, nil
 	}
 	// Only the new side has the UID, so it is in the patch, which then fails on a successor.
-	patch, err := diff(&v1.Pod{Status: remote.Status}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: remote.UID}, Status: status})
+	patch, err := apiserver.Diff(&v1.Pod{Status: remote.Status}, &v1.Pod{ObjectMeta: metav1.ObjectMeta{UID: remote.UID}, Status: status})
 	if string(patch) == `{"metadata":{"uid":"`+string(remote.UID)+`"}}` {
 		return nil, err
 	}
 	return patch, err
-}
-
-func diff[T *v1.Pod | *v1.Node](before, after T) ([]byte, error) {
-	old, err := json.Marshal(before)
-	if err != nil {
-		return nil, err
-	}
-	next, err := json.Marshal(after)
-	if err != nil {
-		return nil, err
-	}
-	return strategicpatch.CreateTwoWayMergePatch(old, next, before)
 }
 
 // mergeStatus returns the node's status with what others wrote.

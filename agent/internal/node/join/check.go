@@ -44,6 +44,9 @@ func (l *Link) Check(ctx context.Context) (problems []problem) {
 	if expiry != nil && expiry.Broken && access != nil && access.Reason == "CredentialRefused" {
 		access = nil
 	}
+	if link := l.Client.Link(); access != nil && !link.Up() && !link.LastSuccess.IsZero() {
+		access.Cause += fmt.Sprintf("; the last request that worked was %v ago", time.Since(link.LastSuccess).Round(time.Second))
+	}
 	var files *problem
 	if err := l.unreadable.Load(); err != nil {
 		files = &problem{Reason: "CredentialUnreadable", Cause: fmt.Sprintf("the node's credential cannot be read again: %v", *err), Fix: "mend it before the agent's next start"}

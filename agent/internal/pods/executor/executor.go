@@ -116,7 +116,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		})
 	case lifecycle.Allocate:
 		return done, e.Allocate(ctx, job.Wanted, func(held lifecycle.Held) {
-			job.Progress(lifecycle.ResizeHeld{Reason: held.Reason, Message: held.Message})
+			job.Progress(lifecycle.ResizeHeld(held))
 		})
 	case lifecycle.Resize:
 		return done, e.Resize(ctx, job.Pod)

@@ -15,13 +15,15 @@ import (
 
 // cluster is the parts that only a joined agent has.
 type cluster struct {
-	link         *link
-	client       *apiserver.Client
-	settings     membership.Settings
-	objects      *clustersource.Objects
-	pods         *clusterstatus.Pods
-	events       *clusterstatus.Events
-	node         *clusterstatus.Node
+	link     *link
+	client   *apiserver.Client
+	settings membership.Settings
+	objects  *clustersource.Objects
+	pods     *clusterstatus.Pods
+	events   *clusterstatus.Events
+	node     *clusterstatus.Node
+	// newImages is set when images have arrived that the Node does not list yet.
+	newImages    atomic.Bool
 	shuttingDown atomic.Bool
 	// end stops the watches of objects.
 	end context.CancelFunc

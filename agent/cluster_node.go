@@ -62,9 +62,10 @@ func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
 	status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: self.Name})
 
 	ready := &status.Conditions[len(status.Conditions)-1]
-	if ready.Status == v1.ConditionTrue && time.Since(d.listed) >= imagesPeriod {
+	if ready.Status == v1.ConditionTrue && (d.cluster.newImages.Swap(false) || time.Since(d.listed) >= imagesPeriod) {
 		listing, cancel := context.WithTimeout(ctx, imagesTimeout)
 		defer cancel()
+		d.listed = time.Time{}
 		if all, err := d.runtime.Images(listing); err == nil { // else the last list stands
 			d.images, d.listed = node.Images(all), time.Now()
 		}

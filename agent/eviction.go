@@ -21,7 +21,7 @@ func (a *agent) openEviction() error {
 	policy := eviction.Standalone
 	if c := a.cluster; c != nil {
 		c.limitPods(a.node)
-		if policy = eviction.Kubernetes; c.settings.EvictionHard != nil && !c.settings.MergeDefaultEvictionSettings {
+		if policy = eviction.Kubernetes.WithFiles(eviction.Standalone); c.settings.EvictionHard != nil && !c.settings.MergeDefaultEvictionSettings {
 			policy.Thresholds = nil
 		}
 	}
@@ -42,7 +42,7 @@ func (a *agent) openEviction() error {
 func (a *agent) eviction() eviction.Config {
 	return eviction.Config{
 		StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, AllocatableMemory: a.runtime.PodMemoryLimit(), SharedPIDs: a.runtime.SharedPIDLimit(),
-		Machine: node.Machine{}, Runtime: a.runtime, Priority: admission.Classes(a.objectsOf).Priority,
+		Machine: node.Machine{}, Runtime: a.runtime, Usage: a.runtime.Usage, Priority: admission.Classes(a.objectsOf).Priority,
 		RemovedPods: a.timelines.Removed.All, Claims: a.claims.List,
 		Evict: func(ctx context.Context, pod *v1.Pod, fact lifecycle.Evicted) (*v1.Pod, error) {
 			return a.supervisor.Submit(ctx, pod, fact)

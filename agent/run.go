@@ -167,7 +167,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 		return false, nil
 	}
 	a.cfg.Logger.Info("stopping all pods", "reason", why)
-	err = a.drainer.DrainForExit(why)
+	err = a.drainForExit(life, why)
 	return err == nil, err
 }
 

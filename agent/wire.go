@@ -222,7 +222,13 @@ func (a *agent) openRuntime() (err error) {
 	}
 	cfg.MakeRoom = a.disk.MakeRoom
 	cfg.NetworkChanged, cfg.NetworkRepaired, cfg.NetworkProblem = a.networkChanged, a.repaired, a.network.Set
-	cfg.ImagesArrived = func() { a.supervisor.ImagesArrived() }
+	cfg.ImagesArrived = func() {
+		a.supervisor.ImagesArrived()
+		if c := a.cluster; c != nil {
+			c.newImages.Store(true)
+			c.recheckNode()
+		}
+	}
 	cfg.Warn = func(pod *v1.Pod, reason, message string) {
 		a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: reason, Message: message})
 	}
@@ -260,7 +266,7 @@ func (a *agent) wirePods() {
 		Sinks: a.sinks(), Priority: classes.Priority,
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
-			Save: a.savePod, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
+			Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)

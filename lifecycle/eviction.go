@@ -73,7 +73,7 @@ func (p *Pod) admitNotBefore() mono {
 
 // disruptionTarget lets a Job's podFailurePolicy tell the node's shortage from the pod's own failure.
 func (p *Pod) disruptionTarget() (c condition, has bool) {
-	if p.preempted() {
+	if p.preempted() || p.shutDown() {
 		return condition{kind: v1.DisruptionTarget, isTrue: true, cause: cause{v1.PodReasonTerminationByKubelet, p.s.Outcome.Message}}, true
 	} else if !p.evicted() || !p.s.Eviction.NodePressure {
 		return c, false

@@ -86,3 +86,15 @@ func TestAFinishedContainerRunsAgainAfterAnEviction(t *testing.T) {
 		s.wantTimes("start web", 0, 20, 35)
 	})
 }
+
+func TestAShutdownCapsTheGracePeriodAndIsFinal(t *testing.T) {
+	runStory(t, oneApp, func(s *story) {
+		s.afterTerm["web"] = 100 * sec
+		s.at(10*sec, ShutDown{Why: "the machine is shutting down", MaxGrace: 5 * sec})
+		s.powerCut(20*sec, 30*sec)
+		s.until(60 * sec)
+		s.wantTrace("start term kill", "0s start web", "10s term web", "15s kill web")
+		status := s.pod.Status()
+		s.equal("status", []string{string(status.Phase), status.Reason}, []string{"Failed", "Terminated"})
+	})
+}

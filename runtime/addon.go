@@ -16,7 +16,12 @@ import (
 )
 
 // NetworkReady returns why pods cannot have a network yet, which only a [Config.NetworkAddOn] can cause. It does not block.
-func (r *Runtime) NetworkReady() error { return r.network.Ready() }
+func (r *Runtime) NetworkReady() error {
+	if !r.cfg.NetworkAddOn {
+		return nil
+	}
+	return r.network.Ready()
+}
 
 // sharedNetns is in the one folder of network namespaces that add-ons mount into their own pods.
 func sharedNetns(pod *v1.Pod) string { return "/var/run/netns/cni-" + string(pod.UID) }

@@ -98,6 +98,8 @@ type Config struct {
 	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string
 	// WantedImages lists the images to keep. None is removed while that is not known.
 	WantedImages func() (uses []ImageUse, known bool)
+	// ImageGCHigh and ImageGCLow are the percentages of the disk at which their removal starts and ends. Zero means 85, and 80.
+	ImageGCHigh, ImageGCLow int
 	// ImagesArrived is called when the user has imported or pulled an image.
 	ImagesArrived func()
 
@@ -186,7 +188,7 @@ func Open(cfg Config) (r *Runtime, err error) {
 	r.limitPods()
 	r.updateAppArmor()
 	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
-	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived, Providers: providers})
+	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived, Providers: providers, GCHigh: cfg.ImageGCHigh, GCLow: cfg.ImageGCLow})
 	r.openNetwork()
 	return r, nil
 }

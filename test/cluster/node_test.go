@@ -7,12 +7,14 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"syscall"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/test/internal/build"
 	"podherd/test/internal/cluster"
+	"podherd/test/internal/node"
 )
 
 const dualStackNetwork = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",
@@ -93,5 +95,37 @@ func init() {
 			return r.Verb != "get" || r.Object.Resource != "nodes" && r.Object.Resource != "leases"
 		})
 		wantMatch(c, fmt.Sprint(reads), `^\[get \S+/leases/\S+\]$`)
+	})
+
+	alone("NodeEvictsAndShutsDown", func(c *cluster.Cluster) {
+		// A threshold that is always met, so that nothing need be used up.
+		c.SetKubeletConfig("evictionSoft: {memory.available: 99.999%}", "evictionSoftGracePeriod: {memory.available: 0s}", "evictionHard: {}",
+			"shutdownGracePeriod: 601s", "shutdownGracePeriodCriticalPods: 600s")
+		c.Agent.Flags = []string{"--drain-on-exit"}
+		c.Join()
+		waitNodeCondition(c, v1.NodeMemoryPressure, v1.ConditionTrue, "")
+		class := func(name string) build.Part { return func(s *v1.PodSpec) { s.PriorityClassName = name } }
+		tolerant := func(s *v1.PodSpec) { s.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}} }
+		low := c.Pod(build.Pod("low", onNode(c.Host), class("system-cluster-critical"), build.Grace(600), build.App("low", build.StopsAfter("await go"))))
+		high := c.Pod(build.Pod("high", onNode(c.Host), class("system-node-critical"), build.App("high", build.ExitsOnTerm)))
+		victim := c.Pod(build.Pod("victim", onNode(c.Host), tolerant, build.App("victim", build.ExitsOnTerm)))
+		wantEnd := func(p *node.Pod, pattern string) {
+			c.Helper()
+			status := p.WaitPhase(v1.PodFailed).Status
+			wantMatch(c, status.Reason+": "+status.Message, pattern)
+			wantMatch(c, fmt.Sprint(status.Conditions), `DisruptionTarget \d+ True .* TerminationByKubelet `)
+		}
+		wantEnd(victim, `^Evicted: The node was low on resource: memory\. Threshold quantity: \w+, available: \w+\. `)
+		low.WaitUp()
+		high.WaitUp()
+
+		c.Signal(c.Agent, syscall.SIGTERM)
+		low.WaitMark("low term")
+		wantMatch(c, fmt.Sprint(cluster.Get[v1.Node](c, c.Host).Status.Conditions), `KubeletNotReady node is shutting down`)
+		high.WantCount("high term", 0)
+		low.Set("go")
+		c.Wait("the agent to exit", func() bool { return !c.Agent.Running() })
+		wantEnd(low, `^Terminated: .* imminent node shutdown\.$`)
+		wantEnd(high, `^Terminated: `)
 	})
 }

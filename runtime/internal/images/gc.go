@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Garbage collection starts when the disk is fuller than highThreshold, and ends at lowThreshold.
-const highThreshold, lowThreshold = 0.85, 0.80
+// By default garbage collection starts when the disk is fuller than highPercent, and ends at lowPercent.
+const highPercent, lowPercent = 85, 80
 
 // Prune removes the images that nothing uses: those that were pulled and, if asked, the imported ones.
 func (s *Store) Prune(ctx context.Context, imported bool) ([]Info, error) {
@@ -50,6 +51,8 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 // collectGarbage removes pulled images that nothing uses, if the disk is running low.
 func (s *Store) collectGarbage(ctx context.Context) {
 	log := s.conn.Logger
+	highThreshold := float64(cmp.Or(s.cfg.GCHigh, highPercent)) / 100
+	lowThreshold := min(float64(cmp.Or(s.cfg.GCLow, lowPercent))/100, highThreshold)
 	folders, err := s.Folders(ctx)
 	if err != nil || diskUsage(folders) <= highThreshold { // a lost containerd is reported elsewhere
 		s.diskLow.Store(false)

@@ -28,6 +28,8 @@ import (
 
 // Config connects the store to the rest of the agent.
 type Config struct {
+	// GCHigh and GCLow, if set, are the percentages of the disk at which garbage collection starts and ends.
+	GCHigh, GCLow int
 	// Wanted lists the images to keep. None is removed while that is not known.
 	Wanted func() (uses []Use, known bool)
 	// Arrived is called when the user has imported or pulled an image.

@@ -67,9 +67,10 @@ func (r Reading) in(others []Reading) Reading {
 // Pod is a pod and what it uses. Only what a limit, a shortage or a sample calls for is measured.
 type Pod struct {
 	*v1.Pod
-	Priority     int32
-	Memory, PIDs int64
-	Storage      runtime.StorageUsage
+	Priority        int32
+	Memory, PIDs    int64
+	ContainerMemory map[string]int64
+	Storage         runtime.StorageUsage
 	// Partial says that Storage is only what a walk has counted so far.
 	Partial bool
 	// Evicted is set from an eviction until the pod has been cleaned up.
@@ -128,24 +129,26 @@ func (p Policy) Decide(last Decision, s Snapshot) Decision {
 		d.Pressure[shortage.Signal.condition()], d.Shortages[i] = s.Now, shortage.withPast(last, s)
 	}
 	for _, pod := range s.Pods {
-		if message := pod.overLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !p.CriticalExceedLimits) {
-			d.Evictions = append(d.Evictions, Eviction{pod.Pod, v1.ResourceEphemeralStorage, lifecycle.Evicted{Message: message, MaxGrace: p.Grace, Final: p.Final}})
+		own := p.of(pod)
+		if message := pod.overLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !own.CriticalExceedLimits) {
+			d.Evictions = append(d.Evictions, Eviction{pod.Pod, v1.ResourceEphemeralStorage, lifecycle.Evicted{Message: message, MaxGrace: own.Grace, Final: own.Final}})
 		}
 	}
 	if slices.ContainsFunc(s.Pods, Pod.evictedForPressure) {
 		return d
 	}
 	for _, shortage := range d.Shortages {
-		if p.OnlyIfRelieves && d.stillFreeing(shortage, last, s.Now) {
+		freeing := d.stillFreeing(shortage, last, s.Now)
+		if p.OnlyIfRelieves && freeing {
 			continue
 		}
 		shortage.Logs = shortage.Logs && !p.OnlyIfRelieves // they outlast an eviction
-		victim, found := p.choose(shortage, s.Pods)
+		victim, found := p.choose(shortage, s.Pods, freeing)
 		if !found || s.Now-shortage.Since < shortage.Threshold.GracePeriod {
 			continue
 		}
 		if victim.Evicted == nil && !slices.ContainsFunc(d.Evictions, func(e Eviction) bool { return e.Pod == victim.Pod.Pod }) {
-			d.Evictions = append(d.Evictions, p.evictFor(shortage, victim))
+			d.Evictions = append(d.Evictions, p.of(victim.Pod).evictFor(shortage, victim))
 			d.evicting[shortage.Signal.condition()] = s.Now
 		}
 		break
@@ -205,12 +208,12 @@ func (pod Pod) critical() bool { return pod.Priority >= criticalPriority }
 func (pod Pod) evictedForPressure() bool { return pod.Evicted != nil && pod.Evicted.NodePressure }
 
 // choose takes first the pods that use more than they request, then the lowest priority, then the greatest excess.
-func (p Policy) choose(s Shortage, pods []Pod) (victim user, found bool) {
+func (p Policy) choose(s Shortage, pods []Pod, freeing bool) (victim user, found bool) {
 	users := slices.DeleteFunc(usersOf(s.Reading, pods), user.critical)
 	if p.OnlyIfRelieves {
 		users = causes(s, users)
 	}
-	if len(users) == 0 {
+	if users = p.withFilesSpared(users, s, pods, freeing); len(users) == 0 {
 		return victim, false
 	}
 	within := func(u user) bool { return u.excess() <= 0 && s.Signal != PIDs }
@@ -224,14 +227,18 @@ func (p Policy) evictFor(s Shortage, victim user) Eviction {
 	if s.Threshold.Soft {
 		grace = p.SoftGrace
 	}
-	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. The pod was using %s, request is %s%s.",
-		s.Signal.resource(), format(s.wanted()), format(s.Available), format(victim.use), format(victim.request), victim.largestPart(s.Reading))
+	message := fmt.Sprintf("The node was low on resource: %s. Threshold quantity: %s, available: %s. ", s.Signal.resource(), format(s.wanted()), format(s.Available))
+	if p.Final {
+		message += victim.containersOverRequest(s.Reading)
+	} else {
+		message += fmt.Sprintf("The pod was using %s, request is %s%s.", format(victim.use), format(victim.request), victim.largestPart(s.Reading))
+	}
 	return Eviction{victim.Pod.Pod, s.Signal.resource(), lifecycle.Evicted{Message: message, MaxGrace: grace, Final: p.Final, NodePressure: true}}
 }
 
 // Admits returns why a pod may not start under the conditions that are true, or the zero value.
 func (p Policy) Admits(pod Pod, conditions []v1.NodeConditionType) lifecycle.Held {
-	if !p.RefusesPods || len(conditions) == 0 || pod.critical() {
+	if !p.of(pod).RefusesPods || len(conditions) == 0 || pod.critical() {
 		return lifecycle.Held{}
 	}
 	if slices.Equal(conditions, []v1.NodeConditionType{v1.NodeMemoryPressure}) {

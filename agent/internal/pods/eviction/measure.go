@@ -14,8 +14,8 @@ import (
 // measure takes the node's readings, and measures pods for those that are short or due for a sample.
 func (l *loop) measure(ctx context.Context) Snapshot {
 	s := Snapshot{Readings: l.measureNode(ctx), First: !l.checked}
-	need := needs{}
-	due := slices.DeleteFunc(slices.Clone(s.Readings), func(r Reading) bool { return !l.policy.sampleIsDue(l.last.samples, r) })
+	need, sampling := needs{}, l.sampling()
+	due := slices.DeleteFunc(slices.Clone(s.Readings), func(r Reading) bool { return !sampling.sampleIsDue(l.last.samples, r) })
 	for _, r := range due {
 		need[r.Signal.condition()] = forSample
 	}
@@ -145,6 +145,9 @@ func (l *loop) measurePods(ctx context.Context, need needs, readings []Reading) 
 		if need[v1.NodeMemoryPressure] != noNeed {
 			pod.Memory, err = l.Runtime.PodMemory(w.Pod)
 			l.note(err)
+		}
+		if need[v1.NodeMemoryPressure] == forShortage && l.policy.of(pod).Final {
+			pod.ContainerMemory = l.containerMemory(w.Pod)
 		}
 		if need[v1.NodePIDPressure] != noNeed {
 			pod.PIDs, err = l.Runtime.PodPIDs(w.Pod)

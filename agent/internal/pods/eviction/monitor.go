@@ -58,7 +58,9 @@ type Config struct {
 	SharedPIDs int64
 	Machine    Machine
 	Runtime    Runtime
-	Priority   func(*v1.Pod) int32
+	// Usage is needed only for a policy that is Final.
+	Usage    func(runtime.Run) (runtime.Usage, error)
+	Priority func(*v1.Pod) int32
 	// RemovedPods lists the pods of which only the logs are left, oldest first.
 	RemovedPods func() []*v1.Pod
 	Claims      func() []apitypes.Claim

@@ -130,6 +130,8 @@ type Policy struct {
 	RefusesPods bool
 	// Final makes an evicted pod fail for good.
 	Final bool
+	// files, if set, is for the pods that are not a cluster's.
+	files *Policy
 }
 
 // Standalone is the policy of a node whose pods have nowhere else to go. A tenth of a large disk is no shortage, so those thresholds are capped.

@@ -31,6 +31,8 @@ type Config struct {
 	NodeName   string
 	MaxBackoff time.Duration
 	Now        func() lifecycle.Instant
+	// DrainFact, if set, may return another fact than [lifecycle.Drained] for a pod that is asked to drain, or else nil.
+	DrainFact func(pod *v1.Pod, why string) lifecycle.Fact
 	// HostIP, if set, returns the node's address. It must not block.
 	HostIP func() string
 	// HostAddresses must be set with HostIP. It returns all of the node's addresses, and must not block.
@@ -273,7 +275,11 @@ func (w *Worker) applyRequest(request Request) {
 	}
 	why := cmp.Or(request.Drain, request.Stop)
 	if w.drained = why != ""; w.drained && !w.state.Idle() {
-		w.apply(lifecycle.Drained{Why: why})
+		var fact lifecycle.Fact
+		if w.cfg.DrainFact != nil {
+			fact = w.cfg.DrainFact(w.base, why)
+		}
+		w.apply(cmp.Or[lifecycle.Fact](fact, lifecycle.Drained{Why: why}))
 	}
 }
 

@@ -48,6 +48,9 @@ type Settings struct {
 	ShutdownGracePeriodCriticalPods  metav1.Duration  `json:"shutdownGracePeriodCriticalPods"`
 	ShutdownGracePeriodByPodPriority []ShutdownPeriod `json:"shutdownGracePeriodByPodPriority"`
 
+	ImageGCHighThresholdPercent int `json:"imageGCHighThresholdPercent"`
+	ImageGCLowThresholdPercent  int `json:"imageGCLowThresholdPercent"`
+
 	ContainerLogMaxSize  resource.Quantity `json:"containerLogMaxSize"`
 	ContainerLogMaxFiles int               `json:"containerLogMaxFiles"`
 	CrashLoopBackOff     struct {
@@ -89,6 +92,8 @@ func (s *Settings) check() error {
 		return fmt.Errorf("clusterDomain must be a DNS name, not %q", s.ClusterDomain)
 	case !slices.Contains([]string{"", "cgroupfs", "systemd"}, s.CgroupDriver):
 		return fmt.Errorf("cgroupDriver must be cgroupfs or systemd, not %q", s.CgroupDriver)
+	case min(s.ImageGCHighThresholdPercent, s.ImageGCLowThresholdPercent) < 0 || max(s.ImageGCHighThresholdPercent, s.ImageGCLowThresholdPercent) > 100:
+		return errors.New("imageGCHighThresholdPercent and imageGCLowThresholdPercent must be from 0 to 100")
 	case s.MaxPods < 0:
 		return errors.New("maxPods cannot be negative")
 	case s.PodPidsLimit > 0 && s.PodPidsLimit < minPodPIDs:

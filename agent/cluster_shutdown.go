@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/pods/admission"
+	"podherd/lifecycle"
+)
+
+// flushTimeout is how long an API server that is away holds up a shutdown, before the pods stop and again after.
+const flushTimeout = 5 * time.Second
+
+// drainForExit turns the Node NotReady first, so that the pods' successors go elsewhere, and then reports how the pods ended.
+func (a *agent) drainForExit(ctx context.Context, why string) error {
+	c := a.cluster
+	if c == nil {
+		return a.drainer.DrainForExit(why)
+	}
+	flush := func(what string, write func(context.Context) error) {
+		ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+		defer cancel()
+		if err := write(ctx); err != nil {
+			a.cfg.Logger.Warn("the cluster has not been told of the shutdown", "unwritten", what, "reason", err)
+		}
+	}
+	c.shuttingDown.Store(true)
+	flush("the Node", c.node.Flush)
+	defer flush("the pods", c.pods.Flush)
+	return a.drainer.DrainForExit(why)
+}
+
+// drainFact ends a cluster's pod for good at a shutdown, if the cluster has periods for that. Otherwise it starts again after the boot.
+func (a *agent) drainFact(pod *v1.Pod, why string) lifecycle.Fact {
+	if c := a.cluster; c != nil && c.shuttingDown.Load() && desired.OriginOf(pod) == desired.Cluster {
+		if grace, set := c.settings.ShutdownGrace(admission.Classes(a.objectsOf).Priority(pod)); set {
+			return lifecycle.ShutDown{Why: why, MaxGrace: grace}
+		}
+	}
+	return nil
+}

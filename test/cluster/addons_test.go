@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -83,12 +84,18 @@ func init() {
 		for _, n := range []*cluster.Cluster{c, second} {
 			n.AddKubeProxyImage()
 			n.CLI(append([]string{"join"}, n.JoinArgs()...)...)
-			n.Agent.Flags = []string{"--cni-conf-dir", cluster.CNIDir}
 			n.StartAgent()
-			cluster.WaitFor(c, n.Host, "it to register", func(*v1.Node) bool { return true })
+			cluster.WaitFor(c, n.Host, "it to miss its network", func(n *v1.Node) bool {
+				for _, condition := range n.Status.Conditions {
+					if condition.Type == v1.NodeReady {
+						return condition.Status == v1.ConditionFalse && strings.Contains(condition.Message, "NetworkPluginNotReady")
+					}
+				}
+				return false
+			})
 		}
 		client := c.Pod(build.Pod("client", onNode(c.Host), build.App("client", fetches("web:8080"))))
-		client.OnAgent().WaitEvent("FailedCreatePodSandBox", "no CNI configuration")
+		client.WaitEvent("NetworkNotReady", "")
 
 		c.DeployKubeProxy()
 		cluster.Apply(c, &v1.ConfigMap{
@@ -102,7 +109,6 @@ func init() {
 
 		cluster.Patch[v1.Node](c, second.Host, "spec: {unschedulable: true}") // only the first has the image
 		c.DeployCoreDNS()
-		system.Kubectl("set", "env", "deployment/coredns", "KUBERNETES_SERVICE_HOST=10.96.0.1", "KUBERNETES_SERVICE_PORT=443")
 		system.WaitReadyPods("k8s-app=kube-dns", 1)
 		cluster.Patch[v1.Node](c, second.Host, "spec: {unschedulable: false}")
 		cluster.WaitFor(c, second.Host, "its taint to go", func(n *v1.Node) bool { return len(n.Spec.Taints) == 0 })

@@ -124,7 +124,7 @@ func init() {
 		wantMatch(c, fmt.Sprint(cluster.Get[v1.Node](c, c.Host).Status.Conditions), `KubeletNotReady node is shutting down`)
 		high.WantCount("high term", 0)
 		low.Set("go")
-		c.Wait("the agent to exit", func() bool { return !c.Agent.Running() })
+		c.WaitExit(c.Agent)
 		wantEnd(low, `^Terminated: .* imminent node shutdown\.$`)
 		wantEnd(high, `^Terminated: `)
 	})

@@ -181,6 +181,12 @@ func (n *Node) Kill(d *Daemon) {
 func (n *Node) Stop(d *Daemon) {
 	n.Helper()
 	n.Signal(d, syscall.SIGTERM)
+	n.WaitExit(d)
+}
+
+// WaitExit waits for a daemon that was told to end, and wants exit code 0.
+func (n *Node) WaitExit(d *Daemon) {
+	n.Helper()
 	n.Wait(d.name+" to exit", d.hasExited)
 	d.started = false
 	if d.exit != nil {

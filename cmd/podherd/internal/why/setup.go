@@ -151,7 +151,7 @@ func (f history) sandbox() Finding {
 	case strings.Contains(message, "RuntimeClass"):
 		finding.Reason, finding.Cause = "RuntimeMissing", "The runtime that it asks for is not on this node."
 		finding.Changes = []Change{f.change("spec.runtimeClassName", "Install that runtime, or correct the handler of the class. podherd keeps trying.")}
-	case isClusterPod(f.Pod) && mentions(message, "no CNI configuration"):
+	case failure.Cause == "NetworkNotReady": // only on a Node
 		finding.Reason, finding.Cause = "NetworkNotReady", "The node has no pod network yet."
 		finding.Changes = []Change{advise("Install the cluster's network add-on, or see why its pod on this node does not run. podherd keeps trying.")}
 	case mentions(message, "no IP addresses available"):

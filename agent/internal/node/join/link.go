@@ -163,7 +163,8 @@ func (l *Link) learn(ctx context.Context, reopen func(why string)) {
 		if named && l.cfg.KubeletConfig != "" {
 			return
 		} else if named {
-			m, err := *l.Membership, error(nil)
+			var err error
+			m := *l.Membership
 			if m.KubeletConfig, err = kubeletConfig(ctx, l.Client, l.cfg.Usable); err == nil {
 				if m.KubeletConfig != l.Membership.KubeletConfig && l.save(m) {
 					reopen("the cluster's kubelet-config has changed")

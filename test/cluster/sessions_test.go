@@ -140,7 +140,7 @@ func init() {
 	share("SessionsOfAMirrorPod", func(c *cluster.Cluster) {
 		spec := build.Pod("static", build.App("web", "echo from a file; "+build.ExitsOnTerm))
 		spec.Namespace = c.Namespace
-		p := c.Node.Apply(spec)
+		p := c.Apply(spec)
 		p.WaitUp()
 		mirror := cluster.WaitFor(c, "static-"+c.Host, "Running", func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodRunning })
 		wantEqual(c, "the log", nextLine(c, startKubectl(c, "logs", "--follow", mirror.Name)), "from a file\n")

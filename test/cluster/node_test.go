@@ -50,7 +50,7 @@ func init() {
 	alone("NodeTakesTheClustersNetworkAndSettings", func(c *cluster.Cluster) {
 		c.Agent.Flags = []string{"--forwarding", "published"}
 		c.StartAgent()
-		early := c.Node.Apply(build.Pod("early", build.App("early", "mkdir /www; echo early >/www/index.html; httpd -h /www; "+build.ExitsOnTerm)))
+		early := c.Apply(build.Pod("early", build.App("early", "mkdir /www; echo early >/www/index.html; httpd -h /www; "+build.ExitsOnTerm)))
 		earlyIP := early.WaitUp().Status.PodIP
 		c.Stop(c.Agent)
 

@@ -251,7 +251,7 @@ func objectsOfTwoOrigins(c *cluster.Cluster) {
 	}
 	const read = `echo $KEY $(cat /both/KEY) $(ls /cluster/KEY /file/KEY 2>/dev/null) $KUBERNETES_SERVICE_PORT`
 	p := c.StartPod(reader("of-cluster", "secrets.yaml:1", private))
-	c.Node.Apply(reader("of-file", "cluster", provided)).WaitUp()
+	c.Apply(reader("of-file", "cluster", provided)).WaitUp()
 	wantEqual(c, "the cluster's pod", shellIn(c, "of-cluster", read), "cluster cluster /cluster/KEY 443")
 	wantEqual(c, "the file's pod", shellIn(c, "of-file", read), "file file /file/KEY 443")
 	wantEqual(c, "the request for a file's pod", c.ReadFile(requests),

@@ -97,7 +97,7 @@ func init() {
 		spec := build.Pod("local", build.App("web", build.ExitsOnTerm, requesting(v1.ResourceCPU, resource.MustParse("7m"))),
 			build.Volume("keys", v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "keys", Optional: new(true)}}))
 		spec.Namespace = c.Namespace
-		p := c.Node.Apply(spec)
+		p := c.Apply(spec)
 		mirror := waitMirror(c, "local", nil)
 		wantEqual(c, "the mirror's pod", mirror.Annotations[v1.MirrorPodAnnotationKey], string(p.State().UID))
 		wantEqual(c, "its request", mirror.Spec.Containers[0].Resources.Requests.Cpu().String(), "7m")

@@ -263,7 +263,7 @@ func (a *agent) wirePods() {
 		Admit: a.gate.Admit, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
 	a.supervisor = supervisor.New(supervisor.Config{
-		Sinks: a.sinks(), Priority: classes.Priority,
+		Sinks: a.sinks(), Priority: classes.Priority, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
 			Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
@@ -279,8 +279,12 @@ func (a *agent) wirePods() {
 		},
 	})
 	a.recovery = recovery.New(recovery.Config{
-		Store: a.store, Runtime: a.runtime, RuleChanged: a.gate.Recheck, Logger: a.cfg.Logger,
+		Store: a.store, Runtime: a.runtime, Logger: a.cfg.Logger,
 		Adopt: func(saved store.Saved) error { return a.supervisor.Restore(saved, a.runtime.SandboxAlive) },
+		RuleChanged: func() {
+			a.supervisor.Recheck()
+			a.gate.Recheck()
+		},
 	})
 	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, Unmanaged: a.recovery.Unmanaged, RuleChanged: a.gate.Recheck})
 }

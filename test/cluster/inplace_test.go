@@ -116,7 +116,21 @@ func init() {
 		p.WaitRestarted("web", 1)
 		wantEqual(c, "the ephemeral container", waitEphemeral(p, "shell", true), before)
 
+		// State that cannot be read is not replaced. Reading /proc/1/mem at offset 0 fails with EIO.
 		c.Kill(c.Agent)
+		file := "/pods/" + string(p.State().UID) + ".json"
+		for _, dir := range []string{node.RunDir, node.StateDir} {
+			c.Must(errors.Join(os.Rename(dir+file, dir+file+".whole"), os.Symlink("/proc/1/mem", dir+file)))
+		}
+		c.StartAgent()
+		c.StartPod(build.Pod("later", build.App("later", build.ExitsOnTerm)))
+		c.Kill(c.Agent)
+		for _, dir := range []string{node.RunDir, node.StateDir} {
+			_, notALink := os.Readlink(dir + file)
+			c.Must(errors.Join(notALink, os.Rename(dir+file+".whole", dir+file)))
+		}
+		p.WantCount("web start", 2)
+
 		c.Must(errors.Join(os.RemoveAll(node.StateDir+"/pods"), os.RemoveAll(node.RunDir+"/pods")))
 		c.StartAgent()
 		p.WaitRestarted("web", 2)

@@ -48,7 +48,7 @@ type Config struct {
 	}
 	// Adopt hands a saved pod to the supervisor.
 	Adopt func(store.Saved) error
-	// RuleChanged is called when [Recovery.Rule] may have another answer.
+	// RuleChanged is called when [Recovery.Rule] or [Recovery.Unadopted] may have another answer.
 	RuleChanged func()
 	Logger      *slog.Logger
 }
@@ -58,8 +58,8 @@ type Recovery struct {
 	cfg     Config
 	adopted map[types.UID]bool
 
-	mu       sync.Mutex
-	prepared bool
+	mu               sync.Mutex
+	listed, prepared bool
 	// unadopted are the pods on the machine that have no worker, and why others of their name wait.
 	unadopted map[*v1.Pod]lifecycle.Held
 }
@@ -112,6 +112,19 @@ func (r *Recovery) Rule(pod *v1.Pod) lifecycle.Held {
 	return lifecycle.Held{}
 }
 
+// Unadopted reports whether the machine may have that very pod without a worker. A new
+// worker would overwrite its state, and the next agent would take its containers for adopted.
+func (r *Recovery) Unadopted(pod desired.Pod) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for other := range r.unadopted {
+		if other.UID == pod.UID {
+			return true
+		}
+	}
+	return r.cfg.Store.Unreadable()[pod.UID] != nil || !r.listed && pod.Reported != nil && pod.Reported.StartTime != nil
+}
+
 // Unmanaged names the pods on the machine whose state cannot be read, which a drain cannot stop. It returns nil if there is none.
 func (r *Recovery) Unmanaged() (err error) {
 	r.mu.Lock()
@@ -157,6 +170,7 @@ func (r *Recovery) Run(ctx context.Context, prepare func()) {
 			purges.Go(func() { r.purge(ctx, pod) })
 		}
 	}
+	r.change(func() { r.listed = ctx.Err() == nil })
 	prepare()
 }
 

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
@@ -147,5 +148,29 @@ func TestPodWhoseStateCannotBeReadIsLeftAlone(t *testing.T) {
 		if <-m.Readable(m.t.Context()); !m.mended.Load() {
 			t.Error("it was called readable too soon")
 		}
+	})
+}
+
+func TestAPodWithoutAWorkerIsNotMadeAgainWhileTheMachineMayHaveIt(t *testing.T) {
+	story(t, func(m *machine) {
+		m.present, m.unreadable = []*v1.Pod{pod("lost1")}, map[types.UID]error{"unreadable1": syscall.EIO}
+		started := &v1.PodStatus{StartTime: new(metav1.Now())}
+		want := func(uids ...types.UID) {
+			t.Helper()
+			var got []types.UID
+			for _, p := range []desired.Pod{{UID: "unreadable1"}, {UID: "lost1", Reported: started}, {UID: "elsewhere1", Reported: started}, {UID: "new1", Reported: &v1.PodStatus{}}} {
+				if m.Unadopted(p) {
+					got = append(got, p.UID)
+				}
+			}
+			if !slices.Equal(got, uids) {
+				t.Errorf("%q are kept back, want %q", got, uids)
+			}
+		}
+		want("unreadable1", "lost1", "elsewhere1")
+		m.run()
+		want("unreadable1", "lost1")
+		m.wantTrace("purge lost1")
+		want("unreadable1")
 	})
 }

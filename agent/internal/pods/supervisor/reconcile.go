@@ -55,6 +55,10 @@ func (s *Supervisor) reconcile(src *source) {
 			s.cfg.Worker.Record(wanted.Written, desired.NameTaken(cmp.Or(wanted.Source, string(src.Origin)), cmp.Or(p.Request().Source, string(p.View().Origin))))
 		}
 	}
+	s.createAll(src)
+}
+
+func (s *Supervisor) createAll(src *source) {
 	before := len(s.unstarted)
 	for name := range src.byName {
 		s.create(src, name)
@@ -102,6 +106,8 @@ func followConfig(request worker.Request, config configsum.Sum, uid types.UID) w
 func (s *Supervisor) create(src *source, name types.NamespacedName) {
 	wanted, listed := src.byName[name]
 	if !listed || wanted.Over || s.pods[name] != nil || src.gone[wanted.UID] {
+		return
+	} else if src.Policy.FromAPIServer && s.cfg.Unadopted != nil && s.cfg.Unadopted(wanted) {
 		return
 	}
 	uid := cmp.Or(wanted.UID, types.UID(uuid.NewString()))

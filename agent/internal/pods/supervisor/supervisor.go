@@ -44,6 +44,8 @@ type Config struct {
 	Sinks []Sink
 	// Removed is called once a pod is gone, and returns before its successor is made.
 	Removed func(*v1.Pod)
+	// Unadopted, if set, keeps an API server's pod from being made. Whoever changes its answer calls [Supervisor.Recheck].
+	Unadopted func(desired.Pod) bool
 	// Priority orders a drain.
 	Priority func(*v1.Pod) int32
 }
@@ -195,6 +197,17 @@ func (s *Supervisor) call(do func()) bool {
 func (s *Supervisor) Want(set desired.Set) {
 	next := newSource(set)
 	s.call(func() { s.reconcile(next) })
+}
+
+// Recheck makes the pods that [Config.Unadopted] no longer keeps back.
+func (s *Supervisor) Recheck() {
+	s.call(func() {
+		for _, src := range s.sources {
+			if src.Policy.FromAPIServer {
+				s.createAll(src)
+			}
+		}
+	})
 }
 
 // Ping returns once the supervisor has shown that it is not stuck.

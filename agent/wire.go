@@ -275,7 +275,7 @@ func (a *agent) wirePods() {
 		},
 		Removed: func(pod *v1.Pod) {
 			a.timelines.KeepRemoved(pod)
-			a.store.Delete(pod.UID)
+			a.deleteState(pod)
 		},
 	})
 	a.recovery = recovery.New(recovery.Config{

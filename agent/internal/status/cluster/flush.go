@@ -6,7 +6,31 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/agent/internal/desired"
 )
+
+// AfterEnd calls do once the API server needs nothing more of a cluster's pod that has gone, which may be at once.
+func (p *Pods) AfterEnd(pod *v1.Pod, do func()) {
+	key := remoteKey(pod)
+	p.mu.Lock()
+	p.putOff[key] = do
+	p.mu.Unlock()
+	p.checkEnd(key)
+}
+
+func (p *Pods) checkEnd(key podKey) {
+	p.mu.Lock()
+	do, pair := p.putOff[key], p.pods[key]
+	known := p.listed && (pair == nil || pair.remote == nil || desired.Finished(pair.remote) || pair.deleted == pair.remote.UID)
+	if known {
+		delete(p.putOff, key)
+	}
+	p.mu.Unlock()
+	if known && do != nil {
+		do()
+	}
+}
 
 // Flush returns once all pods have stopped, and the API server has that.
 func (p *Pods) Flush(ctx context.Context) error {

@@ -42,6 +42,8 @@ type Pods struct {
 	mu     sync.Mutex
 	pods   map[podKey]*podPair
 	listed bool
+	// putOff holds the calls that [Pods.AfterEnd] has not made yet.
+	putOff map[podKey]func()
 }
 
 // podKey is a pod's name in the cluster, and its UID on the node.
@@ -69,7 +71,7 @@ type podPair struct {
 // NewPods takes calls at once, and writes when it runs.
 func NewPods(cfg PodsConfig) *Pods {
 	return &Pods{
-		cfg: cfg, pods: map[podKey]*podPair{},
+		cfg: cfg, pods: map[podKey]*podPair{}, putOff: map[podKey]func(){},
 		queue:    workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[podKey](firstRetry, slowestRetry)),
 		refusals: workqueue.NewTypedItemExponentialFailureRateLimiter[podKey](firstRetry, slowestRetryOfRefusal),
 	}
@@ -109,6 +111,9 @@ func (p *Pods) Observe(observed desired.Observed) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if !observed.Gone { // it has been made again
+		delete(p.putOff, key)
+	}
 	p.change(key, func(pair *podPair) { pair.local = observed })
 }
 

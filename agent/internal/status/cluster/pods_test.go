@@ -97,11 +97,18 @@ func TestAStopThatEndsDuringAnOutageKeepsItsResult(t *testing.T) {
 		w.locked(func() { w.beginDeletion("web") })
 		time.Sleep(300 * time.Millisecond)
 		w.locked(func() { w.setAway(true) })
-		w.stopAgent()
-		w.startAgent()
-		time.Sleep(time.Minute)
+		for range 3 { // during the stop, and after it
+			w.stopAgent()
+			w.startAgent()
+			time.Sleep(time.Minute)
+		}
 		w.then(func() { w.setAway(false) })
 		w.want(&w.writes, "web Succeeded ready=false", "delete web")
+		w.locked(func() {
+			if len(w.saved) > 0 {
+				t.Error("its state is still there")
+			}
+		})
 	})
 }
 

@@ -103,7 +103,7 @@ func (w *podWorld) startAgent() {
 	})
 	s := supervisor.New(supervisor.Config{
 		Sinks: []supervisor.Sink{pods}, Priority: func(*v1.Pod) int32 { return 0 },
-		Removed: func(pod *v1.Pod) { w.locked(func() { delete(w.saved, pod.UID) }) },
+		Removed: func(pod *v1.Pod) { pods.AfterEnd(pod, func() { w.locked(func() { delete(w.saved, pod.UID) }) }) },
 		Worker: worker.Config{
 			NodeName: "box", Do: w.do, Logger: logger, Record: func(*v1.Pod, lifecycle.Event) {},
 			Now:  func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(w.began)} },

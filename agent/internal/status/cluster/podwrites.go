@@ -67,6 +67,7 @@ func (p *Pods) Run(ctx context.Context) {
 
 func (p *Pods) finish(key podKey, err error) {
 	defer p.queue.Done(key)
+	p.checkEnd(key)
 	switch {
 	case err == nil:
 		p.queue.Forget(key)

@@ -20,6 +20,8 @@ const (
 	kubeletVersion = "v1.34.0"
 	// imagesPeriod is how often the images are listed, which reads each one's manifest.
 	imagesPeriod, imagesTimeout = time.Minute, 3 * time.Second
+	// containerdPatience outlasts a restart of containerd. A Node that turns NotReady has all its pods taken out of their Services.
+	containerdPatience = 30 * time.Second
 )
 
 func (a *agent) clusterNode(c *cluster, name string) *clusterstatus.Node {
@@ -45,10 +47,30 @@ type nodeDescriber struct {
 	handlers func() []v1.NodeRuntimeHandler
 	images   []v1.ContainerImage
 	listed   time.Time
+	answer   containerdAnswer
+}
+
+// containerdAnswer is the last time that containerd answered.
+type containerdAnswer struct {
+	at      time.Time
+	ready   v1.NodeCondition
+	version string
+}
+
+// standIn keeps an answer, and puts it in the place of a silence that is still short.
+func (last *containerdAnswer) standIn(ready *v1.NodeCondition, version *string, now time.Time) {
+	if ready.Status == v1.ConditionTrue {
+		*last = containerdAnswer{now, *ready, *version}
+	} else if now.Sub(last.at) < containerdPatience {
+		*ready, *version = last.ready, last.version
+	}
 }
 
 func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
 	self := d.describeNode(ctx)
+	if ctx.Err() != nil { // it may have no conditions, and nothing is written any more
+		return self
+	}
 	status := &self.Status
 	self.Spec.ProviderID = d.cluster.settings.ProviderID
 	build := regexp.MustCompile(`[^0-9A-Za-z-]+`).ReplaceAllString(cmp.Or(d.cfg.Version, "dev"), ".")
@@ -71,6 +93,7 @@ func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
 		}
 	}
 	status.Images = d.images
+	d.answer.standIn(ready, &status.NodeInfo.ContainerRuntimeVersion, time.Now())
 
 	var causes []string
 	if ready.Status != v1.ConditionTrue {

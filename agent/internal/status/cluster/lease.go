@@ -14,20 +14,24 @@ import (
 const (
 	leaseSeconds = 40
 	leasePeriod  = 10 * time.Second
+	// quietLeaseFailures are not reported: the next try mends a conflict.
+	quietLeaseFailures = 2
 )
 
 // keepLease waits for nothing else, since a late Lease has the Node's pods replaced.
 func (n *Node) keepLease(ctx context.Context) {
 	var last *coordinationv1.Lease
-	for delay := apiserver.Backoff(); ; {
+	for delay, failures := apiserver.Backoff(), 0; ; {
 		next := time.Now().Add(leasePeriod)
 		if !n.absent.Load() || last == nil {
 			var err error
 			if last, err = n.renewLease(ctx, last); err == nil {
-				delay = apiserver.Backoff()
+				delay, failures = apiserver.Backoff(), 0
 			} else {
-				n.cfg.Logger.Debug("cannot renew the Node's Lease", "reason", err)
-				last, next = nil, time.Now().Add(delay())
+				if failures == quietLeaseFailures && ctx.Err() == nil {
+					n.cfg.Logger.Warn("cannot renew the Node's Lease; without it the cluster takes the node for lost", "reason", err)
+				}
+				last, next, failures = nil, time.Now().Add(delay()), failures+1
 			}
 		}
 		select {

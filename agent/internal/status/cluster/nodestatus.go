@@ -47,7 +47,8 @@ func nodeStatusFor(self, remote *v1.Node, now time.Time) (s nodeStatus, changed 
 		if own.LastHeartbeatTime, own.LastTransitionTime = metav1.NewTime(now), before.LastTransitionTime; own.Status != before.Status {
 			own.LastTransitionTime = own.LastHeartbeatTime
 		}
-		changed = changed || own.Status != before.Status || own.Reason != before.Reason || own.Message != before.Message
+		// A shortage's message has figures that change at every check, so it waits for the next write.
+		changed = changed || own.Status != before.Status || own.Reason != before.Reason || kind == v1.NodeReady && own.Message != before.Message
 		s.Conditions = append(s.Conditions, own)
 	}
 
@@ -66,6 +67,7 @@ func nodeStatusFor(self, remote *v1.Node, now time.Time) (s nodeStatus, changed 
 		}
 	}
 
+	s.NodeInfo.Swap = has.NodeInfo.Swap // a kubelet's, which no patch of ours removes
 	if s.Images == nil {
 		s.Images = has.Images
 	}

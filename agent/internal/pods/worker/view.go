@@ -49,7 +49,9 @@ func (w *Worker) publish() *v1.Pod {
 	}
 	w.published, w.publishedBase = w.state.Revision(), w.base
 	pod := *w.base
-	pod.Spec, pod.Status = *w.state.Spec(), w.state.Status()
+	if pod.Status = w.state.Status(); w.record.FromAPIServer { // the lifecycle is told of no other pod's edits
+		pod.Spec = *w.state.Spec()
+	}
 	if at, deleted := w.state.DeletedAt(); deleted {
 		const century = 100 * 365 * 24 * 60 * 60
 		grace := new(w.state.DeletionGrace())

@@ -88,3 +88,18 @@ func TestPodThatWasNeverAdmittedCostsNoSync(t *testing.T) {
 		}
 	})
 }
+
+func TestAFilePodShowsItsSpecAsLastWritten(t *testing.T) {
+	written := &v1.Pod{Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app"}}}}
+	w := worker.New(worker.Config{
+		Publish: func(desired.Observed) {}, Record: func(*v1.Pod, lifecycle.Event) {}, Save: func(store.Pod, bool) error { return nil },
+		Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now()} },
+		Do:  func(_ context.Context, job worker.Job) lifecycle.Fact { return lifecycle.Done{Op: job.Op} },
+	}, store.Pod{UID: "uid", Written: written})
+	written = written.DeepCopy()
+	written.Spec.ServiceAccountName = "default" // which replaces no pod
+	w.SetRequest(worker.Request{Written: written, Remove: "its file is gone"})
+	if w.Run(t.Context()); w.View().Pod.Spec.ServiceAccountName != "default" {
+		t.Error("it shows its first spec")
+	}
+}

@@ -30,7 +30,7 @@ func unsupportedUnder(path string, v reflect.Value) (fields []string) {
 		label, isLabel := reflect.TypeAssert[*v1.SELinuxOptions](field)
 		switch entry, listed := fieldSupport[f.ID]; {
 		case isLabel && unconfined(label):
-		case !listed || entry.refuse:
+		case !listed || entry.refuse || f.ID == "Container.volumeDevices": // only the claims of files can be block volumes
 			fields = append(fields, path+"."+f.Name)
 		case entry == honoured:
 			fields = append(fields, unsupportedUnder(path+"."+f.Name, field)...)

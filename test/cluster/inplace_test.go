@@ -39,6 +39,13 @@ func init() {
 		p.WantOrder("web start", "web term", "web start", "web term", "proxy term")
 	})
 
+	share("LabelsReachDownwardAPIFiles", func(c *cluster.Cluster) {
+		c.StartPod(build.Pod("labelled", build.App("web", build.ExitsOnTerm, build.Mounts("info")),
+			specFrom(c, `volumes: [{name: info, downwardAPI: {items: [{path: tier, fieldRef: {fieldPath: "metadata.labels['tier']"}}]}}]`)))
+		c.Kubectl("label", "pod", "labelled", "tier=front")
+		waitForOutput(c, "labelled", "cat /info/tier", "front")
+	})
+
 	share("SecondDeletionShortensTheGrace", func(c *cluster.Cluster) {
 		p := c.StartPod(build.Pod("stubborn", build.Grace(3600), build.App("web", build.IgnoresTerm)))
 		p.Remove()

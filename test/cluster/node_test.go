@@ -116,6 +116,8 @@ func init() {
 			wantMatch(c, fmt.Sprint(status.Conditions), `DisruptionTarget \d+ True .* TerminationByKubelet `)
 		}
 		wantEnd(victim, `^Evicted: The node was low on resource: memory\. Threshold quantity: \w+, available: \w+\. `)
+		refused := c.Pod(build.Pod("refused", onNode(c.Host), build.App("refused", build.ExitsOnTerm))).WaitPhase(v1.PodFailed).Status
+		wantEqual(c, "the rejection", refused.Reason+": "+refused.Message, "Evicted: Pod was rejected: The node had condition: [MemoryPressure]. ")
 		low.WaitUp()
 		high.WaitUp()
 

@@ -1,6 +1,7 @@
 package worker_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -70,6 +71,29 @@ func (sc *scenario) update() {
 		sc.log("update: the gate is %s", pod.Status.Conditions[0].Status)
 	}
 	sc.want(func(w *worker.Request) { w.Written, w.Remove = pod, remove })
+}
+
+// endForGood is a shutdown or a preemption. The model does not know when a stop with no container left has ended, so that is passed over.
+func (sc *scenario) endForGood() {
+	a, m := sc.agent, sc.model
+	if a == nil || !m.admitted || m.stop != nil && !m.some(m.active) {
+		return
+	}
+	limit, shutdown := pick(sc.random, 0, 5*time.Second, time.Minute), sc.chance(0.7)
+	var fact lifecycle.Fact = lifecycle.Rejected{Reason: lifecycle.ReasonPreempting}
+	if shutdown {
+		fact = lifecycle.ShutDown{MaxGrace: limit}
+	}
+	sc.log("%#v", fact)
+	go func() { _, _ = a.Submit(context.Background(), fact) }() // fails if the agent crashes
+	sc.react(func() {
+		if shutdown {
+			m.stopPod(max(min(m.grace, limit), time.Second))
+		}
+		if !m.ended {
+			m.end()
+		}
+	})
 }
 
 func lowered(before *int64, to int64) *int64 {

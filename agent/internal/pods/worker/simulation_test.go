@@ -139,6 +139,9 @@ func (sc *scenario) play() {
 		for range sc.IntN(10) {
 			sc.after(sc.upTo(length), sc.update)
 		}
+		if sc.chance(0.2) {
+			sc.after(sc.upTo(length), sc.endForGood)
+		}
 	}
 	over := false
 	sc.after(length, func() { over = true })

@@ -8,13 +8,18 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
+	"podherd/lifecycle"
 )
+
+// waitsForName is all that the cluster hears of a successor until the other pod has gone, which a process that survives SIGKILL can put off for good.
+var waitsForName = lifecycle.Event{Type: v1.EventTypeNormal, Reason: "NameTaken", Message: "The pod starts once an earlier pod of its name has stopped on the node"}
 
 // source is the latest set of one origin.
 type source struct {
@@ -35,7 +40,8 @@ func newSource(set desired.Set) *source {
 
 // reconcile acts on a new set. It touches no pod of another origin.
 func (s *Supervisor) reconcile(src *source) {
-	if last := s.sources[src.Origin]; last != nil && !src.Complete {
+	last := s.sources[src.Origin]
+	if last != nil && !src.Complete {
 		src.gone = last.gone
 	} else if last != nil {
 		for _, wanted := range src.byName {
@@ -50,6 +56,9 @@ func (s *Supervisor) reconcile(src *source) {
 		case p.View().Origin == src.Origin:
 			if next := nextRequest(p, wanted, src.Policy); src.Complete || next.Remove == "" {
 				p.SetRequest(next)
+			}
+			if listed && src.Policy.FromAPIServer && wanted.UID != p.View().Pod.UID && !p.View().Gone && (last == nil || last.byName[name].UID != wanted.UID) {
+				s.cfg.Worker.Record(wanted.Written, waitsForName)
 			}
 		case listed && p.Request().Remove == "":
 			s.cfg.Worker.Record(wanted.Written, desired.NameTaken(cmp.Or(wanted.Source, string(src.Origin)), cmp.Or(p.Request().Source, string(p.View().Origin))))

@@ -112,6 +112,16 @@ func TestAStopThatEndsDuringAnOutageKeepsItsResult(t *testing.T) {
 	})
 }
 
+func TestAPodThatFinishesAndIsDeletedDuringAnOutageKeepsItsResult(t *testing.T) {
+	podStory(t, func(w *podWorld) {
+		w.running("job", "restartPolicy: Never", "")
+		w.then(func() { w.setAway(true) })
+		w.then(func() { close(w.exitOf("job", 0)); w.beginDeletion("job") })
+		w.then(func() { w.setAway(false) })
+		w.want(&w.writes, "job Succeeded ready=false", "delete job")
+	})
+}
+
 func TestADeletedPodThatTheNodeHasNoRecordOfFails(t *testing.T) {
 	podStory(t, func(w *podWorld) {
 		w.running("web", "", "")
@@ -133,6 +143,7 @@ func TestANameThatReturnsWhileTheAgentIsDown(t *testing.T) {
 		w.locked(func() { w.put(successor) })
 		w.startAgent()
 		time.Sleep(time.Minute)
+		w.want(&w.complaints, "NameTaken successor")
 		w.want(&w.writes, "web Running ready=true")
 		w.want(&w.starts, "web")
 	})

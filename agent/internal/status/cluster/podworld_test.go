@@ -105,7 +105,12 @@ func (w *podWorld) startAgent() {
 		Sinks: []supervisor.Sink{pods}, Priority: func(*v1.Pod) int32 { return 0 },
 		Removed: func(pod *v1.Pod) { pods.AfterEnd(pod, func() { w.locked(func() { delete(w.saved, pod.UID) }) }) },
 		Worker: worker.Config{
-			NodeName: "box", Do: w.do, Logger: logger, Record: func(*v1.Pod, lifecycle.Event) {},
+			NodeName: "box", Do: w.do, Logger: logger,
+			Record: func(pod *v1.Pod, e lifecycle.Event) {
+				if e.Reason == "NameTaken" {
+					w.locked(func() { w.complaints = append(w.complaints, e.Reason+" "+string(pod.UID)) })
+				}
+			},
 			Now:  func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(w.began)} },
 			Save: func(pod store.Pod, _ bool) error { w.locked(func() { w.saved[pod.UID] = pod }); return nil },
 		},

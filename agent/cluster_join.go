@@ -45,18 +45,12 @@ func (a *agent) openLink() (*link, error) {
 	a.cfg.NodeName, a.nodeNameFixed = name, given != ""
 	opened, err := join.Open(join.Config{
 		Store: membership.In(a.cfg.StateDir), Kubeconfig: a.cfg.Kubeconfig, KubeletConfig: a.cfg.KubeletConfig,
-		NodeName: given, Hostname: name, Usable: usableSettings, Logger: a.cfg.Logger,
+		NodeName: given, Hostname: name, Usable: a.cfg.checkSettings, Logger: a.cfg.Logger,
 	})
 	if opened == nil {
 		return nil, err
 	}
 	return &link{Link: opened, leaves: make(chan chan<- error)}, nil
-}
-
-// usableSettings keeps out a kubelet-config with which the agent would not start again.
-func usableSettings(s membership.Settings) error {
-	cfg := DefaultConfig().withSettings(s)
-	return cfg.Eviction.Check()
 }
 
 // reload does not block.

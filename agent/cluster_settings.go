@@ -3,15 +3,21 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"podherd/agent/internal/node"
 	"podherd/agent/internal/pods/eviction"
 	"podherd/agent/internal/state/membership"
 	"podherd/runtime"
@@ -48,6 +54,38 @@ func (cfg Config) withSettings(s membership.Settings) Config {
 		cfg.NodeTaints = s.RegisterWithTaints
 	}
 	return cfg
+}
+
+// clusterPolicy is a Node's eviction policy, before any thresholds are added.
+func clusterPolicy(s membership.Settings) eviction.Policy {
+	policy := eviction.Kubernetes.WithFiles(eviction.Standalone)
+	if s.EvictionHard != nil && !s.MergeDefaultEvictionSettings {
+		policy.Thresholds = nil
+	}
+	return policy
+}
+
+// checkSettings keeps out a kubelet-config with which an agent with these flags would not start again on this machine.
+func (cfg Config) checkSettings(s membership.Settings) error {
+	if cfg.KubeletConfig != "" { // which takes its place
+		return nil
+	}
+	self, err := node.Node(node.Config{StateDir: nearestFolder(cfg.StateDir)})
+	if err != nil {
+		return err
+	}
+	if _, err := cfg.withSettings(s).reserve(self, clusterPolicy(s)); err != nil {
+		return fmt.Errorf("%w\nFix: the agent's flags in /etc/default/podherd win over it, and --kubelet-config there replaces it", err)
+	}
+	return nil
+}
+
+// nearestFolder is dir or, until that has been made, the closest one above it.
+func nearestFolder(dir string) string {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) && filepath.Dir(dir) != dir {
+		return nearestFolder(filepath.Dir(dir))
+	}
+	return dir
 }
 
 func overlay[M ~map[K]V, K comparable, V any](below, above M) M {

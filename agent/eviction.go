@@ -21,22 +21,26 @@ func (a *agent) openEviction() error {
 	policy := eviction.Standalone
 	if c := a.cluster; c != nil {
 		c.limitPods(a.node)
-		if policy = eviction.Kubernetes.WithFiles(eviction.Standalone); c.settings.EvictionHard != nil && !c.settings.MergeDefaultEvictionSettings {
-			policy.Thresholds = nil
-		}
+		policy = clusterPolicy(c.settings)
 	}
-	policy, err := a.cfg.Eviction.Apply(policy)
+	policy, err := a.cfg.reserve(a.node, policy)
 	if err != nil {
 		return err
 	}
 	a.evictor = eviction.NewMonitor(policy)
-	if err := node.Reserve(a.node, a.cfg.SystemReserved, a.cfg.KubeReserved, policy.Reserved(a.node.Status.Capacity)); err != nil {
-		return err
-	}
 	if most, err := runtime.MaxPodMemory(); err == nil { // else pods get no shared limit either, which the runtime reports
 		node.LimitMemory(a.node, most)
 	}
 	return nil
+}
+
+// reserve adds the thresholds to a policy, and takes them and the reservations from what self offers.
+func (cfg Config) reserve(self *v1.Node, policy eviction.Policy) (eviction.Policy, error) {
+	policy, err := cfg.Eviction.Apply(policy)
+	if err != nil {
+		return policy, err
+	}
+	return policy, node.Reserve(self, cfg.SystemReserved, cfg.KubeReserved, policy.Reserved(self.Status.Capacity))
 }
 
 func (a *agent) eviction() eviction.Config {

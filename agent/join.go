@@ -19,9 +19,9 @@ type JoinRequest = join.Request
 // Link is the NodeName and, on a Node of a cluster, its Server, when its certificate Expires, and its Problems.
 type Link = apitypes.Link
 
-// Join makes the agent whose state is in stateDir a Node of a cluster, from its next start or reload.
-func Join(ctx context.Context, stateDir string, request JoinRequest) (err error) {
-	saved := membership.In(stateDir)
+// Join makes the agent that has this configuration a Node of a cluster, from its next start or reload.
+func Join(ctx context.Context, cfg Config, request JoinRequest) (err error) {
+	saved := membership.In(cfg.StateDir)
 	if former, _ := saved.Load(); former != nil { // Join reports an error
 		request.NodeName = cmp.Or(request.NodeName, former.NodeName)
 	}
@@ -31,7 +31,7 @@ func Join(ctx context.Context, stateDir string, request JoinRequest) (err error)
 	if request.Note == nil {
 		request.Note = func(string) {}
 	}
-	return join.Join(ctx, saved, request, usableSettings)
+	return join.Join(ctx, saved, request, cfg.checkSettings)
 }
 
 // Leave erases the credentials of an agent that is not running, and returns what it was

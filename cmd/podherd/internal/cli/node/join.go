@@ -48,7 +48,7 @@ Otherwise the next agent to start is one. A join that fails changes nothing.`,
 				request.NodeName, err = t.chooseName(request.NodeName)
 			}
 			if err == nil {
-				err = agent.Join(cmd.Context(), t.StateDir, request)
+				err = t.join(cmd.Context(), request)
 			}
 			if err != nil {
 				return err
@@ -161,6 +161,16 @@ func (t *target) checkServices(ctx context.Context) (err error) {
 		return fmt.Errorf("podherd's own Services are off on a Node of a cluster, and %s\nFix: take each Service out of its file, join, and create it with kubectl", strings.Join(found, ", and "))
 	}
 	return err
+}
+
+// join judges the cluster's settings by the service's flags, since no agent tells its own.
+func (t *target) join(ctx context.Context, request agent.JoinRequest) error {
+	cfg, err := serviceConfig()
+	if err != nil {
+		return err
+	}
+	cfg.StateDir = t.StateDir
+	return agent.Join(ctx, cfg, request)
 }
 
 func (t *target) announceJoin(cmd *cobra.Command) error {

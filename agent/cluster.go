@@ -10,7 +10,6 @@ import (
 	"podherd/agent/internal/state/membership"
 	clusterstatus "podherd/agent/internal/status/cluster"
 	"podherd/internal/apiserver"
-	"podherd/runtime"
 )
 
 // cluster is the parts that only a joined agent has.
@@ -54,11 +53,6 @@ func (c *cluster) sinks() []supervisor.Sink {
 		return nil
 	}
 	return []supervisor.Sink{c.objects, c.pods}
-}
-
-// configure gives the cluster's pods the cluster's objects.
-func (c *cluster) configure(cfg *runtime.Config) {
-	cfg.Objects.ForPod = c.objectsFor(cfg.Objects.ForPod)
 }
 
 func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {

@@ -28,24 +28,27 @@ func (a *agent) clusterObjects(watches context.Context, c *cluster) *clustersour
 	})
 }
 
-// owns reports whether a pod's objects are the cluster's, and not those of the files.
-func (c *cluster) owns(pod *v1.Pod) bool { return c != nil && desired.OriginOf(pod) == desired.Cluster }
+// ofCluster reports whether a pod's objects are the cluster's, and not those of the files. That outlasts a leave.
+func ofCluster(pod *v1.Pod) bool { return desired.OriginOf(pod) == desired.Cluster }
 
-// objectsFor gives each pod the objects of its own origin, and all pods the API server's Service.
-func (c *cluster) objectsFor(ofFiles func(*v1.Pod) runtime.Objects) func(*v1.Pod) runtime.Objects {
-	return func(pod *v1.Pod) runtime.Objects {
-		if c.owns(pod) {
-			return c.objects.Of(pod)
-		}
-		objects := ofFiles(pod)
-		objects.APIService = c.objects.APIService
-		return objects
+// runtimeObjects gives each pod the objects of its own origin and, on a Node, the API server's Service.
+func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
+	switch c := a.cluster; {
+	case c == nil && ofCluster(pod):
+		return clustersource.OutOfReach()
+	case c == nil:
+		return a.fileObjects(pod)
+	case ofCluster(pod):
+		return c.objects.Of(pod)
 	}
+	objects := a.fileObjects(pod)
+	objects.APIService = a.cluster.objects.APIService
+	return objects
 }
 
 // awaitObjects has nothing to wait for with a file's pod.
 func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
-	if !a.cluster.owns(pod) {
+	if a.cluster == nil || !ofCluster(pod) {
 		return nil
 	}
 	return a.cluster.objects.Await(ctx, pod)

@@ -26,7 +26,7 @@ func (a *agent) openClusterPods() {
 
 // deleteState keeps that of a cluster's pod until its end is written, or an agent that restarts would have to report it as Failed.
 func (a *agent) deleteState(pod *v1.Pod) {
-	if a.cluster.owns(pod) && !a.cluster.link.leaving.Load() {
+	if a.cluster != nil && ofCluster(pod) && !a.cluster.link.leaving.Load() {
 		a.cluster.pods.AfterEnd(pod, func() { a.store.Delete(pod.UID) })
 	} else {
 		a.store.Delete(pod.UID)

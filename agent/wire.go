@@ -89,7 +89,7 @@ func (a *agent) objects() catalog.Catalog {
 
 // objectsOf adds those that are retained for a pod's revision. A cluster's pod sees none of them.
 func (a *agent) objectsOf(pod *v1.Pod) catalog.Catalog {
-	if a.cluster.owns(pod) {
+	if ofCluster(pod) {
 		return catalog.Catalog{}
 	}
 	return a.objects().Or(a.controller.RetainedFor(pod))
@@ -97,14 +97,16 @@ func (a *agent) objectsOf(pod *v1.Pod) catalog.Catalog {
 
 // secret finds the values to hide in a pod's output.
 func (a *agent) secret(pod *v1.Pod, name string) (secret *v1.Secret, known bool) {
-	if a.cluster.owns(pod) {
+	if ofCluster(pod) && a.cluster == nil {
+		return nil, false
+	} else if ofCluster(pod) {
 		return a.cluster.objects.Secret(pod, name)
 	}
 	return catalog.Get[*v1.Secret](a.objects().Or(a.controller.Retained()), pod.Namespace, name).Object, true
 }
 
-// runtimeObjects returns what one pod refers to.
-func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
+// fileObjects returns what a file's pod refers to.
+func (a *agent) fileObjects(pod *v1.Pod) runtime.Objects {
 	return runtime.Objects{
 		Claim: a.claims.Use, CheckClaim: a.claims.CheckMounted, Services: a.services.InNamespace,
 		Secret: func(namespace, name string) *v1.Secret {
@@ -214,7 +216,7 @@ func (a *agent) openSources() (err error) {
 func (a *agent) openRuntime() (err error) {
 	cfg := a.cfg.runtime()
 	cfg.Allocatable, cfg.ClusterDNS = a.node.Status.Allocatable, a.services.NameServer
-	cfg.Objects = a.runtimeObjects(&v1.Pod{})
+	cfg.Objects = a.fileObjects(&v1.Pod{})
 	cfg.Objects.ForPod = a.runtimeObjects
 	cfg.WantedImages = func() ([]runtime.ImageUse, bool) {
 		known := a.manifests.Load() != nil
@@ -241,7 +243,6 @@ func (a *agent) openRuntime() (err error) {
 		}
 	}
 	if a.cluster != nil {
-		a.cluster.configure(&cfg)
 		a.cluster.configureMachine(&cfg, a.cfg.NodeName)
 	}
 	a.runtime, err = runtime.Open(cfg)

@@ -167,10 +167,18 @@ func init() {
 		wantMatch(c, c.CLI(join...), `No agent is running`)
 		c.StartAgent()
 		c.WaitNodeReady()
-		again := c.StartPod(build.Pod("again", build.App("web", build.ExitsOnTerm)))
+		again := c.StartPod(build.Pod("again", build.Grace(600), build.App("web", build.StopsAfter("await go"), build.Mounts("login")),
+			build.Volume("login", v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "login", Optional: new(true)}})))
 		c.Stop(c.Agent)
 		wantMatch(c, c.CLI("leave"), `the next one to start stops the cluster's pods`)
+
+		// A pod that is still stopping neither loses its Secret, nor gets a file's of the same name.
+		c.WriteFile(node.ManifestDir+"/login.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: login, namespace: "+c.Namespace+"}, stringData: {PASSWORD: of-a-file}}")
 		c.StartAgent()
+		again.WaitMark("web term")
+		wantEqual(c, "its Secret", shellIn(c, "again", "cat /login/PASSWORD"), "correct-horse")
+		wantMatch(c, c.CLI("debug", "again", "-n", c.Namespace, "--image", node.BusyboxImage, "--", "hostname"), `^again$`)
+		again.Set("go")
 		again.WaitMark("web exit")
 		again.OnAgent().WaitGone()
 

@@ -55,6 +55,18 @@ func (o *Objects) Of(pod *v1.Pod) runtime.Objects {
 	}
 }
 
+// OutOfReach is [Objects.Of] on a node that has left. No object is known, so the pods that are still stopping keep their files.
+func OutOfReach() runtime.Objects {
+	left := errors.New("the node has left the cluster")
+	return runtime.Objects{
+		EphemeralClaims: true,
+		Known:           func(_, _ string) error { return left },
+		ConfigMap:       func(_, _ string) *v1.ConfigMap { return nil },
+		Secret:          func(_, _ string) *v1.Secret { return nil },
+		Token:           func(*v1.ServiceAccountTokenProjection) (string, error) { return "", left },
+	}
+}
+
 // Secret returns nil for one that does not exist, or is not known.
 func (o *Objects) Secret(pod *v1.Pod, name string) (secret *v1.Secret, known bool) {
 	secret, err := lookUp[*v1.Secret](o, pod, referenceTo(pod, kindSecret, name))

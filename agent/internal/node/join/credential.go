@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/cert"
 
 	"podherd/agent/internal/state/membership"
 )
@@ -31,7 +33,7 @@ func loadCredential(store membership.Store, m *membership.Membership) (credentia
 		return given, fmt.Errorf("read the kubeconfig %s: %w", m.Kubeconfig, err)
 	}
 	// podherd never writes to a kubeconfig's files, so it keeps a renewed certificate among its own.
-	if renewed, err := joinedCredential(store, m); err == nil && succeeds(renewed.certificate, given.certificate) {
+	if renewed, err := joinedCredential(store, m); err == nil && given.yieldsTo(renewed.certificate) {
 		given.CertData, given.KeyData, given.certificate = renewed.CertData, renewed.KeyData, renewed.certificate
 	}
 	return given, nil
@@ -80,10 +82,25 @@ func newCredential(cfg *rest.Config) (credential, error) {
 	return credential{cfg, pair.Leaf}, err
 }
 
-// succeeds reports whether next is a later certificate for the same user from the same CA.
-func succeeds(next, last *x509.Certificate) bool {
-	return last != nil && next.Subject.CommonName == last.Subject.CommonName && next.NotBefore.After(last.NotBefore) &&
-		bytes.Equal(next.RawIssuer, last.RawIssuer) && bytes.Equal(next.AuthorityKeyId, last.AuthorityKeyId)
+// yieldsTo reports whether next is a later certificate for the same user in the same cluster.
+func (c credential) yieldsTo(next *x509.Certificate) bool {
+	last := c.certificate
+	if last == nil || next.Subject.CommonName != last.Subject.CommonName || !next.NotBefore.After(last.NotBefore) {
+		return false
+	} else if bytes.Equal(next.RawIssuer, last.RawIssuer) && bytes.Equal(next.AuthorityKeyId, last.AuthorityKeyId) {
+		return true
+	}
+	authorities, _ := cert.ParseCertsPEM(c.CAData) // a kubeconfig may have none, and has two while the cluster changes its CA
+	return slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return next.CheckSignatureFrom(ca) == nil })
+}
+
+// checkRenewed fails for a certificate and key that loadCredential would pass over for a kubeconfig's.
+func (c credential) checkRenewed(both []byte) error {
+	pair, err := tls.X509KeyPair(both, both)
+	if err == nil && !c.yieldsTo(pair.Leaf) {
+		err = fmt.Errorf("the new one, from %q, is not later than the kubeconfig's, or is from a CA that the kubeconfig does not name", pair.Leaf.Issuer)
+	}
+	return err
 }
 
 // nodeName is "" unless the credential is a Node's certificate.

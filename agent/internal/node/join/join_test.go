@@ -170,6 +170,34 @@ func TestARenewedCertificateIsUsedAtOnce(t *testing.T) {
 	}
 }
 
+func TestAKubeconfigsCertificateIsRenewedByAnyOfItsCAs(t *testing.T) {
+	next, unnamed := newAuthority(), newAuthority()
+	server, dir := &fakeServer{ca: newAuthority(), extraCA: next.pem(), signer: &next}, t.TempDir()
+	server.start(t)
+	must(0, os.WriteFile(dir+"/client.pem", server.ca.pair("system:node:shop", -23*time.Hour, time.Hour), 0o600))
+	open := func(server *fakeServer) *Link {
+		must(0, os.WriteFile(dir+"/kubeconfig", []byte(server.kubeconfig("client-certificate: client.pem, client-key: client.pem")), 0o600))
+		return openLink(t, Config{Store: membership.In(dir), Kubeconfig: dir + "/kubeconfig"})
+	}
+	isRenewed := func(link *Link) bool { return time.Until(link.Describe().Expires) > 2*time.Hour }
+	link := open(server)
+	must(0, link.renew(t.Context()))
+	if must(0, link.reread(nil)); !isRenewed(link) {
+		t.Error("the certificate from the cluster's next CA is not in use")
+	}
+
+	changed := &fakeServer{ca: server.ca, extraCA: next.pem(), signer: &unnamed}
+	changed.start(t)
+	if wantError(t, open(changed).renew(t.Context()), "a CA that the kubeconfig does not name"); !isRenewed(open(changed)) {
+		t.Error("a certificate that is of no use has replaced the renewed one")
+	}
+
+	foreign := &fakeServer{ca: unnamed}
+	if foreign.start(t); isRenewed(open(foreign)) {
+		t.Error("one cluster's certificate is used for another")
+	}
+}
+
 func TestRenewalsAreSpreadLateInTheLife(t *testing.T) {
 	ca, times := newAuthority(), map[time.Duration]bool{}
 	for range 50 {

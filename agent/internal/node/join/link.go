@@ -216,6 +216,9 @@ func (l *Link) renew(ctx context.Context) error {
 	both, err := requestCertificate(ctx, l.Client, l.Membership.NodeName, func(note string) {
 		l.cfg.Logger.Warn("the node's certificate is not renewed yet", "reason", note)
 	})
+	if err == nil && l.Membership.Kubeconfig != "" {
+		err = l.credential.Load().checkRenewed(both)
+	}
 	if err == nil {
 		err = l.cfg.Store.SaveClient(both)
 	}

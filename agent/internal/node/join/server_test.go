@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/hmac"
@@ -79,6 +80,7 @@ type fakeServer struct {
 	// The faults.
 	serving    []byte // in place of a certificate from ca
 	extraCA    string
+	signer     *authority // of requests, in place of ca
 	clockAhead time.Duration
 	verdict    certificatesv1.RequestConditionType // in place of a certificate
 	nodeReady  v1.ConditionStatus
@@ -162,7 +164,7 @@ func (s *fakeServer) judge(protobuf []byte) {
 	block, _ := pem.Decode(s.request.Spec.Request)
 	asked := must(x509.ParseCertificateRequest(block.Bytes))
 	key, _ := asked.PublicKey.(*ecdsa.PublicKey)
-	s.request.Status.Certificate = s.ca.sign(asked.Subject.CommonName, key, -time.Minute, 24*time.Hour)
+	s.request.Status.Certificate = cmp.Or(s.signer, &s.ca).sign(asked.Subject.CommonName, key, -time.Minute, 24*time.Hour)
 }
 
 func (s *fakeServer) seen() (tokens int, caller *x509.Certificate) {

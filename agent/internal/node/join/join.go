@@ -97,7 +97,10 @@ func Join(ctx context.Context, store membership.Store, r Request, usable func(me
 		return err
 	}
 	m.NodeName = r.NodeName
-	return store.Save(m, client)
+	if err = store.Save(m, client); err != nil && former == nil { // the key may have been written
+		err = errors.Join(err, store.Erase())
+	}
+	return err
 }
 
 func alreadyJoined(m *membership.Membership) error {

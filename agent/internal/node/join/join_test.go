@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"podherd/agent/internal/state"
 	"podherd/agent/internal/state/membership"
 )
 
@@ -84,6 +85,16 @@ func TestARefusedJoinSaysWhyAndChangesNothing(t *testing.T) {
 				t.Errorf("the state folder has %v", left)
 			}
 		})
+	}
+}
+
+func TestAJoinThatCannotBeSavedLeavesNoKey(t *testing.T) {
+	dir := t.TempDir()
+	store := membership.In(dir)
+	must(0, os.MkdirAll(store.Dir+"/membership.json"+state.Draft+"/in-the-way", 0o700))
+	wantError(t, joinWith(t, store, (&fakeServer{ca: newAuthority()}).start(t)), "membership.json")
+	if left := must(os.ReadDir(dir)); len(left) > 0 {
+		t.Errorf("the state folder has %v", left)
 	}
 }
 

@@ -11,11 +11,15 @@ package api
 import (
 	"context"
 	"fmt"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // podherdAPI is the root of podherd's own routes.
@@ -44,10 +48,12 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log
 	server := &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
+		ErrorLog:          log.New(&serverLog{logger, rate.Sometimes{First: 10, Interval: time.Minute}}, "", 0),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    64 << 10,
+		// Or "OPTIONS *" would get an answer that handler has not allowed.
+		DisableGeneralOptionsHandler: true,
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
@@ -74,4 +80,17 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log
 		return nil
 	}
 	return fmt.Errorf("serve the API: %w", err)
+}
+
+// serverLog makes warnings of only some of the HTTP server's own lines, since any client can cause them.
+type serverLog struct {
+	logger   *slog.Logger
+	warnings rate.Sometimes
+}
+
+func (l *serverLog) Write(line []byte) (int, error) {
+	level := slog.LevelDebug
+	l.warnings.Do(func() { level = slog.LevelWarn })
+	l.logger.Log(context.Background(), level, strings.TrimSuffix(string(line), "\n"))
+	return len(line), nil
 }

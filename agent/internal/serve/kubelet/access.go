@@ -26,6 +26,8 @@ const (
 	// Anyone can cause a review, which must leave most of the node's requests to its pods.
 	reviewsPerSecond = 10
 	reviewBurst      = 40
+
+	strangerReadTime, strangerWriteTime = 500 * time.Millisecond, 10 * time.Second
 )
 
 var errUnauthorized = apierrors.NewUnauthorized("Unauthorized")
@@ -74,12 +76,20 @@ func (a *access) authenticated(next http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		who, err := a.identify(r)
 		if err != nil {
-			w.Header().Set("Connection", "close") // a stranger keeps nothing open
+			dismiss(w)
 			return err
 		}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), userKey{}, who)))
 		return nil
 	}
+}
+
+// dismiss lets a stranger keep nothing open, not even by a body that never ends or an answer that it does not read.
+func dismiss(w http.ResponseWriter) {
+	w.Header().Set("Connection", "close")
+	control, now := http.NewResponseController(w), time.Now()
+	// These fail only if the connection has gone.
+	_, _ = control.SetReadDeadline(now.Add(strangerReadTime)), control.SetWriteDeadline(now.Add(strangerWriteTime))
 }
 
 func (a *access) identify(r *http.Request) (user, error) {

@@ -31,6 +31,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/serve/api"
+	"podherd/agent/internal/serve/auth"
 	"podherd/agent/internal/status/metrics"
 	"podherd/runtime"
 )
@@ -294,4 +295,43 @@ func TestATakenPortIsReportedAndTriedAgain(t *testing.T) {
 	}
 	cancel()
 	f.must(<-served)
+}
+
+func TestAStrangerKeepsNoConnectionAndFillsNoLog(t *testing.T) {
+	f := newFixture(t)
+	certificate, err := auth.SelfSigned("n1")
+	f.must(err)
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}})
+	f.must(err)
+	var logged strings.Builder
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	served := make(chan error, 1)
+	go func() { served <- api.Serve(ctx, listener, f.handler, slog.New(slog.NewTextHandler(&logged, nil))) }()
+	answerTo := func(protocol, request string) string {
+		conn, err := tls.Dial("tcp", listener.Addr().String(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{protocol}})
+		f.must(err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, request)
+		f.must(errors.Join(err, conn.SetDeadline(time.Now().Add(30*time.Second))))
+		answer, err := io.ReadAll(conn)
+		if os.IsTimeout(err) {
+			t.Fatalf("the connection stays open after %q", request)
+		}
+		return string(answer)
+	}
+	for _, request := range []string{"POST /pods HTTP/1.1\r\nHost: n1\r\nContent-Length: 9\r\n\r\n", "OPTIONS * HTTP/1.1\r\nHost: n1\r\n\r\n"} {
+		if got := answerTo("http/1.1", request); !strings.HasPrefix(got, "HTTP/1.1 401") {
+			t.Errorf("%q: got %q", request, got)
+		}
+	}
+	const faults = 30
+	for range faults {
+		answerTo("h2", "this is not how HTTP/2 begins")
+	}
+	cancel()
+	f.must(<-served)
+	if lines := strings.Count(logged.String(), "\n"); lines == 0 || lines > faults/2 {
+		t.Errorf("%d faults made this log:\n%s", faults, logged.String())
+	}
 }

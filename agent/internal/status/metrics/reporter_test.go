@@ -123,6 +123,17 @@ func TestPagesHaveTheKubeletsSeries(t *testing.T) {
 	})
 }
 
+func TestAnEphemeralVolumeIsReportedAsItsClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _ := reporterOf(t)
+		r.Pods()[0].Spec.Volumes[0].VolumeSource = v1.VolumeSource{Ephemeral: &v1.EphemeralVolumeSource{}}
+		const want = `kubelet_volume_stats_used_bytes{namespace="shop",persistentvolumeclaim="web-data"} 40`
+		if text := get(t, r.Pages()["/metrics"], "/metrics").Body.String(); !strings.Contains(text, want) {
+			t.Errorf("%s is not in:\n%s", want, text)
+		}
+	})
+}
+
 func TestSummaryOfAPod(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, m := reporterOf(t)

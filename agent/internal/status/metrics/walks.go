@@ -3,7 +3,6 @@ package metrics
 import (
 	"context"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/node"
+	"podherd/lifecycle/podspec"
 	"podherd/runtime"
 )
 
@@ -134,8 +134,12 @@ func usedOf(disk node.Disk) runtime.DiskUsage {
 
 // claimOf returns "" for a volume that is no claim.
 func claimOf(pod *v1.Pod, volume string) string {
-	if i := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == volume && v.PersistentVolumeClaim != nil }); i >= 0 {
-		return pod.Spec.Volumes[i].PersistentVolumeClaim.ClaimName
+	for _, v := range pod.Spec.Volumes {
+		if v.Name == volume && v.PersistentVolumeClaim != nil {
+			return v.PersistentVolumeClaim.ClaimName
+		} else if v.Name == volume && v.Ephemeral != nil {
+			return podspec.EphemeralClaim(pod, v)
+		}
 	}
 	return ""
 }

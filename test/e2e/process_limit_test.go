@@ -58,9 +58,13 @@ func TestProcessLimit(t *testing.T) {
 		wantDefaultLimits(n, old)
 
 		restartAgent("40")
+		// While this one starts, the agent adopts the other, so the refusals come after its first look at either.
+		later := start(n, pod("later", app("app", `say start; await go; `+forks+exitsOnTerm)))
 		old.Set("go")
+		later.Set("go")
 		old.WaitMark("app refused")
 		old.WaitEvent("ProcessLimitReached", "a pod may have 40,")
+		later.WaitEvent("ProcessLimitReached", "a pod may have 40,")
 		why, _ := n.Try(node.Podherd, "why", "old")
 		wantMatch(n, why, "refused a new process", "--pod-max-pids")
 

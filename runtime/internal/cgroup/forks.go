@@ -19,8 +19,8 @@ import (
 const forkCheckGap = 10 * time.Second
 
 // ForkWatcher learns from the kernel that a pod was refused a process or a
-// thread. It does no work until that happens, and is safe for concurrent use.
-// A nil one watches nothing.
+// thread. On cgroup v2 it does no work until that happens. It is safe for
+// concurrent use. A nil one watches nothing.
 type ForkWatcher struct {
 	driver  Driver
 	inotify *os.File
@@ -60,11 +60,14 @@ func (w *ForkWatcher) Close() error {
 
 func (w *ForkWatcher) run() {
 	for events := make([]byte, 1024); ; {
-		size, err := w.inotify.Read(events)
-		if err != nil {
-			return
-		} else if onlyRemovals(events[:size]) {
-			continue
+		// Newer kernels announce no refusal on cgroup v1, so there the counters are read unasked.
+		if w.driver.V2 {
+			size, err := w.inotify.Read(events)
+			if err != nil {
+				return
+			} else if onlyRemovals(events[:size]) {
+				continue
+			}
 		}
 		w.mu.Lock()
 		counters := maps.Clone(w.counters)
@@ -74,6 +77,7 @@ func (w *ForkWatcher) run() {
 		}
 		select {
 		case <-w.closed:
+			return
 		case <-time.After(forkCheckGap):
 		}
 	}

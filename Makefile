@@ -115,5 +115,6 @@ clean:
 include test/releases.mk
 include deploy/package.mk
 include test/cluster/cluster.mk
+include test/conformance/conformance.mk
 include test/bench/bench.mk
 include test/differential/differential.mk

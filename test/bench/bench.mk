@@ -1,8 +1,9 @@
 # make bench         podherd, the kubelet and podman on the same work
 # make bench-scale   podherd's costs at 50 and 500 pods      make bench-churn   whether anything grows in 20 minutes
+# make bench-cluster podherd and the kubelet as Nodes of a cluster
 # docs/internals/testing.md describes these.
 
-.PHONY: bench bench-agents bench-report bench-binaries bench-scale bench-churn
+.PHONY: bench bench-agents bench-report bench-binaries bench-scale bench-churn bench-cluster
 
 BENCH := $(CACHE)/bench
 
@@ -43,6 +44,14 @@ bench-scale: bench-binaries
 		echo "Measuring $$pods pods"; \
 		$(call measure,TestScale,-pods $$pods -window $(or $(WINDOW),60s)) && cat $(BENCH)/scale-$$pods.md || exit 1; \
 	done
+
+bench-cluster: cluster-programs bench-binaries
+	@rm -rf $(BENCH)/cluster && mkdir $(BENCH)/cluster
+	@for agent in podherd kubelet; do \
+		echo "Measuring $$agent"; \
+		$(call measure,(?i)TestJoined$$agent,-pods $(or $(PODS),20) -window $(or $(WINDOW),30s)) || exit 1; \
+	done
+	@go run -tags $(TAGS) ./test/bench/render $(BENCH)/cluster
 
 MINUTES ?= 20
 bench-churn: bench-binaries

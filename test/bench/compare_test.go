@@ -84,11 +84,14 @@ func compare(n *node.Node, a agent) {
 	}
 	m.many()
 
-	text, err := json.MarshalIndent(report.Result{
-		Agent: a.name, Version: a.version, Machine: machine(n), Pods: *podCount, Samples: m.samples, Note: a.note,
-	}, "", "  ")
+	store(n, benchDir, report.Result{Agent: a.name, Version: a.version, Samples: m.samples, Note: a.note})
+}
+
+func store(n *node.Node, folder string, result report.Result) {
+	result.Machine, result.Pods = machine(n), *podCount
+	text, err := json.MarshalIndent(result, "", "  ")
 	n.Must(err)
-	n.WriteFile(benchDir+"/"+a.name+".json", string(text)+"\n")
+	n.WriteFile(folder+"/"+result.Agent+".json", string(text)+"\n")
 }
 
 type measurement struct {
@@ -102,14 +105,21 @@ func (m measurement) record(figure report.Figure, value float64) {
 }
 
 // sample times an action again and again. The action waits for offset before the
-// event that it times. The offsets are random and spread evenly over a second,
-// so that even a few samples meet all phases of the kubelet's polling.
+// event that it times.
 func (m measurement) sample(figure report.Figure, action func(name string, offset time.Duration) time.Duration) {
-	for i, slot := range rand.Perm(*sampleCount) {
-		offset := (time.Duration(slot)*time.Second + rand.N(time.Second)) / time.Duration(*sampleCount)
+	for i, offset := range offsets(*sampleCount) {
 		time.Sleep(time.Second) // for the last pod to be cleared away
 		m.record(figure, milliseconds(action(fmt.Sprintf("sample-%d-%d", len(m.samples), i), offset)))
 	}
+}
+
+// offsets are random and spread evenly over a second, so that even a few
+// samples meet all phases of the kubelet's polling.
+func offsets(count int) (all []time.Duration) {
+	for _, slot := range rand.Perm(count) {
+		all = append(all, (time.Duration(slot)*time.Second+rand.N(time.Second))/time.Duration(count))
+	}
+	return all
 }
 
 func (m measurement) timeStart(p *pod) time.Duration {

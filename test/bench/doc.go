@@ -4,5 +4,5 @@
 //
 // Run them through bench.mk, on a quiet machine. Each blocks for minutes, and
 // leaves its results in .cache/bench. Read compare_test.go first; scale_test.go
-// and churn_test.go are about podherd alone.
+// and churn_test.go are about podherd alone, and cluster_test.go about a Node of a cluster.
 package bench

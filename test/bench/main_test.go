@@ -33,26 +33,30 @@ func TestMain(m *testing.M) { node.Main(m) }
 func onDisk(t *testing.T, measure func(*node.Node)) {
 	t.Helper()
 	node.RunBare(t, func(n *node.Node) {
-		if *podCount < 1 || *window <= 0 {
-			n.Fatal("PODS and WINDOW must be more than 0")
-		}
-		if filesystem(n) == "tmpfs" {
-			n.Fatal("the checkout is in memory, where fsync is free: measure in one on a disk")
-		}
-		for _, folder := range []string{"/var/lib", "/var/log"} {
-			n.Must(os.MkdirAll(diskDir+folder, 0o755))
-			n.Must(syscall.Mount(diskDir+folder, folder, "", syscall.MS_BIND, ""))
-			// Else each mount below would be repeated under the checkout.
-			n.Must(syscall.Mount("", folder, "", syscall.MS_PRIVATE, ""))
-			n.Must(syscall.Mount("", folder, "", syscall.MS_SHARED, ""))
-		}
-		n.Must(os.MkdirAll(marksDir, 0o755))
-		if n.Exec("busybox", "sh", "-c", "printf %s $EPOCHREALTIME") == "" {
-			n.Fatal("this busybox has no $EPOCHREALTIME for the containers to tell the time by: use 1.35 or later")
-		}
-		n.Agent.Program = podherd
+		prepare(n)
 		measure(n)
 	})
+}
+
+func prepare(n *node.Node) {
+	if *podCount < 1 || *window <= 0 {
+		n.Fatal("PODS and WINDOW must be more than 0")
+	}
+	if filesystem(n) == "tmpfs" {
+		n.Fatal("the checkout is in memory, where fsync is free: measure in one on a disk")
+	}
+	for _, folder := range []string{"/var/lib", "/var/log"} {
+		n.Must(os.MkdirAll(diskDir+folder, 0o755))
+		n.Must(syscall.Mount(diskDir+folder, folder, "", syscall.MS_BIND, ""))
+		// Else each mount below would be repeated under the checkout.
+		n.Must(syscall.Mount("", folder, "", syscall.MS_PRIVATE, ""))
+		n.Must(syscall.Mount("", folder, "", syscall.MS_SHARED, ""))
+	}
+	n.Must(os.MkdirAll(marksDir, 0o755))
+	if n.Exec("busybox", "sh", "-c", "printf %s $EPOCHREALTIME") == "" {
+		n.Fatal("this busybox has no $EPOCHREALTIME for the containers to tell the time by: use 1.35 or later")
+	}
+	n.Agent.Program = podherd
 }
 
 func filesystem(n *node.Node) string {

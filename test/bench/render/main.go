@@ -1,6 +1,6 @@
 // Command render compares the results that make bench has stored, whichever runs they came from.
 //
-//	render FOLDER PLOT
+//	render FOLDER [PLOT]
 //
 // It reads AGENT.json in FOLDER, prints the table, and writes it to FOLDER/compare.md and the SVG to PLOT.
 package main
@@ -17,8 +17,11 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: render FOLDER PLOT")
-	if len(os.Args) == 3 {
+	err := errors.New("usage: render FOLDER [PLOT]")
+	switch len(os.Args) {
+	case 2:
+		err = render(os.Args[1], "")
+	case 3:
 		err = render(os.Args[1], os.Args[2])
 	}
 	if err != nil {
@@ -51,8 +54,8 @@ func render(folder, plot string) error {
 	}
 	table := report.Markdown(results)
 	fmt.Print(table)
-	return errors.Join(
-		os.WriteFile(filepath.Join(folder, "compare.md"), []byte(table), 0o644),
-		os.WriteFile(plot, []byte(report.Plot(results)), 0o644),
-	)
+	if err := os.WriteFile(filepath.Join(folder, "compare.md"), []byte(table), 0o644); err != nil || plot == "" {
+		return err
+	}
+	return os.WriteFile(plot, []byte(report.Plot(results)), 0o644)
 }

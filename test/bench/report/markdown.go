@@ -18,7 +18,11 @@ func Markdown(results []Result) string {
 		header = append(header, r.Agent+" ÷ "+first.Agent)
 	}
 	table := Table{header}
-	for _, row := range rows(first.Pods) {
+	shown := rows(first.Pods)
+	if first.Joined {
+		shown = joinedRows(first.Pods)
+	}
+	for _, row := range shown {
 		cells := []string{row.title + ", " + row.unit}
 		for _, r := range results {
 			cells = append(cells, summary(r.Samples[row.figure]))

@@ -14,7 +14,8 @@ type Result struct {
 	Agent   string `json:"agent"`
 	Version string `json:"version"`
 	Machine string `json:"machine"`
-	Pods    int    `json:"pods"` // started at once, for the figures named Many
+	Pods    int    `json:"pods"`             // started at once, for the figures named Many
+	Joined  bool   `json:"joined,omitempty"` // as a Node of a cluster, where the pods start one by one
 	// An agent has no samples of work that it cannot do.
 	Samples map[Figure][]float64 `json:"samples"`
 	Note    string               `json:"note,omitempty"` // how its work differed from the others'
@@ -34,6 +35,11 @@ const (
 	EmptyRSS   Figure = "empty_agent_rss_mib"
 	ManyRSS    Figure = "many_agent_rss_mib"
 	ManyPSS    Figure = "many_supervision_pss_mib"
+
+	// Requests to the API server.
+	IdleRequests  Figure = "idle_requests_per_minute"
+	StartRequests Figure = "start_requests_per_pod"
+	StopRequests  Figure = "stop_requests_per_pod"
 )
 
 // A row is a figure as it is shown.
@@ -55,6 +61,19 @@ func rows(pods int) []row {
 		{ManyRSS, "Agent RSS with " + many, "MiB"},
 		{ManyPSS, "PSS of all supervision with " + many, "MiB"},
 		{ManyCPU, "Node CPU with " + many + ", probed", "% of a core"},
+	}
+}
+
+func joinedRows(pods int) []row {
+	many := fmt.Sprint(pods, " pods")
+	return []row{
+		{Start, "Pod created → Running at the API server", "ms"},
+		{EmptyRSS, "Agent RSS with no pods", "MiB"},
+		{ManyRSS, "Agent RSS with " + many, "MiB"},
+		{ManyPSS, "PSS of all supervision with " + many, "MiB"},
+		{IdleRequests, "API requests, idle with " + many, "a minute"},
+		{StartRequests, "API requests to start a pod", "mean"},
+		{StopRequests, "API requests to delete a pod", "mean"},
 	}
 }
 

@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -69,7 +70,7 @@ func (c *Cluster) JoinArgs() []string {
 // Join runs "podherd join" with any more flags, starts the agent with a pod network, and waits for the Node.
 func (c *Cluster) Join(flags ...string) {
 	c.Helper()
-	c.CLI(slices.Concat([]string{"join"}, c.JoinArgs(), flags)...)
+	c.Exec(cmp.Or(c.Agent.Program, node.Podherd), slices.Concat([]string{"join"}, c.JoinArgs(), flags)...)
 	c.UsePodNetwork()
 	c.StartAgent()
 	c.WaitNodeReady()

@@ -9,6 +9,7 @@ import (
 const corefile = `.:5353 {
 	kubernetes cluster.local in-addr.arpa {
 		kubeconfig ` + AdminKubeconfig + `
+		pods insecure
 	}
 }
 `

@@ -21,6 +21,9 @@ const (
 	sandboxImage  = "docker.io/library/sandbox:1"
 )
 
+// KubeletNetworkFile is the CNI configuration of a kubelet's pods. A story may write it before StartKubelet.
+const KubeletNetworkFile = kubeletDir + "/cni/kubelet.conflist"
+
 // hostSysctls are the sysctls that a kubelet writes at its start. No namespace covers them.
 var hostSysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops",
@@ -82,7 +85,9 @@ func (n *Node) StartKubelet(settings ...string) {
 	n.Agent = &Daemon{name: "kubelet", argv: []string{program, "--config", kubeletConfig}, Flags: n.Agent.Flags}
 
 	n.WriteFile(containerdConfig, fmt.Sprintf(criConfig, n.cniPlugins()))
-	n.WriteFile(kubeletDir+"/cni/kubelet.conflist", kubeletNetwork)
+	if !exists(KubeletNetworkFile) {
+		n.WriteFile(KubeletNetworkFile, kubeletNetwork)
+	}
 	n.WriteFile(kubeletConfig, kubeletSettings+strings.Join(settings, "\n")+"\n")
 	sandbox := n.Busybox().With(sandboxImage)
 	sandbox.Config.Cmd = []string{"sleep", "2147483647"}

@@ -96,7 +96,7 @@ func init() {
 
 		waiting.WaitWaiting("job", "CreateContainerConfigError")
 		wantMatch(c, c.CLI(in("why", "waiting")...), `Secret "absent", and the cluster has none`, `with kubectl: spec.containers\[0\].envFrom`)
-		crashing.WaitRestarted("job", 1)
+		crashing.WaitFor("job to be restarted", func(s node.State) bool { return s.Container("job").RestartCount > 0 })
 		c.Wait("the output, without the Secret", func() bool { return strings.Contains(c.CLI(in("why", "crashing")...), "cannot log in with [secret]") })
 		failed.WaitPhase(v1.PodFailed)
 		wantMatch(c, c.CLI(in("logs", "failed")...), `cannot log in with correct-horse`)

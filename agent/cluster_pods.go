@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/node"
 	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/source/manifest"
 	clusterstatus "podherd/agent/internal/status/cluster"
@@ -56,7 +57,7 @@ func (a *agent) clusterAdmission(ctx context.Context) admission.Cluster {
 		Waits:    []admission.Rule{a.drainer.Rule, a.recovery.Rule},
 		Rejects: []admission.Rule{
 			admission.OSRule,
-			admission.FieldsRule(manifest.Unsupported),
+			admission.FieldsRule(func(pod *v1.Pod) []string { return manifest.Unsupported(pod, node.HasSELinux()) }),
 			func(pod *v1.Pod) lifecycle.Held {
 				return a.evictor.Rule(admission.Classes(a.objectsOf).Priority(pod), pod)
 			},

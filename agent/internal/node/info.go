@@ -38,3 +38,9 @@ func CreatedAt(dir, firstFile string) time.Time {
 	}
 	return time.Now()
 }
+
+// HasSELinux reports whether the machine runs with SELinux, enforcing or not.
+func HasSELinux() bool {
+	_, err := os.Stat("/sys/fs/selinux/enforce")
+	return err == nil
+}

@@ -9,17 +9,18 @@ import (
 )
 
 // Unsupported names the fields of a cluster's pod that podherd cannot honour. It neither fills in defaults nor validates.
-func Unsupported(pod *v1.Pod) []string {
+// On a machine without SELinux, a label has no effect under the kubelet either.
+func Unsupported(pod *v1.Pod, hasSELinux bool) []string {
 	spec := pod.Spec.DeepCopy()
 	dropNoOps(reflect.ValueOf(spec).Elem())
-	return unsupportedUnder("spec", reflect.ValueOf(spec))
+	return unsupportedUnder("spec", reflect.ValueOf(spec), hasSELinux)
 }
 
-func unsupportedUnder(path string, v reflect.Value) (fields []string) {
+func unsupportedUnder(path string, v reflect.Value, hasSELinux bool) (fields []string) {
 	v = reflect.Indirect(v)
 	if v.Kind() == reflect.Slice {
 		for i := range v.Len() {
-			fields = append(fields, unsupportedUnder(item(path, i), v.Index(i))...)
+			fields = append(fields, unsupportedUnder(item(path, i), v.Index(i), hasSELinux)...)
 		}
 	}
 	for _, f := range schema.Fields(v.Type()) {
@@ -29,11 +30,11 @@ func unsupportedUnder(path string, v reflect.Value) (fields []string) {
 		}
 		label, isLabel := reflect.TypeAssert[*v1.SELinuxOptions](field)
 		switch entry, listed := fieldSupport[f.ID]; {
-		case isLabel && unconfined(label):
+		case isLabel && (!hasSELinux || unconfined(label)):
 		case !listed || entry.refuse || f.ID == "Container.volumeDevices": // only the claims of files can be block volumes
 			fields = append(fields, path+"."+f.Name)
 		case entry == honoured:
-			fields = append(fields, unsupportedUnder(path+"."+f.Name, field)...)
+			fields = append(fields, unsupportedUnder(path+"."+f.Name, field, hasSELinux)...)
 		}
 	}
 	return fields

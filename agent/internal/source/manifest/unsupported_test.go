@@ -22,8 +22,19 @@ func TestUnsupportedNamesWhatAClustersPodCannotHave(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte("spec: {"+spec+"}"), &pod); err != nil {
 			t.Fatal(err)
 		}
-		if got := strings.Join(Unsupported(&pod), " "); got != want {
+		if got := strings.Join(Unsupported(&pod, true), " "); got != want {
 			t.Errorf("%s: got %q, want %q", spec, got, want)
 		}
+	}
+}
+
+func TestLabelsPassOnAMachineWithoutSELinux(t *testing.T) {
+	label := &v1.SELinuxOptions{Level: "s0"}
+	pod := &v1.Pod{Spec: v1.PodSpec{
+		SecurityContext: &v1.PodSecurityContext{SELinuxOptions: label},
+		Containers:      []v1.Container{{SecurityContext: &v1.SecurityContext{SELinuxOptions: label}}},
+	}}
+	if with, without := Unsupported(pod, true), Unsupported(pod, false); len(with) != 2 || len(without) != 0 {
+		t.Errorf("unsupported with SELinux: %q; without: %q", with, without)
 	}
 }

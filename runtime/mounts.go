@@ -19,11 +19,14 @@ import (
 	"podherd/runtime/internal/volumes"
 )
 
+const kubeletPods = "/var/lib/kubelet/pods"
+
 func (r *Runtime) mountDir() string { return filepath.Join(r.cfg.RunDir, "mounts") }
 
 func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 	return volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
+		KubeletDir: filepath.Join(kubeletPods, string(pod.UID)), UseKubeletDir: r.targetOf(pod) == pod && r.objectsOf(pod).KubeletPaths,
 		Target: r.targetOf(pod), Warn: func(reason, message string) { r.warn(pod, reason, message) },
 		Claim: func(name string) (volumes.Claimed, error) {
 			if r.objectsOf(pod).Claim == nil {

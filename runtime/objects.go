@@ -30,6 +30,8 @@ type Objects struct {
 	Account func(ctx context.Context, audience string) (Account, error)
 	// EphemeralClaims says that an ephemeral volume is the claim POD-VOLUME. Otherwise it is a folder that goes with the pod.
 	EphemeralClaims bool
+	// KubeletPaths mounts the pod's volumes under /var/lib/kubelet/pods too, where a cluster's tools look for them.
+	KubeletPaths bool
 	// RuntimeHandler returns the handler of a RuntimeClass, or "" if there is no such class.
 	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
@@ -53,6 +55,8 @@ type ClaimedVolume struct {
 	// Provided says that the folder was made for the claim, and is no PersistentVolume of the user's.
 	// Its default fsGroupChangePolicy is OnRootMismatch.
 	Provided bool
+	// Name is that of a cluster's PersistentVolume.
+	Name string
 }
 
 func (r *Runtime) objectsOf(pod *v1.Pod) Objects {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -70,6 +71,7 @@ func objectsReachVolumesAndVariables(c *cluster.Cluster) {
 	c.ApplyYAML(`{apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {key: two}}`)
 	cluster.Delete[v1.Secret](c, "extra")
 	waitForOutput(c, "web", "cat /config/key; ls /extra", "two")
+	wantEqual(c, "the key at the kubelet's path", c.ReadFile("/var/lib/kubelet/pods/"+string(p.State().UID)+"/volumes/kubernetes.io~configmap/config/key"), "two")
 
 	// The name of an immutable Secret is used again while its first pod runs.
 	cluster.Delete[v1.Secret](c, "login")
@@ -154,6 +156,15 @@ func claimsAreCheckedAndMounted(c *cluster.Cluster) {
 	unbound.OnAgent().WaitEvent("FailedMount", "it is not bound to a volume")
 	local.WaitUp()
 	wantEqual(c, "the local volume", shellIn(c, "local", "echo $(cat /data/greeting) $(stat -c %g /data/greeting)"), "hello 2000")
+	atKubelets := "/var/lib/kubelet/pods/" + string(local.State().UID)
+	wantEqual(c, "the same at the kubelet's path", c.ReadFile(atKubelets+"/volumes/kubernetes.io~local-volume/"+c.Namespace+"-local/greeting"), "hello")
+	c.WriteFile(atKubelets+"/left-by-a-kubelet", "kept")
+	local.Remove()
+	local.WaitGone()
+	left, err := filepath.Glob(atKubelets + "/*")
+	c.Must(err)
+	wantEqual(c, "what is left there", left, []string{atKubelets + "/left-by-a-kubelet"})
+	wantEqual(c, "the local volume's data", c.ReadFile(dir+"/local/greeting"), "hello")
 	ephemeral.WaitUp()
 	ephemeral.Remove()
 	ephemeral.WaitGone()

@@ -22,6 +22,8 @@ type Claimed struct {
 	FirstUse func() error
 	// Provided is true of a folder that podherd made for the claim.
 	Provided bool
+	// Name is that of a cluster's PersistentVolume.
+	Name string
 }
 
 // setUpClaim leaves a link at dir, so that containers restart whatever becomes of the claim's file.

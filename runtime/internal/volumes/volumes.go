@@ -33,6 +33,9 @@ type Set struct {
 	// MountDir lasts as long as the sandbox. Every mount is below it, so that
 	// deleting the agent's state can never reach into a volume.
 	MountDir string
+	// KubeletDir is the kubelet's folder for the pod. With UseKubeletDir, the volumes are mounted there as well.
+	KubeletDir    string
+	UseKubeletDir bool
 	// Claim says where the data of one of the pod's claims is.
 	Claim func(name string) (Claimed, error)
 	// Target, if set, is the pod whose volumes a debug pod sees.
@@ -56,6 +59,7 @@ func (s Set) SetUp(ctx context.Context) error {
 		if err := s.setUp(ctx, volume); err != nil {
 			return errors.Join(setUpError(volume, err), s.TearDown())
 		}
+		s.mountAtKubeletPath(volume)
 	}
 	return nil
 }
@@ -80,6 +84,7 @@ func (s Set) SetUpMissing(ctx context.Context, c *v1.Container) error {
 		if err != nil {
 			return setUpError(volume, err)
 		}
+		s.mountAtKubeletPath(volume)
 	}
 	return nil
 }
@@ -132,7 +137,7 @@ func sourceType[T v1.VolumeSource | v1.PersistentVolumeSource](source T) string 
 }
 
 // TearDown removes every mount, and with them the data that is in memory.
-func (s Set) TearDown() error { return RemoveTree(s.MountDir) }
+func (s Set) TearDown() error { return errors.Join(s.clearKubeletDir(), RemoveTree(s.MountDir)) }
 
 // Path is where a volume is on the node.
 func (s Set) Path(volume v1.Volume) string {

@@ -20,7 +20,7 @@ var errNoAnswer = errors.New("the API server has not answered")
 // Of returns a pod's objects, among which is none that it does not refer to.
 func (o *Objects) Of(pod *v1.Pod) runtime.Objects {
 	return runtime.Objects{
-		Services: o.servicesIn, APIService: o.APIService, EphemeralClaims: true,
+		Services: o.servicesIn, APIService: o.APIService, EphemeralClaims: true, KubeletPaths: true,
 		Known: func(kind, name string) error { return o.known(pod, kind, name) },
 		ConfigMap: func(_, name string) *v1.ConfigMap {
 			found, _ := lookUp[*v1.ConfigMap](o, pod, referenceTo(pod, kindConfigMap, name))
@@ -47,7 +47,7 @@ func (o *Objects) Of(pod *v1.Pod) runtime.Objects {
 				return runtime.ClaimedVolume{}, fmt.Errorf("claim %q: %w", name, err)
 			}
 			// Nothing records a first use, so a hostPath's type alone says whether it is created.
-			return runtime.ClaimedVolume{Volume: volume.Spec, FirstUse: func() error { return nil }}, nil
+			return runtime.ClaimedVolume{Name: volume.Name, Volume: volume.Spec, FirstUse: func() error { return nil }}, nil
 		},
 		Account: func(ctx context.Context, audience string) (runtime.Account, error) {
 			return o.account(ctx, pod, audience)

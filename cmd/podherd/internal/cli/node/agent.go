@@ -39,7 +39,7 @@ SIGTERM or Ctrl-C ends the agent and leaves the pods running, unless
 				debug.SetGCPercent(gcPercent)
 			}
 			avoidOOMKiller(cfg.Logger)
-			klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // the streaming library would repeat what it tells each client
+			klog.SetSlogLogger(slog.New(libraryLog{cfg.Logger.Handler()}))
 			return agent.Run(ctx, cfg)
 		},
 	}

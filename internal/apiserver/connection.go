@@ -55,6 +55,9 @@ func (c *Client) Use(credential *rest.Config) error {
 		closed()
 		return err
 	}
+	if cfg.ExecProvider != nil {
+		transport = withPlugin{transport, cfg.ExecProvider.Command, make(chan struct{}, requestBurst)}
+	}
 	c.connection.current.Swap(&dialed{transport, dialer, closed}).hangUp()
 	return nil
 }

@@ -45,12 +45,16 @@ func (a *agent) openLink() (*link, error) {
 	a.cfg.NodeName, a.nodeNameFixed = name, given != ""
 	opened, err := join.Open(join.Config{
 		Store: membership.In(a.cfg.StateDir), Kubeconfig: a.cfg.Kubeconfig, KubeletConfig: a.cfg.KubeletConfig,
-		NodeName: given, Hostname: name, Usable: a.cfg.checkSettings, Logger: a.cfg.Logger,
+		NodeName: given, Hostname: name, Usable: a.cfg.checkSettings, Addresses: a.nodeAddresses, Logger: a.cfg.Logger,
 	})
 	if opened == nil {
 		return nil, err
 	}
 	return &link{Link: opened, leaves: make(chan chan<- error)}, nil
+}
+
+func (a *agent) nodeAddresses() []v1.NodeAddress {
+	return cmp.Or(a.cluster.node.Current(), &v1.Node{}).Status.Addresses
 }
 
 // reload does not block.

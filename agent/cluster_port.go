@@ -20,7 +20,7 @@ func (a *agent) servePort(ctx context.Context) {
 	clientCAs.AppendCertsFromPEM([]byte(c.link.Membership.CA))
 	if err := kubelet.Serve(ctx, kubelet.Config{
 		Address:  netip.AddrPortFrom(netip.IPv4Unspecified(), kubelet.Port), // which Go takes for both families
-		NodeName: a.cfg.NodeName,
+		NodeName: a.cfg.NodeName, Certificate: c.link.ServingCertificate,
 		Cluster: kubelet.Cluster{
 			ClientCAs:   func() *x509.CertPool { return clientCAs },
 			ReviewToken: c.client.TokenReviews().Create, ReviewAccess: c.client.AccessReviews().Create,

@@ -22,10 +22,7 @@ type Link = apitypes.Link
 // Join makes the agent that has this configuration a Node of a cluster, from its next start or reload.
 func Join(ctx context.Context, cfg Config, request JoinRequest) (err error) {
 	saved := membership.In(cfg.StateDir)
-	if former, _ := saved.Load(); former != nil { // Join reports an error
-		request.NodeName = cmp.Or(request.NodeName, former.NodeName)
-	}
-	if request.NodeName, err = nodeName(request.NodeName); err != nil {
+	if request.NodeName, err = nodeName(cmp.Or(request.NodeName, join.FormerName(saved))); err != nil {
 		return err
 	}
 	if request.Note == nil {

@@ -187,7 +187,9 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	a.drainer.Resume()
 	parts.Go(func() { a.controller.Run(ctx) })
 	parts.Go(func() { a.recovery.Run(ctx, func() { a.runtime.TendImages(ctx, a.cfg.ImageDir, a.recovery.Prepared) }) })
-	parts.Go(func() { a.runtime.FollowResolver(ctx, a.cache.Pods.All, a.resolverFollowed) })
+	if a.cluster == nil || !a.cluster.link.SettingsLost() { // else it would take the cluster's DNS from running pods
+		parts.Go(func() { a.runtime.FollowResolver(ctx, a.cache.Pods.All, a.resolverFollowed) })
+	}
 	parts.Go(func() { a.refresher.Run(ctx, a.runtime.RefreshVolumes, a.events.RecordPod) })
 	parts.Go(func() { a.evictor.Run(ctx, a.eviction()) })
 	parts.Go(func() { systemd.Watchdog(ctx, func() { a.supervisor.Ping(); a.controller.Ping() }) })

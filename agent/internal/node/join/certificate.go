@@ -2,21 +2,18 @@ package join
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
@@ -33,26 +30,16 @@ type signingRequest = certificatesv1.CertificateSigningRequest
 
 // requestCertificate returns a new key and its client certificate, in PEM.
 func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName string, note func(string)) ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return nil, err
 	}
-	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
+	request, err := newRequest(key, nodeName, certificatesv1.KubeAPIServerClientKubeletSignerName, certificatesv1.UsageClientAuth, nil)
 	if err != nil {
 		return nil, err
 	}
-	requestPEM, err := cert.MakeCSR(key, &pkix.Name{Organization: []string{"system:nodes"}, CommonName: nodeUserPrefix + nodeName}, nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	request, err := client.SigningRequests().Create(ctx, &signingRequest{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "csr-"},
-		Spec: certificatesv1.CertificateSigningRequestSpec{
-			Request: requestPEM, SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
-			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
-		},
-	})
-	if err != nil {
+	request.GenerateName = "csr-"
+	if request, err = client.SigningRequests().Create(ctx, request); err != nil {
 		return nil, fmt.Errorf("ask for a certificate: %w", err)
 	}
 	defer time.AfterFunc(usualApproval, func() {
@@ -62,9 +49,33 @@ func requestCertificate(ctx context.Context, client *apiserver.Client, nodeName 
 	if err != nil {
 		return nil, err
 	}
-	both := slices.Concat(certificate, []byte("\n"), keyPEM)
+	return withKey(certificate, key, request.Name)
+}
+
+// newRequest has no name yet. Each of hosts is a DNS name or an IP address.
+func newRequest(keyPEM []byte, nodeName, signer string, usage certificatesv1.KeyUsage, hosts []string) (*signingRequest, error) {
+	key, err := keyutil.ParsePrivateKeyPEM(keyPEM)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.CertificateRequest{Subject: pkix.Name{Organization: []string{"system:nodes"}, CommonName: nodeUserPrefix + nodeName}}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	request, err := cert.MakeCSRFromTemplate(key, template)
+	return &signingRequest{Spec: certificatesv1.CertificateSigningRequestSpec{
+		Request: request, SignerName: signer, Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, usage},
+	}}, err
+}
+
+func withKey(certificate, key []byte, request string) ([]byte, error) {
+	both := slices.Concat(certificate, []byte("\n"), key)
 	if _, err := tls.X509KeyPair(both, both); err != nil {
-		return nil, fmt.Errorf("the certificate for request %s is of no use: %w", request.Name, err)
+		return nil, fmt.Errorf("the certificate for request %s is of no use: %w", request, err)
 	}
 	return both, nil
 }

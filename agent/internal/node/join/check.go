@@ -12,6 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"podherd/internal/apiserver"
 	"podherd/internal/apitypes"
 )
 
@@ -38,6 +39,9 @@ func (l *Link) Describe() apitypes.Link {
 
 // Check asks the cluster, and lists what is wrong.
 func (l *Link) Check(ctx context.Context) (problems []problem) {
+	if p := l.cutOff.Load(); p != nil {
+		return []problem{*p}
+	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	expiry, access := l.checkExpiry(time.Now()), l.checkAccess(ctx)
@@ -47,11 +51,7 @@ func (l *Link) Check(ctx context.Context) (problems []problem) {
 	if link := l.Client.Link(); access != nil && !link.Up() && !link.LastSuccess.IsZero() {
 		access.Cause += fmt.Sprintf("; the last request that worked was %v ago", time.Since(link.LastSuccess).Round(time.Second))
 	}
-	var files *problem
-	if err := l.unreadable.Load(); err != nil {
-		files = &problem{Reason: "CredentialUnreadable", Cause: fmt.Sprintf("the node's credential cannot be read again: %v", *err), Fix: "mend it before the agent's next start"}
-	}
-	for _, p := range []*problem{checkClock(l.Client.ClockAhead()), expiry, access, files} {
+	for _, p := range []*problem{checkClock(l.Client.ClockAhead()), expiry, access, l.checkFiles(), l.serving.check()} {
 		if p != nil {
 			problems = append(problems, *p)
 		}
@@ -152,6 +152,8 @@ func explain(server string, err error) *problem {
 		return broken("ClockOff", "by this machine's clock, the certificate of the API server at %s is not valid", setClock+", or renew that certificate")
 	case untrusted:
 		return broken("ServerNotTrusted", "the cluster's CA does not vouch for the server at %s", "use an address that is in the API server's certificate, with no proxy that ends TLS")
+	case errors.Is(err, apiserver.ErrPluginHangs):
+		return broken("CredentialPluginHangs", "the node has no credential for the API server at %s", "end that program, and see why it hangs; the agent then runs it again")
 	case isUnanswered(err):
 		return broken("APIServerUnreachable", "cannot reach the API server at %s", "check that it runs, and the address, route and firewall")
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):

@@ -2,6 +2,7 @@ package join
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -70,8 +71,14 @@ func readKubeconfig(path string) (credential, error) {
 	} else if !rest.IsConfigTransportTLS(*cfg) {
 		return credential{}, errors.New("its server must use https")
 	}
+	c, err := newCredential(cfg)
+	if cfg.CertFile != "" && c.certificate == nil {
+		return c, fmt.Errorf("%s and %s hold no certificate with its key", cfg.CertFile, cmp.Or(cfg.KeyFile, "client-key-data"))
+	} else if _, bad := cert.ParseCertsPEM(cfg.CAData); cfg.CAFile != "" && bad != nil {
+		return c, fmt.Errorf("%s holds no certificate", cfg.CAFile)
+	}
 	cfg.CAFile, cfg.CertFile, cfg.KeyFile = "", "", ""
-	return newCredential(cfg)
+	return c, err
 }
 
 func newCredential(cfg *rest.Config) (credential, error) {

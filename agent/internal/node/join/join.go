@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -60,21 +61,21 @@ func (r Request) check() error {
 }
 
 // Join saves a membership and its credential, or else changes nothing on this machine.
-// A node that has joined may do so again only to replace a certificate that has expired.
+// A node that has joined may do so again only to replace a certificate that has expired, or files that are damaged.
 func Join(ctx context.Context, store membership.Store, r Request, usable func(membership.Settings) error) error {
 	if err := r.check(); err != nil {
 		return err
 	}
-	former, err := store.Load()
-	if err != nil {
-		return err
-	} else if former != nil && (former.NodeName != r.NodeName || !hasExpired(store, former)) {
+	former, damage := loadMembership(store)
+	if former == nil && damage != nil {
+		return damage
+	} else if former != nil && damage == nil && (former.NodeName != r.NodeName || !hasExpired(store, former)) {
 		return alreadyJoined(former)
 	}
 	m, err := discover(ctx, r)
 	if err != nil {
 		return err
-	} else if former != nil && former.CA != m.CA {
+	} else if former != nil && former.CA != "" && former.CA != m.CA {
 		return alreadyJoined(former)
 	}
 	bootstrap, err := apiserver.New(&rest.Config{Host: m.Server, BearerToken: r.Token, TLSClientConfig: rest.TLSClientConfig{CAData: []byte(m.CA)}})
@@ -82,7 +83,7 @@ func Join(ctx context.Context, store membership.Store, r Request, usable func(me
 		return err
 	}
 	defer bootstrap.Close()
-	if err := checkNameIsFree(ctx, bootstrap, m.Server, r.NodeName); err != nil {
+	if err := checkNameIsFree(ctx, bootstrap, m.Server, r.NodeName, former != nil); err != nil {
 		return err
 	}
 	if m.KubeletConfig, err = kubeletConfig(ctx, bootstrap, usable); apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
@@ -116,7 +117,8 @@ func hasExpired(store membership.Store, m *membership.Membership) bool {
 }
 
 // checkNameIsFree lets a Node that is not Ready be taken over, as kubeadm does.
-func checkNameIsFree(ctx context.Context, bootstrap *apiserver.Client, server, name string) error {
+// A machine that joins again need not wait until the cluster has noticed that it is cut off.
+func checkNameIsFree(ctx context.Context, bootstrap *apiserver.Client, server, name string, again bool) error {
 	switch node, err := bootstrap.Nodes().Get(ctx, name); {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
 		return nil
@@ -124,10 +126,17 @@ func checkNameIsFree(ctx context.Context, bootstrap *apiserver.Client, server, n
 		return errors.New("the cluster does not accept the token: it has expired, or is not for authentication\nFix: " + newInvitation)
 	case err != nil:
 		return explain(server, err)
+	case again && isThisBoot(node.Status.NodeInfo.BootID):
+		return nil
 	case slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }):
 		return fmt.Errorf("the name %q is in use: the cluster has a Node of that name, which is Ready\nFix: choose another with --node-name, or run \"kubectl delete node %s\" if that Node is gone", name, name)
 	}
 	return nil
+}
+
+func isThisBoot(id string) bool {
+	own, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return err == nil && strings.TrimSpace(string(own)) == id
 }
 
 // kubeletConfig returns the cluster's KubeletConfiguration, if an agent could start with it.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -32,7 +33,9 @@ type Config struct {
 	NodeName, Hostname string
 	// Usable judges the cluster's KubeletConfiguration before that is saved.
 	Usable func(membership.Settings) error
-	Logger *slog.Logger
+	// Addresses are the Node's as the cluster has them, and none until that is known.
+	Addresses func() []v1.NodeAddress
+	Logger    *slog.Logger
 }
 
 // Link is a Node's connection to its API server. It is safe for concurrent use.
@@ -43,60 +46,103 @@ type Link struct {
 	cfg        Config
 	credential atomic.Pointer[credential]
 	renewed    chan struct{}
+	serving    *serving // nil without serverTLSBootstrap
+	// replaced is what was wrong with a saved membership for which the kubeconfig stands in.
+	replaced error
+	// cutOff is set if the link was opened without a credential. It then makes no request.
+	cutOff atomic.Pointer[problem]
 	// The last failures, or nil.
 	unreadable, unrenewed atomic.Pointer[error]
 }
 
 // Open returns nil on a machine that is no Node. It saves nothing, and does not need the API server.
+// A Node whose files are damaged gets a link that is cut off, since its pods must go on.
 func Open(cfg Config) (*Link, error) {
-	m, err := cfg.Store.Load()
+	m, damage := loadMembership(cfg.Store)
+	wasNode := m != nil
 	switch {
-	case err != nil:
-		return nil, err
-	case m == nil && cfg.Kubeconfig == "":
-		return nil, nil
-	case m == nil:
+	case !wasNode && (damage != nil || cfg.Kubeconfig == ""):
+		return nil, damage
+	case !wasNode:
 		m = &membership.Membership{}
-	case m.Kubeconfig == "" && cfg.Kubeconfig != "":
+	case damage == nil && m.Kubeconfig == "" && cfg.Kubeconfig != "":
 		return nil, fmt.Errorf("this machine has joined the cluster at %s; drop --kubeconfig, or run \"podherd leave\"", m.Server)
 	}
 	m.Kubeconfig = cmp.Or(cfg.Kubeconfig, m.Kubeconfig) // a flag that is forgotten once must not end the cluster's pods
-	c, err := loadCredential(cfg.Store, m)
-	if err != nil {
-		return nil, fmt.Errorf("%w\nFix: put the node's credential back, or run \"podherd leave\"", err)
+	l := &Link{Membership: m, cfg: cfg, renewed: make(chan struct{}, 1)}
+	err := damage
+	if damage == nil || m.Kubeconfig != "" { // a kubeconfig has all that a new membership needs
+		l.replaced, err = damage, l.connect()
 	}
-	m.Server, m.CA, m.NodeName = c.Host, string(c.CAData), cmp.Or(cfg.NodeName, c.nodeName(), m.NodeName, cfg.Hostname)
-	if owner := c.nodeName(); owner != "" && owner != m.NodeName {
+	if err != nil && !wasNode {
+		return nil, err
+	} else if err != nil {
+		if err := l.disconnect(err); err != nil {
+			return nil, err
+		}
+	}
+	owner := l.credential.Load().nodeName()
+	if m.NodeName = cmp.Or(cfg.NodeName, owner, m.NodeName, cfg.Hostname); owner != "" && owner != m.NodeName {
 		return nil, wrongName(owner, m.NodeName)
 	}
-	l := &Link{Membership: m, cfg: cfg, renewed: make(chan struct{}, 1)}
-	l.credential.Store(&c)
-	if l.Client, err = apiserver.New(c.Config); err != nil {
-		return nil, fmt.Errorf("use the node's credential: %w", err)
+	if err := l.chooseSettings(); err != nil {
+		return nil, err
 	}
+	settings, err := m.Settings()
+	if settings.ServerTLSBootstrap {
+		l.serving = openServing(l)
+	}
+	return l, err
+}
+
+func (l *Link) connect() error {
+	m := l.Membership
+	c, err := loadCredential(l.cfg.Store, m)
+	if err != nil {
+		return err
+	}
+	if l.Client, err = apiserver.New(c.Config); err != nil {
+		return fmt.Errorf("use %s: %w", cmp.Or(m.Kubeconfig, l.cfg.Store.ClientPath()), err)
+	}
+	m.Server, m.CA = c.Host, string(c.CAData)
+	l.credential.Store(&c)
+	return nil
+}
+
+func (l *Link) chooseSettings() error {
+	cfg, m := l.cfg, l.Membership
 	if cfg.KubeletConfig != "" {
 		text, err := os.ReadFile(cfg.KubeletConfig)
 		if m.KubeletConfig = string(text); err == nil {
 			_, err = m.Settings()
 		}
 		if err != nil {
-			return nil, fmt.Errorf("--kubelet-config %s: %w", cfg.KubeletConfig, err)
+			return fmt.Errorf("--kubelet-config %s: %w", cfg.KubeletConfig, err)
 		}
-	} else if m.Kubeconfig != "" && m.KubeletConfig == "" { // so that the first pods need not start without the cluster's DNS
+	} else if m.Kubeconfig != "" && (m.KubeletConfig == "" || l.SettingsLost()) { // so that the first pods need not start without the cluster's DNS
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		if text, err := kubeletConfig(ctx, l.Client, l.cfg.Usable); err == nil { // else Run tries again
 			m.KubeletConfig = text
 		}
 	}
-	return l, nil
+	return nil
 }
 
-// Run keeps the credential fresh until ctx ends. It calls reopen for a change that needs a new Link.
+// Run keeps the certificates fresh until ctx ends. It calls reopen for a change that needs a new Link.
 func (l *Link) Run(ctx context.Context, reopen func(why string)) {
+	if l.cutOff.Load() != nil {
+		l.awaitRepair(ctx, reopen)
+		return
+	} else if l.replaced != nil {
+		l.cfg.Logger.Warn("making the node's membership anew from its kubeconfig", "reason", l.replaced)
+	}
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { l.keepRenewing(ctx) })
+	if l.serving != nil {
+		loops.Go(func() { l.serving.run(ctx) })
+	}
 	if l.Membership.Kubeconfig != "" {
 		l.save(*l.Membership)
 		loops.Go(func() { l.learn(ctx, reopen) })
@@ -113,6 +159,9 @@ func (l *Link) Run(ctx context.Context, reopen func(why string)) {
 }
 
 func (l *Link) save(m membership.Membership) bool {
+	if m.KubeletConfig == lostSettings { // or a cluster that has no kubelet-config would be left with them
+		m.KubeletConfig = ""
+	}
 	err := l.cfg.Store.Save(m, nil)
 	if err != nil {
 		l.cfg.Logger.Warn("cannot save the cluster's settings", "reason", err)

@@ -89,6 +89,7 @@ type fakeServer struct {
 	*httptest.Server
 	mu      sync.Mutex
 	request signingRequest
+	asked   []string          // the name of each request that was sent
 	tokens  int               // requests that had one
 	caller  *x509.Certificate // of the last request
 }
@@ -157,7 +158,8 @@ func (s *fakeServer) judge(protobuf []byte) {
 	s.request = signingRequest{}
 	must(0, envelope.Unmarshal(protobuf[4:]))
 	must(0, s.request.Unmarshal(envelope.Raw))
-	if s.request.Name = "csr-1"; s.verdict != "" {
+	s.request.Name = cmp.Or(s.request.Name, "csr-1")
+	if s.asked = append(s.asked, s.request.Name); s.verdict != "" {
 		s.request.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: s.verdict, Status: v1.ConditionTrue, Reason: "Policy", Message: "no"}}
 		return
 	}

@@ -34,7 +34,9 @@ const Port = 10250
 type Config struct {
 	Address  netip.AddrPort
 	NodeName string
-	Cluster  Cluster
+	// Certificate returns the one that the cluster has issued, or nil for a self-signed one.
+	Certificate func() *tls.Certificate
+	Cluster     Cluster
 
 	Pods     Pods
 	Logs     api.Logs
@@ -52,14 +54,17 @@ type Config struct {
 
 // Serve answers until ctx ends. While the address is taken it keeps trying.
 func Serve(ctx context.Context, cfg Config) error {
-	certificate, err := auth.SelfSigned(cfg.NodeName)
+	selfSigned, err := auth.SelfSigned(cfg.NodeName)
 	if err != nil {
 		return err
+	}
+	certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		return cmp.Or(cfg.Certificate(), &selfSigned), nil
 	}
 	listener := auth.Listen(auth.ListenConfig{
 		Address: cfg.Address, Logger: cfg.Logger,
 		// A client's certificate is checked at each request, since it may expire while the connection lasts.
-		TLS: &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}, ClientAuth: tls.RequestClientCert, NextProtos: []string{"h2", "http/1.1"}},
+		TLS: &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: certificate, ClientAuth: tls.RequestClientCert, NextProtos: []string{"h2", "http/1.1"}},
 		Taken: func(err error) {
 			const effect = "the cluster gets no logs, sessions or metrics from this node until its port is free; is a kubelet running?"
 			cfg.Logger.Warn(effect, "reason", err)

@@ -59,7 +59,8 @@ func newFixture(t *testing.T, rights ...string) *fixture {
 	}
 	pods := []*v1.Pod{pod("db", "file"), pod("db-n1", "taker"), pod("etcd", "file"), pod("web", "1")}
 	f.cfg = Config{
-		NodeName: "n1", NodeLogDir: t.TempDir(), Reporter: &metrics.Reporter{Health: metrics.NewHealth(func() {})}, Logger: slog.New(slog.DiscardHandler),
+		Certificate: func() *tls.Certificate { return nil },
+		NodeName:    "n1", NodeLogDir: t.TempDir(), Reporter: &metrics.Reporter{Health: metrics.NewHealth(func() {})}, Logger: slog.New(slog.DiscardHandler),
 		Cluster: Cluster{ClientCAs: func() *x509.CertPool { return f.roots }, ReviewToken: f.reviewToken, ReviewAccess: f.reviewAccess},
 		Pods: Pods{All: func() []*v1.Pod { return pods }, InCluster: func(pod *v1.Pod) (string, types.UID) {
 			if pod.UID == "file" {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"podherd/agent/internal/state"
 )
@@ -31,18 +32,28 @@ type Store struct{ Dir string }
 // In returns the store in an agent's state folder.
 func In(stateDir string) Store { return Store{filepath.Join(stateDir, "cluster")} }
 
-func (s Store) path() string { return filepath.Join(s.Dir, "membership.json") }
+// Path is the file with the [Membership].
+func (s Store) Path() string { return filepath.Join(s.Dir, "membership.json") }
 
 // ClientPath is the file with the node's certificate and key.
 func (s Store) ClientPath() string { return filepath.Join(s.Dir, "client.pem") }
 
+// ServingPath is the file with the certificate and key for port 10250, if the cluster issues one.
+func (s Store) ServingPath() string { return filepath.Join(s.Dir, "serving.pem") }
+
+// NextServingKeyPath is the file with the key whose serving certificate is asked for, but not issued yet.
+func (s Store) NextServingKeyPath() string { return filepath.Join(s.Dir, "serving-next.key") }
+
 // Load returns nil for a node that has not joined.
 func (s Store) Load() (*Membership, error) {
-	m, err := state.ReadJSON[Membership](s.path())
+	m, err := state.ReadJSON[Membership](s.Path())
 	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Lstat(s.ClientPath()); err == nil { // to take this for a leave would end the cluster's pods
+			return nil, fmt.Errorf("%s is missing", s.Path())
+		}
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("read %s: %w", s.path(), err)
+		return nil, fmt.Errorf("read %s: %w", s.Path(), err)
 	}
 	return &m, nil
 }
@@ -55,16 +66,26 @@ func (s Store) Save(m Membership, client []byte) error {
 		}
 	}
 	m.Format = state.Format
-	return state.WriteJSON(state.Write, s.path(), m)
+	return state.WriteJSON(write, s.Path(), m)
 }
 
 // SaveClient replaces the node's certificate and key, in PEM.
-func (s Store) SaveClient(client []byte) error { return state.Write(s.ClientPath(), client) }
+func (s Store) SaveClient(client []byte) error { return write(s.ClientPath(), client) }
 
-// Erase removes the whole folder. The credential goes first, so that a crash cannot leave it unnoticed.
+// write also takes the place of an empty folder, so that a join mends that too.
+func write(path string, data []byte) error {
+	_ = syscall.Rmdir(path) // if it stays in the way, the write says so
+	return state.Write(path, data)
+}
+
+// Erase removes the whole folder. The keys go first, so that a crash cannot leave one unnoticed.
 func (s Store) Erase() error {
-	if err := errors.Join(state.Remove(s.ClientPath()), state.Remove(s.path())); err != nil {
-		return err
+	var failure error
+	for _, path := range []string{s.NextServingKeyPath(), s.ServingPath(), s.ClientPath(), s.Path()} {
+		failure = errors.Join(failure, state.Remove(path))
 	}
-	return os.RemoveAll(s.Dir)
+	if err := os.RemoveAll(s.Dir); err != nil { // which also takes what is no file, or no folder
+		return errors.Join(failure, err)
+	}
+	return nil
 }

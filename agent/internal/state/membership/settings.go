@@ -29,6 +29,7 @@ type Settings struct {
 
 	RegisterWithTaints []v1.Taint `json:"registerWithTaints"`
 	ProviderID         string     `json:"providerID"`
+	ServerTLSBootstrap bool       `json:"serverTLSBootstrap"`
 
 	CgroupDriver         string          `json:"cgroupDriver"`
 	MaxPods              int64           `json:"maxPods"`

@@ -152,7 +152,20 @@ func claimsAreCheckedAndMounted(c *cluster.Cluster) {
 	local.OnAgent().WaitEvent("FailedMount", `persistentvolumeclaims "local" not found`)
 	c.ApplyYAML(claim("local"))
 	far.OnAgent().WaitEvent("FailedMount", "has a nodeAffinity that this node does not match")
-	csi.OnAgent().WaitEvent("FailedMount", "needs the CSI driver disks.example.com")
+	rejected := csi.WaitPhase(v1.PodFailed).Status
+	wantMatch(c, rejected.Reason+": "+rejected.Message, `^UnsupportedField: Pod was rejected: .*claim "csi".* needs the CSI driver disks.example.com`)
+	csi.Remove()
+	csi.WaitGone()
+
+	// It needs neither the claim that it does not mount nor a device, and a later container that does need the claim cannot end it.
+	spare := c.StartPod(build.Pod("spare", boundTo(c), build.App("app", build.ExitsOnTerm, containerFrom(c, "resources: {limits: {example.com/gpu: 1}}")),
+		specFrom(c, "volumes: [{name: data, persistentVolumeClaim: {claimName: csi}}]")))
+	cluster.Patch[v1.Pod](c, c.Namespace+"/spare/ephemeralcontainers",
+		"spec: {ephemeralContainers: [{name: late, image: "+spare.Spec.Spec.Containers[0].Image+", imagePullPolicy: Never, volumeMounts: [{name: data, mountPath: /data}]}]}")
+	spare.WaitEvent("Failed", "needs the CSI driver disks.example.com")
+	wantEqual(c, "the pod that ran", shellIn(c, "spare", "echo runs"), "runs")
+	spare.WantCount("app term", 0)
+
 	unbound.OnAgent().WaitEvent("FailedMount", "it is not bound to a volume")
 	local.WaitUp()
 	wantEqual(c, "the local volume", shellIn(c, "local", "echo $(cat /data/greeting) $(stat -c %g /data/greeting)"), "hello 2000")

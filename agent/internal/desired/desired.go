@@ -4,6 +4,8 @@
 package desired
 
 import (
+	"errors"
+
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -91,6 +93,12 @@ type Storage struct {
 	// Pods decide when a claim gets a folder. Until one needs it, a PersistentVolume may still turn up.
 	Pods []*v1.Pod
 }
+
+// ErrUnsupported ends the error of a claim whose volume a cluster's pod can never have. That pod is rejected, unless it runs.
+var ErrUnsupported = errors.New("which podherd does not support for a cluster's pods")
+
+// ReasonUnsupported is the reason of a cluster's pod that asks for what podherd does not have.
+const ReasonUnsupported = "UnsupportedField"
 
 // NameOf returns what no two pods on the node share.
 func NameOf(object metav1.Object) types.NamespacedName {

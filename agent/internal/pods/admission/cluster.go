@@ -168,7 +168,7 @@ func OSRule(pod *v1.Pod) lifecycle.Held {
 func FieldsRule(unsupported func(*v1.Pod) []string) Rule {
 	return func(pod *v1.Pod) lifecycle.Held {
 		if fields := unsupported(pod); len(fields) > 0 {
-			return lifecycle.Held{Reason: "UnsupportedField", Message: "podherd does not support " + strings.Join(fields, ", ")}
+			return lifecycle.Held{Reason: desired.ReasonUnsupported, Message: "podherd does not support " + strings.Join(fields, ", ")}
 		}
 		return admit
 	}

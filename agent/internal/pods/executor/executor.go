@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/redact"
 	"podherd/agent/internal/pods/worker"
 	"podherd/lifecycle"
@@ -125,6 +126,9 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	case lifecycle.CreateSandbox:
 		e.Services.AwaitRules(ctx)
 		at, err := e.Sandboxes.CreateSandbox(ctx, e.WithClasses(job.Pod), e.reporter(job))
+		if errors.Is(err, desired.ErrUnsupported) { // only here, where nothing of the pod runs
+			job.Progress(lifecycle.Rejected{Reason: desired.ReasonUnsupported, Message: "Pod was rejected: " + err.Error()})
+		}
 		return lifecycle.SandboxCreated(at), err
 	case lifecycle.Pull:
 		if err := e.Images.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {

@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"podherd/agent/internal/desired"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
@@ -246,4 +247,23 @@ func TestWithdrawStopsWaitingAtAnErrorOrACancellation(t *testing.T) {
 			t.Errorf("waited for %v", got)
 		}
 	})
+}
+
+func TestAnUnsupportedVolumeRejectsOnlyAPodThatDoesNotRun(t *testing.T) {
+	unsupported := fmt.Errorf("claim %q needs a driver, %w", "data", desired.ErrUnsupported)
+	for _, c := range []struct {
+		kind lifecycle.OpKind
+		err  error
+		want []lifecycle.Fact
+	}{
+		{lifecycle.CreateSandbox, unsupported, []lifecycle.Fact{lifecycle.Rejected{Reason: "UnsupportedField", Message: "Pod was rejected: " + unsupported.Error()}}},
+		{lifecycle.CreateSandbox, errors.New("the claim is not bound"), nil},
+		{lifecycle.Start, unsupported, nil}, // as of an ephemeral container
+	} {
+		f := newFake()
+		f.failures = map[string]error{string(c.kind): c.err}
+		if _, failed := f.do(t.Context(), c.kind).(lifecycle.Failed); !failed || !slices.Equal(f.progress, c.want) {
+			t.Errorf("%s with %q: failed: %v, after %v; want %v", c.kind, c.err, failed, f.progress, c.want)
+		}
+	}
 }

@@ -4,20 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1"
 
+	"podherd/agent/internal/desired"
+	"podherd/agent/internal/source/manifest/schema"
 	"podherd/internal/apiserver"
 	"podherd/lifecycle/podspec"
 )
 
-// errUnsupported ends the polling, since a claim's volume never changes its kind.
-var errUnsupported = errors.New("which podherd does not support for a cluster's pods")
-
-// awaitClaim polls, since a Node may not watch claims, until the pod can use the claim's volume.
+// awaitClaim polls, since a Node may not watch claims, until the pod can use the claim's volume or never will.
 func (o *Objects) awaitClaim(ctx context.Context, pod *v1.Pod, name string, set func(apiserver.Object), fail func(error)) {
 	for retry := apiserver.Backoff(); ; {
 		volume, err := o.volumeOf(ctx, pod, name)
@@ -25,7 +25,7 @@ func (o *Objects) awaitClaim(ctx context.Context, pod *v1.Pod, name string, set 
 			set(volume)
 			return
 		}
-		if fail(err); errors.Is(err, errUnsupported) || !sleep(ctx, retry()) {
+		if fail(err); errors.Is(err, desired.ErrUnsupported) || !sleep(ctx, retry()) {
 			return
 		}
 	}
@@ -65,15 +65,17 @@ func checkClaim(pod *v1.Pod, claim *v1.PersistentVolumeClaim) error {
 // checkVolume's errors complete a sentence about the volume. node may be nil.
 func checkVolume(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, node *v1.Node) error {
 	spec := &volume.Spec
-	switch {
+	switch source := otherSource(spec.PersistentVolumeSource); {
 	case spec.ClaimRef == nil || spec.ClaimRef.UID != claim.UID:
 		return errors.New("is not bound to this claim")
 	case spec.CSI != nil:
-		return fmt.Errorf("needs the CSI driver %s, %w", spec.CSI.Driver, errUnsupported)
+		return fmt.Errorf("needs the CSI driver %s, %w", spec.CSI.Driver, desired.ErrUnsupported)
+	case source != "":
+		return fmt.Errorf("needs a driver for %s, %w", source, desired.ErrUnsupported)
 	case spec.VolumeMode != nil && *spec.VolumeMode == v1.PersistentVolumeBlock:
-		return fmt.Errorf("has volumeMode Block, %w", errUnsupported)
+		return fmt.Errorf("has volumeMode Block, %w", desired.ErrUnsupported)
 	case len(spec.MountOptions) > 0 && (spec.Local != nil || spec.HostPath != nil):
-		return fmt.Errorf("has mountOptions for a folder of the node, %w", errUnsupported)
+		return fmt.Errorf("has mountOptions for a folder of the node, %w", desired.ErrUnsupported)
 	case spec.NodeAffinity == nil || spec.NodeAffinity.Required == nil:
 		return nil
 	case node == nil:
@@ -85,4 +87,16 @@ func checkVolume(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, n
 		return errors.New("has a nodeAffinity that this node does not match")
 	}
 	return nil
+}
+
+// otherSource names a volume's type, unless it is one that podherd mounts.
+func otherSource(source v1.PersistentVolumeSource) string {
+	source.Local, source.HostPath, source.NFS = nil, nil, nil
+	fields := reflect.ValueOf(source)
+	for _, f := range schema.Fields(fields.Type()) {
+		if !fields.FieldByIndex(f.Index).IsZero() {
+			return f.Name
+		}
+	}
+	return ""
 }

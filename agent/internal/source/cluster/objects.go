@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -146,12 +147,15 @@ func (o *Objects) set(ref reference, e *entry, object apiserver.Object) {
 // fail leaves what is known as it is. A new pod's objects are forbidden until the authorizer has seen the pod.
 func (o *Objects) fail(e *entry, err error) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	if err == nil || e.known {
-		return
+	if err != nil && !e.known {
+		if e.failure = err; !apierrors.IsForbidden(err) {
+			e.settle()
+		}
 	}
-	if e.failure = err; !apierrors.IsForbidden(err) {
-		e.settle()
+	users := slices.Collect(maps.Keys(e.users))
+	o.mu.Unlock()
+	if errors.Is(err, desired.ErrUnsupported) { // the last answer, for which no pod should wait out its back-off
+		o.cfg.Changed(users, false)
 	}
 }
 

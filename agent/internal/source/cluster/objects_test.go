@@ -252,6 +252,7 @@ func TestClaimsAndVolumesAreChecked(t *testing.T) {
 		{plain, inZone("b"), "this node does not match"},
 		{plain, ours + "volumeMode: Block}", "volumeMode Block"},
 		{plain, ours + "csi: {driver: ebs}}", "CSI driver ebs"},
+		{plain, ours + "iscsi: {iqn: disk}}", "needs a driver for iscsi"},
 		{plain, ours + "local: {path: /data}, mountOptions: [noexec]}", "has mountOptions"},
 	} {
 		claim := fromYAML[*v1.PersistentVolumeClaim](t, c.claim)
@@ -259,7 +260,8 @@ func TestClaimsAndVolumesAreChecked(t *testing.T) {
 		if err == nil {
 			err = checkVolume(claim, &v1.PersistentVolume{Spec: fromYAML[v1.PersistentVolumeSpec](t, c.volume)}, node)
 		}
-		if !strings.Contains(fmt.Sprint(err), c.want) {
+		final := strings.Contains(c.want, "driver") || strings.Contains(c.want, "Block") || strings.Contains(c.want, "mountOptions")
+		if !strings.Contains(fmt.Sprint(err), c.want) || errors.Is(err, desired.ErrUnsupported) != final {
 			t.Errorf("%s with %s: got %v, want %s", c.claim, c.volume, err, c.want)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/distribution/reference"
 	v1 "k8s.io/api/core/v1"
@@ -22,6 +23,8 @@ import (
 type Sessions struct {
 	Pods    *cache.Store[*v1.Pod]
 	Runtime SessionRuntime
+	// IdleLimit, if set, ends a session that has had no traffic for that long.
+	IdleLimit time.Duration
 }
 
 // SessionRuntime connects clients to pods.
@@ -100,7 +103,7 @@ func (g Sessions) Exec(w http.ResponseWriter, r *http.Request, pod *v1.Pod) erro
 	if err != nil {
 		return err
 	}
-	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+	return refusedUpgrade(stream.Exec(w, r, g.IdleLimit, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
 		return g.Runtime.Exec(ctx, run, command, streams)
 	}))
 }
@@ -115,7 +118,7 @@ func (g Sessions) Attach(w http.ResponseWriter, r *http.Request, pod *v1.Pod) er
 	if err != nil {
 		return err
 	}
-	return refusedUpgrade(stream.Attach(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) error {
+	return refusedUpgrade(stream.Attach(w, r, g.IdleLimit, s.streams, func(ctx context.Context, streams runtime.Streams) error {
 		return g.Runtime.Attach(ctx, run, streams)
 	}))
 }
@@ -131,7 +134,7 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 	if err != nil {
 		return err
 	}
-	return refusedUpgrade(stream.Exec(w, r, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
+	return refusedUpgrade(stream.Exec(w, r, g.IdleLimit, s.streams, func(ctx context.Context, streams runtime.Streams) (int, error) {
 		report := func(eventType, reason, message string) {
 			if eventType == v1.EventTypeNormal && reason != "Pulling" {
 				return
@@ -148,7 +151,7 @@ func (g Sessions) serveDebug(w http.ResponseWriter, r *http.Request, pod *v1.Pod
 
 // PortForward connects the client to ports of the pod.
 func (g Sessions) PortForward(w http.ResponseWriter, r *http.Request, pod *v1.Pod) error {
-	return refusedUpgrade(stream.Forward(w, r, pod, g.Runtime.Dial))
+	return refusedUpgrade(stream.Forward(w, r, g.IdleLimit, pod, g.Runtime.Dial))
 }
 
 func refusedUpgrade(err error) error {

@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,6 +30,9 @@ import (
 
 // Port is where a cluster expects a Node to listen.
 const Port = 10250
+
+// defaultIdleLimit is that of a kubelet's sessions. It holds unless [Config.Sessions] has another.
+const defaultIdleLimit = 4 * time.Hour
 
 // Config is what the port serves, and to whom. All fields are required.
 type Config struct {
@@ -123,12 +127,17 @@ func (cfg Config) routes() []route {
 	for _, method := range []string{"GET ", "POST "} {
 		for _, pod := range []string{"/{namespace}/{pod}", "/{namespace}/{pod}/{uid}"} {
 			routes = append(routes,
-				route{method + "/exec" + pod + "/{container}", proxy, cfg.session(cfg.Sessions.Exec)},
-				route{method + "/attach" + pod + "/{container}", proxy, cfg.session(cfg.Sessions.Attach)},
-				route{method + "/portForward" + pod, proxy, cfg.session(cfg.Sessions.PortForward)})
+				route{method + "/exec" + pod + "/{container}", proxy, cfg.session(cfg.sessions().Exec)},
+				route{method + "/attach" + pod + "/{container}", proxy, cfg.session(cfg.sessions().Attach)},
+				route{method + "/portForward" + pod, proxy, cfg.session(cfg.sessions().PortForward)})
 		}
 	}
 	return routes
+}
+
+func (cfg Config) sessions() api.Sessions {
+	cfg.Sessions.IdleLimit = cmp.Or(cfg.Sessions.IdleLimit, defaultIdleLimit)
+	return cfg.Sessions
 }
 
 // handler ties each right to a route and not to a path, so that no spelling of a path gets one route with another's right.

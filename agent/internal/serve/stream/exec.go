@@ -20,27 +20,27 @@ type Options = remotecommand.Options
 // Process runs to its end, or until ctx ends, and returns its exit code.
 type Process func(ctx context.Context, streams runtime.Streams) (int, error)
 
-// Exec upgrades the connection and connects the process to it. It fails only
-// on a request that cannot be upgraded, which the caller must then answer with 400.
-func Exec(w http.ResponseWriter, r *http.Request, opts Options, process Process) error {
-	return serveProcess(w, r, opts, process, func(e executor, r *http.Request) {
+// Exec upgrades the connection and connects the process to it. An idleLimit of zero is none.
+// It fails only on a request that cannot be upgraded, which the caller must then answer with 400.
+func Exec(w http.ResponseWriter, r *http.Request, idleLimit time.Duration, opts Options, process Process) error {
+	return serveProcess(w, r, idleLimit, opts, process, func(e executor, r *http.Request) {
 		remotecommand.ServeExec(e.session, r, e, "", "", "", nil, &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
 	})
 }
 
 // Attach is [Exec] for a process that runs already, and whose exit code the client is not told.
-func Attach(w http.ResponseWriter, r *http.Request, opts Options, attach func(context.Context, runtime.Streams) error) error {
+func Attach(w http.ResponseWriter, r *http.Request, idleLimit time.Duration, opts Options, attach func(context.Context, runtime.Streams) error) error {
 	process := func(ctx context.Context, streams runtime.Streams) (int, error) { return 0, attach(ctx, streams) }
-	return serveProcess(w, r, opts, process, func(e executor, r *http.Request) {
+	return serveProcess(w, r, idleLimit, opts, process, func(e executor, r *http.Request) {
 		remotecommand.ServeAttach(e.session, r, e, "", "", "", &opts, noIdleTimeout, streamCreationTimeout, remotecommand.SupportedStreamingProtocols)
 	})
 }
 
-func serveProcess(w http.ResponseWriter, r *http.Request, opts Options, process Process, serve func(executor, *http.Request)) error {
+func serveProcess(w http.ResponseWriter, r *http.Request, idleLimit time.Duration, opts Options, process Process, serve func(executor, *http.Request)) error {
 	if err := checkUpgrade(r, execProtocols); err != nil {
 		return err
 	}
-	s := newSession(w, r)
+	s := newSession(w, r, idleLimit)
 	defer s.close()
 	s.unfinished.Store(1)
 	serve(executor{s, opts, process}, r.WithContext(s.ctx))
@@ -68,13 +68,13 @@ func (e executor) ExecInContainer(ctx context.Context, _, _, _ string, _ []strin
 		streams.Stdin = in
 	}
 	if e.opts.Stdout {
-		streams.Stdout = out
+		streams.Stdout = output{out, e.session}
 	}
 	if e.opts.Stderr {
-		streams.Stderr = errOut
+		streams.Stderr = output{errOut, e.session}
 	}
-	if output := cmp.Or(streams.Stdout, streams.Stderr); output != nil {
-		go e.sendHeartbeats(ctx, output)
+	if first := cmp.Or(streams.Stdout, streams.Stderr); first != nil {
+		go e.sendHeartbeats(ctx, first)
 	}
 	if sizes != nil && !tty {
 		go func() {

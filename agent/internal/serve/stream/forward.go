@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/cri-streaming/pkg/streaming/portforward"
@@ -15,7 +16,7 @@ import (
 type Dial func(ctx context.Context, pod *v1.Pod, port uint16) (*net.TCPConn, error)
 
 // Forward upgrades the connection, and carries each of its streams to the port that it names. It fails as [Exec] does.
-func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) error {
+func Forward(w http.ResponseWriter, r *http.Request, idleLimit time.Duration, pod *v1.Pod, dial Dial) error {
 	var opts portforward.V4Options
 	err := checkUpgrade(r, forwardProtocols)
 	if err == nil && wsstream.IsWebSocketRequest(r) {
@@ -24,7 +25,7 @@ func Forward(w http.ResponseWriter, r *http.Request, pod *v1.Pod, dial Dial) err
 	if err != nil {
 		return err
 	}
-	s := newSession(w, r)
+	s := newSession(w, r, idleLimit)
 	defer s.close()
 	s.unfinished.Store(int32(len(opts.Ports))) //nolint:gosec // at most maxPorts
 	portforward.ServePortForward(s, r, forwarder{s, pod, dial}, pod.Name, string(pod.UID), &opts, noIdleTimeout, streamCreationTimeout, portforward.SupportedProtocols)
@@ -50,7 +51,7 @@ func (f forwarder) PortForward(_ context.Context, _, _ string, port int32, strea
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
-	client := resettable{stream}
+	client := output{resettable{stream}, f.session}
 	go func() {
 		f.sendHeartbeats(ctx, client)
 		cancel()

@@ -20,7 +20,7 @@ import (
 const (
 	// streamCreationTimeout is how long a client may take to open its streams.
 	streamCreationTimeout = 30 * time.Second
-	// noIdleTimeout lets a shell or a tunnel be silent for as long as its client is there.
+	// noIdleTimeout turns off the library's idle limit, which each heartbeat would renew.
 	noIdleTimeout = 0
 	// closeDelay is how long a client has to read why its session was ended.
 	closeDelay = time.Second
@@ -44,12 +44,17 @@ type session struct {
 	webSocket bool
 	// unfinished counts a WebSocket's processes or ports that have not ended yet.
 	unfinished atomic.Int32
+	// activity tells endWhenIdle of traffic.
+	activity chan struct{}
 }
 
-func newSession(w http.ResponseWriter, r *http.Request) *session {
-	s := &session{ResponseWriter: w, webSocket: wsstream.IsWebSocketRequest(r)}
+func newSession(w http.ResponseWriter, r *http.Request, idleLimit time.Duration) *session {
+	s := &session{ResponseWriter: w, webSocket: wsstream.IsWebSocketRequest(r), activity: make(chan struct{}, 1)}
 	s.ctx, s.end = context.WithCancelCause(context.WithoutCancel(r.Context()))
 	context.AfterFunc(r.Context(), func() { s.end(errStopping) })
+	if idleLimit > 0 {
+		go s.endWhenIdle(idleLimit)
+	}
 	return s
 }
 
@@ -92,6 +97,7 @@ func (c *watchedConn) Read(data []byte) (int, error) {
 	c.reading.Store(true)
 	defer c.reading.Store(false)
 	n, err := c.in.Read(data)
+	c.session.noteTraffic(n)
 	if c.closing.Load() {
 		return 0, io.EOF
 	} else if err != nil {

@@ -117,7 +117,7 @@ type execClient struct {
 
 func startExec(t *testing.T, opts Options, process Process) execClient {
 	t.Helper()
-	c := execClient{client: connect(t, "v4.channel.k8s.io", func(w http.ResponseWriter, r *http.Request) { must(t, Exec(w, r, opts, process)) })}
+	c := execClient{client: connect(t, "v4.channel.k8s.io", func(w http.ResponseWriter, r *http.Request) { must(t, Exec(w, r, 0, opts, process)) })}
 	c.result = readAll(c.open(v1.StreamTypeError, http.Header{}))
 	if opts.Stdin {
 		c.stdin = c.open(v1.StreamTypeStdin, http.Header{})
@@ -237,7 +237,7 @@ func startForward(t *testing.T) (*client, <-chan net.Conn) {
 		return conn, err
 	}
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
-	return connect(t, "portforward.k8s.io", func(w http.ResponseWriter, r *http.Request) { must(t, Forward(w, r, pod, dial)) }), accepted
+	return connect(t, "portforward.k8s.io", func(w http.ResponseWriter, r *http.Request) { must(t, Forward(w, r, 0, pod, dial)) }), accepted
 }
 
 func (c *client) forward(id, port string) (data httpstream.Stream, failure <-chan string) {

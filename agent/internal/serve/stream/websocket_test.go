@@ -25,7 +25,7 @@ type webSocketClient struct {
 
 func execOverWebSocket(t *testing.T, protocols string, opts Options, process Process) webSocketClient {
 	t.Helper()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { must(t, Exec(w, r, opts, process)) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { must(t, Exec(w, r, 0, opts, process)) }))
 	t.Cleanup(server.Close)
 	config, err := websocket.NewConfig("ws://"+server.Listener.Addr().String(), server.URL)
 	must(t, err)
@@ -110,9 +110,9 @@ func TestWhatCannotBeUpgradedIsRefusedWithTheCause(t *testing.T) {
 		r.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {test.upgrade}, "Sec-Websocket-Protocol": {test.protocol}}
 		var err error
 		if test.target == "/exec" {
-			err = Exec(w, r, Options{}, nil)
+			err = Exec(w, r, 0, Options{}, nil)
 		} else {
-			err = Forward(w, r, &v1.Pod{}, nil)
+			err = Forward(w, r, 0, &v1.Pod{}, nil)
 		}
 		if !strings.Contains(fmt.Sprint(err), test.want) || w.Body.Len() > 0 {
 			t.Errorf("%+v: got %v, and the answer %q", test, err, w.Body)

@@ -10,11 +10,13 @@ import (
 )
 
 // exposition is a document in Prometheus' text format, which keeps the series of one family together.
+// Of two series with the same labels it keeps the first, since Prometheus may refuse a document that has both.
 type exposition struct{ families []*family }
 
 type family struct {
 	name string
 	text bytes.Buffer
+	has  map[string]bool // the series in text
 }
 
 var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -25,7 +27,7 @@ func label(name, value string) string {
 }
 
 func (p *exposition) family(name, kind, help string) *family {
-	f := &family{name: name}
+	f := &family{name: name, has: map[string]bool{}}
 	fmt.Fprintf(&f.text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
 	p.families = append(p.families, f)
 	return f
@@ -35,16 +37,21 @@ func (f *family) add(labels string, value float64) { f.addPart("", labels, value
 
 // addAt also says when the value was read, from which a client computes rates.
 func (f *family) addAt(labels string, value float64, at time.Time) {
-	f.add(labels, value)
-	f.text.Truncate(f.text.Len() - 1)
-	fmt.Fprintf(&f.text, " %d\n", at.UnixMilli())
+	f.write("", labels, fmt.Sprintf("%s %d", number(value), at.UnixMilli()))
 }
 
 func (f *family) addPart(suffix, labels string, value float64) {
+	f.write(suffix, labels, number(value))
+}
+
+func (f *family) write(suffix, labels, sample string) {
 	if labels != "" {
 		labels = "{" + strings.TrimSuffix(labels, ",") + "}"
 	}
-	fmt.Fprintf(&f.text, "%s%s%s %s\n", f.name, suffix, labels, number(value))
+	if series := suffix + labels; !f.has[series] {
+		f.has[series] = true
+		fmt.Fprintf(&f.text, "%s%s %s\n", f.name, series, sample)
+	}
 }
 
 func (f *family) addHistogram(h histogram) {

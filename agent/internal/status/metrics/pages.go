@@ -48,7 +48,12 @@ func (r *Reporter) addResources(_ context.Context, p *exposition) error {
 	usageOf("node")("", machine)
 	addPod, addContainer := usageOf("pod"), usageOf("container")
 	started := p.family("container_start_time_seconds", "gauge", "When the container's present run began.")
+	seen := map[string]bool{}
 	for _, pod := range r.readPods() {
+		if seen[pod.labels()] { // its containers would be counted as the other pod's
+			continue
+		}
+		seen[pod.labels()] = true
 		addPod(pod.labels(), pod.reading)
 		for _, c := range pod.containers {
 			of := label("container", c.name) + pod.labels()
@@ -111,16 +116,15 @@ func (r *Reporter) addClaims(ctx context.Context, p *exposition) {
 	}
 	capacity, available, used := gauge("capacity_bytes", "Size"), gauge("available_bytes", "Free bytes"), gauge("used_bytes", "Used bytes")
 	inodes, freeInodes, usedInodes := gauge("inodes", "Inodes"), gauge("inodes_free", "Free inodes"), gauge("inodes_used", "Used inodes")
-	pods, seen := r.readPods(), map[string]bool{}
+	pods := r.readPods()
 	measured := r.disksOf(ctx, pods)
 	for _, pod := range pods {
 		for volume, disk := range measured[pod.pod.UID].filesystems {
 			claim := claimOf(pod.pod, volume)
-			of := label("namespace", pod.pod.Namespace) + label("persistentvolumeclaim", claim)
-			if claim == "" || seen[of] { // pods may share a claim
+			if claim == "" {
 				continue
 			}
-			seen[of] = true
+			of := label("namespace", pod.pod.Namespace) + label("persistentvolumeclaim", claim)
 			capacity.add(of, float64(disk.Bytes.Capacity))
 			available.add(of, float64(disk.Bytes.Available))
 			used.add(of, float64(usedOf(disk).Bytes))

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/node"
 	"podherd/runtime"
 )
@@ -65,8 +66,10 @@ type containerReading struct {
 	name, image, id string
 }
 
-// readPods leaves out the pods and containers that do not run, or have just ended.
-func (r *Reporter) readPods() (pods []podReading) {
+// readPods leaves out the pods and containers that do not run, or have just ended. The cluster's pods
+// come first, so that a name which the files use too, for a claim or a mirror, means what it does in the cluster.
+func (r *Reporter) readPods() []podReading {
+	byOrigin := map[desired.Origin][]podReading{}
 	for _, pod := range r.Pods() {
 		if pod.Status.StartTime == nil {
 			continue
@@ -86,9 +89,10 @@ func (r *Reporter) readPods() (pods []podReading) {
 				p.containers = append(p.containers, containerReading{reading{stats, c.State.Running.StartedAt.Time, time.Now()}, c.Name, c.Image, id})
 			}
 		}
-		pods = append(pods, p)
+		origin := desired.OriginOf(pod)
+		byOrigin[origin] = append(byOrigin[origin], p)
 	}
-	return pods
+	return append(byOrigin[desired.Cluster], byOrigin[desired.Files]...)
 }
 
 func (p podReading) labels() string {

@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/node"
+	"podherd/internal/apitypes"
 	"podherd/runtime"
 )
 
@@ -51,7 +53,10 @@ func (m *measured) PodStorage(ctx context.Context, _ *v1.Pod, _ bool, counted fu
 	return nil
 }
 
-func (*measured) VolumeMounts(*v1.Pod) map[string]string      { return map[string]string{"data": "/data"} }
+func (*measured) VolumeMounts(pod *v1.Pod) map[string]string {
+	return map[string]string{"data": "/data/" + pod.Name}
+}
+
 func (*measured) ImageFolder(context.Context) (string, error) { return "", errors.New("away") }
 
 func (*measured) SocketTable(*v1.Pod, string) ([]byte, error) {
@@ -119,6 +124,52 @@ func TestPagesHaveTheKubeletsSeries(t *testing.T) {
 					t.Errorf("%s should have %s once:\n%s", path, line, text)
 				}
 			}
+		}
+	})
+}
+
+func TestNoPageHasASeriesTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _ := reporterOf(t)
+		// Beside two file pods that share the claim "orders", a cluster's pod has a claim of that name, the name of a mirror, and a successor.
+		pods := r.Pods()
+		pods[0].Status.ContainerStatuses[1].Name = "local"
+		for _, uid := range []types.UID{"deleted", "successor"} {
+			pod := pods[1].DeepCopy()
+			pod.Name, pod.UID, pod.Annotations = "web-n1", uid, map[string]string{apitypes.SourceAnnotation: apitypes.ClusterSource}
+			pods = append(pods, pod)
+		}
+		r.Pods = func() []*v1.Pod { return pods }
+		r.InCluster = func(pod *v1.Pod) (string, types.UID) { return strings.TrimSuffix(pod.Name, "-n1") + "-n1", pod.UID }
+		r.Disk = func(dir string) (disk node.Disk, _ error) {
+			if dir == "/data/web-n1" {
+				disk.Bytes.Capacity = 7
+			}
+			return disk, nil
+		}
+		texts := map[string]string{}
+		for path, page := range r.Pages() {
+			texts[path] = get(t, page, path).Body.String()
+			parser, seen := expfmt.NewTextParser(model.LegacyValidation), map[string]bool{}
+			families, err := parser.TextToMetricFamilies(strings.NewReader(texts[path]))
+			if err != nil || len(families) == 0 {
+				t.Fatalf("%s: %v in:\n%s", path, err, texts[path])
+			}
+			for name, family := range families {
+				for _, metric := range family.GetMetric() {
+					series := fmt.Sprint(name, metric.GetLabel())
+					if seen[series] {
+						t.Errorf("%s repeats %s", path, series)
+					}
+					seen[series] = true
+				}
+			}
+		}
+		if text := texts["/metrics"]; !strings.Contains(text, `_capacity_bytes{namespace="shop",persistentvolumeclaim="orders"} 7`) {
+			t.Errorf("the claim is not the cluster's:\n%s", text)
+		}
+		if text := texts["/metrics/resource"]; strings.Contains(text, `container="local"`) {
+			t.Errorf("the cluster's pod has a file pod's container:\n%s", text)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/supervisor"
 	clustersource "podherd/agent/internal/source/cluster"
 	"podherd/agent/internal/state/membership"
@@ -64,7 +65,11 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	parts.Go(func() { c.pods.Run(ctx) })
 	parts.Go(func() { c.events.Run(ctx) })
 	parts.Go(func() {
-		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: a.wantFromCluster, Listed: c.pods.Listed, Seen: c.pods.Seen})
+		want := func(set desired.Set) {
+			a.gate.Bound(set)
+			a.wantFromCluster(set)
+		}
+		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: want, Listed: c.pods.Listed, Seen: c.pods.Seen})
 	})
 	parts.Go(func() { c.node.Run(ctx) })
 }

@@ -120,6 +120,23 @@ func init() {
 		cluster.WaitGone[v1.Pod](c, mirror.Name)
 	})
 
+	alone("MissedForcedDeletionFreesRoomAndName", func(c *cluster.Cluster) {
+		c.Join()
+		allCPU := requesting(v1.ResourceCPU, *cluster.Get[v1.Node](c, c.Host).Status.Allocatable.Cpu())
+		db := c.StartPod(build.Pod("db", build.Grace(3600), build.App("db", build.IgnoresTerm, allCPU)))
+
+		c.Kill(c.Agent)
+		c.Kubectl("delete", "pod", "db", "--force")
+		newcomer := c.Pod(build.Pod("newcomer", boundTo(c), build.App("web", build.ExitsOnTerm, allCPU)))
+		successor := &db.Spec.Spec.Containers[0]
+		successor.Resources, successor.Command = v1.ResourceRequirements{}, build.Pod("db", build.App("db", build.ExitsOnTerm)).Spec.Containers[0].Command
+		db.Save()
+		c.StartAgent()
+		newcomer.WaitPhase(v1.PodRunning)
+		db.WaitMarks("db start", 2)
+		db.WantCount("db term", 1)
+	})
+
 	alone("RestartedAgentEndsNoPod", func(c *cluster.Cluster) {
 		c.Join()
 		cluster.Patch[v1.Node](c, c.Host, `metadata: {labels: {rack: a}}`)

@@ -50,6 +50,8 @@ type Policy struct {
 	FromAPIServer bool
 	// WhyRemoved is the reason that users read for the stop of a pod that has left the set.
 	WhyRemoved string
+	// Forced says that such a pod of an API server gets no grace period: only a deletion by force removes one that still runs.
+	Forced bool
 }
 
 // Pod is a pod that should exist.

@@ -3,10 +3,12 @@ package admission
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	corev1 "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
@@ -53,7 +55,7 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 		return verdict{Held: held, final: true}
 	}
 
-	staying := slices.DeleteFunc(slices.Clone(q.admitted.byName), func(p *podInfo) bool { return p.leaving })
+	staying := slices.DeleteFunc(slices.Clone(q.admitted.byName), q.givesUpItsPlace)
 	short, mismatch := shortages(&w.info, staying, node), clusterMismatch(&w.info, staying, node)
 	if len(short) > 0 {
 		victims := chooseVictims(w.pod, staying, short)
@@ -78,6 +80,22 @@ func leaving(pod *v1.Pod) bool {
 	grace := pod.DeletionGracePeriodSeconds
 	return desired.Finished(pod) || grace != nil && *grace == 0 || desired.OriginOf(pod) == desired.Cluster &&
 		slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.DisruptionTarget })
+}
+
+func (q *queue) setScheduled(bound []desired.Pod) {
+	before := q.scheduled
+	q.scheduled = make(map[types.UID]bool, len(bound))
+	for _, pod := range bound {
+		q.scheduled[pod.UID] = !leaving(pod.Written)
+	}
+	if !maps.Equal(before, q.scheduled) {
+		q.generation++
+	}
+}
+
+// givesUpItsPlace goes by the pod's own status, and by what the API server has of it, which may be nothing.
+func (q *queue) givesUpItsPlace(p *podInfo) bool {
+	return p.leaving || q.scheduled != nil && desired.OriginOf(p.pod) == desired.Cluster && !q.scheduled[p.pod.UID]
 }
 
 // clusterMismatch leaves out what only the scheduler checks: pod affinity, and taints that let running pods stay.

@@ -160,6 +160,33 @@ func TestAPodWaitsForOneThatTheSchedulerNoLongerCounts(t *testing.T) {
 	})
 }
 
+func TestAPodWaitsForOneThatTheAPIServerHasEndedBeforeItsWorkerKnows(t *testing.T) {
+	const waits = "waiting for other pods to stop"
+	for _, c := range []struct{ listed, want string }{
+		{"{metadata: {name: another}}", waits},
+		{"{metadata: {name: old, deletionGracePeriodSeconds: 0}}", waits},
+		{"{metadata: {name: old}, status: {phase: Failed}}", waits},
+		{"{metadata: {name: old, deletionGracePeriodSeconds: 30}}", "OutOfcpu"},
+		{"{metadata: {name: old}}", "OutOfcpu"},
+	} {
+		joinedStory(t, func(j *joined) {
+			j.add("file", "", cpu("1"))
+			old, listed := j.bind("old", "", cpu("1")), decode[v1.Pod](t, c.listed)
+			if listed.Name == old.Name {
+				listed.UID = old.UID
+			}
+			j.Bound(desired.Set{Pods: []desired.Pod{{Written: listed, UID: listed.UID}}})
+			j.bind("large", "", cpu("2"))
+			j.want("large", "OutOfcpu") // no list has a file's pod
+			j.bind("next", "", cpu("1"))
+			if j.want("next", c.want); c.want == waits {
+				j.report(old, inPhase(v1.PodFailed), true)
+				j.want("next", "admitted")
+			}
+		})
+	}
+}
+
 func TestACriticalPodPreempts(t *testing.T) {
 	const urgent = "priority: 2000000000"
 	for _, c := range []struct{ spec, cpu, victims, want string }{

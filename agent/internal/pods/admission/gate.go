@@ -60,6 +60,7 @@ type inbox struct {
 	observed []desired.Observed
 	arrived  []*waiter
 	recheck  bool
+	bound    *desired.Set // the latest
 }
 
 // New returns a gate that takes calls at once, and answers them when it runs.
@@ -89,6 +90,10 @@ func (g *Gate) Recheck() { g.post(func(in *inbox) { in.recheck = true }) }
 func (g *Gate) Observe(pod desired.Observed) {
 	g.post(func(in *inbox) { in.observed = append(in.observed, pod) })
 }
+
+// Bound takes the cluster's pods before their workers hear of them. A pod may ask
+// for the place of one that was deleted by force sooner than that one's worker reports it.
+func (g *Gate) Bound(set desired.Set) { g.post(func(in *inbox) { in.bound = &set }) }
 
 // Forget does nothing: a pod gives up its place with its last status.
 func (g *Gate) Forget(*v1.Pod) {}

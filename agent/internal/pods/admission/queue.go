@@ -67,6 +67,8 @@ type queue struct {
 	// expected are the cluster's pods that are about to ask, and asked those that have. Younger ones wait for the first kind.
 	expected map[types.UID]*v1.Pod
 	asked    map[types.UID]bool
+	// scheduled are the cluster's pods that its scheduler counts. It is nil until they have been listed.
+	scheduled map[types.UID]bool
 }
 
 func newQueue(cfg Config) *queue {
@@ -78,6 +80,9 @@ func (q *queue) infoOf(pod *v1.Pod) podInfo { return newPodInfo(pod, q.cfg.WithC
 func (q *queue) update(in inbox) {
 	for _, pod := range in.observed {
 		q.observe(pod)
+	}
+	if in.bound != nil {
+		q.setScheduled(in.bound.Pods)
 	}
 	if in.recheck { // a restored pod is counted before its class is read
 		q.generation++

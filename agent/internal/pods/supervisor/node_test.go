@@ -28,6 +28,7 @@ import (
 // A container exits stopTime after its stop signal, unless it has one of these images.
 const (
 	stopTime   = 3 * time.Second
+	stubborn   = "stubborn" // exits at SIGKILL
 	unkillable = "unkillable"
 	unanswered = "unanswered" // containerd never answers its signal
 )
@@ -152,11 +153,14 @@ func (n *node) do(ctx context.Context, job worker.Job) lifecycle.Fact {
 		n.note("signal", job.Pod)
 		if image == unanswered {
 			return after(nil, nil)
-		} else if image != unkillable {
+		} else if image != unkillable && image != stubborn {
 			time.AfterFunc(stopTime, func() { close(exit) })
 		}
 		return lifecycle.Signalled{Op: op, Signal: "SIGTERM"}
 	case lifecycle.Kill:
+		if image == stubborn {
+			close(exit)
+		}
 		return lifecycle.Signalled{Op: op, Signal: "SIGKILL"}
 	case lifecycle.Inspect:
 		return lifecycle.Survived{Op: op}

@@ -2,8 +2,12 @@ package supervisor_test
 
 import (
 	"testing"
+	"testing/synctest"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/lifecycle"
 )
 
@@ -107,4 +111,35 @@ func TestPodWithItsSourcesUIDIsMadeOnce(t *testing.T) {
 		memory.want()
 		n.wantTrace("15m0s signal db:1", "15m4s gone db:1")
 	})
+}
+
+func TestSuccessorOfAPodThatWasDeletedByForceWaitsTwoSecondsAndTheCleanUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		seen        *int64 // the grace period of a deletion that the watch showed
+		forced      bool
+		gone, start string
+	}{
+		"seen":                      {new(int64(0)), true, "3s gone db:stubborn", "3s start db:next"},
+		"missed":                    {nil, true, "3s gone db:stubborn", "3s start db:next"},
+		"missed during a slow stop": {new(int64(200)), true, "3s gone db:stubborn", "3s start db:next"},
+		"not forced, as at a leave": {nil, false, "31s gone db:stubborn", "31s start db:next"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, func(n *node) {
+				list := func(image string, grace *int64) {
+					db := defaults.Pod(pod("db", image, 0))
+					db.UID, db.DeletionGracePeriodSeconds = types.UID(image), grace
+					n.Want(desired.Set{
+						Origin: desired.Cluster, Complete: true, Pods: []desired.Pod{{Written: db, UID: db.UID}},
+						Policy: desired.Policy{FromAPIServer: true, WhyRemoved: "it was deleted", Forced: c.forced},
+					})
+					synctest.Wait()
+				}
+				list(stubborn, nil)
+				list(stubborn, c.seen)
+				list("next", nil)
+				n.wantTrace("0s start db:stubborn", "0s signal db:stubborn", c.gone, c.start)
+			})
+		})
+	}
 }

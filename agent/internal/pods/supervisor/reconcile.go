@@ -83,7 +83,7 @@ func nextRequest(p *pod, wanted desired.Pod, policy desired.Policy) worker.Reque
 	case policy.FromAPIServer && wanted.UID == current.UID:
 		request.Written = wanted.Written
 	case policy.FromAPIServer:
-		request.Remove = policy.WhyRemoved
+		request.Remove, request.Forced = policy.WhyRemoved, policy.Forced
 	case p.fixedUID && wanted.UID == current.UID:
 		request.Source = wanted.Source
 	case len(current.OwnerReferences) > 0:

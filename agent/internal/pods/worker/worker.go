@@ -68,6 +68,8 @@ type Request struct {
 	Config string
 	// Each of these says why the pod must stop, if it must. Stop is a Drain of this pod alone.
 	Remove, Drain, Stop string
+	// Forced leaves the removal of an API server's pod no grace period.
+	Forced bool
 }
 
 // Worker owns one incarnation of a pod.
@@ -268,7 +270,11 @@ func (w *Worker) applyRequest(request Request) {
 		w.record.Config, w.synced = request.Config, -1
 	}
 	_, deleted := w.state.DeletedAt()
-	if grace := request.Written.DeletionGracePeriodSeconds; w.record.FromAPIServer && grace != nil && (!deleted || *grace < w.state.DeletionGrace()) {
+	grace := request.Written.DeletionGracePeriodSeconds
+	if request.Forced {
+		grace = new(int64)
+	}
+	if w.record.FromAPIServer && grace != nil && (!deleted || *grace < w.state.DeletionGrace()) {
 		w.apply(lifecycle.Removed{Why: "it was deleted", GraceSeconds: grace})
 	} else if request.Remove != "" && !deleted {
 		w.apply(lifecycle.Removed{Why: request.Remove})

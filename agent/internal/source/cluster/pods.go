@@ -84,7 +84,7 @@ func desiredPod(pod *v1.Pod) desired.Pod {
 }
 
 func setOf(known map[types.UID]knownPod) desired.Set {
-	set := desired.Set{Origin: desired.Cluster, Complete: true, Policy: desired.Policy{FromAPIServer: true, WhyRemoved: "it was deleted"}}
+	set := desired.Set{Origin: desired.Cluster, Complete: true, Policy: desired.Policy{FromAPIServer: true, WhyRemoved: "it was deleted", Forced: true}}
 	for pod := range maps.Values(known) {
 		if _, mirror := pod.latest.Annotations[v1.MirrorPodAnnotationKey]; !mirror {
 			set.Pods = append(set.Pods, pod.wanted)

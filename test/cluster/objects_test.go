@@ -154,6 +154,7 @@ func claimsAreCheckedAndMounted(c *cluster.Cluster) {
 	far.OnAgent().WaitEvent("FailedMount", "has a nodeAffinity that this node does not match")
 	rejected := csi.WaitPhase(v1.PodFailed).Status
 	wantMatch(c, rejected.Reason+": "+rejected.Message, `^UnsupportedField: Pod was rejected: .*claim "csi".* needs the CSI driver disks.example.com`)
+	wantMatch(c, c.Kubectl("get", "pod", "csi"), `^csi .* UnsupportedField `)
 	csi.Remove()
 	csi.WaitGone()
 

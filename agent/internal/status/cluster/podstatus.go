@@ -70,7 +70,7 @@ func mergeStatus(local desired.Observed, remote *v1.Pod) v1.PodStatus {
 	} else if desired.Finished(local.Pod) && !final {
 		status.Phase, status.Reason, status.Message = theirs.Phase, "", ""
 	}
-	if final && !desired.Admitted(local.Pod) && status.Reason != "" && !slices.ContainsFunc(allContainers(theirs), hasRun) { // rejected
+	if final && wasRejected(local.Pod, status.Reason) && !slices.ContainsFunc(allContainers(theirs), hasRun) {
 		status = v1.PodStatus{
 			Phase: status.Phase, Reason: status.Reason, Message: status.Message,
 			QOSClass: status.QOSClass, StartTime: new(metav1.Now()), ObservedGeneration: status.ObservedGeneration,
@@ -82,6 +82,11 @@ func mergeStatus(local desired.Observed, remote *v1.Pod) v1.PodStatus {
 	status.InitContainerStatuses = keepEnded(&remote.Spec, status.InitContainerStatuses, theirs.InitContainerStatuses)
 	status.ContainerStatuses = keepEnded(&remote.Spec, status.ContainerStatuses, theirs.ContainerStatuses)
 	return status
+}
+
+// wasRejected is also true of a pod whose claim was refused after its admission. kubectl would show its waiting containers in place of its reason.
+func wasRejected(pod *v1.Pod, reason string) bool {
+	return reason != "" && !desired.Admitted(pod) || reason == desired.ReasonUnsupported && !slices.ContainsFunc(allContainers(pod.Status), hasRun)
 }
 
 // nothingCanRun is false for a pod whose end is decided while it is still being stopped.

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A rule picks tests by their full names. docs/reference/cluster.md repeats the reasons.
+// A rule picks tests by their full names. docs/reference/conformance.md lists the tests.
 type rule struct {
 	reason       string
 	match, spare *regexp.Regexp // spare, if set, takes some of the matches back

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for the named needs, and nothing else.
 #
-#   deploy/setup.sh run|service|test|vm|package...
+#   deploy/setup.sh run|service|test|vm|package|conformance...
 #
 # A program counts as present however it was installed, and apt may remove nothing,
 # so Docker's own containerd and runc (the containerd.io package) are never replaced.
@@ -63,7 +63,7 @@ node() {
 	static_busybox
 }
 
-[ $# -gt 0 ] || die "usage: $0 run|service|test|vm|package..."
+[ $# -gt 0 ] || die "usage: $0 run|service|test|vm|package|conformance..."
 for need; do
 	case $need in
 	run) node ;;
@@ -91,7 +91,13 @@ for need; do
 		static_busybox
 		;;
 	package) program dpkg-deb dpkg ;;
-	*) die "unknown need '$need'; choose from run, service, test, vm and package" ;;
+	conformance)
+		node
+		program curl curl
+		program nc.openbsd netcat-openbsd
+		program dig bind9-dnsutils
+		;;
+	*) die "unknown need '$need'; choose from run, service, test, vm, package and conformance" ;;
 	esac
 done
 

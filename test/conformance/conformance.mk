@@ -16,7 +16,7 @@ $(CONFORMANCE)/upstream.test: $(wildcard test/conformance/upstream/*)
 		install -m 644 "$$porter/localhost.crt" "$$porter/localhost.key" $(@D)
 	cd test/conformance/upstream && go test -c -vet=off $(UNOPTIMISED) -o $@ .
 
-conformance-binaries: setup-run $(CONFORMANCE)/upstream.test
+conformance-binaries: setup-conformance $(CONFORMANCE)/upstream.test
 	go test -c -tags $(TAGS),root,cluster -o $(CONFORMANCE)/conformance.test ./test/conformance
 
 # Through the environment, so that neither make nor the shell reads the pattern.

@@ -22,5 +22,5 @@ func (r *Runtime) PodStats(pod *v1.Pod) (Stats, error) {
 	return r.cgroups.Stats(string(pod.UID), "")
 }
 
-// VolumeMounts returns, by volume, where a running pod's claims and its emptyDirs in memory are mounted on the node.
+// VolumeMounts returns, by volume, where a running pod's claims and its volumes in memory are mounted on the node.
 func (r *Runtime) VolumeMounts(pod *v1.Pod) map[string]string { return r.volumes(pod).Filesystems() }

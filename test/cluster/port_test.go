@@ -88,7 +88,9 @@ func init() {
 			askNode(c, scraper, request, status)
 		}
 		wantEqual(c, "/healthz", c.Kubectl("get", "--raw", "/api/v1/nodes/"+c.Host+"/proxy/healthz"), "ok")
-		wantMatch(c, askNode(c, entitled, "GET /configz", http.StatusOK), `^\{"kubeletconfig":\{`, `"clusterDomain":"cluster.local"`, `"maxPods":110`, `"evictionHard":\{.*"memory.available":"\d`, `"anonymous":\{"enabled":false\}`)
+		wantMatch(c, askNode(c, entitled, "GET /configz", http.StatusOK), `^\{"kubeletconfig":\{`, `"clusterDomain":"cluster.local"`, `"maxPods":110`, `"evictionHard":\{.*"memory.available":"\d`, `"anonymous":\{"enabled":false\}`,
+			`"imageGCLowThresholdPercent":80`, `"nodeLeaseDurationSeconds":40`)
+		wantMatch(c, askNode(c, entitled, "GET /pods", http.StatusOK), `"kubernetes.io/config.source":"api"`)
 		wantMatch(c, askNode(c, entitled, "GET /logs/", http.StatusOK), `>pods/<`)
 	})
 
@@ -121,7 +123,11 @@ func init() {
 			}
 			return pod.EphemeralStorage != nil
 		})
-		wantEqual(c, "the system containers and volumes", fmt.Sprintln(summary.Node.SystemContainers[0].Name, summary.Node.SystemContainers[1].Name, pod.VolumeStats[0].Name, pod.VolumeStats[1].Name), "kubelet pods scratch memory\n")
+		names := []string{summary.Node.SystemContainers[0].Name, summary.Node.SystemContainers[1].Name}
+		for _, volume := range pod.VolumeStats {
+			names = append(names, volume.Name)
+		}
+		wantMatch(c, fmt.Sprint(names), `^\[kubelet pods scratch kube-api-access-\w+ memory\]$`)
 		for what, value := range map[string]*uint64{
 			"the node's CPU": summary.Node.CPU.UsageNanoCores, "its memory": summary.Node.Memory.WorkingSetBytes, "its disk": summary.Node.Fs.CapacityBytes,
 			"its images' disk": summary.Node.Runtime.ImageFs.CapacityBytes, "the pod's memory": pod.Memory.WorkingSetBytes, "its logs' disk": pod.Containers[0].Logs.CapacityBytes,

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/deadline"
+	"podherd/internal/projection"
 )
 
 const (
@@ -37,7 +38,8 @@ func (s Set) Scratch() (scratch []v1.Volume) {
 func (s Set) Filesystems() map[string]string {
 	paths := map[string]string{}
 	for _, volume := range s.used() {
-		if (volume.PersistentVolumeClaim != nil || volume.EmptyDir != nil && !onDisk(volume)) && !s.isDevice(volume.Name) {
+		inMemory := (volume.EmptyDir != nil || projection.Of(volume) != nil) && !onDisk(volume)
+		if (volume.PersistentVolumeClaim != nil || inMemory) && !s.isDevice(volume.Name) {
 			paths[volume.Name] = s.Path(volume)
 		}
 	}

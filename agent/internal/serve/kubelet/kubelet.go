@@ -121,6 +121,9 @@ func (cfg Config) routes() []route {
 		{"GET /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
 		{"POST /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
 	}
+	for _, check := range []string{"ping", "log", "syncloop"} { // a kubelet's checks, for which podherd has one
+		routes = append(routes, route{"GET /healthz/" + check, []string{"healthz", "proxy"}, cfg.Reporter.Health.Handler("ok")})
+	}
 	for path, serve := range cfg.Reporter.Pages() {
 		routes = append(routes, route{"GET " + path, []string{"metrics"}, serve})
 	}

@@ -135,7 +135,7 @@ func TestEveryRouteNeedsACredentialAndARight(t *testing.T) {
 func TestARightOpensOnlyItsRoutes(t *testing.T) {
 	f := newFixture(t, "probe get healthz", "ann get proxy", "reader get log", "scraper get metrics")
 	for _, c := range [][3]string{
-		{"of-probe", "GET /healthz", "200 ok"}, {"of-probe", "HEAD /healthz", "200"}, {"of-probe", "GET /pods", "403"}, {"of-probe", "GET /configz", "403"},
+		{"of-probe", "GET /healthz", "200 ok"}, {"of-probe", "HEAD /healthz", "200"}, {"of-probe", "GET /healthz/syncloop", "200 ok"}, {"of-probe", "GET /pods", "403"}, {"of-probe", "GET /configz", "403"},
 		{"of-ann", "GET /healthz", "200 ok"}, {"of-ann", "GET /pods", "200"}, {"of-ann", "GET /unknown", "404"}, {"of-ann", "PATCH /pods", "405"},
 		{"of-ann", "POST /exec/shop/web/app", `403 Forbidden: user "ann" may not create nodes/proxy of n1`},
 		{"of-ann", "GET /logs/", "403"}, {"of-ann", "GET /metrics", "403"}, {"of-ann", "GET /stats/summary", "403"},
@@ -249,7 +249,7 @@ func TestPodsGoByTheirNamesInTheCluster(t *testing.T) {
 	if !f.want("of-ann", "GET /containerLogs/shop/web/app?follow=true", "200").Flushed {
 		t.Error("a followed log without output sent no header")
 	}
-	if list := f.want("of-ann", "GET /pods", `200 {"kind":"PodList"`).Body.String(); !strings.Contains(list, `{"name":"etcd-n1","namespace":"shop","uid":"mirror"`) {
+	if list := f.want("of-ann", "GET /pods", `200 {"kind":"PodList"`).Body.String(); !strings.Contains(list, `{"name":"etcd-n1","namespace":"shop","uid":"mirror","annotations":{"kubernetes.io/config.hash":"file","kubernetes.io/config.source":"file"}`) {
 		t.Errorf("got %s", list)
 	}
 }

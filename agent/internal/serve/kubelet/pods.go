@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/serve/api"
 	"podherd/internal/apitypes"
 	"podherd/lifecycle/podspec"
@@ -51,9 +53,24 @@ func (cfg Config) servePods(w http.ResponseWriter, _ *http.Request) error {
 		shown := *pod
 		shown.Name, shown.UID = cfg.Pods.InCluster(pod)
 		shown.ResourceVersion = "" // the node's own would pass for the cluster's
+		shown.Annotations = annotationsOf(pod)
 		list.Items = append(list.Items, shown)
 	}
 	return writeJSON(w, list)
+}
+
+// annotationsOf adds those by which monitoring agents tell a static pod from one of the API server.
+func annotationsOf(pod *v1.Pod) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, pod.Annotations)
+	const source = "kubernetes.io/config.source"
+	if desired.OriginOf(pod) == desired.Cluster {
+		delete(all, apitypes.SourceAnnotation)
+		all[source] = "api"
+	} else {
+		all[source], all["kubernetes.io/config.hash"] = "file", string(pod.UID)
+	}
+	return all
 }
 
 func (cfg Config) serveLog(w http.ResponseWriter, r *http.Request) error {

@@ -130,7 +130,10 @@ func (p Policy) Decide(last Decision, s Snapshot) Decision {
 	}
 	for _, pod := range s.Pods {
 		own := p.of(pod)
-		if message := pod.overLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !own.CriticalExceedLimits) {
+		if message, detail := pod.exceededLimit(); message != "" && pod.Evicted == nil && (!pod.critical() || !own.CriticalExceedLimits) {
+			if !own.Final {
+				message += detail
+			}
 			d.Evictions = append(d.Evictions, Eviction{pod.Pod, v1.ResourceEphemeralStorage, lifecycle.Evicted{Message: message, MaxGrace: own.Grace, Final: own.Final}})
 		}
 	}

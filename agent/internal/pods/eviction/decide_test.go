@@ -194,6 +194,13 @@ func TestStorageLimits(t *testing.T) {
 		if joined := evicted(Kubernetes.Decide(Decision{}, Snapshot{Pods: []Pod{pod}})); got != c.want || joined != "" {
 			t.Errorf("got %q, want %q; Kubernetes evicts %q", got, c.want, joined)
 		}
+		pod.Priority, got = 0, ""
+		for _, e := range Kubernetes.Decide(Decision{}, Snapshot{Pods: []Pod{pod}}).Evictions {
+			got += e.Message
+		}
+		if want, _, _ := strings.Cut(c.want, "It was using"); got != want {
+			t.Errorf("Kubernetes says %q, want %q", got, want)
+		}
 	}
 }
 

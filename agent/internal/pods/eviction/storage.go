@@ -78,27 +78,34 @@ func sizeLimit(volume v1.Volume) int64 {
 	return 0
 }
 
-// overLimit says which storage limit the pod exceeds, if any. The first sentence of each is the kubelet's.
-func (pod Pod) overLimit() string {
+func (pod Pod) overLimit() bool {
+	message, _ := pod.exceededLimit()
+	return message != ""
+}
+
+// exceededLimit says which storage limit the pod exceeds, if any, in the kubelet's words, and by how much.
+func (pod Pod) exceededLimit() (message, detail string) {
 	for _, volume := range pod.Spec.Volumes {
 		if limit, used := sizeLimit(volume), pod.Storage.EmptyDirs[volume.Name].Bytes; limit > 0 && used > limit {
-			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. It was using %s.", volume.Name, volume.EmptyDir.SizeLimit, formatBytes(used))
+			return fmt.Sprintf("Usage of EmptyDir volume %q exceeds the limit %q. ", volume.Name, volume.EmptyDir.SizeLimit), fmt.Sprintf("It was using %s.", formatBytes(used))
 		}
 	}
 	if _, limited := storageLimits(&pod.Spec); !limited {
-		return ""
+		return "", ""
 	}
 	limits := resourcehelper.PodLimits(pod.Pod, resourcehelper.PodResourcesOptions{})
 	if limit, used := limits.StorageEphemeral(), pod.use(allStorage); used > limit.Value() {
-		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. It was using %s%s.", limit, formatBytes(used), pod.largestPart(allStorage))
+		return fmt.Sprintf("Pod ephemeral local storage usage exceeds the total limit of containers %s. ", limit),
+			fmt.Sprintf("It was using %s%s.", formatBytes(used), pod.largestPart(allStorage))
 	}
 	for _, c := range podspec.Containers(&pod.Spec) {
 		layer, logs := pod.Storage.Layers[c.Name].Bytes, pod.Storage.Logs[c.Name].Bytes
 		if limit := c.Resources.Limits.StorageEphemeral(); limit.Sign() > 0 && layer+logs > limit.Value() {
-			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. It was using %s, with %s in its logs.", c.Name, limit, formatBytes(layer+logs), formatBytes(logs))
+			return fmt.Sprintf("Container %s exceeded its local ephemeral storage limit %q. ", c.Name, limit),
+				fmt.Sprintf("It was using %s, with %s in its logs.", formatBytes(layer+logs), formatBytes(logs))
 		}
 	}
-	return ""
+	return "", ""
 }
 
 // couldPassLimit reports whether so many more bytes, in the wrong place, could take the pod over a limit.
@@ -111,5 +118,5 @@ func (pod Pod) couldPassLimit(more int64) bool {
 		return next
 	}
 	pod.Storage.EmptyDirs, pod.Storage.Layers = grown(pod.Storage.EmptyDirs), grown(pod.Storage.Layers)
-	return pod.overLimit() != ""
+	return pod.overLimit()
 }

@@ -92,7 +92,7 @@ func (l *loop) start(ctx context.Context, w *walk, short bool) {
 	l.walking.Go(func() {
 		defer w.cancel()
 		w.err = l.Runtime.PodStorage(ctx, w.pod, w.all, func(part runtime.StorageUsage) {
-			if usage, late := w.add(part); late && (Pod{Pod: w.pod, Storage: usage}).overLimit() != "" {
+			if usage, late := w.add(part); late && (Pod{Pod: w.pod, Storage: usage}).overLimit() {
 				overLimit()
 			}
 		})
@@ -148,7 +148,7 @@ func (w *walk) result(all bool) (usage runtime.StorageUsage, partial bool, err e
 	switch {
 	case ended:
 		return soFar.Storage, all && !w.all, w.err
-	case w.earlier == nil || soFar.overLimit() != "" || soFar.use(allStorage) > (Pod{Storage: *w.earlier}).use(allStorage):
+	case w.earlier == nil || soFar.overLimit() || soFar.use(allStorage) > (Pod{Storage: *w.earlier}).use(allStorage):
 		return soFar.Storage, true, nil
 	default:
 		return *w.earlier, all && !w.all, nil

@@ -22,6 +22,8 @@ type cluster struct {
 	pods     *clusterstatus.Pods
 	events   *clusterstatus.Events
 	node     *clusterstatus.Node
+	// podMemory is what all pods together may use.
+	podMemory int64
 	// newImages is set when images have arrived that the Node does not list yet.
 	newImages    atomic.Bool
 	shuttingDown atomic.Bool

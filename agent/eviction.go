@@ -28,7 +28,10 @@ func (a *agent) openEviction() error {
 		return err
 	}
 	a.evictor = eviction.NewMonitor(policy)
-	if most, err := runtime.MaxPodMemory(); err == nil { // else pods get no shared limit either, which the runtime reports
+	if c := a.cluster; c != nil { // as under the kubelet, the threshold is room in which to evict before the kernel kills
+		thresholds := policy.Reserved(a.node.Status.Capacity)
+		c.podMemory = a.node.Status.Allocatable.Memory().Value() + thresholds.Memory().Value()
+	} else if most, err := runtime.MaxPodMemory(); err == nil { // else pods get no shared limit either, which the runtime reports
 		node.LimitMemory(a.node, most)
 	}
 	return nil
@@ -44,9 +47,13 @@ func (cfg Config) reserve(self *v1.Node, policy eviction.Policy) (eviction.Polic
 }
 
 func (a *agent) eviction() eviction.Config {
+	var machine eviction.Machine = node.Machine{}
+	if a.cluster != nil {
+		machine = node.ClusterMachine{}
+	}
 	return eviction.Config{
 		StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, AllocatableMemory: a.runtime.PodMemoryLimit(), SharedPIDs: a.runtime.SharedPIDLimit(),
-		Machine: node.Machine{}, Runtime: a.runtime, Usage: a.runtime.Usage, Priority: admission.Classes(a.objectsOf).Priority,
+		Machine: machine, Runtime: a.runtime, Usage: a.runtime.Usage, Priority: admission.Classes(a.objectsOf).Priority,
 		RemovedPods: a.timelines.Removed.All, Claims: a.claims.List,
 		Evict: func(ctx context.Context, pod *v1.Pod, fact lifecycle.Evicted) (*v1.Pod, error) {
 			return a.supervisor.Submit(ctx, pod, fact)

@@ -10,7 +10,7 @@ import (
 
 // limitPods sets the limits that all pods share. Pods run without those that cannot be set.
 func (r *Runtime) limitPods() {
-	if err := r.cgroups.SetNodeLimits(context.Background(), r.cfg.Allocatable, r.cfg.PodMaxPIDs); err != nil {
+	if err := r.cgroups.SetNodeLimits(context.Background(), r.cfg.Allocatable, r.cfg.PodMemory, r.cfg.PodMaxPIDs); err != nil {
 		r.cfg.Logger.Warn("cannot limit the pods' processes and memory", "reason", err)
 	}
 	r.oomKills = r.cgroups.CountOOMKills()
@@ -41,7 +41,7 @@ func MaxPodMemory() (int64, error) { return cgroup.MaxPodMemory() }
 
 // PodMemoryLimit is the most that all pods together may use. It is above the allocatable memory if they used more at the start.
 func (r *Runtime) PodMemoryLimit() int64 {
-	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.Allocatable.Memory().Value())
+	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.PodMemory, r.cfg.Allocatable.Memory().Value())
 }
 
 // SharedPIDLimit is how many processes and threads all pods together may have, or zero for any number.

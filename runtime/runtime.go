@@ -89,6 +89,8 @@ type Config struct {
 	SeccompDir string
 	// Allocatable is the CPU, memory and disk that the node offers to pods.
 	Allocatable v1.ResourceList
+	// PodMemory, if set, is what all pods together may use, in place of the allocatable memory or [MaxPodMemory].
+	PodMemory int64
 	// PodMaxPIDs limits each pod's processes and threads. Zero is a quarter of the machine's, and less is no limit.
 	PodMaxPIDs int64
 

@@ -54,7 +54,8 @@ func init() {
 		earlyIP := early.WaitUp().Status.PodIP
 		c.Stop(c.Agent)
 
-		c.SetKubeletConfig("clusterDNS: [10.96.0.10, 10.96.0.11]", "clusterDomain: example.test", "maxPods: 7", "systemReserved: {cpu: 123m}")
+		// If this threshold counted twice, no pod could run.
+		c.SetKubeletConfig("clusterDNS: [10.96.0.10, 10.96.0.11]", "clusterDomain: example.test", "maxPods: 7", "systemReserved: {cpu: 123m}", "evictionHard: {memory.available: 51%}")
 		c.CLI(append([]string{"join"}, c.JoinArgs()...)...)
 		c.Agent.Flags = []string{"--node-labels", "disk=ssd,node-role.kubernetes.io/worker=", "--node-taints", "edge:PreferNoSchedule", "--node-ip", c.IP + ",fd00::10"}
 		requests := c.RecordRequests()

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,14 +90,15 @@ func readMachine(root fs.FS) (machine, error) {
 }
 
 // SetNodeLimits chooses [Driver.Node], and applies it to the pods that are running. It must come
-// before any other call. podMaxPIDs is 0 for the default, and less for no limit.
-func (d *Driver) SetNodeLimits(ctx context.Context, allocatable v1.ResourceList, podMaxPIDs int64) error {
+// before any other call. memory and podMaxPIDs are 0 for the default, and the latter is less for no limit.
+func (d *Driver) SetNodeLimits(ctx context.Context, allocatable v1.ResourceList, memory, podMaxPIDs int64) error {
 	d.Node.AllPods.Shares = defaultShares
 	m, err := readMachine(os.DirFS("/"))
 	if err != nil {
 		return err
 	}
 	d.Node = m.limits(allocatable, podMaxPIDs)
+	d.Node.AllPods.Memory = cmp.Or(memory, d.Node.AllPods.Memory)
 	if !d.Memory {
 		d.Node.AllPods.Memory = 0
 	}

@@ -99,15 +99,14 @@ func (p podReading) labels() string {
 	return label("namespace", p.pod.Namespace) + label("pod", p.name)
 }
 
-// readNode counts the working set as a cgroup's is counted. capacity is the machine's memory.
+// readNode has the working set by which pods are evicted. capacity is the machine's memory.
 func readNode() (n reading, capacity int64, err error) {
 	cpu, err := sampleNode()
-	var total, free, inactive, anonymous, booted int64
-	err = errors.Join(err, scanProc("stat", "\nbtime ", &booted),
-		scanProc("meminfo", "MemTotal:", &total), scanProc("meminfo", "MemFree:", &free),
-		scanProc("meminfo", "Inactive(file):", &inactive), scanProc("meminfo", "AnonPages:", &anonymous))
+	memory, errMemory := node.ClusterMachine{}.MemoryUse()
+	var booted int64
+	err = errors.Join(err, errMemory, scanProc("stat", "\nbtime ", &booted))
 	_ = errors.Join(scanProc("vmstat", "\npgfault ", &n.PageFaults), scanProc("vmstat", "\npgmajfault ", &n.MajorPageFaults)) // not every kernel counts them
 	n.CPU, n.began, n.at = cpu.CPU, time.Unix(booted, 0), cpu.at
-	n.Charged, n.Memory, n.RSS = (total-free)<<10, max(0, total-free-inactive)<<10, anonymous<<10
-	return n, total << 10, err
+	n.Charged, n.Memory, n.RSS = memory.Charged, memory.WorkingSet, memory.Anonymous
+	return n, memory.Capacity, err
 }

@@ -118,6 +118,7 @@ func (cfg Config) routes() []route {
 		{"GET /healthz", []string{"healthz", "proxy"}, cfg.Reporter.Health.Handler("ok")},
 		{"GET /configz", []string{"configz", "proxy"}, handler(cfg.serveSettings)},
 		{"GET /logs/{path...}", []string{"log"}, handler(cfg.serveNodeLog)},
+		{"GET /logs", []string{"log"}, handler(cfg.serveNodeLog)}, // or it would be redirected with no right
 		{"GET /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
 		{"POST /stats/summary", []string{"stats"}, handler(cfg.serveSummary)},
 	}

@@ -136,6 +136,7 @@ func TestARightOpensOnlyItsRoutes(t *testing.T) {
 	f := newFixture(t, "probe get healthz", "ann get proxy", "reader get log", "scraper get metrics")
 	for _, c := range [][3]string{
 		{"of-probe", "GET /healthz", "200 ok"}, {"of-probe", "HEAD /healthz", "200"}, {"of-probe", "GET /healthz/syncloop", "200 ok"}, {"of-probe", "GET /pods", "403"}, {"of-probe", "GET /configz", "403"},
+		{"of-probe", "GET /logs", "403"}, {"of-reader", "GET /logs", "200"},
 		{"of-ann", "GET /healthz", "200 ok"}, {"of-ann", "GET /pods", "200"}, {"of-ann", "GET /unknown", "404"}, {"of-ann", "PATCH /pods", "405"},
 		{"of-ann", "POST /exec/shop/web/app", `403 Forbidden: user "ann" may not create nodes/proxy of n1`},
 		{"of-ann", "GET /logs/", "403"}, {"of-ann", "GET /metrics", "403"}, {"of-ann", "GET /stats/summary", "403"},

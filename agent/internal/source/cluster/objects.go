@@ -144,11 +144,17 @@ func (o *Objects) set(ref reference, e *entry, object apiserver.Object) {
 	}
 }
 
-// fail leaves what is known as it is. A new pod's objects are forbidden until the authorizer has seen the pod.
-func (o *Objects) fail(e *entry, err error) {
+// tooEarly reports whether an error may only mean that the API server's own caches have not seen a new pod
+// yet. Until they have, its objects are forbidden, and the pod to which a token is bound is not found.
+func tooEarly(ref reference, err error) bool {
+	return apierrors.IsForbidden(err) || ref.kind == kindToken && apierrors.IsNotFound(err)
+}
+
+// fail leaves what is known as it is.
+func (o *Objects) fail(ref reference, e *entry, err error) {
 	o.mu.Lock()
 	if err != nil && !e.known {
-		if e.failure = err; !apierrors.IsForbidden(err) {
+		if e.failure = err; !tooEarly(ref, err) {
 			e.settle()
 		}
 	}

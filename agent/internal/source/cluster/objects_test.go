@@ -34,6 +34,7 @@ type objectServer struct {
 	mu      sync.Mutex
 	down    error
 	hung    bool
+	refusal int                       // the status of every answer, if not 0
 	stored  map[string]string         // a ConfigMap's JSON, by name
 	watches map[string]*io.PipeWriter // those that are open
 	lists   int
@@ -78,6 +79,8 @@ func (s *objectServer) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	answer := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}}
 	switch name := strings.TrimPrefix(r.URL.Query().Get("fieldSelector"), "metadata.name="); {
+	case s.refusal != 0:
+		answer.StatusCode, answer.Body = s.refusal, http.NoBody
 	case path.Base(r.URL.Path) == "token":
 		s.tokens++
 		issued := time.Now().Add(-48 * time.Hour) // by a clock that is off
@@ -206,6 +209,20 @@ func TestAwaitIsBoundedAndLeavesAReason(t *testing.T) {
 			s.locked(func() { s.down, s.hung = nil, false })
 			time.Sleep(2 * time.Minute)
 			s.want("1 lists, 1 watches, told [[a]]")
+		})
+	}
+}
+
+func TestAStartWaitsForAnAPIServerThatHasNotSeenThePodYet(t *testing.T) {
+	for _, refusal := range []int{http.StatusForbidden, http.StatusNotFound} {
+		withObjects(t, func(s *objectServer) {
+			s.refusal = refusal
+			pod := s.run("a", "{projected: {sources: [{serviceAccountToken: {path: token, expirationSeconds: 3607}}]}}")
+			s.locked(func() { s.refusal = 0 })
+			waited := s.Await(s.ctx, pod)
+			if got, err := s.Of(pod).Token(pod.Spec.Volumes[0].Projected.Sources[0].ServiceAccountToken); waited != nil || got != "token-1" {
+				s.t.Errorf("after status %d: got %q, %v, %v", refusal, got, waited, err)
+			}
 		})
 	}
 }

@@ -70,7 +70,7 @@ func referencesOf(pod *v1.Pod) (refs []reference) {
 // follow keeps an entry up to date until ctx ends. pod is its first user.
 func (o *Objects) follow(ctx context.Context, pod *v1.Pod, ref reference, e *entry) {
 	client := o.cfg.Client
-	set, fail := func(object apiserver.Object) { o.set(ref, e, object) }, func(err error) { o.fail(e, err) }
+	set, fail := func(object apiserver.Object) { o.set(ref, e, object) }, func(err error) { o.fail(ref, e, err) }
 	switch ref.kind {
 	case kindConfigMap:
 		followOne(ctx, client.ConfigMaps(ref.namespace), ref.name, set, fail)

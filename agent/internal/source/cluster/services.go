@@ -18,7 +18,7 @@ import (
 // Run follows the Services until the context of [NewObjects] ends.
 func (o *Objects) Run() {
 	o.cfg.Client.Services().Follow(o.ctx, fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone), apiserver.Follower[*v1.Service]{
-		Failed: func(err error) { o.fail(o.serviceState, err) },
+		Failed: func(err error) { o.fail(reference{kind: kindService}, o.serviceState, err) },
 		Listed: o.setServices,
 		Changed: func(service *v1.Service, deleted bool) {
 			o.mu.Lock()

@@ -90,6 +90,8 @@ func init() {
 			wantEqual(c, "the reason", status.Reason, r.reason)
 			wantEqual(c, "the event", p.WaitEvent(r.reason, r.message).Message, status.Message)
 			wantEqual(c, "the containers and starts", len(status.ContainerStatuses)+p.Count("app start"), 0)
+			wantMatch(c, c.CLI("get", "pod", "-n", c.Namespace, name), ` 0/1 +`+r.reason+` `)
+			wantMatch(c, failing(c, "logs", "-n", c.Namespace, name), `is not available: Pod was rejected`)
 		}
 	})
 

@@ -161,6 +161,8 @@ func chooseRun(pod *v1.Pod, container string, previous bool) (run int, live bool
 		return run, false, nil
 	case previous:
 		return 0, false, noPreviousRun(pod, container)
+	case rejected(pod):
+		return 0, false, badRequest("container %q in pod %q is not available: %s", container, pod.Name, pod.Status.Message)
 	}
 	return 0, false, badRequest("container %q in pod %q is waiting to start: %s", container, pod.Name, reason)
 }

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/agent/internal/desired"
 	"podherd/agent/internal/status/cache"
 	"podherd/lifecycle/podspec"
 )
@@ -81,7 +82,9 @@ func summarise(pod *v1.Pod) summary {
 
 // heldUpBy returns why a pod is not admitted, or "".
 func heldUpBy(pod *v1.Pod) string {
-	if pod.Status.Phase != v1.PodPending {
+	if rejected(pod) {
+		return pod.Status.Reason
+	} else if pod.Status.Phase != v1.PodPending {
 		return ""
 	}
 	reason := pod.Status.Reason
@@ -94,6 +97,13 @@ func heldUpBy(pod *v1.Pod) string {
 		return cmp.Or(reason, string(v1.PodPending))
 	}
 	return reason
+}
+
+// rejected reports whether a cluster's pod was refused for good. Its containers seem to wait.
+func rejected(pod *v1.Pod) bool {
+	status := &pod.Status
+	return desired.OriginOf(pod) == desired.Cluster && status.Phase == v1.PodFailed && status.Reason != "" &&
+		(!desired.Admitted(pod) || status.Reason == desired.ReasonUnsupported)
 }
 
 // walkInit stops at the first init container that holds up the rest.

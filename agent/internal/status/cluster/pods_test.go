@@ -229,6 +229,39 @@ func TestARejectionTakesBackThePendingStatus(t *testing.T) {
 	}
 }
 
+func TestAFinalPhaseEndsTheContainersThatWereDue(t *testing.T) {
+	waiting := v1.ContainerState{Waiting: &v1.ContainerStateWaiting{}}
+	for _, c := range []struct {
+		phase       v1.PodPhase
+		init        v1.ContainerState
+		initialized v1.ConditionStatus
+		want        string
+	}{
+		{v1.PodPending, waiting, v1.ConditionFalse, "[waiting waiting]"},
+		{v1.PodFailed, waiting, v1.ConditionFalse, "[137 waiting]"},
+		{v1.PodFailed, v1.ContainerState{Terminated: &v1.ContainerStateTerminated{ExitCode: 1}}, v1.ConditionFalse, "[1 waiting]"},
+		{v1.PodFailed, v1.ContainerState{Terminated: &v1.ContainerStateTerminated{}}, v1.ConditionTrue, "[0 137]"},
+	} {
+		remote := parsePod(t, "web", "initContainers: [{name: setup}]", "")
+		local := remote.DeepCopy()
+		local.Status = v1.PodStatus{
+			Phase: c.phase, Conditions: []v1.PodCondition{{Type: v1.PodInitialized, Status: c.initialized}},
+			InitContainerStatuses: []v1.ContainerStatus{{Name: "setup", State: c.init}}, ContainerStatuses: []v1.ContainerStatus{{Name: "main", State: waiting}},
+		}
+		var got []string
+		for _, status := range allContainers(mergeStatus(desired.Observed{Pod: local, Idle: true}, remote)) {
+			if exit := status.State.Terminated; exit != nil {
+				got = append(got, fmt.Sprint(exit.ExitCode))
+			} else {
+				got = append(got, "waiting")
+			}
+		}
+		if fmt.Sprint(got) != c.want || hasRun(local.Status.ContainerStatuses[0]) {
+			t.Errorf("got %v, want %s; the node's own status is %v", got, c.want, local.Status)
+		}
+	}
+}
+
 func TestAContainerThatMayNotRunAgainStaysTerminated(t *testing.T) {
 	for policy, want := range map[string]bool{"OnFailure": true, "Always": false} {
 		remote := parsePod(t, "web", "initContainers: [{name: setup}], restartPolicy: "+policy, "")

@@ -81,7 +81,25 @@ func mergeStatus(local desired.Observed, remote *v1.Pod) v1.PodStatus {
 	status.Conditions = mergeConditions(status, theirs.Conditions, final)
 	status.InitContainerStatuses = keepEnded(&remote.Spec, status.InitContainerStatuses, theirs.InitContainerStatuses)
 	status.ContainerStatuses = keepEnded(&remote.Spec, status.ContainerStatuses, theirs.ContainerStatuses)
+	if final {
+		endUnstarted(&status)
+	}
 	return status
+}
+
+// endUnstarted reports as a kubelet does the containers whose turn had come when their pod ended. A Job's failure policy reads the exit code.
+func endUnstarted(status *v1.PodStatus) {
+	due := status.ContainerStatuses
+	if inits := status.InitContainerStatuses; len(inits) > 0 && !isTrue(*status, v1.PodInitialized) {
+		due = inits[:1]
+	}
+	for i := range due {
+		if !hasRun(due[i]) {
+			due[i].State = v1.ContainerState{Terminated: &v1.ContainerStateTerminated{
+				ExitCode: 137, Reason: "ContainerStatusUnknown", Message: "The container could not be located when the pod was terminated",
+			}}
+		}
+	}
 }
 
 // wasRejected is also true of a pod whose claim was refused after its admission. kubectl would show its waiting containers in place of its reason.
@@ -171,6 +189,7 @@ func statusOfAbsent(remote, holder *v1.Pod) v1.PodStatus {
 			}
 		}
 	}
+	endUnstarted(&status)
 	for i, c := range status.Conditions {
 		if c.Status == v1.ConditionTrue && (c.Type == v1.PodReady || c.Type == v1.ContainersReady || c.Type == v1.PodReadyToStartContainers) {
 			status.Conditions[i] = v1.PodCondition{

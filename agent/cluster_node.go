@@ -77,6 +77,11 @@ func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
 	status.NodeInfo.KubeletVersion = strings.TrimSuffix(kubeletVersion+"+podherd."+strings.Trim(build, "."), ".")
 	status.DaemonEndpoints.KubeletEndpoint.Port = 10250
 	status.RuntimeHandlers, status.Features = d.handlers(), &v1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
+	for name, amount := range node.HugePages() {
+		if _, offered := status.Capacity[name]; !offered && amount.IsZero() { // a kubelet lists these too
+			status.Capacity[name], status.Allocatable[name] = amount, amount
+		}
+	}
 	status.Addresses = nil
 	for _, ip := range d.runtime.HostIPs() {
 		status.Addresses = append(status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: ip})

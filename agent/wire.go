@@ -287,7 +287,10 @@ func (a *agent) wirePods() {
 			a.gate.Recheck()
 		},
 	})
-	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, Unmanaged: a.recovery.Unmanaged, RuleChanged: a.gate.Recheck})
+	a.drainer = drain.New(drain.Config{Store: a.store, Supervisor: a.supervisor, Unmanaged: a.recovery.Unmanaged, RuleChanged: func() {
+		a.gate.Recheck()
+		a.cluster.recheckNode()
+	}})
 }
 
 func (a *agent) meter() metrics.Meter { return metrics.Meter{Self: a.node, Usage: a.runtime.Usage} }

@@ -5,6 +5,7 @@ package cluster
 import (
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -43,6 +44,9 @@ func init() {
 		wantMatch(c, fmt.Sprint(n.Status.RuntimeHandlers), `runc`)
 		wantEqual(c, "its addresses", n.Status.Addresses, []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: c.IP}, {Type: v1.NodeHostName, Address: c.Host}})
 		wantEqual(c, "its pods", n.Status.Allocatable.Pods().Value(), 110)
+		_, listed := n.Status.Capacity["hugepages-2Mi"]
+		_, err := os.Stat("/sys/kernel/mm/hugepages/hugepages-2048kB")
+		wantEqual(c, "whether it lists pages of 2Mi", listed, err == nil)
 		lease := cluster.WaitFor(c, "kube-node-lease/"+c.Host, "it to be made", func(*coordinationv1.Lease) bool { return true })
 		wantEqual(c, "the Lease's owner", lease.OwnerReferences[0].UID, n.UID)
 	})
@@ -96,6 +100,11 @@ func init() {
 			return r.Verb != "get" || r.Object.Resource != "nodes" && r.Object.Resource != "leases"
 		})
 		wantMatch(c, fmt.Sprint(reads), `^\[get \S+/leases/\S+\]$`)
+
+		c.Kubectl("label", "node", c.Host, v1.LabelOSStable+"-")
+		c.CLI("drain")
+		waitNodeCondition(c, v1.NodeReady, v1.ConditionFalse, "drained")
+		cluster.WaitFor(c, c.Host, "its label to be back", func(n *v1.Node) bool { return n.Labels[v1.LabelOSStable] == "linux" })
 	})
 
 	alone("NodeEvictsAndShutsDown", func(c *cluster.Cluster) {

@@ -36,7 +36,8 @@ func Node(cfg Config) (*v1.Node, error) {
 	if err := unix.Statfs(cfg.StateDir, &disk); err != nil {
 		return nil, fmt.Errorf("measure %s: %w", cfg.StateDir, err)
 	}
-	capacity := hugePages()
+	capacity := HugePages()
+	maps.DeleteFunc(capacity, func(_ v1.ResourceName, amount resource.Quantity) bool { return amount.IsZero() })
 	capacity[v1.ResourceCPU] = *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI)
 	capacity[v1.ResourceMemory] = mebibytes(int64(memory.Totalram) * int64(memory.Unit))
 	capacity[v1.ResourceEphemeralStorage] = mebibytes(int64(disk.Blocks) * int64(disk.Bsize)) //nolint:unconvert // Bsize is narrower on some machines
@@ -64,13 +65,14 @@ func mebibytes(bytes int64) resource.Quantity {
 	return *resource.NewQuantity(bytes>>20<<20, resource.BinarySI)
 }
 
-func hugePages() v1.ResourceList {
+// HugePages has every size that the kernel knows, even if there is no such page.
+func HugePages() v1.ResourceList {
 	list := v1.ResourceList{}
 	dirs, _ := filepath.Glob("/sys/kernel/mm/hugepages/hugepages-*kB")
 	for _, dir := range dirs {
 		kilobytes, _ := strconv.ParseInt(strings.TrimSuffix(strings.TrimPrefix(filepath.Base(dir), "hugepages-"), "kB"), 10, 64)
 		text, _ := os.ReadFile(filepath.Join(dir, "nr_hugepages"))
-		if count, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); count > 0 {
+		if count, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
 			name := v1.ResourceHugePagesPrefix + resource.NewQuantity(kilobytes<<10, resource.BinarySI).String()
 			list[v1.ResourceName(name)] = *resource.NewQuantity(count*kilobytes<<10, resource.BinarySI)
 		}

@@ -160,9 +160,14 @@ func (n *Node) write(ctx context.Context) error {
 			return fmt.Errorf("register: %w", err)
 		}
 		n.registered = true
+		return n.writeStatus(ctx, self)
 	} else if n.absent.Load() && n.Current() != n.writtenOver {
 		return errors.New("it was deleted; restart the agent to register it again")
 	}
+	return errors.Join(n.writeStatus(ctx, self), n.restorePlatform(ctx, self))
+}
+
+func (n *Node) writeStatus(ctx context.Context, self *v1.Node) error {
 	watched := n.Current()
 	remote := watched
 	if n.written != nil && watched == n.writtenOver {

@@ -37,7 +37,7 @@ func nodeStory(t *testing.T, tell func(*nodeWorld)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &nodeWorld{podWorld: &podWorld{t: t, changed: make(chan struct{})}, self: nodeWithStatus(t, `{capacity: {cpu: 2}, allocatable: {cpu: 2},
 			conditions: [{type: DiskPressure, status: "True", message: 1Gi left}, {type: Ready, status: "True"}]}`)}
-		w.self.Name = "box"
+		w.self.Name, w.self.Labels = "box", map[string]string{v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64", "disk": "ssd"}
 		client, err := apiserver.New(&rest.Config{Host: "http://api.invalid", Transport: w})
 		w.must(err)
 		go NewNode(NodeConfig{
@@ -165,6 +165,20 @@ func TestANodeComesBackAfterAnOutage(t *testing.T) {
 			}
 		})
 		w.wantRenewals(3)
+	})
+}
+
+func TestOnlyThePlatformsLabelsArePutBack(t *testing.T) {
+	nodeStory(t, func(w *nodeWorld) {
+		w.then(func() {
+			w.node.Labels = map[string]string{v1.LabelArchStable: "other", "rack": "a"}
+			w.publishNode("MODIFIED")
+		})
+		w.locked(func() {
+			if got := fmt.Sprint(w.node.Labels); got != "map[kubernetes.io/arch:arm64 kubernetes.io/os:linux rack:a]" || len(w.writes) != 1 {
+				t.Errorf("the labels are %s, after %q", got, w.writes)
+			}
+		})
 	})
 }
 

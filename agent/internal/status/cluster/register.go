@@ -32,11 +32,7 @@ func (n *Node) register(ctx context.Context, self *v1.Node) error {
 		}
 		n.written, n.writtenOver, n.writtenAt, remote = created, created, time.Now(), created
 	} else if !includes(remote.Labels, meta.Labels) || !includes(remote.Annotations, meta.Annotations) {
-		patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: meta})
-		if err == nil {
-			_, err = nodes.Patch(ctx, self.Name, patch)
-		}
-		if err != nil {
+		if err := n.patchMetadata(ctx, meta); err != nil {
 			return err
 		}
 	}
@@ -51,6 +47,24 @@ func (n *Node) register(ctx context.Context, self *v1.Node) error {
 		}
 	}
 	return nil
+}
+
+// restorePlatform puts back the labels of the system and the architecture, without which most add-ons stay away.
+func (n *Node) restorePlatform(ctx context.Context, self *v1.Node) error {
+	labels := maps.Clone(self.Labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return key != v1.LabelOSStable && key != v1.LabelArchStable })
+	if includes(n.Current().Labels, labels) {
+		return nil
+	}
+	return n.patchMetadata(ctx, metav1.ObjectMeta{Labels: labels})
+}
+
+func (n *Node) patchMetadata(ctx context.Context, meta metav1.ObjectMeta) error {
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: meta})
+	if err == nil {
+		_, err = n.cfg.Client.Nodes().Patch(ctx, n.cfg.Name, patch)
+	}
+	return err
 }
 
 func includes(all, some map[string]string) bool {

@@ -37,6 +37,8 @@ type verdict struct {
 	final bool
 	// byNode says that a newer Node could change the answer.
 	byNode bool
+	// promised says that the pod fits once those that are leaving have stopped.
+	promised bool
 }
 
 // judgeForCluster lets an admitted pod start again whatever has changed since.
@@ -56,21 +58,22 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 	}
 
 	staying := slices.DeleteFunc(slices.Clone(q.admitted.byName), q.givesUpItsPlace)
+	staying = append(staying, q.promisedBefore(w)...)
 	short, mismatch := shortages(&w.info, staying, node), clusterMismatch(&w.info, staying, node)
 	if len(short) > 0 {
 		victims := chooseVictims(w.pod, staying, short)
 		if len(victims) == 0 || mismatch != admit {
-			return verdict{short[0].rejection(), true, true}
+			return verdict{Held: short[0].rejection(), final: true, byNode: true}
 		}
 		for _, victim := range victims {
 			victim.leaving = true
 			c.Preempt(victim.pod, lifecycle.Rejected{Reason: lifecycle.ReasonPreempting, Message: "Preempted in order to admit critical pod"})
 		}
 	} else if mismatch != admit {
-		return verdict{mismatch, true, true}
+		return verdict{Held: mismatch, final: true, byNode: true}
 	}
 	if all := q.admitted.byName; len(shortages(&w.info, all, node)) > 0 || portTaken(&w.info, all) {
-		return verdict{Held: lifecycle.Held{Message: "waiting for other pods to stop, whose place it takes"}}
+		return verdict{Held: lifecycle.Held{Message: "waiting for other pods to stop, whose place it takes"}, promised: true}
 	}
 	return verdict{}
 }

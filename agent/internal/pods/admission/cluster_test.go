@@ -220,6 +220,43 @@ func TestACriticalPodPreempts(t *testing.T) {
 	}
 }
 
+func TestRoomIsKeptForThePodThatWaitsForIt(t *testing.T) {
+	for _, c := range []struct {
+		rival     func(*joined)
+		want, its string
+	}{
+		{func(j *joined) { j.add("rival", "", cpu("500m")) }, "admitted", "Insufficient cpu"},
+		{func(j *joined) { j.bind("rival", "", cpu("500m")) }, "admitted", "OutOfcpu"},
+		{func(j *joined) { j.bind("rival", "", cpu("100m")) }, "admitted", "admitted"},
+		{func(j *joined) { j.call(j.Resize, j.pod("rival", "", cpu("500m"))) }, "admitted", "Deferred"},
+		{func(j *joined) { j.bind("rival", "priority: 2000001000", cpu("2")) }, "OutOfcpu", "admitted"},
+	} {
+		joinedStory(t, func(j *joined) {
+			quick, slow := j.bind("quick", "", cpu("1")), j.bind("slow", "", cpu("1"))
+			j.bind("critical", "priority: 2000000000", cpu("1900m"))
+			c.rival(j)
+			j.report(quick, inPhase(v1.PodFailed), true)
+			j.report(slow, inPhase(v1.PodFailed), true)
+			time.Sleep(time.Second)
+			j.want("critical", c.want)
+			j.want("rival", c.its)
+		})
+	}
+}
+
+func TestKeptRoomIsFreedWhenItsPodIsDeleted(t *testing.T) {
+	joinedStory(t, func(j *joined) {
+		j.report(j.bind("done", "", cpu("1")), inPhase(v1.PodSucceeded), false)
+		ctx, remove := context.WithCancel(j.t.Context())
+		j.call(func(_ context.Context, pod *v1.Pod, held func(lifecycle.Held)) error { return j.Admit(ctx, pod, held) }, j.pod("next", "", cpu("2")))
+		j.add("file", "", cpu("1"))
+		j.want("file", "Insufficient cpu")
+		remove()
+		synctest.Wait()
+		j.want("file", "admitted")
+	})
+}
+
 func TestAResizeWaitsForRoomAndIsThenCounted(t *testing.T) {
 	joinedStory(t, func(j *joined) {
 		other := j.bind("other", "", cpu("1"))

@@ -69,10 +69,15 @@ type queue struct {
 	asked    map[types.UID]bool
 	// scheduled are the cluster's pods that its scheduler counts. It is nil until they have been listed.
 	scheduled map[types.UID]bool
+	// promised are the cluster's pods that have passed, and wait only for others to stop. Their room is kept for them.
+	promised map[*waiter]bool
 }
 
 func newQueue(cfg Config) *queue {
-	return &queue{cfg: cfg, admitted: newAdmittedPods(), generation: 1, expected: map[types.UID]*v1.Pod{}, asked: map[types.UID]bool{}}
+	return &queue{
+		cfg: cfg, admitted: newAdmittedPods(), generation: 1,
+		expected: map[types.UID]*v1.Pod{}, asked: map[types.UID]bool{}, promised: map[*waiter]bool{},
+	}
 }
 
 func (q *queue) infoOf(pod *v1.Pod) podInfo { return newPodInfo(pod, q.cfg.WithClasses(pod)) }
@@ -184,12 +189,13 @@ func (q *queue) decide() {
 // decideOne judges a pod if anything has changed, and reports whether it leaves the queue.
 func (q *queue) decideOne(w *waiter) bool {
 	if w.ctx.Err() != nil {
+		q.setPromised(w, false)
 		return true
 	} else if w.generation == q.generation || q.tooEarly(w) {
 		return false
 	}
 	v := q.judge(w)
-	if v.final {
+	if q.setPromised(w, v.promised); v.final {
 		r := rejection{Held: v.Held}
 		if v.byNode && w.node == nil {
 			r.readNode = q.cfg.Cluster.ReadNode
@@ -239,7 +245,7 @@ func (q *queue) judgeForFiles(w *waiter) lifecycle.Held {
 		return held
 	}
 	if q.admitted.byUID[w.pod.UID] == nil {
-		if held := q.admitted.shortage(&w.info, q.cfg.Node); held != admit {
+		if held := q.withPromised(w).shortage(&w.info, q.cfg.Node); held != admit {
 			return held
 		}
 	}

@@ -22,7 +22,7 @@ func (q *queue) judgeResize(w *waiter, node *v1.Node) lifecycle.Held {
 		node = q.cfg.Node
 	}
 	now := q.admitted.byUID[w.pod.UID]
-	short := slices.DeleteFunc(shortages(&w.info, q.admitted.byName, node), func(s shortage) bool { return now != nil && s.requested <= now.takes(s.name) })
+	short := slices.DeleteFunc(shortages(&w.info, q.withPromised(w).byName, node), func(s shortage) bool { return now != nil && s.requested <= now.takes(s.name) })
 	for _, s := range short {
 		if s.requested > s.capacity {
 			why := fmt.Sprintf("Node didn't have enough capacity: %s, requested: %d, capacity: %d", s.name, s.requested, s.capacity)

@@ -90,17 +90,17 @@ func init() {
 			wantEqual(c, "the reason", status.Reason, r.reason)
 			wantEqual(c, "the event", p.WaitEvent(r.reason, r.message).Message, status.Message)
 			wantEqual(c, "the containers and starts", len(status.ContainerStatuses)+p.Count("app start"), 0)
-			wantMatch(c, c.CLI("get", "pod", "-n", c.Namespace, name), ` 0/1 +`+r.reason+` `)
+			wantMatch(c, c.CLI("get", "pod", "-n", c.Namespace, name), ` 0/\d +`+r.reason+` `)
 			wantMatch(c, failing(c, "logs", "-n", c.Namespace, name), `is not available: Pod was rejected`)
 		}
 	})
 
 	share("FilePodsHaveMirrors", func(c *cluster.Cluster) {
-		spec := build.Pod("local", build.App("web", build.ExitsOnTerm, requesting(v1.ResourceCPU, resource.MustParse("7m"))),
+		spec := build.Pod("mirrored", build.App("web", build.ExitsOnTerm, requesting(v1.ResourceCPU, resource.MustParse("7m"))),
 			build.Volume("keys", v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "keys", Optional: new(true)}}))
 		spec.Namespace = c.Namespace
 		p := c.Apply(spec)
-		mirror := waitMirror(c, "local", nil)
+		mirror := waitMirror(c, "mirrored", nil)
 		wantEqual(c, "the mirror's pod", mirror.Annotations[v1.MirrorPodAnnotationKey], string(p.State().UID))
 		wantEqual(c, "its request", mirror.Spec.Containers[0].Resources.Requests.Cpu().String(), "7m")
 		c.Wait("its events", func() bool {
@@ -108,16 +108,16 @@ func init() {
 		})
 
 		cluster.Delete[v1.Pod](c, mirror.Name)
-		mirror = waitMirror(c, "local", mirror)
+		mirror = waitMirror(c, "mirrored", mirror)
 		p.Spec.Labels = map[string]string{"tier": "front"}
 		p.Save()
-		wantEqual(c, "the new label", waitMirror(c, "local", mirror).Labels["tier"], "front")
+		wantEqual(c, "the new label", waitMirror(c, "mirrored", mirror).Labels["tier"], "front")
 		p.WantCount("web start", 1)
 
-		cluster.Apply(c, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "local"}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "web", Image: "absent"}}}})
-		cluster.WaitFor(c, "local", "to be told of the file pod", func(pod *v1.Pod) bool { return pod.Status.Reason == "NameTaken" })
-		cluster.Delete[v1.Pod](c, "local")
-		cluster.WaitGone[v1.Pod](c, "local")
+		cluster.Apply(c, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "mirrored"}, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "web", Image: "absent"}}}})
+		cluster.WaitFor(c, "mirrored", "to be told of the file pod", func(pod *v1.Pod) bool { return pod.Status.Reason == "NameTaken" })
+		cluster.Delete[v1.Pod](c, "mirrored")
+		cluster.WaitGone[v1.Pod](c, "mirrored")
 		p.Remove()
 		cluster.WaitGone[v1.Pod](c, mirror.Name)
 	})

@@ -70,7 +70,7 @@ func (cfg Config) checkSettings(s membership.Settings) error {
 	if cfg.KubeletConfig != "" { // which takes its place
 		return nil
 	}
-	self, err := node.Node(node.Config{StateDir: nearestFolder(cfg.StateDir)})
+	self, err := node.Node(node.Config{StateDir: nearestFolder(cfg.StateDir), Exact: true})
 	if err != nil {
 		return err
 	}

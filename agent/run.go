@@ -80,7 +80,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.store.Close()
-	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir}); err != nil {
+	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir, Exact: a.cluster != nil}); err != nil {
 		return err
 	}
 	if err := a.openEviction(); err != nil {

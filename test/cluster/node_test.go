@@ -12,6 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"podherd/test/internal/build"
 	"podherd/test/internal/cluster"
@@ -44,6 +45,8 @@ func init() {
 		wantMatch(c, fmt.Sprint(n.Status.RuntimeHandlers), `runc`)
 		wantEqual(c, "its addresses", n.Status.Addresses, []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: c.IP}, {Type: v1.NodeHostName, Address: c.Host}})
 		wantEqual(c, "its pods", n.Status.Allocatable.Pods().Value(), 110)
+		machine := resource.MustParse(strings.Fields(c.ReadFile("/proc/meminfo"))[1] + "Ki")
+		wantEqual(c, "its memory", n.Status.Capacity.Memory().Value(), machine.Value())
 		_, listed := n.Status.Capacity["hugepages-2Mi"]
 		_, err := os.Stat("/sys/kernel/mm/hugepages/hugepages-2048kB")
 		wantEqual(c, "whether it lists pages of 2Mi", listed, err == nil)

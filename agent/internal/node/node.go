@@ -24,6 +24,8 @@ type Config struct {
 	Taints []v1.Taint
 	// StateDir is on the disk that holds the pods' data.
 	StateDir string
+	// Exact keeps memory and disk to the byte, as a cluster expects. Otherwise they are rounded to read well.
+	Exact bool
 }
 
 // Node returns the machine as Kubernetes describes one. All of it is allocatable until [Reserve], though huge pages not also as memory.
@@ -36,18 +38,22 @@ func Node(cfg Config) (*v1.Node, error) {
 	if err := unix.Statfs(cfg.StateDir, &disk); err != nil {
 		return nil, fmt.Errorf("measure %s: %w", cfg.StateDir, err)
 	}
+	size := mebibytes
+	if cfg.Exact {
+		size = func(bytes int64) resource.Quantity { return *resource.NewQuantity(bytes, resource.BinarySI) }
+	}
 	capacity := HugePages()
 	maps.DeleteFunc(capacity, func(_ v1.ResourceName, amount resource.Quantity) bool { return amount.IsZero() })
 	capacity[v1.ResourceCPU] = *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI)
-	capacity[v1.ResourceMemory] = mebibytes(int64(memory.Totalram) * int64(memory.Unit))
-	capacity[v1.ResourceEphemeralStorage] = mebibytes(int64(disk.Blocks) * int64(disk.Bsize)) //nolint:unconvert // Bsize is narrower on some machines
+	capacity[v1.ResourceMemory] = size(int64(memory.Totalram) * int64(memory.Unit))
+	capacity[v1.ResourceEphemeralStorage] = size(int64(disk.Blocks) * int64(disk.Bsize)) //nolint:unconvert // Bsize is narrower on some machines
 	allocatable, ordinary := maps.Clone(capacity), capacity.Memory().Value()
 	for name, amount := range capacity {
 		if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
 			ordinary -= amount.Value()
 		}
 	}
-	allocatable[v1.ResourceMemory] = mebibytes(ordinary)
+	allocatable[v1.ResourceMemory] = size(ordinary)
 	labels := map[string]string{
 		v1.LabelHostname: cfg.Name, v1.LabelOSStable: runtime.GOOS, v1.LabelArchStable: runtime.GOARCH,
 		"beta.kubernetes.io/os": runtime.GOOS, "beta.kubernetes.io/arch": runtime.GOARCH,

@@ -213,14 +213,35 @@ func TestEditsWaitForTheDisk(t *testing.T) {
 	})
 }
 
+// postponeACleanup stops a pod on a full disk. Now and then containerd finds room in its database all the same, and it takes another pod.
+func postponeACleanup(n *node.Node) (free func()) {
+	const reserve = node.StateDir + "/reserve" // which would give containerd room
+	n.Must(os.RemoveAll(reserve))
+	n.WriteFile(reserve, "")
+	defer os.Remove(reserve)
+	for try := range 10 {
+		p := start(n, pod(fmt.Sprint("stopped-", try), app("web", exitsOnTerm)))
+		free = n.FillDisk("/var/lib")
+		n.CLI("stop", p.Spec.Name)
+		var postponed bool
+		n.Wait("the clean-up to end or be postponed", func() bool {
+			postponed = slices.ContainsFunc(p.Events(), func(e v1.Event) bool { return e.Reason == "CleanupPostponed" })
+			return postponed || n.Ctr("containers", "list", "-q") == ""
+		})
+		if postponed {
+			return free
+		}
+		free()
+		n.Ctr("namespaces", "label", "podherd", fmt.Sprintf("filler-%d=%s", try, strings.Repeat("x", 4000)))
+	}
+	n.Fatal("no clean-up was postponed")
+	return nil
+}
+
 func TestWhatCouldNotBeWrittenCatchesUp(t *testing.T) {
 	runWithoutEviction(t, func(n *node.Node) {
-		p := start(n, pod("stopped", app("web", exitsOnTerm)))
 		n.Must(os.MkdirAll(node.StateDir+"/stopped.json.draft/obstacle", 0o700))
-		n.Must(os.RemoveAll(node.StateDir + "/reserve")) // or containerd would be given room
-		free := n.FillDisk("/var/lib")
-		n.CLI("stop", "stopped")
-		p.WaitEvent("CleanupPostponed", "")
+		free := postponeACleanup(n)
 		n.CrashAgent()
 		free()
 		n.Wait("the container's records to go", func() bool { return n.Ctr("containers", "list", "-q") == "" })

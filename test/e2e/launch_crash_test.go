@@ -62,3 +62,32 @@ func TestCrashWhileAnExecIsLaunched(t *testing.T) {
 		}
 	})
 }
+
+// The shim kills "runc start" when its caller goes. If the process was already let go, a second one waits for it for ever.
+func TestCrashWhileAContainerIsLaunched(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		const dir = "/tmp/killed-runc"
+		runc, err := exec.LookPath("runc")
+		n.Must(err)
+		n.WriteFile(dir+"/runc", `#!/bin/sh
+case " $* " in *" start "*)
+	for id; do :; done
+	mkdir `+dir+`/once 2>/dev/null && cat "$2/$id/exec.fifo" >/dev/null && exec sleep 3600
+esac
+exec `+runc+` "$@"
+`)
+		n.Must(os.Chmod(dir+"/runc", 0o755))
+		n.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+		n.Start()
+
+		p := n.Apply(pod("web", app("web", exitsOnTerm, readiness(execProbe("true", 1)))))
+		p.WaitMark("web start")
+		n.Kill(n.Containerd)
+		n.StartContainerd()
+		p.WaitReady()
+		p.Remove()
+		p.WaitGone()
+		p.WantCount("web start", 1)
+		p.WantOrder("web term", "web exit")
+	})
+}

@@ -9,26 +9,37 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// The fields of a stat file, counted from the one after the name, and two of the flags.
+const (
+	flagsField, statusField = 6, 49
+	exitingFlag, noExecFlag = 0x4, 0x40
+)
+
+// statField returns 0 for a process that has gone.
+func statField(pid int, file string, i int) (value int) {
+	stat := read(pid, file)
+	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); i < len(fields) {
+		value, _ = strconv.Atoi(fields[i])
+	}
+	return value
+}
+
+// HasCalledExec reports whether a process is there, and has begun another program since it was forked.
+func HasCalledExec(pid int) bool {
+	return statField(pid, "stat", flagsField)&noExecFlag == 0 && Parent(pid) != 0
+}
+
 // ExitCode returns the code, as a shell gives it, of a process that has ended
 // and is not yet reaped. That need not be a zombie: the PID 1 of a namespace
 // becomes one only when all its other processes have been reaped.
 func ExitCode(pid int) (code int, ended bool) {
-	// The fields of a stat file, counted from the one after the name.
-	const flagsField, statusField, exitingFlag = 6, 49, 0x4
-	field := func(file string, i int) (value int) {
-		stat := read(pid, file)
-		if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); i < len(fields) {
-			value, _ = strconv.Atoi(fields[i])
-		}
-		return value
-	}
 	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 	for _, thread := range threads {
-		if field("task/"+thread.Name()+"/stat", flagsField)&exitingFlag == 0 {
+		if statField(pid, "task/"+thread.Name()+"/stat", flagsField)&exitingFlag == 0 {
 			return 0, false
 		}
 	}
-	status := unix.WaitStatus(field("stat", statusField))
+	status := unix.WaitStatus(statField(pid, "stat", statusField))
 	if code = status.ExitStatus(); status.Signaled() {
 		code = 128 + int(status.Signal())
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/procs"
 )
 
 // ContainerSpec is all that it takes to make a container.
@@ -127,6 +128,8 @@ func (s *starter) reconcile(ctx context.Context) error {
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
 	marker, noMarker := os.Stat(s.launchMarker(s.req.ID))
 	switch {
+	case process.GetStatus() == tasktypes.Status_CREATED && noMarker == nil && s.seesProcesses(s.req.ID):
+		return s.launchAgain(ctx, int(process.GetPid()))
 	case process.GetStatus() == tasktypes.Status_CREATED:
 		return s.launch(ctx)
 	case noMarker == nil:
@@ -208,6 +211,27 @@ func (s *starter) createContainer(ctx context.Context, b ContainerSpec) ([]mount
 		return nil, fmt.Errorf("create root filesystem: %w", err)
 	}
 	return mounts, nil
+}
+
+// launchAgain is for a task that its shim takes for created after an interrupted launch. If that had already let the
+// process go, runc waits for ever for it to write to a FIFO, and blocks the shim. An empty write tells runc that it runs.
+func (s *starter) launchAgain(ctx context.Context, pid int) error {
+	watch, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer stop()
+	watcher.Go(func() {
+		for daemon.Sleep(watch, 100*time.Millisecond) == nil {
+			if !procs.HasCalledExec(pid) {
+				continue
+			}
+			// This fails while runc is not waiting.
+			if fifo, err := os.OpenFile(filepath.Join(s.runcState(), s.req.ID, "exec.fifo"), os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
+				_ = fifo.Close()
+			}
+		}
+	})
+	return s.launch(ctx)
 }
 
 func (s *starter) launch(ctx context.Context) error {

@@ -10,19 +10,24 @@ import (
 	"podherd/test/internal/node"
 )
 
+const wrapperDir = "/tmp/wrapped-runc"
+
+// wrapRunc puts a script on PATH in runc's place. It has the real one in $runc, and a folder in $dir.
+func wrapRunc(n *node.Node, script string) {
+	runc, err := exec.LookPath("runc")
+	n.Must(err)
+	n.WriteFile(wrapperDir+"/runc", "#!/bin/sh\nrunc="+runc+" dir="+wrapperDir+"\n"+script)
+	n.Must(os.Chmod(wrapperDir+"/runc", 0o755))
+	n.Setenv("PATH", wrapperDir+":"+os.Getenv("PATH"))
+}
+
 // holdLaunches puts a runc on PATH that launches an exec as usual, but then
 // does not tell the shim for as long as the file that it returns exists.
 func holdLaunches(n *node.Node) (gate string) {
-	const dir = "/tmp/slow-runc"
-	runc, err := exec.LookPath("runc")
-	n.Must(err)
-	n.WriteFile(dir+"/runc", `#!/bin/sh
-`+runc+` "$@" || exit
-case " $* " in *" exec "*) while [ -e `+dir+`/gate ]; do sleep 0.1 </dev/null >/dev/null 2>&1; done; esac
+	wrapRunc(n, `$runc "$@" || exit
+case " $* " in *" exec "*) while [ -e $dir/gate ]; do sleep 0.1 </dev/null >/dev/null 2>&1; done; esac
 `)
-	n.Must(os.Chmod(dir+"/runc", 0o755))
-	n.Setenv("PATH", dir+":"+os.Getenv("PATH"))
-	return dir + "/gate"
+	return wrapperDir + "/gate"
 }
 
 func TestCrashWhileAnExecIsLaunched(t *testing.T) {
@@ -66,18 +71,12 @@ func TestCrashWhileAnExecIsLaunched(t *testing.T) {
 // The shim kills "runc start" when its caller goes. If the process was already let go, a second one waits for it for ever.
 func TestCrashWhileAContainerIsLaunched(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		const dir = "/tmp/killed-runc"
-		runc, err := exec.LookPath("runc")
-		n.Must(err)
-		n.WriteFile(dir+"/runc", `#!/bin/sh
-case " $* " in *" start "*)
+		wrapRunc(n, `case " $* " in *" start "*)
 	for id; do :; done
-	mkdir `+dir+`/once 2>/dev/null && cat "$2/$id/exec.fifo" >/dev/null && exec sleep 3600
+	mkdir $dir/once 2>/dev/null && cat "$2/$id/exec.fifo" >/dev/null && exec sleep 3600
 esac
-exec `+runc+` "$@"
+exec $runc "$@"
 `)
-		n.Must(os.Chmod(dir+"/runc", 0o755))
-		n.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 		n.Start()
 
 		p := n.Apply(pod("web", app("web", exitsOnTerm, readiness(execProbe("true", 1)))))
@@ -89,5 +88,25 @@ exec `+runc+` "$@"
 		p.WaitGone()
 		p.WantCount("web start", 1)
 		p.WantOrder("web term", "web exit")
+	})
+}
+
+// A shim that containerd left half started has the pod's socket and never answers. Here a frozen one, of which containerd has no address, stands in for it.
+func TestCrashWhileAShimStarts(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		wrapRunc(n, `case " $* " in *" create "*)
+	mkdir $dir/once 2>/dev/null && kill -STOP $PPID && rm -f address bootstrap.json && touch $dir/frozen && exit 1
+esac
+exec $runc "$@"
+`)
+		n.Start()
+
+		p := n.Apply(pod("web", app("web", exitsOnTerm)))
+		n.Wait("the shim to be frozen", func() bool { _, err := os.Stat(wrapperDir + "/frozen"); return err == nil })
+		n.Kill(n.Containerd)
+		n.StartContainerd()
+		wantEqual(n, "restarts", p.WaitUp().Container("web").RestartCount, 0)
+		p.Remove()
+		p.WaitGone()
 	})
 }

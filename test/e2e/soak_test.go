@@ -34,6 +34,12 @@ func TestSoak(t *testing.T) {
 			*seed = rand.Uint64()
 		}
 		n.Logf("-seed %d", *seed)
+		defer func() {
+			if n.Failed() { // a hang leaves nothing in the logs
+				why, _ := n.Try(node.Podherd, "why")
+				n.Logf("why:\n%s\nprocesses:\n%s", why, n.Exec("busybox", "ps", "-o", "pid,ppid,stat,etime,args"))
+			}
+		}()
 		random := rand.New(rand.NewPCG(*seed, 0))
 		pause := func() { time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) }
 

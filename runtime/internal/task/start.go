@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -109,6 +110,7 @@ type starter struct {
 	*Tasks
 	req         Request
 	interrupted bool // an earlier try left something behind
+	killedShim  atomic.Bool
 	result      Started
 }
 
@@ -121,6 +123,7 @@ func (s *starter) reconcile(ctx context.Context) error {
 		return fmt.Errorf("look up container: %w", err)
 	}
 	s.interrupted = true
+	defer s.killShimIfSilent()()
 	process, err := s.process(ctx, s.req.ID, "")
 	if err != nil {
 		return &LaunchError{fmt.Errorf("look up task: %w", err)}

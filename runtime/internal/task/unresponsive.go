@@ -66,6 +66,21 @@ func (t *Tasks) askShim(ctx context.Context, id, name string, call func(context.
 	return err
 }
 
+// killShimIfSilent guards a start that is taken up again, until stop is called. A shim that was itself starting when containerd
+// died can wait for ever to open its log, while its socket takes the pod's requests. It is killed once, and only if the pod has no other container.
+func (s *starter) killShimIfSilent() (stop func()) {
+	id := s.req.ID
+	timer := time.AfterFunc(2*shimTimeout, func() {
+		containers, err := os.ReadDir(s.Dir)
+		sibling := func(c fs.DirEntry) bool { return c.Name() != id && podKeyOf(c.Name()) == podKeyOf(id) }
+		if err == nil && s.seesProcesses(id) && !slices.ContainsFunc(containers, sibling) && !s.killedShim.Swap(true) {
+			s.Conn.Logger.Warn("killing a shim that does not answer after an interrupted start", "container", id)
+			_ = s.killShims(podKeyOf(id)) // if it survives, the call under way times out and says so
+		}
+	})
+	return func() { timer.Stop() }
+}
+
 // seesProcesses reports whether the ids of a container's processes are valid for the agent.
 func (t *Tasks) seesProcesses(id string) bool { return t.Conn.SharesPIDs() && !t.HasOtherShim(id) }
 

@@ -37,7 +37,7 @@ func TestSoak(t *testing.T) {
 		defer func() {
 			if n.Failed() { // a hang leaves nothing in the logs
 				why, _ := n.Try(node.Podherd, "why")
-				n.Logf("why:\n%s\nprocesses:\n%s", why, n.Exec("busybox", "ps", "-o", "pid,ppid,stat,etime,args"))
+				n.Logf("why:\n%s\nprocesses:\n%s", why, n.Exec("busybox", "ps", "-o", "pid,ppid,stat,args"))
 			}
 		}()
 		random := rand.New(rand.NewPCG(*seed, 0))

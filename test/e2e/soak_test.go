@@ -45,7 +45,8 @@ func TestSoak(t *testing.T) {
 
 		b := startBystander(n, "bystander")
 		scratch := volume("tmp", v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}})
-		hog := n.Apply(pod("hog", grace(5), scratch, app("web", "dd if=/dev/zero of=/tmp/big bs=1M count=2; "+exitsOnTerm, mounts("tmp"))))
+		const outgrow = "until dd if=/dev/zero of=/tmp/big bs=1M count=2; do sleep 0.2; done; " // the disk may be full just then
+		hog := n.Apply(pod("hog", grace(5), scratch, app("web", outgrow+exitsOnTerm, mounts("tmp"))))
 		var slots [4]*node.Pod
 		var all []*node.Pod
 		// Without rests, a busy machine would finish nothing between kills, and they would all hit the same step.

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for the named needs, and nothing else.
 #
-#   deploy/setup.sh run|service|test|vm|package|conformance...
+#   deploy/setup.sh run|service|test|apps|vm|package|conformance...
 #
 # A program counts as present however it was installed, and apt may remove nothing,
 # so Docker's own containerd and runc (the containerd.io package) are never replaced.
@@ -63,7 +63,7 @@ node() {
 	static_busybox
 }
 
-[ $# -gt 0 ] || die "usage: $0 run|service|test|vm|package|conformance..."
+[ $# -gt 0 ] || die "usage: $0 run|service|test|apps|vm|package|conformance..."
 for need; do
 	case $need in
 	run) node ;;
@@ -83,6 +83,15 @@ for need; do
 		[ -e /usr/include/stdlib.h ] || want libc6-dev
 		have docker-registry || unpack_only docker-registry # installing it would start a service
 		;;
+	apps)
+		# Installing either of these would start a service.
+		have prometheus && have promtool || unpack_only prometheus
+		have sshd || unpack_only openssh-server
+		installed libwrap0 || want libwrap0 # for sshd
+		program ssh openssh-client
+		program git git
+		program tmux tmux # k9s needs a terminal
+		;;
 	vm)
 		program qemu-system-x86_64 qemu-system-x86
 		program mmdebstrap mmdebstrap
@@ -97,7 +106,7 @@ for need; do
 		program nc.openbsd netcat-openbsd
 		program dig bind9-dnsutils
 		;;
-	*) die "unknown need '$need'; choose from run, service, test, vm, package and conformance" ;;
+	*) die "unknown need '$need'; choose from run, service, test, apps, vm, package and conformance" ;;
 	esac
 done
 
@@ -116,8 +125,8 @@ if [ -n "$unpack" ]; then
 	scratch=$(mktemp -d)
 	trap 'rm -rf "$scratch"' EXIT
 	for package in $unpack; do
-		name=${package%-static}
-		(cd "$scratch" && apt-get -qq download "$package" && dpkg-deb -x "$package"_*.deb root)
-		install -D "$(find "$scratch/root" -type f -path "*/bin/$name")" "$cache/bin/$name"
+		(cd "$scratch" && apt-get -qq download "$package" && dpkg-deb -x "$package"_*.deb "$package")
+		mkdir -p "$cache/bin"
+		find "$scratch/$package" -type f -path '*bin/*' -exec install -t "$cache/bin" {} +
 	done
 fi

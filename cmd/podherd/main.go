@@ -55,6 +55,7 @@ func newRootCommand() *cobra.Command {
 	root.Flags().BoolVarP(&showVersion, "version", "v", false, "print the version")
 	root.SetFlagErrorFunc(cli.UsageError)
 	cli.AddSocketFlag(root)
+	cli.AddHostFlag(root)
 	root.AddCommand(slices.Concat(inspect.Commands(), change.Commands(), session.Commands(), image.Commands(), node.Commands())...)
 	cli.AddCompletions(root)
 	return root

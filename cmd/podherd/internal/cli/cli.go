@@ -10,6 +10,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -41,7 +42,7 @@ func SocketPath(cmd *cobra.Command, fallback string) string {
 
 // Connect returns a client of the agent that the user chose.
 func Connect(cmd *cobra.Command) *client.Client {
-	return client.New(SocketPath(cmd, defaultSocket))
+	return connect(cmd, true)
 }
 
 // AddNamespaceFlag adds -n.
@@ -97,7 +98,9 @@ func (e ExitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
 // Execute runs the command line, prints its error, and returns the code to exit with.
 func Execute(root *cobra.Command) int {
-	err := root.Execute()
+	ctx, disconnect := withRemote(context.Background())
+	defer disconnect()
+	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	} else if code, ok := errors.AsType[ExitCode](err); ok {

@@ -59,7 +59,7 @@ func meansPods(word string) bool {
 func podsOrNone(cmd *cobra.Command, namespace string) []*v1.Pod {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	found, _ := Connect(cmd).Pods(ctx, namespace)
+	found, _ := connect(cmd, false).Pods(ctx, namespace)
 	return found
 }
 

@@ -1,4 +1,4 @@
-// Package client calls the agent's API over its Unix socket.
+// Package client calls the agent's API over its Unix socket, on this machine or through ssh.
 //
 // A refusal by the agent comes back as a Kubernetes StatusError. Any other
 // error says what is wrong with the connection, and what the user can do.
@@ -24,6 +24,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/cmd/podherd/internal/sshtunnel"
 )
 
 const (
@@ -35,6 +37,8 @@ const (
 type Client struct {
 	socket    string
 	transport *http.Transport
+	tunnel    *sshtunnel.Tunnel // nil on the agent's own machine
+	unusable  error
 }
 
 // New returns a client that connects when it is first used.
@@ -77,6 +81,9 @@ func (r request) build(ctx context.Context) (*http.Request, error) {
 
 // do gives the body of a successful answer to read, and returns read's error as it is.
 func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) error {
+	if err := c.logIn(ctx); err != nil {
+		return err
+	}
 	if !r.noTimeout {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
@@ -136,6 +143,9 @@ func (c *Client) statusError(resp *http.Response) error {
 
 // explain says what is wrong with the connection, and what the user can do.
 func (c *Client) explain(err error) error {
+	if remote := c.explainRemote(err); remote != nil {
+		return remote
+	}
 	const start = `Start it with "sudo systemctl start podherd" or "sudo podherd agent". If it listens elsewhere, give --socket or set PODHERD_SOCKET`
 	const seeLogs = `See "systemctl status podherd" and "journalctl -u podherd"`
 	switch {

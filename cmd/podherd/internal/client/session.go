@@ -133,6 +133,9 @@ func exitCode(status metav1.Status) (int, error) {
 }
 
 func (c *Client) upgrade(ctx context.Context, r request) (_ net.Conn, err error) {
+	if err := c.logIn(ctx); err != nil {
+		return nil, err
+	}
 	req, err := r.build(ctx)
 	if err != nil {
 		return nil, err

@@ -21,7 +21,7 @@ const pollInterval = 100 * time.Millisecond
 func poll(ctx context.Context, check func(context.Context) (done bool, err error)) error {
 	for {
 		done, err := check(context.WithoutCancel(ctx))
-		if done {
+		if done || errors.Is(err, client.ErrLost) {
 			return err
 		}
 		select {

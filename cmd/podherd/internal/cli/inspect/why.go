@@ -149,10 +149,11 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 		return why.Report{}, err
 	}
 	info, statErr := os.Stat(path)
+	host, isRemote := c.Host()
 	matches := []func(agent.ManifestFile) bool{
 		func(f agent.ManifestFile) bool {
 			listed, err := os.Stat(filepath.Join(folder, f.Path))
-			return statErr == nil && err == nil && os.SameFile(info, listed)
+			return !isRemote && statErr == nil && err == nil && os.SameFile(info, listed)
 		},
 		func(f agent.ManifestFile) bool {
 			return f.Path == filepath.Clean(path) || filepath.Join(folder, f.Path) == filepath.Clean(path)
@@ -166,6 +167,9 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 			report.Subject = filepath.Join(folder, files[i].Path) // the full path, as the working directory may have a file of that name too
 			return report, err
 		}
+	}
+	if isRemote {
+		folder = host.String() + ":" + folder
 	}
 	if statErr == nil && info.Mode().IsRegular() {
 		manifests, err := agent.Validate([]string{path}, nil)

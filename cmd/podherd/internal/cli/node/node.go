@@ -3,13 +3,18 @@
 // ones that the agent starts as helper processes. Read agent.go first.
 package node
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"podherd/cmd/podherd/internal/cli"
+)
 
 // Commands returns this package's commands.
 func Commands() []*cobra.Command {
 	return []*cobra.Command{
-		newAgentCommand(), newDoctorCommand(), newDrainCommand(), newUncordonCommand(), newKubeconfigCommand(), newClaimsCommand(),
-		newJoinCommand(), newLeaveCommand(),
+		newDrainCommand(), newUncordonCommand(), newKubeconfigCommand(), newClaimsCommand(),
+		cli.OnlyOnThisMachine(newAgentCommand()), cli.OnlyOnThisMachine(newDoctorCommand()),
+		cli.OnlyOnThisMachine(newJoinCommand()), cli.OnlyOnThisMachine(newLeaveCommand()),
 		newLogKeeperCommand(), newHoldPIDsCommand(), newNameServerCommand(),
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"time"
 
-	"podherd/agent/internal/node"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/serve/kubelet"
 	"podherd/agent/internal/status/metrics"
@@ -38,10 +37,9 @@ func (a *agent) servePort(ctx context.Context) {
 }
 
 func (a *agent) reporter(ctx context.Context) *metrics.Reporter {
-	return &metrics.Reporter{
-		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, InCluster: a.cluster.pods.InCluster, Runtime: a.runtime, Counters: a.counters,
-		Disk: node.Machine{}.Disk, StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, Health: metrics.NewHealth(a.supervisor.Ping), Stopped: ctx.Done(),
-		Version:          func() string { return cmp.Or(a.cluster.node.Current(), a.node).Status.NodeInfo.KubeletVersion },
-		CredentialExpiry: func() time.Time { return a.cluster.link.Describe().Expires },
-	}
+	r := a.newReporter(ctx)
+	r.InCluster = a.cluster.pods.InCluster
+	r.Version = func() string { return cmp.Or(a.cluster.node.Current(), a.node).Status.NodeInfo.KubeletVersion }
+	r.CredentialExpiry = func() time.Time { return a.cluster.link.Describe().Expires }
+	return r
 }

@@ -69,9 +69,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.closeCluster()
-	if cfg = a.cfg; cfg.MetricsAddress != "" || a.cluster != nil {
-		a.counters = metrics.NewCounters()
-	}
+	cfg, a.counters = a.cfg, metrics.NewCounters()
 	if err := files.CheckSaved(cfg.files()); err != nil { // the watch begins too late to refuse
 		return err
 	}
@@ -124,6 +122,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 
 	// The parts go on during a drain at exit, after ctx has ended.
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	a.exporter = a.newExporter(life)
 	var parts sync.WaitGroup
 	defer func() {
 		if end(nil); !waitFor(&parts, exitTimeout) {
@@ -146,8 +145,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 	parts.Go(func() { end(api.Serve(life, socket, handler, a.cfg.Logger)) })
 	parts.Go(func() { end(api.Serve(life, port, handler, a.cfg.Logger)) })
 	if scrapers != nil {
-		exporter := metrics.Exporter{Meter: a.meter(), Counters: a.counters, Pods: a.cache.Pods.All, Ping: a.supervisor.Ping, Logger: a.cfg.Logger}
-		parts.Go(func() { end(exporter.Serve(life, scrapers)) })
+		parts.Go(func() { end(a.exporter.Serve(life, scrapers)) })
 	}
 	systemd.Ready()
 

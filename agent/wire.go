@@ -79,7 +79,8 @@ type agent struct {
 	cache     *cache.Objects
 	events    *events.Log
 	timelines *timeline.Recorder
-	counters  *metrics.Counters // nil if nobody can ask for metrics
+	counters  *metrics.Counters
+	exporter  metrics.Exporter
 }
 
 // objects returns the current objects of the manifests.
@@ -319,6 +320,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Storage{Objects: a.cache, Binder: a.claims},
 		api.Workloads{Objects: a.cache, Controller: a.controller},
 		api.Top{Pods: pods, Meter: a.meter()},
+		a.metricsRoutes(),
 		api.Services{Objects: a.cache},
 		api.ServiceEvidence{
 			Objects:   a.cache,

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"podherd/internal/psi"
 )
 
 // Stats is Usage, and what else a monitoring system asks of a cgroup. What the kernel does not count is zero.
@@ -21,6 +23,8 @@ type Stats struct {
 	Charged, RSS, Cache         int64
 	PageFaults, MajorPageFaults int64
 	Disks                       []DiskIO
+	// Stalls are counted only on cgroup v2.
+	Stalls []psi.Stall
 }
 
 // DiskIO is the traffic with one block device, such as "8:0".
@@ -54,6 +58,7 @@ func (d Driver) readStats(c *counters) (s Stats, err error) {
 		s.Charged, s.RSS, s.Cache = c.number("", "memory.current", ""), memory("anon"), memory("file")
 		s.PageFaults, s.MajorPageFaults = memory("pgfault"), memory("pgmajfault")
 		s.Disks = disksOfV2(c.text("", "io.stat"))
+		s.Stalls = psi.Read(func(resource string) string { return c.text("", resource+".pressure") })
 		return s, nil
 	}
 	cpu := func(key string) int64 { return c.number("cpu", "cpu.stat", key+" ") }

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"testing/fstest"
 	"time"
+
+	"podherd/internal/psi"
 )
 
 func TestStats(t *testing.T) {
@@ -21,6 +23,8 @@ func TestStats(t *testing.T) {
 		v2 + "memory.current":                                      "9000\n",
 		v2 + "memory.stat":                                         "anon_thp 2\nanon 5000\nfile_mapped 1\nfile 3000\ninactive_file 2000\npgfault 8\npgmajfault 3\n",
 		v2 + "io.stat":                                             "7:0 \n8:0 rbytes=512 wbytes=4096 rios=1 wios=2 dbytes=0 dios=0\n",
+		v2 + "cpu.pressure":                                        "some avg10=0.10 avg60=0.00 avg300=0.00 total=1500\n",
+		v2 + "io.pressure":                                         "some avg10=0.00 avg60=0.00 avg300=0.00 total=9\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=4\n",
 		"podherd/poda/cpu.stat":                                    "usage_usec 7\n",
 	} {
 		files[name] = &fstest.MapFile{Data: []byte(text)}
@@ -30,6 +34,9 @@ func TestStats(t *testing.T) {
 		Charged: 9000, RSS: 5000, Cache: 3000, PageFaults: 8, MajorPageFaults: 3, Disks: []DiskIO{{"8:0", 1, 2, 512, 4096}},
 	}
 	for _, d := range []Driver{{Memory: true}, {Memory: true, V2: true}} {
+		if d.V2 {
+			want.Stalls = []psi.Stall{{Resource: "cpu", Total: 1500 * time.Microsecond}, {Resource: "io", Total: 9 * time.Microsecond}, {Resource: "io", Full: true, Total: 4 * time.Microsecond}}
+		}
 		if got, err := d.stats(files, "a", "c"); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%+v: got %+v, %v", d, got, err)
 		}

@@ -5,6 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/psi"
+	"podherd/lifecycle/podspec"
 )
 
 // cgroupSeries are those that a pod and each of its containers have.
@@ -34,6 +39,10 @@ func (r *Reporter) addCgroups(ctx context.Context, p *exposition) error {
 	p.family("machine_memory_bytes", "gauge", "The machine's memory.").add("", float64(capacity))
 	addCgroup, addInterface := cgroupFamilies(p), interfaceFamilies(p)
 	layers := p.family("container_fs_usage_bytes", "gauge", "What the container has written to its root filesystem.")
+	addStalls(p, label("container", "")+label("id", "/")+label("image", "")+label("name", "")+label("namespace", "")+label("pod", ""), psi.Read(func(resource string) string {
+		text, _ := os.ReadFile("/proc/pressure/" + resource) // not every kernel has it
+		return string(text)
+	}))
 	pods := r.readPods()
 	measured := r.disksOf(ctx, pods)
 	for _, pod := range pods {
@@ -44,6 +53,9 @@ func (r *Reporter) addCgroups(ctx context.Context, p *exposition) error {
 		for _, c := range pod.containers {
 			of := labels(c.name, c.Path, c.image, c.id)
 			addCgroup(of, c.reading)
+			if spec := podspec.Container(&pod.pod.Spec, c.name); spec != nil {
+				addLimits(subject{p, "container_spec_", of}, spec.Resources.Limits)
+			}
 			if layer, known := measured[pod.pod.UID].Layers[c.name]; known {
 				layers.add(of, float64(layer.Bytes))
 			}
@@ -68,6 +80,7 @@ func cgroupFamilies(p *exposition) (add func(labels string, of reading)) {
 		for i, series := range cgroupSeries {
 			families[i].add(labels, series.value(of))
 		}
+		addStalls(p, labels, of.Stalls)
 		for _, disk := range of.Disks {
 			labels := labels + label("device", deviceName(disk.Device))
 			reads.add(labels, float64(disk.Reads))
@@ -75,6 +88,25 @@ func cgroupFamilies(p *exposition) (add func(labels string, of reading)) {
 			read.add(labels, float64(disk.ReadBytes))
 			written.add(labels, float64(disk.WrittenBytes))
 		}
+	}
+}
+
+func addStalls(p *exposition, labels string, stalls []psi.Stall) {
+	for _, stall := range stalls {
+		name, help := "_waiting_seconds_total", "Time in which some task waited for "
+		if stall.Full {
+			name, help = "_stalled_seconds_total", "Time in which all tasks waited for "
+		}
+		p.family("container_pressure_"+stall.Resource+name, "counter", help+stall.Resource+".").add(labels, stall.Total.Seconds())
+	}
+}
+
+func addLimits(of subject, limits v1.ResourceList) {
+	const period, leastQuota = 100_000, 1000 // in microseconds
+	of.gauge("memory_limit_bytes", "The memory limit, or 0 without one.", float64(limits.Memory().Value()))
+	of.gauge("cpu_period", "The period of the CPU limit, in microseconds.", period)
+	if millicores := limits.Cpu().MilliValue(); millicores > 0 {
+		of.gauge("cpu_quota", "The CPU time allowed in each period, in microseconds.", float64(max(leastQuota, millicores*period/1000)))
 	}
 }
 

@@ -40,8 +40,7 @@ var (
 	resultNames = map[lifecycle.ProbeOutcome]string{lifecycle.ProbePassed: "success", lifecycle.ProbeWarned: "success", lifecycle.ProbeFailed: "failure", lifecycle.ProbeErrored: "error"}
 )
 
-// Counters count what a pod's status does not keep. No method blocks, and a nil
-// *Counters counts nothing.
+// Counters count what a pod's status does not keep. No method blocks.
 type Counters struct {
 	mu                 sync.Mutex
 	probes             map[types.UID]map[probeKey]int64
@@ -57,9 +56,6 @@ func NewCounters() *Counters {
 
 // Fact is told the result of each of a pod's operations.
 func (c *Counters) Fact(uid types.UID, fact lifecycle.Fact) {
-	if c == nil {
-		return
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch fact := fact.(type) {
@@ -78,9 +74,6 @@ func (c *Counters) Fact(uid types.UID, fact lifecycle.Fact) {
 // Observe is told each new status of a pod.
 func (c *Counters) Observe(observed desired.Observed) {
 	pod := observed.Pod
-	if c == nil {
-		return
-	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if status.State.Running == nil && (status.State.Terminated == nil || status.ContainerID == "") {
 			return
@@ -96,9 +89,6 @@ func (c *Counters) Observe(observed desired.Observed) {
 
 // Forget is told of a pod that has gone.
 func (c *Counters) Forget(pod *v1.Pod) {
-	if c == nil {
-		return
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.probes, pod.UID)
@@ -118,18 +108,10 @@ func (c *Counters) startTimes() histogram {
 }
 
 // Repaired counts a repair of the node, such as "bridge".
-func (c *Counters) Repaired(what string) {
-	if c != nil {
-		c.count(c.repairs, what)
-	}
-}
+func (c *Counters) Repaired(what string) { c.count(c.repairs, what) }
 
 // Evicted counts an eviction for a resource, such as "memory".
-func (c *Counters) Evicted(resource string) {
-	if c != nil {
-		c.count(c.evictions, resource)
-	}
-}
+func (c *Counters) Evicted(resource string) { c.count(c.evictions, resource) }
 
 func (c *Counters) count(counts map[string]int64, key string) {
 	c.mu.Lock()

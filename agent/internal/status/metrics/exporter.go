@@ -26,11 +26,13 @@ const (
 	maxClients = 16
 )
 
-// Exporter serves /metrics and /healthz.
+// Exporter serves /healthz and, on one page at /metrics, all that alerts need.
 type Exporter struct {
 	Meter    Meter
 	Counters *Counters
 	Pods     func() []*v1.Pod
+	State    State
+	Reporter *Reporter
 	// Ping returns once the agent has shown that it is not stuck.
 	Ping   func()
 	Logger *slog.Logger
@@ -51,17 +53,21 @@ func (e Exporter) Serve(ctx context.Context, listener net.Listener) error {
 
 func (e Exporter) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
-		var p exposition
-		e.addPods(&p)
-		p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Counters.startTimes())
-		e.Counters.addCounts(p.family("podherd_repairs_total", "counter", "Repairs of the node, by what was repaired."), "what", e.Counters.repairs)
-		e.Counters.addCounts(p.family("podherd_evictions_total", "counter", "Evictions of pods, by the resource that was short."), "resource", e.Counters.evictions)
-		addProcess(&p)
-		p.serve(w)
-	})
+	mux.Handle("GET /metrics", page(append(e.State.sections(), e.addOwn, e.Reporter.addClaims, e.Reporter.addCgroups)...))
 	mux.Handle("GET /healthz", NewHealth(e.Ping).Handler("ok\n"))
 	return mux
+}
+
+// ObjectsPage leaves out what [Reporter.Pages] has, which whoever scrapes both would count twice.
+func (e Exporter) ObjectsPage() http.Handler { return page(append(e.State.sections(), e.addOwn)...) }
+
+func (e Exporter) addOwn(_ context.Context, p *exposition) error {
+	e.addPods(p)
+	p.family("podherd_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(e.Counters.startTimes())
+	e.Counters.addCounts(p.family("podherd_repairs_total", "counter", "Repairs of the node, by what was repaired."), "what", e.Counters.repairs)
+	e.Counters.addCounts(p.family("podherd_evictions_total", "counter", "Evictions of pods, by the resource that was short."), "resource", e.Counters.evictions)
+	addProcess(p)
+	return nil
 }
 
 func (e Exporter) addPods(p *exposition) {

@@ -18,7 +18,8 @@ import (
 )
 
 func exporterOf(pods ...*v1.Pod) Exporter {
-	return Exporter{Counters: NewCounters(), Pods: func() []*v1.Pod { return pods }, Meter: Meter{Usage: func(runtime.Run) (runtime.Usage, error) {
+	machine := &Reporter{Pods: func() []*v1.Pod { return nil }}
+	return Exporter{State: emptyState(), Reporter: machine, Counters: NewCounters(), Pods: func() []*v1.Pod { return pods }, Meter: Meter{Usage: func(runtime.Run) (runtime.Usage, error) {
 		return runtime.Usage{CPU: 1500 * time.Millisecond, Memory: 8 << 30}, nil
 	}}}
 }

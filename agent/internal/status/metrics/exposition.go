@@ -2,16 +2,22 @@ package metrics
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // exposition is a document in Prometheus' text format, which keeps the series of one family together.
 // Of two series with the same labels it keeps the first, since Prometheus may refuse a document that has both.
-type exposition struct{ families []*family }
+type exposition struct {
+	families []*family
+	byName   map[string]*family
+}
 
 type family struct {
 	name string
@@ -26,10 +32,16 @@ func label(name, value string) string {
 	return name + `="` + labelEscaper.Replace(strings.ToValidUTF8(value, "?")) + `",`
 }
 
+// family adds the family, unless it is there.
 func (p *exposition) family(name, kind, help string) *family {
+	if f := p.byName[name]; f != nil {
+		return f
+	} else if p.byName == nil {
+		p.byName = map[string]*family{}
+	}
 	f := &family{name: name, has: map[string]bool{}}
 	fmt.Fprintf(&f.text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
-	p.families = append(p.families, f)
+	p.families, p.byName[name] = append(p.families, f), f
 	return f
 }
 
@@ -72,9 +84,26 @@ func oneIf(yes bool) float64 {
 	return 0
 }
 
-func (p *exposition) serve(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	for _, f := range p.families {
-		_, _ = f.text.WriteTo(w) // fails only when the client has left
+// section writes families that no other section of its page has.
+type section func(context.Context, *exposition) error
+
+// page runs its sections together, so that their waits for containerd or a disk do not add up.
+func page(sections ...section) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		parts := make([]exposition, len(sections))
+		var filling errgroup.Group
+		for i, fill := range sections {
+			filling.Go(func() error { return fill(r.Context(), &parts[i]) })
+		}
+		if err := filling.Wait(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		for _, part := range parts {
+			for _, f := range part.families {
+				_, _ = f.text.WriteTo(w) // fails only when the client has left
+			}
+		}
 	}
 }

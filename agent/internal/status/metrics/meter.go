@@ -1,7 +1,7 @@
 // Package metrics measures pods and the node, for "top" and for Prometheus.
 // Nothing is sampled in the background: counters are read when someone asks.
-// Read [Meter], whose calls block for a second, and then [Exporter]. A [Reporter] gives a cluster
-// the same in the kubelet's formats.
+// Read [Meter], whose calls block for a second, and then [Exporter]. [State] describes objects as
+// kube-state-metrics does, and a [Reporter] has the kubelet's pages. A page waits a few seconds at most.
 package metrics
 
 import (

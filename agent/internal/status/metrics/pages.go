@@ -15,19 +15,8 @@ import (
 // Pages returns the Prometheus documents of a kubelet, by path.
 func (r *Reporter) Pages() map[string]http.Handler {
 	return map[string]http.Handler{
-		"/metrics": page(r.addOwn), "/metrics/resource": page(r.addResources), "/metrics/cadvisor": page(r.addCgroups),
+		"/metrics": page(r.addOwn, r.addClaims), "/metrics/resource": page(r.addResources), "/metrics/cadvisor": page(r.addCgroups),
 		"/metrics/probes": page(r.addProbes), "/metrics/slis": page(r.Health.addIndicators),
-	}
-}
-
-func page(fill func(context.Context, *exposition) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var p exposition
-		if err := fill(r.Context(), &p); err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
-			return
-		}
-		p.serve(w)
 	}
 }
 
@@ -79,7 +68,7 @@ func (r *Reporter) addProbes(_ context.Context, p *exposition) error {
 }
 
 // addOwn describes the agent, under the kubelet's names.
-func (r *Reporter) addOwn(ctx context.Context, p *exposition) error {
+func (r *Reporter) addOwn(_ context.Context, p *exposition) error {
 	p.family("kubelet_node_name", "gauge", "1, with the Node's name.").add(label("node", r.NodeName), 1)
 	version := r.Version()
 	major, rest, _ := strings.Cut(strings.TrimPrefix(version, "v"), ".")
@@ -91,7 +80,6 @@ func (r *Reporter) addOwn(ctx context.Context, p *exposition) error {
 	}
 	addRunning(p, r.Pods())
 	p.family("kubelet_pod_start_duration_seconds", "histogram", "Time from a pod's admission until all its app containers had started.").addHistogram(r.Counters.startTimes())
-	r.addClaims(ctx, p)
 	addProcess(p)
 	return nil
 }
@@ -108,29 +96,4 @@ func addRunning(p *exposition, pods []*v1.Pod) {
 	containers := p.family("kubelet_running_containers", "gauge", "Containers, by state.")
 	containers.add(label("container_state", "running"), running)
 	containers.add(label("container_state", "exited"), exited)
-}
-
-func (r *Reporter) addClaims(ctx context.Context, p *exposition) {
-	gauge := func(name, help string) *family {
-		return p.family("kubelet_volume_stats_"+name, "gauge", help+" of the filesystem that holds the claim.")
-	}
-	capacity, available, used := gauge("capacity_bytes", "Size"), gauge("available_bytes", "Free bytes"), gauge("used_bytes", "Used bytes")
-	inodes, freeInodes, usedInodes := gauge("inodes", "Inodes"), gauge("inodes_free", "Free inodes"), gauge("inodes_used", "Used inodes")
-	pods := r.readPods()
-	measured := r.disksOf(ctx, pods)
-	for _, pod := range pods {
-		for volume, disk := range measured[pod.pod.UID].filesystems {
-			claim := claimOf(pod.pod, volume)
-			if claim == "" {
-				continue
-			}
-			of := label("namespace", pod.pod.Namespace) + label("persistentvolumeclaim", claim)
-			capacity.add(of, float64(disk.Bytes.Capacity))
-			available.add(of, float64(disk.Bytes.Available))
-			used.add(of, float64(usedOf(disk).Bytes))
-			inodes.add(of, float64(disk.Inodes.Capacity))
-			freeInodes.add(of, float64(disk.Inodes.Available))
-			usedInodes.add(of, float64(usedOf(disk).Inodes))
-		}
-	}
 }

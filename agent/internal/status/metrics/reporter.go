@@ -14,7 +14,7 @@ import (
 	"podherd/runtime"
 )
 
-// Reporter gives a cluster's monitoring the documents that it reads from a kubelet. It must not be copied.
+// Reporter gives a monitoring system the documents that it reads from a kubelet. It must not be copied.
 type Reporter struct {
 	NodeName string
 	// Version is the one that the Node shows as its kubelet's.
@@ -26,8 +26,10 @@ type Reporter struct {
 	// Disk measures the filesystem that holds a folder.
 	Disk             func(dir string) (node.Disk, error)
 	StateDir, LogDir string
-	Counters         *Counters
-	Health           *Health
+	// Claims is nil where only the claims that pods have mounted are reported.
+	Claims   *ClaimFolders
+	Counters *Counters
+	Health   *Health
 	// CredentialExpiry returns the zero time for a credential that is no certificate.
 	CredentialExpiry func() time.Time
 	// Stopped is closed to end the walks through pods' files, which may outlast a request.

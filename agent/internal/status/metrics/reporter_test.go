@@ -103,7 +103,7 @@ func TestPagesHaveTheKubeletsSeries(t *testing.T) {
 				`pod_cpu_usage_seconds_total{` + web + `} 4 946684800000`,
 			},
 			"/metrics/cadvisor": {
-				`container_memory_rss{` + app + web + `} 500`, `container_fs_usage_bytes{` + app + web + `} 20`,
+				`container_memory_rss{` + app + web + `} 500`, `container_spec_memory_limit_bytes{` + app + web + `} 1000`, `container_fs_usage_bytes{` + app + web + `} 20`,
 				`container_memory_working_set_bytes{container="",id="/pod",image="",name="",` + web + `} 900`,
 				`container_network_transmit_packets_dropped_total{container="",id="/pod",image="shop:1",name="mirror",` + web + `,interface="eth0"} 4`,
 			},

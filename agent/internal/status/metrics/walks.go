@@ -40,11 +40,7 @@ type walks struct {
 
 // disksOf has no entry for a pod whose first walk has not ended yet.
 func (r *Reporter) disksOf(ctx context.Context, pods []podReading) map[types.UID]podDisks {
-	select {
-	case <-r.walkIfDue(ctx, pods):
-	case <-ctx.Done():
-	case <-time.After(walkPatience):
-	}
+	awaitWalk(ctx, r.walkIfDue(ctx, pods))
 	r.walks.mu.Lock()
 	defer r.walks.mu.Unlock()
 	return maps.Clone(r.walks.known)
@@ -71,14 +67,7 @@ func (r *Reporter) walkIfDue(ctx context.Context, pods []podReading) <-chan stru
 	}
 	done := make(chan struct{})
 	w.done = done
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		select {
-		case <-r.Stopped:
-		case <-done:
-		}
-		cancel()
-	}()
+	ctx = untilStopped(ctx, r.Stopped, done)
 	go func() {
 		for _, p := range due {
 			disks := r.walk(ctx, p)
@@ -92,6 +81,27 @@ func (r *Reporter) walkIfDue(ctx context.Context, pods []podReading) <-chan stru
 		close(done)
 	}()
 	return done
+}
+
+func awaitWalk(ctx context.Context, done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	case <-time.After(walkPatience):
+	}
+}
+
+// untilStopped returns the context of a walk, which may outlast the request that began it.
+func untilStopped(request context.Context, stopped, done <-chan struct{}) context.Context {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(request))
+	go func() {
+		select {
+		case <-stopped:
+		case <-done:
+		}
+		cancel()
+	}()
+	return ctx
 }
 
 // walk returns as much as could be measured. Eviction reports what cannot.

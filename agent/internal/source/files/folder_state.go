@@ -19,6 +19,7 @@ type scanResult struct {
 	content     manifest.Result
 	text        []byte // kept only by a single scan
 	ignored     string // why this is not a manifest
+	excluded    bool   // ignored by a pattern, which removes its objects
 	failure     string // why it cannot be read; for a folder, that goes for its files too
 	maybeFolder bool   // ignored, but it may be a link to a folder that is missing for now
 	busy        bool   // still being written
@@ -80,6 +81,9 @@ func (f *folderState) restore(versions []version) {
 func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 	maps.DeleteFunc(f.conflicted, func(_ string, e *entry) bool { return began.Sub(e.changed) >= removalDelay })
 	for path, seen := range scan {
+		if e := f.files[path]; e != nil && seen.excluded {
+			f.removeObjects(path, e, now)
+		}
 		f.observe(path, seen, now)
 	}
 	for path, e := range f.files {
@@ -90,9 +94,7 @@ func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 			f.observe(path, scanResult{failure: failure}, now)
 			continue
 		}
-		for _, o := range e.current {
-			f.removed[o.Key()] = removedObject{Object: o, path: path, since: now, gone: true, digest: e.digest}
-		}
+		f.removeObjects(path, e, now)
 		if e.conflicts != nil {
 			f.conflicted[path] = &entry{scanResult: e.scanResult, conflicts: e.conflicts, changed: now}
 		}
@@ -111,6 +113,14 @@ func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 		f.acceptCandidates(now)
 	}
 	f.dateObjects(now)
+}
+
+// removeObjects begins the removal of all that a file has.
+func (f *folderState) removeObjects(path string, e *entry, now time.Time) {
+	for _, o := range e.current {
+		f.removed[o.Key()] = removedObject{Object: o, path: path, since: now, gone: true, digest: e.digest}
+	}
+	e.current = nil
 }
 
 func (f *folderState) observe(path string, seen scanResult, now time.Time) {

@@ -11,9 +11,11 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"podherd/agent/internal/source/manifest"
 )
 
-// maxEntries bounds the files and subfolders of the folder, ignored ones included.
+// maxEntries bounds the files and subfolders of the folder, but for those that an ignore file excludes.
 const maxEntries = 10_000
 
 // scanner looks at the whole folder each time, but reads only the files that changed.
@@ -24,9 +26,10 @@ type scanner struct {
 	// is followed. It is nil for a single scan, which also waits for no writer.
 	watch func(dir, name string)
 	// mounts is updated by each scan. It is nil for a single one.
-	mounts    *mounts
-	unmounted bool // the last scan found a folder that is
-	room      room // taken by the files in cache
+	mounts      *mounts
+	unmounted   bool                  // the last scan found a folder that is
+	room        room                  // taken by the files in cache
+	ignoreFiles map[string]ignoreFile // by folder
 }
 
 // hints are what the kernel reported since the last scan.
@@ -44,6 +47,7 @@ type walk struct {
 	folders   map[fileID]string
 	onMounts  mountWalk
 	manifests int // found so far
+	excluded  exclusions
 }
 
 type fileID struct{ device, inode uint64 }
@@ -65,6 +69,7 @@ func (s *scanner) scan(h hints) map[string]scanResult {
 func (s *scanner) scanOnce(h hints) (found map[string]scanResult, again bool) {
 	roomBefore := s.room
 	w := walk{scanner: s, hints: h, found: map[string]scanResult{}, read: map[string]cachedFile{}, folders: map[fileID]string{}}
+	w.excluded.files = map[string]ignoreFile{}
 	if s.mounts != nil {
 		w.onMounts = mountWalk{before: maps.Clone(s.mounts.known), seen: map[string]mount{}, points: map[string]string{}}
 	}
@@ -75,9 +80,10 @@ func (s *scanner) scanOnce(h hints) (found map[string]scanResult, again bool) {
 	} else {
 		w.folder(dir, ".")
 	}
+	s.ignoreFiles = w.excluded.files
 	if w.full() {
 		s.room = roomBefore
-		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one?", maxEntries)}}, false
+		return map[string]scanResult{".": {failure: fmt.Sprintf("the folder has more than %d entries; is it the right one? What %s lists does not count", maxEntries, manifest.IgnoreFile)}}, false
 	}
 	again = s.room.recount(s.cache, w.read)
 	if s.cache = w.read; s.mounts != nil {
@@ -86,7 +92,7 @@ func (s *scanner) scanOnce(h hints) (found map[string]scanResult, again bool) {
 	return w.found, again
 }
 
-func (w *walk) full() bool { return len(w.found)+len(w.folders)-1 > maxEntries }
+func (w *walk) full() bool { return len(w.found)+len(w.folders)-w.excluded.listed-1 > maxEntries }
 
 func (w *walk) unreadable(name string, err error) {
 	w.found[name] = scanResult{failure: "cannot read the folder: " + cause(err)}
@@ -127,11 +133,15 @@ func (w *walk) list(dir, name string) {
 		w.listFailed(name, err)
 		return
 	}
+	if !w.useIgnoreFile(dir, name, entries) {
+		return
+	}
 	for _, entry := range entries {
 		if w.full() {
 			return
+		} else if entry.Name() != manifest.IgnoreFile {
+			w.entry(filepath.Join(dir, entry.Name()), path.Join(name, entry.Name()), entry.Type())
 		}
-		w.entry(filepath.Join(dir, entry.Name()), path.Join(name, entry.Name()), entry.Type())
 	}
 }
 
@@ -145,6 +155,8 @@ func (w *walk) listFailed(name string, err error) {
 func (w *walk) entry(file, name string, kind fs.FileMode) {
 	ignored, isLink := whyIgnored(name), kind == fs.ModeSymlink
 	switch {
+	case w.exclude(name, kind.IsDir()):
+		return
 	case isHidden(name), ignored != "" && kind.IsRegular():
 		w.found[name] = scanResult{ignored: ignored}
 		return
@@ -155,6 +167,7 @@ func (w *walk) entry(file, name string, kind fs.FileMode) {
 	}
 	info, err := os.Stat(file)
 	switch {
+	case err == nil && info.IsDir() && isLink && w.exclude(name, true):
 	case err == nil && info.IsDir():
 		w.folder(file, name)
 	case errors.Is(err, fs.ErrNotExist) && !isLink:

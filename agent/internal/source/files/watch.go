@@ -88,6 +88,10 @@ type watcher struct {
 func (w *watcher) turn(h hints) time.Time {
 	var scan map[string]scanResult
 	began := time.Now()
+	waitForGit := gitIsWriting(w.scanner.root, w.folderState.removed)
+	if waitForGit {
+		began = time.Time{} // so that no removal becomes final
+	}
 	w.notifier.renew(func() { scan = w.scanner.scan(h) })
 	now := time.Now()
 	w.folderState.update(scan, began, now)
@@ -120,7 +124,9 @@ func (w *watcher) turn(h hints) time.Time {
 	if w.scanner.unmounted { // inotify says nothing of a mount
 		pause = retryEvery
 	}
-	if removalPending {
+	if waitForGit {
+		pause = gitPollEvery
+	} else if removalPending {
 		pause = min(pause, removalDue.Sub(now))
 	}
 	// The kernel reports a close just before it counts the writer as gone, so a

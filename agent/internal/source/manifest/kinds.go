@@ -128,7 +128,11 @@ func loaderFor(head header, r *report) *loader {
 	}
 	switch {
 	case head.Kind == "" && head.APIVersion == "":
-		r.fail("", `this is not a Kubernetes object: it has no "apiVersion" and no "kind"`)
+		r.fail("", notAnObject+`it has no "apiVersion" and no "kind"; if the file is no manifest, `+listIt)
+	case group == kustomizeGroup:
+		r.warn("kind", "%s is skipped: %s", head.title(), renderKustom)
+	case head.Kind == "Kustomization" && head.APIVersion == "":
+		r.fail("kind", "this is kustomize's input; %s", renderKustom)
 	case head.Kind == "":
 		r.fail("kind", `is required, as in "kind: Pod"; keys are case-sensitive`)
 	case head.APIVersion == "" && known:

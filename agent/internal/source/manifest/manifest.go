@@ -85,6 +85,7 @@ type Result struct {
 func Parse(name string, data []byte) Result {
 	p := parser{file: name}
 	p.parse(data)
+	p.Errors = explainOtherFile(name, data, p.Errors)
 	return p.Result
 }
 

@@ -41,6 +41,7 @@ func (a *agent) followNetwork(ctx context.Context, hostIP string, addresses []st
 			a.supervisor.HostIPChanged()
 		}
 		if now != hostIP {
+			a.publishIngresses()
 			a.repaired("address", fmt.Sprintf("The node's address changed from %s to %s; pods and Services follow it", hostIP, now))
 		}
 		hostIP, addresses = now, all

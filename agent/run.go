@@ -65,6 +65,7 @@ func nodeName(given string) (string, error) {
 // run opens the state and the runtime, serves, and closes them.
 func run(ctx context.Context, cfg Config) (err error) {
 	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New(), reloads: make(chan error, 1)}
+	a.cache.BeginLoading()
 	if err := a.openCluster(); err != nil {
 		return err
 	}

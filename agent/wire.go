@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -81,6 +82,8 @@ type agent struct {
 	timelines *timeline.Recorder
 	counters  *metrics.Counters
 	exporter  metrics.Exporter
+
+	publishingIngresses sync.Mutex
 }
 
 // objects returns the current objects of the manifests.
@@ -142,11 +145,12 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	before := a.manifests.Swap(&snapshot)
 	a.reportServices(before, snapshot.Files)
 	a.gate.Recheck()
-	a.cache.SetConfigMaps(catalog.Identified[v1.ConfigMap](snapshot.Objects))
+	a.publishWritten(snapshot)
 	a.refresher.ObjectsChanged()
 	a.services.Want(ctx, catalog.Objects[*v1.Service](snapshot.Objects))
 	a.controller.SetObjects(snapshot.Objects)
 	a.actedOn.Store(&snapshot)
+	a.cache.ManifestsLoaded()
 	a.supervisor.ObjectsChanged()
 	if before != nil && images.HasNewCredentials(before.Objects, snapshot.Objects) {
 		a.supervisor.ImagesArrived()
@@ -298,11 +302,12 @@ func (a *agent) meter() metrics.Meter { return metrics.Meter{Self: a.node, Usage
 
 // api lists the groups of routes.
 func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
-	pods := a.cache.Pods
+	pods, created := a.cache.Pods, metav1.NewTime(node.CreatedAt(a.cfg.StateDir, a.cfg.statePath("node.json")))
+	locate := func(source, name string) map[string]int { return files.LocateObject(a.cfg.ManifestDir, source, name) }
 	return api.Handler(
 		api.Manifests{
 			Dir: a.cfg.ManifestDir, Objects: a.objects,
-			Files: func() []ManifestFile { return a.cluster.withoutServices(a.manifestFiles()) }, Joined: a.cluster != nil,
+			Files: func() []ManifestFile { return a.cluster.withoutIngresses(a.cluster.withoutServices(a.manifestFiles())) }, Joined: a.cluster != nil,
 			Plan: func(ctx context.Context, files []apitypes.File) ([]apitypes.Change, error) {
 				defer a.services.AwaitRules(ctx) // "unchanged" says that the files have had their effect
 				changes, err := plan.Of(files, a.controller.Objects())
@@ -314,7 +319,9 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
-		api.Node{Describe: a.describeNode, Created: metav1.NewTime(node.CreatedAt(a.cfg.StateDir, a.cfg.statePath("node.json"))), Drainer: a.drainer},
+		api.Node{Describe: a.describeNode, Created: created, Drainer: a.drainer},
+		api.Namespaces{Store: a.cache.Namespaces, Created: created},
+		api.Health{Loaded: a.cache.Loaded},
 		api.Cluster{Describe: a.describeLink, Reload: func() { a.reload("it has joined one") }, Leave: a.askToLeave},
 		api.Images{Store: a.runtime},
 		api.Storage{Objects: a.cache, Binder: a.claims},
@@ -325,8 +332,9 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.ServiceEvidence{
 			Objects:   a.cache,
 			Listeners: func(pod *v1.Pod) ([]apitypes.Listener, error) { return node.PodListeners(pod, a.runtime.SocketTable) },
-			Locate:    func(source, name string) map[string]int { return files.LocateObject(a.cfg.ManifestDir, source, name) },
+			Locate:    locate,
 		},
+		api.Ingresses{Objects: a.cache, Locate: locate},
 		kubeconfig,
 	)
 }

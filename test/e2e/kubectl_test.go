@@ -73,7 +73,7 @@ func TestKubectl(t *testing.T) {
 				return err == nil
 			})
 			wantKubectlError(n, `"podherd run cronjob/backup -n shop"`, "create", "job", "now", "--from=cronjob/backup", "-n", "shop")
-			wantKubectlError(n, `never served`, "get", "--raw", "/api/v1/namespaces/default/secrets/key")
+			wantKubectlError(n, `put its manifest in `+node.ManifestDir, "create", "secret", "generic", "new")
 			n.WriteFile("/tmp/large", strings.Repeat(" ", 1<<20+1))
 			wantKubectlError(n, `the limit is 1 MiB`, "create", "--raw", "/api/v1/namespaces/default/pods", "-f", "/tmp/large")
 			n.Kubectl("get", "namespace", "shop")

@@ -12,8 +12,8 @@ import (
 )
 
 // Format is the version of every stored file. Raise it only for a change that
-// an earlier release would misread, which includes saving a kind of object that
-// it does not know, and keep reading the earlier versions.
+// an earlier release would misread, and
+// keep reading the earlier versions.
 const Format = 1
 
 // The errors that are about a file's content. Any other says only that the file could not be read.

@@ -218,7 +218,9 @@ func (r *Router) sync(ctx context.Context, inherited bool) error {
 		return nil
 	}
 	r.rules.report(r.cfg.Logger, "Services and their names may not work", err)
-	r.publish(all, endpoints, err)
+	if loaded { // or the API would say that there are no Services
+		r.publish(all, endpoints, err)
+	}
 	for _, synced := range onSync {
 		synced(err)
 	}

@@ -36,6 +36,7 @@ func Handler(manifests Manifests, groups ...Routes) http.Handler {
 	for _, group := range groups {
 		group.register(r)
 	}
+	r.countNamespaces()
 	return r.mux
 }
 

@@ -70,6 +70,7 @@ func (f *fixture) handler() http.Handler {
 		Pods{Store: f.Pods}, Node{Drainer: f}, Events{f.Events.Store()}, Histories{Pods: f.Pods, Removed: f.removed},
 		Logs{Pods: f.Pods, Removed: f.removed, Read: f.readLog, Logger: discard},
 		Storage{Objects: f.Objects}, Workloads{Objects: f.Objects}, Services{f.Objects},
+		Namespaces{Store: f.Namespaces}, Ingresses{Objects: f.Objects}, Health{f.Loaded},
 	)
 }
 

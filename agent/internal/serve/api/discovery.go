@@ -34,7 +34,10 @@ func (r *router) advertise(gv schema.GroupVersion, resource metav1.APIResource) 
 		r.handle(http.MethodGet, rootOf(gv), document(list))
 		if gv.Group != "" {
 			only := metav1.GroupVersionForDiscovery{GroupVersion: gv.String(), Version: gv.Version}
-			r.groups.Groups = append(r.groups.Groups, metav1.APIGroup{Name: gv.Group, Versions: []metav1.GroupVersionForDiscovery{only}, PreferredVersion: only})
+			group := metav1.APIGroup{Name: gv.Group, Versions: []metav1.GroupVersionForDiscovery{only}, PreferredVersion: only}
+			r.groups.Groups = append(r.groups.Groups, group)
+			group.TypeMeta = metav1.TypeMeta{Kind: "APIGroup", APIVersion: "v1"}
+			r.handle(http.MethodGet, "/apis/"+gv.Group, document(&group))
 		}
 	}
 	list.APIResources = append(list.APIResources, resource)
@@ -44,7 +47,10 @@ func (r *router) advertise(gv schema.GroupVersion, resource metav1.APIResource) 
 func (r *router) serveDiscovery() {
 	r.groups = metav1.APIGroupList{TypeMeta: metav1.TypeMeta{Kind: "APIGroupList", APIVersion: "v1"}, Groups: []metav1.APIGroup{}}
 	r.handle(http.MethodGet, "/apis", document(&r.groups))
-	r.handle(http.MethodGet, "/api", document(&metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}}))
+	r.handle(http.MethodGet, "/api", document(&metav1.APIVersions{
+		TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"},
+		ServerAddressByClientCIDRs: []metav1.ServerAddressByClientCIDR{}, // Python's client refuses null
+	}))
 	r.handle(http.MethodGet, "/version", document(&version.Info{
 		Major: "1", Minor: kubernetesMinor, GitVersion: gitVersion,
 		GoVersion: runtime.Version(), Compiler: runtime.Compiler, Platform: runtime.GOOS + "/" + runtime.GOARCH,

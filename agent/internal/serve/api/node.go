@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,14 +19,7 @@ import (
 	"podherd/internal/apitypes"
 )
 
-func (k *resource[S, O]) noteNamespaces(used map[string]bool) {
-	all, _ := k.store.List()
-	for _, obj := range all {
-		used[obj.GetNamespace()] = true
-	}
-}
-
-// Node serves the machine, its namespaces, and its drain.
+// Node serves the machine and its drain.
 type Node struct {
 	// Describe returns the current description of the machine, which was set up at Created.
 	Describe func(context.Context) *v1.Node
@@ -39,7 +33,6 @@ type Node struct {
 
 func (g Node) register(r *router) {
 	g.registerNode(r)
-	g.registerNamespaces(r)
 	r.handle(http.MethodPost, podherdAPI+"/drain", action(g.Drainer.Drain))
 	r.handle(http.MethodPost, podherdAPI+"/uncordon", action(g.Drainer.Uncordon))
 }
@@ -59,40 +52,6 @@ func stableUID(kind, name string) types.UID {
 	return types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte(kind+"/"+name)).String())
 }
 
-// registerNamespaces serves "default", and each namespace that a served object is in.
-func (g Node) registerNamespaces(r *router) {
-	store := cache.New[*v1.Namespace]()
-	var mu sync.Mutex
-	refresh := func(context.Context) {
-		mu.Lock()
-		defer mu.Unlock()
-		used := map[string]bool{metav1.NamespaceDefault: true}
-		for _, note := range r.namespaced {
-			note(used)
-		}
-		var all []*v1.Namespace
-		for name := range used {
-			all = append(all, &v1.Namespace{
-				TypeMeta: metav1.TypeMeta{Kind: "Namespace", APIVersion: "v1"},
-				ObjectMeta: metav1.ObjectMeta{
-					Name: name, UID: stableUID("namespace", name), CreationTimestamp: g.Created, Labels: map[string]string{v1.LabelMetadataName: name},
-				},
-				Status: v1.NamespaceStatus{Phase: v1.NamespaceActive},
-			})
-		}
-		cache.Replace(store, all)
-	}
-	(&resource[*v1.Namespace, *v1.Namespace]{
-		kind: v1.SchemeGroupVersion.WithKind("Namespace"), plural: "namespaces", shortNames: []string{"ns"}, clusterScoped: true,
-		store: store, refresh: refresh, convert: asStored[*v1.Namespace],
-		fields:  map[string]func(*v1.Namespace) string{"status.phase": func(n *v1.Namespace) string { return string(n.Status.Phase) }},
-		columns: []metav1.TableColumnDefinition{column("Name", always), column("Status", always), column("Age", always)},
-		cells: func(n *v1.Namespace, now time.Time) []any {
-			return []any{n.Name, n.Status.Phase, age(n.CreationTimestamp.Time, now)}
-		},
-	}).register(r)
-}
-
 func (g Node) registerNode(r *router) {
 	store := cache.New[*v1.Node]()
 	var mu sync.Mutex
@@ -109,6 +68,7 @@ func (g Node) registerNode(r *router) {
 	(&resource[*v1.Node, *v1.Node]{
 		kind: v1.SchemeGroupVersion.WithKind("Node"), plural: "nodes", shortNames: []string{"no"}, clusterScoped: true,
 		store: store, refresh: refresh, convert: asStored[*v1.Node], cells: nodeCells,
+		fields: map[string]func(*v1.Node) string{"spec.unschedulable": func(n *v1.Node) string { return strconv.FormatBool(n.Spec.Unschedulable) }},
 		columns: []metav1.TableColumnDefinition{
 			column("Name", always), column("Status", always), column("Roles", always), column("Age", always), column("Version", always),
 			column("Internal-IP", wide), column("External-IP", wide), column("OS-Image", wide), column("Kernel-Version", wide), column("Container-Runtime", wide),

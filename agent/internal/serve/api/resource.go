@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -50,14 +52,18 @@ type resource[S cache.Object[S], O object] struct {
 	remove write[O]
 	// refresh brings the store up to date, for a kind that is worked out on demand.
 	refresh func(ctx context.Context)
+	// watched is told of each watch, and its result is called when that ends.
+	watched func(*http.Request) (ended func())
 
-	manifests Manifests // set by register
+	manifests Manifests      // set by register
+	polls     rate.Sometimes // of refresh, by all watches together
 }
 
 func (k *resource[S, O]) register(r *router) {
+	k.polls.Interval = refreshPeriod / 2
 	collection := rootOf(k.kind.GroupVersion()) + "/" + k.plural
 	if !k.clusterScoped {
-		r.namespaced = append(r.namespaced, k.noteNamespaces)
+		r.namespaced = append(r.namespaced, k.store.CountIn)
 		r.handle(http.MethodGet, collection, k.serveList)
 		collection = rootOf(k.kind.GroupVersion()) + "/namespaces/{namespace}/" + k.plural
 	}
@@ -75,7 +81,11 @@ func (k *resource[S, O]) serveGet(w http.ResponseWriter, r *http.Request) error 
 	if p.err != nil {
 		return p.err
 	}
-	stored, ok := k.refreshedStore(r.Context()).Get(r.PathValue("namespace"), r.PathValue("name"))
+	store, err := k.loadedStore(r.Context())
+	if err != nil {
+		return err
+	}
+	stored, ok := store.Get(r.PathValue("namespace"), r.PathValue("name"))
 	if !ok {
 		return k.notFound(r.PathValue("name"))
 	}
@@ -93,7 +103,14 @@ func (k *resource[S, O]) serveList(w http.ResponseWriter, r *http.Request) error
 		return k.serveWatch(w, r, p, form, wanted)
 	}
 
-	all, version := k.refreshedStore(r.Context()).List()
+	store, err := k.loadedStore(r.Context())
+	if err != nil {
+		return err
+	}
+	all, version := store.List()
+	if err := checkListVersion(p, version); err != nil {
+		return err
+	}
 	if k.order != nil {
 		slices.SortStableFunc(all, k.order)
 	}
@@ -101,6 +118,8 @@ func (k *resource[S, O]) serveList(w http.ResponseWriter, r *http.Request) error
 	head.APIVersion, head.Kind = k.kind.GroupVersion().String(), k.kind.Kind+"List"
 	if form.table {
 		head.TypeMeta, head.Columns, key = tableType, k.columns, "rows"
+	} else if form.metadata {
+		head.APIVersion, head.Kind = metadataType.APIVersion, metadataType.Kind+"List"
 	}
 	w.Header().Set("Content-Type", "application/json")
 	list, now := beginList(w, head, key), time.Now()
@@ -110,10 +129,29 @@ func (k *resource[S, O]) serveList(w http.ResponseWriter, r *http.Request) error
 		case form.table:
 			list.add(k.row(obj, form, now))
 		default:
-			list.add(obj)
+			list.add(k.render(obj, form))
 		}
 	}
 	list.end()
+	return nil
+}
+
+// checkListVersion refuses what the present state does not answer. That state is
+// never older than any that a client has seen, and a list always comes in one piece.
+func checkListVersion(p *params, current string) error {
+	asked := p.version()
+	switch match := metav1.ResourceVersionMatch(p.Get("resourceVersionMatch")); {
+	case p.err != nil:
+		return p.err
+	case p.Get("continue") != "":
+		return badRequest("continue is not valid: lists are never split")
+	case p.Has("sendInitialEvents"):
+		return badRequest("sendInitialEvents needs watch=true")
+	case match != "" && match != metav1.ResourceVersionMatchExact && match != metav1.ResourceVersionMatchNotOlderThan:
+		return badRequest("resourceVersionMatch must be Exact or NotOlderThan, not %q", match)
+	case match == metav1.ResourceVersionMatchExact && asked != current:
+		return apierrors.NewResourceExpired("only the present state is held")
+	}
 	return nil
 }
 

@@ -7,11 +7,13 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"podherd/agent/internal/status/cache"
 	"podherd/internal/apitypes"
 )
 
@@ -21,6 +23,9 @@ type handler func(http.ResponseWriter, *http.Request) error
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err := h(w, r); err != nil {
 		status := statusOf(err)
+		if status.Details != nil && status.Details.RetryAfterSeconds > 0 {
+			w.Header().Set("Retry-After", strconv.Itoa(int(status.Details.RetryAfterSeconds)))
+		}
 		writeJSON(w, int(status.Code), status)
 	}
 }
@@ -32,7 +37,8 @@ type router struct {
 
 	advertised map[schema.GroupVersion]*metav1.APIResourceList
 	groups     metav1.APIGroupList
-	namespaced []func(used map[string]bool) // each notes the namespaces of one kind
+	namespaced []func(*cache.Namespaces) // each counts the objects of one kind
+	namespaces *cache.Namespaces
 	manifests  Manifests
 }
 
@@ -40,7 +46,16 @@ var errNoRoute = apitypes.NotFound("the server could not find the requested reso
 
 func newRouter(manifests Manifests) *router {
 	mux := http.NewServeMux()
-	mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
+	mux.Handle("/", handler(func(w http.ResponseWriter, req *http.Request) error {
+		// Some clients, such as Python's, end their paths in a slash.
+		if path := req.URL.EscapedPath(); path == "/" || !strings.HasSuffix(path, "/") {
+			return errNoRoute
+		}
+		again := req.Clone(req.Context())
+		again.URL.Path, again.URL.RawPath = strings.TrimSuffix(req.URL.Path, "/"), strings.TrimSuffix(req.URL.RawPath, "/")
+		mux.ServeHTTP(w, again)
+		return nil
+	}))
 	r := &router{mux: mux, manifests: manifests, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
 	r.serveDiscovery()
 	return r
@@ -112,6 +127,15 @@ func (p *params) flag(name string) bool {
 		p.refuse("%s must be true or false, not %q", name, p.Get(name))
 	}
 	return value
+}
+
+// version returns the resource version, or "".
+func (p *params) version() string {
+	version := p.Get("resourceVersion")
+	if _, err := strconv.ParseUint(version, 10, 64); err != nil && version != "" {
+		p.refuse("resource version %q is not a number", version)
+	}
+	return version
 }
 
 // number returns nil if the parameter is absent.

@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"podherd/agent/internal/status/cache"
 	"podherd/internal/apitypes"
@@ -19,15 +20,19 @@ type ServiceEvidence struct {
 }
 
 func (g ServiceEvidence) register(r *router) {
-	const namespace = podherdAPI + "/namespaces/{namespace}"
-	r.handle(http.MethodGet, namespace+"/pods/{name}/listeners", g.serveListeners)
-	r.handle(http.MethodGet, namespace+"/services/{name}/source", func(w http.ResponseWriter, req *http.Request) error {
-		service, ok := g.Services.Get(req.PathValue("namespace"), req.PathValue("name"))
+	r.handle(http.MethodGet, podherdAPI+"/namespaces/{namespace}/pods/{name}/listeners", g.serveListeners)
+	serveSource(r, v1.Resource("services"), g.Services, g.Locate)
+}
+
+// serveSource says where each object of a kind is written.
+func serveSource[T storedObject[T]](r *router, kind schema.GroupResource, store *cache.Store[T], locate func(source, name string) map[string]int) {
+	r.handle(http.MethodGet, podherdAPI+"/namespaces/{namespace}/"+kind.Resource+"/{name}/source", func(w http.ResponseWriter, req *http.Request) error {
+		obj, ok := store.Get(req.PathValue("namespace"), req.PathValue("name"))
 		if !ok {
-			return apierrors.NewNotFound(v1.Resource("services"), req.PathValue("name"))
+			return apierrors.NewNotFound(kind, req.PathValue("name"))
 		}
-		place := r.manifests.Objects().SourceOf(service)
-		writeJSON(w, http.StatusOK, apitypes.Source{Place: place, Lines: g.Locate(place, service.Name)})
+		place := r.manifests.Objects().SourceOf(obj)
+		writeJSON(w, http.StatusOK, apitypes.Source{Place: place, Lines: locate(place, obj.GetName())})
 		return nil
 	})
 }

@@ -1,20 +1,18 @@
 package api
 
 import (
-	"errors"
 	"net/http"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/status/cache"
 	"podherd/internal/apitypes"
 )
 
-// Storage serves what pods keep and read: ConfigMaps, claims and volumes. Secrets are refused.
+// Storage serves what pods keep and read: Secrets, ConfigMaps, claims and volumes.
 type Storage struct {
 	*cache.Objects
 	Binder interface {
@@ -24,9 +22,14 @@ type Storage struct {
 }
 
 func (g Storage) register(r *router) {
-	for _, path := range []string{"secrets", "namespaces/{namespace}/secrets", "namespaces/{namespace}/secrets/{name}"} {
-		r.mux.Handle("/api/v1/"+path, handler(refuseSecrets))
-	}
+	(&resource[*v1.Secret, *v1.Secret]{
+		kind: v1.SchemeGroupVersion.WithKind("Secret"), plural: "secrets", store: g.Secrets, convert: asStored[*v1.Secret],
+		fields:  map[string]func(*v1.Secret) string{"type": func(s *v1.Secret) string { return string(s.Type) }},
+		columns: []metav1.TableColumnDefinition{column("Name", always), column("Type", always), {Name: "Data", Type: "integer"}, column("Age", always)},
+		cells: func(s *v1.Secret, now time.Time) []any {
+			return []any{s.Name, string(s.Type), len(s.Data), age(s.CreationTimestamp.Time, now)}
+		},
+	}).register(r)
 	(&resource[*v1.ConfigMap, *v1.ConfigMap]{
 		kind: v1.SchemeGroupVersion.WithKind("ConfigMap"), plural: "configmaps", shortNames: []string{"cm"}, store: g.ConfigMaps, convert: asStored[*v1.ConfigMap],
 		columns: []metav1.TableColumnDefinition{column("Name", always), {Name: "Data", Type: "integer"}, column("Age", always)},
@@ -99,8 +102,4 @@ func (g Storage) removeClaim(w http.ResponseWriter, r *http.Request) error {
 		writeJSON(w, http.StatusOK, was)
 	}
 	return err
-}
-
-func refuseSecrets(http.ResponseWriter, *http.Request) error {
-	return apierrors.NewForbidden(v1.Resource("secrets"), "", errors.New("they stay in their files, and are never served"))
 }

@@ -14,12 +14,16 @@ import (
 	"podherd/internal/escape"
 )
 
-var tableType = metav1.TypeMeta{Kind: "Table", APIVersion: "meta.k8s.io/v1"}
+var (
+	tableType    = metav1.TypeMeta{Kind: "Table", APIVersion: "meta.k8s.io/v1"}
+	metadataType = metav1.TypeMeta{Kind: "PartialObjectMetadata", APIVersion: tableType.APIVersion}
+)
 
 // form is the shape in which a client wants objects.
 type form struct {
-	table   bool
-	include metav1.IncludeObjectPolicy // what a row carries beside its cells
+	table    bool
+	metadata bool                       // nothing but the metadata
+	include  metav1.IncludeObjectPolicy // what a row carries beside its cells
 }
 
 // formOf takes the first offer in Accept that it can meet. Plain JSON is also
@@ -34,17 +38,22 @@ func formOf(r *http.Request, p *params) form {
 		if err != nil || media != "application/json" {
 			continue
 		}
-		f.table = options["as"] == "Table" && options["g"] == "meta.k8s.io" && options["v"] == "v1"
-		if f.table || options["as"] == "" {
+		as := options["as"]
+		if options["g"]+"/"+options["v"] == tableType.APIVersion {
+			f.table, f.metadata = as == tableType.Kind, strings.TrimSuffix(as, "List") == metadataType.Kind
+		}
+		if f.table || f.metadata || as == "" {
 			break
 		}
 	}
 	return f
 }
 
-// render returns the object itself, or a Table with its one row.
+// render returns the object itself, its metadata, or a Table with its one row.
 func (k *resource[S, O]) render(obj O, f form) runtime.Object {
-	if !f.table {
+	if f.metadata {
+		return metadataOf(obj)
+	} else if !f.table {
 		return obj
 	}
 	return &metav1.Table{
@@ -62,16 +71,22 @@ func (k *resource[S, O]) row(obj O, f form, now time.Time) metav1.TableRow {
 			row.Cells[i] = escape.Line(text) // kubectl prints most control characters as they come
 		}
 	}
-	meta, _ := obj.GetObjectMeta().(*metav1.ObjectMeta)
-	if f.include == metav1.IncludeObject {
+	switch f.include {
+	case metav1.IncludeObject:
 		row.Object = runtime.RawExtension{Object: obj}
-	} else if f.include == metav1.IncludeMetadata && meta != nil {
-		row.Object = runtime.RawExtension{Object: &metav1.PartialObjectMetadata{
-			TypeMeta:   metav1.TypeMeta{Kind: "PartialObjectMetadata", APIVersion: tableType.APIVersion},
-			ObjectMeta: *meta,
-		}}
+	case metav1.IncludeMetadata:
+		row.Object = runtime.RawExtension{Object: metadataOf(obj)}
+	default:
 	}
 	return row
+}
+
+func metadataOf(obj object) *metav1.PartialObjectMetadata {
+	partial := &metav1.PartialObjectMetadata{TypeMeta: metadataType}
+	if meta, ok := obj.GetObjectMeta().(*metav1.ObjectMeta); ok {
+		partial.ObjectMeta = *meta
+	}
+	return partial
 }
 
 // The priorities of a column.

@@ -86,6 +86,14 @@ func (g Workloads) register(r *router) {
 		func(s *appsv1.ReplicaSet, _ time.Time) ([]any, *v1.PodTemplateSpec, *metav1.LabelSelector) {
 			return []any{*s.Spec.Replicas, s.Status.Replicas, s.Status.ReadyReplicas}, &s.Spec.Template, s.Spec.Selector
 		}).register(r)
+	(&resource[*appsv1.ControllerRevision, *appsv1.ControllerRevision]{
+		kind: apps("ControllerRevision"), plural: "controllerrevisions", store: g.ControllerRevisions, convert: asStored[*appsv1.ControllerRevision],
+		columns: []metav1.TableColumnDefinition{column("Name", always), column("Controller", always), {Name: "Revision", Type: "integer"}, column("Age", always)},
+		cells: func(rev *appsv1.ControllerRevision, now time.Time) []any {
+			owner := rev.OwnerReferences[0]
+			return []any{rev.Name, strings.ToLower(owner.Kind) + ".apps/" + owner.Name, rev.Revision, age(rev.CreationTimestamp.Time, now)}
+		},
+	}).register(r)
 	jobs := workloadResource(batch("Job"), "", g.Jobs, []string{"Status", "Completions", "Duration"}, jobCells)
 	jobs.remove = g.deleteJob
 	jobs.register(r)

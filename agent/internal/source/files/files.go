@@ -11,6 +11,8 @@ package files
 import (
 	"log/slog"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/agent/internal/desired/catalog"
 	"podherd/internal/apitypes"
 )
@@ -20,6 +22,8 @@ import (
 type Snapshot struct {
 	Objects catalog.Catalog         // as written, but with the namespace filled in
 	Files   []apitypes.ManifestFile // by path
+	// Namespaces are those that the files declare, in the order of the files.
+	Namespaces []*v1.Namespace
 }
 
 // Config says what to watch.

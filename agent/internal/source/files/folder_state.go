@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/agent/internal/source/manifest"
 )
 
@@ -40,12 +42,13 @@ type folderState struct {
 
 type entry struct {
 	scanResult
-	current   []manifest.Object  // replaced, never changed in place
-	accepted  bool               // the latest content is current
-	changed   time.Time          // when the content last changed
-	opened    time.Time          // when it was first seen busy
-	conflicts []manifest.Problem // why the content was last refused
-	unsaved   string             // the conflict that lasts only until there is room, if that is the one
+	current    []manifest.Object  // replaced, never changed in place
+	namespaces []*v1.Namespace    // of the content that was last accepted; they are not saved
+	accepted   bool               // the latest content is current
+	changed    time.Time          // when the content last changed
+	opened     time.Time          // when it was first seen busy
+	conflicts  []manifest.Problem // why the content was last refused
+	unsaved    string             // the conflict that lasts only until there is room, if that is the one
 }
 
 // removedObject is an object that was removed less than removalDelay ago, and is still current.

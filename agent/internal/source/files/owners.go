@@ -40,7 +40,7 @@ func (f *folderState) acceptCandidates(now time.Time) {
 	}
 	for _, path := range candidates {
 		e := f.files[path]
-		e.current, e.accepted, e.conflicts = e.content.Objects, true, nil
+		e.current, e.namespaces, e.accepted, e.conflicts = e.content.Objects, e.content.Namespaces, true, nil
 		for _, o := range e.current {
 			delete(f.removed, o.Key())
 		}

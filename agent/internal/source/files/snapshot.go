@@ -54,6 +54,7 @@ func (f *folderState) snapshot(now time.Time) Snapshot {
 	s := Snapshot{Objects: f.objects()}
 	for _, path := range slices.Sorted(maps.Keys(f.files)) {
 		e := f.files[path]
+		s.Namespaces = append(s.Namespaces, e.namespaces...)
 		stillOpen := e.busy && now.Sub(e.opened) >= removalDelay
 		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !stillOpen && len(e.current) == 0 {
 			continue // every new file passes through this

@@ -27,6 +27,13 @@ type record struct {
 	Path    string        `json:"path"`
 	Digest  string        `json:"digest,omitempty"`
 	Objects []savedObject `json:"objects"`
+	// Later has the objects of all but the firstKinds. The first release passes over it, and would take an unknown kind for damage.
+	Later []savedObject `json:"laterObjects,omitempty"`
+}
+
+var firstKinds = []string{
+	"Pod", "ConfigMap", "Service", "Secret", "PersistentVolumeClaim", "PersistentVolume", "PriorityClass", "RuntimeClass",
+	"Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob",
 }
 
 type savedObject struct {
@@ -118,7 +125,7 @@ func decodeRecord(path string, data []byte) (version, error) {
 		return version{}, state.Corrupt(errors.New("it has no path"))
 	}
 	v := version{path: r.Path, digest: r.Digest}
-	for _, saved := range r.Objects {
+	for _, saved := range slices.Concat(r.Objects, r.Later) {
 		value, err := manifest.Restore(saved.Object)
 		if err != nil {
 			return version{}, state.Corrupt(err)
@@ -146,7 +153,11 @@ func encodeRecord(v version) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.Objects = append(r.Objects, savedObject{Line: o.Line, Object: data, Created: v.created[i]})
+		list := &r.Later
+		if slices.Contains(firstKinds, o.Value.GetObjectKind().GroupVersionKind().Kind) {
+			list = &r.Objects
+		}
+		*list = append(*list, savedObject{Line: o.Line, Object: data, Created: v.created[i]})
 	}
 	return json.Marshal(r)
 }

@@ -54,7 +54,7 @@ func kindsSection() string {
 		k := kinds[name]
 		row := fmt.Sprintf("| %s | `%s` | ", name, k.apiVersion)
 		switch {
-		case k.loader != nil:
+		case k.loader != nil || k.declare != nil:
 			loaded += row + "Loaded |\n"
 		case k.skip == "":
 			refused += row + "**Refused**: " + useDeployment + " |\n"

@@ -18,6 +18,10 @@ type kind struct {
 	skip          string
 	warn          bool // skipping them gives a warning, not a note
 	clusterScoped bool // its objects have no namespace
+	// declare takes the place of a loader, for a kind that yields no [Object].
+	declare func(*parser, document.Document)
+	// skipsRetired keeps a file loading that has the kind in a retired apiVersion.
+	skipsRetired bool
 }
 
 const (
@@ -38,6 +42,10 @@ var kinds = map[string]kind{
 	"PriorityClass":         {apiVersion: "scheduling.k8s.io/v1", loader: loaderOf(checkPriorityClass), clusterScoped: true},
 	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loaderOf(checkRuntimeClass), clusterScoped: true},
 
+	"Namespace":    {apiVersion: "v1", declare: (*parser).namespace, clusterScoped: true},
+	"Ingress":      {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngress), skipsRetired: true},
+	"IngressClass": {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngressClass), skipsRetired: true, clusterScoped: true},
+
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1", loader: loaderOf(checkDeployment)},
 	"ReplicaSet":            {apiVersion: "apps/v1"},
@@ -46,7 +54,6 @@ var kinds = map[string]kind{
 	"Job":                   {apiVersion: "batch/v1", loader: loaderOf(checkJob)},
 	"CronJob":               {apiVersion: "batch/v1", loader: loaderOf(checkCronJob)},
 
-	"Namespace":                        {apiVersion: "v1", skip: "a namespace needs no object"},
 	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
 	"Role":                             {apiVersion: rbac, skip: noAPI},
 	"RoleBinding":                      {apiVersion: rbac, skip: noAPI},
@@ -71,8 +78,6 @@ var kinds = map[string]kind{
 	"LimitRange":                       {apiVersion: "v1", skip: "its limits and defaults will not be applied", warn: true},
 	"Endpoints":                        {apiVersion: "v1", skip: "no traffic will be sent to these addresses", warn: true},
 	"EndpointSlice":                    {apiVersion: "discovery.k8s.io/v1", skip: "no traffic will be sent to these addresses", warn: true},
-	"Ingress":                          {apiVersion: "networking.k8s.io/v1", skip: "no traffic will be routed by its rules", warn: true},
-	"IngressClass":                     {apiVersion: "networking.k8s.io/v1", skip: noMeaning},
 	"NetworkPolicy":                    {apiVersion: "networking.k8s.io/v1", skip: "traffic to and from pods will not be restricted", warn: true},
 }
 
@@ -143,6 +148,9 @@ func loaderFor(head header, r *report) *loader {
 		r.fail("kind", `unknown kind %q; did you mean "List"?`, head.Kind)
 	case !known:
 		r.fail("kind", "unknown kind %q%s", head.Kind, suggestion(head.Kind, slices.Sorted(maps.Keys(kinds))))
+	case k.declare != nil: // the caller sees to it
+	case isRemoved && k.skipsRetired:
+		r.warn("apiVersion", "%s is skipped: %s is retired; its replacement for %s is %s", head.title(), head.APIVersion, head.Kind, k.apiVersion)
 	case k.skip != "":
 		say := r.note
 		if k.warn {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/desired/catalog"
@@ -73,12 +74,14 @@ func Restore(saved []byte) (catalog.Object, error) {
 
 // Result is what one file holds.
 type Result struct {
-	Objects  []Object // none if there are errors: one bad document refuses its file
-	Keys     []string // of every object that has a readable kind and name, bad ones included
-	Errors   []Problem
-	Warnings []Problem
-	Notes    []Problem
-	Size     Size // of Objects
+	Objects []Object // none if there are errors: one bad document refuses its file
+	// Namespaces are no Objects, since any number of files may declare the same one.
+	Namespaces []*v1.Namespace
+	Keys       []string // of every object that has a readable kind and name, bad ones included
+	Errors     []Problem
+	Warnings   []Problem
+	Notes      []Problem
+	Size       Size // of Objects
 }
 
 // Parse reads a file of YAML or JSON documents. The name is used in problems.
@@ -99,7 +102,7 @@ func (p *parser) parse(data []byte) {
 	}
 	p.documents(documents, nil)
 	if len(p.Errors) > 0 {
-		p.Objects = nil
+		p.Objects, p.Namespaces = nil, nil
 	} else if len(p.Objects) > 0 {
 		p.Size = Size{int64(documents[0].Decoded()), p.pods}
 	}
@@ -187,6 +190,11 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	loader := loaderFor(head, r)
 	if head.Kind == "ServiceAccount" {
 		warnOfAccountPullSecrets(r, doc)
+	}
+	if k := kinds[head.Kind]; k.declare != nil && head.APIVersion == k.apiVersion {
+		k.declare(p, doc)
+	} else if k.declare != nil && !strings.Contains(head.APIVersion, ".") {
+		r.warn("apiVersion", "%s is skipped: its apiVersion must be %s", head.title(), k.apiVersion)
 	}
 	if loader == nil {
 		return

@@ -211,8 +211,8 @@ spec:
 func TestNotes(t *testing.T) {
 	for text, want := range map[string]string{
 		"# " + strings.ReplaceAll(web, "\n", "\n# "):                                 "only comments",
-		"apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}\n":                  `Namespace "shop" is skipped`,
-		"apiVersion: extensions/v1beta1\nkind: Ingress\n":                            "its replacement for Ingress is networking.k8s.io/v1",
+		"apiVersion: v1\nkind: Node\nmetadata: {name: shop}\n":                       `Node "shop" is skipped`,
+		"apiVersion: extensions/v1beta1\nkind: NetworkPolicy\n":                      "its replacement for NetworkPolicy is networking.k8s.io/v1",
 		web + "  serviceAccountName: robot\n  automountServiceAccountToken: false\n": ":9: spec.serviceAccountName: has no effect",
 		web + "    lifecycle: {preStop: {tcpSocket: {port: 80}}}\n":                  "always fails",
 		web + "    livenessProbe:\n      httpGet:\n        port: missing\n":          `:11: spec.containers[0].livenessProbe.httpGet.port: container "web" has no port named "missing"`,
@@ -227,7 +227,7 @@ func TestNotes(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		"apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\n":                    "will not be restricted",
-		"apiVersion: networking.k8s.io/v1\nkind: Ingress\n":                          "no traffic will be routed",
+		"apiVersion: extensions/v1beta1\nkind: Ingress\n":                            "its replacement for Ingress is networking.k8s.io/v1",
 		"apiVersion: serving.knative.dev/v1\nkind: Service\n":                        "nothing on this node acts on objects of serving.knative.dev",
 		"apiVersion: v1\nkind: ServiceAccount\nimagePullSecrets: [{name: a}]\n":      ":3: imagePullSecrets: pods will not get these",
 		web + "  serviceAccountName: robot\n":                                        ":9: spec.serviceAccountName: the pod will get no API token",

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	networking "k8s.io/api/networking/v1"
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
@@ -118,6 +119,10 @@ func (f *folder) check(o *located) {
 	switch value := o.Value.(type) {
 	case *v1.Service:
 		f.checkService(o, defaults.Service(value))
+	case *networking.Ingress:
+		f.checkIngress(o, value)
+	case *networking.IngressClass:
+		f.checkIngressClass(o, value)
 	case *v1.PersistentVolumeClaim:
 		f.checkClaim(o, "spec", value)
 	case *v1.PersistentVolume:

@@ -75,7 +75,7 @@ func validateTerms(r *report, path string, terms []v1.PodAffinityTerm) {
 				keys = append(keys, e.Key)
 			}
 			if k := slices.IndexFunc(keys, func(key string) bool { return key != v1.LabelMetadataName }); k >= 0 {
-				r.warn(item(path, i)+".namespaceSelector", "no namespace has the label %s: Namespace objects are skipped, so each has only %s", keys[k], v1.LabelMetadataName)
+				r.warn(item(path, i)+".namespaceSelector", "to pod affinity, no namespace has the label %s: it sees only %s", keys[k], v1.LabelMetadataName)
 			}
 		}
 	}

@@ -1,12 +1,14 @@
 package cache
 
 import (
+	"maps"
 	"reflect"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
+	networking "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,6 +31,12 @@ type Objects struct {
 	DaemonSets     *Store[*appsv1.DaemonSet]
 	Jobs           *Store[*batchv1.Job]
 	CronJobs       *Store[*batchv1.CronJob]
+
+	ControllerRevisions *Store[*appsv1.ControllerRevision]
+	Secrets             *Store[*v1.Secret]
+	Ingresses           *Store[*networking.Ingress]
+	IngressClasses      *Store[*networking.IngressClass]
+	Namespaces          *Namespaces
 }
 
 // NewObjects returns empty stores.
@@ -37,6 +45,7 @@ func NewObjects() *Objects {
 		New[*v1.Pod](), New[*v1.ConfigMap](), New[*v1.PersistentVolumeClaim](), New[*v1.PersistentVolume](),
 		New[*v1.Service](), New[*discovery.EndpointSlice](), New[*desired.Endpoints](),
 		New[*appsv1.Deployment](), New[*appsv1.ReplicaSet](), New[*appsv1.StatefulSet](), New[*appsv1.DaemonSet](), New[*batchv1.Job](), New[*batchv1.CronJob](),
+		New[*appsv1.ControllerRevision](), New[*v1.Secret](), New[*networking.Ingress](), New[*networking.IngressClass](), newNamespaces(),
 	}
 }
 
@@ -63,6 +72,19 @@ func (o *Objects) SetConfigMaps(written []*v1.ConfigMap) {
 	Replace(o.ConfigMaps, served)
 }
 
+// SetSecrets is SetConfigMaps for Secrets.
+func (o *Objects) SetSecrets(written []*v1.Secret) {
+	served := make([]*v1.Secret, len(written))
+	for i, w := range written {
+		served[i] = new(*w)
+		served[i].ObjectMeta = desired.ServedMeta(w.ObjectMeta)
+		// kubectl's copy of an exported Secret has its values, and metadata is shown where those must not be.
+		served[i].Annotations = maps.Clone(w.Annotations)
+		delete(served[i].Annotations, v1.LastAppliedConfigAnnotation)
+	}
+	Replace(o.Secrets, served)
+}
+
 // SetStorage replaces all claims and volumes.
 func (o *Objects) SetStorage(claims []*v1.PersistentVolumeClaim, volumes []*v1.PersistentVolume) {
 	Replace(o.Claims, claims)
@@ -74,12 +96,14 @@ func (o *Objects) SetServices(services []*v1.Service, slices []*discovery.Endpoi
 	Replace(o.Services, services)
 	Replace(o.EndpointSlices, slices)
 	Replace(o.Endpoints, endpoints)
+	endLoading(o.ofServices())
 }
 
 // SetWorkload replaces the objects of one workload. It keeps copies.
 func (o *Objects) SetWorkload(before, after []catalog.Object) {
 	// The workload itself comes last, so that whoever sees it complete finds its parts so too.
 	replaceKind(o.ReplicaSets, before, after)
+	replaceKind(o.ControllerRevisions, before, after)
 	replaceKind(o.Jobs, before, after)
 	replaceKind(o.Deployments, before, after)
 	replaceKind(o.StatefulSets, before, after)
@@ -115,17 +139,21 @@ func replace[T apiObject[T]](store *Store[T], before, after []T) {
 	kept := map[types.NamespacedName]bool{}
 	for _, next := range after {
 		kept[desired.NameOf(next)] = true
-		old, known := store.Get(next.GetNamespace(), next.GetName())
-		if known {
-			next.SetResourceVersion(old.GetResourceVersion())
-		}
-		if !known || !reflect.DeepEqual(old, next) {
-			store.Put(next)
-		}
+		putIfChanged(store, next)
 	}
 	for _, old := range before {
 		if !kept[desired.NameOf(old)] {
 			store.Delete(old.GetNamespace(), old.GetName())
 		}
+	}
+}
+
+func putIfChanged[T apiObject[T]](store *Store[T], next T) {
+	old, known := store.Get(next.GetNamespace(), next.GetName())
+	if known {
+		next.SetResourceVersion(old.GetResourceVersion())
+	}
+	if !known || !reflect.DeepEqual(old, next) {
+		store.Put(next)
 	}
 }

@@ -36,6 +36,9 @@ type Store[T Object[T]] struct {
 	version  uint64
 	recent   []Change[T] // the newest changes; the last one made version
 	watchers map[*Watcher[T]]struct{}
+
+	loading    chan struct{} // nil once the store is complete
+	namespaces *Namespaces   // nil unless its objects count there
 }
 
 // New returns an empty store.
@@ -60,6 +63,8 @@ func (s *Store[T]) Put(obj T) {
 		change.Type, change.Previous = watch.Modified, old
 	} else if ok {
 		s.publish(Change[T]{Type: watch.Deleted, Object: old.DeepCopy()})
+	} else {
+		s.namespaces.count(key.Namespace, 1)
 	}
 	s.objects[key] = obj
 	s.publish(change)
@@ -73,6 +78,7 @@ func (s *Store[T]) Delete(namespace, name string) {
 	if old, ok := s.objects[key]; ok {
 		delete(s.objects, key)
 		s.publish(Change[T]{Type: watch.Deleted, Object: old.DeepCopy()})
+		s.namespaces.count(key.Namespace, -1)
 	}
 }
 
@@ -89,6 +95,13 @@ func (s *Store[T]) Len() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.objects)
+}
+
+// Version returns that of the latest change.
+func (s *Store[T]) Version() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return strconv.FormatUint(s.version, 10)
 }
 
 // List returns every object, ordered by namespace and name, and the version

@@ -34,6 +34,7 @@ type Watcher[T Object[T]] struct {
 	store   *Store[T]
 	initial []T
 	wake    chan struct{}
+	version uint64 // up to which the reader has had all changes
 
 	// Guarded by store.mu.
 	backlog []Change[T]
@@ -64,26 +65,34 @@ func (s *Store[T]) subscribe(w *Watcher[T], since uint64) error {
 	held := uint64(len(s.recent))
 	switch {
 	case since == 0:
-		w.initial = s.snapshot()
+		w.initial, w.version = s.snapshot(), s.version
 	case since > s.version || s.version-since > held:
 		return ErrExpired
 	default:
-		w.backlog = slices.Clone(s.recent[held-(s.version-since):])
+		w.backlog, w.version = slices.Clone(s.recent[held-(s.version-since):]), since
 	}
 	s.watchers[w] = struct{}{}
 	return nil
 }
 
+// Initial takes the additions that the watch starts with, which [Watcher.Next] would otherwise return first.
+func (w *Watcher[T]) Initial() []Change[T] {
+	changes := make([]Change[T], len(w.initial))
+	for i, obj := range w.initial {
+		changes[i] = Change[T]{Type: watch.Added, Object: obj}
+	}
+	w.initial = nil
+	return changes
+}
+
+// Version returns where another watch would go on, once the reader has dealt with all that it was given.
+func (w *Watcher[T]) Version() string { return strconv.FormatUint(w.version, 10) }
+
 // Next waits for at least one change and returns all that are pending. The
 // error is the context's, or ErrExpired if the watcher fell behind.
 func (w *Watcher[T]) Next(ctx context.Context) ([]Change[T], error) {
 	if len(w.initial) > 0 {
-		changes := make([]Change[T], len(w.initial))
-		for i, obj := range w.initial {
-			changes[i] = Change[T]{Type: watch.Added, Object: obj}
-		}
-		w.initial = nil
-		return changes, nil
+		return w.Initial(), nil
 	}
 	for {
 		w.store.mu.Lock()
@@ -94,6 +103,7 @@ func (w *Watcher[T]) Next(ctx context.Context) ([]Change[T], error) {
 			return nil, ErrExpired
 		}
 		if len(changes) > 0 {
+			w.version += uint64(len(changes))
 			return changes, nil
 		}
 		select {

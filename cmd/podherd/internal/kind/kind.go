@@ -17,17 +17,23 @@ type Kind struct {
 
 const core, apps, batch, discovery = "api/v1", "apis/apps/v1", "apis/batch/v1", "apis/discovery.k8s.io/v1"
 
+const networking = "apis/networking.k8s.io/v1"
+
 // The kinds. Manifest is podherd's own: a file in the manifest folder.
 var (
 	Pod                   = Kind{Plural: "pods", Singular: "pod", Short: "po", API: core}
 	Event                 = Kind{Plural: "events", Singular: "event", Short: "ev", API: core}
 	Node                  = Kind{Plural: "nodes", Singular: "node", Short: "no", API: core, ClusterScoped: true}
 	ConfigMap             = Kind{Plural: "configmaps", Singular: "configmap", Short: "cm", API: core}
+	Secret                = Kind{Plural: "secrets", Singular: "secret", API: core}
+	Namespace             = Kind{Plural: "namespaces", Singular: "namespace", Short: "ns", API: core, ClusterScoped: true}
 	PersistentVolumeClaim = Kind{Plural: "persistentvolumeclaims", Singular: "persistentvolumeclaim", Short: "pvc", API: core}
 	PersistentVolume      = Kind{Plural: "persistentvolumes", Singular: "persistentvolume", Short: "pv", API: core, ClusterScoped: true}
 	Service               = Kind{Plural: "services", Singular: "service", Short: "svc", API: core}
 	Endpoints             = Kind{Plural: "endpoints", Singular: "endpoints", Short: "ep", API: core}
 	EndpointSlice         = Kind{Plural: "endpointslices", Singular: "endpointslice", API: discovery}
+	Ingress               = Kind{Plural: "ingresses", Singular: "ingress", Short: "ing", API: networking}
+	IngressClass          = Kind{Plural: "ingressclasses", Singular: "ingressclass", API: networking, ClusterScoped: true}
 	Deployment            = Kind{Plural: "deployments", Singular: "deployment", Short: "deploy", API: apps}
 	ReplicaSet            = Kind{Plural: "replicasets", Singular: "replicaset", Short: "rs", API: apps}
 	StatefulSet           = Kind{Plural: "statefulsets", Singular: "statefulset", Short: "sts", API: apps}

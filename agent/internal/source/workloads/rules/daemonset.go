@@ -37,6 +37,7 @@ func (p *pass) daemonSet(spec *appsv1.DaemonSetSpec) {
 		p.want(p.self(), rec, &p.r.revision(rec.Hash).Template, appsv1.DefaultDaemonSetUniqueLabelKey, rec.Hash)
 	}
 	p.emitDaemonSet(spec, latest, mismatch == "")
+	p.emitDaemonSetRevisions()
 }
 
 // unready reports whether an old pod is of no use during a surge. Once its

@@ -65,6 +65,7 @@ func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
 		s.wantOrdinal(rec)
 	}
 	s.emitStatefulSet(now)
+	s.emitRevisions()
 }
 
 func (s *statefulSetPass) podAt(ordinal int32) *PodRecord {
@@ -173,14 +174,18 @@ func (s *statefulSetPass) replace(rec *PodRecord) {
 // revisionName fits into a label.
 func (s *statefulSetPass) revisionName(hash string) string { return fitName(s.r.Name, "-"+hash, 63) }
 
+// isFromClaimTemplate is for a volume of a revision. No claim's own name ends in "-".
+func isFromClaimTemplate(volume v1.Volume) bool {
+	return volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == volume.Name+"-"
+}
+
 func (s *statefulSetPass) wantOrdinal(rec *PodRecord) {
 	pod := s.want(s.self(), rec, &s.r.revision(rec.Hash).Template, appsv1.StatefulSetPodNameLabel, rec.Name,
 		appsv1.PodIndexLabel, strconv.Itoa(int(rec.Index)), appsv1.StatefulSetRevisionLabel, s.revisionName(rec.Hash))
 	pod.Spec.Hostname, pod.Spec.Volumes = rec.Name, slices.Clone(pod.Spec.Volumes)
 	for i, volume := range pod.Spec.Volumes {
-		// No claim's name ends in "-", so this one is from a template.
-		if source := volume.PersistentVolumeClaim; source != nil && source.ClaimName == volume.Name+"-" {
-			pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: source.ClaimName + rec.Name}
+		if isFromClaimTemplate(volume) {
+			pod.Spec.Volumes[i].PersistentVolumeClaim = &v1.PersistentVolumeClaimVolumeSource{ClaimName: volume.Name + "-" + rec.Name}
 		}
 	}
 	former := slices.DeleteFunc(slices.Clone(s.r.revision(rec.Hash).ClaimTemplates), func(old v1.PersistentVolumeClaim) bool {

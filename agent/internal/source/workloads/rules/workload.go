@@ -55,7 +55,7 @@ type Output struct {
 	// Wanted pods are as written, but with a UID and an owner.
 	Wanted []*v1.Pod
 	Claims []*v1.PersistentVolumeClaim
-	// APIObjects is the workload as the API serves it, and then its ReplicaSets or Jobs.
+	// APIObjects is the workload as the API serves it, and then its ReplicaSets, ControllerRevisions or Jobs.
 	APIObjects []catalog.Object
 	Events     []Event
 	// Wait is how long all this holds if nothing changes.

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
+	networking "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/cmd/podherd/internal/cli"
@@ -22,7 +24,7 @@ import (
 
 func newDescribeCommand() *cobra.Command {
 	var o getOptions
-	known := append(kind.Set{kind.Pod, kind.Service, kind.EndpointSlice}, kind.PodOwners...)
+	known := append(kind.Set{kind.Pod, kind.Service, kind.EndpointSlice, kind.Ingress, kind.IngressClass, kind.Secret}, kind.PodOwners...)
 	cmd := &cobra.Command{
 		Use:   "describe TYPE [NAME...]",
 		Short: "Show an object in detail, with its events",
@@ -88,14 +90,27 @@ func decode(k kind.Kind, text json.RawMessage) (metav1.Object, error) {
 		kind.Pod: &v1.Pod{}, kind.Service: &v1.Service{}, kind.EndpointSlice: &discovery.EndpointSlice{},
 		kind.Deployment: &appsv1.Deployment{}, kind.ReplicaSet: &appsv1.ReplicaSet{}, kind.StatefulSet: &appsv1.StatefulSet{},
 		kind.DaemonSet: &appsv1.DaemonSet{}, kind.Job: &batchv1.Job{}, kind.CronJob: &batchv1.CronJob{},
+		kind.Ingress: &networking.Ingress{}, kind.IngressClass: &networking.IngressClass{}, kind.Secret: &v1.Secret{},
 	}[k]
 	return object, json.Unmarshal(text, object)
 }
 
 // describeObject fetches what is shown with an object: its events, and its endpoints or pods.
 func describeObject(ctx context.Context, c *client.Client, w io.Writer, k kind.Kind, object metav1.Object) error {
-	if slice, ok := object.(*discovery.EndpointSlice); ok {
-		return describe.EndpointSlice(w, slice)
+	switch object := object.(type) { // these have no events
+	case *discovery.EndpointSlice:
+		return describe.EndpointSlice(w, object)
+	case *v1.Secret:
+		return describe.Secret(w, object)
+	case *networking.IngressClass:
+		return describe.IngressClass(w, object)
+	case *networking.Ingress:
+		services, servicesErr := client.List[v1.Service](ctx, c, client.Query{Kind: kind.Service, Namespace: object.Namespace})
+		endpoints, err := client.List[discovery.EndpointSlice](ctx, c, client.Query{Kind: kind.EndpointSlice, Namespace: object.Namespace})
+		if err = cmp.Or(servicesErr, err); err != nil {
+			return err
+		}
+		return describe.Ingress(w, object, services, endpoints)
 	}
 	events, err := c.Events(ctx, object)
 	if err != nil {

@@ -105,11 +105,13 @@ func addJob(p *exposition, job *batchv1.Job) {
 	of.count("status_succeeded", "Pods that have succeeded.", job.Status.Succeeded)
 	var reason string
 	for _, c := range job.Status.Conditions {
-		if c.Type == batchv1.JobComplete {
+		switch c.Type {
+		case batchv1.JobComplete:
 			of.condition("complete", "1 for the status of the Job's Complete condition.", "condition", c.Status)
-		} else if c.Type == batchv1.JobFailed {
+		case batchv1.JobFailed:
 			of.condition("failed", "1 for the status of the Job's Failed condition.", "condition", c.Status)
 			reason = c.Reason
+		default:
 		}
 	}
 	const help = "1 for the reason why the Job has failed, if that is a common one; otherwise the pods that have failed."

@@ -5,7 +5,9 @@ import (
 	"net/http"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"podherd/cmd/podherd/internal/kind"
 	"podherd/internal/apitypes"
 )
 
@@ -14,7 +16,13 @@ func (c *Client) Listeners(ctx context.Context, pod *v1.Pod) ([]apitypes.Listene
 	return fetchItems[apitypes.Listener](ctx, c, podherdRequest(http.MethodGet, nil, "namespaces", pod.Namespace, "pods", pod.Name, "listeners"))
 }
 
-// ServiceSource returns where a Service and its fields are written.
-func (c *Client) ServiceSource(ctx context.Context, service *v1.Service) (*apitypes.Source, error) {
-	return fetch[apitypes.Source](ctx, c, podherdRequest(http.MethodGet, nil, "namespaces", service.Namespace, "services", service.Name, "source"))
+// Source returns where a Service, an Ingress or a Secret is written, and its fields.
+func (c *Client) Source(ctx context.Context, k kind.Kind, object metav1.Object) (*apitypes.Source, error) {
+	return fetch[apitypes.Source](ctx, c, podherdRequest(http.MethodGet, nil, "namespaces", object.GetNamespace(), k.Plural, object.GetName(), "source"))
+}
+
+// IngressWatchers returns the programs that watch Ingresses.
+func (c *Client) IngressWatchers(ctx context.Context) (apitypes.Watchers, error) {
+	watchers, err := fetch[apitypes.Watchers](ctx, c, podherdRequest(http.MethodGet, nil, "ingresswatchers"))
+	return *watchers, err
 }

@@ -23,18 +23,21 @@ var inProgress = []string{"Starting", "Pulling", "InitRunning", "SidecarNotStart
 
 // NodeState is what a diagnosis reads of the node.
 type NodeState struct {
-	Node     v1.Node
-	Events   []v1.Event // the node's own, oldest first
-	Link     agent.Link
-	Files    []agent.ManifestFile
-	Services []Diagnosed
-	Claims   []apitypes.Claim
-	Pods     []*v1.Pod
+	Node      v1.Node
+	Events    []v1.Event // the node's own, oldest first
+	Link      agent.Link
+	Files     []agent.ManifestFile
+	Services  []Diagnosed
+	Ingresses []Diagnosed
+	// Loading says that the agent serves no objects of its manifests yet.
+	Loading bool
+	Claims  []apitypes.Claim
+	Pods    []*v1.Pod
 	// Objects are the plain pods and the workloads.
 	Objects []Diagnosed
 }
 
-// Diagnosed is the report on a Service, or on a plain pod or a workload with all its pods.
+// Diagnosed is the report on a Service or an Ingress, or on a plain pod or a workload with all its pods.
 type Diagnosed struct {
 	Report
 	Namespace string
@@ -58,11 +61,17 @@ func stoppedOnPurpose(pod *v1.Pod) bool {
 }
 
 // Node lists all that is wrong, causes before their effects: pressure, the network,
-// containerd, the link to a cluster, files, claims, Services, and then pods, those with nothing ready first.
+// containerd, the link to a cluster, files, claims, Services, Ingresses, and then pods, those with nothing ready first.
 func Node(state NodeState, now time.Time) Report {
 	r := Report{Subject: "node/" + state.Node.Name, Findings: append(conditions(state.Node, now), linkFindings(state.Link)...)}
 	if state.Node.Spec.Unschedulable {
 		r.Findings = append(r.Findings, Finding{Severity: Problem, Reason: "Drained", Cause: "It is drained, so no pod runs.", Changes: []Change{advise(`Run "podherd uncordon".`)}})
+	}
+	if state.Loading {
+		r.Findings = append(r.Findings, Finding{
+			Severity: Problem, Reason: "ManifestsNotLoaded", Cause: "The agent has not loaded its manifests yet, so all pods stay as they are.",
+			Changes: []Change{advise("If this lasts, see the agent's log, and whether the manifest folder can be read.")},
+		})
 	}
 	events := slices.DeleteFunc(slices.Clone(state.Events), func(e v1.Event) bool { // a condition has already said it
 		return slices.ContainsFunc(state.Node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Status == v1.ConditionTrue && c.Message == e.Message })
@@ -88,7 +97,7 @@ func Node(state NodeState, now time.Time) Report {
 			}})
 		}
 	}
-	for _, service := range state.Services {
+	for _, service := range slices.Concat(state.Services, state.Ingresses) {
 		add(service.Subject, service.Namespace, WithoutPods(service.Report))
 	}
 	for _, up := range []bool{false, true} {

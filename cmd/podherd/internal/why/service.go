@@ -71,15 +71,20 @@ func Service(s ServiceState, parts []Report, now time.Time) Report {
 
 const noReadyPod = "NoReadyPod"
 
-// WithoutPods leaves out of the report on a Service what the reports on its pods tell better.
+// WithoutPods leaves out of the report on a Service or an Ingress what the reports on its pods tell better.
 func WithoutPods(r Report) Report {
-	r.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Reason == noReadyPod })
+	r.Findings = slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Reason == noReadyPod || f.Reason == noReadyEndpoints })
 	return r.finish()
 }
 
 func (s ServiceState) change(field, format string, args ...any) Change {
-	file, line := splitSource(s.Source.Place)
-	if own := lineOf(s.Source.Lines, field); own > 0 {
+	return changeAt(s.Source, field, format, args...)
+}
+
+// changeAt points at a field of an object that has no pods.
+func changeAt(source apitypes.Source, field, format string, args ...any) Change {
+	file, line := splitSource(source.Place)
+	if own := lineOf(source.Lines, field); own > 0 {
 		line = own
 	}
 	return Change{File: file, Line: line, Field: field, Advice: fmt.Sprintf(format, args...)}

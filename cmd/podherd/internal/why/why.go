@@ -1,5 +1,5 @@
-// Package why says in plain words what is wrong with a pod, a workload, a Service
-// or a file, what shows it, and what to change. It claims only what the evidence
+// Package why says in plain words what is wrong with a pod, a workload, a Service,
+// an Ingress or a file, what shows it, and what to change. It claims only what the evidence
 // holds. Its functions are pure. Read [Report] first, then [Pod].
 package why
 

@@ -25,7 +25,7 @@ import (
 )
 
 // diagnosable are the kinds that "why" can be asked about.
-var diagnosable = slices.Concat(kind.PodAndWorkloads, kind.Set{kind.Service})
+var diagnosable = slices.Concat(kind.PodAndWorkloads, kind.Set{kind.Service, kind.Ingress})
 
 func newWhyCommand() *cobra.Command {
 	var namespace string
@@ -34,8 +34,8 @@ func newWhyCommand() *cobra.Command {
 		Use:   "why [POD|TYPE/NAME|FILE]",
 		Short: "Say what is wrong, what shows it, and what to change",
 		Long: `Say why a pod does not start, is not ready, restarts or is slow to stop, why a
-Service does not answer, or why a file is not running: the cause, the evidence,
-and the file and line to change.
+Service or an Ingress does not answer, or why a file is not running: the cause,
+the evidence, and the file and line to change.
 A pod that was removed recently can still be named.
 
 With no argument, list all that is wrong on the node, worst first, and exit with 1
@@ -44,6 +44,7 @@ if anything is. That covers all namespaces, unless -n names one.`,
   podherd why web
   podherd why deploy/shop
   podherd why svc/shop
+  podherd why ingress/shop
   podherd why /etc/podherd/manifests/web.yaml -o json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := o.Check(); err != nil {
@@ -91,7 +92,7 @@ if anything is. That covers all namespaces, unless -n names one.`,
 	return cmd
 }
 
-// Diagnose explains a pod, a workload or a Service.
+// Diagnose explains a pod, a workload, a Service or an Ingress.
 func Diagnose(ctx context.Context, c *client.Client, ref cli.Ref) (why.Report, error) {
 	_, files, err := c.Manifests(ctx)
 	if err != nil {
@@ -124,7 +125,7 @@ func diagnoseFile(ctx context.Context, c *client.Client, file agent.ManifestFile
 			continue
 		}
 		part, err := diagnoseObject(ctx, c, ref, []agent.ManifestFile{file})
-		if ref.Kind == kind.Service && len(part.Parts) > 0 && slices.ContainsFunc(file.Objects, runsPods) {
+		if (ref.Kind == kind.Service || ref.Kind == kind.Ingress) && len(part.Parts) > 0 && slices.ContainsFunc(file.Objects, runsPods) {
 			part.Parts = nil // they are most likely the file's own, which are told beside it
 		}
 		if apierrors.IsNotFound(err) {
@@ -188,6 +189,8 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 func diagnoseObject(ctx context.Context, c *client.Client, ref cli.Ref, files []agent.ManifestFile) (why.Report, error) {
 	if ref.Kind == kind.Service {
 		return diagnoseService(ctx, c, ref)
+	} else if ref.Kind == kind.Ingress {
+		return diagnoseIngress(ctx, c, ref)
 	}
 	histories, err := historiesOf(ctx, c, ref, false)
 	if err != nil {

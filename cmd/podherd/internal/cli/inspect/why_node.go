@@ -39,7 +39,14 @@ func diagnoseNode(ctx context.Context, c *client.Client, namespace string) (why.
 	state.Claims, errs[3] = c.Claims(ctx)
 	state.Pods, errs[4] = c.Pods(ctx, namespace)
 	state.Services, errs[2] = diagnoseServices(ctx, c, namespace, state.Pods)
-	state.Objects, errs[5] = diagnoseObjects(ctx, c, namespace, state.Pods, state.Files)
+	if state.Loading = apierrors.IsServiceUnavailable(errs[2]); state.Loading {
+		errs[2] = nil
+	} else {
+		var ingressErr error
+		state.Objects, errs[5] = diagnoseObjects(ctx, c, namespace, state.Pods, state.Files)
+		state.Ingresses, ingressErr = diagnoseIngresses(ctx, c, namespace)
+		errs[5] = cmp.Or(errs[5], ingressErr)
+	}
 	state.Claims = slices.DeleteFunc(state.Claims, func(claim apitypes.Claim) bool { return namespace != "" && claim.Namespace != namespace })
 	return why.Node(state, time.Now()), cmp.Or(errs[:]...)
 }

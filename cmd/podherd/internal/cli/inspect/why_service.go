@@ -30,7 +30,7 @@ func diagnoseService(ctx context.Context, c *client.Client, ref cli.Ref) (why.Re
 	if err != nil {
 		return why.Report{}, err
 	}
-	if state.Source, err = serviceSource(ctx, c, service); err != nil {
+	if state.Source, err = sourceOf(ctx, c, kind.Service, service); err != nil {
 		return why.Report{}, err
 	}
 	var parts []why.Report
@@ -55,7 +55,7 @@ func diagnoseServices(ctx context.Context, c *client.Client, namespace string, p
 	for _, service := range services {
 		state, err := serviceState(ctx, c, service, pods)
 		if err == nil && !why.WithoutPods(why.Service(state, nil, time.Now())).Well { // the agent parses a file for this
-			state.Source, err = serviceSource(ctx, c, service)
+			state.Source, err = sourceOf(ctx, c, kind.Service, service)
 		}
 		if err != nil {
 			return nil, err
@@ -65,8 +65,8 @@ func diagnoseServices(ctx context.Context, c *client.Client, namespace string, p
 	return all, nil
 }
 
-func serviceSource(ctx context.Context, c *client.Client, service *v1.Service) (apitypes.Source, error) {
-	source, err := c.ServiceSource(ctx, service)
+func sourceOf(ctx context.Context, c *client.Client, k kind.Kind, object metav1.Object) (apitypes.Source, error) {
+	source, err := c.Source(ctx, k, object)
 	if apierrors.IsNotFound(err) { // it has just gone
 		return apitypes.Source{}, nil
 	} else if err != nil {

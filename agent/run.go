@@ -204,6 +204,8 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 		close(read)
 	})
 	go func() { // not waited for: a manifest folder on a dead file server must not hold up the exit
+		a.folder.Resume()
+		context.AfterFunc(ctx, a.folder.Close)
 		end(files.Watch(ctx, a.watchedFiles(), func(snapshot files.Snapshot) {
 			a.manifestsChanged(ctx, snapshot)
 			wasRead()

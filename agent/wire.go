@@ -32,6 +32,7 @@ import (
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/serve/api"
 	"podherd/agent/internal/source/files"
+	"podherd/agent/internal/source/install"
 	"podherd/agent/internal/source/plan"
 	"podherd/agent/internal/source/workloads/controller"
 	"podherd/agent/internal/state/store"
@@ -57,6 +58,7 @@ type agent struct {
 	// The source.
 	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
 	actedOn    atomic.Pointer[files.Snapshot] // the last that the controller has acted on
+	folder     *install.Folder
 	controller *controller.Controller
 	cluster    *cluster // nil unless the node has joined one
 	// What pods use.
@@ -152,6 +154,9 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	a.actedOn.Store(&snapshot)
 	a.cache.ManifestsLoaded()
 	a.supervisor.ObjectsChanged()
+	if before != nil {
+		a.folder.RemoveOrphanedHooks(snapshot.Files, before.Objects, snapshot.Objects)
+	}
 	if before != nil && images.HasNewCredentials(before.Objects, snapshot.Objects) {
 		a.supervisor.ImagesArrived()
 	}
@@ -194,6 +199,7 @@ func (a *agent) sinks() []supervisor.Sink {
 
 // openSources reads the state of the parts that say what should exist. It deletes nothing, since each may refuse a newer release's.
 func (a *agent) openSources() (err error) {
+	a.folder = &install.Folder{Dir: a.cfg.ManifestDir, HistoryDir: a.cfg.statePath("history"), Objects: a.objects, Logger: a.cfg.Logger}
 	if a.claims, err = claims.Open(claims.Config{
 		RecordDir: a.cfg.statePath("claims"), DataDir: a.cfg.statePath("volumes"),
 		Pods: a.filePods, Publish: a.cache.SetStorage, RuleChanged: a.gate.Recheck,
@@ -314,6 +320,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 				return changes, cmp.Or(err, a.cluster.refuseServices(changes))
 			},
 		},
+		api.Apply{Folder: a.folder},
 		api.Pods{Store: pods, Submit: a.supervisor.Submit},
 		api.Logs{Pods: pods, Removed: a.timelines.Removed, Read: a.runtime.ReadLog, Logger: a.cfg.Logger},
 		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},

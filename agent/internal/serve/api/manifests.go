@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,9 +52,9 @@ type changeList struct {
 // servePlan changes nothing. Once the files are in place, an answer of only
 // "unchanged" says that the agent has acted on them.
 func (m Manifests) servePlan(w http.ResponseWriter, r *http.Request) error {
-	var files []apitypes.File
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxPlanRequest)).Decode(&files); err != nil {
-		return badRequest("cannot read the files (the limit is %d MiB in all): %v", maxPlanRequest*3/4>>20, err)
+	files, err := readFiles[[]apitypes.File](w, r)
+	if err != nil {
+		return err
 	}
 	changes, err := m.Plan(r.Context(), files)
 	if err != nil {

@@ -9,6 +9,7 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -94,6 +95,7 @@ func Parse(name string, data []byte) Result {
 
 func (p *parser) parse(data []byte) {
 	p.firstLine, p.fromPodman = map[string]int{}, isFromPodman(data)
+	p.mayHaveHooks = bytes.Contains(data, []byte("/hook")) || bytes.Contains(data, []byte{0}) // as UTF-16 has
 	documents, bad := document.Split(data)
 	if bad != nil {
 		p.add([]document.Error{*bad})
@@ -128,6 +130,10 @@ type parser struct {
 	// objectLines, if it is not nil, gets those of every object.
 	objectLines map[catalog.Object]document.Lines
 	fromPodman  bool
+	// mayHaveHooks spares most files the search for them.
+	mayHaveHooks bool
+	// parts, if it is not nil, gets every object, also those that do not load.
+	parts []*part
 }
 
 // header is what any object says about itself.
@@ -187,6 +193,15 @@ func (p *parser) list(doc document.Document) {
 }
 
 func (p *parser) object(doc document.Document, head header, r *report) {
+	this := &part{doc: doc, head: head}
+	if p.parts != nil {
+		p.parts = append(p.parts, this)
+	}
+	if p.mayHaveHooks {
+		if this.hook = readHook(doc, head, p); this.hook.skipped {
+			return
+		}
+	}
 	loader := loaderFor(head, r)
 	if head.Kind == "ServiceAccount" {
 		warnOfAccountPullSecrets(r, doc)
@@ -202,8 +217,7 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	id := key(head.Kind, head.Metadata.Namespace, head.Metadata.Name)
 	if first, repeated := p.firstLine[id]; repeated && head.Metadata.Name != "" {
 		r.fail("metadata.name", "%s is already defined on line %d; rename or remove one", id, first)
-	} else {
-		p.firstLine[id] = doc.Line()
+	} else if p.firstLine[id] = doc.Line(); !this.hook.held {
 		p.Keys = append(p.Keys, id)
 	}
 	if value := loader.load(doc, p); value != nil {
@@ -211,6 +225,9 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 		value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault))
 		if kinds[head.Kind].clusterScoped {
 			value.SetNamespace("") // as kubectl does, since charts often give one
+		}
+		if this.value = value; this.hook.held {
+			return
 		}
 		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})
 		if p.objectLines != nil {

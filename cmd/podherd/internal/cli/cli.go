@@ -108,5 +108,5 @@ func Execute(root *cobra.Command) int {
 	}
 	// cobra indents its suggestions with tabs, which would be escaped.
 	root.PrintErrln("error:", strings.Join(escape.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n"))
-	return 1
+	return exitCodeOf(err)
 }

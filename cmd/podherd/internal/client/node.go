@@ -1,9 +1,7 @@
 package client
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
@@ -40,12 +38,10 @@ func (c *Client) Manifests(ctx context.Context) (folder string, files []agent.Ma
 
 // Plan says what putting the files in place would do.
 func (c *Client) Plan(ctx context.Context, files []apitypes.File) ([]apitypes.Change, error) {
-	text, err := json.Marshal(files)
+	r, err := post(files, "plan")
 	if err != nil {
 		return nil, err
 	}
-	r := podherdRequest(http.MethodPost, nil, "plan")
-	r.body = bytes.NewReader(text)
 	return fetchItems[apitypes.Change](ctx, c, r)
 }
 

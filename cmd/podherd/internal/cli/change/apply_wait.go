@@ -37,6 +37,8 @@ type waiter struct {
 	files   []apitypes.File
 	targets []*target
 	unsaved unsavedFiles
+	// brief is for hooks and removals: a pod is done only once it has ended, and nothing has to stay true.
+	brief bool
 }
 
 // target is a pod, a workload or a Service that must become ready, or go.
@@ -70,6 +72,7 @@ func newWaiter(cmd *cobra.Command, c *client.Client, files []apitypes.File, chan
 // waitUntilLoaded returns when the agent has acted on the files.
 func (w *waiter) waitUntilLoaded(ctx context.Context) error {
 	var hadRoom time.Time
+	began := time.Now()
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		changes, err := w.client.Plan(ctx, w.files)
 		if err != nil {
@@ -87,6 +90,9 @@ func (w *waiter) waitUntilLoaded(ctx context.Context) error {
 		}
 		noRoom := false
 		for _, m := range manifests {
+			if m.State == apitypes.Ignored && len(m.Notes) > 0 && w.applies(m) && time.Since(began) >= noRoomPeriod {
+				return true, fmt.Errorf("the agent ignores %s", m.Notes[0])
+			}
 			// What was wrong with the file's previous version is listed until the agent has read this one.
 			if len(m.Errors) > 0 && w.applies(m) {
 				err = fmt.Errorf("the agent holds back %s", m.Errors[0])
@@ -147,7 +153,7 @@ func (w *waiter) waitUntilReady(ctx context.Context) error {
 			since = time.Now()
 		}
 		changed := slices.ContainsFunc(w.targets, func(t *target) bool { return t.action != apitypes.Unchanged })
-		return done && (!changed || time.Since(since) >= stablePeriod), err
+		return done && (!changed || w.brief || time.Since(since) >= stablePeriod), err
 	})
 	if err != nil {
 		w.explain(context.WithoutCancel(ctx))
@@ -181,7 +187,9 @@ func (w *waiter) update(ctx context.Context, t *target, own []*v1.Pod) (err erro
 	case t.Kind == kind.Pod && (len(own) == 0 || own[0].UID == t.replaced):
 		state.Text = "waiting for the new pod"
 	case t.Kind == kind.Pod:
-		state = readiness.Pod(own[0])
+		if state = readiness.Pod(own[0]); w.brief && state.Done && own[0].Status.Phase != v1.PodSucceeded {
+			state = readiness.State{Text: "running"}
+		}
 	default:
 		if state, err = stateOf(ctx, w.client, t.Ref); err != nil {
 			return err

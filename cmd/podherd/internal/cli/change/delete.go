@@ -17,20 +17,34 @@ func newDeleteCommand() *cobra.Command {
 	var namespace string
 	var seconds int64
 	var force, wait bool
+	var files fileDeletion
 	cmd := &cobra.Command{
-		Use:   "delete pod|job NAME...",
-		Short: "Stop a pod in order, and start a new one; or end a Job",
+		Use:   "delete pod|job NAME... | -f FILE|DIR|- | -k DIR",
+		Short: "Replace a pod, end a Job, or remove what a manifest defines",
 		Long: `Stop a pod in order and delete it, with its emptyDir volumes. A new pod takes its
 place for as long as its manifest is there; to be rid of a pod, remove that.
 
 Deleting a Job stops its pods. A CronJob then goes on with its schedule. A Job that is
-in a manifest counts as failed, until "podherd run" or an edit runs it again.`,
+in a manifest counts as failed, until "podherd run" or an edit runs it again.
+
+With -f or -k, the objects that the input defines are taken out of the manifest folder.
+The data of their claims stays, and "podherd rollback" brings them back.`,
 		Example: `  podherd delete pod web
   podherd delete pod web --force
-  podherd delete job backup-29539440`,
+  podherd delete job backup-29539440
+  podherd delete -f shop.yaml`,
 		ValidArgs: []string{kind.Pod.Singular, kind.Job.Singular},
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(files.paths) > 0 || files.kustomize != "" {
+				if len(args) > 0 || force || cmd.Flags().Changed("grace-period") {
+					return cli.UsageErrorf(cmd, "-f and -k exclude names, --force and --grace-period")
+				}
+				files.namespace = namespace
+				return files.run(cmd, wait)
+			} else if files.dryRun || files.ignoreNotFound {
+				return cli.UsageErrorf(cmd, "--dry-run and --ignore-not-found are for -f and -k")
+			}
 			k, names, err := cli.ParseNames(args, kind.Set{kind.Pod, kind.Job})
 			var grace *int64
 			switch given := cmd.Flags().Changed("grace-period"); {
@@ -55,6 +69,7 @@ in a manifest counts as failed, until "podherd run" or an edit runs it again.`,
 		},
 	}
 	cli.AddNamespaceFlag(cmd, &namespace)
+	files.addFlags(cmd)
 	cmd.Flags().Int64Var(&seconds, "grace-period", 0, "`seconds` to stop in, instead of the pod's own grace period")
 	cmd.Flags().BoolVar(&force, "force", false, "skip the hooks, and send SIGKILL 2 s after the stop signal")
 	cmd.Flags().BoolVar(&wait, "wait", true, "return only when the pods have gone")

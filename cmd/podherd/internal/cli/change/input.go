@@ -1,0 +1,236 @@
+package change
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"podherd/agent"
+	"podherd/cmd/podherd/internal/cli"
+	"podherd/cmd/podherd/internal/kind"
+	"podherd/internal/apitypes"
+	"podherd/internal/escape"
+)
+
+// stdinPath is how the verdict on standard input is labelled.
+const stdinPath = "<stdin>"
+
+// input is the manifests that a command is given.
+type input struct {
+	paths                      []string
+	kustomize, name, namespace string
+}
+
+// source is a draft, and where the user would look for it.
+type source struct {
+	apitypes.Draft
+	from string
+}
+
+func (in *input) addSourceFlags(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVarP(&in.paths, "filename", "f", nil, "a `file`, a folder, or - for standard input; may be repeated")
+	cmd.Flags().StringVarP(&in.kustomize, "kustomize", "k", "", "a `folder` to render with kustomize or kubectl")
+}
+
+func (in *input) addFlags(cmd *cobra.Command) {
+	in.addSourceFlags(cmd)
+	cmd.Flags().StringVar(&in.name, "name", "", "the one file's `path` in the manifest folder (default its own name, or for - that of its first object)")
+	cmd.Flags().StringVarP(&in.namespace, "namespace", "n", metav1.NamespaceDefault, "the `namespace` of the objects that name none")
+}
+
+func (in *input) check(cmd *cobra.Command) error {
+	switch {
+	case len(in.paths) == 0 && in.kustomize == "":
+		return cli.UsageErrorf(cmd, `give -f a file, a folder, or "-" for standard input; or -k a folder`)
+	case len(in.paths) > 0 && in.kustomize != "":
+		return cli.UsageErrorf(cmd, "give either -f or -k")
+	case in.name != "" && !apitypes.IsManifestPath(in.name):
+		return cli.UsageErrorf(cmd, "--name must be a path within the manifest folder that ends in .yaml, .yml or .json, not %q", in.name)
+	case strings.HasSuffix(in.name, apitypes.HooksSuffix):
+		return cli.UsageErrorf(cmd, "--name must not end in %s, which is for the hooks that apply starts", apitypes.HooksSuffix)
+	case in.namespace != "" && len(validation.IsDNS1123Label(in.namespace)) > 0:
+		return cli.UsageErrorf(cmd, "--namespace must be at most 63 lower-case letters, digits and hyphens, not %q", in.namespace)
+	}
+	return refuseKustomizations(cmd, in.paths)
+}
+
+// drafts is read for input that is to be stored, so each file needs a name of its own.
+func (in *input) drafts(cmd *cobra.Command) (drafts []apitypes.Draft, err error) {
+	sources, err := in.read(cmd)
+	if err != nil {
+		return nil, err
+	} else if in.name != "" && len(sources) > 1 {
+		return nil, cli.UsageErrorf(cmd, "--name is for one file, and there are %d", len(sources))
+	}
+	taken := map[string]string{}
+	for _, s := range sources {
+		if other, found := taken[s.Path]; found {
+			return nil, fmt.Errorf("%s and %s would both become %s", other, s.from, s.Path)
+		} else if !apitypes.IsManifestPath(s.Path) {
+			return nil, cli.UsageErrorf(cmd, "the agent would not load %s under its own name; give it one with --name", s.from)
+		}
+		taken[s.Path], drafts = s.from, append(drafts, s.Draft)
+	}
+	return drafts, nil
+}
+
+// read validates the input and names each file of it. Those that run nothing
+// come first, so that no pod starts ahead of its configuration.
+func (in *input) read(cmd *cobra.Command) ([]source, error) {
+	if err := in.check(cmd); err != nil {
+		return nil, err
+	}
+	paths, stream, label, err := in.open(cmd)
+	if err != nil {
+		return nil, err
+	}
+	var piped bytes.Buffer
+	manifests, err := agent.Validate(paths, io.TeeReader(stream, &piped))
+	if err != nil {
+		return nil, err
+	}
+	if err := reportProblems(cmd, manifests, label); err != nil {
+		return nil, err
+	}
+	var config, running []source
+	for _, m := range manifests {
+		if m.State != apitypes.Accepted {
+			continue
+		}
+		s := source{from: label, Draft: apitypes.Draft{
+			File: apitypes.File{Path: in.targetPath(m), Data: piped.Bytes()}, Namespace: in.namespace, Origin: in.origin(m),
+		}}
+		if m.Path != stdinPath {
+			s.from = m.Path
+			if s.Data, err = os.ReadFile(m.Path); err != nil {
+				return nil, err
+			}
+		}
+		if slices.ContainsFunc(m.Objects, runs) {
+			running = append(running, s)
+		} else {
+			config = append(config, s)
+		}
+	}
+	if len(config)+len(running) == 0 {
+		return nil, fmt.Errorf("there is no manifest to %s", cmd.Name())
+	}
+	return append(config, running...), nil
+}
+
+func runs(key string) bool {
+	_, ok := cli.ParseKey(key, kind.PodAndWorkloads)
+	return ok
+}
+
+// open returns the paths to read, and what "-" among them stands for: input that can be read only once.
+func (in *input) open(cmd *cobra.Command) (paths []string, stream io.Reader, label string, err error) {
+	if in.kustomize != "" {
+		text, err := kustomize(cmd, in.kustomize)
+		return []string{"-"}, bytes.NewReader(text), "<output of " + in.kustomize + ">", err
+	}
+	if info, err := os.Stat(in.paths[0]); err == nil && len(in.paths) == 1 && info.Mode()&fs.ModeNamedPipe != 0 {
+		pipe, err := os.Open(in.paths[0]) // closed at the exit
+		return []string{"-"}, pipe, in.paths[0], err
+	}
+	return in.paths, cmd.InOrStdin(), stdinPath, nil
+}
+
+// reportProblems also sets aside the files of started hooks, which a copy of a manifest folder has.
+func reportProblems(cmd *cobra.Command, manifests []agent.ManifestFile, label string) error {
+	labelled := func(problem agent.ManifestProblem) string {
+		if problem.File == stdinPath {
+			problem.File = label
+		}
+		return problem.String()
+	}
+	var errs []string
+	for i, m := range manifests {
+		owner, isHooks := strings.CutSuffix(m.Path, apitypes.HooksSuffix)
+		if isHooks = isHooks && apitypes.IsManifestPath(owner); isHooks || m.State == apitypes.Ignored {
+			manifests[i].State = apitypes.Ignored
+			cmd.PrintErrln("skipped:", escape.Line(m.Path))
+			continue
+		}
+		for _, problem := range m.Errors {
+			errs = append(errs, labelled(problem))
+		}
+		for _, problem := range m.Warnings {
+			cmd.PrintErrln("warning:", labelled(problem))
+		}
+		for _, problem := range m.Notes {
+			if problem.Field == apitypes.HookField && strings.HasSuffix(problem.Message, apitypes.NeverRuns) {
+				cmd.PrintErrln("note:", labelled(problem))
+			}
+		}
+	}
+	if len(errs) > 0 {
+		return nothingChanged(errors.New(strings.Join(errs, "\n")))
+	}
+	return nil
+}
+
+func nothingChanged(err error) error { return fmt.Errorf("%w\nNothing was changed", err) }
+
+// targetPath returns a file's path in the manifest folder.
+func (in *input) targetPath(m agent.ManifestFile) string {
+	if in.name != "" {
+		return filepath.Clean(in.name)
+	}
+	return inNamespace(in.namespace, in.ownName(m))
+}
+
+// inNamespace keeps apart the files that one input gives for two namespaces.
+func inNamespace(namespace, path string) string {
+	if namespace == metav1.NamespaceDefault {
+		namespace = ""
+	}
+	return filepath.Join(namespace, path)
+}
+
+// supporting lists the kinds that standard input is named after only if it has no other.
+// Earlier releases skipped them, and the same input must keep its name.
+var supporting = []string{"namespace", "serviceaccount", "role", "rolebinding", "clusterrole", "clusterrolebinding", "ingress", "ingressclass"}
+
+func (in *input) ownName(m agent.ManifestFile) string {
+	if in.kustomize != "" {
+		return filepath.Base(absolute(in.kustomize)) + ".yaml"
+	}
+	if m.Path == stdinPath && len(m.Objects) > 0 {
+		first := max(0, slices.IndexFunc(m.Objects, func(key string) bool { return !slices.Contains(supporting, strings.Split(key, "/")[0]) }))
+		return strings.NewReplacer("/default/", "-", "/", "-").Replace(m.Objects[first]) + ".yaml"
+	}
+	for _, given := range in.paths {
+		if below, err := filepath.Rel(given, m.Path); err == nil && below != "." && filepath.IsLocal(below) {
+			return below
+		}
+	}
+	return filepath.Base(m.Path)
+}
+
+// origin names the folder that a file comes from.
+func (in *input) origin(m agent.ManifestFile) string {
+	if m.Path == stdinPath && in.kustomize == "" {
+		return "standard input"
+	}
+	host, _ := os.Hostname() // without one, the folder alone tells
+	return host + ":" + absolute(cmp.Or(in.kustomize, filepath.Dir(m.Path)))
+}
+
+func absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil {
+		return full
+	}
+	return path
+}

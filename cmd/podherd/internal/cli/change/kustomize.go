@@ -1,0 +1,61 @@
+package change
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"podherd/internal/escape"
+)
+
+var kustomizationNames = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
+
+// refuseKustomizations keeps bases and patches from being taken for the result.
+func refuseKustomizations(cmd *cobra.Command, paths []string) error {
+	for _, path := range paths {
+		candidates := []string{path}
+		for _, name := range kustomizationNames {
+			candidates = append(candidates, filepath.Join(path, name))
+		}
+		for _, file := range candidates {
+			if info, err := os.Stat(file); err == nil && !info.IsDir() && slices.Contains(kustomizationNames, filepath.Base(file)) {
+				return fmt.Errorf("%s is for kustomize, and is no manifest; use \"%s -k %s\", or name the manifests one by one", file, cmd.CommandPath(), filepath.Dir(file))
+			}
+		}
+	}
+	return nil
+}
+
+// kustomize renders a folder with the user's own program.
+func kustomize(cmd *cobra.Command, dir string) ([]byte, error) {
+	if info, err := os.Stat(dir); err != nil {
+		return nil, err
+	} else if !info.IsDir() {
+		return nil, fmt.Errorf("-k takes the folder that holds a kustomization.yaml, and %s is a file", dir)
+	}
+	for _, argv := range [][]string{{"kustomize", "build"}, {"kubectl", "kustomize"}} {
+		program, err := exec.LookPath(argv[0])
+		if err != nil {
+			continue
+		}
+		var stderr bytes.Buffer
+		render := exec.CommandContext(cmd.Context(), program, argv[1], absolute(dir)) // a relative path could be taken for a flag or a URL
+		render.Stderr = &stderr
+		text, err := render.Output()
+		said := strings.TrimSpace(stderr.String())
+		if err != nil {
+			return nil, nothingChanged(fmt.Errorf("%s %s: %w\n%s", strings.Join(argv, " "), dir, err, said))
+		} else if said != "" {
+			cmd.PrintErrln(strings.Join(escape.Lines(said), "\n"))
+		}
+		return text, nil
+	}
+	return nil, errors.New("-k needs kustomize or kubectl, and neither is on PATH (sudo may have a PATH of its own)")
+}

@@ -46,7 +46,7 @@ func keysOf(objects []catalog.Object) (keys []string) {
 }
 
 // review is given the objects that count from the present file, which may be those of its last good version.
-func (f *Folder) review(draft apitypes.Draft, running []catalog.Object) (r apitypes.Review, err error) {
+func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apitypes.Review, err error) {
 	if err := checkPath(draft.Path); err != nil {
 		return r, err
 	} else if draft.Namespace != "" && len(validation.IsDNS1123Label(draft.Namespace)) > 0 {
@@ -75,21 +75,22 @@ func (f *Folder) review(draft apitypes.Draft, running []catalog.Object) (r apity
 	if err := f.readHooks(&r); err != nil {
 		return r, err
 	}
-	before := running
+	before, after, atStake := current, slices.Concat(loaded, held), current
 	if old, err := manifest.Read(draft.Path, present); err == nil { // a broken file has only what still runs
 		oldLoaded, oldHeld := old.Objects()
-		if len(running) == 0 { // the agent may not have read it yet
-			running = oldLoaded
+		// The agent may not have acted on the file yet, so a draft must be like both to be no change.
+		before, atStake = slices.Concat(oldLoaded, oldHeld), slices.Concat(current, oldLoaded)
+		if len(plan.Differences(before, after)) == 0 {
+			before = slices.Concat(current, oldHeld)
 		}
-		before = slices.Concat(before, oldHeld)
 		if err := handOver(&r, old); err != nil {
 			return r, err
 		}
 	}
-	differences := plan.Differences(before, slices.Concat(loaded, held))
+	differences := plan.Differences(before, after)
 	r.Changed = len(differences) > 0
 	if r.Exists && draft.Revision == 0 {
-		r.Unrelated = f.whyUnrelated(draft, keysOf(running), keysOf(slices.Concat(loaded, held)))
+		r.Unrelated = f.whyUnrelated(draft, keysOf(atStake), keysOf(after))
 	}
 	if draft.Diff {
 		r.Diff, err = unified(draft.Path, differences)
@@ -156,7 +157,7 @@ func (f *Folder) whyUnrelated(draft apitypes.Draft, present, drafted []string) s
 		from = "came from " + last.Origin
 	}
 	const shown = 5
-	if slices.Sort(present); len(present) > shown {
+	if present = slices.Compact(slices.Sorted(slices.Values(present))); len(present) > shown {
 		present = append(present[:shown:shown], fmt.Sprintf("%d more", len(present)-shown))
 	}
 	return fmt.Sprintf("the manifest folder has another %s, which %s and shares no object with this one; replacing it would remove %s",

@@ -78,8 +78,10 @@ func (all releases) startInOrder(ctx context.Context, w *writer, due []dueHook) 
 }
 
 func (all releases) run(ctx context.Context, w *writer, h dueHook) error {
-	// Only a new Pod runs again, and this one may have run before the rest was applied.
-	if strings.HasPrefix(h.Object, "pod/") && h.of.drop(h.Object) {
+	// Only a new Pod runs again. One may be left from the pre hooks, or from a file that was removed a moment ago.
+	if strings.HasPrefix(h.Object, "pod/") {
+		h.of.drop(h.Object)
+		h.of.HasHooks = true
 		if err := w.writeAndAwait(ctx, all.hooksFiles(), stops); err != nil {
 			return err
 		}

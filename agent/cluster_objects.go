@@ -37,7 +37,7 @@ func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
 	case c == nil && ofCluster(pod):
 		return clustersource.OutOfReach()
 	case c == nil:
-		return a.fileObjects(pod)
+		return a.access.addTo(a.fileObjects(pod), pod)
 	case ofCluster(pod):
 		return c.objects.Of(pod)
 	}
@@ -46,9 +46,11 @@ func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
 	return objects
 }
 
-// awaitObjects has nothing to wait for with a file's pod.
+// awaitObjects has only the API to wait for with a file's pod.
 func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
-	if a.cluster == nil || !ofCluster(pod) {
+	if !ofCluster(pod) {
+		return a.access.await(ctx, pod)
+	} else if a.cluster == nil {
 		return nil
 	}
 	return a.cluster.objects.Await(ctx, pod)

@@ -140,11 +140,12 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 	}
 
 	port := auth.Open(auth.Config{Address: a.cfg.APIAddress, Dir: a.cfg.statePath("tls"), Logger: a.cfg.Logger})
-	handler := a.api(port.Kubeconfig)
+	handler := api.WithImpersonation(a.api(port.Kubeconfig), a.access.currentPolicy)
 	// Logged first, so that whoever has had an answer also finds this line.
 	a.cfg.Logger.Info("agent started", "manifests", a.cfg.ManifestDir, "socket", a.cfg.Socket)
 	parts.Go(func() { end(api.Serve(life, socket, handler, a.cfg.Logger)) })
 	parts.Go(func() { end(api.Serve(life, port, handler, a.cfg.Logger)) })
+	parts.Go(func() { end(a.access.serve(life, handler)) })
 	if scrapers != nil {
 		parts.Go(func() { end(a.exporter.Serve(life, scrapers)) })
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,6 +65,7 @@ type agent struct {
 	// What pods use.
 	claims   *claims.Binder
 	services serviceRouter
+	access   access
 	// The pods.
 	store      *store.Store
 	disk       *disk.Guard
@@ -146,6 +148,7 @@ func (a *agent) resolverFollowed(pods int) {
 func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	before := a.manifests.Swap(&snapshot)
 	a.reportServices(before, snapshot.Files)
+	a.accessChanged(snapshot.Objects)
 	a.gate.Recheck()
 	a.publishWritten(snapshot)
 	a.refresher.ObjectsChanged()
@@ -186,7 +189,7 @@ func (a *agent) admission(ctx context.Context) admission.Config {
 
 // sinks lists who is told of each pod's status, in that order.
 func (a *agent) sinks() []supervisor.Sink {
-	return append(a.cluster.sinks(), []supervisor.Sink{
+	return slices.Concat(a.cluster.sinks(), a.access.sinks(), []supervisor.Sink{
 		a.counters,
 		a.services, // before the cache: whoever sees a pod Ready may stop the one that it replaces
 		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objectsOf).Apply},
@@ -194,7 +197,7 @@ func (a *agent) sinks() []supervisor.Sink {
 		a.refresher,
 		a.evictor,
 		a.controller, // last: a rollout goes on from what the others have seen
-	}...)
+	})
 }
 
 // openSources reads the state of the parts that say what should exist. It deletes nothing, since each may refuse a newer release's.
@@ -221,6 +224,7 @@ func (a *agent) openSources() (err error) {
 	cfg.Publish, cfg.RuleChanged, cfg.Record = a.cache.SetServices, a.gate.Recheck, a.events.RecordNow
 	router, err := services.Open(cfg)
 	a.services = a.routerOrOff(router)
+	a.openAccess(router)
 	return err
 }
 
@@ -278,7 +282,7 @@ func (a *agent) wirePods() {
 		Sinks: a.sinks(), Priority: classes.Priority, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
-			Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
+			Account: a.accountOf, Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)
@@ -342,6 +346,8 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 			Locate:    locate,
 		},
 		api.Ingresses{Objects: a.cache, Locate: locate},
+		api.Accounts{Accounts: a.access.accounts},
+		api.Reviews{Policy: a.access.currentPolicy},
 		kubeconfig,
 	)
 }

@@ -11,9 +11,12 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-// prepareEphemeral sets up the volumes that only an ephemeral container mounts, and returns the namespaces of any run.
+// prepareEphemeral sets up the volumes that came after the sandbox, such as an ephemeral container's, and returns the namespaces of any run.
 func (r *Runtime) prepareEphemeral(ctx context.Context, run Run) ([]specs.LinuxNamespace, error) {
 	namespaces := r.sandbox(run.Pod).Namespaces()
+	if err := r.volumes(run.Pod).SetUpLateTokens(run.container()); err != nil {
+		return nil, &Error{reasonConfigError, err}
+	}
 	ephemeral := podspec.Ephemeral(&run.Pod.Spec, run.Container)
 	if ephemeral == nil {
 		return namespaces, nil

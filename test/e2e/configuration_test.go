@@ -58,7 +58,7 @@ func TestConfiguration(t *testing.T) {
 					stat -Lc '%a %u %g' /secret/deep/a; stat -fc %T /secret; touch /map/inner/x && ! touch /map/x 2>/dev/null`,
 					containerFields(`volumeMounts: [{name: inner, mountPath: /map/inner}, {name: secret, mountPath: /map/one, subPath: deep/a}]`),
 					mounts("map"), mounts("secret"), mounts("all"))))
-			wantLogs(n, "A B BIN inner one ..data/A binhunter2files name\n440 7 2000\ntmpfs\n", "files")
+			wantLogs(n, "A B BIN inner one ..data/A binhunter2files name token\n440 7 2000\ntmpfs\n", "files")
 		})
 
 		n.Case("a missing object is named and waited for", func(n *node.Node) {

@@ -23,7 +23,8 @@ type service struct {
 	*v1.Service
 	allocation allocation
 	problems   []problem
-	hostIP     string // for a LoadBalancer
+	hostIP     string         // for a LoadBalancer
+	api        netip.AddrPort // where it leads, if it is the API's
 }
 
 type problem struct{ reason, message string }
@@ -38,6 +39,15 @@ func (s *service) headless() bool { return s.Spec.ClusterIP == v1.ClusterIPNone 
 
 // allocate gives Services their addresses and ports. Whatever has been allocated stays with its owner.
 func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
+	return allocateWithAPI(netip.AddrPort{}, written, before, subnet, inUse, now)
+}
+
+// allocateWithAPI also adds the API's Service, if api is valid.
+func allocateWithAPI(api netip.AddrPort, written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
+	var ofAPI *v1.Service
+	if api.IsValid() {
+		written, ofAPI = withAPI(written)
+	}
 	old := map[string]allocation{}
 	for _, a := range before {
 		old[a.Namespace+"/"+a.Name] = a
@@ -45,6 +55,11 @@ func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, i
 	var all []*service
 	for _, w := range written {
 		s := &service{Service: defaults.Service(w)}
+		if w == ofAPI {
+			s.api = api
+		} else if ofAPI != nil && s.Namespace == ofAPI.Namespace && s.Name == APIName {
+			s.warn("NameOfAPI", "this Service has the API's name, so pods reach the API only by KUBERNETES_SERVICE_HOST; rename it")
+		}
 		var known bool
 		if s.allocation, known = old[s.key()]; !known {
 			s.allocation = allocation{Namespace: s.Namespace, Name: s.Name, UID: types.UID(uuid.NewString()), Created: now.UTC().Truncate(time.Second)}
@@ -101,7 +116,9 @@ func allocateClusterIPs(all []*service, subnet netip.Prefix) {
 		}
 	}
 	for _, s := range withAddress {
-		if !s.allocation.ClusterIP.IsValid() {
+		if usual := nth(subnet, apiOffset); !s.allocation.ClusterIP.IsValid() && s.api.IsValid() && owners[usual] == "" {
+			s.allocation.ClusterIP = usual
+		} else if !s.allocation.ClusterIP.IsValid() {
 			// The lowest addresses are left to those who ask for them.
 			n, found := pick(s.key(), size, func(n uint32) bool { return n > dnsOffset && owners[nth(subnet, n)] == "" })
 			if !found {

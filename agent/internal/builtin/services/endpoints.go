@@ -52,6 +52,9 @@ func (s *service) selects(pod *v1.Pod) bool {
 }
 
 func (s *service) endpoints(pods []podState) (all []endpoint) {
+	if s.api.IsValid() {
+		return s.apiEndpoint()
+	}
 	for _, ps := range pods {
 		if !s.selects(ps.pod) {
 			continue
@@ -77,6 +80,9 @@ func (s *service) routes(endpoints []endpoint) (all []nftables.Port) {
 		route := nftables.Port{
 			Name: fmt.Sprintf("%s/%s/%d", s.key(), port.Protocol, port.Port), Protocol: port.Protocol,
 			Cluster: netip.AddrPortFrom(s.allocation.ClusterIP, uint16(port.Port)), Endpoints: backends(endpoints, i),
+		}
+		if s.api.IsValid() {
+			route.Endpoints = []netip.AddrPort{s.api}
 		}
 		for _, ext := range s.wantedPorts(port) {
 			if slices.Contains(s.allocation.External, ext) {

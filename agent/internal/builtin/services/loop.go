@@ -91,6 +91,10 @@ func (r *Router) keepAllocated(ctx context.Context) {
 			if loaded && r.hostIP != r.cfg.HostIP() {
 				retry = r.allocate(written, false)
 			}
+		case <-r.apiWanted:
+			if loaded {
+				retry = r.allocate(written, true)
+			}
 		case call := <-r.wanted:
 			if changed := !slices.Equal(written, call.services); changed || !loaded {
 				written, loaded = call.services, true
@@ -104,7 +108,10 @@ func (r *Router) keepAllocated(ctx context.Context) {
 // allocate returns a timer if something else has a Service's port, or the allocations are not on disk.
 func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan time.Time) {
 	before, hostIP := r.allocations, r.cfg.HostIP()
-	all := allocate(written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners(), hostIP), time.Now())
+	r.mu.Lock()
+	api := r.api
+	r.mu.Unlock()
+	all := allocateWithAPI(api, written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners(), hostIP), time.Now())
 	r.allocations, r.hostIP = nil, hostIP
 	for _, s := range all {
 		r.allocations, s.hostIP = append(r.allocations, s.allocation), hostIP
@@ -123,7 +130,9 @@ func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan tim
 		r.holdStarts()
 	}
 	r.mu.Unlock()
-	r.wake()
+	if r.wake(); api.IsValid() {
+		r.endAPIWait()
+	}
 	if changed || !slices.EqualFunc(before, r.allocations, allocation.equal) {
 		r.cfg.RuleChanged()
 	}

@@ -53,7 +53,7 @@ func (s *service) derivedMeta(name string) metav1.ObjectMeta {
 
 // slices has one slice for each set of target ports, and an empty one if there are no endpoints.
 func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) {
-	if len(s.Spec.Selector) == 0 || s.Spec.Type == v1.ServiceTypeExternalName {
+	if len(s.Spec.Selector) == 0 && !s.api.IsValid() || s.Spec.Type == v1.ServiceTypeExternalName {
 		return nil
 	}
 	byName := map[string]*discovery.EndpointSlice{}
@@ -82,6 +82,9 @@ func (s *service) slices(endpoints []endpoint) (all []*discovery.EndpointSlice) 
 			Addresses: []string{e.ip.String()}, NodeName: new(e.pod.Spec.NodeName),
 			Conditions: discovery.EndpointConditions{Ready: new(e.ready), Serving: new(e.serving), Terminating: new(e.terminating())},
 			TargetRef:  &v1.ObjectReference{Kind: "Pod", Namespace: e.pod.Namespace, Name: e.pod.Name, UID: e.pod.UID},
+		}
+		if s.api.IsValid() {
+			served.NodeName, served.TargetRef = nil, nil
 		}
 		if name := s.hostname(e.pod); name != "" {
 			served.Hostname = &name

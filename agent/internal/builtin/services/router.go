@@ -71,14 +71,18 @@ type Router struct {
 	wanted chan wanted
 	woken  chan struct{}
 	// These wake followNetwork and keepAllocated.
-	networkChanges, addressChanges chan struct{}
+	networkChanges, addressChanges, apiWanted chan struct{}
+	// apiAllocated ends once the API's Service has had its turn at an address.
+	apiAllocated context.Context
+	endAPIWait   func()
 	// Pods can use the name server once both work.
 	rules, server firstSuccess
 
 	mu       sync.Mutex
 	pods     map[types.UID]podState
-	services []*service // never changed, only replaced
-	loaded   bool       // services are what the manifests say
+	services []*service     // never changed, only replaced
+	loaded   bool           // services are what the manifests say
+	api      netip.AddrPort // where the API for pods listens, if it does
 	damaged  bool
 	onSync   []func(error)   // called when the rules have next been written
 	syncing  context.Context // ends when the latest Services and host ports have their rules, or have had rulesTimeout
@@ -98,9 +102,10 @@ type wanted struct {
 func Open(cfg Config) (r *Router, err error) {
 	r = &Router{
 		cfg: cfg, wanted: make(chan wanted), woken: make(chan struct{}, 1), pods: map[types.UID]podState{},
-		networkChanges: make(chan struct{}, 1), addressChanges: make(chan struct{}, 1),
+		networkChanges: make(chan struct{}, 1), addressChanges: make(chan struct{}, 1), apiWanted: make(chan struct{}, 1),
 		rules: newFirstSuccess(), server: newFirstSuccess(),
 	}
+	r.apiAllocated, r.endAPIWait = context.WithCancel(context.Background())
 	address := nth(cfg.Subnet, dnsOffset)
 	r.nameServer = &dns.Process{Dir: filepath.Join(cfg.RunDir, "names"), Address: address, Args: cfg.ServerArgs}
 	r.table = nftables.New(nftables.Config{Name: cfg.Table, Bridge: cfg.Bridge, DNS: netip.AddrPortFrom(address, dns.Port)})
@@ -213,10 +218,10 @@ func (r *Router) current() []*service {
 	return r.services
 }
 
-// InNamespace returns Services with their addresses and ports.
+// InNamespace returns the manifests' Services with their addresses and ports.
 func (r *Router) InNamespace(namespace string) (found []*v1.Service) {
 	for _, s := range r.current() {
-		if s.Namespace == namespace {
+		if s.Namespace == namespace && !s.api.IsValid() {
 			found = append(found, s.Service)
 		}
 	}

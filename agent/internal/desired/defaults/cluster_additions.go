@@ -16,18 +16,17 @@ func WasScheduled(pod *v1.Pod) bool {
 
 // isTokenVolume recognises the volume that a cluster adds to every pod.
 func isTokenVolume(volume v1.Volume) bool {
-	return strings.HasPrefix(volume.Name, "kube-api-access-") && volume.Projected != nil && projectsToken(volume.Projected)
+	return strings.HasPrefix(volume.Name, tokenVolumePrefix) && volume.Projected != nil && projectsToken(volume.Projected)
 }
 
 func projectsToken(volume *v1.ProjectedVolumeSource) bool {
 	return slices.ContainsFunc(volume.Sources, func(s v1.VolumeProjection) bool { return s.ServiceAccountToken != nil })
 }
 
-// makeClusterCAOptional keeps a pod from waiting, beside a token that it
-// will not get, for a ConfigMap that only a cluster puts in each namespace.
+// makeClusterCAOptional keeps a pod from waiting for a certificate beside its token: a file's pod has neither on a joined node.
 func makeClusterCAOptional(volume *v1.ProjectedVolumeSource) {
 	for _, source := range volume.Sources {
-		if from := source.ConfigMap; from != nil && projectsToken(volume) && (from.Name == "kube-root-ca.crt" || from.Name == "openshift-service-ca.crt") {
+		if from := source.ConfigMap; from != nil && projectsToken(volume) && (from.Name == RootCA || from.Name == "openshift-service-ca.crt") {
 			Fill(&from.Optional, new(true))
 		}
 	}

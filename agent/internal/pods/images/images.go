@@ -40,9 +40,12 @@ func InUse(objects catalog.Catalog, pods []*v1.Pod) (uses []runtime.ImageUse) {
 	return uses
 }
 
-// HasNewCredentials reports whether an image pull secret was added or changed, so that a failed pull may now succeed.
+// HasNewCredentials reports whether an image pull secret, or an account's list of them, was added or changed, so that a failed pull may now succeed.
 func HasNewCredentials(before, now catalog.Catalog) bool {
-	return slices.ContainsFunc(catalog.Objects[*v1.Secret](now), func(secret *v1.Secret) bool {
+	return slices.ContainsFunc(catalog.Objects[*v1.ServiceAccount](now), func(account *v1.ServiceAccount) bool {
+		old := catalog.Get[*v1.ServiceAccount](before, account.Namespace, account.Name).Object
+		return len(account.ImagePullSecrets) > 0 && (old == nil || !slices.Equal(old.ImagePullSecrets, account.ImagePullSecrets))
+	}) || slices.ContainsFunc(catalog.Objects[*v1.Secret](now), func(secret *v1.Secret) bool {
 		if secret.Type != v1.SecretTypeDockerConfigJson && secret.Type != v1.SecretTypeDockercfg {
 			return false
 		}

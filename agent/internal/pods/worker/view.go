@@ -25,6 +25,7 @@ func basePod(record store.Pod, nodeName string) *v1.Pod {
 	}
 	pod := defaults.Pod(record.Written)
 	pod.UID, pod.CreationTimestamp = record.UID, metav1.NewTime(record.Created.Truncate(time.Second))
+	record.Account.AddTo(pod)
 	if record.Owned {
 		pod.OwnerReferences = record.Written.OwnerReferences
 	}

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/state/store"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
@@ -37,6 +38,8 @@ type Config struct {
 	HostIP func() string
 	// HostAddresses must be set with HostIP. It returns all of the node's addresses, and must not block.
 	HostAddresses func() []string
+	// Account, if set, says what a pod, as written, gets from its service account. It must not block.
+	Account func(written *v1.Pod) (account defaults.Account, known bool)
 	// Do carries out an operation and returns its result, or nil if ctx ended before it had one.
 	Do func(ctx context.Context, job Job) lifecycle.Fact
 	// Save stores a pod; if durable, so that it survives a power cut.
@@ -221,6 +224,7 @@ func (w *Worker) turn(ctx context.Context) time.Duration {
 	}
 	plan := w.state.Plan(w.cfg.Now())
 	newOps := w.ops.keep(plan.Ops)
+	w.followAccount(newOps)
 	before := w.state.Milestones()
 	if len(newOps) > 0 {
 		w.apply(lifecycle.Began{Ops: newOps})

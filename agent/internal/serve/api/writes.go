@@ -31,11 +31,15 @@ const (
 var errContradictsFile = errors.New("the change contradicts a file")
 
 func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	return readBodyUpTo(w, r, maxBody, "1 MiB")
+}
+
+func readBodyUpTo(w http.ResponseWriter, r *http.Request, limit int64, inWords string) ([]byte, error) {
 	conn := http.NewResponseController(w)
 	_ = conn.SetReadDeadline(time.Now().Add(bodyTimeout)) // on a broken connection, the read says so
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return nil, apierrors.NewRequestEntityTooLargeError("the limit is 1 MiB")
+		return nil, apierrors.NewRequestEntityTooLargeError("the limit is " + inWords)
 	} else if err != nil {
 		return nil, badRequest("cannot read the request: %v", err)
 	}

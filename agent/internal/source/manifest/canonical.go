@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"podherd/agent/internal/desired/defaults"
+	"podherd/agent/internal/desired/rbac"
 	"podherd/agent/internal/source/manifest/schema"
 	"podherd/lifecycle/podspec"
 )
@@ -19,7 +20,6 @@ var sameAsUnset = map[string]reflect.Value{
 	"PodSpec.schedulerName":                       reflect.ValueOf(v1.DefaultSchedulerName),
 	"PodSpec.serviceAccountName":                  reflect.ValueOf("default"),
 	"PodSpec.serviceAccount":                      reflect.ValueOf("default"),
-	"PodSpec.automountServiceAccountToken":        reflect.ValueOf(false),
 	"PodSpec.enableServiceLinks":                  reflect.ValueOf(true),
 	"PodSpec.preemptionPolicy":                    reflect.ValueOf(v1.PreemptLowerPriority),
 	"PodSpec.priority":                            reflect.ValueOf(int32(0)),
@@ -108,6 +108,9 @@ func canonical(written *v1.Pod) *v1.PodSpec {
 		if s := c.SecurityContext; s != nil && isTrue(s.Privileged) {
 			s.ProcMount = nil // nothing is masked either way
 		}
+	}
+	if !isTrue(spec.AutomountServiceAccountToken) && rbac.AccountName(spec) == rbac.DefaultAccount {
+		spec.AutomountServiceAccountToken = nil // such a pod usually has no token either way
 	}
 	dropNoOps(reflect.ValueOf(spec).Elem())
 	return spec

@@ -27,7 +27,6 @@ var (
 	noScheduler = noEffect("one node has no scheduler")
 	noSELinux   = support{ownCheck: true, refuse: true, reason: "not supported: podherd sets no SELinux labels, so only a type that does not confine, spc_t or unconfined_t, is accepted"}
 	notWindows  = noEffect("the node runs Linux")
-	noToken     = support{ownCheck: true, reason: "has no effect: " + noTokenMessage}
 	needsCloud  = refused("it needs a cloud provider")
 	needsDriver = refused("it needs a storage or device driver")
 )
@@ -59,9 +58,9 @@ var coreFields = map[string]support{
 	"PodSpec.topologySpreadConstraints":     noScheduler,
 	"PodSpec.schedulingGroup":               noScheduler,
 	"PodSpec.tolerations":                   honoured,
-	"PodSpec.serviceAccountName":            noToken,
-	"PodSpec.automountServiceAccountToken":  noToken,
-	"PodSpec.serviceAccount":                noToken,
+	"PodSpec.serviceAccountName":            honoured,
+	"PodSpec.automountServiceAccountToken":  honoured,
+	"PodSpec.serviceAccount":                honoured,
 	"PodSpec.enableServiceLinks":            honoured,
 	"PodSpec.evictionResponders":            noEffect("nothing asks to evict a pod"),
 	"PodSpec.dnsPolicy":                     honoured,
@@ -394,9 +393,14 @@ var coreFields = map[string]support{
 	"VolumeProjection.configMap":             honoured,
 	"VolumeProjection.secret":                honoured,
 	"VolumeProjection.downwardAPI":           honoured,
-	"VolumeProjection.serviceAccountToken":   {warn: true, reason: "is not mounted: " + noAPI},
+	"VolumeProjection.serviceAccountToken":   honoured,
 	"VolumeProjection.clusterTrustBundle":    refused("only a cluster has trust bundles; put the certificates in a ConfigMap"),
 	"VolumeProjection.podCertificate":        refused("only a cluster has a signer; put the certificate in a Secret"),
+
+	"ServiceAccountTokenProjection.audience":          honoured,
+	"ServiceAccountTokenProjection.expirationSeconds": honoured,
+	"ServiceAccountTokenProjection.path":              honoured,
+	"ServiceAccountTokenProjection.user":              honoured,
 
 	"PersistentVolumeClaimVolumeSource.claimName": honoured,
 	"PersistentVolumeClaimVolumeSource.readOnly":  honoured,

@@ -163,7 +163,7 @@ func TestExportedPod(t *testing.T) {
 		t.Errorf("the cluster's additions remain: %+v", pod.Spec)
 	}
 	notes := joined(Parse("web.yaml", []byte(text)).Notes)
-	for _, want := range []string{"spec.nodeName: has no effect", "spec.tolerations[0].tolerationSeconds: has no effect", "spec.volumes[0]: is not mounted"} {
+	for _, want := range []string{"spec.nodeName: has no effect", "spec.tolerations[0].tolerationSeconds: has no effect", "spec.volumes[0]: gives way to this node's own"} {
 		if !strings.Contains(notes, want) {
 			t.Errorf("no note %q in\n%s", want, notes)
 		}

@@ -96,7 +96,7 @@ func validateSecretType(r *report, secret *v1.Secret) {
 		r.fail("type", "a Secret of type %s needs the key username or password", secret.Type)
 	}
 	if secret.Type == v1.SecretTypeServiceAccountToken && !has(v1.ServiceAccountTokenKey) {
-		r.warn("type", "no token will be put in this Secret: %s", noAPI)
+		r.warn("type", "no token will be put in this Secret: a token belongs to one pod, which finds it in a projected volume")
 	}
 }
 

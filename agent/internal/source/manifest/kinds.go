@@ -26,9 +26,9 @@ type kind struct {
 
 const (
 	noMeaning     = "it has no meaning on one node"
-	noAPI         = "there is no API server for pods to call"
+	fixedAPI      = "the API cannot be extended"
 	useDeployment = "write it as a Deployment"
-	rbac          = "rbac.authorization.k8s.io/v1"
+	rbacV1        = "rbac.authorization.k8s.io/v1"
 	admission     = "admissionregistration.k8s.io/v1"
 )
 
@@ -46,6 +46,12 @@ var kinds = map[string]kind{
 	"Ingress":      {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngress), skipsRetired: true},
 	"IngressClass": {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngressClass), skipsRetired: true, clusterScoped: true},
 
+	"ServiceAccount":     {apiVersion: "v1", loader: loaderOf(checkServiceAccount)},
+	"Role":               {apiVersion: rbacV1, loader: loaderOf(checkRole), skipsRetired: true},
+	"RoleBinding":        {apiVersion: rbacV1, loader: loaderOf(checkRoleBinding), skipsRetired: true},
+	"ClusterRole":        {apiVersion: rbacV1, loader: loaderOf(checkClusterRole), skipsRetired: true, clusterScoped: true},
+	"ClusterRoleBinding": {apiVersion: rbacV1, loader: loaderOf(checkClusterRoleBinding), skipsRetired: true, clusterScoped: true},
+
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1", loader: loaderOf(checkDeployment)},
 	"ReplicaSet":            {apiVersion: "apps/v1"},
@@ -54,13 +60,8 @@ var kinds = map[string]kind{
 	"Job":                   {apiVersion: "batch/v1", loader: loaderOf(checkJob)},
 	"CronJob":               {apiVersion: "batch/v1", loader: loaderOf(checkCronJob)},
 
-	"ServiceAccount":                   {apiVersion: "v1", skip: noAPI},
-	"Role":                             {apiVersion: rbac, skip: noAPI},
-	"RoleBinding":                      {apiVersion: rbac, skip: noAPI},
-	"ClusterRole":                      {apiVersion: rbac, skip: noAPI},
-	"ClusterRoleBinding":               {apiVersion: rbac, skip: noAPI},
-	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: noAPI},
-	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: noAPI},
+	"APIService":                       {apiVersion: "apiregistration.k8s.io/v1", skip: fixedAPI},
+	"CustomResourceDefinition":         {apiVersion: "apiextensions.k8s.io/v1", skip: fixedAPI},
 	"MutatingWebhookConfiguration":     {apiVersion: admission, skip: "the webhook will not be called", warn: true},
 	"ValidatingWebhookConfiguration":   {apiVersion: admission, skip: "the webhook will not be called", warn: true},
 	"ValidatingAdmissionPolicy":        {apiVersion: admission, skip: "the policy will not be enforced", warn: true},

@@ -203,9 +203,6 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 		}
 	}
 	loader := loaderFor(head, r)
-	if head.Kind == "ServiceAccount" {
-		warnOfAccountPullSecrets(r, doc)
-	}
 	if k := kinds[head.Kind]; k.declare != nil && head.APIVersion == k.apiVersion {
 		k.declare(p, doc)
 	} else if k.declare != nil && !strings.Contains(head.APIVersion, ".") {

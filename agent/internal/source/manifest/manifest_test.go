@@ -210,12 +210,11 @@ spec:
 
 func TestNotes(t *testing.T) {
 	for text, want := range map[string]string{
-		"# " + strings.ReplaceAll(web, "\n", "\n# "):                                 "only comments",
-		"apiVersion: v1\nkind: Node\nmetadata: {name: shop}\n":                       `Node "shop" is skipped`,
-		"apiVersion: extensions/v1beta1\nkind: NetworkPolicy\n":                      "its replacement for NetworkPolicy is networking.k8s.io/v1",
-		web + "  serviceAccountName: robot\n  automountServiceAccountToken: false\n": ":9: spec.serviceAccountName: has no effect",
-		web + "    lifecycle: {preStop: {tcpSocket: {port: 80}}}\n":                  "always fails",
-		web + "    livenessProbe:\n      httpGet:\n        port: missing\n":          `:11: spec.containers[0].livenessProbe.httpGet.port: container "web" has no port named "missing"`,
+		"# " + strings.ReplaceAll(web, "\n", "\n# "):                        "only comments",
+		"apiVersion: v1\nkind: Node\nmetadata: {name: shop}\n":              `Node "shop" is skipped`,
+		"apiVersion: extensions/v1beta1\nkind: NetworkPolicy\n":             "its replacement for NetworkPolicy is networking.k8s.io/v1",
+		web + "    lifecycle: {preStop: {tcpSocket: {port: 80}}}\n":         "always fails",
+		web + "    livenessProbe:\n      httpGet:\n        port: missing\n": `:11: spec.containers[0].livenessProbe.httpGet.port: container "web" has no port named "missing"`,
 	} {
 		result := Parse("web.yaml", []byte(text))
 		if got := joined(result.Notes); !strings.Contains(got, want) || len(result.Errors) > 0 {
@@ -229,14 +228,13 @@ func TestWarnings(t *testing.T) {
 		"apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\n":                    "will not be restricted",
 		"apiVersion: extensions/v1beta1\nkind: Ingress\n":                            "its replacement for Ingress is networking.k8s.io/v1",
 		"apiVersion: serving.knative.dev/v1\nkind: Service\n":                        "nothing on this node acts on objects of serving.knative.dev",
-		"apiVersion: v1\nkind: ServiceAccount\nimagePullSecrets: [{name: a}]\n":      ":3: imagePullSecrets: pods will not get these",
-		web + "  serviceAccountName: robot\n":                                        ":9: spec.serviceAccountName: the pod will get no API token",
-		web + "  serviceAccount: robot\n":                                            ":9: spec.serviceAccount: the pod will get no API token",
-		web + "  automountServiceAccountToken: true\n":                               ":9: spec.automountServiceAccountToken: the pod will get no API token",
+		web + "  serviceAccountName: robot\n":                                        "",
+		web + "  serviceAccount: robot\n":                                            "",
+		web + "  automountServiceAccountToken: true\n":                               "",
 		web + "  readinessGates: [{conditionType: example.com/ready}]\n":             "will not become Ready",
 		web + "  serviceAccountName: default\n":                                      "",
 		web + "  serviceAccountName: robot\n  automountServiceAccountToken: false\n": "",
-		"apiVersion: v1\nkind: ServiceAccount\n":                                     "",
+		"apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: a}\n":                "",
 		"apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\n":                "",
 	} {
 		result := Parse("web.yaml", []byte(text))

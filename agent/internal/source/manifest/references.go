@@ -116,6 +116,7 @@ func (f *folder) check(o *located) {
 	if o.pod != nil {
 		f.checkPod(o)
 	}
+	f.checkAccess(o)
 	switch value := o.Value.(type) {
 	case *v1.Service:
 		f.checkService(o, defaults.Service(value))

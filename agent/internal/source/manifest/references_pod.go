@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/lifecycle/podspec"
 )
 
@@ -31,17 +32,7 @@ func (f *folder) checkPod(o *located) {
 			f.checkClaim(o, item(o.template+"spec.volumes", i)+".ephemeral.volumeClaimTemplate.spec", claim)
 		}
 	}
-	for i, ref := range spec.ImagePullSecrets {
-		if ref.Name == "" { // charts often leave an empty one
-			continue
-		}
-		const effect = "images are pulled without its registry credentials"
-		field := item(o.template+"spec.imagePullSecrets", i) + ".name"
-		secret, _ := f.find(o, field, "Secret", o.pod.Namespace, ref.Name, effect).(*v1.Secret)
-		if secret != nil && secret.Type != v1.SecretTypeDockerConfigJson && secret.Type != v1.SecretTypeDockercfg {
-			o.warn(field, "Secret %q has the type %s, not %s, so %s", ref.Name, secret.Type, v1.SecretTypeDockerConfigJson, effect)
-		}
-	}
+	f.checkPullSecrets(o, o.template+"spec.imagePullSecrets", spec.ImagePullSecrets)
 	if name := spec.PriorityClassName; name != "" && !isBuiltInPriorityClass(name) && spec.Priority == nil { // an exported pod carries its value
 		f.find(o, o.template+"spec.priorityClassName", "PriorityClass", "", name, podWaits)
 	}
@@ -55,8 +46,22 @@ func (f *folder) checkPod(o *located) {
 	f.checkHostPorts(o)
 }
 
+func (f *folder) checkPullSecrets(o *located, list string, refs []v1.LocalObjectReference) {
+	for i, ref := range refs {
+		if ref.Name == "" { // charts often leave an empty one
+			continue
+		}
+		const effect = "images are pulled without its registry credentials"
+		field := item(list, i) + ".name"
+		secret, _ := f.find(o, field, "Secret", o.Value.GetNamespace(), ref.Name, effect).(*v1.Secret)
+		if secret != nil && secret.Type != v1.SecretTypeDockerConfigJson && secret.Type != v1.SecretTypeDockercfg {
+			o.warn(field, "Secret %q has the type %s, not %s, so %s", ref.Name, secret.Type, v1.SecretTypeDockerConfigJson, effect)
+		}
+	}
+}
+
 func (f *folder) checkUse(o *located, use podspec.Use) {
-	if use.Optional {
+	if use.Optional || use.Kind == "ConfigMap" && use.Name == defaults.RootCA {
 		return
 	}
 	// A volume's keys are items beside its name, and a variable's one key is below the reference.

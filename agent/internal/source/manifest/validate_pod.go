@@ -29,10 +29,14 @@ var (
 )
 
 func validateMetadata(r *report, meta *metav1.ObjectMeta) {
+	validateNamedMetadata(r, meta, dnsSubdomain)
+}
+
+func validateNamedMetadata(r *report, meta *metav1.ObjectMeta, name nameRule) {
 	if meta.Name == "" && meta.GenerateName != "" {
 		r.fail("metadata.generateName", "a file needs a fixed name; use metadata.name")
 	} else {
-		r.name("metadata.name", meta.Name, dnsSubdomain)
+		r.name("metadata.name", meta.Name, name)
 	}
 	r.optionalName("metadata.namespace", meta.Namespace, dnsLabel)
 	validateLabels(r, "metadata.labels", meta.Labels)

@@ -118,6 +118,9 @@ func validateFiles(r *report, at string, source *v1.VolumeSource) {
 		if s := part.DownwardAPI; s != nil {
 			validateDownward(r, at+".downwardAPI.items", s.Items, paths)
 		}
+		if s := part.ServiceAccountToken; s != nil {
+			validateToken(r, at+".serviceAccountToken", s, paths)
+		}
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/state"
 )
 
@@ -33,6 +34,8 @@ type Pod struct {
 	Source string `json:"source,omitempty"`
 	// Config is a salted digest of the configuration that the pod began with, if a change is to replace it.
 	Config string `json:"config,omitempty"`
+	// Account is what the pod has been given for its service account.
+	Account defaults.Account `json:"account,omitzero"`
 	// State is the lifecycle's.
 	State json.RawMessage `json:"state"`
 	// Reported is [desired.Pod.Reported], for a pod that has no State yet.

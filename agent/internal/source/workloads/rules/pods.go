@@ -46,6 +46,7 @@ func (p *pass) findRevision(template *v1.PodTemplateSpec) *Revision {
 		sameConfig := p.config == "" || rev.Config == "" || rev.Config == p.config
 		if i == 0 && !p.edited {
 			catchUpOnGroupPolicy(&rev.Template, template)
+			catchUpOnAutomount(&rev.Template, template)
 		}
 		if sameConfig && manifest.SameTemplate(&rev.Template, template) {
 			rev.Config = cmp.Or(rev.Config, p.config)
@@ -69,6 +70,18 @@ func catchUpOnGroupPolicy(saved, written *v1.PodTemplateSpec) {
 	edited.Spec.SecurityContext = cmp.Or(edited.Spec.SecurityContext, &v1.PodSecurityContext{})
 	edited.Spec.SecurityContext.FSGroupChangePolicy = now
 	if manifest.SameTemplate(edited, written) {
+		*saved = *edited
+	}
+}
+
+// catchUpOnAutomount does the same for "automountServiceAccountToken: false", which meant nothing before pods had tokens.
+func catchUpOnAutomount(saved, written *v1.PodTemplateSpec) {
+	was, now := saved.Spec.AutomountServiceAccountToken, written.Spec.AutomountServiceAccountToken
+	if (was == nil) == (now == nil) || *cmp.Or(was, now) {
+		return
+	}
+	edited := saved.DeepCopy()
+	if edited.Spec.AutomountServiceAccountToken = now; manifest.SameTemplate(edited, written) {
 		*saved = *edited
 	}
 }

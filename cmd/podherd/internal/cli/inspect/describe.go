@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
 	networking "k8s.io/api/networking/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/cmd/podherd/internal/cli"
@@ -25,6 +26,7 @@ import (
 func newDescribeCommand() *cobra.Command {
 	var o getOptions
 	known := append(kind.Set{kind.Pod, kind.Service, kind.EndpointSlice, kind.Ingress, kind.IngressClass, kind.Secret}, kind.PodOwners...)
+	known = append(known, kind.Access...)
 	cmd := &cobra.Command{
 		Use:   "describe TYPE [NAME...]",
 		Short: "Show an object in detail, with its events",
@@ -91,6 +93,8 @@ func decode(k kind.Kind, text json.RawMessage) (metav1.Object, error) {
 		kind.Deployment: &appsv1.Deployment{}, kind.ReplicaSet: &appsv1.ReplicaSet{}, kind.StatefulSet: &appsv1.StatefulSet{},
 		kind.DaemonSet: &appsv1.DaemonSet{}, kind.Job: &batchv1.Job{}, kind.CronJob: &batchv1.CronJob{},
 		kind.Ingress: &networking.Ingress{}, kind.IngressClass: &networking.IngressClass{}, kind.Secret: &v1.Secret{},
+		kind.ServiceAccount: &v1.ServiceAccount{}, kind.Role: &rbacv1.Role{}, kind.RoleBinding: &rbacv1.RoleBinding{},
+		kind.ClusterRole: &rbacv1.ClusterRole{}, kind.ClusterRoleBinding: &rbacv1.ClusterRoleBinding{},
 	}[k]
 	return object, json.Unmarshal(text, object)
 }
@@ -100,6 +104,8 @@ func describeObject(ctx context.Context, c *client.Client, w io.Writer, k kind.K
 	switch object := object.(type) { // these have no events
 	case *discovery.EndpointSlice:
 		return describe.EndpointSlice(w, object)
+	case *v1.ServiceAccount, *rbacv1.Role, *rbacv1.RoleBinding, *rbacv1.ClusterRole, *rbacv1.ClusterRoleBinding:
+		return describe.Access(w, object)
 	case *v1.Secret:
 		return describe.Secret(w, object)
 	case *networking.IngressClass:

@@ -26,6 +26,7 @@ func newGetCommand() *cobra.Command {
 		kind.Set{kind.Pod, kind.Event, kind.Manifest, kind.ConfigMap, kind.PersistentVolumeClaim, kind.PersistentVolume},
 		kind.PodOwners,
 		kind.Set{kind.Service, kind.EndpointSlice, kind.Endpoints, kind.Ingress, kind.IngressClass, kind.Secret, kind.Namespace},
+		kind.Access,
 	)
 	cmd := &cobra.Command{
 		Use:   "get TYPE [NAME...]",

@@ -47,7 +47,7 @@ func TestFromALaptop(t *testing.T) {
 		l := startWithSSH(n)
 		n.WriteFile(node.ManifestDir+"/web.yaml", remoteApp("one", "true"))
 		n.Wait("the app", func() bool { _, err := n.Try(node.Podherd, "rollout", "status", "deploy/web"); return err == nil })
-		for _, story := range []func(laptop){everyCommand, onATerminal, otherWaysIn, clearErrors, lostConnection} {
+		for _, story := range []func(laptop){everyCommand, onATerminal, otherWaysIn, clearErrors, lostConnection, deployFromTheLaptop} {
 			story(l)
 			l.waitNothingLeft()
 		}
@@ -159,4 +159,23 @@ func lostConnection(l laptop) {
 		l.KillProcess(l.OnlyProcess("sshd: deploy@notty").PID)
 		command.see("the ssh connection was lost").wantEnd("exit status 1")
 	}
+}
+
+func deployFromTheLaptop(l laptop) {
+	const stored = node.ManifestDir + "/web.yaml"
+	l.WriteFile(laptopHome+"/web.yaml", remoteApp("two", "true"))
+	l.want(1, "serving two", "diff", "-f", "web.yaml")
+	l.wantInOneLogin("successfully rolled out", "apply", "-f", "web.yaml", "--atomic")
+
+	l.WriteFile(laptopHome+"/web.yaml", remoteApp("three", "false"))
+	l.start("apply", "-f", "web.yaml", "--atomic").see("replicas updated").press(ctrlC).see("previous files are back").wantEnd("exit status 1")
+	l.waitNothingLeft()
+	cutOff := l.start("apply", "-f", "web.yaml", "--atomic").see("replicas updated")
+	l.KillProcess(l.OnlyProcess("sshd: deploy@notty").PID)
+	cutOff.see("back by itself").wantEnd("exit status 1")
+	l.Wait("the agent's undo", func() bool { return l.ReadFile(stored) == remoteApp("two", "true") })
+
+	l.wantInOneLogin("replace", "rollback", "web.yaml")
+	l.want(0, "written by hand", "rollback", "web.yaml", "--list")
+	l.wantInOneLogin("deployment/web: stopped", "delete", "-f", "web.yaml")
 }

@@ -88,7 +88,7 @@ func (b *batch) commit(writes []apitypes.Write) error {
 			}
 		}
 	}
-	if err == nil && len(staged) > 0 {
+	if err == nil && (len(staged) > 0 || len(b.Touched) > known) {
 		err = errors.Join(b.sync(), state.WriteJSON(state.Write, b.path(committingJournal), b))
 		if diskspace.IsFull(err) && !slices.ContainsFunc(staged, func(w apitypes.Write) bool { return len(w.Data) > 0 }) {
 			err = nil // removing an app may be the way to make room

@@ -38,13 +38,14 @@ func withWriter(cmd *cobra.Command, dryRun, atomic bool, change func(context.Con
 	if dryRun {
 		return change(cmd.Context(), w)
 	}
-	ctx, release := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP) // so that the turn is ended
-	defer release()
-	ctx, w.lost = context.WithCancelCause(ctx)
-	defer w.lost(nil)
+	ctx, lost := context.WithCancelCause(cmd.Context())
+	defer lost(nil)
+	w.lost = lost
 	if err := w.begin(ctx); err != nil {
 		return err
 	}
+	ctx, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP) // so that the turn is ended
+	defer release()
 	err := change(ctx, w)
 	undo := atomic && err != nil
 	switch endErr := w.end(ctx, undo); {

@@ -50,6 +50,12 @@ func TestManifestFolderIsAGitCheckout(t *testing.T) {
 		git(node.ManifestDir, "pull")
 		edited.WaitMark("app two")
 		n.CLI("validate", node.ManifestDir)
+		if _, err := n.Try(node.Podherd, "apply", "-f", origin+"/drafts/a.yaml", "--name", "drafts/b.yaml"); err == nil || !strings.Contains(err.Error(), "it matches .podherdignore:1") {
+			n.Errorf("an apply into an ignored folder gave %v", err)
+		}
+		if got := n.CLI("apply", "-f", origin, "--dry-run"); strings.Contains(got, "draft") {
+			n.Errorf("apply did not obey the ignore file:\n%s", got)
+		}
 		draft.WantCount("app one", 0)
 
 		git(origin, "switch", "-c", "next")

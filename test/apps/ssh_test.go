@@ -168,7 +168,8 @@ func deployFromTheLaptop(l laptop) {
 	l.wantInOneLogin("successfully rolled out", "apply", "-f", "web.yaml", "--atomic")
 
 	l.WriteFile(laptopHome+"/web.yaml", remoteApp("three", "false"))
-	l.start("apply", "-f", "web.yaml", "--atomic").see("replicas updated").press(ctrlC).see("previous files are back").wantEnd("exit status 1")
+	// Ctrl-C also reaches ssh and the jump host's ssh, which the undo still needs.
+	l.start("--host", "ssh://jumped", "apply", "-f", "web.yaml", "--atomic").see("replicas updated").press(ctrlC).see("previous files are back").wantEnd("exit status 1")
 	l.waitNothingLeft()
 	cutOff := l.start("apply", "-f", "web.yaml", "--atomic").see("replicas updated")
 	l.KillProcess(l.OnlyProcess("sshd: deploy@notty").PID)
@@ -178,4 +179,9 @@ func deployFromTheLaptop(l laptop) {
 	l.wantInOneLogin("replace", "rollback", "web.yaml")
 	l.want(0, "written by hand", "rollback", "web.yaml", "--list")
 	l.wantInOneLogin("deployment/web: stopped", "delete", "-f", "web.yaml")
+
+	got := l.run("{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}", "apply", "-f", "-", "-n", "shop")
+	if _, err := l.Try(node.Podherd, "get", "cm", "settings", "-n", "shop"); err != nil {
+		l.Errorf("an apply from standard input gave %q, and then %v", got, err)
+	}
 }

@@ -8,7 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/git-pkgs/gitignore"
@@ -38,12 +38,27 @@ type exclusions struct {
 	listed  int
 }
 
+// WhyNotRead says why the ignore files in root would keep a file at this path from being read, or returns "".
+func WhyNotRead(root, name string) string {
+	w := walk{scanner: &scanner{}, found: map[string]scanResult{}, excluded: exclusions{files: map[string]ignoreFile{}}}
+	folder := "."
+	for next := range strings.SplitSeq(name, "/") {
+		dir := filepath.Join(root, folder)
+		if _, err := os.Lstat(filepath.Join(dir, manifest.IgnoreFile)); !w.useIgnoreFile(dir, folder, err == nil) {
+			return w.found[folder].failure
+		}
+		folder = path.Join(folder, next)
+	}
+	w.exclude(name, false)
+	return w.found[name].ignored
+}
+
 // useIgnoreFile adds a folder's patterns. It reports false if they are not known, and so neither is which files to load.
-func (w *walk) useIgnoreFile(dir, folder string, entries []fs.DirEntry) bool {
+func (w *walk) useIgnoreFile(dir, folder string, present bool) bool {
 	name := path.Join(folder, manifest.IgnoreFile)
 	last, known := w.ignoreFiles[folder]
 	var file ignoreFile
-	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == manifest.IgnoreFile }) {
+	if present {
 		file = w.readIgnoreFile(filepath.Join(dir, manifest.IgnoreFile), last, known)
 	} else {
 		file = last.removed()

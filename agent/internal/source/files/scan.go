@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -133,7 +134,7 @@ func (w *walk) list(dir, name string) {
 		w.listFailed(name, err)
 		return
 	}
-	if !w.useIgnoreFile(dir, name, entries) {
+	if !w.useIgnoreFile(dir, name, slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == manifest.IgnoreFile })) {
 		return
 	}
 	for _, entry := range entries {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"podherd/agent/internal/desired/catalog"
+	"podherd/agent/internal/source/files"
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/plan"
 	"podherd/agent/internal/state"
@@ -31,11 +32,11 @@ func (f *Folder) Review(drafts []apitypes.Draft) ([]apitypes.Review, error) {
 }
 
 func objectsByFile(objects catalog.Catalog) map[string][]catalog.Object {
-	files := map[string][]catalog.Object{}
+	byFile := map[string][]catalog.Object{}
 	for _, e := range objects.All() {
-		files[e.File] = append(files[e.File], e.Object)
+		byFile[e.File] = append(byFile[e.File], e.Object)
 	}
-	return files
+	return byFile
 }
 
 func keysOf(objects []catalog.Object) (keys []string) {
@@ -51,6 +52,9 @@ func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apity
 		return r, err
 	} else if draft.Namespace != "" && len(validation.IsDNS1123Label(draft.Namespace)) > 0 {
 		return r, badRequest("%q is not a valid namespace: use at most 63 lower-case letters, digits and hyphens", draft.Namespace)
+	}
+	if why := files.WhyNotRead(f.Dir, draft.Path); why != "" && len(draft.Without) == 0 {
+		return r, apitypes.Conflict(fmt.Sprintf("the agent would not read %s: %s", draft.Path, why))
 	}
 	present, err := readManifest(filepath.Join(f.Dir, draft.Path))
 	if err != nil {

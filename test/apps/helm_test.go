@@ -53,7 +53,7 @@ func TestHelmAndKustomize(t *testing.T) {
 func chartWithHooks(n *node.Node) {
 	const render, target = "helm template notes helm ", " -f - -n shop --name notes.yaml "
 	wantShell(n, "0", render+"| podherd apply"+target+"--dry-run",
-		`(?s)pre-install +job/shop/notes-migrate.*start +deployment/shop/notes.*post-install +job/shop/notes-check`, "pre-delete hooks never run")
+		`(?s)pre-install +serviceaccount/shop/notes-migration.*pre-install +job/shop/notes-migrate.*start +deployment/shop/notes.*post-install +job/shop/notes-check`, "pre-delete hooks never run")
 	wantShell(n, "0", render+"| podherd apply"+target, `(?s)job/notes-migrate: complete.*deployment/notes: successfully.*job/notes-check: complete`)
 	wantShell(n, "0", "podherd logs -n shop job/notes-migrate; podherd logs -n shop job/notes-check", "^migrated to schema 1$", "^Hello$")
 	wantShell(n, "1", "podherd get job -n shop notes-clean-up", "not found")

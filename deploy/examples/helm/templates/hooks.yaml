@@ -8,6 +8,14 @@ metadata:
 data:
   SCHEMA: {{ quote .Values.schema }}
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Release.Name }}-migration
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
+---
 # Runs before anything else changes. If it fails, the running version stays.
 apiVersion: batch/v1
 kind: Job
@@ -20,6 +28,7 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      serviceAccountName: {{ .Release.Name }}-migration
       containers:
         - name: migrate
           image: {{ .Values.image }}

@@ -201,7 +201,7 @@ func inNamespace(namespace, path string) string {
 
 // supporting lists the kinds that standard input is named after only if it has no other.
 // Earlier releases skipped them, and the same input must keep its name.
-var supporting = []string{"namespace", "serviceaccount", "role", "rolebinding", "clusterrole", "clusterrolebinding", "ingress", "ingressclass"}
+var supporting = []string{"serviceaccount", "role", "rolebinding", "clusterrole", "clusterrolebinding", "ingress", "ingressclass"}
 
 func (in *input) ownName(m agent.ManifestFile) string {
 	if in.kustomize != "" {

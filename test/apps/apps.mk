@@ -21,6 +21,7 @@ app-programs: setup-apps | $(APPS)
 		to=$(CACHE)/test/apps/$${from##*/}; \
 		[ "$$from" -ef $$to ] || ln -Lf "$$from" $$to 2>/dev/null || install -C "$$from" $$to || exit 1; \
 	done
+	CGO_ENABLED=0 go build -o $(CACHE)/test/apps/informer ./test/internal/informer
 
 test-apps: app-programs test-binaries
 	go test -c -tags $(TAGS),root,apps -o $(CACHE)/test/apps.test ./test/apps

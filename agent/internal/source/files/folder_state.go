@@ -35,6 +35,7 @@ type folderState struct {
 	files      map[string]*entry
 	removed    map[string]removedObject // by object key
 	conflicted map[string]*entry        // by path: files that had a conflict and were removed within removalDelay
+	declaring  map[string]*entry        // by path: files that declared Namespaces and were removed within removalDelay
 	created    map[string]time.Time     // by object key
 	// checkRoom, if set, is [Config.CheckRoom].
 	checkRoom func() error
@@ -61,7 +62,7 @@ type removedObject struct {
 }
 
 func newFolderState() *folderState {
-	return &folderState{files: map[string]*entry{}, removed: map[string]removedObject{}, conflicted: map[string]*entry{}, created: map[string]time.Time{}}
+	return &folderState{files: map[string]*entry{}, removed: map[string]removedObject{}, conflicted: map[string]*entry{}, declaring: map[string]*entry{}, created: map[string]time.Time{}}
 }
 
 // restore puts back what was current before a restart.
@@ -82,7 +83,9 @@ func (f *folderState) restore(versions []version) {
 // update takes in a scan of the whole folder. A removal becomes final only
 // with a scan that began after its delay had run out.
 func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
-	maps.DeleteFunc(f.conflicted, func(_ string, e *entry) bool { return began.Sub(e.changed) >= removalDelay })
+	goneForGood := func(_ string, e *entry) bool { return began.Sub(e.changed) >= removalDelay }
+	maps.DeleteFunc(f.conflicted, goneForGood)
+	maps.DeleteFunc(f.declaring, goneForGood)
 	for path, seen := range scan {
 		if e := f.files[path]; e != nil && seen.excluded {
 			f.removeObjects(path, e, now)
@@ -93,13 +96,16 @@ func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 		if _, present := scan[path]; present {
 			continue
 		}
-		if failure := folderFailure(scan, path); failure != "" && len(e.current) > 0 {
+		if failure := folderFailure(scan, path); failure != "" && len(e.current)+len(e.namespaces) > 0 {
 			f.observe(path, scanResult{failure: failure}, now)
 			continue
 		}
 		f.removeObjects(path, e, now)
 		if e.conflicts != nil {
 			f.conflicted[path] = &entry{scanResult: e.scanResult, conflicts: e.conflicts, changed: now}
+		}
+		if len(e.namespaces) > 0 {
+			f.declaring[path] = &entry{namespaces: e.namespaces, changed: now}
 		}
 		delete(f.files, path)
 	}
@@ -132,6 +138,10 @@ func (f *folderState) observe(path string, seen scanResult, now time.Time) {
 		e = &entry{}
 		if earlier := f.conflicted[path]; earlier != nil { // if it was rewritten unchanged, its conflicts still count
 			e.scanResult, e.conflicts = earlier.scanResult, earlier.conflicts
+		}
+		if earlier := f.declaring[path]; earlier != nil {
+			e.namespaces = earlier.namespaces
+			delete(f.declaring, path)
 		}
 		f.files[path] = e
 	}
@@ -201,10 +211,16 @@ func (e *entry) candidate() bool {
 
 // deadline returns when the next removal becomes final.
 func (f *folderState) deadline() (first time.Time, ok bool) {
-	for _, o := range f.removed {
-		if end := o.since.Add(removalDelay); !ok || end.Before(first) {
+	removedAt := func(since time.Time) {
+		if end := since.Add(removalDelay); !ok || end.Before(first) {
 			first, ok = end, true
 		}
+	}
+	for _, o := range f.removed {
+		removedAt(o.since)
+	}
+	for _, e := range f.declaring {
+		removedAt(e.changed)
 	}
 	return first, ok
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
@@ -50,11 +52,19 @@ func (f *folderState) objects() catalog.Catalog {
 	return catalog.New(objects)
 }
 
+func (f *folderState) namespaces() (all []*v1.Namespace) {
+	files := maps.Clone(f.files)
+	maps.Copy(files, f.declaring)
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		all = append(all, files[path].namespaces...)
+	}
+	return all
+}
+
 func (f *folderState) snapshot(now time.Time) Snapshot {
-	s := Snapshot{Objects: f.objects()}
+	s := Snapshot{Objects: f.objects(), Namespaces: f.namespaces()}
 	for _, path := range slices.Sorted(maps.Keys(f.files)) {
 		e := f.files[path]
-		s.Namespaces = append(s.Namespaces, e.namespaces...)
 		stillOpen := e.busy && now.Sub(e.opened) >= removalDelay
 		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !stillOpen && len(e.current) == 0 {
 			continue // every new file passes through this

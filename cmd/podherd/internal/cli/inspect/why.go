@@ -189,7 +189,8 @@ func diagnosePath(ctx context.Context, c *client.Client, path string, ref cli.Re
 func diagnoseObject(ctx context.Context, c *client.Client, ref cli.Ref, files []agent.ManifestFile) (why.Report, error) {
 	if ref.Kind == kind.Service {
 		return diagnoseService(ctx, c, ref)
-	} else if ref.Kind == kind.Ingress {
+	}
+	if ref.Kind == kind.Ingress {
 		return diagnoseIngress(ctx, c, ref)
 	}
 	histories, err := historiesOf(ctx, c, ref, false)

@@ -7,3 +7,6 @@ const (
 	// ReasonNoToken tells of a pod that began before it was due a token.
 	ReasonNoToken = "NoToken"
 )
+
+// APIServiceLabel marks the Service that the agent makes for its own API.
+const APIServiceLabel = "podherd/api"

@@ -125,8 +125,12 @@ func init() {
 		c.WriteFile(serviceFile, fileService)
 		wantMatch(c, failing(c, join...), `front.yaml defines Service default/front`)
 		c.StartAgent()
-		own := c.Apply(build.Pod("own", build.App("web", build.ExitsOnTerm)))
+		own := c.Apply(build.Pod("own", build.App("web", build.ExitsOnTerm), func(s *v1.PodSpec) { s.ServiceAccountName = "robot" }))
 		before := own.WaitUp()
+		hasToken := func() bool {
+			return strings.Contains(c.CLI("exec", "own", "--", "ls", "/var/run/secrets/kubernetes.io/serviceaccount"), "token")
+		}
+		wantEqual(c, "a token before the join", hasToken(), true)
 		wantMatch(c, failing(c, join...), `front.yaml defines Service default/front`)
 		wantMatch(c, failing(c, "leave"), `has not joined`)
 		c.Must(os.Remove(serviceFile))
@@ -140,6 +144,7 @@ func init() {
 			build.Volume("login", v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "login"}})))
 		last.WaitUp()
 		wantMatch(c, c.CLI("exec", "own", "--", "cat", "/etc/resolv.conf"), `^nameserver `+cluster.DNS)
+		c.Wait("the node's token to be taken from the file's pod", func() bool { return !hasToken() })
 
 		c.WriteFile(serviceFile, fileService)
 		c.Wait("why to report the Service", func() bool {
@@ -160,6 +165,7 @@ func init() {
 			c.Fatalf("a Secret or a key is left in:\n%s", found)
 		}
 		wantMatch(c, services(), `^front +ClusterIP +10\.96\.`)
+		c.Wait("the token to be back", hasToken)
 
 		// The name is free at once. Without an agent, both commands only change the state.
 		c.Must(os.Remove(serviceFile))

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"podherd/test/internal/node"
 )
 
@@ -94,14 +96,16 @@ func TestPodsReadTheAPI(t *testing.T) {
 		}
 		caller := callerOf(n, "robot")
 		caller.await("/api/v1/pods", http.StatusOK)
-		// From inside, by name: the server answers even plain HTTP, with a refusal.
-		wantMatch(n, n.CLI("exec", "robot", "--", "sh", "-c", "cat "+accountDir+"/namespace; echo; wget -T 30 -O- http://kubernetes.default.svc:443/ 2>&1; true"),
+		// From the pod's network: the server answers even plain HTTP, with a refusal.
+		wantMatch(n, n.CLI("exec", "robot", "--", "sh", "-c", "cat "+accountDir+"/namespace; echo; printf 'GET / HTTP/1.0\\r\\n\\r\\n' | nc -w 30 $KUBERNETES_SERVICE_HOST 443; true"),
 			`^default$`, `400 Bad Request`)
+		wantMatch(n, lookUp("udp", "kubernetes.default.svc.cluster.local", dns.TypeA), `10\.96\.0\.1$`)
+		wantMatch(n, n.CLI("why", "service/kubernetes"), "leads to the agent's API")
 		wantMatch(n, n.CLI("get", "endpoints", "kubernetes"), `10\.96\.0\.1:443`)
 		caller.await("/api/v1/namespaces/default/secrets/hidden", http.StatusForbidden)
 		robot.WaitEvent("APIForbidden", `{apiGroups: [""], resources: ["secrets"], verbs: [get]}`)
 		why, _ := n.Try(node.Podherd, "why", "robot")
-		wantMatch(n, why, "APIForbidden")
+		wantMatch(n, why, "APIForbidden", "kubectl auth can-i")
 
 		bind("robot", "cluster-admin")
 		caller.await("/api/v1/namespaces/default/secrets/hidden", http.StatusOK)
@@ -130,6 +134,7 @@ func TestPodsReadTheAPI(t *testing.T) {
 			n.Error("--as was ignored")
 		}
 		wantMatch(n, n.CLI("describe", "clusterrolebinding", "robot"), `ClusterRole/cluster-admin`)
+		wantMatch(n, n.Kubectl("describe", "clusterrole", "edit"), `secrets .*\[get list watch\]`)
 		n.AddRemoteHost().Do(func() {
 			if conn, err := net.DialTimeout("tcp", caller.host, 300*time.Millisecond); err == nil {
 				_ = conn.Close()
@@ -150,6 +155,10 @@ func TestPodsReadTheAPI(t *testing.T) {
 		plain.WantCount("web start", 1)
 		n.CLI("exec", "plain", "--", "sh", "-c", "mkdir -p /tmp; touch /tmp/again")
 		plain.WaitMark("web token ca.crt namespace token 10.96.0.1 end")
+		plain.WaitRestarted("web", 1)
+		if why, _ := n.Try(node.Podherd, "why", "plain"); strings.Contains(why, "NoToken") {
+			n.Errorf("the warning outlasts its cause:\n%s", why)
+		}
 
 		// Lost keys are replaced, in the pods' files too.
 		n.Kill(n.Agent)

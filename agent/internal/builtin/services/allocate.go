@@ -38,12 +38,8 @@ func (s *service) warn(reason, format string, args ...any) {
 func (s *service) headless() bool { return s.Spec.ClusterIP == v1.ClusterIPNone }
 
 // allocate gives Services their addresses and ports. Whatever has been allocated stays with its owner.
-func allocate(written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
-	return allocateWithAPI(netip.AddrPort{}, written, before, subnet, inUse, now)
-}
-
-// allocateWithAPI also adds the API's Service, if api is valid.
-func allocateWithAPI(api netip.AddrPort, written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
+// It also adds the API's Service, if api is valid.
+func allocate(api netip.AddrPort, written []*v1.Service, before []allocation, subnet netip.Prefix, inUse []portUser, now time.Time) []*service {
 	var ofAPI *v1.Service
 	if api.IsValid() {
 		written, ofAPI = withAPI(written)

@@ -9,6 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/internal/apitypes"
 )
 
 const (
@@ -24,9 +26,11 @@ const (
 // withAPI adds the API's Service. It takes the place of one of its name that leads nowhere, as one from a cluster's export does.
 func withAPI(written []*v1.Service) (all []*v1.Service, own *v1.Service) {
 	own = &v1.Service{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: APIName, Labels: map[string]string{"component": "apiserver", "provider": "kubernetes"}},
-		Spec:       v1.ServiceSpec{Ports: []v1.ServicePort{{Name: "https", Port: apiPort}}},
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: APIName, Labels: map[string]string{
+			"component": "apiserver", "provider": "kubernetes", apitypes.APIServiceLabel: "true",
+		}},
+		Spec: v1.ServiceSpec{Ports: []v1.ServicePort{{Name: "https", Port: apiPort}}},
 	}
 	hasName := func(s *v1.Service) bool { return s.Namespace == own.Namespace && s.Name == own.Name }
 	for slices.ContainsFunc(written, func(s *v1.Service) bool {

@@ -27,7 +27,7 @@ func TestTheAPITakesNothingFromAUsersService(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: c.name},
 			Spec:       v1.ServiceSpec{ClusterIP: c.clusterIP, Selector: c.selector, Ports: []v1.ServicePort{{Port: 443}}},
 		}
-		all := allocateWithAPI(at, []*v1.Service{users}, nil, netip.MustParsePrefix("10.96.0.0/16"), nil, time.Now())
+		all := allocate(at, []*v1.Service{users}, nil, netip.MustParsePrefix("10.96.0.0/16"), nil, time.Now())
 		own := all[len(all)-1]
 		if len(all) != c.wantServices || own.Name != c.wantName || (own.Spec.ClusterIP == first) != c.wantFirst || own.routes(nil)[0].Endpoints[0] != at {
 			t.Errorf("%+v: got %d Services, and the API's is %s at %s", c, len(all), own.Name, own.Spec.ClusterIP)

@@ -36,7 +36,7 @@ func FuzzSavedAllocations(f *testing.F) {
 			return
 		}
 		const spec = "type: LoadBalancer, ports: [{name: http, port: 80}]"
-		all := allocate([]*v1.Service{written(t, "web", spec), written(t, "other", spec)}, before, subnet, nil, time.Now())
+		all := allocate(netip.AddrPort{}, []*v1.Service{written(t, "web", spec), written(t, "other", spec)}, before, subnet, nil, time.Now())
 		for _, s := range all {
 			if number := s.Spec.Ports[0].NodePort; !subnet.Contains(s.allocation.ClusterIP) || number < defaults.FirstNodePort || number > defaults.LastNodePort {
 				t.Errorf("%s got %+v", s.Name, s.allocation)
@@ -73,7 +73,7 @@ func FuzzService(f *testing.F) {
 			}
 		}
 		names, chains := records{}, map[string]bool{}
-		for _, s := range allocate(inFile, nil, subnet, nil, time.Now()) {
+		for _, s := range allocate(netip.AddrPort{}, inFile, nil, subnet, nil, time.Now()) {
 			endpoints := s.endpoints([]podState{{pod: pod}})
 			for _, route := range s.routes(endpoints) {
 				notIPv4 := slices.ContainsFunc(append(route.External, route.Cluster), func(at netip.AddrPort) bool { return !at.Addr().Is4() || at.Port() == 0 })

@@ -111,7 +111,7 @@ func (r *Router) allocate(written []*v1.Service, changed bool) (retry <-chan tim
 	r.mu.Lock()
 	api := r.api
 	r.mu.Unlock()
-	all := allocateWithAPI(api, written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners(), hostIP), time.Now())
+	all := allocate(api, written, before, r.cfg.Subnet, portUsers(r.sortedPods(), r.cfg.Listeners(), hostIP), time.Now())
 	r.allocations, r.hostIP = nil, hostIP
 	for _, s := range all {
 		r.allocations, s.hostIP = append(r.allocations, s.allocation), hostIP

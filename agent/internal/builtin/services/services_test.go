@@ -56,7 +56,7 @@ func TestSavedAllocationsWinOverLaterServices(t *testing.T) {
 	must(t, err)
 	want(t, "the format", string(rewritten), string(text))
 
-	all := allocate([]*v1.Service{
+	all := allocate(netip.AddrPort{}, []*v1.Service{
 		written(t, "a", "type: NodePort, clusterIP: 10.96.7.7, ports: [{port: 1, nodePort: 31000}]"),
 		written(t, "b", "type: LoadBalancer, clusterIP: 172.20.0.1, allocateLoadBalancerNodePorts: false, ports: [{port: 22}, {port: 53, protocol: UDP}]"),
 		written(t, "web", "type: LoadBalancer, ports: [{name: renamed, port: 80}]"),
@@ -87,7 +87,7 @@ func TestFullSubnet(t *testing.T) {
 	for i := range 21 {
 		many = append(many, written(t, fmt.Sprint("s", i), "ports: [{port: 80}]"))
 	}
-	all, given := allocate(many, nil, netip.MustParsePrefix("10.96.0.0/27"), nil, time.Now()), map[netip.Addr]bool{}
+	all, given := allocate(netip.AddrPort{}, many, nil, netip.MustParsePrefix("10.96.0.0/27"), nil, time.Now()), map[netip.Addr]bool{}
 	for _, s := range all[:20] {
 		given[s.allocation.ClusterIP] = s.allocation.ClusterIP.IsValid()
 	}
@@ -130,7 +130,7 @@ func TestBackends(t *testing.T) {
 			}
 			pods = append(pods, podState{pod, variant == "drained" || variant == "stopping"})
 		}
-		s := allocate([]*v1.Service{written(t, "web", c.spec+"selector: {app: web}, ports: [{port: 80, targetPort: http}]")}, nil, subnet, nil, time.Now())[0]
+		s := allocate(netip.AddrPort{}, []*v1.Service{written(t, "web", c.spec+"selector: {app: web}, ports: [{port: 80, targetPort: http}]")}, nil, subnet, nil, time.Now())[0]
 		want(t, c.spec+c.pods, s.routes(s.endpoints(pods))[0].Endpoints, c.want)
 	}
 }

@@ -20,6 +20,7 @@ func builtIn() []*rbacv1.ClusterRole {
 	}
 	role := func(name, partOf string, rules ...rbacv1.PolicyRule) *rbacv1.ClusterRole {
 		r := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
+		r.SetGroupVersionKind(rbacv1.SchemeGroupVersion.WithKind("ClusterRole"))
 		if catalog.Identify(r, time.Time{}); partOf != "" {
 			r.Labels = map[string]string{aggregateTo + partOf: "true"}
 		}

@@ -25,6 +25,8 @@ const (
 	requestsPerSecond, requestBurst = 50, 200
 	// maxTurns is how many requests are answered at once, apart from watches and followed logs.
 	maxTurns = 2
+	// A turn then rests for some times as long as it was used, so that costly requests take half a core at most.
+	restFactor, maxRest = 3, time.Second
 
 	denialPeriod, denialBurst = 30 * time.Second, 10
 )
@@ -75,7 +77,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, routes http.Handl
 	if !lasts(r, asked) {
 		select {
 		case c.turns <- struct{}{}:
-			defer func() { <-c.turns }()
+			defer c.endTurn(time.Now())
 		case <-ctx.Done():
 		}
 	}
@@ -104,4 +106,8 @@ func (s *Server) track(uid types.UID, c *client, request *inFlight) (untrack fun
 func lasts(r *http.Request, asked rbac.Request) bool {
 	follows, _ := strconv.ParseBool(r.URL.Query().Get("follow"))
 	return asked.Verb == "watch" || asked.Subresource == "log" && follows
+}
+
+func (c *client) endTurn(began time.Time) {
+	time.AfterFunc(min(restFactor*time.Since(began), maxRest), func() { <-c.turns })
 }

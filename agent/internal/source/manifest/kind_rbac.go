@@ -67,7 +67,7 @@ func validateRules(r *report, rules []rbacv1.PolicyRule, ofCluster bool) {
 			r.fail(at+".resources", "is required, as in [pods]")
 		}
 		if verbs, resources := rbac.NeverGranted(rule); len(verbs) > 0 {
-			r.warn(at+".verbs", "pods can only get, list and watch, so %s will allow nothing more%s", strings.Join(verbs, ", "), suggestion(verbs[0], rbac.Reading()))
+			r.warn(at+".verbs", "pods can only get, list and watch, so %s will allow nothing more", strings.Join(verbs, ", "))
 		} else if len(resources) > 0 {
 			r.warn(at+".resources", "%s will never be allowed: pods can only read", strings.Join(resources, ", "))
 		}

@@ -165,7 +165,7 @@ func (f history) otherWarnings() []Finding {
 	if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Reason == "ProcessLimitReached" }); i >= 0 {
 		findings[i].Changes = []Change{advise("Look for a leak of processes or threads in the app. If it needs that many, raise the agent's --pod-max-pids.")}
 	}
-	return findings
+	return f.adviseOnAccess(findings)
 }
 
 // warnings passes on the latest Warning event of each reason, given oldest first.

@@ -47,6 +47,8 @@ func Service(s ServiceState, parts []Report, now time.Time) Report {
 	switch {
 	case spec.Type == v1.ServiceTypeExternalName:
 		r.Summary = "is another name for " + spec.ExternalName
+	case !servicespec.HasSelector(spec) && s.Service.Labels[apitypes.APIServiceLabel] != "":
+		r.Summary = "leads to the agent's API"
 	case !servicespec.HasSelector(spec):
 		r.Summary = "leads to no pod"
 		r.Findings = append(r.Findings, Finding{Severity: Warning, Reason: "NoSelector", Cause: "It has no selector, so it refuses every connection.",

@@ -36,6 +36,31 @@ func TestGroupPolicyRollsOutAtAnEditAndNotAtAnUpgrade(t *testing.T) {
 	}
 }
 
+func TestGivingUpATokenRollsOutAtAnEditAndNotAtAnUpgrade(t *testing.T) {
+	n := running(t, "Deployment", "minReadySeconds: 0")
+	edit := func(automount *bool) {
+		n.object, _ = n.object.DeepCopyObject().(catalog.Object)
+		spec := &desired.Template(n.object).Spec
+		spec.ServiceAccountName, spec.AutomountServiceAccountToken = "robot", automount
+		n.settle()
+	}
+	var count int
+	revisions := func(change func(latest *rules.Revision)) int {
+		n.updateRecord(func(r *rules.Record) {
+			count = len(r.Revisions)
+			change(r.Revisions[count-1])
+		})
+		return count
+	}
+	edit(nil)
+	// As an earlier release left it, after an edit that removed the field.
+	before := revisions(func(r *rules.Revision) { r.Template.Spec.AutomountServiceAccountToken = new(false) })
+	n.settle()
+	wantSame(n, "revisions after an upgrade", revisions(func(*rules.Revision) {}), before)
+	edit(new(false))
+	wantSame(n, "revisions after an edit", revisions(func(*rules.Revision) {}), before+1)
+}
+
 func TestOrdinalsComeAndGoInOrder(t *testing.T) {
 	n := newNode(t)
 	n.apply("StatefulSet", "a", "replicas: 3")

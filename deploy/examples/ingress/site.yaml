@@ -4,6 +4,8 @@ kind: Deployment
 metadata: {name: home, namespace: site}
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 2, maxUnavailable: 0}
   selector:
     matchLabels: {app: home}
   template:

@@ -51,7 +51,8 @@ func TestTraefikRoutesHostNamesWithTLS(t *testing.T) {
 		stop := browser.keepAsking("https://www.example.com/", "200 home v")
 		for version := 1; version <= 20; version++ {
 			editIngressFile(n, "site.yaml", fmt.Sprintf("home v%d}", version), fmt.Sprintf("home v%d}", version+1))
-			n.CLI("apply", "-f", ingressFiles+"/site.yaml", "--wait")
+			n.CLI("apply", "-f", ingressFiles+"/site.yaml")
+			n.CLI("rollout", "status", "deploy/home", "-n", "site")
 			if version == 10 {
 				n.Kill(n.Agent)
 				browser.waitFor("https://www.example.com/", "200 home v11")

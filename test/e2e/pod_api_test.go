@@ -80,17 +80,19 @@ func TestPodsReadTheAPI(t *testing.T) {
 				roleRef: {kind: ClusterRole, name: %s}, subjects: [{kind: ServiceAccount, namespace: default, name: %[1]s}]}`, account, role))
 		}
 		n.DenyByDefault()
-		plain := start(n, pod("plain", app("web", `trap 'exit 0' TERM; say start; say token $(ls `+accountDir+`) $KUBERNETES_SERVICE_HOST end
-			until rm /tmp/again 2>/dev/null; do sleep 0.1; done`)))
+		// The token's folder is inside this one, which is read-only.
+		putObject(n, "Secret", "hidden", "stringData: {a: b}")
+		secret, around := specFields("volumes: [{name: s, secret: {secretName: hidden}}]"), containerFields("volumeMounts: [{name: s, mountPath: /var/run/secrets}]")
+		plain := start(n, pod("plain", secret, app("web", `trap 'exit 0' TERM; say start; say token $(ls `+accountDir+`) $KUBERNETES_SERVICE_HOST end
+			until rm /tmp/again 2>/dev/null; do sleep 0.1; done`, around)))
 		plain.WaitMark("web token end")
 		if _, err := os.Stat(node.StateDir + "/tls/pods-tokens.pem"); err == nil || strings.Contains(n.CLI("get", "services"), "kubernetes") {
 			n.Error("a node without tokens has a key or a Service for them")
 		}
 
 		putObject(n, "ServiceAccount", "robot", "imagePullSecrets: [{name: registry}]")
-		putObject(n, "Secret", "hidden", "stringData: {a: b}")
 		bind("robot", "view")
-		robot := start(n, pod("robot", specFields("serviceAccountName: robot"), app("web", exitsOnTerm)))
+		robot := start(n, pod("robot", specFields("serviceAccountName: robot"), secret, app("web", exitsOnTerm, around)))
 		if secrets := robot.State().Spec.ImagePullSecrets; len(secrets) != 1 {
 			n.Errorf("the account's pull secrets: %v", secrets)
 		}

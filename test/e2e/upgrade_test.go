@@ -41,7 +41,7 @@ func TestUpgrade(t *testing.T) {
 		for _, setUp := range []func(*node.Node) func(){
 			inheritSidecarsAndProbes, inheritConfiguration, inheritDeployment, inheritStatefulSet, inheritDaemonSet,
 			inheritJob, inheritCronJob, inheritClassesAndVolume, inheritRemovedPod, inheritStoppedPod, inheritBrokenFile,
-			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod, inheritNestedMounts, inheritOutput,
+			inheritKubeconfig, inheritRestartCount, inheritUnlimitedPod, inheritNestedMounts, inheritOutput, inheritAccount,
 		} {
 			checks = append(checks, setUp(n))
 		}
@@ -277,6 +277,26 @@ func inheritClassesAndVolume(n *node.Node) func() {
 		n.CLI("delete", "pod", "classed")
 		p.WaitMarks("web start", 2)
 		wantEqual(n, "the volume", n.ReadFile("/var/lib/ssd/runs"), "run\nrun\n")
+	}
+}
+
+// The release skipped accounts and roles unread, and gave no pod a token.
+func inheritAccount(n *node.Node) func() {
+	const rbac = "\n---\n{apiVersion: rbac.authorization.k8s.io/v1, metadata: {name: robot}, "
+	robot := start(n, pod(changing+"robot", specFields("serviceAccountName: robot"), app("web", exitsOnTerm)))
+	putFile(n, changing+"roles", "{apiVersion: v1, kind: ServiceAccount, metadata: {name: robot}}"+rbac+
+		"kind: ClusterRoleBinding, roleRef: {kind: ClusterRole, name: view}, subjects: [{kind: ServiceAccount, name: robot, namespace: default}]}")
+	faulty := start(n, pod(changing+"faulty", app("web", exitsOnTerm)))
+	putFile(n, faulty.Spec.Name, n.ReadFile(faulty.File())+rbac+"kind: Role, rules: [{verbz: [get]}]}")
+	return func() {
+		wantMatch(n, n.CLI("get", "manifests"), `^`+faulty.Spec.Name+`.yaml +Stale`)
+		faulty.WantCount("web term", 0)
+		robot.WaitEvent("NoToken", "")
+		robot.WantCount("web term", 0)
+		n.CLI("delete", "pod", robot.Spec.Name)
+		robot.WaitMarks("web start", 2)
+		robot.WaitReady()
+		callerOf(n, robot.Spec.Name).await("/api/v1/pods", 200)
 	}
 }
 

@@ -85,7 +85,7 @@ for need; do
 		;;
 	apps)
 		# Installing either of these would start a service.
-		have prometheus && have promtool || unpack_only prometheus
+		have promtool || unpack_only prometheus
 		have sshd || unpack_only openssh-server
 		installed libwrap0 || want libwrap0 # for sshd
 		program ssh openssh-client

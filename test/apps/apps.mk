@@ -2,16 +2,18 @@
 
 .PHONY: test-apps app-programs
 
-APP_PACKAGES := traefik=3.7.1 k9s=0.50.18 kubernetes-helm=4.2.0 kustomize=5.8.1
-APP_PROGRAMS := traefik k9s helm kustomize
+# Debian's Prometheus is built without kubernetes_sd_configs.
+APP_PACKAGES := prometheus=2.34.0 traefik=3.7.1 k9s=0.50.18 kubernetes-helm=4.2.0 kustomize=5.8.1
+APP_PROGRAMS := prometheus traefik k9s helm kustomize
 # setup.sh unpacks these into .cache/bin, unless they are installed.
-DEBIAN_APP_PROGRAMS := prometheus promtool sshd
+DEBIAN_APP_PROGRAMS := promtool sshd
 
 # APPS=/prefix uses the programs in /prefix/bin instead.
 APPS ?= $(CACHE)/apps
-$(CACHE)/apps:
+$(CACHE)/apps: test/apps/apps.mk
 	@command -v micromamba >/dev/null || { \
 		echo "These programs come from conda-forge: install micromamba, or set APPS to a folder whose bin has $(APP_PROGRAMS)" >&2; exit 1; }
+	rm -rf $@
 	micromamba create -q -y -p $@ --override-channels -c conda-forge $(APP_PACKAGES) || { rm -rf $@; exit 1; }
 
 # They are linked or copied into the checkout, because a node hides /tmp and more.

@@ -21,13 +21,13 @@ func TestPrometheusAlertsOnAFailedBackupAndARefusedFile(t *testing.T) {
 		name := regexp.MustCompile(`image: (\S+)`).FindStringSubmatch(n.ReadFile(examples + "/monitoring/prometheus.yaml"))[1]
 		n.AddImages(n.Busybox().With("docker.io/"+name, files...))
 		n.Start()
-		n.CLI("apply", "-f", examples+"/monitoring", "--wait")
 		n.Cleanup(func() {
 			if n.Failed() {
 				log, _ := n.Try(node.Podherd, "logs", "-n", "monitoring", "prometheus-0")
 				n.Logf("Prometheus' log:\n%s", log)
 			}
 		})
+		n.CLI("apply", "-f", examples+"/monitoring", "--wait")
 		failABackup(n)
 
 		address := n.Kubectl("get", "service", "prometheus", "-n", "monitoring", "-o", "jsonpath={.spec.clusterIP}")

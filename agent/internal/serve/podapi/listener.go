@@ -20,10 +20,10 @@ import (
 const (
 	// maxConnections is for one pod. Each of its watches takes one.
 	maxConnections = 128
-	// maxAnonymous bounds the connections of one address that have shown no token yet. The oldest is closed first.
+	// maxAnonymous bounds the connections of one address that count against no pod. The oldest that was refused is closed first, or else the oldest.
 	maxAnonymous = 128
 	// These pace one address's TLS handshakes.
-	handshakesPerSecond, handshakeBurst = 100, 200
+	handshakesPerSecond, handshakeBurst = 400, 400
 	// writeTimeout is how long a client may leave an answer unread.
 	writeTimeout = 30 * time.Second
 	// sendBuffer bounds what the kernel holds for a client that does not read.
@@ -112,7 +112,7 @@ func (l *listener) add(tcp net.Conn, from *source) *conn {
 	var oldest *conn
 	l.mu.Lock()
 	if l.conns[tcp.RemoteAddr().String()], from.anonymous = c, append(from.anonymous, c); len(from.anonymous) > maxAnonymous {
-		oldest = from.anonymous[0]
+		oldest = from.anonymous[max(0, slices.IndexFunc(from.anonymous, func(c *conn) bool { return c.refused }))]
 	}
 	l.mu.Unlock()
 	if oldest != nil {
@@ -135,6 +135,14 @@ func (l *listener) assign(remote string, pod types.UID) bool {
 	return true
 }
 
+func (l *listener) markRefused(remote string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c := l.conns[remote]; c != nil {
+		c.refused = true
+	}
+}
+
 // uncount needs mu.
 func (l *listener) uncount(c *conn) {
 	if c.pod == "" {
@@ -151,7 +159,9 @@ type conn struct {
 	source    *source
 	awaitTurn func() error
 	closed    context.CancelFunc
-	pod       types.UID // guarded by the listener's mu
+	// These are guarded by the listener's mu.
+	pod     types.UID
+	refused bool
 }
 
 // Read takes a handshake's turn only once the client has spoken, so that silent connections use up none.

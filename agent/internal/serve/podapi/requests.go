@@ -28,6 +28,9 @@ const (
 	// A turn then rests for some times as long as it was used, so that costly requests take half a core at most.
 	restFactor, maxRest = 3, time.Second
 
+	// refusalDelay paces the requests that count against no pod.
+	refusalDelay = 500 * time.Millisecond
+
 	denialPeriod, denialBurst = 30 * time.Second, 10
 )
 
@@ -43,13 +46,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, routes http.Handl
 	if !strings.EqualFold(scheme, "Bearer") {
 		text = ""
 	}
-	// A connection that is closed makes its client wait for another, which holds back a flood that is no pod's.
 	uid, c, err := s.authenticate(strings.TrimSpace(text))
 	if err != nil {
-		w.Header().Set("Connection", "close")
+		s.delayRefusal(r)
 		return apierrors.NewUnauthorized(err.Error())
 	} else if !s.listener.assign(r.RemoteAddr, uid) {
-		w.Header().Set("Connection", "close")
+		s.delayRefusal(r)
 		return apierrors.NewTooManyRequests(fmt.Sprintf("a pod may have %d connections to the API", maxConnections), 1)
 	} else if err := c.pace.Wait(r.Context()); err != nil {
 		return apierrors.NewServiceUnavailable("the request was cut short")
@@ -86,6 +88,16 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, routes http.Handl
 	}
 	routes.ServeHTTP(w, r.WithContext(ctx))
 	return nil
+}
+
+// delayRefusal leaves the connection open. A client that had to connect again would use up the handshakes of its
+// address, which the pods in the node's network share.
+func (s *Server) delayRefusal(r *http.Request) {
+	s.listener.markRefused(r.RemoteAddr)
+	select {
+	case <-r.Context().Done():
+	case <-time.After(refusalDelay):
+	}
 }
 
 // track ends the request at once if its pod has gone meanwhile.

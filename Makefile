@@ -21,8 +21,9 @@ AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 .PHONY: test-binaries soak simulate fuzz docs clean
 .NOTPARALLEL:
 
+# Most of the agent's memory is its own program, which is smaller with inlining only in the standard library.
 build:
-	go build -tags $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
+	go build -tags $(TAGS) -gcflags=all=-l -gcflags=std= -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
 
 run: setup-run build
 	@exec $(AS_ROOT) deploy/demo/run.sh $(CURDIR)/bin/podherd

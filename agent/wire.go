@@ -347,6 +347,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		},
 		api.Ingresses{Objects: a.cache, Locate: locate},
 		api.Accounts{Accounts: a.access.accounts},
+		api.NoCustomResources{},
 		api.Reviews{Policy: a.access.currentPolicy},
 		kubeconfig,
 	)

@@ -17,7 +17,7 @@ import (
 type Events struct{ Store *cache.Store[*events.Entry] }
 
 func (g Events) register(r *router) {
-	(&resource[*events.Entry, *v1.Event]{
+	core := &resource[*events.Entry, *v1.Event]{
 		kind:    v1.SchemeGroupVersion.WithKind("Event"),
 		plural:  "events",
 		store:   g.Store,
@@ -42,7 +42,9 @@ func (g Events) register(r *router) {
 			{Name: "Count", Type: "integer", Priority: wide}, column("Name", wide),
 		},
 		cells: eventCells, shortNames: []string{"ev"},
-	}).register(r)
+	}
+	core.register(r)
+	inEventsGroup(core).register(r)
 }
 
 func servedEvent(entry *events.Entry) *v1.Event {

@@ -5,10 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"podherd/agent/internal/desired"
 	"podherd/agent/internal/pods/supervisor"
 	clustersource "podherd/agent/internal/source/cluster"
 	"podherd/agent/internal/state/membership"
+	"podherd/agent/internal/state/offline"
 	clusterstatus "podherd/agent/internal/status/cluster"
 	"podherd/internal/apiserver"
 )
@@ -19,6 +19,7 @@ type cluster struct {
 	client   *apiserver.Client
 	settings membership.Settings
 	objects  *clustersource.Objects
+	saved    *offline.Store
 	pods     *clusterstatus.Pods
 	events   *clusterstatus.Events
 	node     *clusterstatus.Node
@@ -43,6 +44,7 @@ func (a *agent) openCluster() error {
 	}
 	var watches context.Context
 	watches, c.end = context.WithCancel(context.Background())
+	c.saved = a.openSavedObjects()
 	c.objects = a.clusterObjects(watches, c)
 	c.node = a.clusterNode(c, joined.NodeName)
 	a.cfg = a.cfg.withSettings(c.settings)
@@ -66,12 +68,6 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	parts.Go(c.objects.Run)
 	parts.Go(func() { c.pods.Run(ctx) })
 	parts.Go(func() { c.events.Run(ctx) })
-	parts.Go(func() {
-		want := func(set desired.Set) {
-			a.gate.Bound(set)
-			a.wantFromCluster(set)
-		}
-		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: c.client, NodeName: a.cfg.NodeName, Want: want, Listed: c.pods.Listed, Seen: c.pods.Seen})
-	})
+	a.followPods(ctx, parts)
 	parts.Go(func() { c.node.Run(ctx) })
 }

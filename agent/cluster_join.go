@@ -104,8 +104,8 @@ func (a *agent) describeLink(ctx context.Context, check bool) (described Link) {
 	if c := a.cluster; c != nil {
 		described = c.link.Describe()
 		described.CNIConfDir = cmp.Or(a.cfg.CNIConfDir, defaultCNIConfDir)
-		if check {
-			described.Problems = c.link.Check(ctx)
+		if described.CutOffSince, _ = c.objects.CutOff(); check {
+			described.Problems = c.offlineProblems(c.link.Check(ctx))
 		}
 	}
 	described.NodeName, described.NodeNameFixed, described.StateDir = a.cfg.NodeName, a.nodeNameFixed, a.cfg.StateDir

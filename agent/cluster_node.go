@@ -27,7 +27,7 @@ const (
 func (a *agent) clusterNode(c *cluster, name string) *clusterstatus.Node {
 	describer := &nodeDescriber{agent: a, handlers: sync.OnceValue(runtime.Handlers)}
 	return clusterstatus.NewNode(clusterstatus.NodeConfig{
-		Client: c.client, Name: name, Describe: describer.describe, Changed: a.gate.Recheck, Logger: a.cfg.Logger,
+		Client: c.client, Name: name, Describe: describer.describe, Changed: a.nodeChanged, Logger: a.cfg.Logger,
 		Warn: func(reason, message string) {
 			a.recordNode(v1.EventTypeWarning, reason, message)
 		},
@@ -67,7 +67,7 @@ func (last *containerdAnswer) standIn(ready *v1.NodeCondition, version *string, 
 }
 
 func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
-	self := d.describeNode(ctx)
+	self := d.describeNodeOften(ctx)
 	if ctx.Err() != nil { // it may have no conditions, and nothing is written any more
 		return self
 	}

@@ -16,8 +16,8 @@ import (
 
 func (a *agent) clusterObjects(watches context.Context, c *cluster) *clustersource.Objects {
 	return clustersource.NewObjects(watches, clustersource.ObjectsConfig{
-		Client: c.client,
-		Node:   func() *v1.Node { return c.node.Current() },
+		Client: c.client, Disk: c.saved, RuleChanged: a.gate.Recheck,
+		Node: func() *v1.Node { return c.node.Current() },
 		Changed: func(pods []types.UID, pullSecret bool) {
 			a.refresher.Refresh(pods)
 			a.supervisor.ObjectsChangedFor(pods, pullSecret)

@@ -28,7 +28,10 @@ func (a *agent) openClusterPods() {
 // deleteState keeps that of a cluster's pod until its end is written, or an agent that restarts would have to report it as Failed.
 func (a *agent) deleteState(pod *v1.Pod) {
 	if a.cluster != nil && ofCluster(pod) && !a.cluster.link.leaving.Load() {
-		a.cluster.pods.AfterEnd(pod, func() { a.store.Delete(pod.UID) })
+		a.cluster.pods.AfterEnd(pod, func() {
+			a.cluster.saved.Flush(context.Background()) // first its Secrets go, and a list that still has it is known to be stale
+			a.store.Delete(pod.UID)
+		})
 	} else {
 		a.store.Delete(pod.UID)
 	}
@@ -53,8 +56,9 @@ func (a *agent) clusterAdmission(ctx context.Context) admission.Cluster {
 	}
 	return admission.Cluster{
 		Node:     c.node.Current,
+		LastNode: c.objects.LastNode,
 		ReadNode: func(ctx context.Context) (*v1.Node, error) { return c.client.Nodes().Get(ctx, a.cfg.NodeName) },
-		Waits:    []admission.Rule{a.drainer.Rule, a.recovery.Rule},
+		Waits:    []admission.Rule{a.drainer.Rule, a.recovery.Rule, c.objects.Rule},
 		Rejects: []admission.Rule{
 			admission.OSRule,
 			admission.FieldsRule(func(pod *v1.Pod) []string { return manifest.Unsupported(pod, node.HasSELinux()) }),

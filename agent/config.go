@@ -61,6 +61,10 @@ type Config struct {
 	Kubeconfig string
 	// KubeletConfig, if set, is the path of a KubeletConfiguration that a Node uses in place of its cluster's.
 	KubeletConfig string
+	// SaveNoSecrets keeps a cluster's Secrets and tokens off the disk. After a reboot their pods then wait for the API server.
+	SaveNoSecrets bool
+	// SecretsKey, if set, is the path of the key with which they are encrypted.
+	SecretsKey string
 
 	// NodeName defaults to the name in a Node's credential, or else to the host name.
 	NodeName string

@@ -85,3 +85,9 @@ func (a *agent) describeNode(ctx context.Context) *v1.Node {
 	a.disk.Refresh(ctx)
 	return a.status.Describe(ctx)
 }
+
+// describeNodeOften writes nothing to a disk that looks well.
+func (a *agent) describeNodeOften(ctx context.Context) *v1.Node {
+	a.disk.RefreshIfInDoubt(ctx)
+	return a.status.Describe(ctx)
+}

@@ -24,7 +24,7 @@ func (a *agent) newExporter(ctx context.Context) metrics.Exporter {
 	return metrics.Exporter{
 		Meter: a.meter(), Counters: a.counters, Pods: a.cache.Pods.All, Ping: a.supervisor.Ping, Logger: a.cfg.Logger, Reporter: machine,
 		State: metrics.State{Objects: a.cache, Claims: a.claims.List, Files: a.manifestFiles, NextRun: nextRun, Node: func(ctx context.Context) *v1.Node {
-			self := a.describeNode(ctx)
+			self := a.describeNodeOften(ctx)
 			self.Status.NodeInfo.KubeletVersion = api.KubeletVersion
 			return self
 		}},

@@ -173,7 +173,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 
 // start adopts the saved pods and starts the parts. Its channel is closed once the manifests have been read.
 func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *sync.WaitGroup, saved []store.Saved) <-chan struct{} {
-	a.recovery.Restore(saved)
+	a.adopt(saved)
 	a.timelines.Sweep(a.recovery.Knows)
 	a.events.FitTo(a.cache.Pods.Len)
 

@@ -39,6 +39,12 @@ type Follower[T Object] struct {
 	Changed func(object T, deleted bool)
 	// Failed, if set, gets the error of each list or watch, and nil for each that works.
 	Failed func(error)
+	// Before, if set, is called before each try, and may block. If it returns true, that try begins with a list.
+	Before func() bool
+	// Accept, if set, gets the resource version of each list. One that it refuses has failed.
+	Accept func(version string) error
+	// Broken, if set, is told when a watch ends before its time. A list then follows, and not the changes that were missed.
+	Broken func()
 }
 
 // Follow lists and then watches, until ctx ends. It tries again after any error.
@@ -48,13 +54,18 @@ func (r Resource[T]) Follow(ctx context.Context, selector fields.Selector, f Fol
 	}
 	version, delay := "", Backoff()
 	for {
-		began := time.Now()
+		if f.Before != nil && f.Before() {
+			version, delay = "", Backoff()
+		}
+		began, broken := time.Now(), false
 		var err error
 		if version == "" {
 			version, err = r.list(ctx, selector, f)
 		}
 		if err == nil {
-			version, err = r.watch(ctx, selector, version, f)
+			length := watchTime + rand.N(watchTime)
+			version, err = r.watch(ctx, selector, version, length, f)
+			broken = f.Broken != nil && (err != nil || time.Since(began) < length.Truncate(time.Second))
 		}
 		if ctx.Err() != nil {
 			return
@@ -63,7 +74,11 @@ func (r Resource[T]) Follow(ctx context.Context, selector fields.Selector, f Fol
 		} else if err != nil {
 			f.Failed(err)
 		}
-		if time.Since(began) > listTimeout {
+		if broken {
+			version = ""
+			f.Broken()
+		}
+		if time.Since(began) > listTimeout || broken && time.Since(began) > time.Second {
 			delay = Backoff()
 		}
 		select {
@@ -93,13 +108,18 @@ func (r Resource[T]) list(ctx context.Context, selector fields.Selector, f Follo
 	}); err != nil {
 		return "", err
 	}
+	if version, err = meta.NewAccessor().ResourceVersion(list); err == nil && f.Accept != nil {
+		err = f.Accept(version)
+	}
+	if err != nil {
+		return "", err
+	}
 	f.Listed(objects)
-	return meta.NewAccessor().ResourceVersion(list)
+	return version, nil
 }
 
 // watch returns the version to go on from.
-func (r Resource[T]) watch(ctx context.Context, selector fields.Selector, version string, f Follower[T]) (string, error) {
-	length := watchTime + rand.N(watchTime)
+func (r Resource[T]) watch(ctx context.Context, selector fields.Selector, version string, length time.Duration, f Follower[T]) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, length+requestTimeout)
 	defer cancel()
 	began := time.Now()

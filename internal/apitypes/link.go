@@ -2,6 +2,12 @@ package apitypes
 
 import "time"
 
+// StartOfflineAnnotation, "true" or "false", says whether a cluster's pod starts after a reboot with no API server.
+const StartOfflineAnnotation = "podherd/start-offline"
+
+// ReasonWaitingForCluster is the reason of a pod that does not.
+const ReasonWaitingForCluster = "WaitingForCluster"
+
 // Link says whether the agent is a Node of a cluster and, if that was checked, what is wrong between the two.
 type Link struct {
 	NodeName string `json:"nodeName"`
@@ -15,6 +21,8 @@ type Link struct {
 	CNIConfDir string `json:"cniConfDir,omitempty"`
 	// Expires is when the node's certificate does, if it has one.
 	Expires time.Time `json:"expires,omitzero"`
+	// CutOffSince is when the agent began to fail to list its pods, if it does.
+	CutOffSince time.Time `json:"cutOffSince,omitzero"`
 	// NoEffect names the settings of the cluster's KubeletConfiguration that podherd does not honour.
 	NoEffect []string      `json:"noEffect,omitempty"`
 	Problems []LinkProblem `json:"problems,omitempty"`

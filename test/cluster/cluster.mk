@@ -34,3 +34,8 @@ $(CACHE)/test/kubernetes/metrics-server: test/metrics-server/go.mod
 
 test-metrics-server: $(CACHE)/test/kubernetes/metrics-server
 	$(MAKE) test-cluster TAGS=$(TAGS),metricsserver RUN=TestAlone/MetricsServer
+
+.PHONY: soak-cluster
+ROUNDS ?= 100
+soak-cluster:
+	@$(MAKE) --no-print-directory test-cluster RUN=TestAlone/Soak ARGS='-rounds $(ROUNDS) -test.v -test.timeout 0 $(ARGS)'

@@ -52,6 +52,8 @@ type Policy struct {
 	WhyRemoved string
 	// Forced says that such a pod of an API server gets no grace period: only a deletion by force removes one that still runs.
 	Forced bool
+	// MissedGrace leaves it up to so many seconds of its grace period after all, unless a successor needs its name.
+	MissedGrace int64
 }
 
 // Pod is a pod that should exist.

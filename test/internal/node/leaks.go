@@ -136,7 +136,7 @@ func commands(processes []Process) (lines []string) {
 
 // podFiles lists FIFOs, address leases, shims' sockets and the state of pods, runc's included.
 func podFiles() (paths []string) {
-	for _, pattern := range []string{"/run/containerd/s/*", "/run/containerd/runc/*/*", RunDir + "/tasks/*"} {
+	for _, pattern := range []string{"/run/containerd/s/*", "/run/containerd/runc/*/*", RunDir + "/tasks/*", StateDir + "/cluster/objects/secret-*"} {
 		found, _ := filepath.Glob(pattern)
 		paths = append(paths, found...)
 	}

@@ -22,6 +22,7 @@ const (
 	notableClockError, maxClockError = 30 * time.Second, 5 * time.Minute
 
 	reasonWrongName = "WrongNodeName"
+	reasonClockOff  = "ClockOff"
 	setClock        = `set the clock that is wrong, as with "timedatectl set-ntp true"`
 )
 
@@ -126,7 +127,7 @@ func checkClock(ahead time.Duration) *problem {
 		direction = "behind"
 	}
 	return &problem{
-		Reason: "ClockOff", Broken: ahead.Abs() > maxClockError, Fix: setClock,
+		Reason: reasonClockOff, Broken: ahead.Abs() > maxClockError, Fix: setClock,
 		Cause: fmt.Sprintf("this machine's clock is %s %s the API server's", ahead.Abs(), direction),
 	}
 }
@@ -149,7 +150,7 @@ func explain(server string, err error) *problem {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case isInvalid && invalid.Reason == x509.Expired:
-		return broken("ClockOff", "by this machine's clock, the certificate of the API server at %s is not valid", setClock+", or renew that certificate")
+		return broken(reasonClockOff, "by this machine's clock, the certificate of the API server at %s is not valid", setClock+", or renew that certificate")
 	case untrusted:
 		return broken("ServerNotTrusted", "the cluster's CA does not vouch for the server at %s", "use an address that is in the API server's certificate, with no proxy that ends TLS")
 	case errors.Is(err, apiserver.ErrPluginHangs):

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -23,6 +24,8 @@ import (
 type Cluster struct {
 	// Node returns the watched Node, or nil until it is known. Whoever changes it calls [Gate.Recheck].
 	Node func() *v1.Node
+	// LastNode, if set, stands in until then, or returns nil. It may be out of date, so it can admit a pod but not reject one.
+	LastNode func() *v1.Node
 	// ReadNode asks the API server, since the scheduler may have seen a change before this node did.
 	ReadNode func(context.Context) (*v1.Node, error)
 	// Waits hold a pod for a time, and Rejects for good.
@@ -47,10 +50,16 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 	if node == nil {
 		node = c.Node()
 	}
+	var last *v1.Node
+	if node == nil && c.LastNode != nil {
+		last = c.LastNode()
+	}
 	if w.resize {
-		return verdict{Held: q.judgeResize(w, node)}
+		return verdict{Held: q.judgeResize(w, cmp.Or(node, last))}
 	} else if held := firstObjection(c.Waits, w.pod); held != admit || q.admitted.byUID[w.pod.UID] != nil {
 		return verdict{Held: held}
+	} else if last != nil && q.passesAsItIs(w, last) {
+		return verdict{}
 	} else if node == nil {
 		return verdict{Held: lifecycle.Held{Message: "waiting for the API server to answer with this Node"}}
 	} else if held := firstObjection(c.Rejects, w.pod); held != admit {
@@ -76,6 +85,12 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 		return verdict{Held: lifecycle.Held{Message: "waiting for other pods to stop, whose place it takes"}, promised: true}
 	}
 	return verdict{}
+}
+
+// passesAsItIs reports whether a pod fits with no other pod giving way.
+func (q *queue) passesAsItIs(w *waiter, node *v1.Node) bool {
+	all := q.admitted.byName
+	return firstObjection(q.cfg.Cluster.Rejects, w.pod) == admit && len(shortages(&w.info, all, node)) == 0 && clusterMismatch(&w.info, all, node) == admit
 }
 
 // leaving reports whether the scheduler no longer counts a pod, or will soon not. Another waits for its place, and is not rejected.

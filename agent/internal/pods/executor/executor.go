@@ -14,6 +14,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/redact"
 	"podherd/agent/internal/pods/worker"
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
@@ -110,7 +111,9 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	switch op.Kind {
 	case lifecycle.Admit:
 		return done, e.Admit(ctx, job.Pod, func(held lifecycle.Held) {
-			if held.Reason != "" && held.Reason != "Drained" && held.Reason != "Stopped" {
+			if held.Reason == apitypes.ReasonWaitingForCluster {
+				e.reporter(job)(v1.EventTypeWarning, held.Reason, held.Message)
+			} else if held.Reason != "" && held.Reason != "Drained" && held.Reason != "Stopped" {
 				e.reporter(job)(v1.EventTypeWarning, "FailedScheduling", held.Message)
 			}
 			job.Progress(held)

@@ -83,7 +83,7 @@ func nextRequest(p *pod, wanted desired.Pod, policy desired.Policy) worker.Reque
 	case policy.FromAPIServer && wanted.UID == current.UID:
 		request.Written = wanted.Written
 	case policy.FromAPIServer:
-		request.Remove, request.Forced = policy.WhyRemoved, policy.Forced
+		request.Remove, request.Forced, request.ForcedGrace = policy.WhyRemoved, policy.Forced, policy.MissedGrace
 	case p.fixedUID && wanted.UID == current.UID:
 		request.Source = wanted.Source
 	case len(current.OwnerReferences) > 0:
@@ -94,6 +94,9 @@ func nextRequest(p *pod, wanted desired.Pod, policy desired.Policy) worker.Reque
 		request.Remove = "its spec changed in " + wanted.Source
 	default:
 		request.Written, request.Source = wanted.Written, wanted.Source
+	}
+	if wanted.UID != "" && wanted.UID != current.UID { // its successor waits
+		request.ForcedGrace = 0
 	}
 	request.Stop = wanted.Stopped
 	return followConfig(request, wanted.Config, current.UID)

@@ -71,8 +71,9 @@ type Request struct {
 	Config string
 	// Each of these says why the pod must stop, if it must. Stop is a Drain of this pod alone.
 	Remove, Drain, Stop string
-	// Forced leaves the removal of an API server's pod no grace period.
-	Forced bool
+	// Forced leaves the removal of an API server's pod no more of its grace period than ForcedGrace, in seconds.
+	Forced      bool
+	ForcedGrace int64
 }
 
 // Worker owns one incarnation of a pod.
@@ -268,7 +269,9 @@ func (w *Worker) applyRequest(request Request) {
 		if w.record.FromAPIServer && desired.Finished(request.Written) {
 			w.apply(lifecycle.Rejected{Reason: "FinishedInCluster", Message: "The API server has the pod as " + string(request.Written.Status.Phase)})
 		}
-		w.update()
+		if w.update(); w.record.FromAPIServer { // there may be no other copy to be had after a reboot
+			w.synced = -1
+		}
 	}
 	if request.Config != w.record.Config {
 		w.record.Config, w.synced = request.Config, -1
@@ -276,7 +279,7 @@ func (w *Worker) applyRequest(request Request) {
 	_, deleted := w.state.DeletedAt()
 	grace := request.Written.DeletionGracePeriodSeconds
 	if request.Forced {
-		grace = new(int64)
+		grace = new(min(request.ForcedGrace, *cmp.Or(grace, w.base.Spec.TerminationGracePeriodSeconds, new(int64))))
 	}
 	if w.record.FromAPIServer && grace != nil && (!deleted || *grace < w.state.DeletionGrace()) {
 		w.apply(lifecycle.Removed{Why: "it was deleted", GraceSeconds: grace})

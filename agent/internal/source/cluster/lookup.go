@@ -75,7 +75,7 @@ func (o *Objects) Secret(pod *v1.Pod, name string) (secret *v1.Secret, known boo
 
 func (o *Objects) known(pod *v1.Pod, kind, name string) error {
 	if kind == kindService {
-		return o.servicesKnown()
+		return o.servicesKnown(pod.Namespace)
 	}
 	if _, err := lookUp[apiserver.Object](o, pod, referenceTo(pod, kind, name)); err != nil {
 		return fmt.Errorf("%s %q is not known yet: %w", strings.ToLower(kind), name, err)
@@ -91,7 +91,7 @@ func lookUp[T apiserver.Object](o *Objects, pod *v1.Pod, ref reference) (object 
 	if e == nil {
 		return object, errNoAnswer
 	} else if !e.known {
-		return object, cmp.Or(e.failure, errNoAnswer)
+		return object, cmp.Or(o.contact.failure, e.failure, errNoAnswer)
 	}
 	object, _ = e.object.(T)
 	return object, nil

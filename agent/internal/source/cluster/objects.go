@@ -22,6 +22,9 @@ const answerTimeout = 5 * time.Second
 // ObjectsConfig connects [Objects] to the rest of the agent.
 type ObjectsConfig struct {
 	Client *apiserver.Client
+	Disk   Disk
+	// RuleChanged is called when [Objects.Rule] may have another answer.
+	RuleChanged func()
 	// Node returns nil until the Node has been seen.
 	Node func() *v1.Node
 	// Changed is told of the pods that use an object which has arrived, changed or gone.
@@ -31,7 +34,7 @@ type ObjectsConfig struct {
 }
 
 // Objects holds what the cluster's pods on this node refer to. It is a status sink, which is
-// how it learns of those pods. Only [Objects.Await] and [Objects.Run] block. Read [Objects.Of] next.
+// how it learns of those pods. Only [Objects.Restore], [Objects.Await] and [Objects.Run] block. Read [Objects.Of] next.
 type Objects struct {
 	ctx context.Context
 	cfg ObjectsConfig
@@ -42,6 +45,17 @@ type Objects struct {
 	pods         map[types.UID]map[reference]*entry
 	services     map[types.NamespacedName]*v1.Service
 	serviceState *entry
+	// namespaces are those of the pods that may run, and savedNamespaces those whose Services are on disk.
+	namespaces      map[types.UID]string
+	savedNamespaces []string
+
+	contact  contact
+	position position // as restored
+	lastNode *v1.Node
+	// began is when the saved pods were restored, and restored are those that are yet to start. The first list ends that.
+	began     time.Time
+	restoring bool
+	restored  map[types.UID]*v1.Pod
 }
 
 // entry is what is known of one reference. One goroutine follows it.
@@ -51,10 +65,15 @@ type entry struct {
 	// settled is closed by the first answer, or the first failure that a moment's wait will not mend.
 	settled chan struct{}
 	began   time.Time
+	// parked says that its goroutine waits for a list of the pods.
+	parked bool
 
 	known   bool
 	object  apiserver.Object // nil if there is none
 	failure error            // why it is not known
+	unsaved error            // why it could not be restored
+	// savedTokenEnd is when the token that this agent has saved really expires.
+	savedTokenEnd time.Time
 }
 
 func newEntry() *entry {
@@ -62,16 +81,24 @@ func newEntry() *entry {
 }
 
 func (e *entry) settle() {
-	select {
-	case <-e.settled:
-	default:
+	if !isClosed(e.settled) {
 		close(e.settled)
+	}
+}
+
+// unsettle makes starts wait for the next answer.
+func (e *entry) unsettle() {
+	if e.began = time.Now(); isClosed(e.settled) {
+		e.settled = make(chan struct{})
 	}
 }
 
 // NewObjects follows objects until ctx ends.
 func NewObjects(ctx context.Context, cfg ObjectsConfig) *Objects {
-	return &Objects{ctx: ctx, cfg: cfg, entries: map[reference]*entry{}, pods: map[types.UID]map[reference]*entry{}, serviceState: newEntry()}
+	return &Objects{
+		ctx: ctx, cfg: cfg, entries: map[reference]*entry{}, pods: map[types.UID]map[reference]*entry{}, serviceState: newEntry(),
+		namespaces: map[types.UID]string{}, contact: contact{open: make(chan struct{})},
+	}
 }
 
 // Observe follows a pod's objects for as long as it may run.
@@ -82,12 +109,18 @@ func (o *Objects) Observe(observed desired.Observed) {
 	pod := observed.Pod
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.noteStart(observed) {
+		o.cfg.RuleChanged()
+	}
 	if desired.Finished(pod) {
 		o.release(pod.UID)
 		return
 	}
 	if o.pods[pod.UID] == nil {
 		o.pods[pod.UID] = map[reference]*entry{}
+	}
+	if o.namespaces[pod.UID] = pod.Namespace; !slices.Contains(o.savedNamespaces, pod.Namespace) {
+		o.saveServices()
 	}
 	// A pod's references only grow, with its ephemeral containers.
 	for _, ref := range referencesOf(pod) {
@@ -98,7 +131,9 @@ func (o *Objects) Observe(observed desired.Observed) {
 			e := newEntry()
 			var ctx context.Context
 			ctx, e.stop = context.WithCancel(o.ctx)
-			o.entries[ref] = e
+			if o.entries[ref] = e; o.restoring {
+				o.restore(ref, e)
+			}
 			go o.follow(ctx, pod, ref, e)
 		}
 		o.entries[ref].users[pod.UID], o.pods[pod.UID][ref] = true, o.entries[ref]
@@ -118,11 +153,17 @@ func (o *Objects) release(uid types.UID) {
 	for ref, e := range o.pods[uid] {
 		if delete(e.users, uid); len(e.users) == 0 {
 			o.end(ref, e)
+			o.eraseIfUnused(ref)
 		}
+	}
+	if _, had := o.namespaces[uid]; had {
+		delete(o.namespaces, uid)
+		o.saveServices()
 	}
 }
 
 func (o *Objects) end(ref reference, e *entry) {
+	e.settle()
 	if e.stop(); o.entries[ref] == e {
 		delete(o.entries, ref)
 	}
@@ -133,6 +174,7 @@ func (o *Objects) set(ref reference, e *entry, object apiserver.Object) {
 	o.mu.Lock()
 	news := !e.known || !sameVersion(e.object, object)
 	e.known, e.object, e.failure = true, object, nil
+	o.save(ref, e)
 	e.settle()
 	if isImmutable(object) { // a later pod asks anew, since the name may be another object's by then
 		o.end(ref, e)
@@ -153,7 +195,7 @@ func tooEarly(ref reference, err error) bool {
 // fail leaves what is known as it is.
 func (o *Objects) fail(ref reference, e *entry, err error) {
 	o.mu.Lock()
-	if err != nil && !e.known {
+	if err != nil {
 		if e.failure = err; !tooEarly(ref, err) {
 			e.settle()
 		}
@@ -188,16 +230,27 @@ func isPullSecret(object apiserver.Object) bool {
 	return ok && (secret.Type == v1.SecretTypeDockerConfigJson || secret.Type == v1.SecretTypeDockercfg)
 }
 
-// Await gives the API server a moment to answer about a pod's objects. It fails only
+// Await gives the API server a moment to answer about a pod's objects, and waits until they are on disk. It fails only
 // if ctx ends: whatever then needs an object that is still not known says so itself.
 func (o *Objects) Await(ctx context.Context, pod *v1.Pod) error {
 	o.mu.Lock()
 	entries := append(slices.Collect(maps.Values(o.pods[pod.UID])), o.serviceState)
 	o.mu.Unlock()
+	if err := o.awaitAnswers(ctx, entries); err != nil {
+		return err
+	}
+	o.cfg.Disk.Flush(ctx)
+	return context.Cause(ctx)
+}
+
+func (o *Objects) awaitAnswers(ctx context.Context, entries []*entry) error {
 	for _, e := range entries {
+		o.mu.Lock()
+		settled, deadline := e.settled, e.began.Add(answerTimeout)
+		o.mu.Unlock()
 		select {
-		case <-e.settled:
-		case <-time.After(time.Until(e.began.Add(answerTimeout))):
+		case <-settled:
+		case <-time.After(time.Until(deadline)):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

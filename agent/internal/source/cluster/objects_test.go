@@ -23,13 +23,15 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"podherd/agent/internal/desired"
+	"podherd/agent/internal/state/offline/offlinetest"
 	"podherd/internal/apiserver"
 )
 
 // objectServer is an API server with ConfigMaps and tokens, in virtual time.
 type objectServer struct {
 	*Objects
-	t *testing.T
+	t    *testing.T
+	disk offlinetest.Disk
 
 	mu      sync.Mutex
 	down    error
@@ -51,10 +53,11 @@ func withObjects(t *testing.T, story func(*objectServer)) {
 		}
 		tell := func(what string) { s.locked(func() { s.told = append(s.told, what) }) }
 		s.Objects = NewObjects(t.Context(), ObjectsConfig{
-			Client:  client,
+			Client: client, Disk: &s.disk, RuleChanged: func() {},
 			Changed: func(pods []types.UID, _ bool) { tell(fmt.Sprint(slices.Sorted(slices.Values(pods)))) },
 			Warn:    func(_ *v1.Pod, reason, _ string) { tell(reason) },
 		})
+		s.listActedOn()
 		s.setServices(nil)
 		story(s)
 	})

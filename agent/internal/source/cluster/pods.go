@@ -1,12 +1,16 @@
 // Package cluster is the source of the pods that an API server binds to this
-// node, and of the objects that they refer to. It only reads: status/cluster
-// writes. Read [FollowPods] first, then [Objects].
+// node, and of the objects that they refer to. It saves those objects, and says which pods may start
+// with no API server. It only reads from that: status/cluster writes. Read [FollowPods] first, then [Objects].
 package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"math/rand/v2"
 	"slices"
+	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,41 +21,133 @@ import (
 	"podherd/internal/apiserver"
 )
 
+const (
+	// statusJitter spreads the writes of nodes that come back together.
+	statusJitter = 2 * time.Second
+	// missedGrace, in seconds, bounds the stop of a pod that went while the node was away. The scheduler has given its room to others.
+	missedGrace = 30
+)
+
+// ErrStaleList is why a node that gets answers can be cut off.
+var ErrStaleList = errors.New("the API server's list is out of date")
+
 // PodsConfig connects the source to the rest of the agent.
 type PodsConfig struct {
 	Client   *apiserver.Client
 	NodeName string
-	Want     func(desired.Set)
-	// Listed and Seen get the pods as the API server has them, mirror pods too, once Want has returned for them.
-	Listed func([]*v1.Pod)
-	Seen   func(pod *v1.Pod, deleted bool)
+	// Cluster tells one cluster from another, whose resource versions cannot be compared.
+	Cluster string
+	// Objects have been restored.
+	Objects *Objects
+	Want    func(desired.Set)
+	Status  interface {
+		// Listed and Seen get the pods as the API server has them, mirror pods too, once Want has returned for them.
+		Listed([]*v1.Pod)
+		Seen(pod *v1.Pod, deleted bool)
+		// SetPaused holds back statuses and events, or lets them go.
+		SetPaused(bool)
+	}
+	// CutOff is told of the first list in a row that fails, and Reconnected of the next that works.
+	CutOff      func(error)
+	Reconnected func()
 }
 
-// FollowPods hands over the node's pods at every change, until ctx ends. The first set comes from a whole list.
+// podFollower belongs to the goroutine of [FollowPods].
+type podFollower struct {
+	PodsConfig
+	known    map[types.UID]knownPod
+	guard    listGuard
+	watching bool
+	// stopResuming ends the wait before statuses are sent again, and returns once it has ended.
+	stopResuming func()
+}
+
+// FollowPods hands over the node's pods at every change, until ctx ends. The first set comes from a whole list,
+// as does the first after each break. No error ever makes a set. A node that was cut off acts on the list first,
+// then asks for its objects and tokens, and last sends its statuses.
 func FollowPods(ctx context.Context, cfg PodsConfig) {
-	known := map[types.UID]knownPod{}
+	f := &podFollower{PodsConfig: cfg, guard: listGuard{position: position{Cluster: cfg.Cluster}}, stopResuming: func() {}}
+	if saved := cfg.Objects.position; saved.Cluster == cfg.Cluster {
+		f.guard.position = saved
+	}
 	cfg.Client.Pods("").Follow(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName), apiserver.Follower[*v1.Pod]{
-		Listed: func(pods []*v1.Pod) {
-			before := known
-			known = make(map[types.UID]knownPod, len(pods))
-			for _, pod := range pods {
-				known[pod.UID], _ = before[pod.UID].next(pod)
-			}
-			cfg.Want(setOf(known))
-			cfg.Listed(pods)
-		},
-		Changed: func(pod *v1.Pod, deleted bool) {
-			next, changed := known[pod.UID].next(pod)
-			if known[pod.UID] = next; changed {
-				cfg.Want(setOf(known)) // also before a deletion, whose last state has the shortest grace period
-			}
-			if deleted {
-				delete(known, pod.UID)
-				cfg.Want(setOf(known))
-			}
-			cfg.Seen(pod, deleted)
+		Accept:  func(version string) error { return f.guard.judge(version, time.Now()) },
+		Listed:  func(pods []*v1.Pod) { f.listed(ctx, pods) },
+		Changed: f.changed,
+		Failed:  f.failed,
+		Broken: func() {
+			f.watching = false
+			f.Objects.watchBroke()
 		},
 	})
+	f.stopResuming()
+}
+
+func (f *podFollower) listed(ctx context.Context, pods []*v1.Pod) {
+	before := f.known
+	f.known, f.watching = make(map[types.UID]knownPod, len(pods)), true
+	news := before == nil || len(before) != len(pods)
+	for _, pod := range pods {
+		next, changed := before[pod.UID].next(pod)
+		f.known[pod.UID], news = next, news || changed
+		f.checkAnnotation(before[pod.UID].latest, pod)
+	}
+	if news {
+		f.savePosition()
+	}
+	wasCutOff, set := f.Objects.listArrived(), setOf(f.known)
+	set.Policy.MissedGrace = missedGrace
+	f.Want(set)
+	f.Objects.listActedOn()
+	f.Status.Listed(pods)
+	if wasCutOff {
+		f.Reconnected()
+		f.resumeSoon(ctx)
+	}
+}
+
+func (f *podFollower) resumeSoon(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		if f.Objects.awaitRefresh(ctx) == nil && sleep(ctx, rand.N(statusJitter)) {
+			f.Status.SetPaused(false)
+		}
+	})
+	f.stopResuming = func() { cancel(); waiting.Wait() }
+}
+
+func (f *podFollower) changed(pod *v1.Pod, deleted bool) {
+	before := f.known[pod.UID]
+	next, changed := before.next(pod)
+	if f.guard.Version = pod.ResourceVersion; changed || deleted {
+		f.savePosition()
+	}
+	f.checkAnnotation(before.latest, pod)
+	if f.known[pod.UID] = next; changed {
+		f.Want(setOf(f.known)) // also before a deletion, whose last state has the shortest grace period
+	}
+	if deleted {
+		delete(f.known, pod.UID)
+		f.Want(setOf(f.known))
+	}
+	f.Status.Seen(pod, deleted)
+}
+
+func (f *podFollower) checkAnnotation(before, pod *v1.Pod) {
+	if fault := badAnnotation(pod); fault != "" && (before == nil || fault != badAnnotation(before)) {
+		f.Objects.cfg.Warn(pod, "InvalidAnnotation", fault)
+	}
+}
+
+func (f *podFollower) savePosition() { put(f.Objects.cfg.Disk, positionItem, f.guard.position) }
+
+func (f *podFollower) failed(err error) {
+	if err != nil && !f.watching && f.Objects.listFailed(err) {
+		f.stopResuming()
+		f.Status.SetPaused(true)
+		f.CutOff(err)
+	}
 }
 
 // knownPod is a pod as it was last seen, and what that asks of the node.

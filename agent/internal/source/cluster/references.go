@@ -71,22 +71,25 @@ func referencesOf(pod *v1.Pod) (refs []reference) {
 func (o *Objects) follow(ctx context.Context, pod *v1.Pod, ref reference, e *entry) {
 	client := o.cfg.Client
 	set, fail := func(object apiserver.Object) { o.set(ref, e, object) }, func(err error) { o.fail(ref, e, err) }
+	wait := func() bool { return o.awaitContact(ctx, e) }
+	wait()
 	switch ref.kind {
 	case kindConfigMap:
-		followOne(ctx, client.ConfigMaps(ref.namespace), ref.name, set, fail)
+		followOne(ctx, client.ConfigMaps(ref.namespace), ref.name, wait, set, fail)
 	case kindSecret:
-		followOne(ctx, client.Secrets(ref.namespace), ref.name, set, fail)
+		followOne(ctx, client.Secrets(ref.namespace), ref.name, wait, set, fail)
 	case kindRuntimeClass:
-		followOne(ctx, client.RuntimeClasses(), ref.name, set, fail)
+		followOne(ctx, client.RuntimeClasses(), ref.name, wait, set, fail)
 	case kindClaim:
 		o.awaitClaim(ctx, pod, ref.name, set, fail)
 	case kindToken:
-		o.renewToken(ctx, pod, ref, set, fail)
+		o.renewToken(ctx, pod, ref, wait, set, fail)
 	}
 }
 
-func followOne[T apiserver.Object](ctx context.Context, resource apiserver.Resource[T], name string, set func(apiserver.Object), fail func(error)) {
+func followOne[T apiserver.Object](ctx context.Context, resource apiserver.Resource[T], name string, wait func() bool, set func(apiserver.Object), fail func(error)) {
 	resource.Follow(ctx, apiserver.Named(name), apiserver.Follower[T]{
+		Before: wait,
 		Failed: fail,
 		Listed: func(objects []T) {
 			if len(objects) == 0 {

@@ -15,16 +15,23 @@ import (
 	"podherd/internal/apiserver"
 )
 
+var apiService = types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}
+
 // Run follows the Services until the context of [NewObjects] ends.
 func (o *Objects) Run() {
+	go o.timeRule()
 	o.cfg.Client.Services().Follow(o.ctx, fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone), apiserver.Follower[*v1.Service]{
 		Failed: func(err error) { o.fail(reference{kind: kindService}, o.serviceState, err) },
+		Before: func() bool { return o.awaitContact(o.ctx, o.serviceState) },
 		Listed: o.setServices,
 		Changed: func(service *v1.Service, deleted bool) {
 			o.mu.Lock()
 			defer o.mu.Unlock()
 			if o.services[desired.NameOf(service)] = forVariables(service); deleted {
 				delete(o.services, desired.NameOf(service))
+			}
+			if desired.NameOf(service) == apiService || slices.Contains(o.savedNamespaces, service.Namespace) {
+				o.saveServices()
 			}
 		},
 	})
@@ -38,6 +45,7 @@ func (o *Objects) setServices(services []*v1.Service) {
 	}
 	first, pods := !o.serviceState.known, slices.Collect(maps.Keys(o.pods))
 	o.serviceState.known = true
+	o.saveServices()
 	o.serviceState.settle()
 	o.mu.Unlock()
 	if first && len(pods) > 0 {
@@ -50,13 +58,18 @@ func forVariables(s *v1.Service) *v1.Service {
 	return &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}, Spec: v1.ServiceSpec{ClusterIP: s.Spec.ClusterIP, Ports: s.Spec.Ports}}
 }
 
-func (o *Objects) servicesKnown() error {
+// hasServices needs the lock.
+func (o *Objects) hasServices(namespace string) bool {
+	return o.serviceState.known || slices.Contains(o.savedNamespaces, namespace)
+}
+
+func (o *Objects) servicesKnown(namespace string) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.serviceState.known {
+	if o.hasServices(namespace) {
 		return nil
 	}
-	return fmt.Errorf("the cluster's Services are not known yet: %w", cmp.Or(o.serviceState.failure, errNoAnswer))
+	return fmt.Errorf("the cluster's Services are not known yet: %w", cmp.Or(o.contact.failure, o.serviceState.failure, errNoAnswer))
 }
 
 func (o *Objects) servicesIn(namespace string) (found []*v1.Service) {
@@ -75,5 +88,5 @@ func (o *Objects) servicesIn(namespace string) (found []*v1.Service) {
 func (o *Objects) APIService() *v1.Service {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.services[types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}]
+	return o.services[apiService]
 }

@@ -23,8 +23,9 @@ const (
 )
 
 // renewToken keeps a token fresh. While that fails, the old one stays.
-func (o *Objects) renewToken(ctx context.Context, pod *v1.Pod, ref reference, set func(apiserver.Object), fail func(error)) {
+func (o *Objects) renewToken(ctx context.Context, pod *v1.Pod, ref reference, awaitContact func() bool, set func(apiserver.Object), fail func(error)) {
 	for has, warned, retry := false, false, apiserver.Backoff(); ; {
+		awaitContact()
 		wait := shortestTokenAge
 		switch token, err := o.requestToken(ctx, pod, ref.name, ref.seconds); {
 		case ctx.Err() != nil:

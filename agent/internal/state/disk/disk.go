@@ -145,6 +145,13 @@ func (g *Guard) Refresh(ctx context.Context) {
 	}
 }
 
+// RefreshIfInDoubt is for callers that come often. It spares a disk that looks well the write with which [Guard.Refresh] tries it.
+func (g *Guard) RefreshIfInDoubt(ctx context.Context) {
+	if !looksWritable(g.cfg.StateDir, roomForEdit) {
+		g.Refresh(ctx)
+	}
+}
+
 func (g *Guard) wake() {
 	select {
 	case g.woken <- struct{}{}:

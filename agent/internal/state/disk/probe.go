@@ -35,6 +35,12 @@ func probe(dir string, need diskspace.Room) error {
 	return err
 }
 
+// looksWritable writes nothing.
+func looksWritable(dir string, need diskspace.Room) bool {
+	disk, err := diskspace.Of(dir)
+	return err == nil && disk.FreeForRoot.Holds(need) && unix.Access(dir, unix.W_OK) == nil
+}
+
 var errNoInodes = errors.New(syscall.ENOSPC.Error() + " (it is out of inodes)")
 
 func createUnnamed(dir string) (*os.File, error) {

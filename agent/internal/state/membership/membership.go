@@ -44,6 +44,9 @@ func (s Store) ServingPath() string { return filepath.Join(s.Dir, "serving.pem")
 // NextServingKeyPath is the file with the key whose serving certificate is asked for, but not issued yet.
 func (s Store) NextServingKeyPath() string { return filepath.Join(s.Dir, "serving-next.key") }
 
+// ObjectsDir is the folder with the saved copies of what the cluster's pods refer to.
+func (s Store) ObjectsDir() string { return filepath.Join(s.Dir, "objects") }
+
 // Load returns nil for a node that has not joined.
 func (s Store) Load() (*Membership, error) {
 	m, err := state.ReadJSON[Membership](s.Path())
@@ -78,9 +81,9 @@ func write(path string, data []byte) error {
 	return state.Write(path, data)
 }
 
-// Erase removes the whole folder. The keys go first, so that a crash cannot leave one unnoticed.
+// Erase removes the whole folder. The Secrets and keys go first, so that a crash cannot leave one unnoticed.
 func (s Store) Erase() error {
-	var failure error
+	failure := os.RemoveAll(s.ObjectsDir())
 	for _, path := range []string{s.NextServingKeyPath(), s.ServingPath(), s.ClientPath(), s.Path()} {
 		failure = errors.Join(failure, state.Remove(path))
 	}

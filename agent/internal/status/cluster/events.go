@@ -37,6 +37,9 @@ var localReasons = []string{"Ready", "NotReady", "Stopping", "Exited"}
 type Events struct {
 	pods  *Pods
 	woken chan struct{}
+	// These belong to Run. unsentSince is what is on disk, or zero.
+	disk        Disk
+	unsentSince time.Time
 
 	mu     sync.Mutex
 	unsent []*unsentEvent // oldest first
@@ -151,18 +154,21 @@ func (e *Events) sent(u *unsentEvent, count int32) {
 func (e *Events) Run(ctx context.Context) {
 	requests, cancel := afterEnd(ctx)
 	defer cancel()
-	for backoff := apiserver.Backoff(); ; {
+	for backoff, sent := apiserver.Backoff(), false; ; {
 		delay, woken := eventDelay, e.woken
 		if ctx.Err() != nil {
 			delay = 0
 		}
 		u, event, wait := e.next(delay)
-		if u != nil {
-			if err := e.send(requests, event); err == nil || refused(err) { // as in a namespace that is being deleted
+		if u == nil && sent {
+			e.clearBacklog()
+		} else if u != nil {
+			if sent = !e.pods.isPaused() && e.trySend(requests, event); sent {
 				e.sent(u, event.Count)
 				backoff = apiserver.Backoff()
 				continue
 			}
+			e.noteBacklog()
 			wait, woken = backoff(), nil
 		}
 		if delay == 0 {
@@ -174,6 +180,12 @@ func (e *Events) Run(ctx context.Context) {
 		case <-time.After(wait):
 		}
 	}
+}
+
+// trySend is also done with an event that is refused, as in a namespace that is being deleted.
+func (e *Events) trySend(ctx context.Context, u unsentEvent) (done bool) {
+	err := e.send(ctx, u)
+	return err == nil || refused(err)
 }
 
 func (e *Events) send(ctx context.Context, u unsentEvent) error {

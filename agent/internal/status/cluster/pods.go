@@ -42,6 +42,7 @@ type Pods struct {
 	mu     sync.Mutex
 	pods   map[podKey]*podPair
 	listed bool
+	paused bool
 	// putOff holds the calls that [Pods.AfterEnd] has not made yet.
 	putOff map[podKey]func()
 }
@@ -137,6 +138,23 @@ func (p *Pods) Listed(pods []*v1.Pod) {
 	for key, pod := range remote {
 		p.change(key, func(pair *podPair) { *pair = podPair{local: pair.local, remote: pod} })
 	}
+}
+
+// SetPaused holds back all statuses and events, or lets them go.
+func (p *Pods) SetPaused(paused bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.paused = paused; !paused {
+		for key := range p.pods {
+			p.queue.Add(key)
+		}
+	}
+}
+
+func (p *Pods) isPaused() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.paused
 }
 
 // Seen takes a change to a pod at the API server.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +20,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,6 +34,7 @@ import (
 	"podherd/agent/internal/pods/supervisor"
 	"podherd/agent/internal/pods/worker"
 	clustersource "podherd/agent/internal/source/cluster"
+	"podherd/agent/internal/state/offline/offlinetest"
 	"podherd/agent/internal/state/store"
 	"podherd/internal/apiserver"
 	"podherd/lifecycle"
@@ -42,31 +46,47 @@ type podWorld struct {
 	began      time.Time
 	supervisor *supervisor.Supervisor
 	events     *Events
+	objects    *clustersource.Objects
 	stopAgent  func()
+	disk       *offlinetest.Disk
+	// These, if set, see each set of pods and each operation first. A fact takes the operation's place.
+	beforeWant func(desired.Set)
+	beforeDo   func(context.Context, worker.Job) lifecycle.Fact
 
 	mu sync.Mutex
 	// The API server, which has one namespace.
 	away       bool
+	refusal    int         // the status of every answer, if not 0
+	lagging    *v1.PodList // the answer to every list of pods, if set
 	version    int
+	secret     *v1.Secret
+	tokens     int
+	requests   []string
 	pods       map[string]*v1.Pod
 	stored     map[string]*v1.Event
-	changes    []string // the watch's lines; each made the version after its index
+	changes    []change // each made the version after its index
 	changed    chan struct{}
 	writes     []string
 	noMirrors  bool
 	complaints []string
 	// The machine.
 	saved   map[types.UID]store.Pod
-	exits   map[string]chan struct{}
-	starts  []string
-	unready bool
+	durable map[types.UID]store.Pod
+	// off says that the power is, and rebooted that it was since the last agent.
+	off, rebooted bool
+	exits         map[string]chan struct{}
+	starts        []string
+	unready       bool
 }
+
+// change is a line of the watch of one resource.
+type change struct{ resource, line string }
 
 func podStory(t *testing.T, tell func(*podWorld)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &podWorld{
 			t: t, began: time.Now(), pods: map[string]*v1.Pod{}, stored: map[string]*v1.Event{}, changed: make(chan struct{}),
-			saved: map[types.UID]store.Pod{}, exits: map[string]chan struct{}{},
+			disk: &offlinetest.Disk{}, saved: map[types.UID]store.Pod{}, durable: map[types.UID]store.Pod{}, exits: map[string]chan struct{}{},
 		}
 		w.startAgent()
 		defer func() { w.stopAgent(); time.Sleep(time.Minute) }()
@@ -101,9 +121,21 @@ func (w *podWorld) startAgent() {
 		Node: func() *v1.Node { return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "box"}} }, Unmanaged: func(*v1.Pod) bool { return false },
 		Record: func(_ *v1.Pod, e lifecycle.Event) { w.locked(func() { w.complaints = append(w.complaints, e.Reason) }) },
 	})
-	s := supervisor.New(supervisor.Config{
-		Sinks: []supervisor.Sink{pods}, Priority: func(*v1.Pod) int32 { return 0 },
-		Removed: func(pod *v1.Pod) { pods.AfterEnd(pod, func() { w.locked(func() { delete(w.saved, pod.UID) }) }) },
+	ctx, cancel := context.WithCancel(w.t.Context())
+	var s *supervisor.Supervisor
+	disk := w.disk
+	objects := clustersource.NewObjects(ctx, clustersource.ObjectsConfig{
+		Client: client, Disk: disk, RuleChanged: func() {}, Warn: func(*v1.Pod, string, string) {},
+		Changed: func(pods []types.UID, pullSecret bool) { s.ObjectsChangedFor(pods, pullSecret) },
+	})
+	s = supervisor.New(supervisor.Config{
+		Sinks: []supervisor.Sink{objects, pods}, Priority: func(*v1.Pod) int32 { return 0 },
+		Removed: func(pod *v1.Pod) {
+			pods.AfterEnd(pod, func() {
+				disk.Flush(ctx)
+				w.whileOn(func() { delete(w.saved, pod.UID); delete(w.durable, pod.UID) })
+			})
+		},
 		Worker: worker.Config{
 			NodeName: "box", Do: w.do, Logger: logger,
 			Record: func(pod *v1.Pod, e lifecycle.Event) {
@@ -111,23 +143,48 @@ func (w *podWorld) startAgent() {
 					w.locked(func() { w.complaints = append(w.complaints, e.Reason+" "+string(pod.UID)) })
 				}
 			},
-			Now:  func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(w.began)} },
-			Save: func(pod store.Pod, _ bool) error { w.locked(func() { w.saved[pod.UID] = pod }); return nil },
+			Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(w.began)} },
+			Save: func(pod store.Pod, durable bool) error {
+				w.whileOn(func() {
+					if w.saved[pod.UID] = pod; durable {
+						w.durable[pod.UID] = pod
+					}
+				})
+				return nil
+			},
 		},
 	})
-	for _, pod := range w.saved {
-		w.must(s.Restore(store.Saved{Pod: pod}, func(*v1.Pod) bool { return true }))
-	}
-	ctx, cancel := context.WithCancel(w.t.Context())
+	objects.Restore(func() {
+		for _, pod := range w.saved {
+			w.must(s.Restore(store.Saved{Pod: pod, Rebooted: w.rebooted}, func(*v1.Pod) bool { return true }))
+		}
+	})
 	events := NewEvents(pods)
 	var parts sync.WaitGroup
+	w.supervisor, w.objects, w.events, w.stopAgent = s, objects, events, func() { cancel(); parts.Wait() }
+	parts.Go(objects.Run)
 	parts.Go(func() { s.Run(ctx, 5*time.Second) })
 	parts.Go(func() { pods.Run(ctx) })
 	parts.Go(func() { events.Run(ctx) })
 	parts.Go(func() {
-		clustersource.FollowPods(ctx, clustersource.PodsConfig{Client: client, NodeName: "box", Want: s.Want, Listed: pods.Listed, Seen: pods.Seen})
+		clustersource.FollowPods(ctx, clustersource.PodsConfig{
+			Client: client, NodeName: "box", Objects: objects, Status: pods, CutOff: func(error) {}, Reconnected: func() {},
+			Want: func(set desired.Set) {
+				if w.beforeWant != nil {
+					w.beforeWant(set)
+				}
+				s.Want(set)
+			},
+		})
 	})
-	w.supervisor, w.events, w.stopAgent = s, events, func() { cancel(); parts.Wait() }
+}
+
+func (w *podWorld) whileOn(write func()) {
+	w.locked(func() {
+		if !w.off {
+			write()
+		}
+	})
 }
 
 // exitOf needs the lock.
@@ -140,6 +197,11 @@ func (w *podWorld) exitOf(uid types.UID, run int) chan struct{} {
 }
 
 func (w *podWorld) do(ctx context.Context, job worker.Job) (fact lifecycle.Fact) {
+	if w.beforeDo != nil {
+		if fact := w.beforeDo(ctx, job); fact != nil || ctx.Err() != nil {
+			return fact
+		}
+	}
 	op := job.Op
 	time.Sleep(30 * time.Millisecond)
 	var exit chan struct{}
@@ -159,7 +221,7 @@ func (w *podWorld) do(ctx context.Context, job worker.Job) (fact lifecycle.Fact)
 			return nil
 		}
 	case lifecycle.Signal:
-		time.AfterFunc(500*time.Millisecond, func() { close(exit) })
+		time.AfterFunc(500*time.Millisecond, func() { w.locked(func() { closeOnce(exit) }) })
 		return lifecycle.Signalled{Op: op}
 	case lifecycle.ReadinessProbe:
 		if unready {
@@ -168,6 +230,14 @@ func (w *podWorld) do(ctx context.Context, job worker.Job) (fact lifecycle.Fact)
 		return lifecycle.Probed{Op: op}
 	default:
 		return lifecycle.Done{Op: op}
+	}
+}
+
+func closeOnce(c chan struct{}) {
+	select {
+	case <-c:
+	default:
+		close(c)
 	}
 }
 
@@ -211,15 +281,20 @@ func (w *podWorld) wake() {
 
 func (w *podWorld) setAway(away bool) { w.away = away; w.wake() }
 
-func (w *podWorld) publish(change string, pod *v1.Pod) {
-	w.version++
-	pod.TypeMeta, pod.ResourceVersion = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, strconv.Itoa(w.version)
-	text, err := json.Marshal(pod)
-	w.must(err)
-	if w.pods[pod.Name] = pod; change == "DELETED" {
+func (w *podWorld) publish(what string, pod *v1.Pod) {
+	pod.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}
+	if w.pods[pod.Name] = pod; what == "DELETED" {
 		delete(w.pods, pod.Name)
 	}
-	w.changes = append(w.changes, fmt.Sprintf(`{"type": %q, "object": %s}`+"\n", change, text))
+	w.announce("pods", what, pod)
+}
+
+func (w *podWorld) announce(resource, what string, object metav1.Object) {
+	w.version++
+	object.SetResourceVersion(strconv.Itoa(w.version))
+	text, err := json.Marshal(object)
+	w.must(err)
+	w.changes = append(w.changes, change{resource, fmt.Sprintf(`{"type": %q, "object": %s}`+"\n", what, text)})
 	w.wake()
 }
 
@@ -242,11 +317,16 @@ func (w *podWorld) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, errors.New("no route")
 	}
 	response := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}}
-	if r.URL.Query().Has("watch") {
+	resource := path.Base(r.URL.Path)
+	if w.refusal != 0 {
+		response.StatusCode, response.Body = w.refusal, http.NoBody
+		return response, nil
+	} else if r.URL.Query().Has("watch") {
 		from, _ := strconv.Atoi(r.URL.Query().Get("resourceVersion"))
-		response.Body = w.watch(r.Context(), from)
+		response.Body = w.watch(r.Context(), resource, from)
 		return response, nil
 	}
+	w.requests = append(w.requests, r.Method+" "+resource)
 	answer := w.serve(r.Method, strings.Split(strings.TrimPrefix(r.URL.Path, "/api/v1/namespaces/default/"), "/"), body)
 	if code, failed := answer.(int); failed {
 		response.StatusCode = code
@@ -256,14 +336,21 @@ func (w *podWorld) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-func (w *podWorld) watch(ctx context.Context, from int) io.ReadCloser {
+func (w *podWorld) watch(ctx context.Context, resource string, from int) io.ReadCloser {
 	reader, writer := io.Pipe()
 	go func() {
 		defer writer.Close()
 		for away := false; !away; {
 			var lines string
 			var changed chan struct{}
-			w.locked(func() { lines, from, changed, away = strings.Join(w.changes[from:], ""), w.version, w.changed, w.away })
+			w.locked(func() {
+				from, changed, away = min(from, w.version), w.changed, w.away || w.refusal != 0
+				for ; from < w.version && !away; from++ {
+					if w.changes[from].resource == resource {
+						lines += w.changes[from].line
+					}
+				}
+			})
 			if _, err := io.WriteString(writer, lines); err != nil || away {
 				return
 			}
@@ -287,6 +374,14 @@ func (w *podWorld) decode(body []byte, into interface{ Unmarshal([]byte) error }
 func (w *podWorld) serve(method string, path []string, body []byte) any {
 	wrote := func(words ...any) { w.writes = append(w.writes, strings.TrimSpace(fmt.Sprintln(words...))) }
 	switch method + " " + path[0] {
+	case "GET secrets":
+		return v1.SecretList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "SecretList"}, ListMeta: w.listMeta(), Items: []v1.Secret{*w.secret}}
+	case "POST serviceaccounts":
+		w.tokens++
+		return authenticationv1.TokenRequest{
+			TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "TokenRequest"},
+			Status:   authenticationv1.TokenRequestStatus{Token: fmt.Sprint("token-", w.tokens), ExpirationTimestamp: metav1.NewTime(time.Now().Add(10 * time.Minute))},
+		}
 	case "POST events":
 		event := &v1.Event{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"}}
 		w.decode(body, event)
@@ -337,9 +432,20 @@ func (w *podWorld) serve(method string, path []string, body []byte) any {
 		}
 		return pod
 	}
-	list := v1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(w.version)}}
+	if path[len(path)-1] == "services" {
+		return v1.ServiceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceList"}, ListMeta: w.listMeta()}
+	}
+	return cmp.Or(w.lagging, w.podList())
+}
+
+func (w *podWorld) listMeta() metav1.ListMeta {
+	return metav1.ListMeta{ResourceVersion: strconv.Itoa(w.version)}
+}
+
+func (w *podWorld) podList() *v1.PodList {
+	list := &v1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, ListMeta: w.listMeta()}
 	for pod := range maps.Values(w.pods) {
-		list.Items = append(list.Items, *pod)
+		list.Items = append(list.Items, *pod.DeepCopy())
 	}
 	return list
 }

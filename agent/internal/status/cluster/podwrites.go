@@ -96,7 +96,7 @@ func (p *Pods) reportRefusal(key podKey, err error) {
 func (p *Pods) write(ctx context.Context, key podKey, hurry bool) error {
 	var pair podPair
 	p.update(key, func(known *podPair) {
-		if p.listed {
+		if p.listed && !p.paused {
 			pair = *known
 		}
 	})

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/apitypes"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -41,7 +42,11 @@ func (f history) notAdmitted() Finding {
 	if !f.is(v1.PodScheduled) {
 		finding.Reason, finding.Cause = "DoesNotFit", "It does not fit on this node: "+message+"."
 	}
-	if f.missingObject(&finding, message) {
+	if finding.Reason == apitypes.ReasonWaitingForCluster {
+		finding.Changes = []Change{advise(`Bring the API server back; "podherd doctor" says what is in the way. The annotation %s, "true" or "false", `+
+			"says whether a pod starts without it, if all that it needs is saved. It must be set while the node is connected.", apitypes.StartOfflineAnnotation)}
+		return finding
+	} else if f.missingObject(&finding, message) {
 		return finding
 	}
 	add := func(c Change) { finding.Changes = append(finding.Changes, c) }

@@ -81,6 +81,13 @@ func (o *getOptions) checkSelection(k kind.Kind, names []string) error {
 	return nil
 }
 
+// noteCutOff says so if the cluster may no longer want these pods.
+func noteCutOff(cmd *cobra.Command, c *client.Client) {
+	if link, err := c.Link(cmd.Context(), false); err == nil && !link.CutOffSince.IsZero() {
+		cmd.PrintErrln(`Warning: the node is cut off from its cluster, which may have deleted or replaced these pods; see "podherd why".`)
+	}
+}
+
 func getObjects(cmd *cobra.Command, k kind.Kind, names []string, o *getOptions) error {
 	ctx, c, query := cmd.Context(), cli.Connect(cmd), o.query(k)
 	query.Table = o.Format == "" || o.Format == "wide"
@@ -107,6 +114,9 @@ func getObjects(cmd *cobra.Command, k kind.Kind, names []string, o *getOptions) 
 	}
 	if query.Table && len(page.Rows) == 0 && !o.watch {
 		cmd.PrintErrln(noneFound(query.Namespace))
+	}
+	if query.Table && k == kind.Pod && len(page.Rows) > 0 {
+		noteCutOff(cmd, c)
 	}
 	if err := out.print(page); err != nil || !o.watch {
 		return err

@@ -31,6 +31,7 @@ import (
 type agentOptions struct {
 	config                                        agent.Config
 	podSubnet, serviceSubnet, logFormat, logLevel string
+	saveSecrets                                   bool
 }
 
 func (o *agentOptions) addFlags(cmd *cobra.Command) {
@@ -60,6 +61,8 @@ func (o *agentOptions) addFlags(cmd *cobra.Command) {
 	f.StringVar(&cfg.Forwarding, "forwarding", cfg.Forwarding, "`what` the node forwards for other machines: published (ports), all, or auto for published where podherd turned ip_forward on")
 	f.StringVar(&cfg.Kubeconfig, "kubeconfig", "", "`file` with a Node's credential, to be a Node of its cluster without \"podherd join\"")
 	f.StringVar(&cfg.KubeletConfig, "kubelet-config", "", "`file` with a KubeletConfiguration, for a Node to use in place of its cluster's")
+	f.BoolVar(&o.saveSecrets, "save-secrets", true, "save a cluster's Secrets and tokens, so that their pods start after a reboot with no API server")
+	f.StringVar(&cfg.SecretsKey, "secrets-key", "", "`file` of 32 or more random bytes, off this disk, with which to encrypt the saved Secrets and tokens")
 	f.StringVar(&cfg.NodeName, "node-name", cfg.NodeName, "`name` of this node (default the host name)")
 	addNodeFlags(f, cfg)
 	addEvictionFlags(f, cfg)
@@ -111,6 +114,7 @@ func (o *agentOptions) complete(cmd *cobra.Command) error {
 	cfg := &o.config
 	cfg.Version = cmd.Root().Annotations["version"]
 	cmd.Flags().Visit(func(flag *pflag.Flag) { cfg.GivenFlags = append(cfg.GivenFlags, flag.Name) })
+	cfg.SaveNoSecrets = !o.saveSecrets
 	var podErr, serviceErr, overlapErr, logErr error
 	cfg.PodSubnet, podErr = podSubnetRule.parse(o.podSubnet)
 	cfg.ServiceSubnet, serviceErr = serviceSubnetRule.parse(o.serviceSubnet)
@@ -192,6 +196,9 @@ func makePathsAbsolute(cfg *agent.Config) error {
 	if cfg.Kubeconfig != "" {
 		resolve("kubeconfig", &cfg.Kubeconfig)
 	}
+	if cfg.SecretsKey != "" {
+		resolve("secrets-key", &cfg.SecretsKey)
+	}
 	if cfg.KubeletConfig != "" {
 		resolve("kubelet-config", &cfg.KubeletConfig)
 	}
@@ -253,6 +260,8 @@ func isHostPort(address string) bool {
 func checkConflicts(cmd *cobra.Command, cfg *agent.Config) error {
 	given := cmd.Flags().Changed
 	switch {
+	case cfg.SaveNoSecrets && cfg.SecretsKey != "":
+		return errors.New("--secrets-key and --save-secrets=false exclude each other")
 	case cfg.PrivateContainerd && given("containerd"):
 		return errors.New("--containerd and --private-containerd exclude each other")
 	case cfg.CNIConfDir != "" && (given("pod-subnet") || given("bridge")):

@@ -1,0 +1,85 @@
+package cluster
+
+import (
+	"context"
+	"io"
+	"net"
+	"strings"
+
+	"podherd/test/internal/node"
+)
+
+const relayAddress = node.Address + ":16443"
+
+// A Relay stands between the agent and the API server, which the test and the control plane reach directly. It outlasts PowerCut.
+type Relay struct {
+	c   *Cluster
+	cut func() // nil while it is
+}
+
+// JoinThroughRelay is Join for a story with partitions.
+func (c *Cluster) JoinThroughRelay() *Relay {
+	c.Helper()
+	c.Exec(node.Podherd, append([]string{"join"}, c.JoinArgs()...)...)
+	membership := node.StateDir + "/cluster/membership.json"
+	c.WriteFile(membership, strings.Replace(c.ReadFile(membership), Address, relayAddress, 1))
+	r := &Relay{c: c}
+	r.Heal()
+	c.Cleanup(func() {
+		c.deletePods()
+		r.Cut()
+	})
+	c.UsePodNetwork()
+	c.StartAgent()
+	c.WaitNodeReady()
+	return r
+}
+
+// Cut closes the agent's connections, and refuses new ones.
+func (r *Relay) Cut() {
+	if r.cut != nil {
+		r.cut()
+		r.cut = nil
+	}
+}
+
+// Heal undoes Cut.
+func (r *Relay) Heal() {
+	r.c.Helper()
+	if r.cut != nil {
+		return
+	}
+	listener, err := net.Listen("tcp", relayAddress)
+	r.c.Must(err)
+	open, cancel := context.WithCancel(context.Background())
+	r.cut = func() { cancel(); _ = listener.Close() }
+	go func() {
+		for {
+			agent, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go pass(open, agent)
+		}
+	}()
+}
+
+func pass(open context.Context, agent net.Conn) {
+	defer agent.Close()
+	server, err := new(net.Dialer).DialContext(open, "tcp", Address)
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	ended := make(chan struct{}, 2)
+	for _, ends := range [][2]net.Conn{{agent, server}, {server, agent}} {
+		go func() {
+			_, _ = io.Copy(ends[0], ends[1])
+			ended <- struct{}{}
+		}()
+	}
+	select {
+	case <-ended:
+	case <-open.Done():
+	}
+}

@@ -140,7 +140,7 @@ func powerCutWhileCutOff(c *cluster.Cluster) {
 	waitHeld(fenced, `podherd/start-offline is "false"`)
 	waitHeld(frail, `it needs configmap "frail"`)
 	wantMatch(c, c.CLI("get", "pods", "-n", c.Namespace), `^`+job+` +0/1 +WaitingForCluster`, `^done +0/1 +Completed`)
-	wantMatch(c, failing(c, "why", job, "-n", c.Namespace), `a\s+Job's`, `podherd/start-offline:\s+"true"`)
+	wantMatch(c, c.CLI("why", job, "-n", c.Namespace), `a\s+Job's`, `podherd/start-offline:\s+"true"`)
 	wantMatch(c, doctorSays(c), `^FAIL +cluster +cannot reach the API server`, `ConfigMap \S+/frail: .*damaged`)
 	deleted.WaitMarks("web start", 2)
 	forced.WaitMarks("web start", 2)

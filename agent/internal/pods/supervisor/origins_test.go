@@ -4,6 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
@@ -110,6 +111,25 @@ func TestPodWithItsSourcesUIDIsMadeOnce(t *testing.T) {
 		n.restart()
 		memory.want()
 		n.wantTrace("15m0s signal db:1", "15m4s gone db:1")
+	})
+}
+
+func TestAPodThatWentWhileTheNodeWasAwayKeepsSomeGraceUnlessItsNameIsNeeded(t *testing.T) {
+	story(t, func(n *node) {
+		list := func(pods ...*v1.Pod) {
+			set := desired.Set{Origin: desired.Cluster, Complete: true, Policy: desired.Policy{FromAPIServer: true, WhyRemoved: "it was deleted", Forced: true, MissedGrace: 20}}
+			for _, written := range pods {
+				written = defaults.Pod(written)
+				written.UID = types.UID(written.Name + written.Spec.Containers[0].Image)
+				set.Pods = append(set.Pods, desired.Pod{Written: written, UID: written.UID})
+			}
+			n.Want(set)
+			synctest.Wait()
+		}
+		list(pod("web", stubborn, 0), pod("db", stubborn, 0))
+		list(pod("db", "next", 0))
+		n.wantTrace("0s start web:stubborn", "0s signal web:stubborn", "21s gone web:stubborn",
+			"0s start db:stubborn", "0s signal db:stubborn", "3s gone db:stubborn", "3s start db:next")
 	})
 }
 

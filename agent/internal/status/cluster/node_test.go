@@ -9,7 +9,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -70,13 +69,9 @@ func (w *nodeWorld) wantRenewals(want int) {
 }
 
 // publishNode needs the lock.
-func (w *nodeWorld) publishNode(change string) *v1.Node {
-	w.version++
-	w.node.TypeMeta, w.node.ResourceVersion = metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}, strconv.Itoa(w.version)
-	text, err := json.Marshal(w.node)
-	w.must(err)
-	w.changes = append(w.changes, fmt.Sprintf(`{"type": %q, "object": %s}`+"\n", change, text))
-	w.wake()
+func (w *nodeWorld) publishNode(what string) *v1.Node {
+	w.node.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}
+	w.announce("nodes", what, w.node)
 	return w.node
 }
 

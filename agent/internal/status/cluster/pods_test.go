@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -316,5 +317,39 @@ func TestEventsWaitForTheAPIServerWithinABound(t *testing.T) {
 		w.event("web", "Killing", "last", 1)
 		w.stopAgent()
 		w.want(&w.writes, "event web web Killing 1")
+	})
+}
+
+func TestAReconnectionGoesInOrderAndAnOutageWritesNothing(t *testing.T) {
+	podStory(t, func(w *podWorld) {
+		w.locked(w.editSecret)
+		w.running("web", usesObjects, "")
+		w.then(func() { w.setAway(true) })
+		w.then(func() { close(w.exitOf("web", 0)) })
+		writes := w.disk.Writes()
+		if time.Sleep(time.Hour); w.disk.Writes() != writes {
+			t.Errorf("%d writes in an idle hour", w.disk.Writes()-writes)
+		}
+		w.then(func() { w.requests = nil; w.setAway(false) })
+		w.locked(func() { slices.Sort(w.requests[1:min(4, len(w.requests))]) })
+		w.want(&w.requests, "GET pods", "GET secrets", "GET services", "POST token", "PATCH status")
+	})
+}
+
+func TestAnOlderListIsBelievedOnlyOnceItHasLasted(t *testing.T) {
+	podStory(t, func(w *podWorld) {
+		var backup *v1.PodList
+		w.locked(func() { w.editSecret(); backup = w.podList() })
+		w.running("web", "", "")
+		w.then(func() { w.setAway(true) })
+		w.then(func() { w.lagging, w.changes, w.version = backup, w.changes[:1], 1; w.setAway(false) })
+		for _, want := range []int{1, 0} {
+			time.Sleep(4 * time.Minute)
+			w.locked(func() {
+				if len(w.saved) != want {
+					t.Errorf("after %v the node has %d pods", time.Since(w.began), len(w.saved))
+				}
+			})
+		}
 	})
 }

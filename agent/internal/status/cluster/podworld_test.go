@@ -82,12 +82,16 @@ type podWorld struct {
 // change is a line of the watch of one resource.
 type change struct{ resource, line string }
 
+func newPodWorld(t *testing.T) *podWorld {
+	return &podWorld{
+		t: t, began: time.Now(), pods: map[string]*v1.Pod{}, stored: map[string]*v1.Event{}, changed: make(chan struct{}),
+		disk: &offlinetest.Disk{}, saved: map[types.UID]store.Pod{}, durable: map[types.UID]store.Pod{}, exits: map[string]chan struct{}{},
+	}
+}
+
 func podStory(t *testing.T, tell func(*podWorld)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &podWorld{
-			t: t, began: time.Now(), pods: map[string]*v1.Pod{}, stored: map[string]*v1.Event{}, changed: make(chan struct{}),
-			disk: &offlinetest.Disk{}, saved: map[types.UID]store.Pod{}, durable: map[types.UID]store.Pod{}, exits: map[string]chan struct{}{},
-		}
+		w := newPodWorld(t)
 		w.startAgent()
 		defer func() { w.stopAgent(); time.Sleep(time.Minute) }()
 		tell(w)
@@ -154,11 +158,12 @@ func (w *podWorld) startAgent() {
 			},
 		},
 	})
-	objects.Restore(func() {
+	adopt := func() {
 		for _, pod := range w.saved {
 			w.must(s.Restore(store.Saved{Pod: pod, Rebooted: w.rebooted}, func(*v1.Pod) bool { return true }))
 		}
-	})
+	}
+	disk.SweepAfter(func() { objects.Restore(adopt) })
 	events := NewEvents(pods)
 	var parts sync.WaitGroup
 	w.supervisor, w.objects, w.events, w.stopAgent = s, objects, events, func() { cancel(); parts.Wait() }

@@ -151,7 +151,7 @@ func (f history) predecessor(previous agent.PodHistory) []Finding {
 
 // explained are the reasons of the events that the rules tell better.
 var explained = []string{
-	"Unhealthy", "NotReady", "BackOff", "Failed", "Exited", "FailedScheduling", "FailedMount", "FailedCreatePodSandBox", "NetworkNotReady", "InspectFailed",
+	"Unhealthy", "NotReady", "BackOff", "Failed", "Exited", "FailedScheduling", apitypes.ReasonWaitingForCluster, "FailedMount", "FailedCreatePodSandBox", "NetworkNotReady", "InspectFailed",
 	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod", "Evicted",
 	ProcessOOMKilled,
 	subpath.EventReason,

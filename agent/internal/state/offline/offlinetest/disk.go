@@ -17,6 +17,7 @@ type Disk struct {
 	mu            sync.Mutex
 	items, synced map[offline.Item][]byte
 	writes        int
+	loaded        map[offline.Item]bool
 }
 
 // Load is [offline.Store.Load].
@@ -26,7 +27,21 @@ func (d *Disk) Load(item offline.Item, decode func([]byte) error) error {
 	if d.items[item] == nil {
 		return errors.New("no copy of it was saved")
 	}
+	if d.loaded != nil {
+		d.loaded[item] = true
+	}
 	return decode(d.items[item])
+}
+
+// SweepAfter erases what restore does not load, as an agent does at its start.
+func (d *Disk) SweepAfter(restore func()) {
+	d.mu.Lock()
+	d.loaded = map[offline.Item]bool{}
+	d.mu.Unlock()
+	restore()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	maps.DeleteFunc(d.items, func(item offline.Item, _ []byte) bool { return !d.loaded[item] })
 }
 
 // Put is [offline.Store.Put].

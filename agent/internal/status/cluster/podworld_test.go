@@ -70,13 +70,13 @@ type podWorld struct {
 	noMirrors  bool
 	complaints []string
 	// The machine.
-	saved   map[types.UID]store.Pod
-	durable map[types.UID]store.Pod
-	// off says that the power is, and rebooted that it was since the last agent.
-	off, rebooted bool
-	exits         map[string]chan struct{}
-	starts        []string
-	unready       bool
+	saved    map[types.UID]store.Pod
+	durable  map[types.UID]store.Pod
+	rebooted map[types.UID]bool // since the pod was saved
+	off      bool               // the power
+	exits    map[string]chan struct{}
+	starts   []string
+	unready  bool
 }
 
 // change is a line of the watch of one resource.
@@ -150,6 +150,7 @@ func (w *podWorld) startAgent() {
 			Now: func() lifecycle.Instant { return lifecycle.Instant{Wall: time.Now(), Mono: time.Since(w.began)} },
 			Save: func(pod store.Pod, durable bool) error {
 				w.whileOn(func() {
+					delete(w.rebooted, pod.UID)
 					if w.saved[pod.UID] = pod; durable {
 						w.durable[pod.UID] = pod
 					}
@@ -160,7 +161,7 @@ func (w *podWorld) startAgent() {
 	})
 	adopt := func() {
 		for _, pod := range w.saved {
-			w.must(s.Restore(store.Saved{Pod: pod, Rebooted: w.rebooted}, func(*v1.Pod) bool { return true }))
+			w.must(s.Restore(store.Saved{Pod: pod, Rebooted: w.rebooted[pod.UID]}, func(*v1.Pod) bool { return true }))
 		}
 	}
 	disk.SweepAfter(func() { objects.Restore(adopt) })

@@ -48,7 +48,6 @@ type history struct {
 	// The lock guards the rest.
 	knownDeleted map[types.UID]time.Time
 	wanted       map[types.UID]bool
-	listed       bool              // by this agent
 	runs         map[types.UID]int // the latest
 	reported     map[types.UID]int32
 	// fenced are the pods that a reboot has stopped, and that must wait for a list.
@@ -95,7 +94,6 @@ func (h *history) step() {
 	case 2:
 		h.say("the agent restarts")
 		h.stopAgent()
-		h.locked(func() { h.listed, h.rebooted = false, false })
 		h.startAgent()
 	case 3, 4, 5:
 		if h.locked(h.changeLink); h.lagging != nil { // a longer lag is taken for a restore from a backup
@@ -165,7 +163,10 @@ func (h *history) powerCut() {
 	disk := h.disk.AfterPowerCut()
 	h.stopAgent()
 	h.locked(func() {
-		h.disk, h.saved, h.off, h.rebooted, h.listed = disk, maps.Clone(h.durable), false, true, false
+		h.disk, h.saved, h.off, h.rebooted = disk, maps.Clone(h.durable), false, map[types.UID]bool{}
+		for uid := range h.saved {
+			h.rebooted[uid] = true
+		}
 		for uid, run := range h.runs {
 			closeOnce(h.exitOf(uid, run))
 			h.fenced[uid] = true
@@ -258,7 +259,7 @@ func (h *history) noteWanted(set desired.Set) {
 		return
 	}
 	before := h.wanted
-	h.wanted, h.listed = map[types.UID]bool{}, true
+	h.wanted = map[types.UID]bool{}
 	clear(h.fenced)
 	for _, pod := range set.Pods {
 		h.wanted[pod.UID] = !pod.Over

@@ -59,6 +59,7 @@ test-race: setup-test
 # The race detector would make this fifteen times slower; a unit test runs a few scenarios under it.
 test-simulation:
 	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/pods/worker
+	go test -vet=off -tags $(TAGS) -run '^TestSimulation$$' ./agent/internal/status/cluster -histories 300
 
 NEWEST := $(CACHE)/containerd
 $(NEWEST)/containerd: test/containerd/go.mod
@@ -99,6 +100,7 @@ soak: test-binaries
 
 simulate:
 	go test -tags $(TAGS) ./agent/internal/pods/worker -run TestSimulation -scenarios 1000000 -timeout 0
+	go test -tags $(TAGS) ./agent/internal/status/cluster -run TestSimulation -histories 20000 -timeout 0
 
 FUZZTIME ?= 1m
 fuzz:

@@ -1,6 +1,7 @@
 # make bench         podherd, the kubelet and podman on the same work
 # make bench-scale   podherd's costs at 50 and 500 pods      make bench-churn   whether anything grows in 20 minutes
 # make bench-cluster podherd and the kubelet as Nodes of a cluster
+# make bench-idle    the bytes that an idle Node writes in an hour, connected and cut off
 # docs/internals/testing.md describes these.
 
 .PHONY: bench bench-agents bench-report bench-binaries bench-scale bench-churn bench-cluster
@@ -52,6 +53,10 @@ bench-cluster: cluster-programs bench-binaries
 		$(call measure,(?i)TestJoined$$agent,-pods $(or $(PODS),20) -window $(or $(WINDOW),30s)) || exit 1; \
 	done
 	@go run -tags $(TAGS) ./test/bench/render $(BENCH)/cluster
+
+.PHONY: bench-idle
+bench-idle: cluster-programs bench-binaries
+	@$(call measure,TestIdleWrites,-pods $(or $(PODS),5) -window $(or $(WINDOW),1h) -test.v)
 
 MINUTES ?= 20
 bench-churn: bench-binaries

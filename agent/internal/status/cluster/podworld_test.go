@@ -226,7 +226,7 @@ func (w *podWorld) do(ctx context.Context, job worker.Job) (fact lifecycle.Fact)
 		case <-ctx.Done():
 			return nil
 		}
-	case lifecycle.Signal:
+	case lifecycle.Signal, lifecycle.Kill:
 		time.AfterFunc(500*time.Millisecond, func() { w.locked(func() { closeOnce(exit) }) })
 		return lifecycle.Signalled{Op: op}
 	case lifecycle.ReadinessProbe:

@@ -24,7 +24,7 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 100, "how many random histories the simulation runs")
+	histories = flag.Int("histories", 20, "how many random histories the simulation runs")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first")
 )
 

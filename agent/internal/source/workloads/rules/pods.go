@@ -50,6 +50,8 @@ func (p *pass) findRevision(template *v1.PodTemplateSpec) *Revision {
 		}
 		if sameConfig && manifest.SameTemplate(&rev.Template, template) {
 			rev.Config = cmp.Or(rev.Config, p.config)
+			// For the default account this edit rolls nothing out, but it decides whether later pods get a token.
+			rev.Template.Spec.AutomountServiceAccountToken = template.Spec.AutomountServiceAccountToken
 			return rev
 		}
 	}

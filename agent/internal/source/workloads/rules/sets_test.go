@@ -61,6 +61,19 @@ func TestGivingUpATokenRollsOutAtAnEditAndNotAtAnUpgrade(t *testing.T) {
 	wantSame(n, "revisions after an edit", revisions(func(*rules.Revision) {}), before+1)
 }
 
+func TestLaterPodsOfTheDefaultAccountFollowAnEditOfAutomount(t *testing.T) {
+	n := running(t, "Deployment", "minReadySeconds: 0")
+	for _, automount := range []*bool{new(false), nil} {
+		n.object, _ = n.object.DeepCopyObject().(catalog.Object)
+		desired.Template(n.object).Spec.AutomountServiceAccountToken = automount
+		n.settle()
+		n.updateRecord(func(r *rules.Record) {
+			wantSame(n, "revisions", len(r.Revisions), 1)
+			wantSame(n, "the field is unset", r.Revisions[0].Template.Spec.AutomountServiceAccountToken == nil, automount == nil)
+		})
+	}
+}
+
 func TestOrdinalsComeAndGoInOrder(t *testing.T) {
 	n := newNode(t)
 	n.apply("StatefulSet", "a", "replicas: 3")

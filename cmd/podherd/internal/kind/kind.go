@@ -38,6 +38,7 @@ var (
 	ReplicaSet            = Kind{Plural: "replicasets", Singular: "replicaset", Short: "rs", API: apps}
 	StatefulSet           = Kind{Plural: "statefulsets", Singular: "statefulset", Short: "sts", API: apps}
 	DaemonSet             = Kind{Plural: "daemonsets", Singular: "daemonset", Short: "ds", API: apps}
+	ControllerRevision    = Kind{Plural: "controllerrevisions", Singular: "controllerrevision", API: apps}
 	Job                   = Kind{Plural: "jobs", Singular: "job", API: batch}
 	CronJob               = Kind{Plural: "cronjobs", Singular: "cronjob", Short: "cj", API: batch}
 	Manifest              = Kind{Plural: "manifests", Singular: "manifest"}

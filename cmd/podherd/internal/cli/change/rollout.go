@@ -1,22 +1,17 @@
 package change
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"podherd/agent"
 
 	"github.com/spf13/cobra"
-	appsv1 "k8s.io/api/apps/v1"
 
 	"podherd/cmd/podherd/internal/cli"
 	"podherd/cmd/podherd/internal/kind"
-	"podherd/cmd/podherd/internal/output"
 	"podherd/internal/escape"
 )
 
@@ -85,41 +80,5 @@ func newRolloutStatusCommand() *cobra.Command {
 	}
 	cli.AddNamespaceFlag(cmd, &namespace)
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "fail after this long; 0 waits for as long as it takes")
-	return cmd
-}
-
-func newRolloutHistoryCommand() *cobra.Command {
-	var namespace string
-	cmd := &cobra.Command{
-		Use:     "history deploy/NAME",
-		Short:   "List the versions of a Deployment",
-		Example: "  podherd rollout history deploy/web",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ref, err := cli.ParseRef(namespace, args, kind.Deployment, kind.Set{kind.Deployment})
-			if err != nil {
-				return cli.UsageError(cmd, err)
-			}
-			sets, err := cli.Owned[*appsv1.ReplicaSet](cmd.Context(), cli.Connect(cmd), ref, kind.ReplicaSet)
-			if err != nil {
-				return err
-			}
-			revision := func(set *appsv1.ReplicaSet) int {
-				number, _ := strconv.Atoi(set.Annotations["deployment.kubernetes.io/revision"])
-				return number
-			}
-			slices.SortFunc(sets, func(a, b *appsv1.ReplicaSet) int { return revision(a) - revision(b) })
-			var table output.Table
-			table.Add("REVISION", "PODS", "IMAGES", "CHANGE-CAUSE")
-			for _, set := range sets {
-				var images []string
-				for _, c := range set.Spec.Template.Spec.Containers {
-					images = append(images, c.Image)
-				}
-				table.Add(strconv.Itoa(revision(set)), fmt.Sprint(set.Status.Replicas), strings.Join(images, ","), cmp.Or(set.Annotations["kubernetes.io/change-cause"], "<none>"))
-			}
-			return table.Flush(cmd.OutOrStdout())
-		},
-	}
-	cli.AddNamespaceFlag(cmd, &namespace)
 	return cmd
 }

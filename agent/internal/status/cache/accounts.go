@@ -33,7 +33,7 @@ func (a *Accounts) stores() []loader {
 
 // Set replaces all with those among objects.
 func (a *Accounts) Set(objects catalog.Catalog) {
-	accounts := catalog.Identified[v1.ServiceAccount](objects)
+	accounts := rbac.ServiceAccounts(objects)
 	for _, o := range accounts {
 		o.ObjectMeta = desired.ServedMeta(o.ObjectMeta)
 	}

@@ -28,6 +28,8 @@ type Change struct {
 	Object string `json:"object"` // as in "pod/default/web"
 	Action Action `json:"action"`
 	File   string `json:"file"`
+	// Warning says why the file's definition of the object will not be used.
+	Warning string `json:"warning,omitempty"`
 }
 
 // Action is a kind of change.

@@ -13,6 +13,7 @@ type ManifestFile struct {
 	State    State             `json:"state"`
 	Objects  []string          `json:"objects,omitempty"` // those that count, as "pod/namespace/name"
 	Refused  []string          `json:"refused,omitempty"` // in the file, but not taken from it
+	Unused   []string          `json:"unused,omitempty"`  // in the file, but another file's definition counts
 	Errors   []ManifestProblem `json:"errors,omitempty"`
 	Warnings []ManifestProblem `json:"warnings,omitempty"` // what will not happen
 	Notes    []ManifestProblem `json:"notes,omitempty"`

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -62,6 +63,22 @@ func TestWhatControllersRead(t *testing.T) {
 			}
 			wantMatch(n, node.RunWith("", node.Podherd, "why", "-n", "shop"), `^ingress/site in namespace shop`, `\|1$`)
 		})
+		n.Case("two apps with one account", func(n *node.Node) {
+			const account = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: shared}, automountServiceAccountToken: %t}\n"
+			for i, name := range []string{"one", "two"} {
+				n.WriteFile("/tmp/"+name+".yaml", fmt.Sprintf(account, i == 0)+configMapText(name, "a"))
+			}
+			n.CLI("apply", "-f", "/tmp/one.yaml")
+			wantMatch(n, node.RunWith("", node.Podherd, "apply", "-f", "/tmp/two.yaml"), `warning: two.yaml: serviceaccount/default/shared is not used.* one.yaml:1`, `\|0$`)
+			wantEqual(n, "no difference", node.RunWith("", node.Podherd, "diff", "-f", "/tmp/two.yaml"), "||0")
+			n.CLI("delete", "-f", "/tmp/two.yaml")
+			wantEqual(n, "the first app's file", n.ReadFile(node.ManifestDir+"/one.yaml"), n.ReadFile("/tmp/one.yaml"))
+			wantEqual(n, "the second is there", inFolder("two.yaml"), false)
+			n.CLI("apply", "-f", "/tmp/two.yaml")
+			n.CLI("delete", "-f", "/tmp/one.yaml")
+			wantMatch(n, n.CLI("get", "sa", "shared", "-o", "yaml"), `automountServiceAccountToken: false`)
+			wantMatch(n, n.Kubectl("get", "sa"), `^default `)
+		})
 		for kind, name := range map[string]string{"StatefulSet": "set", "DaemonSet": "daemon"} {
 			n.Case(kind, func(n *node.Node) {
 				spec := map[string]string{"StatefulSet": "replicas: 1", "DaemonSet": "minReadySeconds: 0"}[kind]
@@ -69,6 +86,8 @@ func TestWhatControllersRead(t *testing.T) {
 				n.Kubectl("rollout", "restart", kind+"/"+name)
 				wantMatch(n, n.Kubectl("rollout", "history", kind+"/"+name), `^1 +<none>\n2 +<none>`)
 				wantMatch(n, n.Kubectl("rollout", "history", kind+"/"+name, "--revision=2"), `restartedAt`, `Image:\s+\S*busybox`)
+				n.CLI("rollout", "status", kind+"/"+name)
+				wantMatch(n, n.CLI("rollout", "history", kind+"/"+name), `^1 +[01] +\S*busybox\S* +<none>\n2 +1 `)
 				wantMatch(n, n.Kubectl("get", "controllerrevisions"), `^`+name+`-\w+ +`+strings.ToLower(kind)+`.apps/`+name+` +2 `)
 			})
 		}

@@ -44,6 +44,7 @@ type folderState struct {
 type entry struct {
 	scanResult
 	current    []manifest.Object  // replaced, never changed in place
+	unused     []manifest.Object  // of the content that was last accepted, those that another file has; they are not saved
 	namespaces []*v1.Namespace    // of the content that was last accepted; they are not saved
 	accepted   bool               // the latest content is current
 	changed    time.Time          // when the content last changed
@@ -121,6 +122,7 @@ func (f *folderState) update(scan map[string]scanResult, began, now time.Time) {
 	if transferred || len(f.removed) < pending {
 		f.acceptCandidates(now)
 	}
+	f.adoptUnused()
 	f.dateObjects(now)
 }
 
@@ -129,7 +131,7 @@ func (f *folderState) removeObjects(path string, e *entry, now time.Time) {
 	for _, o := range e.current {
 		f.removed[o.Key()] = removedObject{Object: o, path: path, since: now, gone: true, digest: e.digest}
 	}
-	e.current = nil
+	e.current, e.unused = nil, nil
 }
 
 func (f *folderState) observe(path string, seen scanResult, now time.Time) {

@@ -40,7 +40,8 @@ func (f *folderState) acceptCandidates(now time.Time) {
 	}
 	for _, path := range candidates {
 		e := f.files[path]
-		e.current, e.namespaces, e.accepted, e.conflicts = e.content.Objects, e.content.Namespaces, true, nil
+		e.current, e.unused, e.namespaces, e.accepted, e.conflicts = nil, nil, e.content.Namespaces, true, nil
+		e.take(e.content.Objects, func(o manifest.Object) bool { return !o.Repeatable() || f.removed[o.Key()].path == path })
 		for _, o := range e.current {
 			delete(f.removed, o.Key())
 		}
@@ -83,6 +84,9 @@ func (f *folderState) takeOwnership(path string, owners map[string]location) boo
 		current[o.Key()] = o.Value
 	}
 	for _, o := range e.content.Objects {
+		if o.Repeatable() {
+			continue
+		}
 		owner, owned := owners[o.Key()]
 		// A file that was refused for this object must not get it while an editor saves the owner.
 		if was, ok := f.removed[o.Key()]; ok && !owned && e.conflicts != nil {

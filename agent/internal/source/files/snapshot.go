@@ -63,13 +63,16 @@ func (f *folderState) namespaces() (all []*v1.Namespace) {
 
 func (f *folderState) snapshot(now time.Time) Snapshot {
 	s := Snapshot{Objects: f.objects(), Namespaces: f.namespaces()}
+	counting := f.repeatable()
 	for _, path := range slices.Sorted(maps.Keys(f.files)) {
 		e := f.files[path]
 		stillOpen := e.busy && now.Sub(e.opened) >= removalDelay
 		if unread := e.digest == "" && e.failure == ""; e.busy && unread && !stillOpen && len(e.current) == 0 {
 			continue // every new file passes through this
 		}
-		s.Files = append(s.Files, e.report(path, stillOpen))
+		file := e.report(path, stillOpen)
+		e.reportUnused(&file, counting)
+		s.Files = append(s.Files, file)
 	}
 	return s
 }

@@ -85,7 +85,7 @@ func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apity
 		// The agent may not have acted on the file yet, so a draft must be like both to be no change.
 		before, atStake = slices.Concat(oldLoaded, oldHeld), slices.Concat(current, oldLoaded)
 		if len(plan.Differences(before, after)) == 0 {
-			before = slices.Concat(current, oldHeld)
+			before = slices.Concat(current, oldHeld, f.definedElsewhere(draft.Path, oldLoaded))
 		}
 		if err := handOver(&r, old); err != nil {
 			return r, err
@@ -100,6 +100,17 @@ func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apity
 		r.Diff, err = unified(draft.Path, differences)
 	}
 	return r, err
+}
+
+// definedElsewhere returns those of a file's objects that are unused, since another file's definition counts.
+func (f *Folder) definedElsewhere(path string, objects []catalog.Object) []catalog.Object {
+	elsewhere := map[string]bool{}
+	for _, e := range f.Objects().All() {
+		if o := (manifest.Object{Value: e.Object}); o.Repeatable() && e.File != path {
+			elsewhere[o.Key()] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(objects), func(o catalog.Object) bool { return !elsewhere[manifest.Object{Value: o}.Key()] })
 }
 
 func unified(path string, differences []plan.Difference) (string, error) {

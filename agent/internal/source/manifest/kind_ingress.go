@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	networking "k8s.io/api/networking/v1"
-	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -130,9 +129,8 @@ func validateReference(r *report, at string, group *string, kind, name string) {
 	if group != nil {
 		r.name(at+".apiGroup", *group, dnsSubdomain)
 	}
-	segment := nameRule{content.IsPathSegmentName, `no "/" or "%", and not "." or ".."`}
-	r.name(at+".kind", kind, segment)
-	r.name(at+".name", name, segment)
+	r.name(at+".kind", kind, pathSegment)
+	r.name(at+".name", name, pathSegment)
 }
 
 func checkIngressClass(r *report, written *networking.IngressClass) {

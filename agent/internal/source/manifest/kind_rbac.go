@@ -5,19 +5,15 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/desired/rbac"
 )
 
-// roleName allows names such as "system:metrics-reader".
-var roleName = nameRule{func(name string) []string {
-	if name == "." || name == ".." || len(name) > 253 || strings.ContainsAny(name, "/%") {
-		return []string{"not valid"}
-	}
-	return nil
-}, `at most 253 characters, with no "/" or "%"`}
+// pathSegment allows names such as "system:metrics-reader".
+var pathSegment = nameRule{content.IsPathSegmentName, `no "/" or "%", and not "." or ".."`}
 
 func checkServiceAccount(r *report, written *v1.ServiceAccount) {
 	validateMetadata(r, &written.ObjectMeta)
@@ -27,12 +23,12 @@ func checkServiceAccount(r *report, written *v1.ServiceAccount) {
 }
 
 func checkRole(r *report, written *rbacv1.Role) {
-	validateNamedMetadata(r, &written.ObjectMeta, roleName)
+	validateNamedMetadata(r, &written.ObjectMeta, pathSegment)
 	validateRules(r, written.Rules, false)
 }
 
 func checkClusterRole(r *report, written *rbacv1.ClusterRole) {
-	validateNamedMetadata(r, &written.ObjectMeta, roleName)
+	validateNamedMetadata(r, &written.ObjectMeta, pathSegment)
 	validateRules(r, written.Rules, true)
 	if written.AggregationRule == nil {
 		return
@@ -75,20 +71,20 @@ func validateRules(r *report, rules []rbacv1.PolicyRule, ofCluster bool) {
 }
 
 func checkRoleBinding(r *report, written *rbacv1.RoleBinding) {
-	validateNamedMetadata(r, &written.ObjectMeta, roleName)
+	validateNamedMetadata(r, &written.ObjectMeta, pathSegment)
 	oneOf(r, "roleRef.kind", &written.RoleRef.Kind, "Role", "ClusterRole")
 	validateBinding(r, &written.RoleRef, written.Subjects, false)
 }
 
 func checkClusterRoleBinding(r *report, written *rbacv1.ClusterRoleBinding) {
-	validateNamedMetadata(r, &written.ObjectMeta, roleName)
+	validateNamedMetadata(r, &written.ObjectMeta, pathSegment)
 	oneOf(r, "roleRef.kind", &written.RoleRef.Kind, "ClusterRole")
 	validateBinding(r, &written.RoleRef, written.Subjects, true)
 }
 
 func validateBinding(r *report, role *rbacv1.RoleRef, subjects []rbacv1.Subject, ofCluster bool) {
 	oneOf(r, "roleRef.apiGroup", &role.APIGroup, "", rbacv1.GroupName)
-	r.name("roleRef.name", role.Name, roleName)
+	r.name("roleRef.name", role.Name, pathSegment)
 	for i, subject := range subjects {
 		at := item("subjects", i)
 		oneOf(r, at+".kind", &subject.Kind, rbacv1.ServiceAccountKind, rbacv1.UserKind, rbacv1.GroupKind)
@@ -103,9 +99,10 @@ func validateBinding(r *report, role *rbacv1.RoleRef, subjects []rbacv1.Subject,
 			r.fail(at+".apiGroup", "must be empty for a ServiceAccount")
 		}
 		if ofCluster {
-			r.name(at+".namespace", subject.Namespace, dnsLabel)
-		} else {
-			r.optionalName(at+".namespace", subject.Namespace, dnsLabel)
+			r.require(at+".namespace", subject.Namespace)
+		}
+		if subject.Namespace != "" && len(dnsLabel.validate(subject.Namespace)) > 0 { // Kubernetes takes any text here
+			r.warn(at+".namespace", "%q is no namespace's name, so this binds no account", subject.Namespace)
 		}
 	}
 }

@@ -22,6 +22,8 @@ type kind struct {
 	declare func(*parser, document.Document)
 	// skipsRetired keeps a file loading that has the kind in a retired apiVersion.
 	skipsRetired bool
+	// repeatable kinds may have an object defined more than once, as charts do. One definition counts.
+	repeatable bool
 }
 
 const (
@@ -43,14 +45,14 @@ var kinds = map[string]kind{
 	"RuntimeClass":          {apiVersion: "node.k8s.io/v1", loader: loaderOf(checkRuntimeClass), clusterScoped: true},
 
 	"Namespace":    {apiVersion: "v1", declare: (*parser).namespace, clusterScoped: true},
-	"Ingress":      {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngress), skipsRetired: true},
-	"IngressClass": {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngressClass), skipsRetired: true, clusterScoped: true},
+	"Ingress":      {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngress), skipsRetired: true, repeatable: true},
+	"IngressClass": {apiVersion: "networking.k8s.io/v1", loader: loaderOf(checkIngressClass), skipsRetired: true, repeatable: true, clusterScoped: true},
 
-	"ServiceAccount":     {apiVersion: "v1", loader: loaderOf(checkServiceAccount)},
-	"Role":               {apiVersion: rbacV1, loader: loaderOf(checkRole), skipsRetired: true},
-	"RoleBinding":        {apiVersion: rbacV1, loader: loaderOf(checkRoleBinding), skipsRetired: true},
-	"ClusterRole":        {apiVersion: rbacV1, loader: loaderOf(checkClusterRole), skipsRetired: true, clusterScoped: true},
-	"ClusterRoleBinding": {apiVersion: rbacV1, loader: loaderOf(checkClusterRoleBinding), skipsRetired: true, clusterScoped: true},
+	"ServiceAccount":     {apiVersion: "v1", loader: loaderOf(checkServiceAccount), repeatable: true},
+	"Role":               {apiVersion: rbacV1, loader: loaderOf(checkRole), skipsRetired: true, repeatable: true},
+	"RoleBinding":        {apiVersion: rbacV1, loader: loaderOf(checkRoleBinding), skipsRetired: true, repeatable: true},
+	"ClusterRole":        {apiVersion: rbacV1, loader: loaderOf(checkClusterRole), skipsRetired: true, repeatable: true, clusterScoped: true},
+	"ClusterRoleBinding": {apiVersion: rbacV1, loader: loaderOf(checkClusterRoleBinding), skipsRetired: true, repeatable: true, clusterScoped: true},
 
 	"ReplicationController": {apiVersion: "v1"},
 	"Deployment":            {apiVersion: "apps/v1", loader: loaderOf(checkDeployment)},

@@ -45,6 +45,16 @@ func (o Object) Key() string {
 	return key(o.Value.GetObjectKind().GroupVersionKind().Kind, o.Value.GetNamespace(), o.Value.GetName())
 }
 
+// Repeatable reports whether another definition of the object is left unused, where for most kinds it refuses its file.
+func (o Object) Repeatable() bool {
+	return kinds[o.Value.GetObjectKind().GroupVersionKind().Kind].repeatable
+}
+
+// WhyUnused is the warning for a definition that differs from the one that counts, which is at source.
+func (o Object) WhyUnused(source string) string {
+	return fmt.Sprintf("%s is not used: it is already defined otherwise in %s; rename or remove one", o.Key(), source)
+}
+
 func key(kind, namespace, name string) string {
 	if kinds[kind].clusterScoped {
 		return strings.ToLower(kind) + "/" + name
@@ -212,7 +222,13 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 		return
 	}
 	id := key(head.Kind, head.Metadata.Namespace, head.Metadata.Name)
-	if first, repeated := p.firstLine[id]; repeated && head.Metadata.Name != "" {
+	if first, repeated := p.firstLine[id]; repeated && kinds[head.Kind].repeatable {
+		if this.repeated = !this.hook.held && slices.Contains(p.Keys, id); this.repeated {
+			r.warn("metadata.name", "%s is already defined on line %d, so this one is not used", id, first)
+		} else if !this.hook.held {
+			p.Keys, p.firstLine[id] = append(p.Keys, id), doc.Line()
+		}
+	} else if repeated && head.Metadata.Name != "" {
 		r.fail("metadata.name", "%s is already defined on line %d; rename or remove one", id, first)
 	} else if p.firstLine[id] = doc.Line(); !this.hook.held {
 		p.Keys = append(p.Keys, id)
@@ -223,7 +239,7 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 		if kinds[head.Kind].clusterScoped {
 			value.SetNamespace("") // as kubectl does, since charts often give one
 		}
-		if this.value = value; this.hook.held {
+		if this.value = value; this.hook.held || this.repeated {
 			return
 		}
 		p.Objects = append(p.Objects, Object{Value: value, Line: doc.Line()})

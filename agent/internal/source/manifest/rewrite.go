@@ -33,6 +33,8 @@ type part struct {
 	head  header
 	hook  hook
 	value catalog.Object // nil if it is skipped
+	// repeated is true if an earlier definition in the file counts in its place.
+	repeated bool
 }
 
 func (p *part) key() string { return Object{Value: p.value}.Key() }
@@ -57,7 +59,7 @@ func (t *Text) Objects() (loaded, held []catalog.Object) {
 	for _, p := range t.parts {
 		if p.value != nil && p.hook.held {
 			held = append(held, p.value)
-		} else if p.value != nil {
+		} else if p.value != nil && !p.repeated {
 			loaded = append(loaded, p.value)
 		}
 	}

@@ -37,19 +37,27 @@ func Of(files []apitypes.File, current catalog.Catalog) ([]apitypes.Change, erro
 			after[keyOf(e)] = e
 		}
 	}
+	var unused []entry
 	for _, file := range files {
 		parsed := manifest.Parse(file.Path, file.Data)
 		if len(parsed.Errors) > 0 {
 			return nil, fmt.Errorf("%s", parsed.Errors[0])
 		}
 		for _, o := range parsed.Objects {
-			if owner, taken := after[o.Key()]; taken {
+			defined := entry{Object: o.Value, File: file.Path, Line: o.Line}
+			if owner, taken := after[o.Key()]; taken && o.Repeatable() {
+				if before[o.Key()].File == file.Path { // which had it first, and keeps it
+					after[o.Key()], defined = defined, owner
+				}
+				unused = append(unused, defined)
+				continue
+			} else if taken {
 				return nil, fmt.Errorf("%s:%d: %s is already defined in %s, which keeps it; apply it under that name with --name, or remove it there", file.Path, o.Line, o.Key(), owner.Source())
 			}
 			if field, why := manifest.ForbiddenEdit(before[o.Key()].Object, o.Value); why != "" {
 				return nil, fmt.Errorf("%s", manifest.Problem{File: file.Path, Line: o.Line, Field: field, Message: o.Key() + " " + why})
 			}
-			after[o.Key()] = entry{Object: o.Value, File: file.Path, Line: o.Line}
+			after[o.Key()] = defined
 		}
 	}
 
@@ -59,6 +67,13 @@ func Of(files []apitypes.File, current catalog.Catalog) ([]apitypes.Change, erro
 		if action := compare(before[key], e, current, next); touched[e.File] || action != apitypes.Unchanged {
 			changes = append(changes, apitypes.Change{Object: key, Action: action, File: e.File})
 		}
+	}
+	for _, e := range unused {
+		change := apitypes.Change{Object: keyOf(e), Action: apitypes.Unchanged, File: e.File}
+		if owner := after[change.Object]; !equality.Semantic.DeepEqual(e.Object, owner.Object) {
+			change.Warning = manifest.Object{Value: e.Object}.WhyUnused(owner.Source())
+		}
+		changes = append(changes, change)
 	}
 	for key, e := range before {
 		if _, stays := after[key]; !stays {

@@ -80,8 +80,9 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 			d.remove = append(d.remove, r.Path)
 		}
 	}
+	from := filesToDeleteFrom(d.named, files)
 	namedIn := func(f agent.ManifestFile) []string {
-		return slices.DeleteFunc(slices.Clone(f.Objects), func(key string) bool { return !d.named[key] })
+		return slices.DeleteFunc(definedIn(f), func(key string) bool { return from[key] != f.Path })
 	}
 	for _, f := range files {
 		exists[f.Path] = true
@@ -90,7 +91,7 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 		}
 		switch named := namedIn(f); {
 		case len(named) == 0 || strings.HasSuffix(f.Path, apitypes.HooksSuffix):
-		case len(named) == len(f.Objects):
+		case len(named) == len(definedIn(f)):
 			d.remove = append(d.remove, f.Path)
 		default:
 			d.shorten = append(d.shorten, apitypes.Draft{File: apitypes.File{Path: f.Path}, Without: named})
@@ -100,7 +101,7 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 		// Hooks go with their file. Those of a first install that failed have none.
 		switch owner, isHooks := strings.CutSuffix(f.Path, apitypes.HooksSuffix); {
 		case !isHooks:
-		case slices.Contains(d.remove, owner), !exists[owner] && len(f.Objects) > 0 && len(namedIn(f)) == len(f.Objects):
+		case slices.Contains(d.remove, owner), !exists[owner] && len(namedIn(f)) > 0 && len(namedIn(f)) == len(definedIn(f)):
 			d.remove = append(d.remove, f.Path)
 		case len(namedIn(f)) > 0:
 			d.shorten = append(d.shorten, apitypes.Draft{File: apitypes.File{Path: f.Path}, Without: namedIn(f)})
@@ -110,6 +111,22 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 		d.missing = append(d.missing, slices.DeleteFunc(slices.Clone(r.Objects), func(key string) bool { return present[key] })...)
 	}
 	return d
+}
+
+func definedIn(f agent.ManifestFile) []string { return slices.Concat(f.Objects, f.Unused) }
+
+// filesToDeleteFrom takes an object that several files define from the one that has most of the named objects, so that another app keeps its own.
+func filesToDeleteFrom(named map[string]bool, files []agent.ManifestFile) map[string]string {
+	from, most := map[string]string{}, map[string]int{}
+	for _, f := range files {
+		keys := slices.DeleteFunc(definedIn(f), func(key string) bool { return !named[key] })
+		for _, key := range keys {
+			if len(keys) > most[key] || len(keys) == most[key] && len(keys) == len(definedIn(f)) {
+				from[key], most[key] = f.Path, len(keys)
+			}
+		}
+	}
+	return from
 }
 
 func (d *fileDeletion) carryOut(ctx context.Context, w *writer, plan deletion, wait bool) error {

@@ -175,6 +175,9 @@ func showChanges(cmd *cobra.Command, changes []apitypes.Change) error {
 	table.Add("ACTION", "OBJECT", "FILE")
 	for _, change := range changes {
 		table.Add(string(change.Action), change.Object, change.File)
+		if change.Warning != "" {
+			cmd.PrintErrln("warning:", escape.Line(change.File+": "+change.Warning))
+		}
 	}
 	return table.Flush(cmd.OutOrStdout())
 }

@@ -53,6 +53,7 @@ func (a *agent) checkRoom() error {
 func (a *agent) watchedFiles() files.Config {
 	cfg := a.cfg.files()
 	cfg.CheckRoom, cfg.SaveFailed, cfg.BeforeSave = a.checkRoom, a.disk.SaveFailed, a.controller.Retain
+	cfg.AfterScan = a.folder.RemoveOrphanedHooks
 	cfg.EditWaits = func(problem apitypes.ManifestProblem) {
 		a.recordNode(v1.EventTypeWarning, "FailedSave", problem.String())
 	}

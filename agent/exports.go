@@ -29,18 +29,32 @@ type ManifestProblem = apitypes.ManifestProblem
 // A file named in paths is checked whatever its name. The error is about a
 // path that does not exist; a bad manifest is a file with Errors.
 func Validate(paths []string, stdin io.Reader) ([]ManifestFile, error) {
-	return files.Check(paths, stdin, nil)
+	return ValidateWith(paths, stdin, ValidateOptions{})
 }
 
 // ValidateReferences is [Validate] for files that stand on their own. It also warns of what
 // an object names and no file provides. Given one file alone, it only notes what is missing.
 func ValidateReferences(paths []string, stdin io.Reader) ([]ManifestFile, error) {
+	return ValidateWith(paths, stdin, ValidateOptions{References: true})
+}
+
+// ValidateOptions are the choices of [ValidateWith].
+type ValidateOptions struct {
+	Namespace  string // for the objects that name none, if not "default"
+	References bool   // as in [ValidateReferences]
+}
+
+// ValidateWith is [Validate] with options.
+func ValidateWith(paths []string, stdin io.Reader, with ValidateOptions) ([]ManifestFile, error) {
+	if !with.References {
+		return files.Check(paths, stdin, with.Namespace, nil)
+	}
 	options := manifest.ReferenceOptions{WhyUnbound: claims.WhyUnbound}
 	if len(paths) == 1 {
 		info, err := os.Stat(paths[0])
 		options.Partial = err != nil || !info.IsDir()
 	}
-	return files.Check(paths, stdin, &options)
+	return files.Check(paths, stdin, with.Namespace, &options)
 }
 
 // PodHistory is what the agent knows of one incarnation of a pod: the Pod, whether it

@@ -157,9 +157,6 @@ func (a *agent) manifestsChanged(ctx context.Context, snapshot files.Snapshot) {
 	a.actedOn.Store(&snapshot)
 	a.cache.ManifestsLoaded()
 	a.supervisor.ObjectsChanged()
-	if before != nil {
-		a.folder.RemoveOrphanedHooks(snapshot.Files, before.Objects, snapshot.Objects)
-	}
 	if before != nil && images.HasNewCredentials(before.Objects, snapshot.Objects) {
 		a.supervisor.ImagesArrived()
 	}

@@ -16,6 +16,12 @@ func IsManifestPath(path string) bool {
 // HooksSuffix, after the path of a manifest, names the file that holds those of its Helm hooks that have been started.
 const HooksSuffix = ".hooks.yaml"
 
+// OwnerOfHooks reports whether a path is that of a file of started hooks, and whose they are. A user's "db.hooks.yaml" is not.
+func OwnerOfHooks(path string) (owner string, isHooks bool) {
+	owner, isHooks = strings.CutSuffix(path, HooksSuffix)
+	return owner, isHooks && IsManifestPath(filepath.Base(owner))
+}
+
 // HookField is the Field of a problem that is about a Helm hook.
 const HookField = "metadata.annotations[helm.sh/hook]"
 

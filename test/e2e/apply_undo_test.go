@@ -35,6 +35,44 @@ func TestApplyCanBeUndone(t *testing.T) {
 			n.WriteFile("/tmp/a/app.yaml", configMapText("renamed", "one"))
 			wantMatch(n, n.CLI("apply", "-f", "/tmp/a"), `^remove +configmap/default/a`)
 		})
+		n.Case("one source for two namespaces", func(n *node.Node) {
+			pipe := func(text string, flags ...string) string {
+				return node.RunWith(text, append([]string{node.Podherd, "apply", "-f", "-", "--name", "db.hooks.yaml"}, flags...)...)
+			}
+			text := configMapText("db", "one")
+			wantMatch(n, pipe(text, "-n", "staging"), `\|0$`)
+			wantMatch(n, pipe(text, "-n", "prod"), `would remove configmap/staging/db`, `\|1$`)
+			wantMatch(n, pipe(configMapText("db, namespace: prod", "one")), `would remove configmap/staging/db`, `\|1$`)
+			wantMatch(n, pipe(configMapText("store", "one")+configMapText("store, namespace: default", "one"), "-n", "staging"), `^remove +configmap/staging/db`, `\|0$`)
+
+			n.WriteFile("/tmp/c/shop.yaml", text)
+			n.WriteFile("/tmp/c/kustomization.yaml", "resources: [shop.yaml]")
+			wantRefusal(n, "apply -k /tmp/c", "apply", "-f", "/tmp/c/")
+			n.WriteFile("/tmp/c/.podherdignore", "kustomization.yaml")
+			n.CLI("apply", "-f", "/tmp/c", "-n", "shop")
+			wantRefusal(n, "as in shop/shop.yaml", "rollback", "shop.yaml")
+		})
+		n.Case("a file with only hooks", func(n *node.Node) {
+			hook := func(name string) string {
+				return configMapText(name+", annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}", "one")
+			}
+			n.WriteFile("/tmp/hook-a/setup.yaml", hook("setup-a"))
+			n.WriteFile("/tmp/hook-b/setup.yaml", hook("setup-b"))
+			n.CLI("apply", "-f", "/tmp/hook-a")
+			wantRefusal(n, `came from \S*/tmp/hook-a .*configmap/default/setup-a`, "apply", "-f", "/tmp/hook-b")
+			n.WriteFile("/tmp/hook-a/setup.yaml", hook("setup-c"))
+			wantMatch(n, n.CLI("apply", "-f", "/tmp/hook-a"), `^remove +configmap/default/setup-a`)
+		})
+		n.Case("a file with only a Namespace", func(n *node.Node) {
+			n.WriteFile("/tmp/ns-a/ns.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}")
+			n.WriteFile("/tmp/ns-b/ns.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: b}}")
+			n.CLI("apply", "-f", "/tmp/ns-a/ns.yaml")
+			wantMatch(n, node.RunWith("", node.Podherd, "diff", "-f", "/tmp/ns-b/ns.yaml"), `^\+\+\+ new/ns.yaml namespace/b`, `\|1$`)
+			n.CLI("delete", "-f", "/tmp/ns-b/ns.yaml")
+			wantEqual(n, "the other's file is there", inFolder("ns.yaml"), true)
+			n.CLI("delete", "-f", "/tmp/ns-a/ns.yaml")
+			wantEqual(n, "its own file is there", inFolder("ns.yaml"), false)
+		})
 		n.Case("diff, delete and rollback", func(n *node.Node) {
 			const stored = node.ManifestDir + "/site.yaml"
 			secret := func(value string) string {
@@ -103,7 +141,7 @@ func TestHelmHooks(t *testing.T) {
 			return configMapText("app", version) + job("setup", "helm.sh/hook: pre-install", "test ! -e /runs/fail") +
 				job("migrate", "helm.sh/hook: pre-upgrade", "test ! -e /runs/fail") + job("wipe", "helm.sh/hook: pre-delete", "") +
 				job("after", "helm.sh/hook: 'post-install,post-upgrade', helm.sh/hook-delete-policy: hook-succeeded", "") +
-				"---\n{apiVersion: v1, kind: Pod, metadata: {name: probe, annotations: {helm.sh/hook: 'pre-install,pre-upgrade', helm.sh/hook-weight: '-1'}}, spec: " + spec("probe", "") + "}\n"
+				"---\n{apiVersion: v1, kind: Pod, metadata: {generateName: probe-, annotations: {helm.sh/hook: 'pre-install,pre-upgrade', helm.sh/hook-weight: '-1'}}, spec: " + spec("probe", "") + "}\n"
 		}
 		wantRuns := func(want string) {
 			n.Helper()
@@ -150,5 +188,10 @@ func TestHelmHooks(t *testing.T) {
 		n.WriteFile("/tmp/copied.yaml", copied("two"))
 		n.CLI("apply", "-f", "/tmp/copied.yaml")
 		wantRuns("once once")
+
+		n.PowerCut()
+		n.Must(os.Remove(node.ManifestDir + "/copied.yaml"))
+		n.Start()
+		n.Wait("the hooks of a file that went while the agent was down", func() bool { return !inFolder("copied.yaml.hooks.yaml") })
 	})
 }

@@ -15,11 +15,11 @@ import (
 // Check gives the results that [Watch] would give if these files, folders and
 // "-" for stdin were one new folder. Paths in the result begin as given. A
 // file that is named is checked whatever its name and type. With references, the
-// results also say what the files need of one another and do not find.
-func Check(paths []string, stdin io.Reader, references *manifest.ReferenceOptions) ([]apitypes.ManifestFile, error) {
+// results also say what the files need of one another and do not find. The namespace is as for [manifest.ParseIn].
+func Check(paths []string, stdin io.Reader, namespace string, references *manifest.ReferenceOptions) ([]apitypes.ManifestFile, error) {
 	scan, taken := map[string]scanResult{}, new(room)
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(paths))) {
-		if err := scanPath(scan, taken, path, stdin); err != nil {
+		if err := scanPath(scan, taken, namespace, path, stdin); err != nil {
 			return nil, fmt.Errorf("read %s: %s", path, cause(err))
 		}
 	}
@@ -27,7 +27,9 @@ func Check(paths []string, stdin io.Reader, references *manifest.ReferenceOption
 	f.update(scan, now, now)
 	files := f.snapshot(now).Files
 	if references != nil {
-		addReferences(files, scan, *references)
+		options := *references
+		options.Namespace = namespace
+		addReferences(files, scan, options)
 	}
 	return files, nil
 }
@@ -44,10 +46,10 @@ func addReferences(files []apitypes.ManifestFile, scan map[string]scanResult, op
 	}
 }
 
-func scanPath(scan map[string]scanResult, taken *room, path string, stdin io.Reader) error {
+func scanPath(scan map[string]scanResult, taken *room, namespace, path string, stdin io.Reader) error {
 	if path == "-" {
 		data, err := readBounded(stdin)
-		seen := taken.admit("<stdin>", parseIfChanged("<stdin>", data, scanResult{}), scanResult{})
+		seen := taken.admit("<stdin>", parseIfChanged(namespace, "<stdin>", data, scanResult{}), scanResult{})
 		seen.text = data
 		scan["<stdin>"] = seen
 		return err
@@ -63,7 +65,7 @@ func scanPath(scan map[string]scanResult, taken *room, path string, stdin io.Rea
 	}
 	path = filepath.Clean(path)
 	if info.IsDir() {
-		folder := &scanner{root: path, room: *taken}
+		folder := &scanner{root: path, namespace: namespace, room: *taken}
 		for name, seen := range folder.scan(hints{}) {
 			scan[filepath.Join(path, name)] = seen.renamed(filepath.Join(path, name))
 		}
@@ -71,7 +73,7 @@ func scanPath(scan map[string]scanResult, taken *room, path string, stdin io.Rea
 		return nil
 	}
 	data, err := readBounded(file)
-	seen := taken.admit(path, parseIfChanged(path, data, scanResult{}), scanResult{})
+	seen := taken.admit(path, parseIfChanged(namespace, path, data, scanResult{}), scanResult{})
 	seen.text = data
 	if why := whyIgnored(path); why != "" && info.Mode().IsRegular() {
 		seen.content.Notes = append(seen.content.Notes, manifest.Problem{File: path, Message: "the agent would ignore this file: " + why})

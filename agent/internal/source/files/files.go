@@ -41,4 +41,6 @@ type Config struct {
 	SaveFailed func(error)
 	// BeforeSave is told of the objects that are saved, and of those that are about to replace them, which may be the same.
 	BeforeSave func(before, after catalog.Catalog)
+	// AfterScan is told what each scan has found, and of the objects before it. At the start, those are the saved ones.
+	AfterScan func(before catalog.Catalog, found Snapshot)
 }

@@ -56,7 +56,7 @@ func (f folder) scan() map[string]scanResult {
 		case closed:
 			scan[path] = scanResult{failure: text}
 		default:
-			scan[path] = parseIfChanged(path, []byte(text), scanResult{})
+			scan[path] = parseIfChanged("", path, []byte(text), scanResult{})
 		}
 	}
 	return scan

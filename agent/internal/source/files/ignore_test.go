@@ -65,7 +65,7 @@ func TestExcludedFilesDoNotCount(t *testing.T) {
 	for i := range maxEntries {
 		f.must(os.Link(f.at("m/0.json"), f.at(fmt.Sprintf("m/%d.json", i+1))))
 	}
-	files, err := Check([]string{f.at("m")}, nil, nil)
+	files, err := Check([]string{f.at("m")}, nil, "", nil)
 	f.must(err)
 	if len(files) != maxListedExcluded+2 || len(files[len(files)-1].Objects) != 1 || !strings.Contains(files[0].Notes[0].Message, "exclude more") {
 		t.Errorf("got %d files, from %v to %v", len(files), files[0], files[len(files)-1])

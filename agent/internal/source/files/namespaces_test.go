@@ -14,7 +14,7 @@ func TestANamespaceOutlastsASaveAndABrokenEdit(t *testing.T) {
 	}{{shop, 1}, {"", 1}, {shop + "]", 1}, {shop, 1}, {"", 1}, {"", 1}, {"", 0}} {
 		scan := map[string]scanResult{}
 		if step.text != "" {
-			scan["shop.yaml"] = parseIfChanged("shop.yaml", []byte(step.text), scanResult{})
+			scan["shop.yaml"] = parseIfChanged("", "shop.yaml", []byte(step.text), scanResult{})
 		}
 		now = now.Add(removalDelay / 2)
 		f.update(scan, now, now)

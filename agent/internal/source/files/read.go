@@ -44,13 +44,13 @@ func stampOf(info fs.FileInfo) stamp {
 func (s stamp) changed() time.Time { return time.Unix(0, s.changedAt) }
 
 // parseIfChanged parses content, unless the last scan found the same.
-func parseIfChanged(name string, data []byte, last scanResult) scanResult {
+func parseIfChanged(namespace, name string, data []byte, last scanResult) scanResult {
 	sum := sha256.Sum256(data)
 	digest := hex.EncodeToString(sum[:])
 	if digest == last.digest {
 		return last
 	}
-	return scanResult{digest: digest, content: manifest.Parse(name, data)}
+	return scanResult{digest: digest, content: manifest.ParseIn(namespace, name, data)}
 }
 
 // readBounded reads enough of a file for Parse to accept or refuse it.

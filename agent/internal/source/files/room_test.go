@@ -87,7 +87,7 @@ func TestCheckCountsItsFilesTogether(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		files, err := Check(paths, nil, nil)
+		files, err := Check(paths, nil, "", nil)
 		if err != nil {
 			t.Fatal(err)
 		}

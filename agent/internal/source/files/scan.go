@@ -21,8 +21,9 @@ const maxEntries = 10_000
 
 // scanner looks at the whole folder each time, but reads only the files that changed.
 type scanner struct {
-	root  string
-	cache map[string]cachedFile // by path in the folder
+	root      string
+	namespace string                // for the objects that name none, if not "default"
+	cache     map[string]cachedFile // by path in the folder
 	// watch is called before a folder is listed, or before one name in a folder
 	// is followed. It is nil for a single scan, which also waits for no writer.
 	watch func(dir, name string)
@@ -212,7 +213,7 @@ func (w *walk) file(file, name string, info fs.FileInfo) {
 	case err != nil:
 		w.found[name] = scanResult{failure: "cannot read it: " + cause(err)}
 	default:
-		seen := w.room.admit(name, parseIfChanged(name, data, last.scanResult), last.scanResult)
+		seen := w.room.admit(name, parseIfChanged(w.namespace, name, data, last.scanResult), last.scanResult)
 		if w.watch == nil {
 			seen.text = data
 		}

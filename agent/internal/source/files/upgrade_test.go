@@ -16,7 +16,7 @@ const (
 
 func TestAnIngressThatWasSkippedUncheckedCostsNoPod(t *testing.T) {
 	f, now := newFolderState(), time.Now()
-	seen := parseIfChanged("web.yaml", []byte(plainPod+ingressStart+"{}}"), scanResult{})
+	seen := parseIfChanged("", "web.yaml", []byte(plainPod+ingressStart+"{}}"), scanResult{})
 	f.restore([]version{{path: "web.yaml", digest: seen.digest, objects: manifest.Parse("web.yaml", []byte(plainPod)).Objects, created: []time.Time{now}}})
 	for _, at := range []time.Time{now, now.Add(time.Hour)} {
 		f.update(map[string]scanResult{"web.yaml": seen}, at, at)

@@ -100,6 +100,9 @@ func (w *watcher) turn(h hints) time.Time {
 	if w.cfg.BeforeSave != nil {
 		w.cfg.BeforeSave(w.objects, snapshot.Objects)
 	}
+	if w.cfg.AfterScan != nil {
+		w.cfg.AfterScan(w.objects, snapshot)
+	}
 	w.objects = snapshot.Objects
 	err := cmp.Or(w.scanner.mounts.save(), w.store.save(w.folderState.versions()))
 	w.warnOnce(&w.unsaved, err, "cannot save the last good manifests; saving will be retried")

@@ -80,8 +80,10 @@ func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apity
 		return r, err
 	}
 	before, after, atStake := current, slices.Concat(loaded, held), current
+	var declared, heldBefore []catalog.Object
 	if old, err := manifest.Read(draft.Path, present); err == nil { // a broken file has only what still runs
 		oldLoaded, oldHeld := old.Objects()
+		declared, heldBefore = old.Namespaces(), oldHeld
 		// The agent may not have acted on the file yet, so a draft must be like both to be no change.
 		before, atStake = slices.Concat(oldLoaded, oldHeld), slices.Concat(current, oldLoaded)
 		if len(plan.Differences(before, after)) == 0 {
@@ -91,10 +93,10 @@ func (f *Folder) review(draft apitypes.Draft, current []catalog.Object) (r apity
 			return r, err
 		}
 	}
-	differences := plan.Differences(before, after)
+	differences := plan.Differences(slices.Concat(before, declared), slices.Concat(after, text.Namespaces()))
 	r.Changed = len(differences) > 0
 	if r.Exists && draft.Revision == 0 {
-		r.Unrelated = f.whyUnrelated(draft, keysOf(atStake), keysOf(after))
+		r.Unrelated = f.whyUnrelated(draft, keysOf(atStake), keysOf(heldBefore), keysOf(after))
 	}
 	if draft.Diff {
 		r.Diff, err = unified(draft.Path, differences)
@@ -135,13 +137,11 @@ func (f *Folder) contentOf(draft *apitypes.Draft, present []byte) (*manifest.Tex
 	} else if len(draft.Without) > 0 {
 		draft.Data, draft.Origin = present, f.lastVersion(draft.Path).Origin
 	}
-	text, err := manifest.Read(draft.Path, draft.Data)
+	text, err := manifest.ReadIn(draft.Namespace, draft.Path, draft.Data)
 	if err != nil {
 		return nil, apitypes.Conflict(err.Error())
 	}
-	if text.Remove(draft.Without); draft.Namespace != "" {
-		text.FillNamespace(draft.Namespace)
-	}
+	text.Remove(draft.Without)
 	return text, nil
 }
 
@@ -159,13 +159,17 @@ func overlap(a, b []string) bool {
 }
 
 // whyUnrelated returns "" if a draft is a version of the file that it would replace, or that has nothing to lose.
-func (f *Folder) whyUnrelated(draft apitypes.Draft, present, drafted []string) string {
+func (f *Folder) whyUnrelated(draft apitypes.Draft, present, hooks, drafted []string) string {
+	onlyHooks := len(present) == 0 // which may be a Secret that the app's other files use
+	if onlyHooks {
+		present = hooks
+	}
 	if len(present) == 0 || overlap(present, drafted) {
 		return ""
 	}
 	from := "was not put there by apply"
 	// Since the last apply, someone may have put another app's file in its place.
-	if last := f.lastVersion(draft.Path); last.Origin != "" && overlap(present, last.Objects) {
+	if last := f.lastVersion(draft.Path); last.Origin != "" && (onlyHooks || overlap(present, last.Objects)) {
 		if last.Origin == draft.Origin {
 			return ""
 		}
@@ -215,15 +219,15 @@ func handOver(r *apitypes.Review, present *manifest.Text) error {
 }
 
 // RemoveOrphanedHooks removes the hooks of each file that has been removed by hand, with all its objects.
-func (f *Folder) RemoveOrphanedHooks(files []apitypes.ManifestFile, before, after catalog.Catalog) {
-	for _, file := range files {
-		owner, isHooks := strings.CutSuffix(file.Path, apitypes.HooksSuffix)
-		if !isHooks || slices.ContainsFunc(files, func(f apitypes.ManifestFile) bool { return f.Path == owner }) {
+func (f *Folder) RemoveOrphanedHooks(before catalog.Catalog, now files.Snapshot) {
+	for _, file := range now.Files {
+		owner, isHooks := apitypes.OwnerOfHooks(file.Path)
+		if !isHooks || slices.ContainsFunc(now.Files, func(f apitypes.ManifestFile) bool { return f.Path == owner }) {
 			continue
 		}
 		// A first install has hooks before it has a file, and a file that is renamed may still need them.
 		had := objectsByFile(before)[owner]
-		if len(had) == 0 || slices.ContainsFunc(had, func(o catalog.Object) bool { return after.SourceOf(o) != "" }) {
+		if len(had) == 0 || slices.ContainsFunc(had, func(o catalog.Object) bool { return now.Objects.SourceOf(o) != "" }) {
 			continue
 		}
 		f.mu.Lock()

@@ -96,8 +96,11 @@ type Result struct {
 }
 
 // Parse reads a file of YAML or JSON documents. The name is used in problems.
-func Parse(name string, data []byte) Result {
-	p := parser{file: name}
+func Parse(name string, data []byte) Result { return ParseIn("", name, data) }
+
+// ParseIn is [Parse] with a namespace for the objects that name none. Without one, they are in "default".
+func ParseIn(namespace, name string, data []byte) Result {
+	p := parser{file: name, defaultNamespace: namespace}
 	p.parse(data)
 	p.Errors = explainOtherFile(name, data, p.Errors)
 	return p.Result
@@ -140,6 +143,8 @@ type parser struct {
 	// objectLines, if it is not nil, gets those of every object.
 	objectLines map[catalog.Object]document.Lines
 	fromPodman  bool
+	// defaultNamespace, if set, takes the place of "default".
+	defaultNamespace string
 	// mayHaveHooks spares most files the search for them.
 	mayHaveHooks bool
 	// parts, if it is not nil, gets every object, also those that do not load.
@@ -150,8 +155,9 @@ type parser struct {
 type header struct {
 	metav1.TypeMeta `json:",inline"`
 	Metadata        struct {
-		Name      string `json:"name"`
-		Namespace string `json:"namespace"`
+		Name         string `json:"name"`
+		GenerateName string `json:"generateName"`
+		Namespace    string `json:"namespace"`
 	} `json:"metadata"`
 }
 
@@ -210,6 +216,11 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	if p.mayHaveHooks {
 		if this.hook = readHook(doc, head, p); this.hook.skipped {
 			return
+		} else if len(this.hook.events) > 0 && head.Metadata.Name == "" && head.Metadata.GenerateName != "" {
+			// An earlier run is removed before the next, so one name serves them all.
+			doc, head.Metadata.Name = doc.Copy(), strings.TrimRight(head.Metadata.GenerateName, "-.")
+			doc.Set(head.Metadata.Name, "metadata", "name")
+			this.doc = doc
 		}
 	}
 	loader := loaderFor(head, r)
@@ -221,7 +232,8 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	if loader == nil {
 		return
 	}
-	id := key(head.Kind, head.Metadata.Namespace, head.Metadata.Name)
+	namespace := cmp.Or(head.Metadata.Namespace, p.defaultNamespace, metav1.NamespaceDefault)
+	id := key(head.Kind, namespace, head.Metadata.Name)
 	if first, repeated := p.firstLine[id]; repeated && kinds[head.Kind].repeatable {
 		if this.repeated = !this.hook.held && slices.Contains(p.Keys, id); this.repeated {
 			r.warn("metadata.name", "%s is already defined on line %d, so this one is not used", id, first)
@@ -235,7 +247,7 @@ func (p *parser) object(doc document.Document, head header, r *report) {
 	}
 	if value := loader.load(doc, p); value != nil {
 		value.GetObjectKind().SetGroupVersionKind(head.GroupVersionKind())
-		value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault))
+		value.SetNamespace(namespace)
 		if kinds[head.Kind].clusterScoped {
 			value.SetNamespace("") // as kubectl does, since charts often give one
 		}

@@ -24,6 +24,8 @@ type File struct {
 
 // ReferenceOptions is what [CheckReferences] needs besides the files.
 type ReferenceOptions struct {
+	// Namespace is as for [ParseIn].
+	Namespace string
 	// Partial says that there may well be more files, so what these do not define gets only a note.
 	Partial bool
 	// WhyUnbound says why a claim would get neither one of the volumes nor a folder, if it would not.
@@ -37,7 +39,7 @@ func CheckReferences(files []File, options ReferenceOptions) map[string]Result {
 	f := &folder{ReferenceOptions: options, byKey: map[string]*located{}, defined: map[string]bool{}, portUsers: map[string][]portUser{}}
 	parsers := map[string]*parser{}
 	for _, file := range files {
-		p := &parser{file: file.Name, objectLines: map[catalog.Object]document.Lines{}}
+		p := &parser{file: file.Name, defaultNamespace: options.Namespace, objectLines: map[catalog.Object]document.Lines{}}
 		p.parse(file.Data)
 		for _, id := range p.Keys {
 			f.define(id)

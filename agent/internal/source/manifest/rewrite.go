@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"podherd/agent/internal/desired/catalog"
@@ -21,10 +22,11 @@ import (
 // Text is a file without errors, to be changed and written again. Its comments
 // stay; its lists become documents, and its aliases are expanded.
 type Text struct {
-	name    string
-	data    []byte
-	parts   []*part
-	changed bool
+	name       string
+	data       []byte
+	parts      []*part
+	namespaces []catalog.Object
+	changed    bool
 }
 
 // part is one object of a file.
@@ -40,18 +42,30 @@ type part struct {
 func (p *part) key() string { return Object{Value: p.value}.Key() }
 
 // Read fails with a file's first error.
-func Read(name string, data []byte) (*Text, error) {
-	p := parser{file: name, parts: []*part{}}
+func Read(name string, data []byte) (*Text, error) { return ReadIn("", name, data) }
+
+// ReadIn is [Read], and writes a namespace into the objects that belong in one and name none.
+func ReadIn(namespace, name string, data []byte) (*Text, error) {
+	p := parser{file: name, defaultNamespace: namespace, parts: []*part{}}
 	if p.parse(data); len(p.Errors) > 0 {
 		return nil, errors.New(p.Errors[0].String())
+	}
+	t := &Text{name: name, data: data, parts: p.parts}
+	for _, declared := range p.Namespaces {
+		declared.APIVersion, declared.Kind = "v1", "Namespace"
+		t.namespaces = append(t.namespaces, declared)
 	}
 	for _, part := range p.parts {
 		if part.doc = part.doc.Copy(); part.head.APIVersion != "" { // the item of a list may leave these out
 			part.doc.SetDefault(part.head.APIVersion, "apiVersion")
 			part.doc.SetDefault(part.head.Kind, "kind")
 		}
+		if part.value != nil && part.head.Metadata.Namespace == "" && !slices.Contains([]string{"", metav1.NamespaceDefault}, part.value.GetNamespace()) {
+			part.doc.Set(namespace, "metadata", "namespace")
+			t.changed = true
+		}
 	}
-	return &Text{name: name, data: data, parts: p.parts}, nil
+	return t, nil
 }
 
 // Objects returns the objects that load, and the hooks that are held.
@@ -66,16 +80,8 @@ func (t *Text) Objects() (loaded, held []catalog.Object) {
 	return loaded, held
 }
 
-// FillNamespace puts the objects that belong in a namespace, and name none, into this one.
-func (t *Text) FillNamespace(namespace string) {
-	for _, p := range t.parts {
-		if p.value != nil && p.head.Metadata.Namespace == "" && p.value.GetNamespace() != "" && p.value.GetNamespace() != namespace {
-			p.doc.Set(namespace, "metadata", "namespace")
-			p.value.SetNamespace(namespace)
-			t.changed = true
-		}
-	}
-}
+// Namespaces returns those that the file declares.
+func (t *Text) Namespaces() []catalog.Object { return t.namespaces }
 
 // Remove drops the objects that have these keys.
 func (t *Text) Remove(keys []string) {

@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"podherd/cmd/podherd/internal/client"
 	"podherd/internal/escape"
@@ -48,6 +49,19 @@ func Connect(cmd *cobra.Command) *client.Client {
 // AddNamespaceFlag adds -n.
 func AddNamespaceFlag(cmd *cobra.Command, namespace *string) {
 	cmd.Flags().StringVarP(namespace, "namespace", "n", "default", "the `namespace` to look in")
+}
+
+// AddManifestNamespaceFlag adds -n to a command that reads manifests. Check it with [CheckNamespace].
+func AddManifestNamespaceFlag(cmd *cobra.Command, namespace *string) {
+	cmd.Flags().StringVarP(namespace, "namespace", "n", "default", "the `namespace` of the objects that name none")
+}
+
+// CheckNamespace fails for a value of -n that no namespace can have.
+func CheckNamespace(cmd *cobra.Command, namespace string) error {
+	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return UsageErrorf(cmd, "--namespace must be at most 63 lower-case letters, digits and hyphens, not %q", namespace)
+	}
+	return nil
 }
 
 // OutputFlag is -o.

@@ -90,7 +90,7 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 			present[key] = true
 		}
 		switch named := namedIn(f); {
-		case len(named) == 0 || strings.HasSuffix(f.Path, apitypes.HooksSuffix):
+		case len(named) == 0 || holdsHooks(f.Path):
 		case len(named) == len(definedIn(f)):
 			d.remove = append(d.remove, f.Path)
 		default:
@@ -99,7 +99,7 @@ func planDeletion(input []apitypes.Review, files []agent.ManifestFile) deletion 
 	}
 	for _, f := range files {
 		// Hooks go with their file. Those of a first install that failed have none.
-		switch owner, isHooks := strings.CutSuffix(f.Path, apitypes.HooksSuffix); {
+		switch owner, isHooks := apitypes.OwnerOfHooks(f.Path); {
 		case !isHooks:
 		case slices.Contains(d.remove, owner), !exists[owner] && len(namedIn(f)) > 0 && len(namedIn(f)) == len(definedIn(f)):
 			d.remove = append(d.remove, f.Path)
@@ -137,7 +137,7 @@ func (d *fileDeletion) carryOut(ctx context.Context, w *writer, plan deletion, w
 	var commit apitypes.Commit
 	add := func(file apitypes.File, origin string) {
 		write := apitypes.Write{File: file, Origin: origin}
-		if !strings.HasSuffix(file.Path, apitypes.HooksSuffix) { // to put hooks back would run them
+		if !holdsHooks(file.Path) { // to put hooks back would run them
 			write.Cause = "delete"
 		}
 		commit.Writes = append(commit.Writes, write)
@@ -157,7 +157,7 @@ func (d *fileDeletion) carryOut(ctx context.Context, w *writer, plan deletion, w
 	}
 	changes = slices.DeleteFunc(changes, func(c apitypes.Change) bool { return c.Action == apitypes.Unchanged })
 	for _, c := range changes {
-		if !plan.named[c.Object] && strings.HasSuffix(c.File, apitypes.HooksSuffix) {
+		if !plan.named[c.Object] && holdsHooks(c.File) {
 			w.cmd.PrintErrln("note:", escape.Line(c.Object), "is a hook, and goes with its file")
 		}
 	}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/cli"
@@ -46,7 +45,7 @@ func (in *input) addSourceFlags(cmd *cobra.Command) {
 func (in *input) addFlags(cmd *cobra.Command) {
 	in.addSourceFlags(cmd)
 	cmd.Flags().StringVar(&in.name, "name", "", "the one file's `path` in the manifest folder (default its own name, or for - that of its first object)")
-	cmd.Flags().StringVarP(&in.namespace, "namespace", "n", metav1.NamespaceDefault, "the `namespace` of the objects that name none")
+	cli.AddManifestNamespaceFlag(cmd, &in.namespace)
 }
 
 func (in *input) check(cmd *cobra.Command) error {
@@ -57,12 +56,15 @@ func (in *input) check(cmd *cobra.Command) error {
 		return cli.UsageErrorf(cmd, "give either -f or -k")
 	case in.name != "" && !apitypes.IsManifestPath(in.name):
 		return cli.UsageErrorf(cmd, "--name must be a path within the manifest folder that ends in .yaml, .yml or .json, not %q", in.name)
-	case strings.HasSuffix(in.name, apitypes.HooksSuffix):
-		return cli.UsageErrorf(cmd, "--name must not end in %s, which is for the hooks that apply starts", apitypes.HooksSuffix)
-	case in.namespace != "" && len(validation.IsDNS1123Label(in.namespace)) > 0:
-		return cli.UsageErrorf(cmd, "--namespace must be at most 63 lower-case letters, digits and hyphens, not %q", in.namespace)
+	case holdsHooks(in.name):
+		return cli.UsageErrorf(cmd, "--name must not be a manifest's name followed by %s, which is for the hooks that apply starts", apitypes.HooksSuffix)
 	}
-	return refuseKustomizations(cmd, in.paths)
+	return cli.CheckNamespace(cmd, in.namespace)
+}
+
+func holdsHooks(path string) bool {
+	_, isHooks := apitypes.OwnerOfHooks(path)
+	return isHooks
 }
 
 // drafts is read for input that is to be stored, so each file needs a name of its own.
@@ -96,8 +98,11 @@ func (in *input) read(cmd *cobra.Command) ([]source, error) {
 		return nil, err
 	}
 	var piped bytes.Buffer
-	manifests, err := agent.Validate(paths, io.TeeReader(stream, &piped))
+	manifests, err := agent.ValidateWith(paths, io.TeeReader(stream, &piped), agent.ValidateOptions{Namespace: in.namespace})
 	if err != nil {
+		return nil, err
+	}
+	if err := refuseKustomizations(cmd, in.paths, manifests); err != nil {
 		return nil, err
 	}
 	if err := reportProblems(cmd, manifests, label); err != nil {
@@ -157,8 +162,7 @@ func reportProblems(cmd *cobra.Command, manifests []agent.ManifestFile, label st
 	}
 	var errs []string
 	for i, m := range manifests {
-		owner, isHooks := strings.CutSuffix(m.Path, apitypes.HooksSuffix)
-		if isHooks = isHooks && apitypes.IsManifestPath(owner); isHooks || m.State == apitypes.Ignored {
+		if holdsHooks(m.Path) || m.State == apitypes.Ignored {
 			manifests[i].State = apitypes.Ignored
 			cmd.PrintErrln("skipped:", escape.Line(m.Path))
 			continue
@@ -203,13 +207,15 @@ func inNamespace(namespace, path string) string {
 // Earlier releases skipped them, and the same input must keep its name.
 var supporting = []string{"serviceaccount", "role", "rolebinding", "clusterrole", "clusterrolebinding", "ingress", "ingressclass"}
 
+func isSupporting(key string) bool { return slices.Contains(supporting, strings.Split(key, "/")[0]) }
+
 func (in *input) ownName(m agent.ManifestFile) string {
 	if in.kustomize != "" {
 		return filepath.Base(absolute(in.kustomize)) + ".yaml"
 	}
 	if m.Path == stdinPath && len(m.Objects) > 0 {
-		first := max(0, slices.IndexFunc(m.Objects, func(key string) bool { return !slices.Contains(supporting, strings.Split(key, "/")[0]) }))
-		return strings.NewReplacer("/default/", "-", "/", "-").Replace(m.Objects[first]) + ".yaml"
+		first := max(0, slices.IndexFunc(m.Objects, func(key string) bool { return !isSupporting(key) }))
+		return strings.NewReplacer("/"+cmp.Or(in.namespace, metav1.NamespaceDefault)+"/", "-", "/", "-").Replace(m.Objects[first]) + ".yaml"
 	}
 	for _, given := range in.paths {
 		if below, err := filepath.Rel(given, m.Path); err == nil && below != "." && filepath.IsLocal(below) {
@@ -219,13 +225,29 @@ func (in *input) ownName(m agent.ManifestFile) string {
 	return filepath.Base(m.Path)
 }
 
-// origin names the folder that a file comes from.
+// origin names the folder that a file comes from. What one source gives for two namespaces is two apps.
 func (in *input) origin(m agent.ManifestFile) string {
-	if m.Path == stdinPath && in.kustomize == "" {
-		return "standard input"
-	}
 	host, _ := os.Hostname() // without one, the folder alone tells
-	return host + ":" + absolute(cmp.Or(in.kustomize, filepath.Dir(m.Path)))
+	from, namespace := host+":"+absolute(cmp.Or(in.kustomize, filepath.Dir(m.Path))), in.namespace
+	if m.Path == stdinPath && in.kustomize == "" {
+		from = "standard input"
+		// A renderer may have been told the namespace instead. What supports an app may be in any.
+		if i := slices.IndexFunc(m.Objects, func(key string) bool { return !isSupporting(key) && namespaceOf(key) != "" }); i >= 0 {
+			namespace = namespaceOf(m.Objects[i])
+		}
+	}
+	if namespace == "" || namespace == metav1.NamespaceDefault {
+		return from
+	}
+	return from + " for namespace " + namespace
+}
+
+// namespaceOf takes a key such as "pod/shop/web". It returns "" for an object that has none.
+func namespaceOf(key string) string {
+	if parts := strings.Split(key, "/"); len(parts) == 3 {
+		return parts[1]
+	}
+	return ""
 }
 
 func absolute(path string) string {

@@ -12,22 +12,21 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"podherd/agent"
+	"podherd/internal/apitypes"
 	"podherd/internal/escape"
 )
 
 var kustomizationNames = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
 
 // refuseKustomizations keeps bases and patches from being taken for the result.
-func refuseKustomizations(cmd *cobra.Command, paths []string) error {
-	for _, path := range paths {
-		candidates := []string{path}
-		for _, name := range kustomizationNames {
-			candidates = append(candidates, filepath.Join(path, name))
-		}
-		for _, file := range candidates {
-			if info, err := os.Stat(file); err == nil && !info.IsDir() && slices.Contains(kustomizationNames, filepath.Base(file)) {
-				return fmt.Errorf("%s is for kustomize, and is no manifest; use \"%s -k %s\", or name the manifests one by one", file, cmd.CommandPath(), filepath.Dir(file))
-			}
+func refuseKustomizations(cmd *cobra.Command, paths []string, manifests []agent.ManifestFile) error {
+	for _, m := range manifests {
+		name, dir := filepath.Base(m.Path), filepath.Dir(m.Path)
+		given := func(path string) bool { return filepath.Clean(path) == m.Path || filepath.Clean(path) == dir }
+		excluded := m.State == apitypes.Ignored && apitypes.IsManifestPath(name) // by an ignore file, since not by its name
+		if slices.Contains(kustomizationNames, name) && !excluded && slices.ContainsFunc(paths, given) {
+			return fmt.Errorf("%s is for kustomize, and is no manifest; use \"%s -k %s\", or name the manifests one by one", m.Path, cmd.CommandPath(), dir)
 		}
 	}
 	return nil

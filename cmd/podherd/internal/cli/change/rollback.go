@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -75,12 +76,27 @@ func findHistory(ctx context.Context, c *client.Client, namespace, name string) 
 	}
 	if path != named {
 		versions, err = c.FileHistory(ctx, named)
-		inside := func(key string) bool { return filepath.Base(filepath.Dir(key)) == namespace }
+		inside := func(key string) bool { return namespaceOf(key) == namespace }
 		if err != nil || slices.ContainsFunc(versions, func(v apitypes.Version) bool { return slices.ContainsFunc(v.Objects, inside) }) {
 			return named, versions, err
 		}
 	}
-	return "", nil, fmt.Errorf("%s has no history, which begins when apply or delete -f first changes a file; give its path within the manifest folder", path)
+	return "", nil, fmt.Errorf("%s has no history, which begins when apply or delete -f first changes a file; give its path within the manifest folder%s", path, namesakes(ctx, c, path))
+}
+
+// namesakes ends an error with the files that have the same name in other folders, if there are any.
+func namesakes(ctx context.Context, c *client.Client, path string) string {
+	_, files, _ := c.Manifests(ctx) // the error stands without them
+	var found []string
+	for _, f := range files {
+		if f.Path != path && filepath.Base(f.Path) == filepath.Base(path) {
+			found = append(found, escape.Line(f.Path))
+		}
+	}
+	if len(found) == 0 {
+		return ""
+	}
+	return ", as in " + strings.Join(found[:min(len(found), 3)], " or ")
 }
 
 // chooseVersion takes 0 for the newest version that differs from the present file, and would load.

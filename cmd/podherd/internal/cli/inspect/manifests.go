@@ -17,6 +17,7 @@ import (
 
 func newValidateCommand() *cobra.Command {
 	var o getOptions
+	with := agent.ValidateOptions{References: true}
 	cmd := &cobra.Command{
 		Use:   "validate FILE|DIR|- ...",
 		Short: "Check manifests, without an agent or root",
@@ -25,15 +26,17 @@ warn of each claim, ConfigMap, Secret, key, class or port that is named and not 
 "-" reads standard input. The exit code is 1 if any file has an error.`,
 		Example: `  podherd validate web.yaml
   podherd validate /etc/podherd/manifests
-  helm template ./chart | podherd validate -`,
+  helm template ./chart | podherd validate - -n shop`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if len(paths) == 0 {
 				return cli.UsageErrorf(cmd, `name a file, a folder, or "-" for standard input`)
 			}
 			if err := o.Check(); err != nil {
 				return cli.UsageError(cmd, err)
+			} else if err := cli.CheckNamespace(cmd, with.Namespace); err != nil {
+				return err
 			}
-			files, err := agent.ValidateReferences(paths, cmd.InOrStdin())
+			files, err := agent.ValidateWith(paths, cmd.InOrStdin(), with)
 			if err != nil {
 				return err
 			}
@@ -48,6 +51,7 @@ warn of each claim, ConfigMap, Secret, key, class or port that is named and not 
 		},
 	}
 	o.Add(cmd, "json", "yaml")
+	cli.AddManifestNamespaceFlag(cmd, &with.Namespace)
 	return cmd
 }
 

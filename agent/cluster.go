@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"podherd/agent/internal/pods/supervisor"
 	clustersource "podherd/agent/internal/source/cluster"
@@ -23,6 +24,7 @@ type cluster struct {
 	pods     *clusterstatus.Pods
 	events   *clusterstatus.Events
 	node     *clusterstatus.Node
+	opened   time.Time
 	// podMemory is what all pods together may use.
 	podMemory int64
 	// newImages is set when images have arrived that the Node does not list yet.
@@ -38,7 +40,7 @@ func (a *agent) openCluster() error {
 	if link == nil {
 		return err
 	}
-	joined, c := link.Membership, &cluster{link: link, client: link.Client}
+	joined, c := link.Membership, &cluster{link: link, opened: time.Now(), client: link.Client}
 	if c.settings, err = joined.Settings(); err != nil {
 		return err
 	}

@@ -107,7 +107,7 @@ func (c *cluster) configureMachine(cfg *runtime.Config, nodeName string) {
 	cfg.CNIConfDir, cfg.NetworkAddOn, cfg.NodeRules = cmp.Or(cfg.CNIConfDir, defaultCNIConfDir), true, *cmp.Or(s.MakeIPTablesUtilChains, new(true))
 	cfg.NameServers, cfg.ClusterDomain, cfg.ResolvConf = s.ClusterDNS, s.ClusterDomain, s.ResolvConf
 	cfg.Cgroupfs, cfg.MaxLogSize, cfg.MaxLogFiles = s.CgroupDriver == "cgroupfs", s.ContainerLogMaxSize.Value(), s.ContainerLogMaxFiles
-	cfg.PodMemory = c.podMemory
+	cfg.PodMemory, cfg.Cluster = c.podMemory, c.network
 	cfg.ImageGCHigh, cfg.ImageGCLow = s.ImageGCHighThresholdPercent, s.ImageGCLowThresholdPercent
 	if cfg.NodeIPs == nil {
 		cfg.NodeIPs = ownAddressOf(nodeName)

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -14,6 +16,20 @@ import (
 	"podherd/runtime/internal/network"
 	"podherd/runtime/internal/sandbox"
 )
+
+// Cluster is what the pods' network needs to know of the node's cluster.
+type Cluster struct {
+	// CutOff says that the API server has been away for a while. A pod whose plugins fail is then attached without them.
+	CutOff bool
+	// LastAnswer is zero until the API server has answered this agent.
+	LastAnswer time.Time
+	// NodeIP and PodCIDR are the Node's IPv4 ones, as it was last seen.
+	NodeIP  netip.Addr
+	PodCIDR netip.Prefix
+}
+
+// WithoutAddOn reports whether a pod was attached without the add-on's plugins.
+func (r *Runtime) WithoutAddOn(pod *v1.Pod) bool { return r.network.IsRouted(string(pod.UID)) }
 
 // NetworkReady returns why pods cannot have a network yet, which only a [Config.NetworkAddOn] can cause. It does not block.
 func (r *Runtime) NetworkReady() error {
@@ -27,8 +43,9 @@ func (r *Runtime) NetworkReady() error {
 func sharedNetns(pod *v1.Pod) string { return "/var/run/netns/cni-" + string(pod.UID) }
 
 // connect returns a pod's addresses, one for each family.
-func (r *Runtime) connect(ctx context.Context, pod *v1.Pod) ([]string, error) {
+func (r *Runtime) connect(ctx context.Context, pod *v1.Pod, report Report) ([]string, error) {
 	attachment := r.attachment(pod)
+	attachment.Warn = func(reason, message string) { report(v1.EventTypeWarning, reason, message) }
 	if r.cfg.NetworkAddOn {
 		path := sharedNetns(pod)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, 0o400)); err != nil {

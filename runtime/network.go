@@ -15,10 +15,13 @@ func (r *Runtime) openNetwork() {
 		ServiceSubnet: r.cfg.ServiceSubnet, MTU: r.cfg.PodMTU, Forwarding: r.cfg.Forwarding,
 		Netns:   func(uid string) string { return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), uid)}.Network() },
 		Changed: r.cfg.NetworkChanged, Repaired: r.cfg.NetworkRepaired, Problem: r.cfg.NetworkProblem,
-		Dir: filepath.Join(r.cfg.RunDir, "network"), Logger: r.cfg.Logger,
+		PodData: r.podData(), Dir: filepath.Join(r.cfg.RunDir, "network"), Logger: r.cfg.Logger,
 	}
 	if cfg.AddOn, cfg.NodeRules = r.cfg.NetworkAddOn, r.cfg.NodeRules; len(r.cfg.NodeIPs) > 0 {
 		cfg.NodeIP = r.cfg.NodeIPs[0]
+	}
+	if r.cfg.Cluster != nil {
+		cfg.Cluster = func() network.Cluster { return network.Cluster(r.cfg.Cluster()) }
 	}
 	if cfg.Changed == nil {
 		cfg.Changed = func() {}

@@ -55,6 +55,8 @@ type Config struct {
 	NetworkAddOn bool
 	// NodeRules, with NetworkAddOn, keeps other machines from 127.0.0.0/8, as every Node does.
 	NodeRules bool
+	// Cluster, with NetworkAddOn, lets the node and its pods keep their addresses while it is cut off. It must not block.
+	Cluster func() Cluster
 	// NodeIPs, at most one for each family, are the node's addresses in place of that of the default route.
 	NodeIPs []netip.Addr
 	// ServiceSubnet, if set, is routed to the bridge while the node has no default route.

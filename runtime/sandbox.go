@@ -55,7 +55,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := checkUID(pod); err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
-	if err := r.NetworkReady(); err != nil && !pod.Spec.HostNetwork { // a pod in the node's network is how the add-on is installed
+	if err := r.network.CanAttach(); err != nil && !pod.Spec.HostNetwork { // a pod in the node's network is how the add-on is installed
 		return Addresses{}, &Error{"NetworkNotReady", fmt.Errorf("network is not ready: %w", err)}
 	}
 	r.makeRoom(false)
@@ -91,7 +91,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	}
 	ips := r.HostIPs()
 	if at.HostIP, at.SecondHostIP = firstAndSecond(ips); !pod.Spec.HostNetwork {
-		if ips, err = r.connect(ctx, pod); err != nil {
+		if ips, err = r.connect(ctx, pod, report); err != nil {
 			return at, err
 		}
 		if clash := r.network.SubnetConflict(); clash != nil {

@@ -47,6 +47,9 @@ func (n *Network) followAddOn() {
 		} else if n.checkAddOn() {
 			n.Changed()
 		}
+		if n.keepsIP.Load() { // until the API server answers, of which the kernel says nothing
+			signal(n.recheck)
+		}
 	}
 }
 
@@ -56,6 +59,7 @@ func (n *Network) openAddOn() {
 	hadBridge := len(leased) > 0 || n.recorded(turnedOnRecord) || n.recorded(foundOnRecord)
 	n.formerBridge.Store(hadBridge)
 	n.checkAddOn()
+	n.keepAttached()
 	n.maintainer.Go(n.followAddOn)
 	n.maintainer.Go(func() { n.maintainAddOnRules(hadBridge) })
 }
@@ -90,6 +94,9 @@ func (n *Network) maintainAddOnRules(bridgeRules bool) {
 				failed = cmp.Or(failed, ensureSysctl(ipForward, "1"), n.restorePorts())
 			}
 			bridgeRules, err = wanted || failed != nil, cmp.Or(err, failed)
+		}
+		if n.recorded(routedRecord) {
+			err = cmp.Or(err, n.setRoutedRules(), n.restorePorts())
 		}
 		if err != nil && !failing {
 			n.Logger.Warn("cannot set the node's firewall rules", "reason", err)

@@ -167,12 +167,20 @@ func ensureSysctl(name, value string) error {
 
 // detachFromBridge undoes as much of attachToBridge as was done.
 func (n *Network) detachFromBridge(pod Pod) error {
-	veth, err := netlink.LinkByName(hostVethName(pod.UID))
-	if err == nil {
-		err = netlink.LinkDel(veth)
-	}
-	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !gone && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("delete %s: %w", hostVethName(pod.UID), err)
+	if err := deleteLink(hostVethName(pod.UID)); err != nil {
+		return err
 	}
 	return n.leases.release(pod.UID)
+}
+
+// deleteLink succeeds if the link is gone.
+func deleteLink(name string) error {
+	link, err := netlink.LinkByName(name)
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); err != nil && !gone && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("delete %s: %w", name, err)
+	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os/exec"
 	"sync"
 	"time"
@@ -133,6 +134,9 @@ func (n *Network) restoreRules(expected bool) error {
 // Remove deletes the built-in bridge and its rules. No pod may be attached.
 func (n *Network) Remove() error {
 	n.Close()
+	if s, err := readSnapshot(); err == nil {
+		_ = s.holdOnly(netip.Addr{}) // the next agent, or the next boot, takes it off too
+	}
 	if err := n.setNodeRules(false); err != nil || n.ConfDir != "" && !n.formerBridge.Load() {
 		return err
 	}

@@ -42,20 +42,32 @@ func (l *leases) allocate(uid string) (netip.Addr, error) {
 		if address = address.Next(); address.Less(lowest) || !l.subnet.Contains(address.Next()) { // the highest is for broadcasts
 			address = lowest
 		}
-		file, err := os.OpenFile(filepath.Join(l.dir, address.String()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		err := l.take(address, uid)
 		if errors.Is(err, fs.ErrExist) {
 			continue
 		} else if err != nil {
 			return address, err
 		}
 		l.last.Store(&address)
-		_, err = file.WriteString(uid + "\r\n" + podInterface)
-		if err = errors.Join(err, file.Close(), os.WriteFile(lastPath, []byte(address.String()), 0o600)); err != nil {
-			err = errors.Join(err, os.Remove(file.Name()))
+		if err = os.WriteFile(lastPath, []byte(address.String()), 0o600); err != nil {
+			err = errors.Join(err, l.release(uid))
 		}
 		return address, err
 	}
 	return netip.Addr{}, fmt.Errorf("no IP addresses available in the pod subnet %s", l.subnet)
+}
+
+// take fails with [fs.ErrExist] if the address is taken.
+func (l *leases) take(ip netip.Addr, uid string) error {
+	file, err := os.OpenFile(filepath.Join(l.dir, ip.String()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(uid + "\r\n" + podInterface)
+	if err = errors.Join(err, file.Close()); err != nil {
+		err = errors.Join(err, os.Remove(file.Name()))
+	}
+	return err
 }
 
 // lease is an address, and the UID of the pod that has it.
@@ -67,7 +79,7 @@ type lease struct {
 func (l *leases) owner(ip netip.Addr) (uid string, err error) {
 	text, err := os.ReadFile(filepath.Join(l.dir, ip.String()))
 	uid, _, _ = strings.Cut(string(text), "\n")
-	return strings.TrimSpace(uid), err
+	return strings.TrimSpace(strings.Trim(uid, "\x00")), err // a power cut can leave zeros
 }
 
 // list returns those that can be read, even beside an error.

@@ -34,6 +34,10 @@ type Config struct {
 	AddOn bool
 	// NodeRules asks, with AddOn, for the firewall rules that every Node has.
 	NodeRules bool
+	// Cluster, with AddOn, must not block.
+	Cluster func() Cluster
+	// PodData has a folder on disk for each pod, in which those of an AddOn keep their addresses.
+	PodData string
 	// NodeIP, if set, is the node's address for as long as it has it.
 	NodeIP  netip.Addr
 	BinDirs []string
@@ -63,6 +67,14 @@ type Network struct {
 	Config
 	cni    *libcni.CNIConfig
 	leases leases
+	// routed has the addresses of the pods that were attached without the add-on. routing is held while one is chosen, or their rules are written.
+	routed  leases
+	routing sync.Mutex
+	// hungAt is when a plugin last timed out on a node that was cut off.
+	hungAt atomic.Pointer[time.Time]
+	// keepsIP is set while the node goes by the address that its cluster knows. lostIP belongs to follow.
+	keepsIP atomic.Bool
+	lostIP  time.Time
 	// These are closed after the first try to install the firewall rules, and to set up the bridge.
 	rulesTried, bridgeTried   chan struct{}
 	restore, recheck, closing chan struct{}
@@ -93,6 +105,7 @@ func newNetwork(cfg Config) *Network {
 	n := &Network{Config: cfg, cni: libcni.NewCNIConfigWithCacheDir(cfg.BinDirs, filepath.Join(cfg.Dir, "cache"), plugins), portChanges: startqueue.New(1)}
 	n.portChanges.MaxHold = 10 * time.Second
 	n.leases.dir, n.leases.subnet = filepath.Join(cfg.Dir, "leases", networkName), cfg.Subnet
+	n.routed.dir = filepath.Join(cfg.Dir, "routed")
 	n.rulesTried, n.bridgeTried, n.restore, n.closing = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1), make(chan struct{})
 	n.recheck = make(chan struct{}, 1)
 	n.hostIP.Store(&netip.Addr{})
@@ -139,6 +152,10 @@ type Pod struct {
 	// Ports are forwarded from the node.
 	Ports   []v1.ContainerPort
 	Details *Details
+	// Warn records an event. Only Attach needs it.
+	Warn func(reason, message string)
+
+	wanted []netip.Addr // what the plugins are asked for
 }
 
 // Attach connects a pod that is not connected, and returns its addresses, one for each family.
@@ -148,12 +165,15 @@ func (n *Network) Attach(ctx context.Context, pod Pod) ([]string, error) {
 			return nil, err
 		}
 	}
-	if n.ConfDir != "" {
+	if n.AddOn {
+		return n.attachToAddOn(ctx, pod)
+	} else if n.ConfDir != "" {
 		list, err := n.loadUserPlugins()
 		if err != nil {
 			return nil, err
 		}
-		return n.addPlugins(ctx, list, pod)
+		ips, err := n.addPlugins(ctx, list, pod)
+		return texts(ips), err
 	}
 	defer func() { <-n.rulesTried }() // the pod's first packet needs the rules
 	<-n.bridgeTried
@@ -165,17 +185,21 @@ func (n *Network) Attach(ctx context.Context, pod Pod) ([]string, error) {
 	if err != nil || len(pod.Ports) == 0 { // which keeps iptables off the start path
 		return []string{ip.String()}, err
 	}
-	list, err := n.portmapPlugin(pod, ip)
+	list, err := n.portmapPlugin(pod, netip.PrefixFrom(ip, n.Subnet.Bits()))
 	if err != nil {
 		return nil, err
 	}
-	return n.addPlugins(ctx, list, pod)
+	ips, err := n.addPlugins(ctx, list, pod)
+	return texts(ips), err
 }
 
 // Detach undoes as much of Attach as was done, whichever network the agent had then.
 func (n *Network) Detach(ctx context.Context, pod Pod) error {
 	err := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) error { return n.delPlugins(ctx, pod) })
 	if err != nil {
+		return err
+	}
+	if err := n.detachRouted(ctx, pod); err != nil {
 		return err
 	}
 	if n.formerBridge.Load() {

@@ -1,10 +1,12 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -49,9 +51,17 @@ func (n *Network) runPlugins(ctx context.Context, uid string, hostPorts bool, ru
 			}
 			defer leave()
 		}
-		ctx, cancel := context.WithTimeoutCause(ctx, pluginTimeout, fmt.Errorf("timed out after %v", pluginTimeout))
+		timeout, cutOff := pluginTimeout, n.cluster().CutOff
+		if cutOff {
+			timeout = cutOffTimeout
+		}
+		ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("timed out after %v", timeout))
 		defer cancel()
-		return run(ctx)
+		err := run(ctx)
+		if cutOff && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			n.hungAt.Store(new(time.Now()))
+		}
+		return err
 	})
 }
 
@@ -69,6 +79,9 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 	conf := &libcni.RuntimeConf{ContainerID: p.UID, NetNS: p.Netns, IfName: podInterface, Args: [][2]string{
 		{"IgnoreUnknown", "1"}, {namespaceArg, p.Namespace}, {nameArg, p.Name}, {"K8S_POD_UID", p.UID}, {"K8S_POD_INFRA_CONTAINER_ID", p.UID},
 	}}
+	if len(p.wanted) > 0 {
+		conf.Args = append(conf.Args, [2]string{"IP", cmp.Or(kept{IPs: p.wanted}.ipv4(), p.wanted[0]).String()})
+	}
 	if conf.CapabilityArgs = map[string]any{}; len(mappings) > 0 {
 		conf.CapabilityArgs[portCapability] = mappings
 	}
@@ -79,7 +92,7 @@ func (p Pod) runtimeConf() *libcni.RuntimeConf {
 }
 
 // addPlugins runs a list of plugins for a pod, and returns the addresses in their result.
-func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) ([]string, error) {
+func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList, pod Pod) ([]netip.Addr, error) {
 	// An add-on may forward host ports by itself, as Cilium does.
 	if len(pod.Ports) > 0 && !n.AddOn && !slices.ContainsFunc(list.Plugins, func(p *libcni.PluginConfig) bool { return p.Network.Capabilities[portCapability] }) {
 		return nil, fmt.Errorf("the pod has host ports, and no plugin of network %q has the capability %s", list.Name, portCapability)
@@ -93,13 +106,12 @@ func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList
 		return nil, err
 	}
 	ips, err := n.addressesIn(raw, list)
-	var all []string
 	for _, ip := range ips {
-		if all = append(all, ip.String()); ip.Is4() {
+		if ip.Is4() {
 			n.takeFlows(pod, ip)
 		}
 	}
-	return all, err
+	return ips, err
 }
 
 // addressesIn returns the first address of each family on the pod's interface, beginning with the node's family.
@@ -159,11 +171,16 @@ func (n *Network) delPlugins(ctx context.Context, pod Pod) error {
 		defer n.releaseFlows(pod, n.publishedAt(pod, list, conf))
 		return n.cni.DelNetworkList(ctx, list, conf)
 	}
-	if n.ConfDir == "" && len(pod.Ports) == 0 {
-		return nil
+	n.delUnfinished(ctx, pod)
+	return nil
+}
+
+// delUnfinished is for a pod whose attach has not finished since boot. What made that fail must not keep the pod from being removed.
+func (n *Network) delUnfinished(ctx context.Context, pod Pod) {
+	if n.ConfDir == "" && len(pod.Ports) == 0 || n.pluginsHang() {
+		return
 	}
-	// No attach has finished since boot. What made it fail must not keep the pod from being removed.
-	list, err := n.portmapPlugin(pod, netip.Addr{})
+	list, err := n.portmapPlugin(pod, netip.Prefix{})
 	if n.ConfDir != "" {
 		list, err = n.loadUserPlugins()
 	}
@@ -173,7 +190,6 @@ func (n *Network) delPlugins(ctx context.Context, pod Pod) error {
 	if err != nil {
 		n.Logger.Debug("could not detach a pod that was not attached", "pod", pod.Namespace+"/"+pod.Name, "reason", err)
 	}
-	return nil
 }
 
 // loadUserPlugins is read for each pod, so that a mended file needs no restart.
@@ -201,9 +217,9 @@ func loadConfFile(path string) (*libcni.NetworkConfigList, error) {
 	return libcni.ConfListFromConf(single) //nolint:staticcheck // as above
 }
 
-// portmapPlugin forwards host ports to a pod on the built-in bridge. The plugin
+// portmapPlugin forwards host ports to a pod that podherd has attached. The plugin
 // learns the pod's address, if it has one, as if from a plugin before it.
-func (n *Network) portmapPlugin(pod Pod, ip netip.Addr) (*libcni.NetworkConfigList, error) {
+func (n *Network) portmapPlugin(pod Pod, ip netip.Prefix) (*libcni.NetworkConfigList, error) {
 	const version = "0.4.0" // the oldest that caches results, for the sake of old plugins
 	type plugin struct {
 		Type         string          `json:"type"`
@@ -214,7 +230,7 @@ func (n *Network) portmapPlugin(pod Pod, ip netip.Addr) (*libcni.NetworkConfigLi
 	if ip.IsValid() {
 		portmap.PrevResult = &oldtypes.Result{
 			CNIVersion: version, Interfaces: []*oldtypes.Interface{{Name: podInterface, Sandbox: pod.Netns}},
-			IPs: []*oldtypes.IPConfig{{Version: "4", Interface: new(0), Address: *n.inSubnet(ip).IPNet}},
+			IPs: []*oldtypes.IPConfig{{Version: "4", Interface: new(0), Address: net.IPNet{IP: ip.Addr().AsSlice(), Mask: net.CIDRMask(ip.Bits(), 32)}}},
 		}
 	}
 	text, err := json.Marshal(struct {

@@ -124,8 +124,14 @@ func (n *Network) sleep(d time.Duration) bool {
 
 // follow takes the node's address and the pods' MTU from s.
 func (n *Network) follow(s snapshot) {
-	n.addresses.Store(new(s.ownAddresses(n.Bridge))) // first, so that whoever sees a new hostIP sees these too
-	hostIP := s.hostIP(n.Bridge, n.HostIP())
+	keptIP := n.keepNodeIP(s)
+	s.addresses = slices.DeleteFunc(slices.Clone(s.addresses), func(a netlink.Addr) bool { return a.Label == heldLabel || addressOf(a.IP) == routedGateway })
+	own := s.ownAddresses(n.Bridge)
+	if keptIP.IsValid() && !slices.Contains(own, keptIP.String()) {
+		own = append(own, keptIP.String())
+	}
+	n.addresses.Store(&own) // first, so that whoever sees a new hostIP sees these too
+	hostIP := cmp.Or(keptIP, s.hostIP(n.Bridge, n.HostIP()))
 	if n.NodeIP.Is6() || slices.Contains(n.Addresses(), n.NodeIP.String()) { // s has only IPv4
 		hostIP = n.NodeIP
 	}

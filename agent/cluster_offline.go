@@ -79,10 +79,11 @@ func (a *agent) nodeChanged() {
 // offlineProblems adds to the link's own problems those of the clock, the pods' list and the saved objects.
 func (c *cluster) offlineProblems(problems []apitypes.LinkProblem) []apitypes.LinkProblem {
 	_, failure := c.objects.CutOff()
-	if failure != nil {
+	broken := slices.ContainsFunc(problems, func(p apitypes.LinkProblem) bool { return p.Broken })
+	if broken && c.client.Link().LastSuccess.IsZero() { // after an answer, the server's own clock is the better guide
 		problems = join.WithClockBehind(problems, c.link.LatestTime(c.saved.Latest()), time.Now())
 	}
-	if failure != nil && !slices.ContainsFunc(problems, func(p apitypes.LinkProblem) bool { return p.Broken }) {
+	if failure != nil && !broken {
 		p := apitypes.LinkProblem{
 			Reason: "PodsNotListed", Broken: true, Cause: "the last try to list the node's pods failed: " + failure.Error(),
 			Fix: "the agent tries again every few seconds; if this lasts, see the API server's log",
@@ -91,6 +92,12 @@ func (c *cluster) offlineProblems(problems []apitypes.LinkProblem) []apitypes.Li
 			p.Fix = "see to the server or cache that lags; after a restore from a backup, the node accepts the list within minutes"
 		}
 		problems = append(problems, p)
+	}
+	if missing := c.objects.Missing(); failure != nil && len(missing) > 0 {
+		problems = append(problems, apitypes.LinkProblem{
+			Reason: "SavedCopyMissing", Cause: fmt.Sprintf("there is no saved copy of %d of the pods' objects, such as %s", len(missing), missing[0]),
+			Fix: "wait for the API server; until then, a pod that needs one does not start after a reboot",
+		})
 	}
 	return append(problems, c.saved.Problems()...)
 }

@@ -33,10 +33,12 @@ func (a *agent) drainForExit(ctx context.Context, why string) error {
 	return a.drainer.DrainForExit(why)
 }
 
-// drainFact ends a cluster's pod for good at a shutdown, if the cluster has periods for that. Otherwise it starts again after the boot.
+// drainFact ends a cluster's pod for good at a shutdown, if the cluster has periods for that. Otherwise it starts again after the boot,
+// as it does on a node that is cut off, which could get no successor for it.
 func (a *agent) drainFact(pod *v1.Pod, why string) lifecycle.Fact {
 	if c := a.cluster; c != nil && c.shuttingDown.Load() && desired.OriginOf(pod) == desired.Cluster {
-		if grace, set := c.settings.ShutdownGrace(admission.Classes(a.objectsOf).Priority(pod)); set {
+		_, cutOff := c.objects.CutOff()
+		if grace, set := c.settings.ShutdownGrace(admission.Classes(a.objectsOf).Priority(pod)); set && cutOff == nil {
 			return lifecycle.ShutDown{Why: why, MaxGrace: grace}
 		}
 	}

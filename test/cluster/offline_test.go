@@ -53,18 +53,15 @@ func waitSaved(c *cluster.Cluster, prefix string, count int) (files []savedFile)
 // wantNoWrites looks for a stretch of probes, longer than the agent's periods, in which nothing is written. What a start leaves to do ends before one.
 func wantNoWrites(c *cluster.Cluster, probed *node.Pod) {
 	c.Helper()
-	var written []string
-	for range 5 {
-		writes := c.WatchWrites()
-		for range 11 {
-			probed.WaitMarks("probed", probed.Count("probed")+1)
+	writes := c.WatchWrites()
+	for probes, quiet := 0, 0; quiet < 11; probes++ {
+		probed.WaitMarks("probed", probed.Count("probed")+1)
+		if written := writes(); len(written) == 0 {
+			quiet++
+		} else if quiet = 0; probes > 60 {
+			c.Fatalf("an idle node writes to %q", written)
 		}
-		if written = writes(); len(written) == 0 {
-			return
-		}
-		c.Logf("not idle yet: %q", written)
 	}
-	c.Fatalf("an idle node writes to %q", written)
 }
 
 func waitHeld(p *node.Pod, text string) {
@@ -77,6 +74,8 @@ func powerCutWhileCutOff(c *cluster.Cluster) {
 	relay := c.JoinThroughRelay()
 	applySecret(c)
 	data := c.TempDir()
+	c.ApplyYAML(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: offline}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: ` + data + `}}}`)
+	cluster.WaitFor(c, "offline", "it to be available", func(v *v1.PersistentVolume) bool { return v.Status.Phase == v1.VolumeAvailable }) // or its claim waits 15 s
 	c.ApplyYAML(`
 {apiVersion: v1, kind: ConfigMap, metadata: {name: site}, data: {title: shop}}
 ---
@@ -85,8 +84,6 @@ func powerCutWhileCutOff(c *cluster.Cluster) {
 {apiVersion: v1, kind: Service, metadata: {name: db}, spec: {ports: [{port: 5432}]}}
 ---
 {apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: offline}, handler: runc}
----
-{apiVersion: v1, kind: PersistentVolume, metadata: {name: offline}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: ` + data + `}}}
 ---
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {volumeName: offline, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
 ---
@@ -126,6 +123,7 @@ func powerCutWhileCutOff(c *cluster.Cluster) {
 	relay.Cut()
 	c.PowerCut()
 	c.WriteFile(waitSaved(c, "ConfigMap "+c.Namespace+"/frail", 1)[0].path, "garbled")
+	c.Must(os.Remove(waitSaved(c, `token for "" and 3607 s of pod `+string(frail.State().UID), 1)[0].path))
 	deleted.Remove()
 	fenced.Remove()
 	c.Kubectl("delete", "pod", "forced", "--force")
@@ -141,7 +139,7 @@ func powerCutWhileCutOff(c *cluster.Cluster) {
 	waitHeld(frail, `it needs configmap "frail"`)
 	wantMatch(c, c.CLI("get", "pods", "-n", c.Namespace), `^`+job+` +0/1 +WaitingForCluster`, `^done +0/1 +Completed`)
 	wantMatch(c, c.CLI("why", job, "-n", c.Namespace), `a\s+Job's`, `podherd/start-offline:\s+"true"`)
-	wantMatch(c, doctorSays(c), `^FAIL +cluster +cannot reach the API server`, `ConfigMap \S+/frail: .*damaged`)
+	wantMatch(c, doctorSays(c), `^FAIL +cluster +cannot reach the API server`, `ConfigMap \S+/frail: .*damaged`, `no saved copy of 1 of the pods' objects, such as token`)
 	deleted.WaitMarks("web start", 2)
 	forced.WaitMarks("web start", 2)
 	wantNoWrites(c, shop)
@@ -196,10 +194,12 @@ func savedSecrets(c *cluster.Cluster) {
 
 	c.PowerCut()
 	c.WriteFile(key, strings.Repeat("wrong", 8))
+	later := waitSaved(c, "the Node", 1)[0].path // as if the clock had gone back
+	c.WriteFile(later, strings.Replace(c.ReadFile(later), `"at":"2`, `"at":"3`, 1))
 	c.Start()
 	plain.WaitMarks("web start", 2)
 	waitHeld(shop, "another key")
-	wantMatch(c, doctorSays(c), `Secret \S+/login: .*another key`)
+	wantMatch(c, doctorSays(c), `Secret \S+/login: .*another key`, `clock says 2.* has already seen 3`)
 	c.WriteFile(key, strings.Repeat("right", 8))
 	shop.WaitMarks("web sees correct-horse", 2)
 

@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WatchWrites returns a function that ends the watch, and lists the paths on the node's disks that were written
-// to, made or removed meanwhile. It also sees files that have no name, and leaves out what is mounted from memory.
+// WatchWrites returns a function that lists the paths on the node's disks that were written to, made or
+// removed since its last call. It also sees files that have no name, and leaves out what is mounted from memory.
 func (n *Node) WatchWrites() func() []string {
 	n.Helper()
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	n.Must(err)
+	n.Cleanup(func() { _ = unix.Close(fd) })
 	const changes = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE
 	folders := map[int]string{}
 	for _, root := range []string{"/var/lib", "/var/log", "/etc/podherd", "/etc/cni"} {
@@ -36,7 +37,6 @@ func (n *Node) WatchWrites() func() []string {
 		}))
 	}
 	return func() (paths []string) {
-		defer unix.Close(fd)
 		buffer := make([]byte, 1<<16)
 		for size, _ := unix.Read(fd, buffer); size > 0; size, _ = unix.Read(fd, buffer) {
 			for rest := buffer[:size]; len(rest) > 0; {

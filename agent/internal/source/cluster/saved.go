@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -195,6 +196,19 @@ func (o *Objects) saveServices() {
 	})
 	o.savedNamespaces = saved.Namespaces
 	put(o.cfg.Disk, servicesItem, saved)
+}
+
+// Missing names, in order, what the pods refer to that was not on disk at the agent's start, and has not been fetched since.
+func (o *Objects) Missing() (names []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for ref, e := range o.entries {
+		if !e.known && errors.Is(e.unsaved, offline.ErrNotSaved) {
+			names = append(names, ref.item().Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // SaveNode keeps what admission reads of the Node, and its subnets.

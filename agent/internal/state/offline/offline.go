@@ -29,7 +29,8 @@ const (
 )
 
 var (
-	errNotSaved  = errors.New("no copy of it was saved")
+	// ErrNotSaved is the error of an item that has no file.
+	ErrNotSaved  = errors.New("no copy of it was saved")
 	errNoSecrets = errors.New("the agent has --save-secrets=false")
 )
 
@@ -107,7 +108,7 @@ func (s *Store) Load(item Item, decode func([]byte) error) error {
 	path := s.path(item)
 	data, f, err := readFile(path, item, s.key, s.noKey)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errNotSaved
+		return ErrNotSaved
 	} else if err == nil {
 		err = state.Corrupt(decode(data))
 	}

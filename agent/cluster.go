@@ -68,6 +68,7 @@ func (a *agent) startCluster(ctx context.Context, parts *sync.WaitGroup) {
 	parts.Go(func() { a.servePort(ctx) })
 	a.startLink(ctx, parts)
 	parts.Go(c.objects.Run)
+	parts.Go(func() { a.watchPlugins(ctx) })
 	parts.Go(func() { c.pods.Run(ctx) })
 	parts.Go(func() { c.events.Run(ctx) })
 	a.followPods(ctx, parts)

@@ -144,10 +144,12 @@ func (a *agent) leave(ctx context.Context) error {
 	pods := func() []*v1.Pod {
 		return slices.DeleteFunc(slices.Clone(a.cache.Pods.All()), func(pod *v1.Pod) bool { return desired.OriginOf(pod) != desired.Cluster })
 	}
-	if err := drain.Remove(ctx, pods, func(ctx context.Context, pod *v1.Pod) {
-		_, _ = a.supervisor.Submit(ctx, pod, lifecycle.Removed{Why: whyLeft}) // it has gone already, or Remove will name it
-	}); err != nil {
-		return fmt.Errorf("%w\nThe node takes no new pods from the cluster. See \"podherd why\", and then leave again", err)
+	for _, turn := range []func() []*v1.Pod{a.usersOfCSI(pods), pods} {
+		if err := drain.Remove(ctx, turn, func(ctx context.Context, pod *v1.Pod) {
+			_, _ = a.supervisor.Submit(ctx, pod, lifecycle.Removed{Why: whyLeft}) // it has gone already, or Remove will name it
+		}); err != nil {
+			return fmt.Errorf("%w\nThe node takes no new pods from the cluster. See \"podherd why\", and then leave again", err)
+		}
 	}
 	if err := membership.In(a.cfg.StateDir).Erase(); err != nil {
 		return fmt.Errorf("erase the node's credentials: %w", err)

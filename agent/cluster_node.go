@@ -75,7 +75,7 @@ func (d *nodeDescriber) describe(ctx context.Context) *v1.Node {
 	self.Spec.ProviderID = d.cluster.settings.ProviderID
 	build := regexp.MustCompile(`[^0-9A-Za-z-]+`).ReplaceAllString(cmp.Or(d.cfg.Version, "dev"), ".")
 	status.NodeInfo.KubeletVersion = strings.TrimSuffix(kubeletVersion+"+podherd."+strings.Trim(build, "."), ".")
-	status.DaemonEndpoints.KubeletEndpoint.Port = 10250
+	status.DaemonEndpoints.KubeletEndpoint.Port, status.VolumesInUse = 10250, d.csi.InUse()
 	status.RuntimeHandlers, status.Features = d.handlers(), &v1.NodeFeatures{SupplementalGroupsPolicy: new(true)}
 	for name, amount := range node.HugePages() {
 		if _, offered := status.Capacity[name]; !offered && amount.IsZero() { // a kubelet lists these too

@@ -39,7 +39,9 @@ func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
 	case c == nil:
 		return a.access.addTo(a.fileObjects(pod), pod)
 	case ofCluster(pod):
-		return c.objects.Of(pod)
+		objects := c.objects.Of(pod)
+		objects.Publish = a.csi.Publish
+		return objects
 	}
 	objects := a.fileObjects(pod)
 	objects.APIService = a.cluster.objects.APIService

@@ -72,6 +72,7 @@ func (a *agent) followPods(ctx context.Context, parts *sync.WaitGroup) {
 }
 
 func (a *agent) nodeChanged() {
+	a.csi.NodeChanged()
 	a.cluster.objects.SaveNode(a.cluster.node.Current())
 	a.gate.Recheck()
 }

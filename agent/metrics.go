@@ -34,7 +34,7 @@ func (a *agent) newExporter(ctx context.Context) metrics.Exporter {
 // newReporter names pods as the agent's own API does.
 func (a *agent) newReporter(ctx context.Context) *metrics.Reporter {
 	return &metrics.Reporter{
-		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, Runtime: a.runtime, Counters: a.counters,
+		NodeName: a.cfg.NodeName, Pods: a.cache.Pods.All, Runtime: a.runtime, Counters: a.counters, DriverStats: a.csi.Stats,
 		Disk: node.Machine{}.Disk, StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, Health: metrics.NewHealth(a.supervisor.Ping), Stopped: ctx.Done(),
 		InCluster:        func(pod *v1.Pod) (string, types.UID) { return pod.Name, pod.UID },
 		Version:          func() string { return api.KubeletVersion },

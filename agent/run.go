@@ -92,6 +92,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer a.events.Close()
 	a.openDisk()
+	if err := a.openCSI(); err != nil {
+		return err
+	}
 	if err := a.openSources(); err != nil {
 		return err
 	}
@@ -182,6 +185,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { a.followNetwork(ctx, hostIP, addresses) })
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
+	parts.Go(func() { a.csi.Run(ctx) })
 	parts.Go(func() { a.gate.Run(ctx, a.admission(ctx)) })
 	parts.Go(func() { a.supervisor.Run(ctx, manifestTimeout) })
 	a.drainer.Resume()

@@ -23,6 +23,7 @@ import (
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/node"
 	"podherd/agent/internal/pods/admission"
+	"podherd/agent/internal/pods/csi"
 	"podherd/agent/internal/pods/drain"
 	"podherd/agent/internal/pods/eviction"
 	"podherd/agent/internal/pods/executor"
@@ -64,6 +65,7 @@ type agent struct {
 	cluster    *cluster // nil unless the node has joined one
 	// What pods use.
 	claims   *claims.Binder
+	csi      *csi.Volumes
 	services serviceRouter
 	access   access
 	// The pods.
@@ -192,6 +194,7 @@ func (a *agent) sinks() []supervisor.Sink {
 		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objectsOf).Apply},
 		a.gate,
 		a.refresher,
+		a.csi,
 		a.evictor,
 		a.controller, // last: a rollout goes on from what the others have seen
 	})
@@ -271,7 +274,7 @@ func (a *agent) wirePods() {
 		OOMKills: a.runtime.OOMKills,
 	}
 	execute := &executor.Executor{
-		Sandboxes: a.runtime, Images: a.runtime, Containers: a.runtime, Services: a.services,
+		Sandboxes: withCSI{a.runtime, a.csi}, Images: a.runtime, Containers: a.runtime, Services: a.services,
 		Allocate: a.gate.Resize, Resize: a.runtime.Resize,
 		Admit: a.gate.Admit, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
@@ -292,7 +295,7 @@ func (a *agent) wirePods() {
 		},
 	})
 	a.recovery = recovery.New(recovery.Config{
-		Store: a.store, Runtime: a.runtime, Logger: a.cfg.Logger,
+		Store: a.store, Runtime: withCSI{a.runtime, a.csi}, Logger: a.cfg.Logger,
 		Adopt: func(saved store.Saved) error { return a.supervisor.Restore(saved, a.runtime.SandboxAlive) },
 		RuleChanged: func() {
 			a.supervisor.Recheck()

@@ -24,7 +24,7 @@ const kubeletPods = "/var/lib/kubelet/pods"
 func (r *Runtime) mountDir() string { return filepath.Join(r.cfg.RunDir, "mounts") }
 
 func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
-	return volumes.Set{
+	set := volumes.Set{
 		Sources: r.sources(pod), Dir: r.dataPath(pod.UID, "volumes"), MountDir: filepath.Join(r.mountDir(), string(pod.UID)),
 		KubeletDir: filepath.Join(kubeletPods, string(pod.UID)), UseKubeletDir: r.targetOf(pod) == pod && r.objectsOf(pod).KubeletPaths,
 		Target: r.targetOf(pod), Warn: func(reason, message string) { r.warn(pod, reason, message) },
@@ -36,6 +36,12 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 			return volumes.Claimed(claimed), err
 		},
 	}
+	if publish := r.objectsOf(pod).Publish; publish != nil && set.Target == pod {
+		set.Publish = func(ctx context.Context, volume v1.Volume, claimed volumes.Claimed) (DriverVolume, error) {
+			return publish(ctx, set.Pod, volume, ClaimedVolume(claimed))
+		}
+	}
+	return set
 }
 
 // RefreshVolumes updates the files of a pod's configMap, secret, downwardAPI

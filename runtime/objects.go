@@ -9,6 +9,7 @@ import (
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/images/keyring"
 	"podherd/runtime/internal/podconfig"
+	"podherd/runtime/internal/volumes"
 )
 
 // Objects finds what pods refer to. The runtime changes no object.
@@ -36,6 +37,9 @@ type Objects struct {
 	RuntimeHandler func(class string) string
 	// Claim is asked as a pod's volumes are set up. Its error says why the pod must wait.
 	Claim func(pod *v1.Pod, name string) (ClaimedVolume, error)
+	// Publish, if set, has a CSI driver mount a volume, which is inline if claimed is empty. It is asked at each
+	// try to set up the pod's volumes, and its error says why the pod must wait. The runtime never unmounts such a volume.
+	Publish func(ctx context.Context, pod *v1.Pod, volume v1.Volume, claimed ClaimedVolume) (DriverVolume, error)
 	// CheckClaim is asked before each start of a container that mounts the claim. An error holds the start.
 	CheckClaim func(pod *v1.Pod, name string) error
 	// ForPod, if set, returns those to use for one pod, in place of these. It must not block.
@@ -45,9 +49,12 @@ type Objects struct {
 // Account is a pod's service account. It is empty for a pod that has none.
 type Account = keyring.Account
 
+// DriverVolume is where a CSI driver has mounted a volume: its Path, and whether the runtime is to ApplyFSGroup.
+type DriverVolume = volumes.Published
+
 // ClaimedVolume is where the data of a PersistentVolumeClaim is.
 type ClaimedVolume struct {
-	// Volume has a hostPath, local or nfs source.
+	// Volume has a hostPath, local, nfs or csi source.
 	Volume v1.PersistentVolumeSpec
 	// FirstUse lets a missing hostPath be created, and is called once it exists.
 	// Without it the pod waits for a missing one.

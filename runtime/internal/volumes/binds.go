@@ -107,7 +107,7 @@ func (s Set) bind(m *mounted, env *podconfig.Env, target string) (err error) {
 // checks a hostPath or a device again: either may have changed since the pod began.
 func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDeviceCgroup, error) {
 	path := s.Path(volume)
-	if volume.PersistentVolumeClaim != nil { // pods that share a claim must meet at one path
+	if volume.PersistentVolumeClaim != nil || volume.CSI != nil { // pods that share a claim must meet at one path
 		var target string
 		if err := deadline.At(path).Run(context.Background(), func(deadline.Step) error {
 			target, _ = os.Readlink(s.Path(volume)) // an NFS mount is no link
@@ -143,7 +143,7 @@ func (s Set) locate(volume v1.Volume, asDevice bool) (string, *specs.LinuxDevice
 
 // runIn runs a call into a volume, as a container is being created.
 func runIn(volume v1.Volume, c *deadline.Work, work func(deadline.Step) error) error {
-	if volume.HostPath != nil || volume.PersistentVolumeClaim != nil {
+	if volume.HostPath != nil || volume.PersistentVolumeClaim != nil || volume.CSI != nil {
 		return c.RunOnNode(context.Background(), work)
 	}
 	return c.Run(context.Background(), work)
@@ -151,7 +151,7 @@ func runIn(volume v1.Volume, c *deadline.Work, work func(deadline.Step) error) e
 
 func alwaysReadOnly(volume v1.Volume) bool {
 	return projection.Of(volume) != nil || volume.Image != nil || volume.NFS != nil && volume.NFS.ReadOnly ||
-		volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
+		volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly || volume.CSI != nil && ocispec.IsTrue(volume.CSI.ReadOnly)
 }
 
 // bindReadOnlyTree does not leave this to the OCI runtime: an old one passes over the option.

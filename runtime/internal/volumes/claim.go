@@ -16,7 +16,7 @@ import (
 
 // Claimed is where the data of a claim is.
 type Claimed struct {
-	// Volume has a hostPath, local or nfs source.
+	// Volume has a hostPath, local, nfs or csi source.
 	Volume v1.PersistentVolumeSpec
 	// FirstUse is set while a hostPath may still be created, and is called once it exists.
 	FirstUse func() error
@@ -27,7 +27,8 @@ type Claimed struct {
 }
 
 // setUpClaim leaves a link at dir, so that containers restart whatever becomes of the claim's file.
-func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVolumeSource, asDevice bool, dir string) error {
+func (s Set) setUpClaim(ctx context.Context, named v1.Volume, dir string) error {
+	source, asDevice := named.PersistentVolumeClaim, s.isDevice(named.Name)
 	claimed, err := s.Claim(source.ClaimName)
 	if err != nil {
 		return err
@@ -38,6 +39,8 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 		return fmt.Errorf("claim %q has volumeMode Block, so it belongs in volumeDevices and not in volumeMounts", source.ClaimName)
 	case !isBlock(volume) && asDevice:
 		return fmt.Errorf("claim %q has volumeMode Filesystem, so it belongs in volumeMounts and not in volumeDevices", source.ClaimName)
+	case volume.CSI != nil && s.Publish != nil:
+		return s.setUpFromDriver(ctx, named, claimed, dir)
 	case volume.NFS != nil && !asDevice:
 		return mountNFS(ctx, volume.NFS, volume.MountOptions, dir)
 	case volume.Local != nil:
@@ -54,6 +57,10 @@ func (s Set) setUpClaim(ctx context.Context, source *v1.PersistentVolumeClaimVol
 	if err != nil {
 		return err
 	}
+	return link(path, dir)
+}
+
+func link(path, dir string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), os.Symlink(path, dir))
 }
 

@@ -83,13 +83,15 @@ func (s Set) clearKubeletDir() error {
 	if s.KubeletDir == "" || !exists(s.KubeletDir) {
 		return nil
 	}
-	if err := unmountTree(s.KubeletDir); err != nil {
+	if err := unmountTree(s.KubeletDir, driversFolder); err != nil {
 		return err
 	}
 	for _, pattern := range []string{"volumes/*/*", "volumes/*", "volumes"} {
 		folders, _ := fs.Glob(os.DirFS(s.KubeletDir), pattern) // fails only for a bad pattern
 		for _, folder := range folders {
-			_ = unix.Rmdir(filepath.Join(s.KubeletDir, folder))
+			if !Within(folder, "volumes/"+driversFolder) {
+				_ = unix.Rmdir(filepath.Join(s.KubeletDir, folder))
+			}
 		}
 	}
 	_ = unix.Rmdir(s.KubeletDir)

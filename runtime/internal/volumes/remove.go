@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -22,7 +23,7 @@ func RemoveTree(dir string) error {
 	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := unmountTree(dir); err != nil {
+	if err := unmountTree(dir, ""); err != nil {
 		return err
 	}
 	if err := inOwnFolder(dir, func(step deadline.Step) error { return removeEntry(unix.AT_FDCWD, dir, step) }); err != nil {
@@ -83,13 +84,14 @@ func eachEntry(parent int, name string, step deadline.Step, visit func(folder in
 	return nil
 }
 
-// unmountTree leaves nothing mounted at or below dir.
-func unmountTree(dir string) error {
+// unmountTree leaves nothing mounted at or below dir, except in a folder whose name is spared.
+func unmountTree(dir, spared string) error {
 	var failure error
 	// A mount can hide others, so the table is read until it shows none. That also
 	// gets past an unmount that has detached a mount, and waits to flush it to a dead server.
 	for rounds := 0; ; rounds++ {
 		mounts, err := mountsAt(dir, mountinfo.PrefixFilter)
+		mounts = slices.DeleteFunc(mounts, func(m *mountinfo.Info) bool { return spared != "" && strings.Contains(m.Mountpoint, "/"+spared+"/") })
 		if err != nil || len(mounts) == 0 {
 			return err
 		}

@@ -38,6 +38,8 @@ type Set struct {
 	UseKubeletDir bool
 	// Claim says where the data of one of the pod's claims is.
 	Claim func(name string) (Claimed, error)
+	// Publish, if set, has a CSI driver mount a volume. claimed is empty for an inline one.
+	Publish func(ctx context.Context, volume v1.Volume, claimed Claimed) (Published, error)
 	// Target, if set, is the pod whose volumes a debug pod sees.
 	Target *v1.Pod
 	// Warn, if set, records a Warning event.
@@ -106,7 +108,9 @@ func (s Set) setUp(ctx context.Context, volume v1.Volume) error {
 	case volume.Image != nil:
 		return nil // mounted for the first container that has pulled it
 	case volume.PersistentVolumeClaim != nil:
-		return s.setUpClaim(ctx, volume.PersistentVolumeClaim, s.isDevice(volume.Name), dir)
+		return s.setUpClaim(ctx, volume, dir)
+	case volume.CSI != nil && s.Publish != nil:
+		return s.setUpFromDriver(ctx, volume, Claimed{}, dir)
 	case volume.NFS != nil:
 		return mountNFS(ctx, volume.NFS, nil, dir)
 	case projection.Of(volume) != nil:

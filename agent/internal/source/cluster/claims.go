@@ -68,12 +68,10 @@ func checkVolume(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, n
 	switch source := otherSource(spec.PersistentVolumeSource); {
 	case spec.ClaimRef == nil || spec.ClaimRef.UID != claim.UID:
 		return errors.New("is not bound to this claim")
-	case spec.CSI != nil:
-		return fmt.Errorf("needs the CSI driver %s, %w", spec.CSI.Driver, desired.ErrUnsupported)
 	case source != "":
 		return fmt.Errorf("needs a driver for %s, %w", source, desired.ErrUnsupported)
-	case spec.VolumeMode != nil && *spec.VolumeMode == v1.PersistentVolumeBlock:
-		return fmt.Errorf("has volumeMode Block, %w", desired.ErrUnsupported)
+	case spec.CSI == nil && spec.VolumeMode != nil && *spec.VolumeMode == v1.PersistentVolumeBlock:
+		return fmt.Errorf("has volumeMode Block and no CSI driver, %w", desired.ErrUnsupported)
 	case len(spec.MountOptions) > 0 && (spec.Local != nil || spec.HostPath != nil):
 		return fmt.Errorf("has mountOptions for a folder of the node, %w", desired.ErrUnsupported)
 	case spec.NodeAffinity == nil || spec.NodeAffinity.Required == nil:
@@ -91,7 +89,7 @@ func checkVolume(claim *v1.PersistentVolumeClaim, volume *v1.PersistentVolume, n
 
 // otherSource names a volume's type, unless it is one that podherd mounts.
 func otherSource(source v1.PersistentVolumeSource) string {
-	source.Local, source.HostPath, source.NFS = nil, nil, nil
+	source.Local, source.HostPath, source.NFS, source.CSI = nil, nil, nil, nil
 	fields := reflect.ValueOf(source)
 	for _, f := range schema.Fields(fields.Type()) {
 		if !fields.FieldByIndex(f.Index).IsZero() {

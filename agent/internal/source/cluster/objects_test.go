@@ -271,7 +271,7 @@ func TestClaimsAndVolumesAreChecked(t *testing.T) {
 		{plain, "{claimRef: {uid: earlier}}", "not bound to this claim"},
 		{plain, inZone("b"), "this node does not match"},
 		{plain, ours + "volumeMode: Block}", "volumeMode Block"},
-		{plain, ours + "csi: {driver: ebs}}", "CSI driver ebs"},
+		{plain, ours + "csi: {driver: ebs}, volumeMode: Block, mountOptions: [noexec]}", "<nil>"},
 		{plain, ours + "iscsi: {iqn: disk}}", "needs a driver for iscsi"},
 		{plain, ours + "local: {path: /data}, mountOptions: [noexec]}", "has mountOptions"},
 	} {

@@ -312,7 +312,7 @@ var coreFields = map[string]support{
 	"Volume.photonPersistentDisk":  needsCloud,
 	"Volume.vsphereVolume":         needsCloud,
 	"Volume.cephfs":                needsDriver,
-	"Volume.csi":                   needsDriver,
+	"Volume.csi":                   refused("it needs a storage or device driver, and CSI drivers serve only the pods of a cluster"),
 	"Volume.fc":                    needsDriver,
 	"Volume.flexVolume":            needsDriver,
 	"Volume.flocker":               needsDriver,

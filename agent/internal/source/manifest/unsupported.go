@@ -31,7 +31,8 @@ func unsupportedUnder(path string, v reflect.Value, hasSELinux bool) (fields []s
 		label, isLabel := reflect.TypeAssert[*v1.SELinuxOptions](field)
 		switch entry, listed := fieldSupport[f.ID]; {
 		case isLabel && (!hasSELinux || unconfined(label)):
-		case !listed || entry.refuse || f.ID == "Container.volumeDevices": // only the claims of files can be block volumes
+		case f.ID == "Volume.csi": // only a Node has drivers
+		case !listed || entry.refuse:
 			fields = append(fields, path+"."+f.Name)
 		case entry == honoured:
 			fields = append(fields, unsupportedUnder(path+"."+f.Name, field, hasSELinux)...)

@@ -14,8 +14,8 @@ func TestUnsupportedNamesWhatAClustersPodCannotHave(t *testing.T) {
 		`containers: [{securityContext: {procMount: Default, seLinuxOptions: {type: spc_t}}}]`:                          "",
 		`securityContext: {seLinuxOptions: {level: s0}}`:                                                                "spec.securityContext.seLinuxOptions",
 		`hostUsers: false`: "spec.hostUsers",
-		`containers: [{volumeDevices: [{name: disk, devicePath: /dev/disk}]}]`:              "spec.containers[0].volumeDevices",
-		`volumes: [{emptyDir: {}}, {csi: {driver: d}}, {rbd: {}}]`:                          "spec.volumes[1].csi spec.volumes[2].rbd",
+		`containers: [{volumeDevices: [{name: disk, devicePath: /dev/disk}]}]`:              "",
+		`volumes: [{emptyDir: {}}, {csi: {driver: d}}, {rbd: {}}]`:                          "spec.volumes[2].rbd",
 		`resourceClaims: [{name: gpu}], containers: [{resources: {claims: [{name: gpu}]}}]`: "spec.containers[0].resources.claims spec.resourceClaims",
 	} {
 		var pod v1.Pod

@@ -76,6 +76,7 @@ func nodeStatusFor(self, remote *v1.Node, now time.Time) (s nodeStatus, changed 
 	}
 	return s, changed || !same(capacity, has.Capacity) || !same(s.Allocatable, has.Allocatable) ||
 		s.Addresses != nil && !same(s.Addresses, has.Addresses) || !same(s.NodeInfo, has.NodeInfo) || s.DaemonEndpoints != has.DaemonEndpoints ||
+		!slices.Equal(s.VolumesInUse, has.VolumesInUse) ||
 		!same(s.Images, has.Images) || has.RuntimeHandlers != nil && !same(s.RuntimeHandlers, has.RuntimeHandlers) // an older server drops them
 }
 
@@ -89,10 +90,11 @@ func (s nodeStatus) patch() ([]byte, error) {
 	var patch struct {
 		Status struct {
 			v1.NodeStatus
-			Capacity    resources           `json:"capacity"`
-			Allocatable resources           `json:"allocatable"`
-			Addresses   []address           `json:"addresses,omitempty"`
-			Images      []v1.ContainerImage `json:"images"`
+			Capacity     resources             `json:"capacity"`
+			Allocatable  resources             `json:"allocatable"`
+			Addresses    []address             `json:"addresses,omitempty"`
+			Images       []v1.ContainerImage   `json:"images"`
+			VolumesInUse []v1.UniqueVolumeName `json:"volumesInUse"`
 		} `json:"status"`
 	}
 	withGone := func(list v1.ResourceList) resources {
@@ -107,6 +109,7 @@ func (s nodeStatus) patch() ([]byte, error) {
 	}
 	p := &patch.Status
 	p.NodeStatus, p.Capacity, p.Allocatable, p.Images = s.NodeStatus, withGone(s.Capacity), withGone(s.Allocatable), s.Images
+	p.VolumesInUse = s.VolumesInUse
 	for _, a := range s.Addresses {
 		p.Addresses = append(p.Addresses, address{NodeAddress: &a})
 	}

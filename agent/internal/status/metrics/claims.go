@@ -83,11 +83,11 @@ func (r *Reporter) addMountedClaims(ctx context.Context, p *exposition, covered 
 	pods := r.readPods()
 	measured := r.disksOf(ctx, pods)
 	for _, pod := range pods {
-		for volume, disk := range measured[pod.pod.UID].filesystems {
+		for volume, use := range measured[pod.pod.UID].filesystems {
 			if labels, wanted := labelsOf(pod.pod, volume); wanted {
 				of := subject{p, "kubelet_volume_stats_", labels}
-				addRoom(of, disk)
-				addUsed(of, usedOf(disk))
+				addRoom(of, use.Disk)
+				addUsed(of, use.Used)
 			}
 		}
 	}

@@ -26,6 +26,8 @@ type Reporter struct {
 	// Disk measures the filesystem that holds a folder.
 	Disk             func(dir string) (node.Disk, error)
 	StateDir, LogDir string
+	// DriverStats, if set, has a key for each of a pod's CSI volumes, and nil for one that its driver does not measure.
+	DriverStats func(context.Context, *v1.Pod) map[string]*VolumeUse
 	// Claims is nil where only the claims that pods have mounted are reported.
 	Claims   *ClaimFolders
 	Counters *Counters

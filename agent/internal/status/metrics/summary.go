@@ -154,7 +154,8 @@ func volumeStats(pod *v1.Pod, disks podDisks, state filesystem) (volumes []stats
 		volumes = append(volumes, stats.VolumeStats{Name: name, FsStats: *partStats(state, disks.EmptyDirs[name], disks.at)})
 	}
 	for _, name := range slices.Sorted(maps.Keys(disks.filesystems)) {
-		volume := stats.VolumeStats{Name: name, FsStats: *wholeStats(new(disks.filesystems[name]), disks.at)}
+		use := disks.filesystems[name]
+		volume := stats.VolumeStats{Name: name, FsStats: *partStats(&use.Disk, use.Used, disks.at)}
 		if claim := claimOf(pod, name); claim != "" {
 			volume.PVCRef = &stats.PVCReference{Namespace: pod.Namespace, Name: claim}
 		}

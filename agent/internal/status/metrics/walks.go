@@ -21,11 +21,17 @@ const (
 	walkPatience = 2 * time.Second
 )
 
+// VolumeUse is the room and the use of a volume that is a filesystem of its own.
+type VolumeUse = struct {
+	Disk node.Disk
+	Used runtime.DiskUsage
+}
+
 // podDisks is a pod's use of storage. It never changes once it is shared.
 type podDisks struct {
 	runtime.StorageUsage
 	// filesystems are those of the volumes that have their own.
-	filesystems map[string]node.Disk
+	filesystems map[string]VolumeUse
 	at          time.Time
 	// containers is how many ran.
 	containers int
@@ -116,10 +122,22 @@ func (r *Reporter) walk(ctx context.Context, p podReading) podDisks {
 		maps.Copy(layers, part.Layers)
 		maps.Copy(logs, part.Logs)
 	})
-	disks := podDisks{filesystems: map[string]node.Disk{}, containers: len(p.containers)}
+	disks := podDisks{filesystems: map[string]VolumeUse{}, containers: len(p.containers)}
+	var ofDrivers map[string]*VolumeUse
+	if r.DriverStats != nil {
+		ofDrivers = r.DriverStats(ctx, p.pod)
+	}
+	for name, use := range ofDrivers {
+		if use != nil {
+			disks.filesystems[name] = *use
+		}
+	}
 	for name, path := range r.Runtime.VolumeMounts(p.pod) {
+		if _, hasDriver := ofDrivers[name]; hasDriver {
+			continue
+		}
 		if disk, err := r.Disk(path); err == nil {
-			disks.filesystems[name] = disk
+			disks.filesystems[name] = VolumeUse{disk, usedOf(disk)}
 		}
 	}
 	mu.Lock()

@@ -149,8 +149,16 @@ func (f history) sandbox() Finding {
 				}
 			}
 		}
-		if strings.Contains(message, deadMount) {
+		switch {
+		case strings.Contains(message, deadMount):
 			advice = deadMountAdvice
+		case strings.Contains(message, "registered CSI drivers"):
+			finding.Cause = strings.TrimSuffix(finding.Cause, ".") + ": its CSI driver has not registered on this node."
+			advice = "Install the driver, or see why its pod on this node does not run. The pod then starts by itself."
+		case strings.Contains(message, "VolumeAttachment"):
+			advice = "See the log of the driver's controller, and whether another node still uses the volume. podherd keeps trying."
+		case strings.Contains(message, "CSI driver"):
+			advice = "See the log of the driver's pod on this node. podherd keeps trying."
 		}
 		finding.Changes = []Change{f.change(field, "%s", advice)}
 	case strings.Contains(message, "RuntimeClass"):

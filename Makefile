@@ -9,7 +9,7 @@ GOLANGCI_VERSION := 2.12.2
 # grpcnotrace keeps gRPC's debug pages, and html/template with them, out of the binary.
 TAGS := grpcnotrace
 # Tests that need root or a VM are behind these tags, so a plain `go test ./...` needs neither.
-ALL_TAGS := $(TAGS),root,upgrade,vm,cluster,metricsserver,apps
+ALL_TAGS := $(TAGS),root,upgrade,vm,cluster,metricsserver,csikubelet,apps
 
 CACHE := $(CURDIR)/.cache
 export PATH := $(CACHE)/bin:$(PATH):/usr/sbin:/sbin

@@ -141,29 +141,29 @@ func claimsAreCheckedAndMounted(c *cluster.Cluster) {
 			specFrom(c, fmt.Sprintf("{nodeName: %s, securityContext: {fsGroup: 2000}, volumes: [{name: data, persistentVolumeClaim: {claimName: %s}}]}", c.Host, name))))
 	}
 	c.ApplyYAML(volume("local", "local: {path: "+dir+"/local}"+on(c.Host)) + volume("far", "local: {path: "+dir+"/local}"+on("another")) +
-		volume("csi", "csi: {driver: disks.example.com, volumeHandle: one}") + volume("scratch", "hostPath: {path: "+dir+"/scratch}") +
-		claim("far") + claim("csi") + claim("unbound"))
-	for _, name := range []string{"far", "csi"} {
+		volume("flex", "flexVolume: {driver: example.com/disks}") + volume("scratch", "hostPath: {path: "+dir+"/scratch}") +
+		claim("far") + claim("flex") + claim("unbound"))
+	for _, name := range []string{"far", "flex"} {
 		cluster.WaitFor(c, name, "Bound", func(claim *v1.PersistentVolumeClaim) bool { return claim.Status.Phase == v1.ClaimBound })
 	}
-	local, far, csi, unbound := user("local"), user("far"), user("csi"), user("unbound")
+	local, far, flex, unbound := user("local"), user("far"), user("flex"), user("unbound")
 	ephemeral := c.Pod(build.Pod("ephemeral", build.App("app", "echo kept > /data/file; "+build.ExitsOnTerm, build.Mounts("data")),
 		specFrom(c, "volumes: [{name: data, ephemeral: {volumeClaimTemplate: {spec: "+claimSpec("scratch")+"}}}]")))
 	local.OnAgent().WaitEvent("FailedMount", `persistentvolumeclaims "local" not found`)
 	c.ApplyYAML(claim("local"))
 	far.OnAgent().WaitEvent("FailedMount", "has a nodeAffinity that this node does not match")
-	rejected := csi.WaitPhase(v1.PodFailed).Status
-	wantMatch(c, rejected.Reason+": "+rejected.Message, `^UnsupportedField: Pod was rejected: .*claim "csi".* needs the CSI driver disks.example.com`)
-	wantMatch(c, c.Kubectl("get", "pod", "csi"), `^csi .* UnsupportedField `)
-	csi.Remove()
-	csi.WaitGone()
+	rejected := flex.WaitPhase(v1.PodFailed).Status
+	wantMatch(c, rejected.Reason+": "+rejected.Message, `^UnsupportedField: Pod was rejected: .*claim "flex".* needs a driver for flexVolume`)
+	wantMatch(c, c.Kubectl("get", "pod", "flex"), `^flex .* UnsupportedField `)
+	flex.Remove()
+	flex.WaitGone()
 
 	// It needs neither the claim that it does not mount nor a device, and a later container that does need the claim cannot end it.
 	spare := c.StartPod(build.Pod("spare", boundTo(c), build.App("app", build.ExitsOnTerm, containerFrom(c, "resources: {limits: {example.com/gpu: 1}}")),
-		specFrom(c, "volumes: [{name: data, persistentVolumeClaim: {claimName: csi}}]")))
+		specFrom(c, "volumes: [{name: data, persistentVolumeClaim: {claimName: flex}}]")))
 	cluster.Patch[v1.Pod](c, c.Namespace+"/spare/ephemeralcontainers",
 		"spec: {ephemeralContainers: [{name: late, image: "+spare.Spec.Spec.Containers[0].Image+", imagePullPolicy: Never, volumeMounts: [{name: data, mountPath: /data}]}]}")
-	spare.WaitEvent("Failed", "needs the CSI driver disks.example.com")
+	spare.WaitEvent("Failed", "needs a driver for flexVolume")
 	wantEqual(c, "the pod that ran", shellIn(c, "spare", "echo runs"), "runs")
 	spare.WantCount("app term", 0)
 

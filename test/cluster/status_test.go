@@ -83,7 +83,7 @@ func init() {
 		}{
 			"large":  {build.App("large", "", requesting(v1.ResourceCPU, resource.MustParse("1000"))), "OutOfcpu", "requested: 1000000"},
 			"astray": {func(s *v1.PodSpec) { s.NodeSelector = map[string]string{"rack": "other"} }, "NodeAffinity", "node affinity/selector"},
-			"csi":    {build.Volume("data", v1.VolumeSource{CSI: &v1.CSIVolumeSource{Driver: "example.com"}}), "UnsupportedField", "spec.volumes[0].csi"},
+			"flex":   {build.Volume("data", v1.VolumeSource{FlexVolume: &v1.FlexVolumeSource{Driver: "example.com/disks"}}), "UnsupportedField", "spec.volumes[0].flexVolume"},
 		} {
 			p := c.Pod(build.Pod(name, boundTo(c), build.App("app", build.ExitsOnTerm), r.part))
 			status := p.WaitPhase(v1.PodFailed).Status

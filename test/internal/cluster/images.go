@@ -7,11 +7,13 @@ import (
 	"podherd/test/internal/image"
 )
 
-// The names by which kubeadm's and metrics-server's manifests ask for images.
+// The names by which manifests ask for images.
 const (
 	KubeProxyImage     = "registry.k8s.io/kube-proxy:" + version
 	CoreDNSImage       = "registry.k8s.io/coredns/coredns:v1.12.1" // holds 1.8.4
 	MetricsServerImage = "registry.k8s.io/metrics-server/metrics-server:v0.8.1"
+	RegistrarImage     = "registry.k8s.io/sig-storage/csi-node-driver-registrar:test"
+	CSIDriverImage     = "docker.io/library/csidriver:1"
 
 	version = "v1.34.3"
 )
@@ -34,6 +36,13 @@ func (c *Cluster) AddCoreDNSImage() {
 func (c *Cluster) AddMetricsServerImage() {
 	c.Helper()
 	c.AddImages(c.imageOf(MetricsServerImage, "metrics-server", map[string]string{}))
+}
+
+// AddCSIImages adds RegistrarImage and CSIDriverImage.
+func (c *Cluster) AddCSIImages() {
+	c.Helper()
+	c.AddImages(c.imageOf(RegistrarImage, "csi-node-driver-registrar", map[string]string{}))
+	c.AddImages(c.imageOf(CSIDriverImage, "csidriver", map[string]string{}))
 }
 
 // AddKubeProxyImage adds KubeProxyImage, with this machine's iptables and nft.

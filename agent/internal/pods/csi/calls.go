@@ -40,7 +40,11 @@ func dial(endpoint string) (*connection, error) {
 func (w *volume) connect(ctx context.Context) (*connection, error) {
 	d := w.all.Drivers.named(w.record.Driver)
 	if d == nil {
-		return nil, fmt.Errorf("driver name %s %w", w.record.Driver, errNotRegistered)
+		err := fmt.Errorf("driver name %s %w", w.record.Driver, errNotRegistered)
+		if time.Since(w.loaded) < waitTimeout {
+			return nil, waiting{err}
+		}
+		return nil, err
 	}
 	c, err := dial(d.endpoint)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"podherd/agent/internal/state"
 )
@@ -61,7 +62,8 @@ func (v *Volumes) load() error {
 		case err != nil:
 			v.cfg.Logger.Warn("cannot read the record of a CSI volume, which stays mounted", "file", path, "reason", err)
 		default:
-			v.add(r).refreshDue = true
+			w := v.add(r)
+			w.loaded, w.refreshDue = time.Now(), true
 		}
 	}
 	return nil

@@ -26,6 +26,8 @@ type volume struct {
 	all   *Volumes
 	cfg   *Config
 	woken chan struct{}
+	// loaded is when its record was read, if it had one. Its driver needs a moment to register again.
+	loaded time.Time
 
 	// These belong to the goroutine.
 	record record // its Targets are in uses
@@ -96,6 +98,8 @@ func (u *use) isPublished() bool { return u.published != nil && !u.ended }
 
 // waiting is the reason for a wait that is no failure.
 type waiting struct{ error }
+
+func (w waiting) Unwrap() error { return w.error }
 
 // outcome says what an unfinished use waits for, and whether that is a failure. It needs the lock.
 func (u *use) outcome() (failed bool, why error) {

@@ -36,6 +36,8 @@ func (f history) terminating() (findings []Finding) {
 			change := advise(`Mend what the error names; podherd keeps trying. "podherd doctor" checks containerd and the CNI plugins.`)
 			if mentions(m.Detail, "did not answer") || mentions(m.Detail, "remove cgroup") && mentions(m.Detail, "busy") {
 				change = advise(stuckAdvice)
+			} else if mentions(m.Detail, "CSI driver") {
+				change = advise("Only the CSI driver can unmount its volume. See that its pod runs on this node, and what it logs. podherd keeps trying.")
 			}
 			return []Finding{{
 				Severity: Problem, Reason: "CleanupFailed", Container: m.Container, Cause: "podherd cannot finish taking it off the node.",

@@ -61,7 +61,7 @@ func (w *volume) expand(ctx context.Context, c *connection, u *use, o objects, a
 		return nil
 	case e.settled, e.due && !c.can.expand && (!e.tracked || e.recorded):
 		return w.saveSize(e)
-	case !e.due:
+	case !e.due, e.recorded && w.record.Size >= e.size.Value(): // a volume may be larger than its claim says
 		return nil
 	case u.ReadOnly:
 		w.cfg.Record(u.Pod.object(), v1.EventTypeWarning, "FileSystemResizeFailed", fmt.Sprintf("Volume %q is not expanded, since it is read-only", u.Names[0]))

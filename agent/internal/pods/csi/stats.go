@@ -25,7 +25,8 @@ type Stats = struct {
 }
 
 // Stats asks the drivers about a pod's volumes, by their names in the pod. It has nil for one that has no figures.
-func (v *Volumes) Stats(ctx context.Context, pod *v1.Pod) map[string]*Stats {
+// early says that a first answer is still to come.
+func (v *Volumes) Stats(ctx context.Context, pod *v1.Pod) (all map[string]*Stats, early bool) {
 	var uses []*use
 	v.change(func() {
 		uses = v.usesOf(pod.UID)
@@ -35,24 +36,25 @@ func (v *Volumes) Stats(ctx context.Context, pod *v1.Pod) map[string]*Stats {
 			}
 		}
 	})
-	all := map[string]*Stats{}
+	all = map[string]*Stats{}
 	_ = v.await(ctx, statsWait, func() (bool, error) {
 		answered := true
+		early = false
 		for _, u := range uses {
 			for _, name := range u.Names {
 				all[name] = u.stats
 			}
-			answered = answered && !u.statsDue
+			answered, early = answered && !u.statsDue, early || u.statsDue && !u.measured
 		}
 		return answered, nil
 	})
-	return all
+	return all, early
 }
 
 func (w *volume) measure(ctx context.Context) {
 	for _, u := range w.usesThat(func(u *use) bool { return u.statsDue && !u.ended }) {
 		stats := w.statsOf(ctx, u)
-		w.all.change(func() { u.stats, u.statsDue = stats, false })
+		w.all.change(func() { u.stats, u.statsDue, u.measured = stats, false, true })
 	}
 }
 

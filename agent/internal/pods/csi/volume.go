@@ -58,6 +58,7 @@ type use struct {
 	observed     bool
 	annotations  map[string]string
 	statsDue     bool
+	measured     bool
 	stats        *Stats
 }
 

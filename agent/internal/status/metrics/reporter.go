@@ -27,7 +27,8 @@ type Reporter struct {
 	Disk             func(dir string) (node.Disk, error)
 	StateDir, LogDir string
 	// DriverStats, if set, has a key for each of a pod's CSI volumes, and nil for one that its driver does not measure.
-	DriverStats func(context.Context, *v1.Pod) map[string]*VolumeUse
+	// early asks to be called again at the next request.
+	DriverStats func(context.Context, *v1.Pod) (volumes map[string]*VolumeUse, early bool)
 	// Claims is nil where only the claims that pods have mounted are reported.
 	Claims   *ClaimFolders
 	Counters *Counters

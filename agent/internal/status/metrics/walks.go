@@ -35,6 +35,8 @@ type podDisks struct {
 	at          time.Time
 	// containers is how many ran.
 	containers int
+	// early says that a CSI driver had not answered yet.
+	early bool
 }
 
 // walks keeps the last measure of each pod. One goroutine at most makes new ones.
@@ -67,7 +69,7 @@ func (r *Reporter) walkIfDue(ctx context.Context, pods []podReading) <-chan stru
 		if known {
 			w.known[p.pod.UID] = last
 		}
-		if len(p.containers) > 0 && (time.Since(last.at) >= walkPeriod || last.containers < len(p.containers)) {
+		if len(p.containers) > 0 && (time.Since(last.at) >= walkPeriod || last.containers < len(p.containers) || last.early) {
 			due = append(due, p)
 		}
 	}
@@ -125,7 +127,7 @@ func (r *Reporter) walk(ctx context.Context, p podReading) podDisks {
 	disks := podDisks{filesystems: map[string]VolumeUse{}, containers: len(p.containers)}
 	var ofDrivers map[string]*VolumeUse
 	if r.DriverStats != nil {
-		ofDrivers = r.DriverStats(ctx, p.pod)
+		ofDrivers, disks.early = r.DriverStats(ctx, p.pod)
 	}
 	for name, use := range ofDrivers {
 		if use != nil {

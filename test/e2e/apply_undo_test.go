@@ -46,8 +46,13 @@ func TestApplyCanBeUndone(t *testing.T) {
 			wantMatch(n, pipe(configMapText("store", "one")+configMapText("store, namespace: default", "one"), "-n", "staging"), `^remove +configmap/staging/db`, `\|0$`)
 
 			n.WriteFile("/tmp/c/shop.yaml", text)
-			n.WriteFile("/tmp/c/kustomization.yaml", "resources: [shop.yaml]")
-			wantRefusal(n, "apply -k /tmp/c", "apply", "-f", "/tmp/c/")
+			const kustomization = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"
+			n.WriteFile("/tmp/c/kustomization.yaml", kustomization+"resources: [./shop.yaml]")
+			wantMatch(n, node.RunWith("", node.Podherd, "apply", "-f", "/tmp/c", "-n", "shop", "--dry-run"), `warning: .*apply -k`, `\|0$`)
+			for _, more := range []string{"resources: [shop.yaml, ../base]", "resources: [shop.yaml]\nnamePrefix: x-"} {
+				n.WriteFile("/tmp/c/kustomization.yaml", kustomization+more)
+				wantRefusal(n, "apply -k /tmp/c", "apply", "-f", "/tmp/c/")
+			}
 			n.WriteFile("/tmp/c/.podherdignore", "kustomization.yaml")
 			n.CLI("apply", "-f", "/tmp/c", "-n", "shop")
 			wantRefusal(n, "as in shop/shop.yaml", "rollback", "shop.yaml")

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
 
 	"podherd/agent"
 	"podherd/internal/apitypes"
@@ -25,11 +27,26 @@ func refuseKustomizations(cmd *cobra.Command, paths []string, manifests []agent.
 		name, dir := filepath.Base(m.Path), filepath.Dir(m.Path)
 		given := func(path string) bool { return filepath.Clean(path) == m.Path || filepath.Clean(path) == dir }
 		excluded := m.State == apitypes.Ignored && apitypes.IsManifestPath(name) // by an ignore file, since not by its name
-		if slices.Contains(kustomizationNames, name) && !excluded && slices.ContainsFunc(paths, given) {
+		if slices.Contains(kustomizationNames, name) && !excluded && slices.ContainsFunc(paths, given) && !onlyLists(m.Path, manifests) {
 			return fmt.Errorf("%s is for kustomize, and is no manifest; use \"%s -k %s\", or name the manifests one by one", m.Path, cmd.CommandPath(), dir)
 		}
 	}
 	return nil
+}
+
+// onlyLists reports whether a kustomization changes nothing, and names only files that are applied anyway.
+func onlyLists(path string, manifests []agent.ManifestFile) bool {
+	var plain struct {
+		metav1.TypeMeta `json:",inline"`
+		Resources       []string `json:"resources"`
+	}
+	text, err := os.ReadFile(path)
+	if err != nil || yaml.UnmarshalStrict(text, &plain) != nil {
+		return false
+	}
+	return !slices.ContainsFunc(plain.Resources, func(name string) bool {
+		return !slices.ContainsFunc(manifests, func(m agent.ManifestFile) bool { return m.Path == filepath.Join(filepath.Dir(path), name) })
+	})
 }
 
 // kustomize renders a folder with the user's own program.

@@ -51,7 +51,7 @@ func whyWait(pod *v1.Pod, s situation) string {
 	if choice == "false" {
 		return "its annotation " + annotation + ` is "false"`
 	} else if risk := mayRunElsewhere(pod, s.volumes); risk != "" && choice != "true" {
-		return risk + "; with the annotation " + annotation + `: "true" it would start`
+		return risk + "; the annotation " + annotation + `: "true" lifts this wait`
 	}
 	return s.lacks
 }

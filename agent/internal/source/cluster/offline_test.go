@@ -27,7 +27,7 @@ func TestWhatWaitsAfterAReboot(t *testing.T) {
 		{"ReplicaSet", "emptyDir: {}", "false", "", `podherd/start-offline is "false"`},
 		{"ReplicaSet", claim("nfs"), "", "", `"v" is a network or CSI volume`},
 		{"StatefulSet", claim("csi"), "", "", `"v" is a network or CSI volume`},
-		{"ReplicaSet", "nfs: {server: s, path: /}", "", "", `podherd/start-offline: "true" it would start`},
+		{"ReplicaSet", "nfs: {server: s, path: /}", "", "", `podherd/start-offline: "true" lifts this wait`},
 		{"ReplicaSet", "csi: {driver: d}", "yes", "", "network or CSI"},
 		{"ReplicaSet", claim("nfs"), "true", "", ""},
 		{"Job", "emptyDir: {}", "", "", "a Job's"},

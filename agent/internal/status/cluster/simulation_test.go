@@ -89,7 +89,13 @@ func (h *history) say(words ...any) {
 func (h *history) step() {
 	pause := oneOf(h, 20*time.Millisecond, 100*time.Millisecond, 700*time.Millisecond, 3*time.Second, 12*time.Second, recovered)
 	switch choice := h.random.IntN(12); choice {
-	case 0, 1:
+	case 0: // just after a change, and with the uplink
+		h.locked(h.changeCluster)
+		h.pass(100 * time.Millisecond)
+		h.say("the link is down")
+		h.locked(func() { h.setAway(true) })
+		fallthrough
+	case 1:
 		h.powerCut()
 	case 2:
 		h.say("the agent restarts")

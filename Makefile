@@ -117,6 +117,7 @@ clean:
 
 include test/releases.mk
 include deploy/package.mk
+include test/sample-device-plugin/plugin.mk
 include test/apps/apps.mk
 include test/cluster/cluster.mk
 include test/conformance/conformance.mk

@@ -58,7 +58,7 @@ func (a *agent) clusterAdmission(ctx context.Context) admission.Cluster {
 		Node:     c.node.Current,
 		LastNode: c.objects.LastNode,
 		ReadNode: func(ctx context.Context) (*v1.Node, error) { return c.client.Nodes().Get(ctx, a.cfg.NodeName) },
-		Waits:    []admission.Rule{a.drainer.Rule, a.recovery.Rule, c.objects.Rule},
+		Waits:    []admission.Rule{a.drainer.Rule, a.recovery.Rule, c.objects.Rule, a.devices.Rule},
 		Rejects: []admission.Rule{
 			admission.OSRule,
 			admission.FieldsRule(func(pod *v1.Pod) []string { return manifest.Unsupported(pod, node.HasSELinux()) }),

@@ -84,7 +84,9 @@ func (a *agent) manifestFiles() []ManifestFile {
 
 func (a *agent) describeNode(ctx context.Context) *v1.Node {
 	a.disk.Refresh(ctx)
-	return a.status.Describe(ctx)
+	self := a.status.Describe(ctx)
+	a.devices.Describe(ctx, &self.Status)
+	return self
 }
 
 // describeNodeOften writes nothing to a disk that looks well.

@@ -98,6 +98,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err := a.openSources(); err != nil {
 		return err
 	}
+	if err := a.openDevices(); err != nil {
+		return err
+	}
 	if err := a.openRuntime(); err != nil {
 		return err
 	}
@@ -177,6 +180,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 // start adopts the saved pods and starts the parts. Its channel is closed once the manifests have been read.
 func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *sync.WaitGroup, saved []store.Saved) <-chan struct{} {
 	a.adopt(saved)
+	a.devices.Restored()
 	a.timelines.Sweep(a.recovery.Knows)
 	a.events.FitTo(a.cache.Pods.Len)
 
@@ -186,6 +190,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 	parts.Go(func() { a.services.Run(ctx) })
 	parts.Go(func() { a.claims.Run(ctx) })
 	parts.Go(func() { a.csi.Run(ctx) })
+	parts.Go(func() { a.devices.Run(ctx) })
 	parts.Go(func() { a.gate.Run(ctx, a.admission(ctx)) })
 	parts.Go(func() { a.supervisor.Run(ctx, manifestTimeout) })
 	a.drainer.Resume()

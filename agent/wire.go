@@ -24,6 +24,7 @@ import (
 	"podherd/agent/internal/node"
 	"podherd/agent/internal/pods/admission"
 	"podherd/agent/internal/pods/csi"
+	"podherd/agent/internal/pods/devices"
 	"podherd/agent/internal/pods/drain"
 	"podherd/agent/internal/pods/eviction"
 	"podherd/agent/internal/pods/executor"
@@ -68,6 +69,7 @@ type agent struct {
 	csi      *csi.Volumes
 	services serviceRouter
 	access   access
+	devices  *devices.Allocator
 	// The pods.
 	store      *store.Store
 	disk       *disk.Guard
@@ -183,7 +185,8 @@ func (a *agent) admission(ctx context.Context) admission.Config {
 		admission.SysctlRule(a.cfg.AllowedUnsafeSysctls),
 		admission.SchedulingGatesRule,
 		admission.NodeRule(a.node, classes),
-	}, Cluster: a.clusterAdmission(ctx)}
+		a.devices.Rule,
+	}, Devices: a.devices.Amounts, Cluster: a.clusterAdmission(ctx)}
 }
 
 // sinks lists who is told of each pod's status, in that order.
@@ -192,6 +195,7 @@ func (a *agent) sinks() []supervisor.Sink {
 		a.counters,
 		a.services, // before the cache: whoever sees a pod Ready may stop the one that it replaces
 		cache.PodSink{Pods: a.cache.Pods, Copy: admission.Classes(a.objectsOf).Apply},
+		a.devices, // before the gate: whoever is given a pod's place needs its devices
 		a.gate,
 		a.refresher,
 		a.csi,
@@ -237,7 +241,7 @@ func (a *agent) openRuntime() (err error) {
 		known := a.manifests.Load() != nil
 		return images.InUse(a.objects(), a.cache.Pods.All()), known
 	}
-	cfg.MakeRoom = a.disk.MakeRoom
+	cfg.MakeRoom, cfg.Devices = a.disk.MakeRoom, a.devices.Edits
 	cfg.NetworkChanged, cfg.NetworkRepaired, cfg.NetworkProblem = a.networkChanged, a.repaired, a.network.Set
 	cfg.ImagesArrived = func() {
 		a.supervisor.ImagesArrived()
@@ -276,7 +280,7 @@ func (a *agent) wirePods() {
 	execute := &executor.Executor{
 		Sandboxes: withCSI{a.runtime, a.csi}, Images: a.runtime, Containers: a.runtime, Services: a.services,
 		Allocate: a.gate.Resize, Resize: a.runtime.Resize,
-		Admit: a.gate.Admit, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
+		Admit: a.admit, PrepareDevices: a.devices.Prepare, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
@@ -299,6 +303,7 @@ func (a *agent) wirePods() {
 		Adopt: func(saved store.Saved) error { return a.supervisor.Restore(saved, a.runtime.SandboxAlive) },
 		RuleChanged: func() {
 			a.supervisor.Recheck()
+			a.devices.Recheck()
 			a.gate.Recheck()
 		},
 	})
@@ -327,7 +332,7 @@ func (a *agent) api(kubeconfig api.Kubeconfig) http.Handler {
 		api.Apply{Folder: a.folder},
 		api.Pods{Store: pods, Submit: a.supervisor.Submit},
 		api.Logs{Pods: pods, Removed: a.timelines.Removed, Read: a.runtime.ReadLog, Logger: a.cfg.Logger},
-		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.timelines.History},
+		api.Histories{Pods: pods, Removed: a.timelines.Removed, History: a.history},
 		api.Sessions{Pods: pods, Runtime: a.runtime},
 		api.Events{Store: a.events.Store()},
 		api.Node{Describe: a.describeNode, Created: created, Drainer: a.drainer},

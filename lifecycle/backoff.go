@@ -71,7 +71,11 @@ func (p *Pod) scheduleRestart(now Instant, c *container, why cause) {
 
 func (p *Pod) pullFailed(now Instant, c *container, f Failed) {
 	why := cause{f.Reason, f.Message}
-	if f.Reason != reasonPullFailed {
+	if f.Reason == "CreateContainerConfigError" { // the image is there, and the devices are not
+		p.warn(now.Wall, c.Name, "Failed", "Error: "+f.Message)
+		c.Backoff = c.Backoff.next(now.Mono, why)
+		return
+	} else if f.Reason != reasonPullFailed {
 		reason := f.Reason
 		if reason != "ErrImageNeverPull" {
 			reason = "InspectFailed"

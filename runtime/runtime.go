@@ -97,6 +97,8 @@ type Config struct {
 	PodMaxPIDs int64
 
 	Objects Objects
+	// Devices, if set, says how a container gets its devices. An error holds its start. It must not block.
+	Devices func(pod *v1.Pod, container string) ([]DeviceEdits, error)
 
 	// ImageCredentialProviderConfig and ImageCredentialProviderBinDir are as for the kubelet. Both are set, or neither.
 	ImageCredentialProviderConfig, ImageCredentialProviderBinDir string

@@ -50,12 +50,24 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	if err != nil {
 		return task.ContainerSpec{}, err
 	}
+	devices, err := r.deviceEdits(run)
+	var deviceBinds []ocispec.Bind
+	if err == nil {
+		deviceBinds, err = devices.binds()
+	}
+	if err != nil {
+		return task.ContainerSpec{}, &Error{reasonConfigError, err}
+	}
+	devices.addEnv(&env)
 	spec, err := ocispec.Build(ocispec.Input{
 		Pod: pod, Container: c, Image: image.Config, Hostname: sandbox.Hostname(pod, r.domain()),
 		User:       user,
-		Namespaces: namespaces, Env: env, Binds: binds, Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
+		Namespaces: namespaces, Env: env, Binds: append(deviceBinds, binds...), Masked: r.masked, MaxOpenFiles: r.conn.MaxOpenFiles(),
 		CgroupsPath: r.cgroups.ContainerPath(string(pod.UID), run.id(), ocispec.IsTrue(ocispec.Effective(pod, c).Privileged)), CgroupV2: r.cgroups.V2,
 	})
+	if err == nil {
+		err = devices.apply(ctx, spec)
+	}
 	if err == nil {
 		err = r.applySecurity(spec, run)
 	}

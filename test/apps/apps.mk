@@ -17,7 +17,7 @@ $(CACHE)/apps: test/apps/apps.mk
 	micromamba create -q -y -p $@ --override-channels -c conda-forge $(APP_PACKAGES) || { rm -rf $@; exit 1; }
 
 # They are linked or copied into the checkout, because a node hides /tmp and more.
-app-programs: setup-apps | $(APPS)
+app-programs: setup-apps sample-device-plugin | $(APPS)
 	@mkdir -p $(CACHE)/test/apps
 	@for from in $(APP_PROGRAMS:%='$(APPS)'/bin/%) $(DEBIAN_APP_PROGRAMS:%="$$(command -v %)"); do \
 		to=$(CACHE)/test/apps/$${from##*/}; \

@@ -15,7 +15,7 @@ $(CACHE)/kubernetes-$(KUBERNETES_VERSION):
 	micromamba create -q -y -p $@ --override-channels -c conda-forge $(CLUSTER_PACKAGES) || { rm -rf $@; exit 1; }
 
 # They are linked or copied into the checkout, because a node hides /tmp and more.
-cluster-programs: csi-programs | $(KUBERNETES)
+cluster-programs: csi-programs sample-device-plugin | $(KUBERNETES)
 	@mkdir -p $(CACHE)/test/kubernetes
 	@for program in $(CLUSTER_PROGRAMS); do \
 		from='$(KUBERNETES)'/bin/$$program to=$(CACHE)/test/kubernetes/$$program; \

@@ -158,7 +158,7 @@ func claimsAreCheckedAndMounted(c *cluster.Cluster) {
 	flex.Remove()
 	flex.WaitGone()
 
-	// It needs neither the claim that it does not mount nor a device, and a later container that does need the claim cannot end it.
+	// It needs neither the claim that it does not mount nor a resource that is no plugin's, and a later container that does need the claim cannot end it.
 	spare := c.StartPod(build.Pod("spare", boundTo(c), build.App("app", build.ExitsOnTerm, containerFrom(c, "resources: {limits: {example.com/gpu: 1}}")),
 		specFrom(c, "volumes: [{name: data, persistentVolumeClaim: {claimName: flex}}]")))
 	cluster.Patch[v1.Pod](c, c.Namespace+"/spare/ephemeralcontainers",

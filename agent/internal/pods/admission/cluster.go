@@ -58,7 +58,7 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 		return verdict{Held: q.judgeResize(w, cmp.Or(node, last))}
 	} else if held := firstObjection(c.Waits, w.pod); held != admit || q.admitted.byUID[w.pod.UID] != nil {
 		return verdict{Held: held}
-	} else if last != nil && q.passesAsItIs(w, last) {
+	} else if last != nil && q.passesAsItIs(w, withDevices(last, q.devicesFor(w))) {
 		return verdict{}
 	} else if node == nil {
 		return verdict{Held: lifecycle.Held{Message: "waiting for the API server to answer with this Node"}}
@@ -66,13 +66,15 @@ func (q *queue) judgeForCluster(w *waiter) verdict {
 		return verdict{Held: held, final: true}
 	}
 
+	devices := q.devicesFor(w)
+	node = withDevices(node, devices)
 	staying := slices.DeleteFunc(slices.Clone(q.admitted.byName), q.givesUpItsPlace)
 	staying = append(staying, q.promisedBefore(w)...)
 	short, mismatch := shortages(&w.info, staying, node), clusterMismatch(&w.info, staying, node)
 	if len(short) > 0 {
 		victims := chooseVictims(w.pod, staying, short)
 		if len(victims) == 0 || mismatch != admit {
-			return verdict{Held: short[0].rejection(), final: true, byNode: true}
+			return verdict{Held: rejectionFor(short, devices), final: true, byNode: true}
 		}
 		for _, victim := range victims {
 			victim.leaving = true

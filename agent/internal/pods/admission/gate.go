@@ -43,7 +43,9 @@ type Config struct {
 	Listeners func() []v1.ContainerPort
 	// KeepsAddress reports whether one of them works beside a host port on all addresses.
 	KeepsAddress func(v1.ContainerPort) bool
-	// Cluster takes the place of all the above for the pods of a cluster.
+	// Devices, if set, returns how many devices of each resource pods may request in all. Whoever changes that calls [Gate.Recheck].
+	Devices func() v1.ResourceList
+	// Cluster takes the place of all the above but Devices for the pods of a cluster.
 	Cluster Cluster
 }
 

@@ -245,7 +245,7 @@ func (q *queue) judgeForFiles(w *waiter) lifecycle.Held {
 		return held
 	}
 	if q.admitted.byUID[w.pod.UID] == nil {
-		if held := q.withPromised(w).shortage(&w.info, q.cfg.Node); held != admit {
+		if held := q.withPromised(w).shortage(&w.info, withDevices(q.cfg.Node, q.devicesFor(w))); held != admit {
 			return held
 		}
 	}

@@ -62,6 +62,8 @@ type Executor struct {
 	Services   Services
 	// Admit returns when a pod may start, and tells held of each reason to wait.
 	Admit func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
+	// PrepareDevices, if set, comes before each start of a container.
+	PrepareDevices func(ctx context.Context, pod *v1.Pod, container string) error
 	// Allocate is Admit for the new resources of a pod that has been admitted.
 	Allocate func(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error
 	// Resize gives a pod's cgroups the resources of its spec.
@@ -137,7 +139,10 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		if err := e.Images.EnsureVolumeImages(ctx, run, e.reporter(job)); err != nil {
 			return nil, err
 		}
-		return done, e.Images.EnsureImage(ctx, run, e.reporter(job))
+		if err := e.Images.EnsureImage(ctx, run, e.reporter(job)); err != nil || e.PrepareDevices == nil {
+			return done, err
+		}
+		return done, e.PrepareDevices(ctx, job.Pod, op.Container) // here, since a stop can interrupt a pull and not a start
 	case lifecycle.Start:
 		s, err := e.Containers.Start(ctx, run)
 		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt, User: s.User}, err

@@ -14,6 +14,7 @@ func checkRuntimeClass(r *report, written *nodev1.RuntimeClass) {
 		for _, name := range slices.Sorted(maps.Keys(overhead.PodFixed)) {
 			validateQuantity(r, "overhead.podFixed["+string(name)+"]", name, overhead.PodFixed)
 		}
+		refuseDevices(r, "overhead.podFixed", overhead.PodFixed)
 	}
 	if scheduling := written.Scheduling; scheduling != nil {
 		validateLabels(r, "scheduling.nodeSelector", scheduling.NodeSelector)

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"podherd/agent/internal/desired"
 )
 
 // validatePlacement checks the fields that admission uses.
@@ -18,6 +20,7 @@ func validatePlacement(r *report, path string, spec *v1.PodSpec) {
 	for _, name := range slices.Sorted(maps.Keys(spec.Overhead)) {
 		validateQuantity(r, path+".overhead["+string(name)+"]", name, spec.Overhead)
 	}
+	refuseDevices(r, path+".overhead", spec.Overhead)
 	if spec.RuntimeClassName != nil {
 		r.name(path+".runtimeClassName", *spec.RuntimeClassName, dnsSubdomain)
 	}
@@ -106,12 +109,15 @@ func validateResources(r *report, path string, resources *v1.ResourceRequirement
 			r.fail(at, "%s is more than the limit of %s", &request, &limit)
 		} else if strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix) {
 			r.fail(at, "needs a limit of the same amount: huge pages cannot be overcommitted")
+		} else if desired.Extended(name) && (limited || !request.IsZero()) {
+			r.fail(at, "needs a limit of the same amount: devices cannot be overcommitted")
 		}
 	}
 }
 
 // validatePodResources checks that a pod's own resources cover those of its containers.
 func validatePodResources(r *report, path string, spec *v1.PodSpec) {
+	refuseDevices(r, path+".resources.limits", spec.Resources.Limits)
 	together := resourcehelper.AggregateContainerRequests(&v1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{})
 	for _, name := range slices.Sorted(maps.Keys(together)) {
 		list, asked := "requests", together[name]
@@ -133,6 +139,24 @@ func validatePodResources(r *report, path string, spec *v1.PodSpec) {
 	}
 }
 
+// refuseDevices is for the resources of a pod as a whole.
+func refuseDevices(r *report, path string, list v1.ResourceList) {
+	for _, name := range slices.Sorted(maps.Keys(list)) {
+		if amount := list[name]; desired.Extended(name) && !amount.IsZero() {
+			r.fail(path+"["+string(name)+"]", "only a container can ask for a device")
+		}
+	}
+}
+
+func validateDeviceCount(r *report, path string, name v1.ResourceName, amount resource.Quantity) {
+	switch {
+	case !desired.Extended(name):
+		r.fail(path, "is no name for a device's resource, which is like vendor.com/gpu and not under kubernetes.io")
+	case amount.CmpInt64(amount.Value()) != 0:
+		r.fail(path, "%s is not a whole number of devices", &amount)
+	}
+}
+
 func validateQuantity(r *report, path string, name v1.ResourceName, list v1.ResourceList) {
 	const most = 1 << 60 // far from overflow, even in a sum
 	switch amount := list[name]; {
@@ -142,7 +166,7 @@ func validateQuantity(r *report, path string, name v1.ResourceName, list v1.Reso
 		r.fail(path, "is too large")
 	case strings.Contains(string(name), "/"):
 		if !amount.IsZero() {
-			r.fail(path, "not supported: it needs a device driver (a device plugin); a hostPath of type CharDevice grants one device")
+			validateDeviceCount(r, path, name, amount)
 		}
 	case strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix):
 		size := strings.TrimPrefix(string(name), v1.ResourceHugePagesPrefix)

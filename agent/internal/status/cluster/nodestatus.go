@@ -52,10 +52,10 @@ func nodeStatusFor(self, remote *v1.Node, now time.Time) (s nodeStatus, changed 
 		s.Conditions = append(s.Conditions, own)
 	}
 
-	// Others add extended resources to the capacity, and all of those are allocatable.
+	// Others add extended resources to the capacity, and all of those are allocatable. Those of device plugins are the node's own.
 	capacity := maps.Clone(s.Capacity)
 	for name, amount := range has.Capacity {
-		if strings.Contains(string(name), "/") {
+		if _, own := capacity[name]; !own && strings.Contains(string(name), "/") {
 			capacity[name], s.Allocatable[name] = amount, amount
 		}
 	}

@@ -31,7 +31,7 @@ func Pod(h agent.PodHistory, previous *agent.PodHistory, now time.Time) Report {
 		r.Summary, r.Findings = f.ended()
 	default:
 		r.Summary, r.Findings = f.active()
-		r.Findings = slices.Concat(r.Findings, f.lostProcesses(), f.slowStop(Warning))
+		r.Findings = slices.Concat(f.unhealthyDevices(), r.Findings, f.lostProcesses(), f.slowStop(Warning))
 	}
 	r.Findings = append(f.eviction(), r.Findings...)
 	if previous != nil && !h.Gone {
@@ -153,7 +153,7 @@ func (f history) predecessor(previous agent.PodHistory) []Finding {
 var explained = []string{
 	"Unhealthy", "NotReady", "BackOff", "Failed", "Exited", "FailedScheduling", apitypes.ReasonWaitingForCluster, "FailedMount", "FailedCreatePodSandBox", "NetworkNotReady", "InspectFailed",
 	"ErrImageNeverPull", "FailedPostStartHook", "FailedPreStopHook", "GracePeriodExceeded", "KillTimeout", "FailedKillPod", "Evicted",
-	ProcessOOMKilled,
+	ProcessOOMKilled, "DeviceUnhealthy",
 	subpath.EventReason,
 }
 

@@ -24,7 +24,7 @@ var limit = deviceplugin.Limit
 
 // showsDevices marks which it has, and whether it may read and write /dev/gpu.
 func showsDevices(then string) string {
-	return `say has $GPUS $(true 2>/dev/null </dev/gpu && echo read) $(true 2>/dev/null >/dev/gpu && echo write); ` + then
+	return `say has $GPUS $(true 2>/dev/null </dev/gpu && echo read) $(test -c /dev/gpu && true 2>/dev/null >/dev/gpu && echo write); ` + then
 }
 
 // waitOffer takes the capacity and the allocatable amount, as in "2/1".

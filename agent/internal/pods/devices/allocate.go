@@ -34,6 +34,7 @@ func (a *Allocator) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.
 		return nil
 	}
 	a.Recheck()
+	a.warnOfNoDevice(pod)
 	for told := (lifecycle.Held{}); ; {
 		tell := func(why lifecycle.Held) {
 			if why != told {
@@ -77,6 +78,20 @@ func (a *Allocator) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.
 			return context.Cause(ctx)
 		case <-changed:
 		case <-retry:
+		}
+	}
+}
+
+// warnOfNoDevice is for a cluster's pod that is admitted as by the kubelet, with a resource that no plugin has registered.
+func (a *Allocator) warnOfNoDevice(pod *v1.Pod) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, n := range needsOf(pod) {
+		if !a.isDevice(pod, n.resource) {
+			a.cfg.RecordPod(pod, lifecycle.Event{
+				At: time.Now(), Container: n.container, Type: v1.EventTypeWarning, Reason: "NoDevicePlugin",
+				Message: fmt.Sprintf("No device plugin has ever registered %s on this node, so the container gets no device for it", n.resource),
+			})
 		}
 	}
 }

@@ -205,7 +205,7 @@ func (a *Allocator) Observe(observed desired.Observed) {
 	h := a.holderOf(pod)
 	was := h.lost
 	// A cluster's pod may have begun before any plugin offered its resource.
-	h.lost = !observed.Idle && (was || a.restoring && len(h.grants) == 0 && (observed.Origin == desired.Files || a.file.damaged))
+	h.lost = !observed.Idle && (was || a.restoring && len(h.grants) == 0 && (observed.Origin == desired.Files || a.forgot))
 	found := was && !h.lost
 	a.mu.Unlock()
 	if found {

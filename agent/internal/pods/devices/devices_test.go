@@ -238,6 +238,15 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 		}
 		m.Forget(user("second"))
 		want(t, "once that pod has gone", third(), "a")
+
+		if os.Remove(m.statePath()) != nil || os.Symlink("devices.json", m.statePath()) != nil {
+			t.Fatal("cannot make the record unreadable")
+		}
+		m = open(t, dir)
+		m.plugIn("a", "b")
+		if got := m.ask(user("fourth"))(); !strings.HasPrefix(got, "the devices that pods have are not known") {
+			t.Fatalf("with the record unreadable: %q", got)
+		}
 	})
 }
 

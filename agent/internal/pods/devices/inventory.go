@@ -136,7 +136,10 @@ type inventory struct {
 	// brokenSpecs and notServing may be why a resource is missing.
 	brokenSpecs []string
 	notServing  string
-	holders     map[types.UID]*holder
+	// forgot says that the saved allocations could not be loaded, and unreadable why, if they may still be whole. Neither changes.
+	forgot     bool
+	unreadable error
+	holders    map[types.UID]*holder
 }
 
 func newInventory() inventory {
@@ -167,9 +170,13 @@ func (inv *inventory) holderOf(pod *v1.Pod) *holder {
 	return inv.holders[pod.UID]
 }
 
-// needs leaves out the resources of a cluster's pod that were never a plugin's here. They stand for something else than a device.
+// isDevice is false of a resource of a cluster's pod that was never a plugin's here. It stands for something else, such as a licence.
+func (inv *inventory) isDevice(pod *v1.Pod, name v1.ResourceName) bool {
+	return desired.OriginOf(pod) != desired.Cluster || inv.plugins[name] != nil || inv.unreadable != nil || inv.forgot && desired.Admitted(pod)
+}
+
 func (inv *inventory) needs(pod *v1.Pod) []need {
-	return slices.DeleteFunc(needsOf(pod), func(n need) bool { return desired.OriginOf(pod) == desired.Cluster && inv.plugins[n.resource] == nil })
+	return slices.DeleteFunc(needsOf(pod), func(n need) bool { return !inv.isDevice(pod, n.resource) })
 }
 
 // free returns the healthy devices that no other pod than uid has, under any name.
@@ -216,7 +223,9 @@ func (inv *inventory) unavailable(pod *v1.Pod, name v1.ResourceName) lifecycle.H
 		return lifecycle.Held{Reason: reasonWaiting, Message: why}
 	}
 	switch {
-	case ofCluster && (o == nil || o.state != awaited && inv.mayReject(pod)):
+	case inv.unreadable != nil:
+		return waiting(fmt.Sprintf("the devices that pods have are not known (%v); restart the agent once that is mended", inv.unreadable))
+	case !inv.isDevice(pod, name) || o != nil && o.state != awaited && inv.mayReject(pod):
 		return lifecycle.Held{}
 	case !inv.specsRead && (o == nil || o.state == expired):
 		return lifecycle.Held{Message: "waiting for the CDI specs to be read"}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -26,8 +25,6 @@ type saved struct {
 }
 
 type stateFile struct {
-	damaged bool // when it was loaded
-
 	mu   sync.Mutex
 	last []byte
 	// pods are the grants in it.
@@ -38,11 +35,15 @@ func (a *Allocator) statePath() string { return filepath.Join(a.cfg.StateDir, "d
 
 func (a *Allocator) load() error {
 	content, err := state.ReadJSON[saved](a.statePath())
-	if a.file.damaged = errors.Is(err, state.ErrCorrupt); a.file.damaged {
+	switch {
+	case errors.Is(err, state.ErrNewer):
+		return err
+	case errors.Is(err, state.ErrCorrupt):
 		state.Quarantine(a.cfg.Logger, a.statePath(), a.statePath()+".damaged", err)
-		content = saved{}
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("read the pods' devices: %w", err)
+		content, a.forgot = saved{}, true
+	case state.Unreadable(err):
+		a.cfg.Logger.Warn("cannot read which devices the pods have", "reason", err)
+		a.unreadable, a.forgot = err, true
 	}
 	for name, expected := range content.Plugins {
 		if a.plugins[name] = (&offer{state: expired}); expected {
@@ -88,8 +89,11 @@ func (inv *inventory) snapshot() saved {
 	return content
 }
 
-// save writes only what has changed.
+// save writes only what has changed, and never over a file that may be whole.
 func (a *Allocator) save() error {
+	if a.unreadable != nil {
+		return nil
+	}
 	a.file.mu.Lock()
 	defer a.file.mu.Unlock()
 	a.mu.Lock()

@@ -28,6 +28,7 @@ var (
 	noSELinux   = support{ownCheck: true, refuse: true, reason: "not supported: podherd sets no SELinux labels, so only a type that does not confine, spc_t or unconfined_t, is accepted"}
 	notWindows  = noEffect("the node runs Linux")
 	needsCloud  = refused("it needs a cloud provider")
+	needsDRA    = refused("podherd has no dynamic resource allocation; ask for a device in resources.limits")
 	needsDriver = refused("it needs a storage or device driver")
 )
 
@@ -85,7 +86,7 @@ var coreFields = map[string]support{
 	"PodSpec.ephemeralContainers":           noEffect(`they are left from a debugging session, and are not started; "podherd debug" starts one`),
 	"PodSpec.hostUsers":                     refused("user namespaces are not supported"),
 	"PodSpec.schedulingGates":               honoured,
-	"PodSpec.resourceClaims":                needsDriver,
+	"PodSpec.resourceClaims":                needsDRA,
 
 	"ServiceSpec.type":                          honoured,
 	"ServiceSpec.selector":                      honoured,
@@ -160,7 +161,7 @@ var coreFields = map[string]support{
 
 	"ResourceRequirements.requests": honoured,
 	"ResourceRequirements.limits":   honoured,
-	"ResourceRequirements.claims":   needsDriver,
+	"ResourceRequirements.claims":   needsDRA,
 
 	"HostAlias.ip":             honoured,
 	"HostAlias.hostnames":      honoured,

@@ -51,7 +51,7 @@ func (a *agent) watchPlugins(ctx context.Context) {
 	}
 	plugins.Watch(ctx, plugins.Config{
 		Dir: filepath.Join(kubeletRoot, "plugins_registry"), Failed: failed,
-		Handlers: map[string]plugins.Handler{registration.CSIPlugin: a.csi.Drivers.Register},
+		Handlers: map[string]plugins.Handler{registration.CSIPlugin: a.csi.Drivers.Register, registration.DevicePlugin: a.devices.Register},
 	})
 }
 

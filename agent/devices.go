@@ -16,7 +16,7 @@ import (
 
 func (a *agent) openDevices() (err error) {
 	cfg := devices.Config{
-		StateDir: a.cfg.StateDir, KubeletDir: "/var/lib/kubelet", Joined: a.cluster != nil, Pods: a.cache.Pods.All,
+		StateDir: a.cfg.StateDir, KubeletDir: kubeletRoot, Joined: a.cluster != nil, Pods: a.cache.Pods.All,
 		Unadopted: func(uid types.UID) bool { // one that has devices may have started
 			return a.recovery.Unadopted(desired.Pod{UID: uid, Reported: &v1.PodStatus{StartTime: &metav1.Time{}}})
 		},
@@ -30,6 +30,7 @@ func (a *agent) openDevices() (err error) {
 		cfg.SpecDirs = cdispec.Dirs
 	}
 	a.devices, err = devices.Open(cfg)
+	a.status.AddDevices = a.devices.Describe
 	return err
 }
 

@@ -84,9 +84,7 @@ func (a *agent) manifestFiles() []ManifestFile {
 
 func (a *agent) describeNode(ctx context.Context) *v1.Node {
 	a.disk.Refresh(ctx)
-	self := a.status.Describe(ctx)
-	a.devices.Describe(ctx, &self.Status)
-	return self
+	return a.status.Describe(ctx)
 }
 
 // describeNodeOften writes nothing to a disk that looks well.

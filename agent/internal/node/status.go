@@ -24,6 +24,8 @@ type Status struct {
 		Version(context.Context) (string, error)
 	}
 	Drained func() bool
+	// AddDevices, if set, adds to the capacity and the allocatable resources.
+	AddDevices func(context.Context, *v1.NodeStatus)
 
 	mu         sync.Mutex
 	conditions []v1.NodeCondition
@@ -57,6 +59,9 @@ func (s *Status) Conditions() []v1.NodeCondition {
 func (s *Status) Describe(ctx context.Context) *v1.Node {
 	self := s.Node.DeepCopy()
 	self.Spec.Unschedulable = s.Drained()
+	if s.AddDevices != nil {
+		s.AddDevices(ctx, &self.Status)
+	}
 	self.Status.NodeInfo = systemInfo()
 	self.Status.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: s.Runtime.HostIP()}, {Type: v1.NodeHostName, Address: self.Name}}
 

@@ -244,7 +244,7 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 		}
 		m = open(t, dir)
 		m.plugIn("a", "b")
-		if got := m.ask(user("fourth"))(); !strings.HasPrefix(got, "the devices that pods have are not known") {
+		if got := m.ask(user("fourth"))(); !strings.HasPrefix(got, "Insufficient vendor.com/gpu: the devices that pods have are not known") {
 			t.Fatalf("with the record unreadable: %q", got)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"podherd/agent/internal/builtin/services"
 	"podherd/agent/internal/pods/supervisor"
 	clustersource "podherd/agent/internal/source/cluster"
 	"podherd/agent/internal/state/membership"
@@ -25,6 +26,7 @@ type cluster struct {
 	events   *clusterstatus.Events
 	node     *clusterstatus.Node
 	opened   time.Time
+	standIn  *services.StandIn
 	// podMemory is what all pods together may use.
 	podMemory int64
 	// newImages is set when images have arrived that the Node does not list yet.
@@ -48,6 +50,7 @@ func (a *agent) openCluster() error {
 	watches, c.end = context.WithCancel(context.Background())
 	c.saved = a.openSavedObjects()
 	c.objects = a.clusterObjects(watches, c)
+	c.objects.RestoreNode()
 	c.node = a.clusterNode(c, joined.NodeName)
 	a.cfg = a.cfg.withSettings(c.settings)
 	a.cluster, a.cfg.NodeName = c, joined.NodeName

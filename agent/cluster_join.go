@@ -105,7 +105,7 @@ func (a *agent) describeLink(ctx context.Context, check bool) (described Link) {
 		described = c.link.Describe()
 		described.CNIConfDir = cmp.Or(a.cfg.CNIConfDir, defaultCNIConfDir)
 		if described.CutOffSince, _ = c.objects.CutOff(); check {
-			described.Problems = c.offlineProblems(c.link.Check(ctx))
+			described.Problems = append(c.offlineProblems(c.link.Check(ctx)), a.networkProblems()...)
 		}
 	}
 	described.NodeName, described.NodeNameFixed, described.StateDir = a.cfg.NodeName, a.nodeNameFixed, a.cfg.StateDir

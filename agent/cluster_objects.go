@@ -10,6 +10,7 @@ import (
 
 	"podherd/agent/internal/desired"
 	clustersource "podherd/agent/internal/source/cluster"
+	"podherd/internal/apiserver"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
@@ -21,6 +22,10 @@ func (a *agent) clusterObjects(watches context.Context, c *cluster) *clustersour
 		Changed: func(pods []types.UID, pullSecret bool) {
 			a.refresher.Refresh(pods)
 			a.supervisor.ObjectsChangedFor(pods, pullSecret)
+		},
+		Services: apiserver.Follower[*v1.Service]{
+			Listed:  func(all []*v1.Service) { c.standIn.Listed(all) },
+			Changed: func(service *v1.Service, deleted bool) { c.standIn.Changed(service, deleted) },
 		},
 		Warn: func(pod *v1.Pod, reason, message string) {
 			a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: reason, Message: message})
@@ -55,6 +60,7 @@ func (a *agent) awaitObjects(ctx context.Context, pod *v1.Pod) error {
 	} else if a.cluster == nil {
 		return nil
 	}
+	a.cluster.standIn.AwaitDecision(ctx)
 	return a.cluster.objects.Await(ctx, pod)
 }
 

@@ -206,6 +206,7 @@ func (a *agent) start(ctx context.Context, end context.CancelCauseFunc, parts *s
 		a.startCluster(ctx, parts)
 	} else {
 		a.removeClusterPods(saved)
+		parts.Go(func() { a.removeStandIn(ctx) })
 	}
 
 	read := make(chan struct{})

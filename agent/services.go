@@ -12,7 +12,7 @@ import (
 	"podherd/lifecycle"
 )
 
-// serviceRouter is a [services.Router], or [services.Off] on a joined node.
+// serviceRouter is a [services.Router], or a [services.StandIn] on a joined node.
 type serviceRouter interface {
 	supervisor.Sink
 	executor.Services
@@ -29,7 +29,7 @@ type serviceRouter interface {
 
 func (a *agent) routerOrOff(router *services.Router) serviceRouter {
 	if a.cluster != nil {
-		return services.Off{Former: router}
+		return a.openStandIn(router)
 	}
 	return router
 }

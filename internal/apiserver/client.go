@@ -35,7 +35,7 @@ type Client struct {
 
 // New does not connect yet.
 func New(credential *rest.Config) (*Client, error) {
-	c := &Client{link: &linkRecorder{}}
+	c := &Client{link: &linkRecorder{failures: make(chan struct{}, 1)}}
 	if err := c.Use(credential); err != nil {
 		return nil, err
 	}

@@ -25,10 +25,14 @@ func (c *Client) Link() Link {
 	return c.link.Link
 }
 
+// Failures is signalled when a request gets no answer. It is for one reader.
+func (c *Client) Failures() <-chan struct{} { return c.link.failures }
+
 // linkRecorder sees every request.
 type linkRecorder struct {
 	mu sync.Mutex
 	Link
+	failures chan struct{}
 }
 
 func (l *linkRecorder) wrap(next http.RoundTripper) http.RoundTripper {
@@ -46,6 +50,11 @@ func (l *linkRecorder) note(response *http.Response, err error) {
 		l.LastFailure, l.LastError = time.Now(), "the API server answered "+response.Status
 	default:
 		l.LastSuccess = time.Now()
+		return
+	}
+	select {
+	case l.failures <- struct{}{}:
+	default:
 	}
 }
 

@@ -43,8 +43,11 @@ func (n *Node) PowerCut() {
 		n.Exec("iptables", "--table", table, "--delete-chain")
 	}
 	for _, table := range added.tables {
-		n.Exec("nft", "delete", "table", "ip", table)
+		for _, family := range []string{"ip", "ip6"} {
+			_, _ = n.Try("nft", "delete", "table", family, table) // WantBare finds one that stays
+		}
 	}
+	n.Exec("ip", "route", "flush", "dev", "lo")
 	for _, address := range added.addresses {
 		n.Exec("ip", "address", "delete", address, "dev", "lo")
 	}

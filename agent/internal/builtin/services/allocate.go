@@ -22,6 +22,7 @@ const dnsOffset = 10
 type service struct {
 	*v1.Service
 	allocation allocation
+	domain     string // if it is not the usual one
 	problems   []problem
 	hostIP     string         // for a LoadBalancer
 	api        netip.AddrPort // where it leads, if it is the API's

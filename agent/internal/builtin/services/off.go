@@ -6,11 +6,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"podherd/agent/internal/desired"
 	"podherd/lifecycle"
 )
 
-// Off takes a Router's place on a node whose cluster has kube-proxy and a name server. Most of its methods do nothing.
+// Off is the part of a [StandIn] that leaves a Router's work to the cluster. Most of its methods do nothing.
 type Off struct{ Former *Router }
 
 // Run removes the rules and the name server that the node had before it joined.
@@ -20,14 +19,9 @@ func (o Off) Run(ctx context.Context) {
 	}
 }
 
-func (Off) Want(context.Context, []*v1.Service)                {}
-func (Off) AwaitRules(context.Context)                         {}
-func (Off) Observe(desired.Observed)                           {}
-func (Off) Forget(*v1.Pod)                                     {}
-func (Off) Withdraw(context.Context, *v1.Pod) ([]int32, error) { return nil, nil }
-func (Off) InNamespace(string) []*v1.Service                   { return nil }
-func (Off) Rule(*v1.Pod) lifecycle.Held                        { return lifecycle.Held{} }
-func (Off) NameServer() netip.Addr                             { return netip.Addr{} }
-func (Off) KeepsAddress(v1.ContainerPort) bool                 { return false }
-func (Off) NetworkChanged()                                    {}
-func (Off) Remove(context.Context) error                       { return nil }
+func (Off) Want(context.Context, []*v1.Service) {}
+func (Off) AwaitRules(context.Context)          {}
+func (Off) InNamespace(string) []*v1.Service    { return nil }
+func (Off) Rule(*v1.Pod) lifecycle.Held         { return lifecycle.Held{} }
+func (Off) NameServer() netip.Addr              { return netip.Addr{} }
+func (Off) KeepsAddress(v1.ContainerPort) bool  { return false }

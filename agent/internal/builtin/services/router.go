@@ -5,6 +5,7 @@
 // The decisions are plain functions in allocate.go, ports.go, kept.go, endpoints.go and
 // zone.go. Two goroutines, in loop.go, act on them: one allocates, and one
 // writes the rules, so that a slow nft holds up no allocation. Read [Router] first.
+// On a Node of a cluster, [StandIn] takes its place.
 package services
 
 import (
@@ -195,13 +196,7 @@ func (r *Router) Withdraw(ctx context.Context, pod *v1.Pod) (ports []int32, err 
 		return nil, nil
 	}
 	r.wake()
-	select {
-	case err = <-synced:
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-time.After(withdrawTimeout):
-		err = fmt.Errorf("the nftables rules were not written within %v", withdrawTimeout)
-	}
+	err = awaitSync(ctx, synced)
 	for _, s := range r.current() {
 		for _, port := range s.Spec.Ports {
 			if number := servicespec.TargetPort(port, &pod.Spec); number != 0 && port.Protocol == v1.ProtocolTCP && s.selects(pod) {
@@ -210,6 +205,17 @@ func (r *Router) Withdraw(ctx context.Context, pod *v1.Pod) (ports []int32, err 
 		}
 	}
 	return ports, err
+}
+
+func awaitSync(ctx context.Context, synced <-chan error) (err error) {
+	select {
+	case err = <-synced:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-time.After(withdrawTimeout):
+		err = fmt.Errorf("the nftables rules were not written within %v", withdrawTimeout)
+	}
+	return err
 }
 
 func (r *Router) current() []*service {

@@ -59,7 +59,7 @@ func (s *service) hostname(pod *v1.Pod) string {
 }
 
 func (r records) add(s *service, endpoints []endpoint) {
-	name := s.Name + "." + s.Namespace + ".svc." + dns.Domain
+	name := s.Name + "." + s.Namespace + ".svc." + cmp.Or(s.domain, dns.Domain)
 	if s.Spec.Type == v1.ServiceTypeExternalName {
 		r[name] = dns.Records{CNAME: miekg.Fqdn(s.Spec.ExternalName)}
 	} else if s.allocation.ClusterIP.IsValid() {

@@ -31,6 +31,8 @@ type ObjectsConfig struct {
 	Changed func(pods []types.UID, pullSecret bool)
 	// Warn records a Warning event.
 	Warn func(pod *v1.Pod, reason, message string)
+	// Services has its Listed and Changed, if they are set, told of all the cluster's.
+	Services apiserver.Follower[*v1.Service]
 }
 
 // Objects holds what the cluster's pods on this node refer to. It is a status sink, which is

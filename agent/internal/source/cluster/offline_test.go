@@ -52,6 +52,7 @@ func TestSavedPodsStartAfterTheTryAndByPriority(t *testing.T) {
 		put(disk, servicesItem, savedServices{Namespaces: []string{"shop"}})
 		o := NewObjects(t.Context(), ObjectsConfig{Disk: disk, RuleChanged: func() {}})
 		var pods []*v1.Pod
+		o.RestoreNode()
 		o.Restore(func() {
 			for priority := range 3 {
 				pod := fromYAML[*v1.Pod](t, fmt.Sprintf(`{metadata: {namespace: shop, uid: "%d"}, spec: {priority: %[1]d}, status: {startTime: "2020-01-01T00:00:00Z"}}`, priority))

@@ -116,10 +116,9 @@ func load[T any](disk Disk, item offline.Item) (content T, err error) {
 // Restore blocks on the disk. The pods that adopt has [Objects.Observe] told of begin with their saved objects.
 func (o *Objects) Restore(adopt func()) {
 	services, servicesErr := load[savedServices](o.cfg.Disk, servicesItem)
-	node, _ := load[*v1.Node](o.cfg.Disk, nodeItem) // the store reports damage
 	at, _ := load[position](o.cfg.Disk, positionItem)
 	o.mu.Lock()
-	o.restored, o.began, o.lastNode, o.position = map[types.UID]*v1.Pod{}, time.Now(), node, at
+	o.restored, o.began, o.position = map[types.UID]*v1.Pod{}, time.Now(), at
 	o.savedNamespaces, o.serviceState.unsaved = services.Namespaces, servicesErr
 	o.services = map[types.NamespacedName]*v1.Service{}
 	for _, service := range services.Services {
@@ -211,13 +210,21 @@ func (o *Objects) Missing() (names []string) {
 	return names
 }
 
-// SaveNode keeps what admission reads of the Node, and its subnets.
+// RestoreNode blocks on the disk. It comes before the network is opened, which keeps the Node's address.
+func (o *Objects) RestoreNode() {
+	node, _ := load[*v1.Node](o.cfg.Disk, nodeItem) // the store reports damage
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lastNode = node
+}
+
+// SaveNode keeps what admission reads of the Node, and its subnets and addresses.
 func (o *Objects) SaveNode(node *v1.Node) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.lastNode = &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: node.Name, UID: node.UID, Labels: node.Labels},
-		Spec:       v1.NodeSpec{Taints: node.Spec.Taints, PodCIDRs: node.Spec.PodCIDRs}, Status: v1.NodeStatus{Allocatable: node.Status.Allocatable},
+		Spec:       v1.NodeSpec{Taints: node.Spec.Taints, PodCIDRs: node.Spec.PodCIDRs}, Status: v1.NodeStatus{Allocatable: node.Status.Allocatable, Addresses: node.Status.Addresses},
 	}
 	put(o.cfg.Disk, nodeItem, o.lastNode)
 }

@@ -20,14 +20,17 @@ var apiService = types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kub
 // Run follows the Services until the context of [NewObjects] ends.
 func (o *Objects) Run() {
 	go o.timeRule()
-	o.cfg.Client.Services().Follow(o.ctx, fields.OneTermNotEqualSelector("spec.clusterIP", v1.ClusterIPNone), apiserver.Follower[*v1.Service]{
+	o.cfg.Client.Services().Follow(o.ctx, fields.Everything(), apiserver.Follower[*v1.Service]{
 		Failed: func(err error) { o.fail(reference{kind: kindService}, o.serviceState, err) },
 		Before: func() bool { return o.awaitContact(o.ctx, o.serviceState) },
 		Listed: o.setServices,
 		Changed: func(service *v1.Service, deleted bool) {
+			if tell := o.cfg.Services.Changed; tell != nil {
+				tell(service, deleted)
+			}
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if o.services[desired.NameOf(service)] = forVariables(service); deleted {
+			if o.services[desired.NameOf(service)] = forVariables(service); deleted || isHeadless(service) {
 				delete(o.services, desired.NameOf(service))
 			}
 			if desired.NameOf(service) == apiService || slices.Contains(o.savedNamespaces, service.Namespace) {
@@ -38,10 +41,15 @@ func (o *Objects) Run() {
 }
 
 func (o *Objects) setServices(services []*v1.Service) {
+	if tell := o.cfg.Services.Listed; tell != nil {
+		tell(services)
+	}
 	o.mu.Lock()
 	o.services = map[types.NamespacedName]*v1.Service{}
 	for _, service := range services {
-		o.services[desired.NameOf(service)] = forVariables(service)
+		if !isHeadless(service) {
+			o.services[desired.NameOf(service)] = forVariables(service)
+		}
 	}
 	first, pods := !o.serviceState.known, slices.Collect(maps.Keys(o.pods))
 	o.serviceState.known = true
@@ -52,6 +60,8 @@ func (o *Objects) setServices(services []*v1.Service) {
 		o.cfg.Changed(pods, false)
 	}
 }
+
+func isHeadless(s *v1.Service) bool { return s.Spec.ClusterIP == v1.ClusterIPNone }
 
 // forVariables keeps little of a Service, since every node holds all of the cluster's.
 func forVariables(s *v1.Service) *v1.Service {

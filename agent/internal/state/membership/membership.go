@@ -47,6 +47,9 @@ func (s Store) NextServingKeyPath() string { return filepath.Join(s.Dir, "servin
 // ObjectsDir is the folder with the saved copies of what the cluster's pods refer to.
 func (s Store) ObjectsDir() string { return filepath.Join(s.Dir, "objects") }
 
+// ServicesDir is the folder with the cluster's Services.
+func (s Store) ServicesDir() string { return filepath.Join(s.Dir, "services") }
+
 // Load returns nil for a node that has not joined.
 func (s Store) Load() (*Membership, error) {
 	m, err := state.ReadJSON[Membership](s.Path())

@@ -29,7 +29,7 @@ type NodeConfig struct {
 	Name   string
 	// Describe returns the Node as the machine is now. With nil for its images, they stay as they are.
 	Describe func(context.Context) *v1.Node
-	// Changed is called when the Node is first seen, and when its UID, labels, taints, subnets, allocatable resources or volumes change. It must not block.
+	// Changed is called when the Node is first seen, and when its UID, labels, taints, subnets, addresses, allocatable resources or volumes change. It must not block.
 	Changed func()
 	// Warn is told of what the Node cannot have.
 	Warn   func(reason, message string)
@@ -140,7 +140,8 @@ func (n *Node) seen(node *v1.Node, deleted bool) {
 	same := equality.Semantic.DeepEqual
 	if before == nil || before.UID != node.UID || !maps.Equal(before.Labels, node.Labels) ||
 		!same(before.Spec.Taints, node.Spec.Taints) || !same(before.Spec.PodCIDRs, node.Spec.PodCIDRs) || !same(before.Status.Allocatable, node.Status.Allocatable) ||
-		!slices.Equal(before.Status.VolumesAttached, node.Status.VolumesAttached) || !slices.Equal(before.Status.VolumesInUse, node.Status.VolumesInUse) {
+		!slices.Equal(before.Status.VolumesAttached, node.Status.VolumesAttached) || !slices.Equal(before.Status.VolumesInUse, node.Status.VolumesInUse) ||
+		!slices.Equal(before.Status.Addresses, node.Status.Addresses) {
 		n.cfg.Changed()
 	}
 	// The control plane turns the conditions of a silent Node to Unknown, and others add resources to its capacity.

@@ -28,12 +28,12 @@ func (z *Zone) find(name string, client netip.Addr) (Records, bool) {
 	if records, found := z.Names[name]; found {
 		return records, true
 	}
-	for _, full := range []string{name + z.Pods[client] + ".svc." + Domain, name + "svc." + Domain, name + Domain} {
+	for _, full := range []string{name + z.Pods[client] + ".svc." + z.root(), name + "svc." + z.root(), name + z.root()} {
 		if records := z.Names[full]; len(records.A)+len(records.SRV)+len(records.CNAME) > 0 {
 			return records, true
 		}
 	}
-	if labels := dns.SplitDomainName(strings.TrimSuffix(name, ".pod."+Domain)); len(labels) == 2 && strings.HasSuffix(name, ".pod."+Domain) {
+	if labels := dns.SplitDomainName(strings.TrimSuffix(name, ".pod."+z.root())); len(labels) == 2 && strings.HasSuffix(name, ".pod."+z.root()) {
 		if ip, err := netip.ParseAddr(strings.ReplaceAll(labels[0], "-", ".")); err == nil && ip.Is4() {
 			return Records{A: []netip.Addr{ip}}, true
 		}
@@ -46,8 +46,8 @@ func (z *Zone) find(name string, client netip.Addr) (Records, bool) {
 // name itself if it has fewer than five dots. Another is the reverse of a pod's address.
 func (z *Zone) isLocal(name string, searches []string) bool {
 	name = strings.ToLower(name)
-	if host, suffix, found := strings.Cut(name, "."+Domain); found {
-		_, known := z.Names[host+"."+Domain]
+	if host, suffix, found := strings.Cut(name, "."+z.root()); found {
+		_, known := z.Names[host+"."+z.root()]
 		return known || slices.ContainsFunc(searches, func(search string) bool { return dns.CanonicalName(search) == suffix })
 	}
 	digits, isReverse := strings.CutSuffix(name, ".in-addr.arpa.")
@@ -61,12 +61,12 @@ func (z *Zone) isLocal(name string, searches []string) bool {
 func (z *Zone) answer(reply *dns.Msg, question dns.Question, client netip.Addr) (forwardName string) {
 	name := question.Name
 	for aliases := range maxAliases {
-		if aliases > 0 && !dns.IsSubDomain(Domain, name) {
+		if aliases > 0 && !dns.IsSubDomain(z.root(), name) {
 			return name
 		}
 		records, found := z.find(name, client)
 		switch {
-		case !found && !dns.IsSubDomain(Domain, name):
+		case !found && !dns.IsSubDomain(z.root(), name):
 			return name
 		case !z.Loaded:
 			reply.Rcode = dns.RcodeServerFailure
@@ -78,7 +78,7 @@ func (z *Zone) answer(reply *dns.Msg, question dns.Question, client netip.Addr) 
 		if records.CNAME == "" {
 			own := z.records(reply, name, question.Qtype, records)
 			if reply.Answer = append(reply.Answer, own...); len(own) == 0 {
-				reply.Ns = []dns.RR{authority()}
+				reply.Ns = []dns.RR{z.authority()}
 			}
 			return ""
 		}
@@ -106,8 +106,8 @@ func (z *Zone) records(reply *dns.Msg, name string, kind uint16, records Records
 			all = append(all, &dns.PTR{Hdr: header(name, kind), Ptr: target})
 		}
 	case dns.TypeSOA:
-		if strings.EqualFold(name, Domain) {
-			all = append(all, authority())
+		if strings.EqualFold(name, z.root()) {
+			all = append(all, z.authority())
 		}
 	}
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] }) // most clients take the first
@@ -125,8 +125,8 @@ func header(name string, kind uint16) dns.RR_Header {
 	return dns.RR_Header{Name: name, Rrtype: kind, Class: dns.ClassINET, Ttl: ttl}
 }
 
-func authority() dns.RR {
-	soa := &dns.SOA{Hdr: header(Domain, dns.TypeSOA), Ns: ServerName, Mbox: "hostmaster." + Domain, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: negativeTTL}
+func (z *Zone) authority() dns.RR {
+	soa := &dns.SOA{Hdr: header(z.root(), dns.TypeSOA), Ns: serverLabels + z.root(), Mbox: "hostmaster." + z.root(), Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: negativeTTL}
 	soa.Hdr.Ttl = negativeTTL
 	return soa
 }

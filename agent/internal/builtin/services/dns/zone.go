@@ -8,6 +8,7 @@
 package dns
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/netip"
 	"os"
@@ -18,11 +19,13 @@ import (
 	"podherd/lifecycle/podspec"
 )
 
-// Domain is the zone's root.
+// Domain is the zone's usual root.
 const Domain = podspec.ClusterDomain + "."
 
 // ServerName is the server's name in the zone's SOA record.
-const ServerName = "ns.dns." + Domain
+const ServerName = serverLabels + Domain
+
+const serverLabels = "ns.dns."
 
 const zoneVersion = 1
 
@@ -31,12 +34,16 @@ type Zone struct {
 	Version int `json:"version"`
 	// Loaded is false until the Services are known.
 	Loaded bool `json:"loaded"`
+	// Domain, if set, is another root. It ends in a dot.
+	Domain string `json:"domain,omitempty"`
 	// Only the node itself, Subnet and Pods get answers. Pods gives each address's namespace.
 	Subnet netip.Prefix          `json:"subnet,omitzero"`
 	Pods   map[netip.Addr]string `json:"pods,omitempty"`
 	// Names are in lower case, and end in a dot.
 	Names map[string]Records `json:"names,omitempty"`
 }
+
+func (z *Zone) root() string { return cmp.Or(z.Domain, Domain) }
 
 // Records are those of one name.
 type Records struct {
@@ -92,7 +99,7 @@ func parseZone(file *os.File) (zone Zone, good bool) {
 	}
 	// A name with names below it exists. Resolvers may take its absence for theirs.
 	for name := range zone.Names {
-		for _, above, _ := strings.Cut(name, "."); strings.HasSuffix(above, Domain); _, above, _ = strings.Cut(above, ".") {
+		for _, above, _ := strings.Cut(name, "."); strings.HasSuffix(above, zone.root()); _, above, _ = strings.Cut(above, ".") {
 			if _, listed := zone.Names[above]; !listed {
 				zone.Names[above] = Records{}
 			}

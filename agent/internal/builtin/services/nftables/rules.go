@@ -71,7 +71,7 @@ func (cfg Config) render(ports []Port, kept []Kept) ruleset {
 		r.add(hook, "jump kept")
 		r.add(hook, "ip daddr != 127.0.0.0/8 fib daddr type local jump node-ports")
 	}
-	r.add("postrouting", "meta mark & %[1]s != 0 meta mark set meta mark ^ %[1]s masquerade fully-random", masqueradeMark)
+	r.addCommon()
 	if cfg.Bridge != "" {
 		r.add("output", "ip daddr 127.0.0.1 jump node-ports")
 		r.add("postrouting", "ct status dnat ip saddr 127.0.0.0/8 oifname %q masquerade fully-random", cfg.Bridge)
@@ -101,9 +101,14 @@ func (cfg Config) render(ports []Port, kept []Kept) ruleset {
 			r.add("cluster-ips", "ip daddr %s goto refuse", ip)
 		}
 	}
+	return r
+}
+
+// addCommon adds what the rules of ports rely on.
+func (r ruleset) addCommon() {
+	r.add("postrouting", "meta mark & %[1]s != 0 meta mark set meta mark ^ %[1]s masquerade fully-random", masqueradeMark)
 	r.add("refuse", "meta l4proto tcp reject with tcp reset")
 	r.add("refuse", "reject")
-	return r
 }
 
 func (r ruleset) addPort(port Port) {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,8 @@ type Config struct {
 	Bridge string
 	// DNS is where the name server listens. Port 53 of its address leads there.
 	DNS netip.AddrPort
+	// ClusterDNS takes that address's place for [Table.ApplyInFront].
+	ClusterDNS netip.Addr
 }
 
 // Table belongs to one goroutine, but for Watch and RestoreLocalhost.
@@ -58,12 +61,23 @@ func (t *Table) Invalidate() { t.applied = nil }
 
 // Apply makes the kernel forward exactly these ports, in one step. It writes only the chains that differ.
 func (t *Table) Apply(ctx context.Context, ports []Port, kept []Kept) error {
+	// Queries and lookups that came while the rules were missing have left flows too.
+	dns := Port{Protocol: "UDP", Cluster: netip.AddrPortFrom(t.cfg.DNS.Addr(), 53), Endpoints: []netip.AddrPort{t.cfg.DNS}}
+	if err := t.apply(ctx, t.cfg.render(ports, kept), slices.Concat(keptRoutes(kept), udpOnly(ports), []Port{dns})); err != nil {
+		return err
+	}
+	t.localhostOpen.Store(slices.ContainsFunc(ports, func(p Port) bool { return len(p.External) > 0 && len(p.Endpoints) > 0 }))
+	return t.RestoreLocalhost()
+}
+
+// apply also ends the flows that no longer lead where datagrams do.
+func (t *Table) apply(ctx context.Context, next ruleset, datagrams []Port) error {
 	ctx, cancel := context.WithTimeout(ctx, nftTimeout)
 	defer cancel()
 	if err := t.connect(); err != nil {
 		return err
 	}
-	next, rewriteAll := t.cfg.render(ports, kept), t.applied == nil
+	rewriteAll := t.applied == nil
 	if rewriteAll || t.update(ctx, *t.applied, next) != nil {
 		t.applied, rewriteAll = nil, true
 		if err := t.rewrite(ctx, next); err != nil {
@@ -71,17 +85,13 @@ func (t *Table) Apply(ctx context.Context, ports []Port, kept []Kept) error {
 		}
 	}
 	t.applied = &next
-	// Queries and lookups that came while the rules were missing have left flows too.
-	dns := Port{Protocol: "UDP", Cluster: netip.AddrPortFrom(t.cfg.DNS.Addr(), 53), Endpoints: []netip.AddrPort{t.cfg.DNS}}
-	datagrams := slices.Concat(keptRoutes(kept), udpOnly(ports), []Port{dns})
 	if rewriteAll || !slices.EqualFunc(t.flowsCleared, datagrams, sameRoutes) {
 		if err := clearFlows(t.flowsCleared, datagrams); err != nil {
 			return fmt.Errorf("clear stale UDP flows: %w", err)
 		}
 		t.flowsCleared = datagrams
 	}
-	t.localhostOpen.Store(slices.ContainsFunc(ports, func(p Port) bool { return len(p.External) > 0 && len(p.Endpoints) > 0 }))
-	return t.RestoreLocalhost()
+	return nil
 }
 
 func (t *Table) connect() (err error) {
@@ -185,13 +195,17 @@ func write(tx *knftables.Transaction, old, next ruleset) {
 // before that of iptables, so that the order does not depend on who started first.
 func declare(name string) *knftables.Chain {
 	hooked := func(kind knftables.BaseChainType, priority knftables.BaseChainPriority) *knftables.Chain {
-		return &knftables.Chain{Name: name, Type: &kind, Hook: new(knftables.BaseChainHook(name)), Priority: &priority, Policy: new(knftables.AcceptPolicy)}
+		return &knftables.Chain{Name: name, Type: &kind, Hook: new(knftables.BaseChainHook(strings.TrimPrefix(name, "raw-"))), Priority: &priority, Policy: new(knftables.AcceptPolicy)}
 	}
 	switch name {
 	case "prerouting", "output":
 		return hooked(knftables.NATType, "-101")
 	case "postrouting":
 		return hooked(knftables.NATType, "99")
+	case "raw-prerouting": // before connection tracking
+		return hooked(knftables.FilterType, "-301")
+	case "raw-output":
+		return hooked(knftables.RouteType, "-301")
 	case "input":
 		return hooked(knftables.FilterType, "0")
 	}

@@ -13,7 +13,6 @@ uninstall:
 package: setup-package build
 	@deploy/debian/build.sh bin/podherd '$(VERSION)' dist
 
-# Root builds the machine's image; the tests and QEMU run as the calling user.
 VM_IMAGE := .cache/vm/$(shell sha256sum test/vm/image.sh | cut -c 1-16)
 $(VM_IMAGE):
 	mkdir -p $(@D)
@@ -23,6 +22,8 @@ $(VM_IMAGE):
 	mv $@.new $@
 
 # make test-vm RUN=TestPowerOff ARGS=-wait-timeout=1m
-test-vm: setup-vm setup-package build $(VM_IMAGE)
-	go test -tags $(TAGS),vm -count 1 -timeout 60m -v -run '$(RUN)' ./test/vm \
+test-vm: setup-test setup-vm setup-package build cluster-programs $(VM_IMAGE)
+	go build -o .cache/vm/registry ./test/vm/registry
+	go test -c -tags $(TAGS),vm -o .cache/vm/vm.test ./test/vm
+	cd test/vm && $(AS_ROOT) $(CURDIR)/.cache/vm/vm.test -test.timeout 60m -test.v -test.run '$(RUN)' -checkout $(CURDIR) \
 		-image "$(CURDIR)/$(VM_IMAGE)" -podherd "$(CURDIR)/bin/podherd" $(ARGS)

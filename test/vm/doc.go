@@ -7,5 +7,7 @@
 // failure the next test gets a new machine. The machine has no network device: commands go through
 // QEMU's guest agent, and files through a read-only disk at /payload.
 //
+// joined_test.go is the exception: its machine runs inside a test node, beside a control plane, and can reach only that.
+//
 // Read service_test.go first. image.sh is the machine's recipe, and pods_test.go builds the pods.
 package vm

@@ -19,16 +19,8 @@ const installPackage = "dpkg --install /payload/package/*.deb"
 // node returns the machine with the service running and no pods.
 func node(t *testing.T) machine {
 	m := machine{t}
-	t.Cleanup(func() {
-		if t.Failed() {
-			m.explain()
-			discardMachine()
-		}
-	})
-	if shared.qemu == nil {
-		m.must(onHost("cp", "--sparse=always", filepath.Join(*imageDir, "disk.raw"), shared.dir))
-		m.boot()
-		m.sh("mkdir -p /etc/podherd/images /srv/trace; cp /payload/test.tar /etc/podherd/images; " + installPackage + "; sync")
+	if m.explainFailure(); shared.qemu == nil {
+		m.install()
 	}
 	m.sh("rm -f /srv/trace/*; touch " + traceFile)
 	t.Cleanup(func() {
@@ -37,6 +29,24 @@ func node(t *testing.T) machine {
 		}
 	})
 	return m
+}
+
+// explainFailure also discards the machine then.
+func (m machine) explainFailure() {
+	m.t.Cleanup(func() {
+		if m.t.Failed() {
+			m.explain()
+			discardMachine()
+		}
+	})
+}
+
+// install boots a new machine, and installs the package.
+func (m machine) install() {
+	m.t.Helper()
+	m.must(onHost("cp", "--sparse=always", filepath.Join(*imageDir, "disk.raw"), shared.dir))
+	m.boot()
+	m.sh("mkdir -p /etc/podherd/images /srv/trace; cp /payload/test.tar /etc/podherd/images; " + installPackage + "; sync")
 }
 
 // removeManifests waits until nothing is left of any pod.

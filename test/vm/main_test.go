@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"podherd/test/internal/image"
+	testnode "podherd/test/internal/node"
 )
 
 var (
@@ -28,13 +29,17 @@ var (
 // shared is the one machine that the tests take turns on.
 var shared struct {
 	dir  string
-	qemu *qemu // nil before the first test, and after one has failed
+	nic  string // as QEMU takes it
+	qemu *qemu  // nil before the first test, and after one has failed
 
 	boots int
 	cpu   time.Duration // what QEMU has used: unlike the time taken, it hardly depends on the host's load
 }
 
 func TestMain(m *testing.M) {
+	if testnode.IsStage() {
+		testnode.Main(m)
+	}
 	flag.Parse()
 	code, err := runTests(m)
 	if err != nil {
@@ -52,6 +57,7 @@ func runTests(m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer os.RemoveAll(shared.dir)
+	shared.nic = "none"
 	if err := buildPayload(shared.dir); err != nil {
 		return 1, err
 	}
@@ -96,7 +102,7 @@ func buildPayload(dir string) error {
 		{"../../deploy/debian/build.sh", *binary, "v1.0.0-1-gabcdef0", in("upgrade")},
 		{"install", "-D", *binary, in("clone/bin/podherd")},
 		{"sh", "-c", `cd ../.. && cp -r --parents Makefile deploy test/*.mk test/*/*.mk test/releases.txt test/vm/image.sh "$0"`, in("clone")},
-		{"env", "CGO_ENABLED=0", "go", "build", "-o", in("registry"), "./registry"},
+		{"install", filepath.Join(filepath.Dir(*imageDir), "registry"), in("registry")},
 		{"mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", payload, filepath.Join(dir, "payload.raw"), "1G"},
 	} {
 		if err := onHost(command...); err != nil {

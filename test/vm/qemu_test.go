@@ -54,7 +54,7 @@ func startQEMU(dir string) (*qemu, error) {
 
 	cmd := exec.Command("qemu-system-x86_64",
 		"-accel", accelerator(), "-smp", strconv.Itoa(*cpus), "-m", "1536",
-		"-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot",
+		"-nodefaults", "-nic", shared.nic, "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(*imageDir, "vmlinuz"), "-initrd", filepath.Join(*imageDir, "initrd"),
 		"-append", kernelFlags,
 		// What the guest has sent to a raw disk is in the host's cache, so it survives the end of QEMU.

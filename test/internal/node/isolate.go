@@ -156,3 +156,9 @@ func runInit() error {
 		}
 	}
 }
+
+// IsStage reports whether this process is part of a node. A TestMain with work of its own then calls Main instead.
+func IsStage() bool { return os.Getenv(stageVariable) != "" }
+
+// InCheckout returns where a node sees a path of the host's checkout.
+func InCheckout(path string) string { return Checkout + strings.TrimPrefix(path, *checkoutDir) }

@@ -75,7 +75,7 @@ func (f history) notAdmitted() Finding {
 		}
 	}
 	if f.Pod.Status.Reason == "WaitingForDevice" || strings.Contains(message, "device plugin") {
-		add(advise(`See whether its device plugin runs, or its CDI spec is in /etc/cdi. "podherd get node -o yaml" lists the devices that the node offers.`))
+		add(advise(`See whether its device plugin runs, or its CDI spec is in /etc/cdi. "kubectl describe node" lists the devices that the node offers.`))
 	}
 	if strings.Contains(message, "containerd") {
 		add(advise(`If this lasts, run "podherd doctor".`))

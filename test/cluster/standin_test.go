@@ -46,6 +46,12 @@ const keepsAsking = `trap exit TERM; while await ask; do
 	say round; sleep 0.1
 done`
 
+// anotherMachine begins a script in a new network namespace, which routes the pods' addresses to the node as another node would.
+const anotherMachine = `ip link add eth0 up type veth peer name to-other netns 1
+nsenter --target 1 --net ip link set to-other master uplink up
+ip address add 192.0.2.30/24 dev eth0
+ip route add default via ` + node.Address + "\n"
+
 func init() {
 	alone("StandsInForAddOns", func(c *cluster.Cluster) {
 		const reservations = "/var/lib/cni/networks/pods/"
@@ -124,6 +130,7 @@ func init() {
 			c.Fatalf("%s was given twice", late)
 		}
 		web.WaitMark("from-late")
+		c.Exec("unshare", "--net", "sh", "-ec", anotherMachine+"busybox wget -qO- "+webIP+":8080/ok; busybox wget -qO- "+node.Address+":30080/ok")
 		c.Wait("Services to be handed back", func() bool { return !says("stands in for kube-proxy") })
 		wantEqual(c, "whether names are still answered", says("stands in for the cluster's DNS"), true)
 		rounds()

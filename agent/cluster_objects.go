@@ -45,7 +45,7 @@ func (a *agent) runtimeObjects(pod *v1.Pod) runtime.Objects {
 		return a.access.addTo(a.fileObjects(pod), pod)
 	case ofCluster(pod):
 		objects := c.objects.Of(pod)
-		objects.Publish = a.csi.Publish
+		objects.Publish, objects.CheckPublished = a.csi.Publish, a.csi.Check
 		return objects
 	}
 	objects := a.fileObjects(pod)

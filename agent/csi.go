@@ -27,7 +27,10 @@ func (a *agent) openCSI() (err error) {
 		Root: kubeletRoot, Dir: a.cfg.statePath("csi"), NodeName: a.cfg.NodeName, BootID: a.store.BootID(), MakeRoom: a.disk.MakeRoom, Logger: a.cfg.Logger,
 		Leaving:   func() bool { return a.cluster == nil || a.cluster.link.leaving.Load() },
 		Published: func(pod types.UID) { a.supervisor.ObjectsChangedFor([]types.UID{pod}, false) },
-		WarnNode:  func(reason, message string) { a.recordNode(v1.EventTypeWarning, reason, message) },
+		ApplyFSGroup: func(ctx context.Context, pod *v1.Pod, path string) error {
+			return a.runtime.ApplyFSGroup(ctx, pod, path)
+		},
+		WarnNode: func(reason, message string) { a.recordNode(v1.EventTypeWarning, reason, message) },
 		Record: func(pod *v1.Pod, eventType, reason, message string) {
 			a.events.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: eventType, Reason: reason, Message: message})
 		},

@@ -49,6 +49,11 @@ func (r *Runtime) volumes(pod *v1.Pod) volumes.Set {
 // and waits for no other pod and for no lock that a container can take.
 func (r *Runtime) RefreshVolumes(pod *v1.Pod) error { return r.volumes(pod).Refresh() }
 
+// ApplyFSGroup gives the files of a [DriverVolume] to the pod's fsGroup again. It may overlap any other call.
+func (r *Runtime) ApplyFSGroup(ctx context.Context, pod *v1.Pod, path string) error {
+	return r.volumes(pod).ApplyFSGroup(ctx, path)
+}
+
 // prepareEnvAndMounts returns a run's variables and mounts.
 func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images.Image) (podconfig.Env, []ocispec.Bind, error) {
 	set, c := r.volumes(run.Pod), run.container()
@@ -59,7 +64,7 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err := r.mountImages(ctx, run); err != nil {
 		return env, nil, err
 	}
-	if err := r.checkClaims(run); err != nil {
+	if err := cmp.Or(r.checkClaims(run), r.checkPublished(ctx, run)); err != nil {
 		return env, nil, &Error{reasonConfigError, err}
 	}
 	if err := writeFile(r.messagePath(run), "", 0o666); err != nil {
@@ -116,6 +121,21 @@ func (r *Runtime) checkClaims(run Run) error {
 		mounted := slices.ContainsFunc(run.container().VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name })
 		if claim := volume.PersistentVolumeClaim; claim != nil && mounted && r.objectsOf(run.Pod).CheckClaim != nil {
 			if err := r.objectsOf(run.Pod).CheckClaim(r.targetOf(run.Pod), claim.ClaimName); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkPublished is for a CSI driver's mount that has gone since then.
+func (r *Runtime) checkPublished(ctx context.Context, run Run) error {
+	check, c := r.objectsOf(run.Pod).CheckPublished, run.container()
+	for _, volume := range run.Pod.Spec.Volumes {
+		used := slices.ContainsFunc(c.VolumeMounts, func(m v1.VolumeMount) bool { return m.Name == volume.Name }) ||
+			slices.ContainsFunc(c.VolumeDevices, func(d v1.VolumeDevice) bool { return d.Name == volume.Name })
+		if used && check != nil {
+			if err := check(ctx, r.targetOf(run.Pod), volume.Name); err != nil {
 				return err
 			}
 		}

@@ -40,6 +40,8 @@ type Objects struct {
 	// Publish, if set, has a CSI driver mount a volume, which is inline if claimed is empty. It is asked at each
 	// try to set up the pod's volumes, and its error says why the pod must wait. The runtime never unmounts such a volume.
 	Publish func(ctx context.Context, pod *v1.Pod, volume v1.Volume, claimed ClaimedVolume) (DriverVolume, error)
+	// CheckPublished, if set, is asked about each of a container's volumes before its start. An error holds the start.
+	CheckPublished func(ctx context.Context, pod *v1.Pod, volume string) error
 	// CheckClaim is asked before each start of a container that mounts the claim. An error holds the start.
 	CheckClaim func(pod *v1.Pod, name string) error
 	// ForPod, if set, returns those to use for one pod, in place of these. It must not block.

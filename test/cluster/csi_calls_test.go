@@ -36,8 +36,12 @@ func init() {
 func leaveWithoutTheDriver(r csiRig) {
 	r.startDriver(plainDriver)
 	p := r.StartPod(build.Pod("last", boundTo(r.Cluster), build.App("app", "echo kept > /data/file; "+build.ExitsOnTerm, build.Mounts("data")),
-		specFrom(r.Cluster, "volumes: [{name: data, csi: {driver: plain.example.com}}]")))
+		specFrom(r.Cluster, "{securityContext: {fsGroup: 2000}, volumes: [{name: data, csi: {driver: plain.example.com, fsType: xfs}}]}")))
 	handle := inlineHandle(p, "data")
+	late := driverDir + "/volumes/" + handle + "/late"
+	r.WriteFile(late, "")
+	r.annotate("last")
+	r.Wait("fsGroup after a republish", func() bool { return strings.TrimSpace(r.Exec("stat", "-c", "%g", late)) == "2000" })
 	r.Stop(r.Agent)
 	r.CLI("leave")
 	r.StartAgent()

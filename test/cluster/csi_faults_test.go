@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -22,8 +24,9 @@ func init() {
 		r := newCSIRig(c)
 		c.Join()
 		c.ApplyYAML(r.claimed("db", fullDriver, "ReadWriteOncePod", "", "") + r.claimed("disk", fullDriver, "ReadWriteOnce", "", "volumeMode: Block") +
-			r.claimed("stuck", fullDriver, "ReadWriteOnce", "", "") + r.claimed("killed", fullDriver, "ReadWriteOnce", "", ""))
-		r.waitBound("db", "disk", "stuck", "killed")
+			r.claimed("stuck", fullDriver, "ReadWriteOnce", "", "") + r.claimed("killed", fullDriver, "ReadWriteOnce", "", "") +
+			r.claimed("lossy", fullDriver, "ReadWriteOnce", "", ""))
+		r.waitBound("db", "disk", "stuck", "killed", "lossy")
 		db := r.user("db", "db", "echo row >> /data/rows; say rows $(wc -l < /data/rows); "+build.ExitsOnTerm)
 		db.WaitEvent("FailedMount", "driver name full.example.com not found in the list of registered CSI drivers")
 		why, _ := c.Try(node.Podherd, "why", "-n", c.Namespace, "db")
@@ -59,6 +62,7 @@ func init() {
 		wantMatch(c, r.methods("stuck"), `^Stage (Publish Unpublish )?(Unstage ?)+$`)
 
 		killAtEveryCall(r)
+		loseMountsAndRecord(r)
 		wantEqual(c, "the calls for a pod that ran through that", r.methods("db"), "Stage Publish")
 
 		// An expansion that cannot work says so in the claim.
@@ -127,6 +131,34 @@ func killAtEveryCall(r csiRig) {
 	wantMatch(r, r.methods("killed"), `^(Stage )+((Publish )+(Expand )+)+(Unpublish )+(Unstage ?)+$`)
 	wantEqual(r, "the data", r.ReadFile(driverDir+"/volumes/killed/file"), "kept\n")
 	p.WantCount("app start", 1)
+}
+
+// loseMountsAndRecord has a container start again after its volume was unmounted, and then go after its record was damaged.
+func loseMountsAndRecord(r csiRig) {
+	p := r.user("lossy", "lossy", "echo row >> /data/rows; say rows $(wc -l < /data/rows); trap exit TERM; until rm /data/exit 2>/dev/null; do sleep 0.1; done")
+	r.attach("lossy")
+	p.WaitMark("app rows 1")
+	staging := fmt.Sprintf("/var/lib/kubelet/plugins/kubernetes.io/csi/%s/%x/globalmount", fullDriver, sha256.Sum256([]byte("lossy")))
+	r.Exec("umount", staging, "/var/lib/kubelet/pods/"+string(p.State().UID)+"/volumes/kubernetes.io~csi/lossy/mount")
+	r.fail("lossy", "NodePublishVolume", "OK")
+	r.WriteFile(driverDir+"/volumes/lossy/exit", "")
+	p.WaitEvent("Failed", "reports success, but has not mounted")
+	r.fail("lossy", "NodePublishVolume", "")
+	p.WaitMark("app rows 2")
+	p.WantCount("app rows 1", 1)
+
+	r.WriteFile(fmt.Sprintf("%s/csi/%x.json", node.StateDir, sha256.Sum256([]byte("kubernetes.io/csi/"+fullDriver+"^lossy"))), "{")
+	r.CrashAgent()
+	// Some drivers stage in a folder below the path.
+	r.Exec("sh", "-c", `umount "$0" && mkdir "$0/own" && mount -t tmpfs own "$0/own"`, staging)
+	p.Remove()
+	p.WaitEvent("FailedKillPod", "has left "+staging+"/own mounted")
+	wantMatch(r, r.Kubectl("get", "node", r.Host, "-o", "jsonpath={.status.volumesInUse}"), `\^lossy`)
+	r.Exec("sh", "-c", `umount "$0" && rmdir "$0"`, staging+"/own")
+	p.WaitGone()
+	r.waitInUse("lossy", false)
+	wantMatch(r, r.methods("lossy"), `^Stage Publish Stage (Publish )+Unpublish (Unstage ?)+$`)
+	r.Exec("sh", "-c", "rm "+node.StateDir+"/csi/*.damaged")
 }
 
 func wantStatistics(c *cluster.Cluster, db *node.Pod) {

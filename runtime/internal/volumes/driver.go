@@ -25,9 +25,14 @@ func (s Set) setUpFromDriver(ctx context.Context, volume v1.Volume, claimed Clai
 		return err
 	}
 	if published.ApplyFSGroup {
-		if err := deadline.At(published.Path).RunOnNode(ctx, func(step deadline.Step) error { return s.applyClaimFSGroup(published.Path, false, step) }); err != nil {
+		if err := s.ApplyFSGroup(ctx, published.Path); err != nil {
 			return err
 		}
 	}
 	return link(published.Path, dir)
+}
+
+// ApplyFSGroup applies the pod's fsGroup to what a driver has mounted at path.
+func (s Set) ApplyFSGroup(ctx context.Context, path string) error {
+	return deadline.At(path).RunOnNode(ctx, func(step deadline.Step) error { return s.applyClaimFSGroup(path, false, step) })
 }

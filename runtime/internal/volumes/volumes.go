@@ -3,7 +3,7 @@
 //
 // No call blocks for good: each gives up on a filesystem that is silent for
 // 10 s (package deadline), and none takes a lock that a container can take. Only
-// [Set.Refresh] and [Set.ForDebugPod] may overlap other calls for their pod.
+// [Set.Refresh], [Set.ApplyFSGroup] and [Set.ForDebugPod] may overlap other calls for their pod.
 package volumes
 
 import (

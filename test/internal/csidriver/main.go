@@ -7,7 +7,7 @@
 //	calls                a line for each call about a volume, written once it has had its effect
 //	volumes/HANDLE       the data
 //	hold/METHOD-HANDLE   while this exists, that call gets no answer
-//	fail/METHOD-HANDLE   that call fails with the gRPC code in this file, such as "ABORTED", and has no effect
+//	fail/METHOD-HANDLE   that call fails with the gRPC code in this file, such as "ABORTED", and has no effect; "OK" is a false success
 //
 // A call that breaks the specification's rules adds a line that begins with "VIOLATION".
 package main
@@ -79,7 +79,7 @@ func (d *driver) intercept(ctx context.Context, request any, info *grpc.UnarySer
 	}
 	var code codes.Code
 	if text, _ := os.ReadFile(d.dir + "/fail/" + method + "-" + volume); code.UnmarshalJSON(text) == nil {
-		err = status.Error(code, "as the test asked")
+		answer, err = &csi.NodePublishVolumeResponse{}, status.Error(code, "as the test asked") // any empty answer looks like this one
 	} else {
 		answer, err = handle(ctx, request)
 	}

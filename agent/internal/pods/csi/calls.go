@@ -41,7 +41,7 @@ func (w *volume) connect(ctx context.Context) (*connection, error) {
 	d := w.all.Drivers.named(w.record.Driver)
 	if d == nil {
 		err := fmt.Errorf("driver name %s %w", w.record.Driver, errNotRegistered)
-		if time.Since(w.loaded) < waitTimeout {
+		if w.cfg.Client != nil && time.Since(w.loaded) < waitTimeout {
 			return nil, waiting{err}
 		}
 		return nil, err

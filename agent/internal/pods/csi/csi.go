@@ -43,6 +43,8 @@ type Config struct {
 	Leaving func() bool
 	// Published is told of a pod that need wait no longer.
 	Published func(types.UID)
+	// ApplyFSGroup is for a volume that is published again under a pod that has started.
+	ApplyFSGroup func(ctx context.Context, pod *v1.Pod, path string) error
 	// MakeRoom is called before each write.
 	MakeRoom func(forRemoval bool)
 	// Record and WarnNode record events.
@@ -137,10 +139,13 @@ func (v *Volumes) usesOf(pod types.UID) (uses []*use) {
 }
 
 // Publish returns where a driver has mounted one of a pod's volumes, or why it has not yet. claimed is empty for an inline volume.
-func (v *Volumes) Publish(ctx context.Context, pod *v1.Pod, source v1.Volume, claimed runtime.ClaimedVolume) (published runtime.DriverVolume, err error) {
+func (v *Volumes) Publish(ctx context.Context, pod *v1.Pod, source v1.Volume, claimed runtime.ClaimedVolume) (runtime.DriverVolume, error) {
 	id, wanted := requestOf(v.cfg.Root, pod, source, claimed)
 	var u *use
 	v.change(func() {
+		if slices.ContainsFunc(v.usesOf(pod.UID), func(other *use) bool { return other.Path == wanted.Path && v.volumes[id] != other.volume }) {
+			return
+		}
 		w := v.volumes[id]
 		if w == nil {
 			w = v.add(record{volumeID: id})
@@ -149,16 +154,46 @@ func (v *Volumes) Publish(ctx context.Context, pod *v1.Pod, source v1.Volume, cl
 		if u = w.uses[wanted.Path]; u == nil {
 			u = w.addUse(target{request: wanted})
 		}
-		if !u.asked {
-			u.asked = true
-			w.wake()
-		}
+		u.pod = pod
+		u.ask(wanted)
 	})
+	if u == nil {
+		return runtime.DriverVolume{}, errors.New("an inline CSI volume of the pod has the name of one of its PersistentVolumes, and so its folder; rename the inline one")
+	}
+	return v.awaitPublished(ctx, u)
+}
+
+// Check is for the start of a container. If the mount of that volume of the pod has gone, it waits for a new one.
+func (v *Volumes) Check(ctx context.Context, pod *v1.Pod, name string) error {
+	v.mu.Lock()
+	uses := slices.DeleteFunc(v.usesOf(pod.UID), func(u *use) bool {
+		return !slices.Contains(u.Names, name) || u.ended || u.asked == nil && u.published == nil
+	})
+	if v.mu.Unlock(); len(uses) == 0 {
+		return nil
+	}
+	if _, err := v.awaitPublished(ctx, uses[0]); err != nil {
+		return fmt.Errorf("volume %q is no longer mounted: %w", name, err)
+	}
+	return nil
+}
+
+func (v *Volumes) awaitPublished(ctx context.Context, u *use) (published runtime.DriverVolume, err error) {
+	v.mu.Lock()
+	last := u.published
+	if v.mu.Unlock(); last != nil && last.Mounted && surelyUnmounted(last.Path) { // the pod would write to the node's disk
+		v.change(func() {
+			if u.published == last {
+				u.published, u.asked = nil, &last.request
+				u.volume.wake()
+			}
+		})
+	}
 	err = v.await(ctx, waitTimeout, func() (bool, error) {
 		if u.ended {
 			return true, errors.New("it is still being unpublished for an earlier run of the pod")
 		} else if u.published != nil {
-			published = *u.published
+			published = runtime.DriverVolume{Path: u.Path, ApplyFSGroup: u.published.ApplyFSGroup}
 			return true, nil
 		}
 		return u.outcome()
@@ -199,11 +234,11 @@ func (v *Volumes) Observe(observed desired.Observed) {
 		v.end(pod.UID)
 	}
 	for _, u := range v.usesOf(pod.UID) {
-		if u.observed && !maps.Equal(u.annotations, pod.Annotations) {
+		if u.pod != nil && !maps.Equal(u.pod.Annotations, pod.Annotations) {
 			u.volume.refreshDue = true
 			u.volume.wake()
 		}
-		u.observed, u.annotations = true, pod.Annotations
+		u.pod = pod
 	}
 }
 

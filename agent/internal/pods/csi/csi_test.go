@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -86,6 +87,21 @@ func TestAClaimNamedTwiceIsWritableIfEitherIs(t *testing.T) {
 	}
 }
 
+func TestTwoVolumesOfAPodCannotShareAFolder(t *testing.T) {
+	v, err := Open(Config{Root: t.TempDir(), Dir: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod := fromYAML[*v1.Pod](t, `spec: {volumes: [{name: data, csi: {driver: a}}, {name: b, persistentVolumeClaim: {claimName: c}}]}`)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, _ = v.Publish(ctx, pod, pod.Spec.Volumes[0], runtime.ClaimedVolume{}) // nothing runs, so it only asks
+	_, err = v.Publish(ctx, pod, pod.Spec.Volumes[1], runtime.ClaimedVolume{Name: "data", Volume: fromYAML[v1.PersistentVolumeSpec](t, "csi: {driver: a}")})
+	if !strings.Contains(fmt.Sprint(err), "rename the inline one") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestDriversThatAreRefused(t *testing.T) {
 	d := newDrivers(Config{Node: func() *v1.Node { return fromYAML[*v1.Node](t, "metadata: {labels: {rack: a}}") }}, nil)
 	for want, plugin := range map[string]plugins.Plugin{
@@ -103,7 +119,7 @@ func TestDriversThatAreRefused(t *testing.T) {
 }
 
 func TestADamagedRecordIsSetAsideAndANewerOneStopsTheAgent(t *testing.T) {
-	cfg := Config{Dir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
+	cfg := Config{Root: t.TempDir(), Dir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)}
 	open := func(text string) error {
 		if err := os.WriteFile(cfg.Dir+"/a.json", []byte(text), 0o600); err != nil {
 			t.Fatal(err)

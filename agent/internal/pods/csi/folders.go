@@ -10,7 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// dataFile lies beside a mount point, as under the kubelet. podherd never reads it, but some drivers do.
+// dataFile lies beside a mount point, as under the kubelet. Some drivers read it, and it stands in for a damaged record.
 const dataFile = "vol_data.json"
 
 type volumeData struct {
@@ -21,6 +21,8 @@ type volumeData struct {
 	Attachment string                        `json:"attachmentID,omitempty"`
 	Mode       storagev1.VolumeLifecycleMode `json:"volumeLifecycleMode,omitempty"`
 }
+
+func (d volumeData) volumeID() volumeID { return volumeID{d.Driver, d.Handle} }
 
 func writeData(dir string, data volumeData) error {
 	path := filepath.Join(dir, dataFile)
@@ -59,6 +61,11 @@ func (w *volume) prepareTarget(r request) error {
 		Driver: w.record.Driver, Handle: w.record.Handle, Name: filepath.Base(parent),
 		Node: w.cfg.NodeName, Attachment: w.record.attachmentName(w.cfg.NodeName), Mode: r.lifecycleMode(),
 	})
+}
+
+func isLink(path string) bool {
+	_, err := os.Readlink(path)
+	return err == nil
 }
 
 // removeMountPoint fails with EBUSY at a mount, and for a folder that is not empty.

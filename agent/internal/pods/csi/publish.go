@@ -14,6 +14,7 @@ import (
 
 // setUp takes a use as far as a pod needs it. After a failure it is called again.
 func (w *volume) setUp(ctx context.Context, u *use) error {
+	w.all.change(func() { u.request = *u.asked }) // a rebuilt record has only part of it
 	c, err := w.connect(ctx)
 	if err != nil {
 		return err
@@ -31,7 +32,7 @@ func (w *volume) setUp(ctx context.Context, u *use) error {
 			return err
 		}
 	}
-	if u.Inline == nil && c.can.stage && w.record.StagedIn != w.cfg.BootID {
+	if u.Inline == nil && c.can.stage && !w.isStaged() {
 		if err := w.stage(ctx, c, u, o); err != nil {
 			return err
 		}
@@ -42,6 +43,18 @@ func (w *volume) setUp(ctx context.Context, u *use) error {
 	if err := w.publish(ctx, c, u, o); err != nil {
 		return err
 	}
+	if err := w.noteMount(u.Path, &u.Mounted); err != nil {
+		return err
+	}
+	if !u.Mounted && !u.Block && !isLink(u.Path) {
+		w.cfg.Record(u.Pod.object(), v1.EventTypeWarning, "VolumeNotMounted", fmt.Sprintf(
+			"CSI driver %s has mounted nothing for volume %q, so its files are on the node's disk. The driver's pod may lack mountPropagation: Bidirectional", w.record.Driver, u.Names[0]))
+	}
+	if u.PublishedIn == w.cfg.BootID {
+		if err := w.applyFSGroup(ctx, u); err != nil {
+			return err
+		}
+	}
 	if u.Inline == nil {
 		if err := w.expand(ctx, c, u, o, true); err != nil {
 			return err
@@ -51,7 +64,7 @@ func (w *volume) setUp(ctx context.Context, u *use) error {
 	if err := w.save(); err != nil {
 		return err
 	}
-	w.all.change(func() { u.published = u.result() })
+	w.all.change(func() { u.published = new(u.target) })
 	w.cfg.Published(u.Pod.UID)
 	return nil
 }
@@ -67,13 +80,18 @@ func (w *volume) checkOtherUses(u *use, o objects) error {
 	return nil
 }
 
+func (w *volume) isStaged() bool {
+	r := &w.record
+	return r.StagedIn == w.cfg.BootID && (!r.StagingMounted || !surelyUnmounted(r.Staging))
+}
+
 func (w *volume) stage(ctx context.Context, c *connection, u *use, o objects) error {
 	secrets, err := w.secrets(ctx, o.volume.CSI.NodeStageSecretRef)
 	if err != nil {
 		return err
 	}
 	r, first := &w.record, w.record.Staging == ""
-	r.Staging = cmp.Or(r.Staging, r.stagingPath(w.cfg.Root, u.request))
+	r.Staging, r.StagedIn = cmp.Or(r.Staging, r.stagingPath(w.cfg.Root, u.request)), ""
 	if err := w.save(); err != nil {
 		return err
 	}
@@ -86,6 +104,9 @@ func (w *volume) stage(ctx context.Context, c *connection, u *use, o objects) er
 	})
 	switch {
 	case err == nil:
+		if err := w.noteMount(r.Staging, &r.StagingMounted); err != nil {
+			return err
+		}
 		r.StagedIn = w.cfg.BootID
 	case first && isFinal(err) && removeMountPoint(r.Staging) == nil:
 		r.Staging = ""
@@ -134,54 +155,4 @@ func (w *volume) publish(ctx context.Context, c *connection, u *use, o objects) 
 		return errors.Join(err, w.save())
 	}
 	return err
-}
-
-// refresh publishes the volume again for a driver that asks for that, and expands it.
-func (w *volume) refresh(ctx context.Context) {
-	uses := w.usesThat(func(u *use) bool { return u.isPublished() && w.refreshDue })
-	if len(uses) == 0 || w.all.Drivers.named(w.record.Driver) == nil { // a driver's return wakes the volume
-		return
-	}
-	w.all.change(func() { w.refreshDue = false })
-	o, err := w.objectsOf(ctx, uses[0].request)
-	if err != nil { // the mounts do without the API server
-		return
-	}
-	republish, grown := ptr.Deref(o.driver.RequiresRepublish, false), o.volume.Capacity.Storage().Value() > w.record.Size && !w.growsOffline
-	if !republish && !grown {
-		return
-	}
-	c, err := w.connect(ctx)
-	if err != nil {
-		w.warn(ctx, uses[0], "FailedMount", err)
-		return
-	}
-	defer c.close()
-	for _, u := range uses {
-		if republish {
-			w.warn(ctx, u, "FailedMount", w.republish(ctx, c, u, o))
-		}
-	}
-	if grown {
-		u := uses[max(0, slices.IndexFunc(uses, func(u *use) bool { return !u.ReadOnly }))]
-		w.warn(ctx, u, "VolumeResizeFailed", w.expand(ctx, c, u, o, false))
-	}
-}
-
-func (w *volume) republish(ctx context.Context, c *connection, u *use, o objects) error {
-	if o.needsAttach(u.request) {
-		attachment, err := w.attachment(ctx)
-		if err != nil {
-			return err
-		}
-		o.attachment = attachment.Status.AttachmentMetadata
-	}
-	return w.publish(ctx, c, u, o)
-}
-
-// warn tells a pod that runs of an error, unless that is nil.
-func (w *volume) warn(ctx context.Context, u *use, reason string, err error) {
-	if err != nil && ctx.Err() == nil {
-		w.cfg.Record(u.Pod.object(), v1.EventTypeWarning, reason, fmt.Sprintf("Volume %q stays as it is: %v", u.Names[0], err))
-	}
 }

@@ -19,6 +19,8 @@ type record struct {
 	// Staging is where it may be staged, and StagedIn the boot in which it surely is.
 	Staging  string `json:"staging,omitempty"`
 	StagedIn string `json:"stagedIn,omitempty"`
+	// StagingMounted says that the driver has staged it by a mount.
+	StagingMounted bool `json:"stagingMounted,omitempty"`
 	// Size is the capacity in bytes for which this node has nothing left to do.
 	Size    int64    `json:"size,omitempty"`
 	Targets []target `json:"targets"`
@@ -31,6 +33,8 @@ type target struct {
 	Called       bool   `json:"called,omitempty"`
 	PublishedIn  string `json:"publishedIn,omitempty"`
 	ApplyFSGroup bool   `json:"applyFSGroup,omitempty"`
+	// Mounted says that the driver has published it by a mount.
+	Mounted bool `json:"mounted,omitempty"`
 }
 
 func (r record) isEmpty() bool {
@@ -59,12 +63,19 @@ func (v *Volumes) load() error {
 			return err
 		case errors.Is(err, state.ErrCorrupt):
 			state.Quarantine(v.cfg.Logger, path, path+".damaged", err)
+			if r = v.rebuild(path); r.isEmpty() {
+				continue
+			} else if err := state.WriteJSON(state.Write, path, r); err != nil {
+				v.cfg.Logger.Warn("cannot save the rebuilt record of a CSI volume", "file", path, "reason", err)
+			}
 		case err != nil:
-			v.cfg.Logger.Warn("cannot read the record of a CSI volume, which stays mounted", "file", path, "reason", err)
-		default:
-			w := v.add(r)
-			w.loaded, w.refreshDue = time.Now(), true
+			v.cfg.Logger.Warn("cannot read the record of a CSI volume", "file", path, "reason", err)
+			if r = v.rebuild(path); r.isEmpty() {
+				continue
+			}
 		}
+		w := v.add(r)
+		w.loaded, w.refreshDue = time.Now(), true
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -53,7 +52,7 @@ func (w *volume) releaseVolume(ctx context.Context, last request) error {
 	}
 	w.tidyStaging(last)
 	listed := r.InUse
-	r.Staging, r.InUse, r.Size, w.nodeWritten, w.growsOffline = "", false, 0, false, false
+	r.Staging, r.StagingMounted, r.InUse, r.Size, w.nodeWritten, w.growsOffline = "", false, false, 0, false, false
 	if err := w.save(); err != nil {
 		return err
 	}
@@ -70,16 +69,18 @@ func (w *volume) undo(ctx context.Context, path string, ask func(*connection) er
 		defer c.close()
 		err = ask(c)
 	}
-	if away := errors.Is(err, errNotRegistered) || status.Code(err) == codes.Unavailable; away && w.cfg.Leaving() {
+	_, expected := errors.AsType[waiting](err)
+	if away := errors.Is(err, errNotRegistered) || status.Code(err) == codes.Unavailable; away && !expected && w.cfg.Leaving() {
 		w.cfg.Logger.Warn("unmounting a volume without its CSI driver, since the node leaves its cluster", "driver", w.record.Driver, "path", path)
-		for err = nil; unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil; { // mounts may be stacked
-		}
-	}
-	if err != nil {
+		detach(path)
+	} else if err != nil {
 		return err
 	}
-	if err := removeMountPoint(path); errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("CSI driver %s has left %s mounted", w.record.Driver, path)
+	if left, err := mountsIn(path); err != nil {
+		return err
+	} else if len(left) > 0 {
+		return fmt.Errorf("CSI driver %s has left %s mounted", w.record.Driver, left[0].Mountpoint)
 	}
-	return nil // files that a driver has left there stay
+	_ = removeMountPoint(path) // files that a driver has left there stay
+	return nil
 }

@@ -10,10 +10,9 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
-
-	"podherd/runtime"
 )
 
 // refreshPeriod is how often a volume is republished and expanded, if it needs that. A Node may not watch claims.
@@ -47,19 +46,19 @@ type volume struct {
 type use struct {
 	volume *volume
 
-	// These belong to the volume's goroutine, though the request never changes.
+	// These belong to the volume's goroutine, which takes the lock to change the request.
 	target
 	tokens map[string]*authenticationv1.TokenRequest // by audience
 
 	// These need the lock. A use from a record is neither asked for nor ended until its pod says so.
-	asked, ended bool
-	published    *runtime.DriverVolume
-	failure      error
-	observed     bool
-	annotations  map[string]string
-	statsDue     bool
-	measured     bool
-	stats        *Stats
+	asked     *request
+	ended     bool
+	published *target // as it was then
+	pod       *v1.Pod // as last seen, or nil
+	failure   error
+	statsDue  bool
+	measured  bool
+	stats     *Stats
 }
 
 // add and addUse need the lock.
@@ -75,13 +74,17 @@ func (v *Volumes) add(r record) *volume {
 func (w *volume) addUse(t target) *use {
 	u := &use{volume: w, target: t}
 	if w.uses[t.Path] = u; t.PublishedIn == w.cfg.BootID && t.Called {
-		u.published = u.result()
+		u.published = &t
 	}
 	return u
 }
 
-func (u *use) result() *runtime.DriverVolume {
-	return &runtime.DriverVolume{Path: u.Path, ApplyFSGroup: u.ApplyFSGroup}
+// ask needs the lock.
+func (u *use) ask(wanted request) {
+	if u.asked == nil {
+		u.volume.wake()
+	}
+	u.asked = &wanted
 }
 
 // sortedUses needs the lock.
@@ -164,7 +167,7 @@ func (w *volume) work(ctx context.Context) (succeeded bool) {
 	for _, u := range w.usesThat(func(u *use) bool { return u.ended }) {
 		try(u, w.release)
 	}
-	for _, u := range w.usesThat(func(u *use) bool { return u.asked && !u.ended && u.published == nil }) {
+	for _, u := range w.usesThat(func(u *use) bool { return u.asked != nil && !u.ended && u.published == nil }) {
 		try(u, w.setUp)
 	}
 	w.refresh(ctx)

@@ -77,3 +77,11 @@ func (r *Runtime) disconnect(ctx context.Context, pod *v1.Pod) error {
 	}
 	return nil
 }
+
+// canAttach is like NetworkReady, but a node that is cut off does without its add-on.
+func (r *Runtime) canAttach() error {
+	if !r.cfg.NetworkAddOn {
+		return nil
+	}
+	return r.network.CanAttach()
+}

@@ -55,7 +55,7 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := checkUID(pod); err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", err}
 	}
-	if err := r.network.CanAttach(); err != nil && !pod.Spec.HostNetwork { // a pod in the node's network is how the add-on is installed
+	if err := r.canAttach(); err != nil && !pod.Spec.HostNetwork { // a pod in the node's network is how the add-on is installed
 		return Addresses{}, &Error{"NetworkNotReady", fmt.Errorf("network is not ready: %w", err)}
 	}
 	r.makeRoom(false)

@@ -75,13 +75,13 @@ func (a *agent) networkProblems() (problems []apitypes.LinkProblem) {
 	forwards, answers := a.cluster.standIn.Serving()
 	if forwards {
 		problems = append(problems, apitypes.LinkProblem{
-			Reason: "StandingIn", Cause: "podherd stands in for kube-proxy: a Service with a ready pod on this node leads only to this node's pods",
+			Reason: "StandingIn", Cause: "the agent stands in for kube-proxy: a Service with a ready pod on this node leads only to this node's pods",
 			Fix: "this ends by itself once the API server answers and kube-proxy's rules lead to those pods; if it lasts, see kube-proxy's log",
 		})
 	}
 	if answers {
 		problems = append(problems, apitypes.LinkProblem{
-			Reason: "StandingIn", Cause: "podherd stands in for the cluster's DNS: it knows all Services, but only this node's pods",
+			Reason: "StandingIn", Cause: "the agent stands in for the cluster's DNS: it knows all Services, but only this node's pods",
 			Fix: "this ends by itself once the API server and the cluster's name servers answer; if it lasts, see their logs",
 		})
 	}

@@ -276,7 +276,7 @@ func (s *shift) announce(err error) {
 	s.mu.Unlock()
 	tell := func(was, is bool, began, ended string) {
 		if is && !was {
-			s.cfg.Record(v1.EventTypeWarning, "StandingIn", "The node is cut off, so podherd "+began)
+			s.cfg.Record(v1.EventTypeNormal, "StandingIn", "The node is cut off, so podherd "+began)
 		} else if was && !is {
 			s.cfg.Record(v1.EventTypeNormal, "HandedBack", ended)
 		}

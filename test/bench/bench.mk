@@ -56,6 +56,7 @@ bench-cluster: cluster-programs bench-binaries
 
 .PHONY: bench-idle
 bench-idle: cluster-programs bench-binaries
+	go build -tags $(TAGS) -o $(CACHE)/test/testserver ./test/internal/testserver
 	@$(call measure,TestIdleWrites,-pods $(or $(PODS),5) -window $(or $(WINDOW),1h) -test.v)
 
 MINUTES ?= 20

@@ -81,21 +81,16 @@ func (r withCSI) Purge(ctx context.Context, pod *v1.Pod) error {
 func (r withCSI) Pods(ctx context.Context) ([]*v1.Pod, error) {
 	pods, err := r.Runtime.Pods(ctx)
 	for _, pod := range r.volumes.Pods() {
-		if !hasUID(pods, pod.UID) {
+		if !slices.ContainsFunc(pods, func(other *v1.Pod) bool { return other.UID == pod.UID }) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods, err
 }
 
-func hasUID(pods []*v1.Pod, uid types.UID) bool {
-	return slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.UID == uid })
-}
-
 // usersOfCSI narrows a list of pods to those that need a driver, which is itself a pod, in order to go.
 func (a *agent) usersOfCSI(pods func() []*v1.Pod) func() []*v1.Pod {
 	return func() []*v1.Pod {
-		users := a.csi.Pods()
-		return slices.DeleteFunc(pods(), func(pod *v1.Pod) bool { return !hasUID(users, pod.UID) })
+		return slices.DeleteFunc(pods(), func(pod *v1.Pod) bool { return !a.csi.Has(pod.UID) })
 	}
 }

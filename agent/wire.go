@@ -283,7 +283,7 @@ func (a *agent) wirePods() {
 		Admit: a.admit, PrepareDevices: a.devices.Prepare, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
 	a.supervisor = supervisor.New(supervisor.Config{
-		Sinks: a.sinks(), Priority: classes.Priority, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
+		Sinks: a.sinks(), Priority: classes.Priority, HasVolumes: a.csi.Has, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
 			Account: a.accountOf, Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,

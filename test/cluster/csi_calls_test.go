@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -26,10 +27,30 @@ var kubeletsCalls string
 func init() {
 	alone("CSICalls", func(c *cluster.Cluster) {
 		r := newCSIRig(c)
+		c.SetKubeletConfig("shutdownGracePeriod: 60s", "shutdownGracePeriodCriticalPods: 30s")
 		c.Join()
 		csiCalls(r)
+		shutDownBeforeTheDriver(r)
 		leaveWithoutTheDriver(r)
 	})
+}
+
+// shutDownBeforeTheDriver has a shutdown hand back a volume, though that takes a second try.
+func shutDownBeforeTheDriver(r csiRig) {
+	r.ApplyYAML(r.claimed("moving", fullDriver, "ReadWriteOnce", "", ""))
+	r.waitBound("moving")
+	driver, p := r.startDriver(fullDriver), r.user("moving", "moving", build.ExitsOnTerm)
+	r.attach("moving")
+	p.WaitUp()
+	r.fail("moving", "NodeUnpublishVolume", "ABORTED")
+	r.WriteFile(node.RunDir+"/drain-on-exit", "")
+	r.Signal(r.Agent, syscall.SIGTERM)
+	r.waitCalls("moving", "NodeUnpublishVolume", 2)
+	r.fail("moving", "NodeUnpublishVolume", "")
+	r.WaitExit(r.Agent)
+	r.waitInUse("moving", false)
+	r.StartAgent()
+	removeAll(p, driver)
 }
 
 // leaveWithoutTheDriver leaves while no agent runs, so that the next one has no driver to ask.

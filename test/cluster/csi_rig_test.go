@@ -63,6 +63,7 @@ func (r csiRig) startDriver(name string) *node.Pod {
 	socket := "/var/lib/kubelet/plugins/" + name + "/csi.sock"
 	p := r.Pod(build.Pod(strings.TrimSuffix(name, ".example.com")+"-driver", boundTo(r.Cluster), specFrom(r.Cluster, fmt.Sprintf(`
 hostNetwork: true
+priorityClassName: system-node-critical
 terminationGracePeriodSeconds: 1
 containers:
 - name: driver

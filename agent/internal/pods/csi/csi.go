@@ -245,6 +245,13 @@ func (v *Volumes) Observe(observed desired.Observed) {
 // Forget does nothing: a pod goes only after [Volumes.Unpublish].
 func (v *Volumes) Forget(*v1.Pod) {}
 
+// Has reports whether a pod has a volume.
+func (v *Volumes) Has(pod types.UID) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.usesOf(pod)) > 0
+}
+
 // Pods lists those that have a volume, with only a namespace, name and UID.
 func (v *Volumes) Pods() []*v1.Pod {
 	v.mu.Lock()

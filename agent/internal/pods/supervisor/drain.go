@@ -9,12 +9,19 @@ import (
 	"strings"
 	"time"
 
+	"podherd/agent/internal/desired"
 	"podherd/lifecycle"
 )
 
 // drainSlack is how long past its grace period a pod may hold up a drain. It
 // covers SIGKILL and the clean-up; only a machine in trouble uses it up.
 const drainSlack = 45 * time.Second
+
+// A drain waits for the volumes of a pod that has finished, since their driver is a pod too.
+const (
+	unpublishTimeout = 10 * time.Second
+	unpublishPoll    = 100 * time.Millisecond
+)
 
 type drain struct {
 	why     string
@@ -72,8 +79,11 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 	}
 	var running []*pod
 	var abandoned []string
+	lowest, wait := int32(math.MaxInt32), lifecycle.Forever
 	for name, p := range s.pods {
 		switch view := p.View(); {
+		case view.Drained && desired.Finished(view.Pod) && s.awaitsVolumes(p, now):
+			lowest, wait = min(lowest, s.cfg.Priority(view.Pod)), unpublishPoll
 		case view.Drained || view.Gone:
 		case view.Stuck: // it has had its KillTimeout event, and no longer does anything
 			abandoned = append(abandoned, name.String()+" (a process survived SIGKILL)")
@@ -83,11 +93,10 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 			running = append(running, p)
 		}
 	}
-	if len(running) == 0 {
+	if len(running) == 0 && wait == lifecycle.Forever {
 		s.drain.finish(abandonedError(abandoned))
 		return lifecycle.Forever
 	}
-	lowest, wait := int32(math.MaxInt32), lifecycle.Forever
 	for _, p := range running {
 		lowest = min(lowest, s.cfg.Priority(p.View().Pod))
 	}
@@ -100,6 +109,15 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 		}
 	}
 	return wait
+}
+
+func (s *Supervisor) awaitsVolumes(p *pod, now time.Time) bool {
+	if s.cfg.HasVolumes == nil || !s.cfg.HasVolumes(p.View().Pod.UID) {
+		return false
+	} else if p.unpublishBy.IsZero() {
+		p.unpublishBy = now.Add(unpublishTimeout)
+	}
+	return now.Before(p.unpublishBy)
 }
 
 func (p *pod) deadline() time.Time {

@@ -48,6 +48,8 @@ type Config struct {
 	Unadopted func(desired.Pod) bool
 	// Priority orders a drain.
 	Priority func(*v1.Pod) int32
+	// HasVolumes, if set, reports whether a driver has still to unpublish a volume of the pod. It must not block.
+	HasVolumes func(types.UID) bool
 }
 
 // Supervisor is safe for concurrent use.
@@ -72,6 +74,8 @@ type pod struct {
 	// fixedUID says that its source chose the UID.
 	fixedUID  bool
 	drainedAt time.Time // when it was asked to drain
+	// unpublishBy ends a drain's wait for its volumes.
+	unpublishBy time.Time
 }
 
 // New returns a supervisor with no pods.

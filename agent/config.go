@@ -89,6 +89,8 @@ type Config struct {
 
 	// PodMaxPIDs limits each pod's processes and threads. Zero is a quarter of the machine's, and less is no limit.
 	PodMaxPIDs int64
+	// PodsPerShim is the most pods that share a containerd shim, once UnsharedPods have one of their own. Below 2, none share.
+	PodsPerShim, UnsharedPods int
 
 	MaxRestartBackoff time.Duration
 	// GivenFlags names the flags that were given. They win over a cluster's kubelet-config even where they have their default.
@@ -109,6 +111,8 @@ type Config struct {
 // DefaultConfig returns the settings of the system's service.
 func DefaultConfig() Config {
 	return Config{
+		PodsPerShim:         16,
+		UnsharedPods:        8,
 		ManifestDir:         "/etc/podherd/manifests",
 		ImageDir:            "/etc/podherd/images",
 		SeccompDir:          "/etc/podherd/seccomp",
@@ -146,7 +150,7 @@ func (cfg *Config) runtime() runtime.Config {
 		ServiceSubnet: cfg.ServiceSubnet, PodMTU: cfg.PodMTU, Forwarding: cfg.Forwarding,
 		ImageCredentialProviderConfig: cfg.ImageCredentialProviderConfig, ImageCredentialProviderBinDir: cfg.ImageCredentialProviderBinDir,
 		OCIRuntime: cfg.OCIRuntime, SeccompDir: cfg.SeccompDir, KeeperCommand: cfg.KeeperCommand, HolderArgs: cfg.HolderArgs, Logger: cfg.Logger,
-		PodMaxPIDs: cfg.PodMaxPIDs, NodeIPs: cfg.NodeIPs,
+		PodMaxPIDs: cfg.PodMaxPIDs, NodeIPs: cfg.NodeIPs, PodsPerShim: cfg.PodsPerShim, UnsharedPods: cfg.UnsharedPods,
 	}
 }
 

@@ -36,7 +36,7 @@ func (f Exited) apply(p *Pod, now Instant) {
 		reason = "Completed"
 	}
 	p.recordExit(now, c, f.Code, cause{reason, f.Message}, f.FinishedAt)
-	p.reportExit(c, f.ShimDied)
+	p.reportExit(c, f)
 	p.decideRestart(now, c, p.exitedForPodStop(c))
 	if f.ShimDied {
 		SandboxLost{}.apply(p, now)
@@ -75,12 +75,15 @@ func (p *Pod) recordExit(now Instant, c *container, code int32, why cause, at ti
 
 func apiTime(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
-func (p *Pod) reportExit(c *container, shimDied bool) {
+func (p *Pod) reportExit(c *container, f Exited) {
 	exit, stop := c.Run.Exit, c.Run.Stop
 	message := fmt.Sprintf("Container %s exited with code %d (%s)", c.Name, exit.ExitCode, exit.Reason)
 	switch {
-	case shimDied:
+	case f.ShimDied:
 		message += " because the pod's containerd shim died"
+		if f.ShimNeighbours > 0 {
+			message += fmt.Sprintf("; %d pods shared it", f.ShimNeighbours+1)
+		}
 	case stop != nil && stop.Kill != nil && stop.Kill.Name != "":
 		message += " after SIGKILL"
 	case stop != nil && stop.Signal != nil && stop.Signal.Name != "":

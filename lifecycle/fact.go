@@ -75,6 +75,8 @@ type Exited struct {
 	OOMKilled  bool
 	Vanished   bool // the run is gone and nobody saw its exit code
 	ShimDied   bool // the pod lost its shim, and with it every container
+	// ShimNeighbours is how many other pods shared that shim.
+	ShimNeighbours int
 }
 
 // Probed is the result of one probe.

@@ -77,6 +77,8 @@ type Exit struct {
 	OOMKilled bool
 	Vanished  bool // nobody saw the code
 	ShimDied  bool // and with it every container of the pod
+	// ShimNeighbours is how many other pods shared the shim that died.
+	ShimNeighbours int
 }
 
 // Await returns when the run has ended and its log is written. It fails only if ctx ends.
@@ -93,12 +95,15 @@ func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 	if r.oomKills.Explain(string(run.Pod.UID), exit.At) && exit.MaybeOOM && !exit.ShimDied {
 		exit.OOMKilled = true
 	}
+	if exit.ShimKilled && exit.ShimNeighbours > 0 {
+		r.warnOfShim(run.Pod, "killed it, so that another pod that shared it could stop or start")
+	}
 	bounded, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	r.logs.WaitEnd(bounded, run.log())
 	return Exit{
 		Code: exit.Code, At: exit.At, Message: r.terminationMessage(ctx, run, exit.Code),
-		OOMKilled: exit.OOMKilled, Vanished: exit.Vanished, ShimDied: exit.ShimDied,
+		OOMKilled: exit.OOMKilled, Vanished: exit.Vanished, ShimDied: exit.ShimDied, ShimNeighbours: exit.ShimNeighbours,
 	}, context.Cause(ctx)
 }
 

@@ -95,6 +95,8 @@ type Config struct {
 	PodMemory int64
 	// PodMaxPIDs limits each pod's processes and threads. Zero is a quarter of the machine's, and less is no limit.
 	PodMaxPIDs int64
+	// PodsPerShim is the most pods that share a containerd shim, once UnsharedPods have one of their own. Below 2, none share.
+	PodsPerShim, UnsharedPods int
 
 	Objects Objects
 	// Devices, if set, says how a container gets its devices. An error holds its start. It must not block.
@@ -193,7 +195,10 @@ func Open(cfg Config) (r *Runtime, err error) {
 	r.linkRuncState(runcRoot)
 	r.limitPods()
 	r.updateAppArmor()
-	r.tasks = task.Open(task.Config{Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd})
+	r.tasks = task.Open(task.Config{
+		Conn: r.conn, Dir: tasksDir(cfg.RunDir), RuncRoot: runcRoot, SystemdCgroup: r.cgroups.Systemd,
+		Sharing: task.Sharing{UnsharedPods: cfg.UnsharedPods, PodsPerShim: cfg.PodsPerShim, Filling: min(4, goruntime.NumCPU())},
+	})
 	r.images = images.NewStore(r.conn, images.Config{Wanted: cfg.WantedImages, Arrived: cfg.ImagesArrived, Providers: providers, GCHigh: cfg.ImageGCHigh, GCLow: cfg.ImageGCLow})
 	r.openNetwork()
 	return r, nil

@@ -182,7 +182,7 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 	ctx = context.WithoutCancel(ctx)
 	r.forks.Forget(string(pod.UID))
 	r.oomKills.Forget(string(pod.UID))
-	return errors.Join(r.removeNamespaces(ctx, pod), r.tasks.KillShims(string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
+	return errors.Join(r.removeNamespaces(ctx, pod), r.tasks.KillShims(ctx, string(pod.UID)), r.cgroups.Remove(ctx, string(pod.UID)))
 }
 
 // removeNamespaces keeps the sandbox's folder until the address is released: it is the record that there may be one.

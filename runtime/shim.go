@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -11,19 +12,35 @@ import (
 	"podherd/runtime/internal/task"
 )
 
-// deleteContainer kills the pod's shim if that does not answer, and if the caller allows it.
+// deleteContainer kills the pod's shim if that does not answer, and if the caller and the other pods in it allow that.
 func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, mayKillShim bool) error {
 	r.makeRoom(pod.DeletionTimestamp != nil)
 	r.layers.Delete(id)
 	err := r.tasks.Delete(ctx, id)
 	if daemon.IsShimTimeout(err) && mayKillShim && ctx.Err() == nil {
-		r.warnOfShim(pod, "killing it")
+		may, neighbours := r.tasks.MayKillShim(ctx, id)
+		if !may {
+			r.warnOfShim(pod, "waiting for it, since it is shared with "+otherPods(neighbours))
+			return err
+		}
+		action := "killing it"
+		if neighbours > 0 {
+			action += ", although it is shared with " + otherPods(neighbours)
+		}
+		r.warnOfShim(pod, action)
 		err = r.tasks.ForceDelete(ctx, id)
 	}
 	if errors.Is(err, task.ErrRecordsLeft) {
 		return r.postpone(pod, err)
 	}
 	return err
+}
+
+func otherPods(count int) string {
+	if count == 1 {
+		return "1 other pod"
+	}
+	return fmt.Sprint(count, " other pods")
 }
 
 // needsShim reports whether the pod would lose anything with its shim: a

@@ -22,6 +22,7 @@ func (r *Runtime) buildSpec(ctx context.Context, run Run) (task.ContainerSpec, e
 	}
 	pipes, err := r.logs.Prepare(run.log())
 	spec.Stdout, spec.Stderr = pipes.Stdout, pipes.Stderr
+	spec.MayShare = func() bool { return mayShareShim(run.Pod, remoteMounts) }
 	return spec, err
 }
 

@@ -25,6 +25,8 @@ func TestBadAgentFlags(t *testing.T) {
 		"--node-name Big":                             "lower-case DNS name",
 		"--run-dir /" + strings.Repeat("x", 100):      "longer than the 107 bytes",
 		"--private-containerd --containerd some.sock": "exclude each other",
+		"--pods-per-shim 0":                           "at least 1",
+		"--unshared-pods -1":                          "at least 0",
 		"--pod-mtu 100":                               "from 576 to 65535",
 		"--forwarding some":                           "auto, published or all",
 		"--cni-conf-dir conf --bridge br0":            "which --cni-conf-dir replaces",

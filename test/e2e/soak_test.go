@@ -29,7 +29,10 @@ var networkFaults = []string{
 // TestSoak kills the agent and containerd at random moments while pods come and go, the
 // network is damaged, the disk is full for a moment, and one pod keeps outgrowing its limit.
 func TestSoak(t *testing.T) {
-	node.Run(t, func(n *node.Node) {
+	node.RunBare(t, func(n *node.Node) {
+		// One pod at a time has its own shim. The bystander shares, and the rest start, fill and end shared ones.
+		n.Agent.Flags = []string{"--unshared-pods", "1", "--pods-per-shim", "3"}
+		n.Start()
 		if *seed == 0 {
 			*seed = rand.Uint64()
 		}
@@ -43,7 +46,9 @@ func TestSoak(t *testing.T) {
 		random := rand.New(rand.NewPCG(*seed, 0))
 		pause := func() { time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) }
 
+		first := startWeb(n, "first")
 		b := startBystander(n, "bystander")
+		first.Remove()
 		scratch := volume("tmp", v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}})
 		const outgrow = "until dd if=/dev/zero of=/tmp/big bs=1M count=2; do sleep 0.2; done; " // the disk may be full just then
 		hog := n.Apply(pod("hog", grace(5), scratch, app("web", outgrow+exitsOnTerm, mounts("tmp"))))

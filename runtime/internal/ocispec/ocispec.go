@@ -59,7 +59,7 @@ func Build(in Input) (*specs.Spec, error) {
 			Terminal:     in.Container.TTY,
 		},
 		Mounts:      mounts(in.Binds),
-		Annotations: map[string]string{"io.containerd.runc.v2.group": string(in.Pod.UID)}, // one shim for the pod
+		Annotations: map[string]string{"io.containerd.runc.v2.group": string(in.Pod.UID)}, // one shim for the pod, unless package task gives it a shared one
 		Linux: &specs.Linux{
 			Namespaces: namespaces, CgroupsPath: in.CgroupsPath,
 			MaskedPaths: slices.Concat(maskedPaths, in.Masked), ReadonlyPaths: readOnlyPaths,

@@ -28,12 +28,15 @@ func (a Args) Value(flag string) string {
 // Find returns the processes of the agent's own PID namespace that run the
 // named program and whose command line matches.
 func Find(program string, match func(Args) bool) []int {
+	return slices.DeleteFunc(allPIDs(), func(pid int) bool { return !Is(pid, program, match) })
+}
+
+// Is reports whether [Find] would return pid.
+func Is(pid int, program string, match func(Args) bool) bool {
 	const commLength = 15
 	program = program[:min(len(program), commLength)]
-	return slices.DeleteFunc(allPIDs(), func(pid int) bool {
-		// The command line comes last: reading that of a stuck process can block, and a pod can give its processes any name.
-		return strings.TrimSpace(read(pid, "comm")) != program || !SharesPIDNamespace(pid) || !match(strings.Split(read(pid, "cmdline"), "\x00"))
-	})
+	// The command line comes last: reading that of a stuck process can block, and a pod can give its processes any name.
+	return strings.TrimSpace(read(pid, "comm")) == program && SharesPIDNamespace(pid) && match(strings.Split(read(pid, "cmdline"), "\x00"))
 }
 
 // Groups returns the process groups of a session.

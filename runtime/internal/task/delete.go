@@ -35,12 +35,18 @@ func (t *Tasks) Delete(ctx context.Context, id string) error {
 }
 
 func (t *Tasks) delete(ctx context.Context, id string) error {
+	if err := t.loadShims(ctx); err != nil {
+		return err
+	}
 	if err := t.deleteTask(ctx, id); err != nil {
 		return fmt.Errorf("delete task: %w", err)
 	}
 	t.deleteFromRunc(ctx, id)
 	if err := t.removeLeftoverBundle(id); err != nil {
 		return fmt.Errorf("delete bundle: %w", err)
+	}
+	if err := t.leaveShim(id); err != nil { // while the record still names it
+		return fmt.Errorf("end shim: %w", err)
 	}
 	err := t.deleteRecords(ctx, id)
 	if diskspace.IsFull(err) || diskspace.IsReadOnly(err) {
@@ -109,6 +115,9 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 	for _, hook := range hooks {
 		_, _ = service.DeleteProcess(ctx, &tasksapi.DeleteProcessRequest{ContainerID: id, ExecID: hook.Name()})
 	}
+	if err := t.table.beginDelete(ctx, id); err != nil {
+		return err
+	}
 	// Also if the task seems gone: a half-done delete leaves its shim until this is repeated.
 	_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
 	if isShimDead(err) { // containerd is still cleaning up after it
@@ -132,26 +141,60 @@ func (t *Tasks) deleteFromRunc(ctx context.Context, id string) {
 	}
 }
 
-// KillShims kills the shims of a pod. A shim quits by itself after its last
-// container, unless a create or delete was interrupted at the wrong moment.
-func (t *Tasks) KillShims(podUID string) error {
-	defer t.removeShimSocket(podUID)
-	return t.killShims(podKey(podUID))
-}
+const shimProgram = "containerd-shim-runc-v2"
 
-// killShims leaves the socket, which the pod's next shim replaces.
-func (t *Tasks) killShims(key string) error {
-	var errs []error
-	for _, pid := range t.shims(key) {
-		errs = append(errs, procs.Terminate(pid, 0, time.Second))
+// KillShims kills the shims of a pod that has no containers, but none that other pods are in. A shim
+// quits by itself after its last container, unless a create or delete was interrupted at the wrong moment.
+func (t *Tasks) KillShims(ctx context.Context, podUID string) error {
+	if err := t.Conn.Retry(ctx, func() error { return t.loadShims(ctx) }); err != nil {
+		return err
 	}
+	defer t.removeShimSocket(podUID)
+	key := podKey(podUID)
+	errs := []error{terminate(t.ownShims(key))}
+	_, unmade := t.table.find(key)
+	for _, id := range unmade {
+		errs = append(errs, t.leaveShim(id))
+	}
+	t.table.removeUnshared(key)
 	t.shimTimeouts.Delete(key)
 	return errors.Join(errs...)
 }
 
-// shims finds the shims of the pod with a podKey. Each is named after its first container.
-func (t *Tasks) shims(key string) []int {
-	return procs.Find("containerd-shim-runc-v2", func(args procs.Args) bool {
-		return args.Value("-namespace") == t.Conn.Namespace && podKeyOf(args.Value("-id")) == key
+// killShimOf ends every container in a container's shim. It leaves the socket, which goes with the last of them.
+func (t *Tasks) killShimOf(id string) error {
+	pods := map[string]bool{podKeyOf(id): true}
+	t.table.update(id, func(s *sharedShim) {
+		pods, s.killed = s.pods(), s.killed || s.podsAtDeath == 0
+		s.died()
+	})
+	err := terminate(t.shimsOf(id))
+	for key := range pods {
+		t.shimTimeouts.Delete(key)
+	}
+	return err
+}
+
+func terminate(shims []int) error {
+	var errs []error
+	for _, pid := range shims {
+		errs = append(errs, procs.Terminate(pid, 0, time.Second))
+	}
+	return errors.Join(errs...)
+}
+
+// shimsOf finds the processes that may be a container's shim.
+func (t *Tasks) shimsOf(id string) []int {
+	if name, _ := t.table.lookUp(id); name != "" {
+		return procs.Find(shimProgram, t.isSharedShim(name))
+	}
+	return t.ownShims(podKeyOf(id))
+}
+
+// ownShims finds the shims that only the pod with a podKey has. Each is named after its first container.
+func (t *Tasks) ownShims(key string) []int {
+	return procs.Find(shimProgram, func(args procs.Args) bool {
+		first := args.Value("-id")
+		return args.Value("-namespace") == t.Conn.Namespace && podKeyOf(first) == key && !t.table.isShared(first)
 	})
 }

@@ -78,6 +78,10 @@ func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, ti
 		return Result{}, errors.New("the container has gone")
 	case process.GetStatus() == tasktypes.Status_STOPPED:
 		return Result{ExitCode: int(process.GetExitStatus()), Output: out.collect()}, nil
+	case t.seesProcesses(id) && errors.Is(syscall.Kill(int(process.GetPid()), 0), syscall.ESRCH):
+		// It has ended, but the shim is busy, perhaps with another pod.
+		code, err := e.wait(asking)
+		return Result{ExitCode: code, Output: out.collect()}, err
 	}
 	e.kill(asking, process.GetPid())
 	return Result{TimedOut: true, Output: out.collect()}, nil

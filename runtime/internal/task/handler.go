@@ -19,6 +19,13 @@ type Handler struct {
 	Program string `json:"program,omitempty"`
 }
 
+// canShare is true of the runtimes that are known to keep their state where a restarted agent looks for it.
+// Any other program may also be a sandbox, such as gVisor.
+func (h Handler) canShare() bool {
+	program := filepath.Base(cmp.Or(h.Program, "runc"))
+	return h.Shim == "" && (program == "runc" || program == "crun")
+}
+
 func (t *Tasks) otherShimMarker(id string) string { return filepath.Join(t.dir(id), "foreign") }
 
 // HasOtherShim reports whether a container has another shim than runc's. The process
@@ -39,9 +46,15 @@ func (t *Tasks) useHandler(id string, h Handler) (containers.RuntimeInfo, error)
 
 // program returns the OCI runtime that made a container.
 func (t *Tasks) program(ctx context.Context, id string) string {
+	record, _ := t.Conn.ContainerService().Get(ctx, id) // without one, runc is the best guess
+	return cmp.Or(programOf(record), "runc")
+}
+
+// programOf returns the [Handler.Program] with which a container was made.
+func programOf(record containers.Container) string {
 	var runc options.Options
-	if record, err := t.Conn.ContainerService().Get(ctx, id); err == nil && record.Runtime.Options != nil {
+	if record.Runtime.Options != nil {
 		_ = typeurl.UnmarshalTo(record.Runtime.Options, &runc) // another shim's options name none
 	}
-	return cmp.Or(runc.GetBinaryName(), "runc")
+	return runc.GetBinaryName()
 }

@@ -36,18 +36,28 @@ func (t *Tasks) watchShim(id string) {
 	})
 }
 
+// shimServices are the names under which shims serve the same calls, newest first.
+var shimServices = []string{"containerd.task.v3.Task", "containerd.task.v2.Task"}
+
+func dialShim(ctx context.Context, socket string) (*ttrpc.Client, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	return ttrpc.NewClient(conn), nil
+}
+
 func waitAtShim(ctx context.Context, runcState, id string) (Exit, error) {
 	socket, err := shimSocket(runcState, id)
 	if err != nil {
 		return Exit{}, err
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	shim, err := dialShim(ctx, socket)
 	if err != nil {
 		return Exit{}, err
 	}
-	shim := ttrpc.NewClient(conn)
 	defer func() { _ = shim.Close() }()
-	for _, service := range []string{"containerd.task.v3.Task", "containerd.task.v2.Task"} {
+	for _, service := range shimServices {
 		var waited tasksapi.WaitResponse // on the wire, the shim's messages are the daemon's
 		if err = shim.Call(ctx, service, "Wait", &tasksapi.WaitRequest{ContainerID: id}, &waited); err == nil {
 			exit := Exit{Code: int32(waited.GetExitStatus()), At: waited.GetExitedAt().AsTime()}
@@ -109,12 +119,12 @@ func findBundle(runcState, id string) (string, error) {
 	return "", errors.New("runc's state names no bundle")
 }
 
-// removeShimSocket removes what a shared shim of containerd 2 leaves: it looks
-// for its socket under its first container's name instead of the pod's.
-func (t *Tasks) removeShimSocket(podUID string) {
+// removeShimSocket removes what a killed shim leaves, and any of containerd 2: that looks
+// for its socket under its first container's name instead of its group's.
+func (t *Tasks) removeShimSocket(group string) {
 	resolved, _ := filepath.EvalSymlinks(t.Conn.Socket) // the name is made from containerd's own spelling
 	for _, address := range []string{t.Conn.Socket, resolved} {
-		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, podUID)))))
+		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, group)))))
 	}
 }
 

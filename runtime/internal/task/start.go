@@ -38,6 +38,8 @@ type ContainerSpec struct {
 	Stdin bool
 	// Handler runs it.
 	Handler Handler
+	// MayShare, if set, says whether the pod may share a shim with others.
+	MayShare func() bool
 }
 
 // Request asks for one container to be running.
@@ -84,6 +86,7 @@ func (t *Tasks) Start(ctx context.Context, req Request) (Started, error) {
 			return Started{}, launch.Err
 		}
 		if err == nil && s.interrupted {
+			t.taskMade(req.ID)
 			_ = os.Remove(t.launchTimeoutMarker(req.ID)) // if it stays, an ended process is signalled once more
 		}
 		if !failed || !s.interrupted || try == triesAfterInterruption || exists(t.launchMarker(req.ID)) {
@@ -116,6 +119,9 @@ type starter struct {
 
 // reconcile looks at what is there, and does what is missing.
 func (s *starter) reconcile(ctx context.Context) error {
+	if err := s.loadShims(ctx); err != nil {
+		return err
+	}
 	record, err := s.Conn.ContainerService().Get(ctx, s.req.ID)
 	if errdefs.IsNotFound(err) {
 		return s.createAndLaunch(ctx)
@@ -157,6 +163,11 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	joins, err := s.chooseShim(ctx, s.req.ID, spec)
+	if err != nil {
+		return err
+	}
+	defer s.createEnded(s.req.ID)
 	mounts, err := s.createContainer(ctx, spec)
 	var stdin string
 	if err == nil && spec.Stdin { // the shim holds both of its ends
@@ -180,11 +191,16 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if daemon.IsShimTimeout(err) {
 		err = errors.Join(err, os.WriteFile(s.createTimeoutMarker(s.req.ID), nil, 0o600))
 	}
+	if joins && s.lostShim(ctx, s.req.ID, err) {
+		s.interrupted = true // so it is tried again, in another shim
+		return &LaunchError{errors.Join(errors.New("the shared containerd shim ended during the start"), daemon.Native(err), s.delete(ctx, s.req.ID))}
+	}
 	if diskspace.IsFull(err) { // not the container's fault, so it does not use up the run
 		return errors.Join(fmt.Errorf("create task: %w", daemon.Native(err)), s.delete(ctx, s.req.ID))
 	} else if err != nil {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
 	}
+	s.taskMade(s.req.ID)
 	return s.launch(ctx)
 }
 

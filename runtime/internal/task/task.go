@@ -6,6 +6,7 @@
 // one Start or Delete at a time for each pod, since its containers share a shim.
 //
 // Ids come from [ID] or [OldID]. For a shim that does not answer, see unresponsive.go.
+// For shims that several pods share, see choice.go, then shimtable.go.
 package task
 
 import (
@@ -13,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	tasksapi "github.com/containerd/containerd/api/services/tasks/v1"
@@ -31,6 +33,7 @@ type Config struct {
 	// RuncRoot is where runc keeps its state.
 	RuncRoot      string
 	SystemdCgroup bool
+	Sharing       Sharing
 }
 
 // Tasks is safe for concurrent use.
@@ -43,6 +46,9 @@ type Tasks struct {
 	shimTimeouts sync.Map      // the timedOut of each pod, by podKey
 	retries      keylock.Locks // by id: held while postponed records are deleted
 	postponed    chan struct{} // wakes retryPostponed
+	table        shimTable
+	shimsLoaded  atomic.Bool   // the table has what an earlier agent left
+	loading      keylock.Locks // held while that is read
 	background   sync.WaitGroup
 	ctx          context.Context // ends at Close
 	cancel       context.CancelFunc

@@ -23,7 +23,7 @@ import (
 // A pod must stop even if its shim is frozen or deadlocked. Signals then go
 // straight to its processes, and their exits are read from /proc. Neither does
 // harm if the shim was only slow, so the timeouts here can be short. Killing the
-// shim ends the whole pod, and is left to [Tasks.ForceDelete].
+// shim ends every pod in it, and is left to [Tasks.ForceDelete].
 const (
 	shimTimeout = 10 * time.Second
 	// For shimTimeoutMemory after a timeout, a shim gets only repeatedShimTimeout.
@@ -62,6 +62,7 @@ func (t *Tasks) askShim(ctx context.Context, id, name string, call func(context.
 		t.shimTimeouts.Store(podKeyOf(id), timedOut{time.Now(), err})
 	} else if ctx.Err() == nil {
 		t.shimTimeouts.Delete(podKeyOf(id))
+		t.table.update(id, func(s *sharedShim) { s.blockedSince = time.Time{} })
 	}
 	return err
 }
@@ -73,9 +74,12 @@ func (s *starter) killShimIfSilent() (stop func()) {
 	timer := time.AfterFunc(2*shimTimeout, func() {
 		containers, err := os.ReadDir(s.Dir)
 		sibling := func(c fs.DirEntry) bool { return c.Name() != id && podKeyOf(c.Name()) == podKeyOf(id) }
-		if err == nil && s.seesProcesses(id) && !slices.ContainsFunc(containers, sibling) && !s.killedShim.Swap(true) {
+		if err != nil || !s.seesProcesses(id) || slices.ContainsFunc(containers, sibling) {
+			return
+		}
+		if may, _ := s.MayKillShim(s.ctx, id); may && !s.killedShim.Swap(true) {
 			s.Conn.Logger.Warn("killing a shim that does not answer after an interrupted start", "container", id)
-			_ = s.killShims(podKeyOf(id)) // if it survives, the call under way times out and says so
+			_ = s.killShimOf(id) // if it survives, the call under way times out and says so
 		}
 	})
 	return func() { timer.Stop() }
@@ -104,7 +108,7 @@ func (t *Tasks) mainPID(id string) (int, error) {
 		return 0, err
 	}
 	pid, err := strconv.Atoi(string(text))
-	if err != nil || !slices.Contains(t.shims(podKeyOf(id)), procs.Parent(pid)) { // the number may be another's by now
+	if err != nil || !slices.Contains(t.shimsOf(id), procs.Parent(pid)) { // the number may be another's by now
 		return 0, err
 	}
 	return pid, nil
@@ -113,8 +117,8 @@ func (t *Tasks) mainPID(id string) (int, error) {
 // signalDirectly is [Tasks.Signal] for a container whose shim does not answer.
 func (t *Tasks) signalDirectly(id string, signal syscall.Signal) (time.Time, error) {
 	pid, err := t.mainPID(id)
-	if isUnfindable(err) && signal == syscall.SIGKILL && len(t.shims(podKeyOf(id))) > 0 {
-		return time.Now(), t.killShims(podKeyOf(id)) // containerd then kills all that the shim held
+	if shared, _ := t.table.lookUp(id); shared == "" && isUnfindable(err) && signal == syscall.SIGKILL && len(t.shimsOf(id)) > 0 {
+		return time.Now(), t.killShimOf(id) // containerd then kills all that the shim held
 	} else if err != nil {
 		return time.Time{}, fmt.Errorf("cannot find the process: %w", err)
 	}
@@ -133,6 +137,9 @@ func (t *Tasks) unreportedExit(ctx context.Context, id string, lastSignal syscal
 	for {
 		if err := daemon.Sleep(ctx, time.Second); err != nil {
 			return Exit{}, err
+		}
+		if t.loadShims(ctx) != nil {
+			continue
 		}
 		var unknown error
 		if pid == 0 {
@@ -176,10 +183,10 @@ func (t *Tasks) removeLeftoverBundle(id string) error {
 }
 
 // ForceDelete is Delete for a container whose shim does not answer. It kills
-// that shim, and with it every container of the pod.
+// that shim, and with it every container in it: ask [Tasks.MayKillShim] first.
 func (t *Tasks) ForceDelete(ctx context.Context, id string) error {
 	t.events.forget(id)
-	if err := t.killShims(podKeyOf(id)); err != nil {
+	if err := t.killShimOf(id); err != nil {
 		return err
 	}
 	t.exitFromEvents(ctx, id) // sent when containerd has cleaned up after the shim

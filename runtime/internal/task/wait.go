@@ -39,6 +39,9 @@ type Exit struct {
 	MaybeOOM bool
 	Vanished bool // nobody saw the code
 	ShimDied bool
+	// ShimNeighbours is how many other pods that shim had, and ShimKilled says that the agent killed it for the sake of one.
+	ShimNeighbours int
+	ShimKilled     bool
 }
 
 // Wait returns when the container has ended. It fails only if ctx ends. If it
@@ -71,6 +74,7 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 		var exit *Exit
 		var gone bool
 		_ = t.Conn.Retry(ctx, func() error { // any error but these only means asking again
+			_ = t.loadShims(ctx) // before the shim can die. What fails this fails the next call too
 			connection := t.Conn.Connections()
 			waited, err := t.Conn.TaskService().Wait(ctx, &tasksapi.WaitRequest{ContainerID: id})
 			if err == nil {
@@ -89,7 +93,9 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 		})
 		if gone {
 			exit = new(t.exitOfDeletedTask(ctx, id))
-			exit.ShimDied = shimLostOn == t.Conn.Connections()
+			if exit.ShimDied = shimLostOn == t.Conn.Connections(); exit.ShimDied {
+				t.explainShimDeath(id, exit)
+			}
 		}
 		if exit != nil {
 			if !exit.OOMKilled { // the shim may have said so before the task was deleted
@@ -172,6 +178,10 @@ func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (s
 	// Without a folder there is no task. With a full disk, the shim's word is all there is.
 	_ = os.WriteFile(t.signalledMarker(id), []byte(strconv.Itoa(int(signal))), 0o600)
 	err = t.Conn.Retry(ctx, func() error {
+		if err := t.loadShims(ctx); err != nil {
+			return err
+		}
+		t.table.update(id, func(s *sharedShim) { s.stopping[podKeyOf(id)] = true })
 		return t.askShim(ctx, id, "Tasks/Kill", func(ctx context.Context) error {
 			sent.At = time.Now()
 			_, err := t.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(signal)})

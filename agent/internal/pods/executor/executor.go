@@ -148,7 +148,7 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt, User: s.User}, err
 	case lifecycle.Await:
 		x, err := e.Containers.Await(ctx, run)
-		return lifecycle.Exited{Op: op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied}, err
+		return lifecycle.Exited{Op: op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied, ShimNeighbours: x.ShimNeighbours}, err
 	case lifecycle.PostStart, lifecycle.PreStop:
 		return done, e.hook(ctx, job)
 	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:

@@ -106,6 +106,8 @@ func addNodeFlags(f *pflag.FlagSet, cfg *agent.Config) {
 		return nil
 	}}, "allowed-unsafe-sysctls", "`sysctls` that pods may set beside the safe ones, such as net.core.somaxconn,kernel.msg*")
 	f.Int64Var(&cfg.PodMaxPIDs, "pod-max-pids", 0, "`number` of processes and threads that a pod may have, or -1 for any (default a quarter of the machine's)")
+	f.IntVar(&cfg.PodsPerShim, "pods-per-shim", cfg.PodsPerShim, "`number` of pods that may share a containerd shim, or 1 to give each its own")
+	f.IntVar(&cfg.UnsharedPods, "unshared-pods", cfg.UnsharedPods, "`number` of pods that get a containerd shim of their own before any share")
 	f.StringVar(&cfg.SeccompDir, "seccomp-dir", cfg.SeccompDir, "`folder` of the seccomp profiles that pods name")
 }
 
@@ -232,6 +234,10 @@ func checkValues(cfg *agent.Config) error {
 		return fmt.Errorf("--metrics-address must be HOST:PORT, as in 127.0.0.1:9464 or :9464, not %q", cfg.MetricsAddress)
 	case cfg.PodMaxPIDs < -1 || cfg.PodMaxPIDs > 0 && cfg.PodMaxPIDs < minPodPIDs:
 		return fmt.Errorf("--pod-max-pids must be at least %d, or -1 for no limit, not %d", minPodPIDs, cfg.PodMaxPIDs)
+	case cfg.PodsPerShim < 1:
+		return fmt.Errorf("--pods-per-shim must be at least 1, not %d", cfg.PodsPerShim)
+	case cfg.UnsharedPods < 0:
+		return fmt.Errorf("--unshared-pods must be at least 0, not %d", cfg.UnsharedPods)
 	case cfg.PodMTU != 0 && (cfg.PodMTU < 576 || cfg.PodMTU > 65535):
 		return fmt.Errorf("--pod-mtu must be from 576 to 65535, or 0 to follow the uplink, not %d", cfg.PodMTU)
 	case !slices.Contains([]string{"auto", "published", "all"}, cfg.Forwarding):

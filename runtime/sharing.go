@@ -1,0 +1,62 @@
+package runtime
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	v1 "k8s.io/api/core/v1"
+)
+
+// mayShareShim is false for a pod that must not go down with others, or that could hold them up.
+// remoteMounts lists where the node has mounted what a server can fail to answer for.
+func mayShareShim(pod *v1.Pod, remoteMounts func() []string) bool {
+	spec := &pod.Spec
+	// Without a PID namespace for each container, the shim freezes and kills its processes while the exits of others wait.
+	if isCritical(spec) || spec.HostPID || sharesPIDs(pod) || slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), hasThrottledExecs) {
+		return false
+	}
+	var hostPaths []string
+	for _, v := range spec.Volumes {
+		if v.NFS != nil || v.CSI != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil {
+			return false
+		} else if v.HostPath != nil {
+			hostPaths = append(hostPaths, v.HostPath.Path)
+		}
+	}
+	return len(hostPaths) == 0 || !slices.ContainsFunc(remoteMounts(), func(mount string) bool {
+		return slices.ContainsFunc(hostPaths, func(path string) bool { return isWithin(path, mount) || isWithin(mount, path) })
+	})
+}
+
+func isCritical(spec *v1.PodSpec) bool {
+	const criticalPriority = 2_000_000_000
+	return spec.Priority != nil && *spec.Priority >= criticalPriority ||
+		spec.PriorityClassName == "system-node-critical" || spec.PriorityClassName == "system-cluster-critical"
+}
+
+// hasThrottledExecs is true if the launch of each probe, which other pods' launches may wait for, runs under a CPU limit.
+func hasThrottledExecs(c v1.Container) bool {
+	isExec := func(p *v1.Probe) bool { return p != nil && p.Exec != nil }
+	return !c.Resources.Limits.Cpu().IsZero() && (isExec(c.LivenessProbe) || isExec(c.ReadinessProbe))
+}
+
+func isWithin(path, dir string) bool {
+	return strings.HasPrefix(filepath.Clean(path)+"/", strings.TrimSuffix(filepath.Clean(dir), "/")+"/")
+}
+
+// remoteMounts reads the mount table, which touches none of the mounts.
+func remoteMounts() (points []string) {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		kind, _, _ := strings.Cut(m.FSType, ".")
+		return !slices.Contains([]string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "afs", "9p", "fuse"}, kind), false
+	})
+	if err != nil {
+		return []string{"/"}
+	}
+	for _, m := range mounts {
+		points = append(points, m.Mountpoint)
+	}
+	return points
+}

@@ -1,0 +1,182 @@
+//go:build root
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"podherd/test/internal/node"
+)
+
+var joins = flag.Int("joins", 20, "how often a pod joins a shim while the last one leaves it")
+
+// shimPID returns the parent of the pod's container "web".
+func shimPID(n *node.Node, p *node.Pod) int {
+	n.Helper()
+	id := strings.TrimPrefix(p.State().Container("web").ContainerID, "containerd://")
+	text := n.ReadFile("/run/containerd/io.containerd.runtime.v2.task/podherd/" + id + "/init.pid")
+	_, rest, _ := strings.Cut(n.ReadFile("/proc/"+text+"/status"), "PPid:")
+	pid, err := strconv.Atoi(strings.Fields(rest)[0])
+	n.Must(err)
+	return pid
+}
+
+// wantShims wants the pods of each group in one shim, and no two groups in the same.
+func wantShims(n *node.Node, groups ...[]*node.Pod) {
+	n.Helper()
+	var seen []int
+	for _, group := range groups {
+		shim := shimPID(n, group[0])
+		wantEqual(n, group[0].Spec.Name+" is in the shim of an earlier group", slices.Contains(seen, shim), false)
+		for _, p := range group[1:] {
+			wantEqual(n, "the shim of "+p.Spec.Name, shimPID(n, p), shim)
+		}
+		seen = append(seen, shim)
+	}
+}
+
+func together(pods ...*node.Pod) []*node.Pod { return pods }
+
+func startWeb(n *node.Node, name string) *node.Pod {
+	n.Helper()
+	return start(n, pod(name, app("web", exitsOnTerm)))
+}
+
+func TestSharedShims(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--pods-per-shim", "1"}
+		n.Start()
+		old := startWeb(n, "old")
+		n.Agent.Flags = []string{"--unshared-pods", "2", "--pods-per-shim", "3"}
+		n.CrashAgent()
+
+		early, first := startWeb(n, "early"), startWeb(n, "first")
+		b := startBystander(n, "bystander")
+		critical := start(n, pod("critical", func(s *v1.PodSpec) { s.PriorityClassName = "system-node-critical" }, app("web", exitsOnTerm)))
+		n.Kill(n.Agent)
+		n.Kill(n.Containerd)
+		n.Start()
+		crasher := start(n, pod("crasher", app("web", firstRun("await crash; exit 1"))))
+		ordered := start(n, pod("ordered", initStep("setup", exitsAtOnce), sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm)))
+		wantShims(n, together(old), together(early), together(critical), together(first, b.Pod, crasher), together(ordered))
+
+		// The shim outlasts the pod that started it, with its bundle and log pipe, also for an agent that never saw that pod.
+		first.Remove()
+		first.WaitGone()
+		n.CrashAgent()
+		crasher.Set("crash")
+		crasher.WaitRestarted("web", 1)
+		late, doomed := startWeb(n, "late"), startWeb(n, "doomed")
+		wantShims(n, together(b.Pod, crasher, late), together(ordered, doomed))
+
+		n.KillProcess(shimPID(n, doomed))
+		for _, p := range together(ordered, doomed) {
+			p.WaitEvent("Exited", "containerd shim died; 2 pods shared it")
+			p.WaitRestarted("web", 1)
+			p.WaitReady()
+		}
+		wantWhy(n, "doomed", "2 pods shared it")
+		wantAtLeast(n, "from the init step to the app", ordered.WaitMarks("web start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
+		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 8)
+		b.wantUndisturbed()
+	})
+}
+
+func TestSharedShimEndsWhileAPodJoins(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.Start()
+		last := startWeb(n, "round-0")
+		for round := 1; round <= *joins; round++ {
+			next := n.Prepare(pod(fmt.Sprint("round-", round), app("web", exitsOnTerm)))
+			steps := []func(){next.Save, last.Remove}
+			steps[round%2]()
+			time.Sleep(time.Duration(round%10) * 10 * time.Millisecond) // moves the delete across the create
+			steps[1-round%2]()
+			wantEqual(n, "restarts", waitUp(next).Container("web").RestartCount, 0)
+			last.WaitGone()
+			for _, event := range slices.Concat(next.Events(), last.Events()) {
+				wantEqual(n, "the type of the event "+event.Message, event.Type, v1.EventTypeNormal)
+			}
+			last = next
+		}
+
+		var crowd []*node.Pod
+		last.Remove()
+		for i := range 6 {
+			crowd = append(crowd, n.Apply(pod(fmt.Sprint("crowd-", i), app("web", exitsOnTerm))))
+		}
+		shims := map[int]bool{}
+		for _, p := range crowd {
+			wantEqual(n, "restarts", waitUp(p).Container("web").RestartCount, 0)
+			shims[shimPID(n, p)] = true
+		}
+		wantEqual(n, "pods that start at once share", len(shims) < len(crowd), true)
+	})
+}
+
+func TestSharedShimFrozen(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.Start()
+		quick, kept := startWeb(n, "quick"), startWeb(n, "kept")
+		slow := start(n, pod("slow", grace(3600), app("web", stopsAfter("await go; say exit; exit 7"))))
+		wantShims(n, together(quick, kept, slow))
+		n.Must(syscall.Kill(shimPID(n, kept), syscall.SIGSTOP))
+		n.CrashAgent()
+
+		quick.Remove()
+		slow.Remove()
+		b := startBystander(n, "newcomer")
+		quick.WaitEvent("ShimNotResponding", "waiting for it, since it is shared with 2 other pods")
+		slow.Set("go")
+		slow.WaitEvent("Exited", "web exited with code 7")
+		slow.WaitGone()
+		quick.WaitGone()
+		quick.WantOrder("web term", "web exit")
+		kept.WaitEvent("ShimNotResponding", "another pod that shared it")
+		kept.WaitEvent("Exited", "3 pods shared it")
+		kept.WaitRestarted("web", 1)
+		b.wantUndisturbed()
+	})
+}
+
+// On containerd 1.6, a create that hangs keeps the shim from answering for any pod.
+func TestSharedShimBlockedByOnePod(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		wrapRunc(n, `case " $* " in *" create "*)
+	if [ -e $dir/gate ] && mkdir $dir/once 2>/dev/null; then while [ -e $dir/gate ]; do sleep 0.1 </dev/null >/dev/null 2>&1; done; fi
+esac
+exec $runc "$@"
+`)
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.Start()
+		leaver := startWeb(n, "leaver")
+		b := startBystander(n, "bystander")
+		n.WriteFile(wrapperDir+"/gate", "")
+		stuck := n.Apply(pod("stuck", app("web", exitsOnTerm)))
+		n.Wait("the create to hang", func() bool { _, err := os.Stat(wrapperDir + "/once"); return err == nil })
+
+		startWeb(n, "newcomer")
+		leaver.Remove()
+		n.Wait("the pod to go, or to leave the shim alone", func() bool {
+			return len(n.Pods()) == 3 || slices.ContainsFunc(leaver.Events(), func(e v1.Event) bool { return strings.Contains(e.Message, "waiting for it") })
+		})
+		leaver.WantOrder("web term", "web exit")
+		n.Must(os.Remove(wrapperDir + "/gate"))
+		leaver.WaitGone()
+		waitUp(stuck)
+		wantShims(n, together(b.Pod, stuck))
+		b.wantUndisturbed()
+	})
+}

@@ -75,6 +75,8 @@ func (p *Pod) recordExit(now Instant, c *container, code int32, why cause, at ti
 
 func apiTime(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
 
+func (f Exited) sharers() string { return fmt.Sprintf("%d pods shared it", f.ShimNeighbours+1) }
+
 func (p *Pod) reportExit(c *container, f Exited) {
 	exit, stop := c.Run.Exit, c.Run.Stop
 	message := fmt.Sprintf("Container %s exited with code %d (%s)", c.Name, exit.ExitCode, exit.Reason)
@@ -82,7 +84,7 @@ func (p *Pod) reportExit(c *container, f Exited) {
 	case f.ShimDied:
 		message += " because the pod's containerd shim died"
 		if f.ShimNeighbours > 0 {
-			message += fmt.Sprintf("; %d pods shared it", f.ShimNeighbours+1)
+			message += ": " + f.sharers()
 		}
 	case stop != nil && stop.Kill != nil && stop.Kill.Name != "":
 		message += " after SIGKILL"

@@ -160,6 +160,9 @@ func (p *Pod) recordStartAndExit(now Instant, c *container, was snapshot, fact F
 	}
 	if exited {
 		m := Moment{Kind: MomentExited, Code: new(r.Exit.ExitCode), Cause: exitCause(r, fact), Detail: r.Exit.Message}
+		if exit, _ := fact.(Exited); exit.ShimNeighbours > 0 {
+			m.Detail = exit.sharers()
+		}
 		if !newRun {
 			m.Millis = at.Sub(r.StartedAt).Milliseconds()
 		}

@@ -81,11 +81,11 @@ func TestSharedShims(t *testing.T) {
 
 		n.KillProcess(shimPID(n, doomed))
 		for _, p := range together(ordered, doomed) {
-			p.WaitEvent("Exited", "containerd shim died; 2 pods shared it")
+			p.WaitEvent("Exited", "containerd shim died: 2 pods shared it")
 			p.WaitRestarted("web", 1)
 			p.WaitReady()
 		}
-		wantWhy(n, "doomed", "2 pods shared it")
+		wantMatch(n, whyOnOneLine(n, "doomed"), "2 pods shared it")
 		wantAtLeast(n, "from the init step to the app", ordered.WaitMarks("web start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 8)
 		b.wantUndisturbed()

@@ -164,7 +164,7 @@ func exitMessage(moments []lifecycle.Moment, i int) string {
 	case lifecycle.CauseReboot:
 		return "found ended after the machine restarted"
 	case lifecycle.CauseShim:
-		return text + " because the pod's containerd shim died"
+		return withDetail(text+" because the pod's containerd shim died", m.Detail)
 	case lifecycle.CauseUnknown:
 		return "ended, and containerd has lost its exit code"
 	case lifecycle.CauseOOM:

@@ -85,8 +85,9 @@ func TestSharedShims(t *testing.T) {
 			p.WaitRestarted("web", 1)
 			p.WaitReady()
 		}
-		wantMatch(n, whyOnOneLine(n, "doomed"), "2 pods shared it")
-		wantAtLeast(n, "from the init step to the app", ordered.WaitMarks("web start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
+		wantWhy(n, "doomed", "Interrupted", "2 pods shared it")
+		wantAtLeast(n, "from the init step to the sidecar", ordered.WaitMarks("proxy start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
+		ordered.WaitMarks("web start", 2)
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 8)
 		b.wantUndisturbed()
 	})

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
+	cdispecs "tags.cncf.io/container-device-interface/specs-go"
 
 	"podherd/internal/cdispec"
 	"podherd/runtime/internal/ocispec"
@@ -107,11 +109,25 @@ func (all deviceEdits) apply(ctx context.Context, spec *specs.Spec) error {
 	}
 	slices.Sort(names)
 	cache := cdispec.Read(cdispec.Dirs)
+	for _, name := range names {
+		if d := cache.GetDevice(name); d != nil {
+			followLinks(slices.Concat(d.GetSpec().ContainerEdits.DeviceNodes, d.ContainerEdits.DeviceNodes))
+		}
+	}
 	unresolved, err := cache.InjectDevices(spec, slices.Compact(names)...)
 	if len(unresolved) > 0 {
 		return errors.Join(err, cache.Refresh()) // which names the broken specs
 	}
 	return err
+}
+
+// followLinks is for names such as those in /dev/serial/by-id, which the CDI library takes for no device.
+func followLinks(nodes []*cdispecs.DeviceNode) {
+	for _, node := range nodes {
+		if path, err := filepath.EvalSymlinks(cmp.Or(node.HostPath, node.Path)); err == nil { // else the library reports it, if it needs the file
+			node.HostPath = path
+		}
+	}
 }
 
 // addDeviceNode lets the first of two nodes at one path stand.

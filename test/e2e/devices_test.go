@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+	"k8s.io/kubelet/pkg/apis/podresources/v1alpha1"
 
 	"podherd/test/internal/deviceplugin"
 	"podherd/test/internal/node"
@@ -139,6 +140,9 @@ func TestDevicePlugins(t *testing.T) {
 			}
 		}
 		wantEqual(n, "all devices", held, map[string]string{"first/proxy": "c", "first/app": "b", "first/plain": "", "second/app": "a", "third/app": "", "monitor/monitor": ""})
+		older, err := v1alpha1.NewPodResourcesListerClient(deviceplugin.Dial(n, "/var/lib/kubelet/pod-resources/kubelet.sock")).List(n.Context(), &v1alpha1.ListPodResourcesRequest{})
+		n.Must(err)
+		wantMatch(n, older.String(), `name: ?"second".*?"vendor.com/gpu"\s+device_ids: ?"a"`)
 		first.Remove()
 		third.WaitMark("app has c read")
 		first.WaitGone()
@@ -184,7 +188,7 @@ func TestDevicesOfCDISpecs(t *testing.T) {
 		waitOffer(n, gpu, "2/1")
 		second := user("second")
 		waitHeldFor(second, "leave 0 of this node's 1")
-		n.Exec("sh", "-c", "mkdir /run/usb && cp -a /dev/fuse /run/usb/gpu")
+		n.Exec("sh", "-c", "mkdir /run/usb && ln -s /dev/fuse /run/usb/gpu")
 		second.WaitMark("app has 1 read")
 		if _, err := os.Stat("/var/lib/kubelet"); err == nil {
 			n.Fatal("/var/lib/kubelet was made, although no pod uses it")

@@ -27,7 +27,7 @@ const (
 //
 // A pod that starts again, as after a reboot, keeps its devices where it can. Their plugins are asked again, since their answers need not last.
 func (a *Allocator) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.Held)) error {
-	if a.mountsSockets(pod) {
+	if a.wantSocketsFor(pod) {
 		a.sockets.await(ctx) // some plugins try only once
 	}
 	if len(needsOf(pod)) == 0 {
@@ -177,7 +177,17 @@ func (a *Allocator) allocateNext(ctx context.Context, uid types.UID, h *holder, 
 		g.PreStart = p.options.PreStartRequired
 		g.Edits, err = p.allocate(ctx, idsOf(g.Devices))
 	}
+	if err != nil && a.replaced(p) { // which cut its call short
+		err = errOfferChanged
+	}
 	return g, err
+}
+
+func (a *Allocator) replaced(p *plugin) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	now := a.plugins[p.resource].plugin
+	return now != nil && now != p
 }
 
 // Prepare comes before each start of a container, and calls the plugins that ask for that. Its error is a *[runtime.Error].

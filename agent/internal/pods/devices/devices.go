@@ -64,6 +64,8 @@ type Allocator struct {
 	reported map[deviceKey]string
 	// restoring is true until the saved pods have been observed.
 	restoring bool
+	// mountsAll says that a pod has mounted the whole of a folder that a kubelet has used.
+	mountsAll bool
 }
 
 // onDemand is a part that may never be needed.
@@ -137,7 +139,7 @@ func (a *Allocator) Run(ctx context.Context) {
 
 // lookAround starts the parts that the machine has a use for, and reports whether it has a folder of specs.
 func (a *Allocator) lookAround() (hasSpecs bool) {
-	if a.cfg.Joined || exists(a.path(pluginsDir)) && !exists(a.path("pods")) { // every kubelet makes the second
+	if a.cfg.Joined || exists(a.path(pluginsDir)) && !a.usedByKubelet() {
 		a.sockets.want()
 	}
 	for _, dir := range a.cfg.SpecDirs {
@@ -189,8 +191,8 @@ func (a *Allocator) release(uid types.UID) {
 func (a *Allocator) Observe(observed desired.Observed) {
 	pod := observed.Pod
 	over := observed.Gone || observed.Idle && (pod.DeletionTimestamp != nil || desired.Finished(pod))
-	if !over && a.mountsSockets(pod) {
-		a.sockets.want()
+	if !over {
+		a.wantSocketsFor(pod)
 	}
 	needs := needsOf(pod)
 	if len(needs) == 0 {
@@ -203,12 +205,15 @@ func (a *Allocator) Observe(observed desired.Observed) {
 	}
 	a.mu.Lock()
 	h := a.holderOf(pod)
-	was := h.lost
+	stopped := observed.Idle && !h.idle && (h.lost || len(h.grants) > 0)
+	h.idle = observed.Idle
 	// A cluster's pod may have begun before any plugin offered its resource.
-	h.lost = !observed.Idle && (was || a.restoring && len(h.grants) == 0 && (observed.Origin == desired.Files || a.forgot))
-	found := was && !h.lost
+	h.lost = !h.idle && (h.lost || a.restoring && len(h.grants) == 0 && (observed.Origin == desired.Files || a.forgot))
+	if a.mountsAll {
+		a.sockets.want()
+	}
 	a.mu.Unlock()
-	if found {
+	if stopped {
 		a.change(func() {})
 	}
 }

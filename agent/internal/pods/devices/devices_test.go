@@ -21,6 +21,7 @@ import (
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/node/plugins"
+	"podherd/internal/apitypes"
 	"podherd/internal/cdispec"
 	"podherd/lifecycle"
 )
@@ -46,7 +47,7 @@ func open(t *testing.T, stateDir string, running ...*v1.Pod) *machine {
 	}
 	t.Cleanup(m.end)
 	for _, pod := range running {
-		m.Observe(desired.Observed{Pod: pod, Origin: desired.Files})
+		m.Observe(desired.Observed{Pod: pod, Origin: desired.OriginOf(pod)})
 	}
 	m.Restored()
 	return m
@@ -72,9 +73,9 @@ func (p *fakePlugin) Recv() (*api.ListAndWatchResponse, error) {
 	}
 }
 
-func (*fakePlugin) Allocate(context.Context, *api.AllocateRequest, ...grpc.CallOption) (*api.AllocateResponse, error) {
+func (p *fakePlugin) Allocate(context.Context, *api.AllocateRequest, ...grpc.CallOption) (*api.AllocateResponse, error) {
 	time.Sleep(time.Second)
-	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{}}}, nil
+	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{}}}, p.life.Err()
 }
 
 func (m *machine) plugIn(ids ...string) (stop func()) {
@@ -97,11 +98,17 @@ func user(name string) *v1.Pod {
 	return &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)}, Spec: v1.PodSpec{Containers: []v1.Container{container("app", 1)}}}
 }
 
+func ofCluster(pod *v1.Pod) *v1.Pod {
+	pod.Annotations = map[string]string{apitypes.SourceAnnotation: string(desired.Cluster)}
+	return pod
+}
+
 // ask returns a function that says what the pod has or waits for, a while later.
 func (m *machine) ask(pod *v1.Pod) func() string {
 	var state atomic.Value
 	go func() {
-		if m.Admit(m.life, pod, func(held lifecycle.Held) { state.Store(held.Message) }) != nil {
+		if err := m.Admit(m.life, pod, func(held lifecycle.Held) { state.Store(held.Message) }); err != nil {
+			state.Store(err.Error())
 			return
 		}
 		m.mu.Lock()
@@ -122,6 +129,14 @@ func (m *machine) offered() string {
 	status := v1.NodeStatus{Capacity: v1.ResourceList{}, Allocatable: v1.ResourceList{}}
 	m.Describe(m.life, &status)
 	return fmt.Sprint(status.Capacity.Name(gpu, "").Value(), "/", status.Allocatable.Name(gpu, "").Value())
+}
+
+func (m *machine) damage(files ...string) {
+	for _, name := range files {
+		if err := os.WriteFile(filepath.Join(m.cfg.StateDir, name), []byte("{"), 0o600); err != nil {
+			m.Fatal(err)
+		}
+	}
 }
 
 func want(t *testing.T, what, got, want string) {
@@ -226,9 +241,12 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 		m.Recheck()
 		want(t, "once that has gone", second(), "a")
 
-		if err := os.WriteFile(m.statePath(), []byte("{"), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		m.damage("devices.json")
+		m = open(t, dir, user("second"))
+		m.plugIn("a", "b")
+		want(t, "by the record's copy", m.ask(user("beside"))(), "b")
+
+		m.damage("devices.json", "devices.json.copy")
 		m = open(t, dir, user("second"))
 		m.plugIn("a", "b")
 		third := m.ask(user("third"))
@@ -239,7 +257,7 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 		m.Forget(user("second"))
 		want(t, "once that pod has gone", third(), "a")
 
-		if os.Remove(m.statePath()) != nil || os.Symlink("devices.json", m.statePath()) != nil {
+		if os.Remove(m.statePath()) != nil || os.Remove(m.statePath()+".copy") != nil || os.Symlink("devices.json", m.statePath()) != nil {
 			t.Fatal("cannot make the record unreadable")
 		}
 		m = open(t, dir)
@@ -248,6 +266,79 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 			t.Fatalf("with the record unreadable: %q", got)
 		}
 	})
+}
+
+func TestALostRecordIsStillLostAfterTheNextRestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, running := t.TempDir(), ofCluster(user("running"))
+		open(t, dir).damage("devices.json")
+		if err := open(t, dir, running).save(); err != nil {
+			t.Fatal(err)
+		}
+		m := open(t, dir, running)
+		if _, err := m.Edits(running, "app"); err == nil {
+			t.Fatal("a container could start again without its device")
+		}
+		m.plugIn("a", "b")
+		next := m.ask(ofCluster(user("next")))
+		want(t, "while the pod runs", next(), "the record of which vendor.com/gpu pod default/running has is lost; delete that pod")
+		m.Observe(desired.Observed{Pod: running, Idle: true})
+		want(t, "once it has stopped", next(), "a")
+	})
+}
+
+func TestNoDeviceIsGivenWhileOneIsInUseUnderAnUnknownName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const doubt = "the plugin and the CDI spec of vendor.com/gpu name its devices differently, so pod default/%s may have any of them; delete that pod"
+		m := open(t, t.TempDir())
+		m.setSpecs(specs(t, entry("0", "a")+entry("1", "b")))
+		want(t, "from the spec", m.ask(user("first"))(), "0")
+		stop := m.plugIn("a", "b")
+		second := m.ask(user("second"))
+		want(t, "from the plugin", second(), fmt.Sprintf(doubt, "first"))
+		m.Observe(desired.Observed{Pod: user("first"), Idle: true})
+		want(t, "once the first has stopped", second(), "a")
+
+		stop()
+		time.Sleep(gracePeriod + time.Second)
+		want(t, "from the spec again", m.ask(user("first"))(), fmt.Sprintf(doubt, "second"))
+	})
+}
+
+func TestAPluginThatIsReplacedWhileItAllocatesRejectsNoPod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := open(t, t.TempDir())
+		m.plugIn("a")
+		answer := m.ask(ofCluster(user("p")))
+		synctest.Wait()
+		m.plugIn("a")
+		want(t, "from the new plugin", answer(), "a")
+	})
+}
+
+func TestAMountOfAllOfAKubeletsFolderCountsOnceADeviceIsAskedFor(t *testing.T) {
+	mounting := func(path string) desired.Observed {
+		return desired.Observed{Pod: &v1.Pod{Spec: v1.PodSpec{Volumes: []v1.Volume{{VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: path}}}}}}}
+	}
+	wanted := func(m *machine, pod desired.Observed) string {
+		m.Observe(pod)
+		select {
+		case <-m.sockets.wanted:
+			return "served"
+		default:
+			return "left alone"
+		}
+	}
+	m := open(t, t.TempDir())
+	want(t, "the folder above", wanted(m, mounting(m.path(".."))), "left alone")
+	want(t, "with no kubelet", wanted(m, mounting(m.path())), "served")
+
+	m = open(t, t.TempDir())
+	if err := os.MkdirAll(m.path("pods"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	want(t, "with a kubelet", wanted(m, mounting(m.path())), "left alone")
+	want(t, "and a pod that asks", wanted(m, desired.Observed{Pod: user("p")}), "served")
 }
 
 func TestAPodWaitsUntilItsDevicesAreSaved(t *testing.T) {

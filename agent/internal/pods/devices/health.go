@@ -58,23 +58,26 @@ func (inv *inventory) troubles(last map[deviceKey]string) map[deviceKey]string {
 	return found
 }
 
-// podWith returns nil for a device that is free.
-func (inv *inventory) podWith(key deviceKey) *v1.Pod {
+// owners has the pod of each device that is not free.
+func (inv *inventory) owners() map[deviceKey]*v1.Pod {
+	owners := map[deviceKey]*v1.Pod{}
 	for _, h := range inv.holders {
-		if slices.Contains(idsOf(devicesIn(h.grants, key.resource)), key.id) {
-			return h.pod
+		for _, g := range h.grants {
+			for _, d := range g.Devices {
+				owners[deviceKey{g.Resource, d.ID}] = h.pod
+			}
 		}
 	}
-	return nil
+	return owners
 }
 
 // describe puts the first few devices into a sentence.
-func (inv *inventory) describe(troubles map[deviceKey]string) string {
+func describe(troubles map[deviceKey]string, owners map[deviceKey]*v1.Pod) string {
 	keys := slices.SortedFunc(maps.Keys(troubles), func(a, b deviceKey) int { return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.id, b.id)) })
 	var lines []string
 	for _, key := range keys[:min(len(keys), maxNamed)] {
 		line := fmt.Sprintf("Device %s of %s %s", key.id, key.resource, troubles[key])
-		if pod := inv.podWith(key); pod != nil {
+		if pod := owners[key]; pod != nil {
 			line += fmt.Sprintf(", and pod %s has it", desired.NameOf(pod))
 		}
 		lines = append(lines, line)
@@ -94,9 +97,10 @@ func (a *Allocator) report() {
 	if a.reported = now; len(before)+len(now) == 0 {
 		return
 	}
+	owners := a.owners()
 	condition := v1.NodeCondition{Type: conditionType, Status: v1.ConditionFalse, Reason: "DevicesHealthy", Message: "no device is unhealthy"}
 	if len(now) > 0 {
-		condition.Status, condition.Reason, condition.Message = v1.ConditionTrue, conditionType, a.describe(now)
+		condition.Status, condition.Reason, condition.Message = v1.ConditionTrue, conditionType, describe(now, owners)
 	}
 	a.cfg.SetCondition(condition)
 
@@ -106,7 +110,7 @@ func (a *Allocator) report() {
 			continue
 		}
 		fresh[key] = what
-		if pod := a.podWith(key); pod != nil {
+		if pod := owners[key]; pod != nil {
 			if byPod[pod] == nil {
 				byPod[pod] = map[deviceKey]string{}
 			}
@@ -114,10 +118,10 @@ func (a *Allocator) report() {
 		}
 	}
 	if len(fresh) > 0 {
-		a.cfg.RecordNode(v1.EventTypeWarning, conditionType, a.describe(fresh))
+		a.cfg.RecordNode(v1.EventTypeWarning, conditionType, describe(fresh, owners))
 	}
 	for pod, own := range byPod {
-		a.cfg.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: conditionType, Message: a.describe(own)})
+		a.cfg.RecordPod(pod, lifecycle.Event{At: time.Now(), Type: v1.EventTypeWarning, Reason: conditionType, Message: describe(own, owners)})
 	}
 }
 

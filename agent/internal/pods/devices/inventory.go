@@ -30,8 +30,6 @@ type device struct {
 
 func (d device) fromSpec() bool { return len(d.Aliases) > 0 }
 
-func (d device) isCalled(name string) bool { return d.ID == name || slices.Contains(d.Aliases, name) }
-
 type offerState int
 
 const (
@@ -46,11 +44,21 @@ type offer struct {
 	state   offerState
 	devices []device
 	plugin  *plugin // nil for a CDI spec's, and while there is no connection
+	// names has the IDs and aliases of the devices that are listed. Some plugins list tens of thousands.
+	names sets.Set[string]
+}
+
+func listing(devices []device, from *plugin) *offer {
+	o := &offer{state: listed, devices: devices, plugin: from, names: sets.New[string]()}
+	for _, d := range devices {
+		o.names.Insert(d.ID).Insert(d.Aliases...)
+	}
+	return o
 }
 
 // has finds a device under any of its names.
 func (o *offer) has(d device) bool {
-	return o != nil && slices.ContainsFunc(o.devices, func(own device) bool { return own.isCalled(d.ID) || slices.ContainsFunc(d.Aliases, own.isCalled) })
+	return o != nil && (o.names.Has(d.ID) || o.names.HasAny(d.Aliases...))
 }
 
 func (o *offer) healthy() []device {
@@ -97,6 +105,8 @@ type holder struct {
 	grants []grant
 	// reserved are kept from others while a plugin is asked for them.
 	reserved []grant
+	// idle says that it has no containers. It asks for its devices again before it gets any.
+	idle bool
 	// lost says that it runs with devices of which there is no record.
 	lost bool
 	// allocating is held from the first call to a plugin to the last. It guards no field.
@@ -172,7 +182,9 @@ func (inv *inventory) holderOf(pod *v1.Pod) *holder {
 
 // isDevice is false of a resource of a cluster's pod that was never a plugin's here. It stands for something else, such as a licence.
 func (inv *inventory) isDevice(pod *v1.Pod, name v1.ResourceName) bool {
-	return desired.OriginOf(pod) != desired.Cluster || inv.plugins[name] != nil || inv.unreadable != nil || inv.forgot && desired.Admitted(pod)
+	h := inv.holders[pod.UID]
+	mayHaveBeen := inv.unreadable != nil || inv.forgot && desired.Admitted(pod) || h != nil && h.lost
+	return desired.OriginOf(pod) != desired.Cluster || inv.plugins[name] != nil || mayHaveBeen
 }
 
 func (inv *inventory) needs(pod *v1.Pod) []need {
@@ -195,13 +207,18 @@ func (inv *inventory) free(name v1.ResourceName, uid types.UID) []device {
 	return slices.DeleteFunc(inv.offerOf(name).healthy(), func(d device) bool { return others.Has(d.ID) || !own.Has(d.ID) && others.HasAny(d.Aliases...) })
 }
 
-// countHeld counts the devices that pods have, and that are therefore not free. It leaves out one from a spec
-// that the plugin does not know by name, or the reverse, since that may be any of the free ones.
+// unmatched is true of a device from a spec that the plugin does not know by name, or the reverse. It may be any of the free ones.
+func (inv *inventory) unmatched(name v1.ResourceName, d device) bool {
+	o := inv.offerOf(name)
+	return d.fromSpec() != (o == inv.fromSpecs[name]) && !o.has(d)
+}
+
+// countHeld counts the devices that pods have, and that are therefore not free.
 func (inv *inventory) countHeld(name v1.ResourceName) int {
-	held, o := sets.New[string](), inv.offerOf(name)
+	held := sets.New[string]()
 	for _, h := range inv.holders {
 		for _, d := range devicesIn(slices.Concat(h.grants, h.reserved), name) {
-			if d.fromSpec() == (o == inv.fromSpecs[name]) || o.has(d) {
+			if !inv.unmatched(name, d) {
 				held.Insert(d.ID)
 			}
 		}
@@ -245,11 +262,15 @@ func (inv *inventory) mayReject(pod *v1.Pod) bool {
 	return desired.OriginOf(pod) == desired.Cluster && !desired.Admitted(pod) && (h == nil || len(h.grants) == 0)
 }
 
-// lostTo names another pod that may have any device of a resource.
-func (inv *inventory) lostTo(name v1.ResourceName, uid types.UID) *v1.Pod {
+// inDoubt returns an error if another pod than uid may be using any device of a resource.
+func (inv *inventory) inDoubt(name v1.ResourceName, uid types.UID) error {
 	for _, owner := range slices.Sorted(maps.Keys(inv.holders)) {
-		if h := inv.holders[owner]; h.lost && owner != uid && slices.ContainsFunc(inv.needs(h.pod), func(n need) bool { return n.resource == name }) {
-			return h.pod
+		switch h := inv.holders[owner]; {
+		case owner == uid || h.pod == nil || h.idle:
+		case h.lost && slices.ContainsFunc(inv.needs(h.pod), func(n need) bool { return n.resource == name }):
+			return waitFor("the record of which %s pod %s has is lost; delete that pod", name, desired.NameOf(h.pod))
+		case slices.ContainsFunc(devicesIn(h.grants, name), func(d device) bool { return inv.unmatched(name, d) }):
+			return waitFor("the plugin and the CDI spec of %s name its devices differently, so pod %s may have any of them; delete that pod", name, desired.NameOf(h.pod))
 		}
 	}
 	return nil
@@ -310,10 +331,11 @@ func (inv *inventory) check(pod *v1.Pod, needs []need) error {
 	for _, n := range needs {
 		if held := inv.unavailable(pod, n.resource); held.Message != "" {
 			return waitError{held}
-		} else if other := inv.lostTo(n.resource, pod.UID); other != nil {
-			return waitFor("the record of which %s pod %s has is lost; delete that pod", n.resource, desired.NameOf(other))
 		}
 		c, err := inv.choose(pod.UID, needs, grants)
+		if err == nil {
+			err = inv.inDoubt(n.resource, pod.UID)
+		}
 		if err != nil {
 			return err
 		}

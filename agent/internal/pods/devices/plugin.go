@@ -64,7 +64,7 @@ func (a *Allocator) attach(p *plugin) {
 	var before *offer
 	a.change(func() {
 		before = cmp.Or(a.plugins[p.resource], &offer{})
-		a.plugins[p.resource] = &offer{state: awaited, devices: before.devices, plugin: p}
+		a.plugins[p.resource] = &offer{state: awaited, devices: before.devices, names: before.names, plugin: p}
 	})
 	if before.plugin != nil {
 		before.plugin.close()
@@ -86,16 +86,18 @@ func (a *Allocator) follow(p *plugin) {
 	for err == nil {
 		var list *api.ListAndWatchResponse
 		if list, err = stream.Recv(); err == nil {
-			ifCurrent(func(*offer) { a.plugins[p.resource] = &offer{state: listed, devices: listedDevices(list), plugin: p} })
+			next := listing(listedDevices(list), p)
+			ifCurrent(func(*offer) { a.plugins[p.resource] = next })
 		}
 	}
 	if a.life.Err() != nil {
 		return
 	}
 	ifCurrent(func(o *offer) {
-		a.plugins[p.resource] = &offer{state: gone, devices: o.devices}
+		a.plugins[p.resource] = &offer{state: gone, devices: o.devices, names: o.names}
 		a.expireLater(p.resource)
-		a.cfg.RecordNode(v1.EventTypeWarning, "DevicePluginGone", fmt.Sprintf("The device plugin of %s has gone. Pods keep their devices, and no other gets one until it is back", p.resource))
+		a.cfg.RecordNode(v1.EventTypeWarning, "DevicePluginGone",
+			fmt.Sprintf("The device plugin of %s has gone (%s). Pods keep their devices, and no other gets one until it is back", p.resource, status.Convert(err).Message()))
 	})
 }
 

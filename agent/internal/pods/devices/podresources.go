@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
@@ -18,6 +19,14 @@ import (
 type podResources struct {
 	api.UnimplementedPodResourcesListerServer
 	a *Allocator
+}
+
+// register also serves v1alpha1, which older monitors ask for. Its messages are those of v1, with fewer fields.
+func (s podResources) register(server *grpc.Server) {
+	api.RegisterPodResourcesListerServer(server, s)
+	older := api.PodResourcesLister_ServiceDesc
+	older.ServiceName = "v1alpha1.PodResourcesLister"
+	server.RegisterService(&older, s)
 }
 
 func (s podResources) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {

@@ -17,7 +17,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
-	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"podherd/agent/internal/node/plugins"
 )
@@ -41,15 +40,29 @@ func (a *Allocator) path(names ...string) string {
 	return filepath.Join(a.cfg.KubeletDir, filepath.Join(names...))
 }
 
-// mountsSockets is true of a device plugin, and of a monitor of devices.
-func (a *Allocator) mountsSockets(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-		if v.HostPath == nil || !within(v.HostPath.Path, a.cfg.KubeletDir) {
-			return false
+// usedByKubelet goes by a folder that every kubelet makes. That kubelet may only be down for a moment.
+func (a *Allocator) usedByKubelet() bool { return !a.cfg.Joined && exists(a.path("pods")) }
+
+// wantSocketsFor reports whether a pod is a device plugin or a monitor of devices, which has the sockets served. One
+// that mounts all of a kubelet's folder is more likely to collect logs, so it counts only once a pod asks for a device.
+func (a *Allocator) wantSocketsFor(pod *v1.Pod) (wanted bool) {
+	for _, v := range pod.Spec.Volumes {
+		switch {
+		case v.HostPath == nil || !within(v.HostPath.Path, a.cfg.KubeletDir):
+		case filepath.Clean(v.HostPath.Path) != a.cfg.KubeletDir:
+			wanted = wanted || slices.ContainsFunc([]string{pluginsDir, resourcesDir, registryDir}, func(dir string) bool { return within(v.HostPath.Path, a.path(dir)) })
+		case a.usedByKubelet():
+			a.mu.Lock()
+			a.mountsAll, wanted = true, wanted || len(a.holders) > 0
+			a.mu.Unlock()
+		default:
+			wanted = true
 		}
-		return filepath.Clean(v.HostPath.Path) == a.cfg.KubeletDir ||
-			slices.ContainsFunc([]string{pluginsDir, resourcesDir, registryDir}, func(dir string) bool { return within(v.HostPath.Path, a.path(dir)) })
-	})
+	}
+	if wanted {
+		a.sockets.want()
+	}
+	return wanted
 }
 
 // keepServing gives up for good on a single machine whose sockets are another's, or it would take them while that one restarts.
@@ -111,7 +124,7 @@ func (a *Allocator) serve(ctx context.Context) error {
 	defer registrations.Stop()
 	defer resources.Stop()
 	api.RegisterRegistrationServer(registrations, registrar{a: a})
-	podresources.RegisterPodResourcesListerServer(resources, podResources{a: a})
+	podResources{a: a}.register(resources)
 	for dir, server := range map[string]*grpc.Server{pluginsDir: registrations, resourcesDir: resources} {
 		listener, err := listenAlone(a.path(dir))
 		if err != nil {

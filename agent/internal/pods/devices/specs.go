@@ -95,7 +95,7 @@ func offersIn(cache *cdi.Cache, present func(path string) bool) (offers map[v1.R
 	offers = map[v1.ResourceName]*offer{}
 	for kind, entries := range byKind {
 		if desired.Extended(kind) {
-			offers[kind] = &offer{state: listed, devices: distinctDevices(entries, present)}
+			offers[kind] = listing(distinctDevices(entries, present), nil)
 		} else {
 			broken = append(broken, fmt.Sprintf("the CDI spec %s offers nothing: %s is no name for a resource", entries[0].GetSpec().GetPath(), kind))
 		}

@@ -22,6 +22,8 @@ type saved struct {
 	// Plugins has each resource that a plugin ever registered, and whether it is still expected.
 	Plugins map[v1.ResourceName]bool `json:"plugins"`
 	Pods    map[types.UID][]grant    `json:"pods"`
+	// Lost are the pods that run with devices of which there is no record.
+	Lost map[types.UID]bool `json:"lost,omitempty"`
 }
 
 type stateFile struct {
@@ -34,7 +36,7 @@ type stateFile struct {
 func (a *Allocator) statePath() string { return filepath.Join(a.cfg.StateDir, "devices.json") }
 
 func (a *Allocator) load() error {
-	content, err := state.ReadJSON[saved](a.statePath())
+	content, fromCopy, err := state.ReadJSONOrCopy[saved](a.cfg.Logger, a.statePath(), a.statePath()+".damaged")
 	switch {
 	case errors.Is(err, state.ErrNewer):
 		return err
@@ -53,8 +55,13 @@ func (a *Allocator) load() error {
 	for uid, grants := range content.Pods {
 		a.holders[uid] = &holder{grants: grants}
 	}
+	for uid := range content.Lost {
+		a.holders[uid] = &holder{grants: content.Pods[uid], lost: true}
+	}
 	a.file.pods = content.Pods
-	a.file.last, err = json.Marshal(a.snapshot())
+	if a.file.last, err = json.Marshal(a.snapshot()); fromCopy {
+		a.file.last = nil
+	}
 	if a.cfg.Joined {
 		a.expectKubeletsPlugins()
 	}
@@ -77,13 +84,16 @@ func (a *Allocator) expectKubeletsPlugins() {
 }
 
 func (inv *inventory) snapshot() saved {
-	content := saved{Format: state.Format, Plugins: map[v1.ResourceName]bool{}, Pods: map[types.UID][]grant{}}
+	content := saved{Format: state.Format, Plugins: map[v1.ResourceName]bool{}, Pods: map[types.UID][]grant{}, Lost: map[types.UID]bool{}}
 	for name, o := range inv.plugins {
 		content.Plugins[name] = o.state != expired
 	}
 	for uid, h := range inv.holders {
 		if len(h.grants) > 0 {
 			content.Pods[uid] = h.grants
+		}
+		if h.lost {
+			content.Lost[uid] = true
 		}
 	}
 	return content
@@ -101,7 +111,9 @@ func (a *Allocator) save() error {
 	a.mu.Unlock()
 	text, err := json.Marshal(content)
 	if err == nil && !bytes.Equal(text, a.file.last) {
-		err = state.Write(a.statePath(), text)
+		if err = state.Write(a.statePath(), text); err == nil {
+			state.KeepCopy(a.statePath())
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", errNotSaved, err)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -20,7 +21,7 @@ type Relay struct {
 // JoinThroughRelay is Join for a story with partitions.
 func (c *Cluster) JoinThroughRelay() *Relay {
 	c.Helper()
-	c.Exec(node.Podherd, append([]string{"join"}, c.JoinArgs()...)...)
+	c.Exec(cmp.Or(c.Agent.Program, node.Podherd), append([]string{"join"}, c.JoinArgs()...)...)
 	membership := node.StateDir + "/cluster/membership.json"
 	c.WriteFile(membership, strings.Replace(c.ReadFile(membership), Address, relayAddress, 1))
 	r := &Relay{c: c}

@@ -47,7 +47,7 @@ func (a *Allocator) Admit(ctx context.Context, pod *v1.Pod, held func(lifecycle.
 		a.mu.Unlock()
 
 		result := make(chan error, 1)
-		go func() { result <- a.allocate(ctx, pod) }()
+		go func() { result <- a.allocate(ctx, pod, nil) }()
 		var err error
 		select {
 		case err = <-result:
@@ -96,10 +96,10 @@ func (a *Allocator) warnOfNoDevice(pod *v1.Pod) {
 	}
 }
 
-// allocate gives a pod all of its devices or none.
-func (a *Allocator) allocate(ctx context.Context, pod *v1.Pod) error {
+// allocate gives a pod all of its devices or none. It leaves alone the grants in kept, which containers may be using.
+func (a *Allocator) allocate(ctx context.Context, pod *v1.Pod, kept []grant) error {
 	a.mu.Lock()
-	needs := a.needs(pod)
+	needs := slices.DeleteFunc(a.needs(pod), func(n need) bool { return slices.ContainsFunc(kept, n.servedBy) })
 	err := a.check(pod, needs)
 	if err != nil || len(needs) == 0 {
 		a.mu.Unlock()
@@ -118,7 +118,7 @@ func (a *Allocator) allocate(ctx context.Context, pod *v1.Pod) error {
 	}
 	a.change(func() {
 		if h.reserved = nil; err == nil {
-			h.grants = grants
+			h.grants = slices.Concat(kept, grants)
 		}
 	})
 	if err != nil {
@@ -203,16 +203,13 @@ func (a *Allocator) prepare(ctx context.Context, pod *v1.Pod, container string) 
 		return nil
 	}
 	if _, missing := a.Edits(pod, container); missing != nil { // the record is lost, or the plugin came after the pod
-		if err := a.allocate(ctx, pod); err != nil {
+		if err := a.allocate(ctx, pod, a.allGrants(pod)); err != nil {
 			return err
 		}
 	} else if err := a.saveIfNew(pod.UID); err != nil {
 		return err
 	}
-	a.mu.Lock()
-	grants := a.holderOf(pod).grants
-	a.mu.Unlock()
-	for _, g := range grants {
+	for _, g := range a.allGrants(pod) {
 		if g.Container != container || !g.PreStart {
 			continue
 		}
@@ -226,4 +223,10 @@ func (a *Allocator) prepare(ctx context.Context, pod *v1.Pod, container string) 
 		}
 	}
 	return nil
+}
+
+func (a *Allocator) allGrants(pod *v1.Pod) []grant {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.holderOf(pod).grants
 }

@@ -78,14 +78,16 @@ func (p *fakePlugin) Allocate(context.Context, *api.AllocateRequest, ...grpc.Cal
 	return &api.AllocateResponse{ContainerResponses: []*api.ContainerAllocateResponse{{}}}, p.life.Err()
 }
 
-func (m *machine) plugIn(ids ...string) (stop func()) {
+func (m *machine) plugIn(ids ...string) (stop func()) { return m.plugInFor(gpu, ids...) }
+
+func (m *machine) plugInFor(name v1.ResourceName, ids ...string) (stop func()) {
 	life, stop := context.WithCancel(m.life)
 	p, list := &fakePlugin{life: life, lists: make(chan *api.ListAndWatchResponse, 1)}, &api.ListAndWatchResponse{}
 	for _, id := range ids {
 		list.Devices = append(list.Devices, &api.Device{ID: id, Health: api.Healthy})
 	}
 	p.lists <- list
-	m.attach(&plugin{resource: gpu, client: p, options: &api.DevicePluginOptions{}, turn: make(chan struct{}, 1), close: stop})
+	m.attach(&plugin{resource: name, client: p, options: &api.DevicePluginOptions{}, turn: make(chan struct{}, 1), close: stop})
 	synctest.Wait()
 	return stop
 }
@@ -339,6 +341,23 @@ func TestAMountOfAllOfAKubeletsFolderCountsOnceADeviceIsAskedFor(t *testing.T) {
 	}
 	want(t, "with a kubelet", wanted(m, mounting(m.path())), "left alone")
 	want(t, "and a pod that asks", wanted(m, desired.Observed{Pod: user("p")}), "served")
+}
+
+func TestAPluginThatComesLateChangesNoDeviceInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const camera = "vendor.com/camera"
+		m, pod := open(t, t.TempDir()), ofCluster(user("p"))
+		pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{Name: "late", Resources: v1.ResourceRequirements{Limits: v1.ResourceList{camera: quantity(1)}}})
+		m.plugIn("a")
+		want(t, "with one plugin", m.ask(pod)(), "a")
+		m.plugIn("b")
+		m.plugInFor(camera, "front")
+		if err := m.Prepare(m.life, pod, "late"); err != nil {
+			t.Fatal(err)
+		}
+		grants := m.allGrants(pod)
+		want(t, "with both", fmt.Sprint(idsOf(devicesIn(grants, gpu)), idsOf(devicesIn(grants, camera))), "[a] [front]")
+	})
 }
 
 func TestAPodWaitsUntilItsDevicesAreSaved(t *testing.T) {

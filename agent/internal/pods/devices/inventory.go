@@ -97,7 +97,7 @@ type grant struct {
 	PreStart  bool                `json:"preStart,omitempty"`
 }
 
-func (g grant) serves(n need) bool { return g.Container == n.container && g.Resource == n.resource }
+func (n need) servedBy(g grant) bool { return g.Container == n.container && g.Resource == n.resource }
 
 // holder is a pod that asks for devices.
 type holder struct {
@@ -115,7 +115,7 @@ type holder struct {
 
 func (h *holder) grantFor(n need) *grant {
 	if h != nil {
-		if i := slices.IndexFunc(h.grants, func(g grant) bool { return g.serves(n) }); i >= 0 {
+		if i := slices.IndexFunc(h.grants, n.servedBy); i >= 0 {
 			return &h.grants[i]
 		}
 	}

@@ -32,6 +32,8 @@ type cluster struct {
 	// newImages is set when images have arrived that the Node does not list yet.
 	newImages    atomic.Bool
 	shuttingDown atomic.Bool
+	// shutdownKnown says that the cluster has heard of the shutdown, and can replace the pods.
+	shutdownKnown atomic.Bool
 	// end stops the watches of objects.
 	end context.CancelFunc
 }

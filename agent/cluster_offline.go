@@ -56,7 +56,7 @@ func (a *agent) followPods(ctx context.Context, parts *sync.WaitGroup) {
 	parts.Go(func() {
 		clustersource.FollowPods(ctx, clustersource.PodsConfig{
 			Client: c.client, NodeName: a.cfg.NodeName, Cluster: fmt.Sprintf("%x", sha256.Sum256([]byte(c.link.Membership.CA))),
-			Objects: c.objects, Status: c.pods,
+			Objects: c.objects, Status: c.pods, Heartbeat: c.node.Heartbeat,
 			Want: func(set desired.Set) {
 				a.gate.Bound(set)
 				a.wantFromCluster(set)
@@ -90,7 +90,7 @@ func (c *cluster) offlineProblems(problems []apitypes.LinkProblem) []apitypes.Li
 			Fix: "the agent tries again every few seconds; if this lasts, see the API server's log",
 		}
 		if errors.Is(failure, clustersource.ErrStaleList) {
-			p.Fix = "see to the server or cache that lags; after a restore from a backup, the node accepts the list within minutes"
+			p.Fix = "see to the server or cache that lags; after a restore from a backup, the node accepts the list once it has written to its Node, which it tries each minute"
 		}
 		problems = append(problems, p)
 	}

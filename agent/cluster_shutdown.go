@@ -20,15 +20,19 @@ func (a *agent) drainForExit(ctx context.Context, why string) error {
 	if c == nil {
 		return a.drainer.DrainForExit(why)
 	}
-	flush := func(what string, write func(context.Context) error) {
+	flush := func(what string, write func(context.Context) error) (written bool) {
 		ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 		defer cancel()
-		if err := write(ctx); err != nil {
+		err := write(ctx)
+		if err != nil {
 			a.cfg.Logger.Warn("the cluster has not been told of the shutdown", "unwritten", what, "reason", err)
 		}
+		return err == nil
 	}
 	c.shuttingDown.Store(true)
-	flush("the Node", c.node.Flush)
+	told := flush("the Node", c.node.Flush) // a link that drops packets fails this long before it fails the pods' watch
+	_, cutOff := c.objects.CutOff()
+	c.shutdownKnown.Store(told && cutOff == nil)
 	defer flush("the pods", c.pods.Flush)
 	return a.drainer.DrainForExit(why)
 }
@@ -36,9 +40,8 @@ func (a *agent) drainForExit(ctx context.Context, why string) error {
 // drainFact ends a cluster's pod for good at a shutdown, if the cluster has periods for that. Otherwise it starts again after the boot,
 // as it does on a node that is cut off, which could get no successor for it.
 func (a *agent) drainFact(pod *v1.Pod, why string) lifecycle.Fact {
-	if c := a.cluster; c != nil && c.shuttingDown.Load() && desired.OriginOf(pod) == desired.Cluster {
-		_, cutOff := c.objects.CutOff()
-		if grace, set := c.settings.ShutdownGrace(admission.Classes(a.objectsOf).Priority(pod)); set && cutOff == nil {
+	if c := a.cluster; c != nil && c.shutdownKnown.Load() && desired.OriginOf(pod) == desired.Cluster {
+		if grace, set := c.settings.ShutdownGrace(admission.Classes(a.objectsOf).Priority(pod)); set {
 			return lifecycle.ShutDown{Why: why, MaxGrace: grace}
 		}
 	}

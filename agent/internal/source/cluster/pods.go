@@ -37,6 +37,8 @@ type PodsConfig struct {
 	NodeName string
 	// Cluster tells one cluster from another, whose resource versions cannot be compared.
 	Cluster string
+	// Heartbeat writes to the API server, and returns the version that the write got.
+	Heartbeat func(context.Context) (version string, _ error)
 	// Objects have been restored.
 	Objects *Objects
 	Want    func(desired.Set)
@@ -70,8 +72,9 @@ func FollowPods(ctx context.Context, cfg PodsConfig) {
 	if saved := cfg.Objects.position; saved.Cluster == cfg.Cluster {
 		f.guard.position = saved
 	}
+	heartbeat := func() (string, error) { return cfg.Heartbeat(ctx) }
 	cfg.Client.Pods("").Follow(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName), apiserver.Follower[*v1.Pod]{
-		Accept:  func(version string) error { return f.guard.judge(version, time.Now()) },
+		Accept:  func(version string) error { return f.guard.judge(version, time.Now(), heartbeat) },
 		Listed:  func(pods []*v1.Pod) { f.listed(ctx, pods) },
 		Changed: f.changed,
 		Failed:  f.failed,

@@ -84,6 +84,16 @@ func (n *Node) Flush(ctx context.Context) error {
 	}
 }
 
+// Heartbeat renews the time of the Ready condition, and returns the resource version that the write got.
+func (n *Node) Heartbeat(ctx context.Context) (version string, _ error) {
+	patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":%q,"lastHeartbeatTime":%q}]}}`, v1.NodeReady, time.Now().UTC().Format(time.RFC3339))
+	written, err := n.cfg.Client.Nodes().Subresource("status").Patch(ctx, n.cfg.Name, patch)
+	if err != nil {
+		return "", err
+	}
+	return written.ResourceVersion, nil
+}
+
 // Run writes until ctx ends.
 func (n *Node) Run(ctx context.Context) {
 	var parts sync.WaitGroup

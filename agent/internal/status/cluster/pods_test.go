@@ -336,20 +336,26 @@ func TestAReconnectionGoesInOrderAndAnOutageWritesNothing(t *testing.T) {
 	})
 }
 
-func TestAnOlderListIsBelievedOnlyOnceItHasLasted(t *testing.T) {
+func TestAnOlderListIsBelievedOnlyAfterARestore(t *testing.T) {
 	podStory(t, func(w *podWorld) {
-		var backup *v1.PodList
-		w.locked(func() { w.editSecret(); backup = w.podList() })
-		w.running("web", "", "")
-		w.then(func() { w.setAway(true) })
-		w.then(func() { w.lagging, w.changes, w.version = backup, w.changes[:1], 1; w.setAway(false) })
-		for _, want := range []int{1, 0} {
-			time.Sleep(4 * time.Minute)
+		wantPodsAfter := func(wait time.Duration, want int) {
+			time.Sleep(wait)
 			w.locked(func() {
 				if len(w.saved) != want {
 					t.Errorf("after %v the node has %d pods", time.Since(w.began), len(w.saved))
 				}
 			})
 		}
+		var backup *v1.PodList
+		w.locked(func() { w.editSecret(); backup = w.podList() })
+		for range 20 { // more writes than the restored cluster will see
+			w.locked(w.editSecret)
+		}
+		w.running("web", "", "")
+		w.then(func() { w.setAway(true) })
+		w.then(func() { w.lagging = backup; w.setAway(false) })
+		wantPodsAfter(time.Hour, 1)
+		w.then(func() { w.lagging, w.changes, w.version = nil, w.changes[:1], 1; clear(w.pods) })
+		wantPodsAfter(time.Minute, 0)
 	})
 }

@@ -175,6 +175,7 @@ func (w *podWorld) startAgent() {
 	parts.Go(func() {
 		clustersource.FollowPods(ctx, clustersource.PodsConfig{
 			Client: client, NodeName: "box", Objects: objects, Status: pods, CutOff: func(error) {}, Reconnected: func() {},
+			Heartbeat: NewNode(NodeConfig{Client: client, Name: "box"}).Heartbeat,
 			Want: func(set desired.Set) {
 				if w.beforeWant != nil {
 					w.beforeWant(set)
@@ -438,7 +439,11 @@ func (w *podWorld) serve(method string, path []string, body []byte) any {
 		}
 		return pod
 	}
-	if path[len(path)-1] == "services" {
+	if slices.Contains(path, "nodes") {
+		node := &v1.Node{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Node"}}
+		w.announce("nodes", "MODIFIED", node)
+		return node
+	} else if path[len(path)-1] == "services" {
 		return v1.ServiceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceList"}, ListMeta: w.listMeta()}
 	}
 	return cmp.Or(w.lagging, w.podList())

@@ -102,11 +102,8 @@ func (h *history) step() {
 		h.stopAgent()
 		h.startAgent()
 	case 3, 4, 5:
-		if h.locked(h.changeLink); h.lagging != nil { // a longer lag is taken for a restore from a backup
-			defer h.locked(func() { h.lagging = nil })
-			if h.random.IntN(2) == 0 {
-				h.powerCut()
-			}
+		if h.locked(h.changeLink); h.lagging != nil && h.random.IntN(2) == 0 {
+			h.powerCut()
 		}
 	default:
 		h.locked(h.changeCluster)
@@ -199,7 +196,7 @@ func (h *history) savedAnnotations() map[types.UID]string {
 // These need the lock.
 
 func (h *history) changeLink() {
-	h.away, h.refusal = false, 0
+	h.away, h.refusal, h.lagging = false, 0, nil
 	switch h.random.IntN(5) {
 	case 0:
 		h.say("the link is up")
@@ -322,7 +319,7 @@ func (h *history) checkOperation(ctx context.Context, job worker.Job) (fact life
 }
 
 func (h *history) wantAgreement() {
-	h.locked(func() { h.away, h.refusal = false, 0; h.wake() })
+	h.locked(func() { h.away, h.refusal, h.lagging = false, 0, nil; h.wake() })
 	h.pass(6 * time.Minute) // outlasts a back-off
 	h.mu.Lock()
 	defer h.mu.Unlock()

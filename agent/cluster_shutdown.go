@@ -33,7 +33,9 @@ func (a *agent) drainForExit(ctx context.Context, why string) error {
 	told := flush("the Node", c.node.Flush) // a link that drops packets fails this long before it fails the pods' watch
 	_, cutOff := c.objects.CutOff()
 	c.shutdownKnown.Store(told && cutOff == nil)
-	defer flush("the pods", c.pods.Flush)
+	if cutOff == nil { // else statuses wait for a list
+		defer flush("the pods", c.pods.Flush)
+	}
 	return a.drainer.DrainForExit(why)
 }
 

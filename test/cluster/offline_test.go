@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,7 @@ const savedObjects = node.StateDir + "/cluster/objects"
 func init() {
 	alone("PowerCutWhileCutOff", powerCutWhileCutOff)
 	alone("SavedSecrets", savedSecrets)
+	alone("ShutdownThatTheClusterMisses", shutdownThatTheClusterMisses)
 }
 
 // savedFile is a saved object. Data is empty if that is encrypted.
@@ -216,4 +218,22 @@ func savedSecrets(c *cluster.Cluster) {
 		c.Fatal("the leave has kept the saved objects")
 	}
 	c.Kubectl("delete", "pods", "--all", "--force")
+}
+
+// The uplink goes with the mains, and a battery lasts for the shutdown. The agent has not noticed by then that it is cut off.
+func shutdownThatTheClusterMisses(c *cluster.Cluster) {
+	c.SetKubeletConfig("shutdownGracePeriod: 600s")
+	c.Agent.Flags = []string{"--drain-on-exit"}
+	relay := c.JoinThroughRelay()
+	shop := c.StartPod(build.Pod("shop", build.App("web", build.ExitsOnTerm)))
+	relay.Drop()
+	c.Signal(c.Agent, syscall.SIGTERM)
+	shop.WaitMark("web exit")
+	c.WaitExit(c.Agent)
+	c.PowerCut()
+	relay.Cut()
+	relay.Heal()
+	c.Agent.Flags = slices.DeleteFunc(c.Agent.Flags, func(flag string) bool { return flag == "--drain-on-exit" })
+	c.Start()
+	shop.WaitRestarted("web", 1)
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 
 	"podherd/test/internal/node"
 )
@@ -14,8 +15,9 @@ const relayAddress = node.Address + ":16443"
 
 // A Relay stands between the agent and the API server, which the test and the control plane reach directly. It outlasts PowerCut.
 type Relay struct {
-	c   *Cluster
-	cut func() // nil while it is
+	c        *Cluster
+	cut      func() // nil while it is
+	dropping atomic.Bool
 }
 
 // JoinThroughRelay is Join for a story with partitions.
@@ -36,8 +38,12 @@ func (c *Cluster) JoinThroughRelay() *Relay {
 	return r
 }
 
+// Drop loses all that is sent, with no word to either end, until Cut.
+func (r *Relay) Drop() { r.dropping.Store(true) }
+
 // Cut closes the agent's connections, and refuses new ones.
 func (r *Relay) Cut() {
+	defer r.dropping.Store(false)
 	if r.cut != nil {
 		r.cut()
 		r.cut = nil
@@ -60,12 +66,24 @@ func (r *Relay) Heal() {
 			if err != nil {
 				return
 			}
-			go pass(open, agent)
+			go r.pass(open, agent)
 		}
 	}()
 }
 
-func pass(open context.Context, agent net.Conn) {
+type lossyWriter struct {
+	io.Writer
+	dropping *atomic.Bool
+}
+
+func (w lossyWriter) Write(data []byte) (int, error) {
+	if w.dropping.Load() {
+		return len(data), nil
+	}
+	return w.Writer.Write(data)
+}
+
+func (r *Relay) pass(open context.Context, agent net.Conn) {
 	defer agent.Close()
 	server, err := new(net.Dialer).DialContext(open, "tcp", Address)
 	if err != nil {
@@ -75,7 +93,7 @@ func pass(open context.Context, agent net.Conn) {
 	ended := make(chan struct{}, 2)
 	for _, ends := range [][2]net.Conn{{agent, server}, {server, agent}} {
 		go func() {
-			_, _ = io.Copy(ends[0], ends[1])
+			_, _ = io.Copy(lossyWriter{ends[0], &r.dropping}, ends[1])
 			ended <- struct{}{}
 		}()
 	}

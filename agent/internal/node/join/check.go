@@ -23,6 +23,7 @@ const (
 
 	reasonWrongName = "WrongNodeName"
 	reasonClockOff  = "ClockOff"
+	reasonFailing   = "APIServerFailing"
 	setClock        = `set the clock that is wrong, as with "timedatectl set-ntp true"`
 )
 
@@ -70,6 +71,11 @@ func (l *Link) checkAccess(ctx context.Context) *problem {
 		return &problem{
 			Reason: "NodeNotRegistered", Broken: true, Cause: fmt.Sprintf("the cluster has no Node %q", name),
 			Fix: `if it was deleted, run "podherd leave", or restart the agent to register it again; otherwise the agent's log says why`,
+		}
+	case errors.Is(err, context.DeadlineExceeded): // it has just answered what needs no storage
+		return &problem{
+			Reason: reasonFailing, Broken: true, Cause: fmt.Sprintf("the API server at %s answers, but has not read the Node in time", l.Membership.Server),
+			Fix: "see its log, and whether its etcd runs",
 		}
 	case err != nil:
 		return explain(l.Membership.Server, err)
@@ -157,8 +163,10 @@ func explain(server string, err error) *problem {
 		return broken("CredentialPluginHangs", "the node has no credential for the API server at %s", "end that program, and see why it hangs; the agent then runs it again")
 	case isUnanswered(err):
 		return broken("APIServerUnreachable", "cannot reach the API server at %s", "check that it runs, and the address, route and firewall")
-	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err):
+	case apierrors.IsForbidden(err):
+		return broken("CredentialRefused", "the API server at %s refuses the node's credential", "see that it has the Node authorizer, or give the node a credential with a node's rights")
+	case apierrors.IsUnauthorized(err):
 		return broken("CredentialRefused", "the API server at %s refuses the node's credential", `give the node a new one, or run "podherd leave"`)
 	}
-	return broken("APIServerFailing", "the API server at %s answers with an error", "see its log")
+	return broken(reasonFailing, "the API server at %s answers with an error", "see its log")
 }

@@ -32,6 +32,9 @@ func isClosed(c chan struct{}) bool {
 func (o *Objects) CutOff() (since time.Time, _ error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if !o.contact.listed && o.contact.failure == nil && !o.began.IsZero() && time.Since(o.began) >= tryTime {
+		return o.began, errNoAnswer // the first list hangs, and pods start without it
+	}
 	return o.contact.since, o.contact.failure
 }
 

@@ -72,6 +72,9 @@ func TestSavedPodsStartAfterTheTryAndByPriority(t *testing.T) {
 			if got != want {
 				t.Errorf("pods %q may start, want %q", got, want)
 			}
+			if _, err := o.CutOff(); (err != nil) != (want != "") {
+				t.Errorf("while pods %q may start, the node is cut off by: %v", want, err)
+			}
 		}
 		wantAfter(9*time.Second, "")
 		wantAfter(time.Second, "2")

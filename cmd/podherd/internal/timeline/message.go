@@ -31,6 +31,18 @@ func earlier(moments []lifecycle.Moment, i int, kind lifecycle.MomentKind) (life
 	return lifecycle.Moment{}, false
 }
 
+// EndsShutdown reports whether moments[i], at which a pod has stopped, ends a stop that was decided, with no reboot since.
+func EndsShutdown(moments []lifecycle.Moment, i int) bool {
+	for _, m := range slices.Backward(moments[:i]) {
+		if m.Kind == lifecycle.MomentStop && m.Container == "" {
+			return true
+		} else if m.Kind == lifecycle.MomentStopped || m.Kind == lifecycle.MomentResumed && m.Cause == lifecycle.CauseReboot {
+			break
+		}
+	}
+	return false
+}
+
 func withDetail(text, detail string) string {
 	if detail = strings.TrimSpace(detail); detail != "" {
 		return text + ": " + detail
@@ -79,6 +91,9 @@ func Message(moments []lifecycle.Moment, i int) string {
 		}
 		return "the agent has restarted"
 	case lifecycle.MomentStopped:
+		if !EndsShutdown(moments, i) {
+			return "all containers stopped"
+		}
 		return "all containers stopped" + after(lifecycle.MomentStop)
 	case lifecycle.MomentFinished:
 		return withDetail("finished as "+m.Name, m.Detail)

@@ -130,7 +130,7 @@ func (f history) slowStop(severity Severity) (findings []Finding) {
 			findings = append(findings, f.slowRun(c, stop, exit, severity)...)
 		}
 	}
-	if took := stopped.At.Sub(stop.At); len(findings) == 0 && stop.ok && took >= slowStep {
+	if took := stopped.At.Sub(stop.At); len(findings) == 0 && timeline.EndsShutdown(f.Moments, stopped.index) && took >= slowStep {
 		findings = []Finding{{
 			Severity: Warning, Reason: "SlowSteps", Evidence: f.evidence(stop, stopped),
 			Cause: fmt.Sprintf(`Its shutdown took %s, though no container was killed and no one hook or exit was slow. "podherd timeline" shows each step.`, roundedSpan(took)),

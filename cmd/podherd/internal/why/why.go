@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"podherd/internal/apitypes"
 	"podherd/internal/escape"
 )
 
@@ -102,7 +103,8 @@ func (r Report) hasNoFindings() bool {
 func (r Report) hasSameFindings(other Report) bool {
 	return len(r.Findings) > 0 && len(r.Parts)+len(other.Parts) == 0 && r.Source == other.Source &&
 		slices.EqualFunc(r.Findings, other.Findings, func(a, b Finding) bool {
-			return a.Severity == b.Severity && a.Reason == b.Reason && a.Container == b.Container && slices.Equal(a.Output, b.Output)
+			return a.Severity == b.Severity && a.Reason == b.Reason && a.Container == b.Container && slices.Equal(a.Output, b.Output) &&
+				(a.Reason != apitypes.ReasonWaitingForCluster || a.Cause == b.Cause) // that has several causes
 		})
 }
 

@@ -72,9 +72,8 @@ func FollowPods(ctx context.Context, cfg PodsConfig) {
 	if saved := cfg.Objects.position; saved.Cluster == cfg.Cluster {
 		f.guard.position = saved
 	}
-	heartbeat := func() (string, error) { return cfg.Heartbeat(ctx) }
 	cfg.Client.Pods("").Follow(ctx, fields.OneTermEqualSelector("spec.nodeName", cfg.NodeName), apiserver.Follower[*v1.Pod]{
-		Accept:  func(version string) error { return f.guard.judge(version, time.Now(), heartbeat) },
+		Accept:  func(version string) error { return f.accept(ctx, version) },
 		Listed:  func(pods []*v1.Pod) { f.listed(ctx, pods) },
 		Changed: f.changed,
 		Failed:  f.failed,
@@ -84,6 +83,15 @@ func FollowPods(ctx context.Context, cfg PodsConfig) {
 		},
 	})
 	f.stopResuming()
+}
+
+func (f *podFollower) accept(ctx context.Context, version string) error {
+	before := f.guard.Version
+	err := f.guard.judge(version, time.Now(), func() (string, error) { return f.Heartbeat(ctx) })
+	if isOlder(f.guard.Version, before) { // or the next agent would refuse the restored cluster's lists again
+		f.savePosition()
+	}
+	return err
 }
 
 func (f *podFollower) listed(ctx context.Context, pods []*v1.Pod) {

@@ -228,6 +228,7 @@ func TestOwnControlPlane(t *testing.T) {
 		ready("kube-apiserver")
 		c.InviteNodes()
 		c.WaitNodeReady()
+		wantEqual(c, "the times that it stood in for a cluster that it never knew", strings.Count(c.Agent.Log(), "StandingIn"), 0)
 		c.Wait("the agent to learn the cluster's settings", func() bool { return strings.Contains(c.Agent.Log(), "kubelet-config has changed") })
 		c.Wait("the agent to answer again", func() bool { return strings.Count(c.Agent.Log(), "agent started") == 2 })
 		p := c.StartPod(build.Pod("web", onNode(c.Host), build.App("web", build.ExitsOnTerm)))

@@ -112,6 +112,9 @@ func TestBackupIsRestoredOnANewMachine(t *testing.T) {
 		n.CLI("start", "statefulset/db")
 		apply(n)
 		wantEqual(n, "the page with the claim put back", visit(n), "Welcome, visitor 2\n")
+		n.CLI("drain")
+		n.Exec(examples+"/backup/backup.sh", "/tmp/drained", "/var/lib/disk")
+		wantMatch(n, n.CLI("get", "nodes"), `SchedulingDisabled`)
 		n.PowerCut()
 		wantMatch(n, node.RunWith("", examples+"/backup/restore.sh", backup), `is not empty.*\n\|1$`)
 

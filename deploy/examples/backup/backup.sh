@@ -61,7 +61,8 @@ export_images || {
 }
 
 # A node that was drained already stays so.
-if [ -n "$drain" ] && ! podherd get nodes | grep -q SchedulingDisabled; then
+nodes=$(podherd get nodes)
+if [ -n "$drain" ] && ! echo "$nodes" | grep -q SchedulingDisabled; then
 	drained=yes
 	podherd drain
 fi

@@ -44,7 +44,7 @@ type StandInConfig struct {
 }
 
 // StandIn takes a Router's place on a Node. While that is cut off, it does for the node's own pods what kube-proxy and
-// the cluster's name servers cannot. Otherwise it only saves the Services. duty.go decides, and shift.go acts.
+// the cluster's name servers cannot. Otherwise it only saves the Services. standin_decide.go decides, and standin_loop.go acts.
 type StandIn struct {
 	Off
 	cfg   StandInConfig
@@ -55,7 +55,7 @@ type StandIn struct {
 
 	mu      sync.Mutex
 	pods    map[types.UID]podState
-	serving duty
+	serving replaced
 	active  bool
 	onSync  []chan<- error
 }
@@ -75,7 +75,7 @@ func (s *StandIn) Run(ctx context.Context) {
 	parts.Go(func() { s.cfg.Saved.Run(ctx) })
 	for _, err := os.Stat(standInDir(s.cfg.RunDir)); ctx.Err() == nil; err = os.ErrNotExist {
 		if inherited := err == nil; inherited || s.awaitCutOff(ctx) {
-			newShift(s).run(ctx)
+			newStandInLoop(s).run(ctx)
 		}
 	}
 }
@@ -85,9 +85,9 @@ func (s *StandIn) awaitCutOff(ctx context.Context) bool {
 	for {
 		var poll <-chan time.Time
 		switch link := s.cfg.Link(); {
-		case link.CutOff:
+		case link.CutOff && s.knowsServices():
 			return true
-		case link.Up:
+		case link.CutOff || link.Up:
 			s.markDecided()
 		default:
 			poll = time.After(linkPoll)
@@ -99,6 +99,12 @@ func (s *StandIn) awaitCutOff(ctx context.Context) bool {
 		case <-s.cfg.LinkFailed:
 		}
 	}
+}
+
+// knowsServices is false until the cluster has answered once, as on a node whose own pods are to be its control plane.
+func (s *StandIn) knowsServices() bool {
+	saved, err := s.cfg.Saved.All()
+	return len(saved) > 0 || err != nil
 }
 
 // Serving reports whether podherd forwards Services now, and whether it answers their names.

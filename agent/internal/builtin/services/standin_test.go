@@ -57,7 +57,7 @@ func TestStandingInAndHandingBack(t *testing.T) {
 			{look{connectedFor: 5 * m, proxyPresent: true, proxyReadable: true}, false, false},
 		},
 	} {
-		var d duty
+		var d replaced
 		for i, step := range story {
 			if d = d.next(step.look); d.Services != step.services || d.Names != step.names {
 				t.Errorf("%s, step %d: got %+v", name, i, d)

@@ -25,7 +25,7 @@ func newGetCommand() *cobra.Command {
 	known := slices.Concat(
 		kind.Set{kind.Pod, kind.Event, kind.Manifest, kind.ConfigMap, kind.PersistentVolumeClaim, kind.PersistentVolume},
 		kind.PodOwners,
-		kind.Set{kind.Service, kind.EndpointSlice, kind.Endpoints, kind.Ingress, kind.IngressClass, kind.Secret, kind.Namespace},
+		kind.Set{kind.Service, kind.EndpointSlice, kind.Endpoints, kind.Ingress, kind.IngressClass, kind.Secret, kind.Namespace, kind.Node},
 		kind.Access,
 	)
 	cmd := &cobra.Command{

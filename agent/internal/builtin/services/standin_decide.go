@@ -7,12 +7,12 @@ const (
 	settleTime = 10 * time.Second
 	// longestBackoff is the longest that client-go waits before it tries the API server again.
 	longestBackoff = time.Minute
-	// patience is how long kube-proxy may disagree about a pod before its word is taken.
-	patience = 5 * time.Minute
+	// proxyTimeout is how long kube-proxy may disagree about a pod before its word is taken.
+	proxyTimeout = 5 * time.Minute
 )
 
-// duty is what a [StandIn] does in the add-ons' place. It is stored until a reboot: add fields, and change none.
-type duty struct {
+// replaced is what a [StandIn] does in the add-ons' place. It is stored until a reboot: add fields, and change none.
+type replaced struct {
 	Format int `json:"format"`
 	// Services are forwarded to this node's pods, and Names answered.
 	Services bool `json:"services"`
@@ -33,11 +33,11 @@ type look struct {
 	namesAnswer                              bool
 }
 
-func (d duty) any() bool { return d.Services || d.Names }
+func (d replaced) any() bool { return d.Services || d.Names }
 
 // settled reports whether what the add-ons do can be trusted to last. Stale rules
 // look right, until kube-proxy connects and learns that the pods were marked as not ready.
-func (d duty) settled(connectedFor time.Duration) bool {
+func (d replaced) settled(connectedFor time.Duration) bool {
 	if d.Stale {
 		connectedFor -= d.Outage
 	}
@@ -45,7 +45,7 @@ func (d duty) settled(connectedFor time.Duration) bool {
 }
 
 // next decides what to stand in for.
-func (d duty) next(l look) duty {
+func (d replaced) next(l look) replaced {
 	switch {
 	case l.cutOffFor > 0:
 		// Name servers that still answer know more than this node does, so with kube-proxy's rules they get a second chance.
@@ -55,7 +55,7 @@ func (d duty) next(l look) duty {
 	case d.settled(l.connectedFor):
 		serves := l.namesAnswer // which shows that something forwards Services, such as IPVS or Cilium
 		if l.proxyReadable {
-			serves = l.proxyAgrees || l.connectedFor >= patience
+			serves = l.proxyAgrees || l.connectedFor >= proxyTimeout
 		}
 		d.Services, d.Names = d.Services && !serves, d.Names && !l.namesAnswer
 	}

@@ -54,8 +54,8 @@ func RemoveStandIn(ctx context.Context, runDir string, serverArgs []string) erro
 	return os.RemoveAll(standInDir(runDir))
 }
 
-// shift is one time of standing in, from the cut to the hand-back. It belongs to run.
-type shift struct {
+// standInLoop is one time of standing in, from the cut to the hand-back. It belongs to run.
+type standInLoop struct {
 	*StandIn
 	table      *nftables.Table
 	nameServer *dns.Process
@@ -64,7 +64,7 @@ type shift struct {
 	damaged    atomic.Bool
 	failure    string // of the last sync
 
-	duty         duty
+	replaced     replaced
 	services     []*service
 	version      uint64 // of the saved Services, once loaded
 	loaded       bool
@@ -75,17 +75,19 @@ type shift struct {
 	proxyAt      time.Time
 }
 
-func newShift(s *StandIn) *shift {
-	return &shift{
+func newStandInLoop(s *StandIn) *standInLoop {
+	return &standInLoop{
 		StandIn: s, nameServer: standInServer(s.cfg.RunDir, s.cfg.ServerArgs), since: time.Now(),
 		table: nftables.New(nftables.Config{Name: standInTable, DNS: netip.AddrPortFrom(standInAddress, dns.Port), ClusterDNS: s.cfg.ClusterDNS}),
 	}
 }
 
-func (s *shift) dutyPath() string { return filepath.Join(standInDir(s.cfg.RunDir), "duty.json") }
+func (s *standInLoop) replacedPath() string {
+	return filepath.Join(standInDir(s.cfg.RunDir), "replaced.json")
+}
 
 // run returns after the hand-back, or when ctx ends.
-func (s *shift) run(ctx context.Context) {
+func (s *standInLoop) run(ctx context.Context) {
 	working, end := context.WithCancel(ctx)
 	s.work(working)
 	end()
@@ -100,11 +102,11 @@ func (s *shift) run(ctx context.Context) {
 	}
 }
 
-func (s *shift) work(ctx context.Context) {
+func (s *standInLoop) work(ctx context.Context) {
 	var missing error
-	s.duty, missing = state.ReadJSON[duty](s.dutyPath()) // without it, nothing is served yet
+	s.replaced, missing = state.ReadJSON[replaced](s.replacedPath()) // without it, nothing is served yet
 	s.mu.Lock()
-	s.active, s.serving = true, s.duty
+	s.active, s.serving = true, s.replaced
 	s.mu.Unlock()
 	if watcher, err := s.table.Watch(); err == nil { // else nft fails too, and says why
 		s.parts.Go(func() { _ = watcher.Run(ctx, s.noteDamage) })
@@ -130,18 +132,18 @@ func (s *shift) work(ctx context.Context) {
 			if ctx.Err() != nil { // which has cut the look short
 				return
 			}
-			changed := s.decide(s.duty.next(finish()))
-			if changed || s.failure != "" || s.duty.any() && s.version != s.cfg.Saved.Version() {
+			changed := s.decide(s.replaced.next(finish()))
+			if changed || s.failure != "" || s.replaced.any() && s.version != s.cfg.Saved.Version() {
 				s.sync(ctx)
 			}
-			if due = time.After(lookPeriod); !s.duty.any() {
+			if due = time.After(lookPeriod); !s.replaced.any() {
 				due, over = nil, time.After(lastReplies)
 			}
 		}
 	}
 }
 
-func (s *shift) noteDamage(damage nftables.Damage) {
+func (s *standInLoop) noteDamage(damage nftables.Damage) {
 	if damage.Table {
 		s.damaged.Store(true)
 		signal(s.woken)
@@ -151,7 +153,7 @@ func (s *shift) noteDamage(damage nftables.Damage) {
 
 // startLook asks the add-ons only what the decision needs, and beside the loop, since that can take seconds.
 // What it sends completes the look within the loop.
-func (s *shift) startLook(ctx context.Context, looks chan<- func() look) {
+func (s *standInLoop) startLook(ctx context.Context, looks chan<- func() look) {
 	link := s.cfg.Link()
 	if link.Up != s.link.Up || link.CutOff != s.link.CutOff {
 		s.since, s.proxyAt = time.Now(), time.Time{}
@@ -162,8 +164,8 @@ func (s *shift) startLook(ctx context.Context, looks chan<- func() look) {
 	var read, ask bool
 	switch {
 	case link.CutOff:
-		l.cutOffFor, read, ask = lasted, s.proxyAt.IsZero() || age > patience, !s.duty.Names
-	case link.Up && s.duty.settled(lasted) && (lasted < patience || age > slowLookPeriod):
+		l.cutOffFor, read, ask = lasted, s.proxyAt.IsZero() || age > proxyTimeout, !s.replaced.Names
+	case link.Up && s.replaced.settled(lasted) && (lasted < proxyTimeout || age > slowLookPeriod):
 		l.connectedFor, read, ask = lasted, true, true
 	}
 	s.parts.Go(func() {
@@ -171,7 +173,7 @@ func (s *shift) startLook(ctx context.Context, looks chan<- func() look) {
 		if read {
 			proxy = readProxyRules(ctx)
 		}
-		if l.namesAnswer = link.CutOff || lasted >= patience; s.cfg.ClusterDNS.IsValid() { // with no such address there are no names to stand in for
+		if l.namesAnswer = link.CutOff || lasted >= proxyTimeout; s.cfg.ClusterDNS.IsValid() { // with no such address there are no names to stand in for
 			l.namesAnswer = ask && namesAnswer(ctx, s.cfg.ClusterDNS, s.cfg.Domain)
 		}
 		looks <- func() look {
@@ -188,15 +190,15 @@ func (s *shift) startLook(ctx context.Context, looks chan<- func() look) {
 	})
 }
 
-// decide saves the next duty, and reports whether the rules must follow it.
-func (s *shift) decide(next duty) bool {
-	before := s.duty
+// decide saves what is replaced next, and reports whether the rules must follow it.
+func (s *standInLoop) decide(next replaced) bool {
+	before := s.replaced
 	if next.Format = state.Format; next != before {
-		if err := state.WriteJSON(state.Replace, s.dutyPath(), next); err != nil {
+		if err := state.WriteJSON(state.Replace, s.replacedPath(), next); err != nil {
 			s.cfg.Logger.Warn("the next agent will not know that this one stands in", "reason", err)
 		}
 	}
-	s.duty = next
+	s.replaced = next
 	if before.Services && !next.Services {
 		s.table.Inherit(nil) // UDP flows stay with their pods
 	}
@@ -204,7 +206,7 @@ func (s *shift) decide(next duty) bool {
 }
 
 // sync hands the present state to the name server and the kernel.
-func (s *shift) sync(ctx context.Context) {
+func (s *standInLoop) sync(ctx context.Context) {
 	if version := s.cfg.Saved.Version(); !s.loaded || version != s.version {
 		saved, err := s.cfg.Saved.All()
 		if err != nil && !s.loaded {
@@ -221,19 +223,19 @@ func (s *shift) sync(ctx context.Context) {
 	hostIP, _ := netip.ParseAddr(s.cfg.HostIP())
 	var err error
 	var routed []netip.Addr
-	if s.ports = nil; s.duty.Services {
-		s.ports = localPorts(s.services, pods, s.cfg.ClusterDNS, !s.duty.Stale && !s.proxyPresent)
+	if s.ports = nil; s.replaced.Services {
+		s.ports = localPorts(s.services, pods, s.cfg.ClusterDNS, !s.replaced.Stale && !s.proxyPresent)
 	}
 	for _, port := range s.ports {
 		routed = append(routed, port.Cluster.Addr())
 	}
-	if s.duty.Names {
+	if s.replaced.Names {
 		routed, err = append(routed, s.cfg.ClusterDNS), s.serveNames(ctx, localZone(s.services, pods, s.cfg.Domain, s.cfg.Link().PodCIDR, hostIP))
 	}
 	if s.damaged.Swap(false) {
 		s.table.Invalidate()
 	}
-	if err = errors.Join(err, s.table.ApplyInFront(ctx, s.ports, s.duty.Names), routeOnly(routed, hostIP)); ctx.Err() == nil {
+	if err = errors.Join(err, s.table.ApplyInFront(ctx, s.ports, s.replaced.Names), routeOnly(routed, hostIP)); ctx.Err() == nil {
 		s.announce(err)
 	}
 	s.markDecided()
@@ -243,7 +245,7 @@ func (s *shift) sync(ctx context.Context) {
 }
 
 // serveNames waits for the first try to start the server.
-func (s *shift) serveNames(ctx context.Context, zone dns.Zone) error {
+func (s *standInLoop) serveNames(ctx context.Context, zone dns.Zone) error {
 	if err := s.nameServer.Publish(zone); err != nil || s.serverRuns {
 		return err
 	}
@@ -260,19 +262,19 @@ func (s *shift) serveNames(ctx context.Context, zone dns.Zone) error {
 }
 
 // announce records what has changed, once the rules say so.
-func (s *shift) announce(err error) {
+func (s *standInLoop) announce(err error) {
 	if err == nil {
 		s.failure = ""
 	} else if err.Error() != s.failure {
 		s.failure = err.Error()
 		s.cfg.Record(v1.EventTypeWarning, "FailedStandIn", "Cannot stand in for the cluster's Services and their names, and will try again: "+s.failure)
 	}
-	if err != nil && s.duty.any() {
+	if err != nil && s.replaced.any() {
 		return
 	}
 	s.mu.Lock()
 	before := s.serving
-	s.serving = s.duty
+	s.serving = s.replaced
 	s.mu.Unlock()
 	tell := func(was, is bool, began, ended string) {
 		if is && !was {
@@ -281,6 +283,6 @@ func (s *shift) announce(err error) {
 			s.cfg.Record(v1.EventTypeNormal, "HandedBack", ended)
 		}
 	}
-	tell(before.Services, s.duty.Services, "forwards Services to their ready pods on this node", "The cluster's service proxy forwards Services again")
-	tell(before.Names, s.duty.Names, "answers for the cluster's name servers", "The cluster's name servers answer again")
+	tell(before.Services, s.replaced.Services, "forwards Services to their ready pods on this node", "The cluster's service proxy forwards Services again")
+	tell(before.Names, s.replaced.Names, "answers for the cluster's name servers", "The cluster's name servers answer again")
 }

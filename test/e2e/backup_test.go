@@ -95,7 +95,7 @@ func TestBackupIsRestoredOnANewMachine(t *testing.T) {
 		n.WriteFile(node.DockerConfigDir+"/config.json", `{"auths": `+logins(privateHost, password)+`}`)
 		n.CLI("image", "pull", pulled+":1", pinned)
 
-		wantMatch(n, node.RunWith("", examples+"/backup/backup.sh", "--live", "/tmp/live"), `claim default/disk is left out.*\n\|0$`)
+		wantMatch(n, node.RunWith("", examples+"/backup/backup.sh", "--live", "/tmp/live"), `claim default/disk is left out`, `^\|0\z`)
 		wantEqual(n, "the places after a live backup", n.ReadFile("/var/lib/disk/places"), n.Host+" "+n.IP+"\n")
 		wantMatch(n, node.RunWith("", examples+"/backup/backup.sh", "/tmp/live"), `exists.*\n\|1$`)
 		wantMatch(n, node.RunWith("", examples+"/backup/restore.sh", "/tmp/live"), `agent is running.*\n\|1$`)

@@ -16,6 +16,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/procs"
 )
 
 const (
@@ -165,9 +166,9 @@ func (e execution) wait(ctx context.Context) (int, error) {
 	return int(waited.GetExitStatus()), daemon.Native(err)
 }
 
-// kill ends the process group that runc made for the command. containerd can signal only its leader.
+// kill ends the process group that the runtime made for the command. containerd can signal only the command itself.
 func (e execution) kill(ctx context.Context, pid uint32) {
-	if pid > 1 && e.seesProcesses(e.container) && syscall.Kill(-int(pid), syscall.SIGKILL) == nil {
+	if pid > 1 && e.seesProcesses(e.container) && procs.KillCommand(int(pid)) {
 		return
 	}
 	_, _ = e.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: e.container, ExecID: e.id, Signal: uint32(syscall.SIGKILL)})

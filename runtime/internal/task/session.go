@@ -93,10 +93,11 @@ func (e execution) endSession() {
 }
 
 // killSession reaches further than kill: a shell on a terminal gives each job a process group of its own.
-func (e execution) killSession(ctx context.Context, leader uint32) {
-	e.kill(ctx, leader)
-	if leader > 1 && e.seesProcesses(e.container) {
-		for _, group := range procs.Groups(int(leader)) {
+func (e execution) killSession(ctx context.Context, pid uint32) {
+	session := procs.Session(int(pid)) // only a live process tells
+	e.kill(ctx, pid)
+	if pid > 1 && e.seesProcesses(e.container) {
+		for _, group := range procs.Groups(session) {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}
 	}

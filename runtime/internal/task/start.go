@@ -271,12 +271,17 @@ func (s *starter) launch(ctx context.Context) error {
 		err = errors.Join(err, os.WriteFile(s.launchTimeoutMarker(id), nil, 0o600))
 	}
 	if s.interrupted {
-		// An earlier start may have got through: the shim knows, or else only runc.
+		// An earlier start may have got through: the shim knows, or else only the runtime.
 		process, _ := s.process(ctx, id, "")
-		if status := process.GetStatus(); status == tasktypes.Status_RUNNING || status == tasktypes.Status_STOPPED ||
-			strings.Contains(err.Error(), "already running") || strings.Contains(err.Error(), "has stopped") {
+		if status := process.GetStatus(); status == tasktypes.Status_RUNNING || status == tasktypes.Status_STOPPED || saysStartedBefore(err) {
 			return nil
 		}
 	}
 	return &LaunchError{fmt.Errorf("failed to start containerd task: %w", daemon.Native(err))}
+}
+
+// saysStartedBefore recognises a runtime's answer to a second start: two of runc's, and crun's, whose first start removed the FIFO.
+func saysStartedBefore(err error) bool {
+	text := err.Error()
+	return strings.Contains(text, "already running") || strings.Contains(text, "has stopped") || strings.Contains(text, "exec.fifo`: No such file")
 }

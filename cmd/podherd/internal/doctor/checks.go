@@ -28,6 +28,9 @@ func runChecks(cfg agent.Config, m machine) []Finding {
 	add("root", checkRoot(m))
 	add("containerd", checkContainerd(cfg, m))
 	add("runtime", checkRuntime(cfg, m))
+	for _, f := range checkCrun(cfg, m.crun) {
+		add("runtime", f)
+	}
 	add("overlayfs", checkOverlay(m))
 	add("cgroups", checkCgroups(m))
 	add("cni", checkCNI(cfg, m))

@@ -2,7 +2,7 @@
 //
 // It leaves nothing changed. [Examine] is the place to start: it gathers facts (inspect.go), which may block
 // for a few seconds on containerd, the agent and systemd, and hands them to plain functions that
-// check them (checks.go, cluster.go, network.go, ports.go, services.go and traffic.go).
+// check them (checks.go, cluster.go, crun.go, network.go, ports.go, services.go and traffic.go).
 package doctor
 
 import (
@@ -24,6 +24,7 @@ type Level string
 // Only a Failure keeps pods from running.
 const (
 	OK      Level = "ok"
+	Note    Level = "note"
 	Warning Level = "warn"
 	Failure Level = "FAIL"
 )
@@ -33,7 +34,7 @@ type Finding struct {
 	Check  string
 	Level  Level
 	Detail string
-	Fix    string // empty when the level is OK
+	Fix    string // empty when the level is OK or Note
 }
 
 // Examine runs every check that applies to an agent with this configuration on this machine.
@@ -88,6 +89,10 @@ func oneLine(s string) string {
 
 func ok(format string, args ...any) Finding {
 	return Finding{Level: OK, Detail: fmt.Sprintf(format, args...)}
+}
+
+func note(format string, args ...any) Finding {
+	return Finding{Level: Note, Detail: fmt.Sprintf(format, args...)}
 }
 
 func warn(format string, args ...any) Finding {

@@ -34,6 +34,7 @@ const (
 type machine struct {
 	root     bool
 	programs []string // those of interest that were found
+	crun     crun
 
 	containerdVersion string
 	containerdErr     error
@@ -88,6 +89,7 @@ type unit struct {
 func inspect(ctx context.Context, cfg agent.Config) machine {
 	m := machine{
 		root:             os.Geteuid() == 0,
+		crun:             inspectCrun(ctx),
 		overlay:          hasOverlay(ctx),
 		cniPlugins:       programsIn(cfg.CNIBinDirs),
 		routes:           parseRoutes(read("/proc/net/route")),

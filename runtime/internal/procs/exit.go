@@ -16,10 +16,10 @@ const (
 )
 
 // statField returns 0 for a process that has gone.
-func statField(pid int, file string, i int) (value int) {
+func statField(pid int, file string, i int) (value int64) {
 	stat := read(pid, file)
 	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); i < len(fields) {
-		value, _ = strconv.Atoi(fields[i])
+		value, _ = strconv.ParseInt(fields[i], 10, 64) // the flags do not fit a 32-bit int
 	}
 	return value
 }

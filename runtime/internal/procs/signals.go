@@ -7,6 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// sigtimedwaitTime64 is the call's second number on 32-bit machines. On the others no call has it.
+const sigtimedwaitTime64 = "421"
+
 // Handling returns a process's name and what it is set to do with a signal:
 // "handled", "ignored", "unheard", "default", or "" if that is not known.
 // "unheard" is a PID 1 with no handler, for which the kernel drops the signal.
@@ -30,7 +33,7 @@ func handlingOf(status, syscall string, signal unix.Signal) (name, handling stri
 	switch name = fields["Name"]; {
 	case len(ids) == 0 || strings.HasPrefix(fields["State"], "Z") || signal == unix.SIGKILL:
 		return name, ""
-	case has("SigCgt") || has("SigBlk") || call == strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT):
+	case has("SigCgt") || has("SigBlk") || call == strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT) || call == sigtimedwaitTime64:
 		return name, "handled"
 	case has("SigIgn"):
 		return name, "ignored"

@@ -15,6 +15,7 @@ func TestHandling(t *testing.T) {
 		{"80\t1", other, other, term, "running", "handled"},
 		{"80\t1", term, other, other, "running", "handled"},
 		{"80\t1", other, other, other, waiting, "handled"},
+		{"80\t1", other, other, other, "421 0x1", "handled"},
 		{"80\t1", other, term, other, "running", "ignored"},
 		{"80\t7", other, other, other, "running", "default"},
 		{"80\t1", other, other, other, "", ""},

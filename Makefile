@@ -18,7 +18,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 
 .PHONY: build run lint test test-all test-unit test-race test-simulation test-containerd test-newest-containerd
-.PHONY: test-binaries soak simulate fuzz docs clean
+.PHONY: test-crun test-binaries soak simulate fuzz docs clean
 .NOTPARALLEL:
 
 # Most of the agent's memory is its own program, which is smaller with inlining only in the standard library.
@@ -40,21 +40,22 @@ $(CACHE)/bin/golangci-lint-$(GOLANGCI_VERSION):
 # The linter stores findings by content but with absolute paths, where it later looks for their nolint comments.
 # So a cache serves one checkout, and only while that stays where it is.
 lint: export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
-lint: $(GOLANGCI) lint-api
+lint: $(GOLANGCI) lint-api lint-arm
 	@unformatted=$$(gofmt -l $$(go list -tags $(ALL_TAGS) -f '{{.Dir}}' ./...) test/apidiff | sort -u); \
 		if [ -n "$$unformatted" ]; then echo "Run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
 	go vet -tags $(ALL_TAGS) ./...
 	$(GOLANGCI) run --build-tags $(ALL_TAGS) ./...
 
 test: test-unit test-race test-simulation test-containerd
-test-all: test test-newest-containerd test-upgrade
+test-all: test test-newest-containerd test-crun test-upgrade
 
-UNIT := -vet=off -timeout 5m -tags $(TAGS) -skip '^TestSimulation$$' ./...
+PACKAGES ?= ./...
+UNIT := -vet=off -tags $(TAGS) -skip '^TestSimulation$$' $(PACKAGES)
 test-unit:
-	go test $(UNIT)
+	go test -timeout 5m $(UNIT)
 
 test-race: setup-test
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race $(UNIT)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -race -timeout 5m $(UNIT)
 
 # The race detector would make this fifteen times slower; a unit test runs a few scenarios under it.
 test-simulation:
@@ -91,6 +92,11 @@ SYSTEM_ONLY := ^Test(Admission|ANodeInherits|Apply|BadFiles|CommandLine|Demo|Dep
 test-newest-containerd: test-binaries
 	$(E2E) -containerd newest -test.skip '$(SYSTEM_ONLY)' -test.timeout 20m
 
+ON_CRUN := ^Test(TheOCIRuntime.*|StartOrder|StopOrder|Probe(Kinds|Verdicts)|RestartPolicies|Sessions(LeaveNothing)?|SecurityContext|Resources|AgentRestartDisturbsNothing|AgentKilledDuringStart|CrashWhileAContainerIsLaunched|SharedShims)$$
+
+test-crun: setup-crun test-binaries
+	$(E2E) -containerd $(or $(CONTAINERD),system) -oci-runtime crun -test.run '$(if $(filter .,$(RUN)),$(ON_CRUN),$(RUN))' -test.timeout 20m
+
 KILLS ?= 200
 soak: test-binaries
 	@for which in $(or $(CONTAINERD),system newest); do \
@@ -116,6 +122,7 @@ clean:
 	rm -rf bin dist .cache
 
 include test/releases.mk
+include test/arm.mk
 include deploy/package.mk
 include test/sample-device-plugin/plugin.mk
 include test/apps/apps.mk

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that are missing for the named needs, and nothing else.
 #
-#   deploy/setup.sh run|service|test|apps|vm|package|conformance...
+#   deploy/setup.sh run|service|test|crun|arm|apps|vm|package|conformance...
 #
 # A program counts as present however it was installed, and apt may remove nothing,
 # so Docker's own containerd and runc (the containerd.io package) are never replaced.
@@ -63,7 +63,7 @@ node() {
 	static_busybox
 }
 
-[ $# -gt 0 ] || die "usage: $0 run|service|test|apps|vm|package|conformance..."
+[ $# -gt 0 ] || die "usage: $0 run|service|test|crun|arm|apps|vm|package|conformance..."
 for need; do
 	case $need in
 	run) node ;;
@@ -83,6 +83,8 @@ for need; do
 		[ -e /usr/include/stdlib.h ] || want libc6-dev
 		have docker-registry || unpack_only docker-registry # installing it would start a service
 		;;
+	crun) program crun crun ;;
+	arm) program qemu-arm qemu-user ;; # which, without what it recommends, registers nothing in binfmt_misc
 	apps)
 		# Installing either of these would start a service.
 		have promtool || unpack_only prometheus
@@ -106,7 +108,7 @@ for need; do
 		program nc.openbsd netcat-openbsd
 		program dig bind9-dnsutils
 		;;
-	*) die "unknown need '$need'; choose from run, service, test, apps, vm, package and conformance" ;;
+	*) die "unknown need '$need'; choose from run, service, test, crun, arm, apps, vm, package and conformance" ;;
 	esac
 done
 

@@ -26,10 +26,16 @@ esac
 version=$(echo "$version" | tr - +)
 
 # The binary says what it was built for, so GOARCH=arm64 gives an arm64 package.
-goarch=$(go version -m "$binary" | sed -n 's/.*GOARCH=//p')
+setting() { go version -m "$binary" | sed -n "s/.*[[:space:]]$1=//p"; }
+goarch=$(setting GOARCH)
 case $goarch in
 amd64 | arm64 | riscv64 | s390x) arch=$goarch ;;
-arm) arch=armhf ;;
+arm)
+	case $(setting GOARM) in
+	5 | *,softfloat) arch=armel ;;
+	*) arch=armhf ;;
+	esac
+	;;
 386) arch=i386 ;;
 ppc64le) arch=ppc64el ;;
 *) die "$binary is built for '$goarch', which has no Debian architecture here" ;;

@@ -23,7 +23,6 @@ func TestJoinedPodherd(t *testing.T) {
 		prepare(c.Node)
 		c.StartContainerd()
 		c.StartControlPlane()
-		c.Agent.Flags = []string{"--oci-runtime", *ociRuntime}
 		c.Join()
 		c.Wait("the image", func() bool { return strings.Contains(c.Exec(podherd, "image", "ls"), "busybox") })
 		measureJoined(c, report.Podherd, podherd, agentPID(c.Node))

@@ -23,7 +23,7 @@ const (
 var (
 	podCount   = flag.Int("pods", 100, "how many pods start at once")
 	window     = flag.Duration("window", 30*time.Second, "how long an idle node is watched")
-	ociRuntime = flag.String("oci-runtime", "runc", "the program that runs podherd's containers")
+	ociRuntime = node.OCIRuntime
 )
 
 func TestMain(m *testing.M) { node.Main(m) }
@@ -65,7 +65,6 @@ func filesystem(n *node.Node) string {
 
 // startPodherd returns the agent's process once its image is ready, so that no figure includes the import.
 func startPodherd(n *node.Node) int {
-	n.Agent.Flags = append(n.Agent.Flags, "--oci-runtime", *ociRuntime)
 	n.Start()
 	n.Wait("the image", func() bool { return strings.Contains(n.Exec(podherd, "image", "ls"), "busybox") })
 	return agentPID(n)

@@ -12,12 +12,13 @@ import (
 
 const wrapperDir = "/tmp/wrapped-runc"
 
-// wrapRunc puts a script on PATH in runc's place. It has the real one in $runc, and a folder in $dir.
+// wrapRunc puts a script on PATH in the place of runc, or of what -oci-runtime names. It has the real one in $runc, and a folder in $dir.
 func wrapRunc(n *node.Node, script string) {
-	runc, err := exec.LookPath("runc")
+	runc, err := exec.LookPath(*node.OCIRuntime)
 	n.Must(err)
-	n.WriteFile(wrapperDir+"/runc", "#!/bin/sh\nrunc="+runc+" dir="+wrapperDir+"\n"+script)
-	n.Must(os.Chmod(wrapperDir+"/runc", 0o755))
+	wrapper := wrapperDir + "/" + *node.OCIRuntime
+	n.WriteFile(wrapper, "#!/bin/sh\nrunc="+runc+" dir="+wrapperDir+"\n"+script)
+	n.Must(os.Chmod(wrapper, 0o755))
 	n.Setenv("PATH", wrapperDir+":"+os.Getenv("PATH"))
 }
 
@@ -71,9 +72,13 @@ func TestCrashWhileAnExecIsLaunched(t *testing.T) {
 // The shim kills "runc start" when its caller goes. If the process was already let go, a second one waits for it for ever.
 func TestCrashWhileAContainerIsLaunched(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
+		letGo := `cat "$2/$id/exec.fifo" >/dev/null`
+		if *node.OCIRuntime == "crun" { // which writes where runc reads, and removes the FIFO first
+			letGo = `$runc "$@"`
+		}
 		wrapRunc(n, `case " $* " in *" start "*)
 	for id; do :; done
-	mkdir $dir/once 2>/dev/null && cat "$2/$id/exec.fifo" >/dev/null && exec sleep 3600
+	mkdir $dir/once 2>/dev/null && `+letGo+` && exec sleep 3600
 esac
 exec $runc "$@"
 `)

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 
+	"podherd/internal/testself"
 	"podherd/runtime/internal/logs/logfile"
 )
 
@@ -235,7 +237,8 @@ func TestAKeeperOfAnotherVersionIsReplaced(t *testing.T) {
 	same(t, n.final(run), "kept\n")
 	argv, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", n.keeperPID()))
 	must(t, err)
-	same(t, string(argv), "podherd\x00log-keeper\x00"+n.config.Dir+"\x00")
+	want := slices.Concat([]string{"podherd"}, testself.Command()[1:], []string{"log-keeper", n.config.Dir})
+	same(t, string(argv), strings.Join(want, "\x00")+"\x00")
 }
 
 func TestOneKeeperPerFolderUntilShutdown(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"podherd/internal/testself"
 	"podherd/runtime/internal/logs/keeper"
 )
 
@@ -79,14 +80,14 @@ func newNodeWith(t *testing.T, subcommand string) *node {
 	n.config = Config{
 		Dir:     filepath.Join(root, strings.Repeat("longer-than-a-socket-address", 5)),
 		LogDir:  filepath.Join(root, "pods"),
-		Command: []string{"/proc/self/exe", subcommand},
+		Command: append(testself.Command(), subcommand),
 		Logger:  slog.New(slog.DiscardHandler),
 		Dropped: func(_ Run, lines int64) { n.dropped.Add(lines) },
 	}
 	if subcommand != "log-keeper" {
 		must(t, (&keeperProcess{dir: n.config.Dir, command: n.config.Command}).ensure())
 		n.keeperPID()
-		n.config.Command[1] = "log-keeper"
+		n.config.Command[len(n.config.Command)-1] = "log-keeper"
 	}
 	n.open()
 	t.Cleanup(func() { must(t, n.Shutdown()) })

@@ -89,6 +89,7 @@ func RunBare(t *testing.T, story func(*Node)) {
 		Containerd: &Daemon{name: "containerd", argv: []string{"containerd", "--config", containerdConfig}},
 	}}
 	t.Cleanup(n.report)
+	n.useOCIRuntime()
 	n.install()
 	n.bare = n.inventory()
 	t.Cleanup(n.wantCleanEnd)

@@ -87,7 +87,7 @@ test-containerd: test-binaries
 	$(E2E) -containerd $(or $(CONTAINERD),system) -test.run '$(RUN)' -test.timeout 20m
 
 # These ask nothing of containerd that the other tests do not, so one version of it is enough for them.
-SYSTEM_ONLY := ^Test(Admission|ANodeInherits|Apply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|Kubectl|OnlyOur|OwnCNI|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|Why|Workloads)
+SYSTEM_ONLY := ^Test(Admission|ANodeInherits|Apply|AtomicApply|BadFiles|CommandLine|Demo|Deployment|Edits|FinishedJob|HelmHooks|Kubectl|OnlyOur|OwnCNI|PodsRead|PodsThatThePlugins|RareFields|Rollouts|Service|TheShop|TheLinker|Timeline|WhatControllers|Why|Workloads)
 
 test-newest-containerd: test-binaries
 	$(E2E) -containerd newest -test.skip '$(SYSTEM_ONLY)' -test.timeout 20m

@@ -50,8 +50,12 @@ trap 'exit 1' HUP INT TERM
 
 export_images() {
 	images=$(ctr --namespace podherd images ls --quiet) || return
+	[ -n "$images" ] || return 0
+	# Without --local, which 1.6 neither has nor needs, containerd 2's ctr can cut the archive short and still succeed.
+	in_client=$(ctr images export --help | grep -o -m 1 -e --local) || true
 	# shellcheck disable=SC2086 # one word for each image
-	[ -z "$images" ] || ctr --namespace podherd images export "$draft/images.tar" $images
+	ctr --namespace podherd images export $in_client "$draft/images.tar" $images &&
+		tar --list --file "$draft/images.tar" index.json >/dev/null
 }
 # The data matters more, so it is copied even if this fails.
 has_images=yes

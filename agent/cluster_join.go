@@ -184,18 +184,25 @@ func serviceIsOff(path, key string) ManifestProblem {
 
 // withoutServices marks the files' Services as not taken, on a joined node.
 func (c *cluster) withoutServices(all []ManifestFile) []ManifestFile {
+	return c.without(all, isService, func(file *ManifestFile, key string) {
+		file.Refused = append(slices.Clip(file.Refused), key)
+		file.Warnings = append(slices.Clip(file.Warnings), serviceIsOff(file.Path, key))
+	})
+}
+
+// without takes the objects that match out of a copy of the files, on a joined node, and calls mark for each.
+func (c *cluster) without(all []ManifestFile, matches func(key string) bool, mark func(file *ManifestFile, key string)) []ManifestFile {
 	if c == nil {
 		return all
 	}
 	all = slices.Clone(all)
 	for i, file := range all {
 		for _, key := range file.Objects {
-			if isService(key) {
-				all[i].Refused = append(slices.Clip(all[i].Refused), key)
-				all[i].Warnings = append(slices.Clip(all[i].Warnings), serviceIsOff(file.Path, key))
+			if matches(key) {
+				mark(&all[i], key)
 			}
 		}
-		all[i].Objects = slices.DeleteFunc(slices.Clone(file.Objects), isService)
+		all[i].Objects = slices.DeleteFunc(slices.Clone(file.Objects), matches)
 	}
 	return all
 }

@@ -39,19 +39,9 @@ func isIngress(key string) bool {
 
 // withoutIngresses marks the files' Ingresses and their classes as skipped, on a joined node.
 func (c *cluster) withoutIngresses(all []ManifestFile) []ManifestFile {
-	if c == nil {
-		return all
-	}
-	all = slices.Clone(all)
-	for i, file := range all {
-		for _, key := range file.Objects {
-			if isIngress(key) {
-				all[i].Warnings = append(slices.Clip(all[i].Warnings), ManifestProblem{
-					File: file.Path, Message: key + " is skipped, since a cluster's controller reads only the cluster's objects; create it with kubectl",
-				})
-			}
-		}
-		all[i].Objects = slices.DeleteFunc(slices.Clone(file.Objects), isIngress)
-	}
-	return all
+	return c.without(all, isIngress, func(file *ManifestFile, key string) {
+		file.Warnings = append(slices.Clip(file.Warnings), ManifestProblem{
+			File: file.Path, Message: key + " is skipped, since a cluster's controller reads only the cluster's objects; create it with kubectl",
+		})
+	})
 }

@@ -77,20 +77,13 @@ func bringUp(veth netlink.Link) error {
 }
 
 func (n *Network) configurePodInterface(podNetns netns.NsHandle, ip netip.Addr) error {
-	pod, err := netlink.NewHandleAt(podNetns, unix.NETLINK_ROUTE)
-	if err != nil {
-		return err
-	}
-	defer pod.Close()
-	link, err := pod.LinkByName(podInterface)
-	if err != nil {
-		return err
-	}
-	_ = pod.LinkSetIP6AddrGenMode(link, noLinkLocal) // fails where IPv6 is off
-	if err := errors.Join(pod.AddrAdd(link, n.inSubnet(ip)), pod.LinkSetUp(link)); err != nil {
-		return err
-	}
-	return pod.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway(n.Subnet).AsSlice()})
+	return inOpenNetns(podNetns, func(pod *netlink.Handle, link netlink.Link) error {
+		_ = pod.LinkSetIP6AddrGenMode(link, noLinkLocal) // fails where IPv6 is off
+		if err := errors.Join(pod.AddrAdd(link, n.inSubnet(ip)), pod.LinkSetUp(link)); err != nil {
+			return err
+		}
+		return pod.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: gateway(n.Subnet).AsSlice()})
+	})
 }
 
 // ensureBridge does what is missing and, if the bridge was expected to be whole, reports that as a repair.

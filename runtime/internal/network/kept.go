@@ -106,6 +106,10 @@ func inNetns(path string, act func(*netlink.Handle, netlink.Link) error) error {
 		return err
 	}
 	defer func() { _ = namespace.Close() }()
+	return inOpenNetns(namespace, act)
+}
+
+func inOpenNetns(namespace netns.NsHandle, act func(*netlink.Handle, netlink.Link) error) error {
 	pod, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
 	if err != nil {
 		return err

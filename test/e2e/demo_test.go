@@ -18,6 +18,8 @@ import (
 type demo struct {
 	*exec.Cmd
 	node *node.Node
+	// end gets the result of Wait.
+	end chan error
 }
 
 const demoOutput = "/tmp/demo-output"
@@ -30,7 +32,9 @@ func startDemo(n *node.Node) demo {
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = output, output, &syscall.SysProcAttr{Setpgid: true}
 	n.Must(cmd.Start())
 	n.Cleanup(func() { n.Logf("the demo's output:\n%s", n.ReadFile(demoOutput)) })
-	return demo{cmd, n}
+	end := make(chan error, 1)
+	go func() { end <- cmd.Wait() }()
+	return demo{cmd, n, end}
 }
 
 // latest waits for the output to match pattern, and returns its group in the last match.
@@ -38,8 +42,8 @@ func (d demo) latest(pattern string) string {
 	d.node.Helper()
 	var matches [][]string
 	d.node.Wait(pattern, func() bool {
-		if len(d.node.Processes("demo/run.sh")) == 0 {
-			d.node.Fatal("the demo ended by itself")
+		if len(d.end) > 0 {
+			d.node.Fatalf("the demo ended by itself: %v", <-d.end)
 		}
 		matches = regexp.MustCompile(pattern).FindAllStringSubmatch(d.node.ReadFile(demoOutput), -1)
 		return len(matches) > 0
@@ -58,8 +62,8 @@ func (d demo) waitPage(want string) {
 func (d demo) pressCtrlC() {
 	d.node.Helper()
 	d.node.Must(syscall.Kill(-d.Process.Pid, syscall.SIGINT))
-	d.node.Wait("the demo to end", func() bool { return len(d.node.Processes("demo/run.sh")) == 0 })
-	d.node.Must(d.Wait())
+	d.node.Wait("the demo to end", func() bool { return len(d.end) > 0 && len(d.node.Processes("demo/run.sh")) == 0 })
+	d.node.Must(<-d.end)
 }
 
 func TestDemo(t *testing.T) {

@@ -42,7 +42,8 @@ func TestNamespacesAndNames(t *testing.T) {
 
 func TestSharedProcessNamespace(t *testing.T) {
 	node.Run(t, func(n *node.Node) {
-		const look = `(sleep 0.1 &); sleep 1; say sees $(ps -o args | grep -c '[N]AME=proxy') zombies $(ps -o stat | grep -c Z) files $(ls /proc/1/root/etc 2>/dev/null | wc -l); `
+		// The proxy's shell forks all the time, so only its command line counts, and only orphans as zombies.
+		const look = `(sleep 0.1 &); sleep 1; say sees $(ps -o args | sort -u | grep -c '[N]AME=proxy') zombies $(ps -o ppid,stat | grep -c '^ *1 Z') files $(ls /proc/1/root/etc 2>/dev/null | wc -l); `
 		p := start(n, pod("shared", specFields("shareProcessNamespace: true"), sidecar("proxy", exitsOnTerm),
 			app("web", look+exitsOnTerm, containerFields("securityContext: {capabilities: {add: [SYS_PTRACE]}}"))))
 		p.WaitMark("web sees 1 zombies 0 files 0")

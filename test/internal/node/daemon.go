@@ -2,13 +2,10 @@ package node
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 )
@@ -199,57 +196,4 @@ func (n *Node) CrashAgent() {
 	n.Helper()
 	n.Kill(n.Agent)
 	n.StartAgent()
-}
-
-// Words for Processes that pick out the helpers that run beside the daemons.
-const (
-	Keeper = "log-keeper"
-	Shim   = "containerd-shim-runc-v2"
-)
-
-// A Process is a live process in the node.
-type Process struct {
-	PID, Parent int
-	Command     string
-}
-
-// Processes lists the processes whose command line contains word, except the test's own.
-func (n *Node) Processes(word string) []Process {
-	n.Helper()
-	entries, err := os.ReadDir("/proc")
-	n.Must(err)
-	var found []Process
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == 1 || pid == os.Getpid() || n.keeps(pid) {
-			continue
-		}
-		// A process that has just ended has neither, and a zombie has no command line.
-		argv, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
-		p := Process{PID: pid, Command: strings.ReplaceAll(string(argv), "\x00", " ")}
-		_, parent, _ := strings.Cut(string(status), "PPid:")
-		if _, err := fmt.Sscan(parent, &p.Parent); err == nil && p.Command != "" && strings.Contains(p.Command, word) {
-			found = append(found, p)
-		}
-	}
-	return found
-}
-
-// OnlyProcess is Processes where there must be exactly one.
-func (n *Node) OnlyProcess(word string) Process {
-	n.Helper()
-	found := n.Processes(word)
-	if len(found) != 1 {
-		n.Fatalf("want one process with %q in its command line, found %v", word, found)
-	}
-	return found[0]
-}
-
-// KillProcess sends SIGKILL to a process of the node.
-func (n *Node) KillProcess(pid int) {
-	n.Helper()
-	if err := syscall.Kill(pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
-		n.Must(err)
-	}
 }

@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/test/bench/report"
 	"podherd/test/internal/build"
@@ -20,9 +22,8 @@ import (
 
 func TestJoinedPodherd(t *testing.T) {
 	cluster.RunBare(t, func(c *cluster.Cluster) {
-		prepare(c.Node)
+		startControlPlane(c)
 		c.StartContainerd()
-		c.StartControlPlane()
 		c.Join()
 		c.Wait("the image", func() bool { return strings.Contains(c.Exec(podherd, "image", "ls"), "busybox") })
 		measureJoined(c, report.Podherd, podherd, agentPID(c.Node))
@@ -31,25 +32,35 @@ func TestJoinedPodherd(t *testing.T) {
 
 func TestJoinedKubelet(t *testing.T) {
 	cluster.RunBare(t, func(c *cluster.Cluster) {
-		prepare(c.Node)
-		c.StartControlPlane()
+		startControlPlane(c)
 		c.JoinKubelet()
 		measureJoined(c, report.Kubelet, "kubelet", c.OnlyProcess("kubelet --config").PID)
 	})
 }
 
-func measureJoined(c *cluster.Cluster, name, program string, pid int) {
-	if *ociRuntime != "runc" {
-		c.Fatal("only podherd takes -oci-runtime, so there would be nothing to compare")
+// mostJoinedPods is what the node's pod network, a /24, has addresses for.
+const mostJoinedPods = 250
+
+// startControlPlane lifts the limits that would be measured in place of the agent.
+func startControlPlane(c *cluster.Cluster) {
+	if *podCount > mostJoinedPods {
+		c.Fatalf("PODS must be %d or less for a joined node", mostJoinedPods)
 	}
-	m := measurement{node: c.Node, samples: map[report.Figure][]float64{}}
-	// perPod runs work on all pods, and waits for the requests that follow it.
-	perPod := func(figure report.Figure, work func()) {
+	prepare(c.Node)
+	c.Scheduler.Flags = []string{"--kube-api-qps=500", "--kube-api-burst=500"} // as the controller manager has
+	c.StartControlPlane()
+	c.SetKubeletConfig("maxPods: 1100") // for podherd, as node.StartKubelet has it
+}
+
+func measureJoined(c *cluster.Cluster, name, program string, pid int) {
+	m := newMeasurement(c.Node, agent{name: name, version: version(c.Node, program), joined: true})
+	// perPod runs work on so many pods, and waits for the requests that follow it.
+	perPod := func(figure report.Figure, pods int, work func()) {
 		requests := c.RecordRequests()
 		work()
 		time.Sleep(steady)
 		counted := slices.DeleteFunc(requests(), isHeartbeat)
-		m.record(figure, float64(len(counted))/float64(*podCount))
+		m.record(figure, float64(len(counted))/float64(pods))
 		logRequests(c, figure, counted)
 	}
 
@@ -60,13 +71,15 @@ func measureJoined(c *cluster.Cluster, name, program string, pid int) {
 	time.Sleep(steady)
 
 	var names []string
-	perPod(report.StartRequests, func() {
-		for i, offset := range offsets(*podCount) {
+	perPod(report.StartRequests, *sampleCount, func() {
+		for i, offset := range offsets(*sampleCount) {
 			time.Sleep(offset)
 			names = append(names, fmt.Sprint("pod-", i))
 			m.record(report.Start, milliseconds(timeUntilRunning(c, names[i])))
 		}
 	})
+	perPod(report.StopRequests, len(names), func() { deleteAndWait(c, names...) })
+	perPod(report.ManyRequests, *podCount, func() { m.record(report.ManyStart, timeUntilScaled(c).Seconds()) })
 
 	requests := c.RecordRequests()
 	time.Sleep(*window)
@@ -76,9 +89,8 @@ func measureJoined(c *cluster.Cluster, name, program string, pid int) {
 	m.record(report.ManyRSS, rss(pid))
 	m.record(report.ManyPSS, supervisionPSS(c.Node))
 
-	perPod(report.StopRequests, func() { deleteAndWait(c, names...) })
-	store(c.Node, benchDir+"/cluster", report.Result{Agent: name, Version: version(c.Node, program), Joined: true, Samples: m.samples})
-	c.Kill(c.Agent)
+	m.store("cluster/" + name)
+	c.Kill(c.Agent) // the pods end with the node, which is quicker
 }
 
 // isHeartbeat picks the requests that come with time, and would count against the slower agent.
@@ -95,23 +107,51 @@ func logRequests(c *cluster.Cluster, figure report.Figure, requests []cluster.Re
 	c.Logf("behind %s: %v", figure, counts)
 }
 
-// timeUntilRunning makes a pod as a user would: for the scheduler to place, and with a service account's token.
+// joinedSpec is a pod as a user would write it: for the scheduler to place, and with a service account's token.
+// It has no readiness probe, whose period would be measured.
+func joinedSpec() v1.PodSpec {
+	return v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: node.BusyboxImage, Command: build.Shell(`trap 'exit 0' TERM; . idle`)}}}
+}
+
 func timeUntilRunning(c *cluster.Cluster, name string) time.Duration {
-	pod := build.Pod(name)
-	pod.Spec.Containers = []v1.Container{{Name: "app", Image: node.BusyboxImage, Command: build.Shell(`trap 'exit 0' TERM; . idle`)}}
-	watch, err := c.Admin.Get("https://" + cluster.Address + "/api/v1/namespaces/" + c.Namespace +
-		"/pods?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D" + name)
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: joinedSpec()}
+	return timeUntil(c, "/api/v1", "pods", name,
+		func() { cluster.Apply(c, pod) },
+		func(p *v1.Pod) bool { return p.Status.Phase == v1.PodRunning })
+}
+
+// timeUntilScaled makes a Deployment with no pods, and times its way from there until all are ready.
+func timeUntilScaled(c *cluster.Cluster) time.Duration {
+	const name = "many"
+	labels := map[string]string{"app": name}
+	cluster.Apply(c, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
+		Replicas: new(int32(0)),
+		Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: joinedSpec()},
+	}})
+	cluster.WaitFor(c, name, "its controller", func(d *appsv1.Deployment) bool { return d.Status.ObservedGeneration > 0 })
+	return timeUntil(c, "/apis/apps/v1", "deployments", name,
+		func() { cluster.Patch[appsv1.Deployment](c, name, fmt.Sprintf("spec: {replicas: %d}", *podCount)) },
+		func(d *appsv1.Deployment) bool { return int(d.Status.ReadyReplicas) == *podCount })
+}
+
+// timeUntil times from the beginning of act until a watch shows that an object is done. Polling would cost CPU and precision.
+func timeUntil[T any](c *cluster.Cluster, group, resource, name string, act func(), done func(*T) bool) time.Duration {
+	client := *c.Admin
+	client.Timeout += time.Duration(*podCount) * time.Second
+	watch, err := client.Get("https://" + cluster.Address + group + "/namespaces/" + c.Namespace + "/" + resource +
+		"?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D" + name)
 	c.Must(err)
 	defer watch.Body.Close()
 
 	began := time.Now()
-	cluster.Apply(c, pod)
+	act()
 	for events := json.NewDecoder(watch.Body); ; {
-		var event struct{ Object v1.Pod }
+		var event struct{ Object T }
 		if err := events.Decode(&event); err != nil {
-			c.Fatalf("waiting for pod %s to run: %v", name, err)
+			c.Fatalf("waiting for %s/%s: %v", resource, name, err)
 		}
-		if event.Object.Status.Phase == v1.PodRunning {
+		if done(&event.Object) {
 			return time.Since(began)
 		}
 	}

@@ -11,7 +11,10 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"podherd/test/bench/report"
+	"podherd/test/internal/cluster"
 	"podherd/test/internal/node"
 )
 
@@ -20,6 +23,7 @@ var sampleCount = flag.Int("samples", 7, "how often each time is taken")
 // An agent is a program under measurement, already started in its node.
 type agent struct {
 	name, version, note string
+	joined              bool
 
 	// pid is 0 for a program that does not stay running. Such a one runs no sidecars or probes either.
 	pid int
@@ -45,6 +49,9 @@ func TestPodherd(t *testing.T) {
 	onDisk(t, func(n *node.Node) {
 		a := watcher(n, report.Podherd, podherd, startPodherd(n))
 		a.note = "podherd's time for a removal includes the 250 ms for which it waits for the file to come back."
+		if *ociRuntime == "crun" {
+			a.name, a.note = report.Crun, ""
+		}
 		compare(n, a)
 		n.Kill(n.Agent) // the pods end with the node, which is quicker
 	})
@@ -52,6 +59,7 @@ func TestPodherd(t *testing.T) {
 
 func TestKubelet(t *testing.T) {
 	onDisk(t, func(n *node.Node) {
+		n.Setenv("PATH", os.Getenv("PATH")+":"+cluster.Programs)
 		n.StartKubelet()
 		compare(n, watcher(n, report.Kubelet, "kubelet", n.OnlyProcess("kubelet --config").PID))
 	})
@@ -59,21 +67,12 @@ func TestKubelet(t *testing.T) {
 
 // compare puts an agent through the work that all share, and stores its result.
 func compare(n *node.Node, a agent) {
-	if *sampleCount < 1 {
-		n.Fatal("SAMPLES must be 1 or more")
-	}
-	if a.name != report.Podherd && *ociRuntime != "runc" {
-		n.Fatal("only podherd takes -oci-runtime: use AGENTS=podherd")
-	}
-	m := measurement{n, a, map[report.Figure][]float64{}}
+	m := newMeasurement(n, a)
 	time.Sleep(*window / 6)
 	if a.pid != 0 {
 		m.record(report.EmptyRSS, rss(a.pid))
 	}
-	// The node's first pod also makes the bridge and fills caches.
-	first := newPod(n, "first", container("app", polite))
-	m.timeStart(first)
-	m.discard(first)
+	m.warmUp()
 
 	m.sample(report.Start, m.plainStart)
 	m.sample(report.PlainChain, m.plainChain)
@@ -83,21 +82,41 @@ func compare(n *node.Node, a agent) {
 		m.sample(report.Stop, m.stop)
 	}
 	m.many()
-
-	store(n, benchDir, report.Result{Agent: a.name, Version: a.version, Samples: m.samples, Note: a.note})
-}
-
-func store(n *node.Node, folder string, result report.Result) {
-	result.Machine, result.Pods = machine(n), *podCount
-	text, err := json.MarshalIndent(result, "", "  ")
-	n.Must(err)
-	n.WriteFile(folder+"/"+result.Agent+".json", string(text)+"\n")
+	m.store(a.name)
 }
 
 type measurement struct {
 	node    *node.Node
 	agent   agent
 	samples map[report.Figure][]float64
+}
+
+func newMeasurement(n *node.Node, a agent) measurement {
+	if *sampleCount < 1 {
+		n.Fatal("SAMPLES must be 1 or more")
+	}
+	if *ociRuntime != "runc" && (a.joined || a.name != report.Podherd && a.name != report.Crun) {
+		n.Fatal("only a standalone podherd takes -oci-runtime: use AGENTS=podherd")
+	}
+	return measurement{n, a, map[report.Figure][]float64{}}
+}
+
+// store writes the result to name.json under benchDir.
+func (m measurement) store(name string) {
+	n, a := m.node, m.agent
+	text, err := json.MarshalIndent(report.Result{
+		Agent: a.name, Version: a.version, Machine: machine(n), Runtime: runtimeVersion(n),
+		Pods: *podCount, Joined: a.joined, Samples: m.samples, Note: a.note,
+	}, "", "  ")
+	n.Must(err)
+	n.WriteFile(benchDir+"/"+name+".json", string(text)+"\n")
+}
+
+// warmUp runs the node's first pod, which also makes the bridge and fills caches.
+func (m measurement) warmUp() {
+	first := newPod(m.node, "first", container("app", polite))
+	m.timeStart(first)
+	m.discard(first)
 }
 
 func (m measurement) record(figure report.Figure, value float64) {
@@ -178,15 +197,20 @@ func (m measurement) stop(name string, offset time.Duration) time.Duration {
 	return m.discard(p)
 }
 
+func (m measurement) manyStart(app v1.Container) []*pod {
+	pods := newPods(m.node, app)
+	time.Sleep(*window / 3)
+	began := m.agent.start(pods...)
+	m.record(report.ManyStart, lastStart(m.node, pods).Sub(began).Seconds())
+	return pods
+}
+
 func (m measurement) many() {
 	n, app := m.node, probedServer()
 	if m.agent.pid == 0 {
 		app = container("app", serves)
 	}
-	pods := newPods(n, app)
-	time.Sleep(*window / 3)
-	began := m.agent.start(pods...)
-	m.record(report.ManyStart, lastStart(n, pods).Sub(began).Seconds())
+	pods := m.manyStart(app)
 	settle()
 	if m.agent.pid != 0 {
 		load := watchCPU(n)

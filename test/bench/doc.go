@@ -4,5 +4,6 @@
 //
 // Run them through bench.mk, on a quiet machine. Each blocks for minutes, and
 // leaves its results in .cache/bench. Read compare_test.go first; scale_test.go
-// and churn_test.go are about podherd alone, and cluster_test.go about a Node of a cluster.
+// and churn_test.go are about podherd alone, cluster_test.go about a Node of a cluster,
+// and floor_test.go about containerd without an agent.
 package bench

@@ -21,11 +21,13 @@ func machine(n *node.Node) string {
 	if strings.HasPrefix(n.ReadFile("/proc/self/cgroup"), "0::") {
 		cgroups = "v2"
 	}
-	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, cgroup %s, state on %s, containerd %s, %s %s",
+	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, cgroup %s, state on %s, containerd %s",
 		runtime.NumCPU(), model, number("/proc/meminfo", "MemTotal:")/(1<<20),
 		strings.TrimSpace(n.ReadFile("/proc/sys/kernel/osrelease")), cgroups, filesystem(n),
-		version(n, "containerd"), *ociRuntime, version(n, *ociRuntime))
+		version(n, "containerd"))
 }
+
+func runtimeVersion(n *node.Node) string { return *ociRuntime + " " + version(n, *ociRuntime) }
 
 // version picks the number out of what a program says to --version. A build from git may have only a hash.
 func version(n *node.Node, program string) string {
@@ -38,5 +40,5 @@ func version(n *node.Node, program string) string {
 
 // heading is the line under which figures of podherd alone are printed.
 func heading(n *node.Node) string {
-	return fmt.Sprintf("podherd %s on %s.\n\n", version(n, podherd), machine(n))
+	return fmt.Sprintf("podherd %s on %s, %s.\n\n", version(n, podherd), machine(n), runtimeVersion(n))
 }

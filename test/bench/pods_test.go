@@ -65,6 +65,8 @@ func probedServer() v1.Container {
 type pod struct {
 	v1.Pod
 	node *node.Node
+
+	containerIDs []string // those that a bareClient has made for it
 }
 
 func newPod(n *node.Node, name string, app v1.Container, before ...v1.Container) *pod {

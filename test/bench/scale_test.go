@@ -22,22 +22,23 @@ const repeats = 5
 // TestScale shows how costs grow with the number of pods, which have no probes.
 func TestScale(t *testing.T) {
 	onDisk(t, func(n *node.Node) {
-		agent := startPodherd(n)
+		pid := startPodherd(n)
+		m := newMeasurement(n, watcher(n, report.Podherd, podherd, pid))
 		// The first pod makes the bridge, and a Service starts the name server: neither is a cost per pod.
 		edited := newPod(n, "edited", container("app", polite))
 		edited.put()
 		put(n, "service", document(n, service(edited.Name)))
 		edited.at("app start", 1)
 		settle()
-		rssBefore, pssBefore := rss(agent), supervisionPSS(n)
+		rssBefore, pssBefore := rss(pid), supervisionPSS(n)
 
 		pods := newPods(n, container("app", serves))
-		ownBefore, childrenBefore, nodeBefore := cpu(agent), childrenCPU(n, agent), nodeCPU(n)
+		ownBefore, childrenBefore, nodeBefore := cpu(pid), childrenCPU(n, pid), nodeCPU(n)
 		began := putAll(pods)
 		took := lastStart(n, pods).Sub(began)
-		own, children, whole := cpu(agent)-ownBefore, childrenCPU(n, agent)-childrenBefore, nodeCPU(n)-nodeBefore
+		own, children, whole := cpu(pid)-ownBefore, childrenCPU(n, pid)-childrenBefore, nodeCPU(n)-nodeBefore
 		settle()
-		rssAfter, pssAfter := rss(agent), supervisionPSS(n)
+		rssAfter, pssAfter := rss(pid), supervisionPSS(n)
 		idle := watchIdle(n)
 
 		costs := report.Table{{fmt.Sprint(len(pods), " pods"), "In all", "Per added pod"}}
@@ -57,6 +58,11 @@ func TestScale(t *testing.T) {
 			n.Fatalf("%d containers were restarted for no reason", count)
 		}
 		n.WriteFile(fmt.Sprintf("%s/scale-%d.md", benchDir, len(pods)), heading(n)+costs.String()+"\n"+idle.String()+"\n")
+		count := float64(len(pods))
+		m.record(report.StartPerPod, milliseconds(took)/count)
+		m.record(report.AgentCPUPerPod, own/count)
+		m.record(report.NodeCPUPerPod, milliseconds(whole)/count)
+		m.store(fmt.Sprint("scale/", len(pods)))
 		n.Kill(n.Agent) // the pods end with the node, which is quicker
 	})
 }

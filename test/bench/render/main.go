@@ -1,8 +1,10 @@
 // Command render compares the results that make bench has stored, whichever runs they came from.
 //
 //	render FOLDER [PLOT]
+//	render -growth FILE...
 //
 // It reads AGENT.json in FOLDER, prints the table, and writes it to FOLDER/compare.md and the SVG to PLOT.
+// With -growth it compares the results of make bench-scale.
 package main
 
 import (
@@ -17,12 +19,14 @@ import (
 )
 
 func main() {
-	err := errors.New("usage: render FOLDER [PLOT]")
-	switch len(os.Args) {
-	case 2:
-		err = render(os.Args[1], "")
-	case 3:
-		err = render(os.Args[1], os.Args[2])
+	err := errors.New("usage: render FOLDER [PLOT], or render -growth FILE [FILE ...]")
+	switch args := os.Args[1:]; {
+	case len(args) > 1 && args[0] == "-growth":
+		err = growth(args[1:])
+	case len(args) == 1:
+		err = render(args[0], "")
+	case len(args) == 2:
+		err = render(args[0], args[1])
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -32,17 +36,12 @@ func main() {
 
 func render(folder, plot string) error {
 	var results []report.Result
-	for _, agent := range []string{report.Podherd, report.Kubelet, report.Podman} {
-		path := filepath.Join(folder, agent+".json")
-		text, err := os.ReadFile(path)
+	for _, agent := range []string{report.Podherd, report.Kubelet, report.Podman, report.Floor, report.Crun} {
+		result, err := read(filepath.Join(folder, agent+".json"))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return err
-		}
-		var result report.Result
-		if err := json.Unmarshal(text, &result); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
 		}
 		results = append(results, result)
 	}
@@ -54,8 +53,33 @@ func render(folder, plot string) error {
 	}
 	table := report.Markdown(results)
 	fmt.Print(table)
-	if err := os.WriteFile(filepath.Join(folder, "compare.md"), []byte(table), 0o644); err != nil || plot == "" {
+	compared, _ := report.Split(results)
+	if err := os.WriteFile(filepath.Join(folder, "compare.md"), []byte(table), 0o644); err != nil || plot == "" || len(compared) == 0 {
 		return err
 	}
-	return os.WriteFile(plot, []byte(report.Plot(results)), 0o644)
+	return os.WriteFile(plot, []byte(report.Plot(compared)), 0o644)
+}
+
+func growth(paths []string) error {
+	var results []report.Result
+	for _, path := range paths {
+		result, err := read(path)
+		if err != nil {
+			return err
+		}
+		results = append(results, result)
+	}
+	fmt.Print(report.Growth(results))
+	return nil
+}
+
+func read(path string) (result report.Result, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return result, err
+	}
+	if err := json.Unmarshal(text, &result); err != nil {
+		return result, fmt.Errorf("%s: %w", path, err)
+	}
+	return result, nil
 }

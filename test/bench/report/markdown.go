@@ -9,13 +9,17 @@ const absent = "n/a"
 
 // Markdown compares one or more results, and says how they were taken.
 func Markdown(results []Result) string {
-	first, peers := results[0], results[1:]
+	first := results[0]
+	compared, beside := Split(results)
 	header := []string{"Median (p99)"}
-	for _, r := range results {
-		header = append(header, r.Agent)
+	for _, r := range compared {
+		header = append(header, r.title())
 	}
-	for _, r := range peers {
-		header = append(header, r.Agent+" ÷ "+first.Agent)
+	for _, r := range afterFirst(compared) {
+		header = append(header, r.title()+" ÷ "+compared[0].title())
+	}
+	for _, r := range beside {
+		header = append(header, r.title())
 	}
 	table := Table{header}
 	shown := rows(first.Pods)
@@ -23,12 +27,9 @@ func Markdown(results []Result) string {
 		shown = joinedRows(first.Pods)
 	}
 	for _, row := range shown {
-		cells := []string{row.title + ", " + row.unit}
-		for _, r := range results {
+		cells := row.cells(compared)
+		for _, r := range beside {
 			cells = append(cells, summary(r.Samples[row.figure]))
-		}
-		for _, r := range peers {
-			cells = append(cells, ratio(r.Samples[row.figure], first.Samples[row.figure]))
 		}
 		table = append(table, cells)
 	}
@@ -36,16 +37,30 @@ func Markdown(results []Result) string {
 	var versions, counts []string
 	notes := ""
 	for _, r := range results {
-		versions = append(versions, r.Agent+" "+r.Version)
-		counts = append(counts, fmt.Sprint(len(r.Samples[Start]), " for ", r.Agent))
+		versions = append(versions, r.titleWithVersion())
+		counts = append(counts, fmt.Sprint(len(r.Samples[Start]), " for ", r.title()))
 		if r.Note != "" {
 			notes += "\n" + r.Note + "\n"
 		}
 	}
-	return fmt.Sprintf("%s\n%s on %s.\n\nSamples of each time in ms: %s. The other figures are taken once.\n"+
+	return fmt.Sprintf("%s\n%s on %s, %s.\n\nSamples of each time in ms: %s. The other figures are taken once.\n"+
 		"p99 is by nearest rank, so it is the slowest sample unless there are 100 or more. Ratios are of medians.\n%s",
-		table, strings.Join(versions, ", "), first.Machine, strings.Join(counts, ", "), notes)
+		table, strings.Join(versions, ", "), first.Machine, first.Runtime, strings.Join(counts, ", "), notes)
 }
+
+// cells returns the row's title, each result's figure, and then each one's ratio to the first.
+func (row row) cells(results []Result) []string {
+	cells := []string{row.title + ", " + row.unit}
+	for _, r := range results {
+		cells = append(cells, summary(r.Samples[row.figure]))
+	}
+	for _, r := range afterFirst(results) {
+		cells = append(cells, ratio(r.Samples[row.figure], results[0].Samples[row.figure]))
+	}
+	return cells
+}
+
+func afterFirst(results []Result) []Result { return results[min(1, len(results)):] }
 
 func summary(samples []float64) string {
 	switch len(samples) {

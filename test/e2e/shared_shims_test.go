@@ -181,3 +181,65 @@ exec $runc "$@"
 		b.wantUndisturbed()
 	})
 }
+
+// hangLaunch starts a pod whose first call of runc's verb never returns, and wants an event that says so. On containerd 1.6
+// that blocks the shim for all of its pods, and cancelling the call does not end it.
+func hangLaunch(n *node.Node, verb, reason, message string) (stuck, kept *node.Pod) {
+	wrapRunc(n, `case " $* " in *" `+verb+` "*)
+	if rm $dir/gate 2>/dev/null; then while :; do sleep 0.1 </dev/null >/dev/null 2>&1; done; fi
+esac
+exec $runc "$@"
+`)
+	n.Agent.Flags = []string{"--unshared-pods", "0"}
+	n.Start()
+	kept, leaver := startWeb(n, "kept"), startWeb(n, "leaver")
+	n.WriteFile(wrapperDir+"/gate", "")
+	stuck = n.Apply(pod("stuck", app("web", exitsOnTerm, postStart(execHook("mark web hook")))))
+	n.Wait("the launch to hang", func() bool { _, err := os.Stat(wrapperDir + "/gate"); return err != nil })
+	leaver.Remove()
+	letPass(n, 35*time.Second) // most of the launch's time
+	stuck.WaitEvent(reason, message)
+	leaver.WaitGone()
+	leaver.WantOrder("web term", "web exit")
+	stuck.WaitMark("web hook")
+	waitUp(stuck)
+	kept.WantCount("web start", 1)
+	return stuck, kept
+}
+
+func TestSharedShimEndsAHungLaunchOfAHook(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		stuck, kept := hangLaunch(n, "exec", "FailedPostStartHook", "did not launch the process in time")
+		wantShims(n, together(kept), together(stuck))
+	})
+}
+
+func TestSharedShimEndsAHungLaunchOfAContainer(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		stuck, _ := hangLaunch(n, "start", "Failed", "did not answer Tasks/Start")
+		wantEqual(n, "restarts", stuck.State().Container("web").RestartCount, 0)
+	})
+}
+
+// containerd gives up after 5 s, which a small machine can need for all the containers of a shim.
+func TestSharedShimDiesAndContainerdFailsToCleanUp(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		wrapRunc(n, `case " $* " in *" delete "*)
+	if rm $dir/gate 2>/dev/null; then while kill -0 $PPID; do sleep 0.1; done </dev/null >/dev/null 2>&1; exit 1; fi
+esac
+exec $runc "$@"
+`)
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.Start()
+		pods := together(startWeb(n, "one"), startWeb(n, "two"))
+		n.WriteFile(wrapperDir+"/gate", "")
+		n.KillProcess(shimPID(n, pods[0]))
+		for _, p := range pods {
+			p.WaitEvent("Exited", "2 pods shared it")
+			p.WaitRestarted("web", 1)
+			p.WaitMarks("web start", 2)
+		}
+		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 2)
+		wantEqual(n, "mounted root filesystems", strings.Count(n.ReadFile("/proc/self/mountinfo"), "/rootfs "), 2)
+	})
+}

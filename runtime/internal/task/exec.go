@@ -41,6 +41,9 @@ type Result struct {
 // timeout, which counts from the launch. It does not wait for a containerd
 // that is away, and returns an error rather than blame that on the command.
 func (t *Tasks) Probe(ctx context.Context, id, name string, command []string, timeout time.Duration) (Result, error) {
+	if t.table.probesPaused(id) {
+		return Result{}, errProbesPaused
+	}
 	launching, cancel := context.WithTimeout(context.WithoutCancel(ctx), execTimeout)
 	defer cancel()
 	e, err := t.defineInFreeSlot(launching, id, name, command)
@@ -157,8 +160,7 @@ func (e execution) defineWith(ctx context.Context, command []string, s Streams) 
 }
 
 func (e execution) start(ctx context.Context) error {
-	_, err := e.Conn.TaskService().Start(ctx, &tasksapi.StartRequest{ContainerID: e.container, ExecID: e.id})
-	return daemon.Native(err)
+	return daemon.Native(e.launchProcess(ctx, e.container, e.id))
 }
 
 func (e execution) wait(ctx context.Context) (int, error) {

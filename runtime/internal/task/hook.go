@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,7 +67,13 @@ func (e execution) launchOnce(ctx context.Context, command []string) (lost bool,
 	if err := os.WriteFile(marker, nil, 0o600); err != nil {
 		return false, err
 	}
-	return false, e.start(ctx)
+	if err = e.start(ctx); errors.Is(err, errLaunchDeadline) {
+		// containerd may only have been late with the answer.
+		if process, silent := e.process(ctx, e.container, e.id); silent != nil || process != nil && process.GetStatus() != tasktypes.Status_CREATED {
+			return false, silent
+		}
+	}
+	return false, err
 }
 
 // awaitUntracked returns when the container holds no exec that its shim has

@@ -2,11 +2,10 @@ package task
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	shimapi "github.com/containerd/containerd/api/runtime/task/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 // A call that hangs for one pod can keep a shared shim from answering the others: that of
@@ -26,12 +25,11 @@ func (p shimProcess) answers(ctx context.Context) bool {
 	return p.call(ctx, "Connect") == nil
 }
 
-// runs reports whether the shim can refuse a method that it does not have.
-func (p shimProcess) runs(ctx context.Context) bool {
+// isFrozen reports whether the shim cannot even refuse a method that it does not have. A failure to reach it proves nothing.
+func (p shimProcess) isFrozen(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, frozenTimeout)
 	defer cancel()
-	code := status.Code(p.call(ctx, "Ping"))
-	return code == codes.Unimplemented || code == codes.NotFound
+	return errors.Is(p.call(ctx, "Ping"), context.DeadlineExceeded)
 }
 
 func (p shimProcess) call(ctx context.Context, method string) error {
@@ -66,7 +64,7 @@ func (t *Tasks) MayKillShim(ctx context.Context, id string) (may bool, neighbour
 		return true, 0
 	}
 	answers := process.answers(ctx)
-	frozen := !answers && !process.runs(ctx)
+	frozen := !answers && process.isFrozen(ctx)
 	t.table.update(id, func(s *sharedShim) {
 		if answers || s.blockedSince.IsZero() {
 			s.blockedSince = time.Now()

@@ -116,6 +116,9 @@ func (t *Tasks) createEnded(id string) {
 // leaveShim is for a container that has no task. After a shared shim's last one, it
 // removes what is left. The shim quits by itself, unless a create or delete was interrupted.
 func (t *Tasks) leaveShim(id string) error {
+	if name, _ := t.table.lookUp(id); name != "" && exists(t.createTimeoutMarker(id)) {
+		t.table.setApart(id) // or each try would block another shim
+	}
 	name := t.table.remove(id)
 	if name == "" {
 		return nil

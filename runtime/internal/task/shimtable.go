@@ -26,11 +26,12 @@ type sharedShim struct {
 	process       shimProcess
 
 	began        time.Time
-	silentAt     time.Time       // when it last failed to answer
-	blockedSince time.Time       // when a delete first wanted it killed
-	stopping     map[string]bool // the pods, by podKey, that were signalled and have not yet come to a delete
-	podsAtDeath  int             // zero until it is known to have died
-	killed       bool            // by the agent
+	hungAt       map[string]time.Time // when a launch last hung, by container id
+	silentAt     time.Time            // when it last failed to answer
+	blockedSince time.Time            // when a delete first wanted it killed
+	stopping     map[string]bool      // the pods, by podKey, that were signalled and have not yet come to a delete
+	podsAtDeath  int                  // zero until it is known to have died
+	killed       bool                 // by the agent
 }
 
 // shimProcess is empty until the shim's first task is made.
@@ -127,14 +128,32 @@ func (t *shimTable) update(id string, change func(*sharedShim)) bool {
 	return true
 }
 
-// lookUp returns no name for a container whose shim is its pod's own.
-func (t *shimTable) lookUp(id string) (name string, process shimProcess) {
+// read is update for a function that changes nothing.
+func (t *shimTable) read(id string, look func(*sharedShim)) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if shim := t.byID[id]; shim != nil {
-		return shim.name, shim.process
+	shim := t.byID[id]
+	if shim != nil {
+		look(shim)
 	}
-	return "", shimProcess{}
+	return shim != nil
+}
+
+// lookUp returns no name for a container whose shim is its pod's own.
+func (t *shimTable) lookUp(id string) (name string, process shimProcess) {
+	t.read(id, func(s *sharedShim) { name, process = s.name, s.process })
+	return name, process
+}
+
+// setApart gives a shim of their own to the next containers of a pod that has held up a shared one.
+func (t *shimTable) setApart(id string) {
+	t.update(id, func(*sharedShim) { t.unshared[podKeyOf(id)] = true })
+}
+
+// knownDead reports whether a container's shim is a shared one that has died.
+func (t *shimTable) knownDead(id string) (dead bool) {
+	t.read(id, func(s *sharedShim) { dead = s.podsAtDeath > 0 })
+	return dead
 }
 
 func (t *shimTable) isShared(name string) bool {
@@ -166,7 +185,10 @@ func (t *shimTable) addLocked(id, name, program string, state taskState) {
 		return
 	}
 	if t.shims[name] == nil {
-		t.shims[name] = &sharedShim{name: name, program: program, began: time.Now(), tasks: map[string]taskState{}, stopping: map[string]bool{}}
+		t.shims[name] = &sharedShim{
+			name: name, program: program, began: time.Now(),
+			tasks: map[string]taskState{}, hungAt: map[string]time.Time{}, stopping: map[string]bool{},
+		}
 	}
 	t.byID[id] = t.shims[name]
 	t.byID[id].tasks[id] = state
@@ -205,6 +227,7 @@ func (t *shimTable) remove(id string) (emptied string) {
 	t.update(id, func(s *sharedShim) {
 		delete(t.byID, id)
 		delete(s.tasks, id)
+		delete(s.hungAt, id)
 		delete(s.stopping, podKeyOf(id))
 		if len(s.tasks) == 0 {
 			delete(t.shims, s.name)

@@ -184,7 +184,7 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 		defer concurrent.Wait()
 		concurrent.Go(func() { s.req.DuringCreate(ctx) })
 	}
-	_, err = s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
+	created, err := s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
 		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: spec.Stdout, Stderr: spec.Stderr,
 		Stdin: stdin, Terminal: spec.OCI.Process.Terminal,
 	})
@@ -201,6 +201,7 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
 	}
 	s.taskMade(s.req.ID)
+	defer s.wakeOOMWatch(s.req.ID, created.GetPid())()
 	return s.launch(ctx)
 }
 
@@ -261,7 +262,7 @@ func (s *starter) launch(ctx context.Context) error {
 		return &LaunchError{err}
 	}
 	s.result.StartedAt = time.Now()
-	_, err := s.Conn.TaskService().Start(ctx, &tasksapi.StartRequest{ContainerID: id})
+	err := s.launchTask(ctx, id)
 	if err == nil {
 		return nil
 	}

@@ -166,10 +166,10 @@ func (t *Tasks) createTimeoutMarker(id string) string {
 	return filepath.Join(t.dir(id), "create-timed-out")
 }
 
-// removeLeftoverBundle removes containerd's folder for a task whose create timed out.
-// containerd tries only once, and fails if the OCI runtime still hangs in the rootfs.
+// removeLeftoverBundle removes containerd's folder for a task whose create timed out, or whose shared shim died. containerd tries
+// only once. It fails if the OCI runtime still hangs in the rootfs, or if 5 s are too few for all of a shim's containers at once.
 func (t *Tasks) removeLeftoverBundle(id string) error {
-	if !exists(t.createTimeoutMarker(id)) {
+	if !exists(t.createTimeoutMarker(id)) && !t.table.knownDead(id) {
 		return nil
 	}
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {

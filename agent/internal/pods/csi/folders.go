@@ -10,7 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
-// dataFile lies beside a mount point, as under the kubelet. Some drivers read it, and it stands in for a damaged record.
+// dataFile lies beside a mount point, or in [blockDataDir], as under the kubelet. Some drivers read it, and it stands in for a damaged record.
 const dataFile = "vol_data.json"
 
 type volumeData struct {
@@ -54,10 +54,17 @@ func (w *volume) prepareStaging(r request) error {
 // prepareTarget leaves the mount point itself to the driver.
 func (w *volume) prepareTarget(r request) error {
 	parent := filepath.Dir(r.Path)
-	if err := os.MkdirAll(parent, 0o750); err != nil || r.Block {
+	if err := os.MkdirAll(parent, 0o750); err != nil {
 		return err
 	}
-	return writeData(parent, volumeData{
+	dataDir := parent
+	if r.Block {
+		dataDir = blockDataDir(w.cfg.Root, r.PersistentVolume)
+		if err := os.MkdirAll(dataDir, 0o750); err != nil {
+			return err
+		}
+	}
+	return writeData(dataDir, volumeData{
 		Driver: w.record.Driver, Handle: w.record.Handle, Name: filepath.Base(parent),
 		Node: w.cfg.NodeName, Attachment: w.record.attachmentName(w.cfg.NodeName), Mode: r.lifecycleMode(),
 	})
@@ -87,10 +94,13 @@ func tidy(mountPoint string, folders int) {
 }
 
 func (w *volume) tidyTarget(r request) {
-	if r.Block {
-		tidy(r.Path, 1)
-	} else {
+	if !r.Block {
 		tidy(r.Path, 4) // up to the pod's
+		return
+	}
+	tidy(r.Path, 1)
+	if _, err := os.Lstat(filepath.Dir(r.Path)); errors.Is(err, fs.ErrNotExist) { // no other pod has it
+		tidy(filepath.Join(blockDataDir(w.cfg.Root, r.PersistentVolume), dataFile), 2)
 	}
 }
 

@@ -63,16 +63,25 @@ func requestOf(root string, pod *v1.Pod, source v1.Volume, claimed runtime.Claim
 		}
 	}
 	if r.Block = ptr.Deref(claimed.Volume.VolumeMode, "") == v1.PersistentVolumeBlock; r.Block {
-		r.Path = filepath.Join(pluginDir(root), "volumeDevices", "publish", claimed.Name, string(pod.UID))
+		r.Path = filepath.Join(blockTargetsDir(root, claimed.Name), string(pod.UID))
 	}
 	return volumeID{claimed.Volume.CSI.Driver, claimed.Volume.CSI.VolumeHandle}, r
 }
 
 func pluginDir(root string) string { return filepath.Join(root, "plugins", "kubernetes.io", "csi") }
 
+func blockDir(root string) string { return filepath.Join(pluginDir(root), "volumeDevices") }
+
+// blockTargetsDir has a device for each pod, named after its UID.
+func blockTargetsDir(root, volume string) string {
+	return filepath.Join(blockDir(root), "publish", volume)
+}
+
+func blockDataDir(root, volume string) string { return filepath.Join(blockDir(root), volume, "data") }
+
 func (id volumeID) stagingPath(root string, r request) string {
 	if r.Block {
-		return filepath.Join(pluginDir(root), "volumeDevices", "staging", r.PersistentVolume)
+		return filepath.Join(blockDir(root), "staging", r.PersistentVolume)
 	}
 	return filepath.Join(pluginDir(root), id.Driver, digest(id.Handle), "globalmount")
 }

@@ -33,3 +33,10 @@ func ReadJSONOrCopy[T any](log *slog.Logger, path, aside string) (content T, fro
 	}
 	return content, false, err
 }
+
+// RestoreDeleted puts the copy in the place of a file that has gone. It is for a file that the agent never removes.
+func RestoreDeleted(log *slog.Logger, path string) {
+	if os.Link(path+copySuffix, path) == nil { // which replaces nothing
+		log.Warn("a state file has gone, so its copy is used", "file", path)
+	}
+}

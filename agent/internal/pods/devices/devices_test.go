@@ -270,6 +270,21 @@ func TestADeviceIsNotGivenWhileAPodMayHaveIt(t *testing.T) {
 	})
 }
 
+func TestADeletedRecordComesBackFromItsCopy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, running := t.TempDir(), ofCluster(user("running"))
+		m := open(t, dir)
+		m.plugIn("a", "b")
+		want(t, "the first pod", m.ask(running)(), "a")
+		if err := os.Remove(m.statePath()); err != nil {
+			t.Fatal(err)
+		}
+		m = open(t, dir, running)
+		m.plugIn("a", "b")
+		want(t, "the next pod", m.ask(ofCluster(user("next")))(), "b")
+	})
+}
+
 func TestALostRecordIsStillLostAfterTheNextRestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, running := t.TempDir(), ofCluster(user("running"))

@@ -36,6 +36,7 @@ type stateFile struct {
 func (a *Allocator) statePath() string { return filepath.Join(a.cfg.StateDir, "devices.json") }
 
 func (a *Allocator) load() error {
+	state.RestoreDeleted(a.cfg.Logger, a.statePath())
 	content, fromCopy, err := state.ReadJSONOrCopy[saved](a.cfg.Logger, a.statePath(), a.statePath()+".damaged")
 	switch {
 	case errors.Is(err, state.ErrNewer):

@@ -61,7 +61,7 @@ func TestK9s(t *testing.T) {
 		n.Exec("ln", "-s", node.KubectlProgram, k9sHome+"/kubectl")               // for its shell
 		k := k9sScreen{n}
 		k.tmux("new-session", "-d", "-x", "200", "-y", "60", "env", "HOME="+k9sHome, "K9S_CONFIG_DIR="+k9sHome, "KUBECONFIG="+n.Kubeconfig(),
-			"PATH="+k9sHome+":/usr/bin:/bin", "TERM=xterm-256color", "LANG=C.UTF-8", programs+"/k9s", "--splashless", "--logFile", k9sHome+"/log", ";", "set", "remain-on-exit", "on")
+			"PATH="+k9sHome+":/usr/bin:/bin", "TERM=xterm-256color", "LANG=C.UTF-8", programs+"/k9s", "--splashless", "--logLevel", "debug", "--logFile", k9sHome+"/log", ";", "set", "remain-on-exit", "on")
 		defer func() {
 			if n.Failed() {
 				n.Logf("the screen:\n%s\nk9s's log:\n%s", k.screen(), node.RunWith("", "cat", k9sHome+"/log"))
@@ -70,6 +70,10 @@ func TestK9s(t *testing.T) {
 		}()
 
 		k.see(`web-\S+ .*1/1 +Running`)
+		// k9s learns its commands from discovery, and mentions a group that failed only at the debug level.
+		if strings.Contains(n.ReadFile(k9sHome+"/log"), "Failed to load preferred resources") {
+			n.Fatal("k9s could not discover every API group")
+		}
 		k.press("l")
 		k.see("serving one")
 		k.press("Escape")

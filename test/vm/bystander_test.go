@@ -13,7 +13,8 @@ const (
 	askBystander = "busybox wget -qO- http://127.0.0.1:8080/hostname"
 	// answersFile has a line for each request to the bystander. It is not on the disk, which may be full.
 	answersFile = "/run/answers"
-	listDaemons = "pgrep -f 'podherd [a]gent|log-[k]eeper|name-[s]erver|bin/[c]ontainerd$'"
+	// listDaemons looks twice, since a child that has just forked has its parent's command line.
+	listDaemons = "for pause in 1 0; do pgrep -f 'podherd [a]gent|log-[k]eeper|name-[s]erver|bin/[c]ontainerd$'; sleep $pause; done | sort -n | uniq -d"
 )
 
 // bystanderPod serves its name on the node's port 8080, with a new process for each request.

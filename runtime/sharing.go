@@ -5,8 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/mounttable"
 )
 
 // mayShareShim is false for a pod that must not go down with others, or that could hold them up.
@@ -48,15 +49,14 @@ func isWithin(path, dir string) bool {
 
 // remoteMounts reads the mount table, which touches none of the mounts.
 func remoteMounts() (points []string) {
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		kind, _, _ := strings.Cut(m.FSType, ".")
-		return !slices.Contains([]string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "afs", "9p", "fuse"}, kind), false
-	})
+	mounts, err := mounttable.Recent()
 	if err != nil {
 		return []string{"/"}
 	}
 	for _, m := range mounts {
-		points = append(points, m.Mountpoint)
+		if kind, _, _ := strings.Cut(m.FSType, "."); slices.Contains([]string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "afs", "9p", "fuse"}, kind) {
+			points = append(points, m.Mountpoint)
+		}
 	}
 	return points
 }

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+
+	"podherd/internal/mounttable"
 )
 
 // callTimeout is how long a filesystem may be silent. It is short because a
@@ -57,7 +59,7 @@ func (c *Work) RunOnNode(ctx context.Context, work func(Step) error) error {
 	return c.Run(ctx, func(step Step) error {
 		// Not even SIGKILL ends a request that a FUSE server has taken, so a thread
 		// that hung in one would keep the agent from exiting. A child asks first.
-		if table, _ := mountinfo.GetMounts(nil); strings.HasPrefix(MountOf(table, c.Path).FSType, "fuse") {
+		if table, _ := mounttable.Recent(); strings.HasPrefix(MountOf(table, c.Path).FSType, "fuse") {
 			_ = exec.Command("stat", "-f", MountOf(table, c.Path).Mountpoint).Run() // any answer will do
 		}
 		return work(step)
@@ -65,7 +67,7 @@ func (c *Work) RunOnNode(ctx context.Context, work func(Step) error) error {
 }
 
 // running is shared by all pods, since they share the node's mounts.
-var running = calls{mountTable: func() ([]*mountinfo.Info, error) { return mountinfo.GetMounts(nil) }}
+var running = calls{mountTable: mounttable.Recent}
 
 // calls keeps a dead mount from taking another thread at each try: a call waits
 // for an unanswered one at the same path, or on the same network or FUSE mount.

@@ -282,12 +282,16 @@ func (a *agent) wirePods() {
 		Allocate: a.gate.Resize, Resize: a.runtime.Resize,
 		Admit: a.admit, PrepareDevices: a.devices.Prepare, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
+	garbage := newCollector()
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority, HasVolumes: a.csi.Has, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
 			Account: a.accountOf, Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
+				if job.Op.Kind == lifecycle.CreateSandbox || job.Op.Kind == lifecycle.Start {
+					defer garbage.start()()
+				}
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)
 				return fact

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"runtime/debug"
+	"sync"
+	"time"
+)
+
+const (
+	// manyStarts is how many sandboxes and containers must be starting for a burst to begin.
+	manyStarts = 4
+	// burstGCPercent is Go's default. The agent's own, lower one would mean a collection for every pod.
+	burstGCPercent = 100
+	// burstEnd is how long after its last start a burst ends.
+	burstEnd = time.Second
+)
+
+// A collector spends less time on garbage while many pods start, and gives the memory back afterwards.
+type collector struct {
+	setGCPercent func(int) (before int)
+	freeMemory   func()
+
+	mu       sync.Mutex
+	starting int
+	usual    int         // the percentage from before the burst
+	end      *time.Timer // nil outside a burst
+}
+
+func newCollector() *collector {
+	return &collector{setGCPercent: debug.SetGCPercent, freeMemory: debug.FreeOSMemory}
+}
+
+// start counts one start, until done is called.
+func (c *collector) start() (done func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.starting++; c.starting >= manyStarts && c.end == nil {
+		if c.usual = c.setGCPercent(burstGCPercent); c.usual < 0 || c.usual > burstGCPercent { // GOGC asks for even less
+			c.setGCPercent(c.usual)
+		}
+		c.end = time.AfterFunc(burstEnd, c.endBurst)
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.starting--; c.end != nil {
+			c.end.Reset(burstEnd)
+		}
+	}
+}
+
+// endBurst does not wait for starts that hang.
+func (c *collector) endBurst() {
+	c.mu.Lock()
+	ended := c.end != nil
+	if ended {
+		c.setGCPercent(c.usual)
+		c.end.Stop()
+		c.end = nil
+	}
+	c.mu.Unlock()
+	if ended {
+		c.freeMemory()
+	}
+}

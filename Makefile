@@ -92,7 +92,7 @@ SYSTEM_ONLY := ^Test(Admission|ANodeInherits|Apply|AtomicApply|BadFiles|CommandL
 test-newest-containerd: test-binaries
 	$(E2E) -containerd newest -test.skip '$(SYSTEM_ONLY)' -test.timeout 20m
 
-ON_CRUN := ^Test(TheOCIRuntime.*|StartOrder|StopOrder|Probe(Kinds|Verdicts)|RestartPolicies|Sessions(LeaveNothing)?|SecurityContext|Resources|AgentRestartDisturbsNothing|AgentKilledDuringStart|CrashWhileAContainerIsLaunched|SharedShims)$$
+ON_CRUN := ^Test(TheOCIRuntime.*|StartOrder|StopOrder|Probe(Kinds|Verdicts)|RestartPolicies|Sessions(LeaveNothing)?|SecurityContext|Resources|AgentRestartDisturbsNothing|AgentKilledDuringStart|CrashWhileAContainerIsLaunched|SharedShims|SandboxesOutsideTheMountTable)$$
 
 test-crun: setup-crun test-binaries
 	$(E2E) -containerd $(or $(CONTAINERD),system) -oci-runtime crun -test.run '$(if $(filter .,$(RUN)),$(ON_CRUN),$(RUN))' -test.timeout 20m

@@ -92,6 +92,11 @@ func (r *Runtime) runDebugPod(ctx context.Context, req Visit, debug *v1.Pod, has
 	spec.OCI.Process.Args = req.Args // with no $(NAME) expanded
 	spec.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
 	if hasSandbox {
+		release, err := r.sandbox(req.Pod).MountOnNode()
+		defer release(true)
+		if err != nil {
+			return 0, err
+		}
 		r.joinNetwork(spec.OCI, debug, req.Pod)
 	}
 	return r.tasks.RunAttached(ctx, run.id(), spec, task.Streams(streams))

@@ -13,7 +13,9 @@ func (r *Runtime) openNetwork() {
 	cfg := network.Config{
 		ConfDir: r.cfg.CNIConfDir, BinDirs: r.cfg.CNIBinDirs, Bridge: r.cfg.Bridge, Subnet: r.cfg.PodSubnet,
 		ServiceSubnet: r.cfg.ServiceSubnet, MTU: r.cfg.PodMTU, Forwarding: r.cfg.Forwarding,
-		Netns:   func(uid string) string { return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), uid)}.Network() },
+		Netns: func(uid string) string {
+			return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), uid), Store: r.sandboxStore}.Network()
+		},
 		Changed: r.cfg.NetworkChanged, Repaired: r.cfg.NetworkRepaired, Problem: r.cfg.NetworkProblem,
 		PodData: r.podData(), Dir: filepath.Join(r.cfg.RunDir, "network"), Logger: r.cfg.Logger,
 	}

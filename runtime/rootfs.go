@@ -14,12 +14,28 @@ import (
 // Nothing else is made early: mounts, variables and even the command
 // may depend on what the containers before it do.
 func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name string) {
-	next, neverRan := nextContainer(pod, name)
-	if !neverRan {
-		return
+	if next, neverRan := nextContainer(pod, name); neverRan {
+		r.prepareRootfs(ctx, Run{Pod: pod, Container: next.Name})
 	}
-	if image, err := r.images.Inspect(ctx, next.Image); err == nil { // else its own start reports the error
-		r.tasks.PrepareRootfs(ctx, Run{Pod: pod, Container: next.Name}.id(), image.Snapshot, podSnapshotLabels(pod))
+}
+
+// prepareRestart makes the root filesystem for the run that follows, if one surely does, and no other start would be delayed.
+func (r *Runtime) prepareRestart(ctx context.Context, run Run) {
+	if run.Number++; alwaysRestarts(&run.Pod.Spec, run.Container) && r.starts.Len() <= 1 {
+		r.prepareRootfs(ctx, run)
+	}
+}
+
+func alwaysRestarts(spec *v1.PodSpec, name string) bool {
+	if own := podspec.Container(spec, name).RestartPolicy; own != nil {
+		return *own == v1.ContainerRestartPolicyAlways
+	}
+	return spec.RestartPolicy == v1.RestartPolicyAlways && slices.ContainsFunc(spec.Containers, func(c v1.Container) bool { return c.Name == name })
+}
+
+func (r *Runtime) prepareRootfs(ctx context.Context, run Run) {
+	if image, err := r.images.Inspect(ctx, run.container().Image); err == nil { // else its own start reports the error
+		r.tasks.PrepareRootfs(ctx, run.id(), image.Snapshot, podSnapshotLabels(run.Pod))
 	}
 }
 

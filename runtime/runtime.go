@@ -31,6 +31,7 @@ import (
 	"podherd/runtime/internal/keylock"
 	"podherd/runtime/internal/logs"
 	"podherd/runtime/internal/network"
+	"podherd/runtime/internal/sandbox"
 	"podherd/runtime/internal/startqueue"
 	"podherd/runtime/internal/task"
 )
@@ -135,11 +136,15 @@ type Runtime struct {
 	network    *network.Network
 	logs       *logs.Client
 	cgroups    cgroup.Driver
+	moves      cgroup.Moves
 	forks      *cgroup.ForkWatcher
 	oomKills   *cgroup.PodOOMKills
 	masked     []string
 	privileges *privileges
 	starts     *startqueue.Queue
+
+	sandboxStore *sandbox.Store
+	storeFailed  sync.Once
 
 	resolvers keylock.Locks // by UID: held while a pod's resolv.conf is written
 	sessions  *sessions
@@ -167,6 +172,9 @@ func Open(cfg Config) (r *Runtime, err error) {
 		return nil, err
 	}
 	if err := errors.Join(r.keepOldIDs(), r.chooseCgroupDriver()); err != nil {
+		return nil, err
+	}
+	if r.sandboxStore, err = sandbox.OpenStore(filepath.Join(cfg.RunDir, "sandbox-mounts")); err != nil {
 		return nil, err
 	}
 	r.masked, _ = filepath.Glob("/sys/devices/system/cpu/cpu[0-9]*/thermal_throttle")
@@ -209,6 +217,7 @@ func (r *Runtime) Close() error {
 	r.sessions.close()
 	r.tasks.Close()
 	r.network.Close()
+	r.sandboxStore.Close()
 	return errors.Join(r.forks.Close(), r.logs.Close(), r.conn.Close())
 }
 

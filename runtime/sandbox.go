@@ -33,7 +33,7 @@ func (r *Runtime) sandboxes() string { return filepath.Join(r.cfg.RunDir, "sandb
 func (r *Runtime) podData() string   { return filepath.Join(r.cfg.StateDir, "poddata") }
 
 func (r *Runtime) sandbox(pod *v1.Pod) sandbox.Sandbox {
-	return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), string(pod.UID)), Spec: &pod.Spec}
+	return sandbox.Sandbox{Dir: filepath.Join(r.sandboxes(), string(pod.UID)), Spec: &pod.Spec, Store: r.sandboxStore}
 }
 
 // dataPath is a place on disk that lasts as long as the pod.
@@ -89,6 +89,7 @@ func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	if err := r.chooseHandler(pod); err != nil {
 		return at, err
 	}
+	r.storeSandboxIfCrowded(pod)
 	ips := r.HostIPs()
 	if at.HostIP, at.SecondHostIP = firstAndSecond(ips); !pod.Spec.HostNetwork {
 		if ips, err = r.connect(ctx, pod, report); err != nil {

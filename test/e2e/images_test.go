@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -104,6 +106,34 @@ func TestPulls(t *testing.T) {
 			p.Remove()
 			p.WaitGone()
 		})
+	})
+}
+
+func TestTheRootOfARestartIsMadeBeforeTheCrash(t *testing.T) {
+	node.Run(t, func(n *node.Node) {
+		p := start(n, pod("web", app("web", "ls /left; touch /left; "+firstRun("await crash; exit 1"))))
+		spare := func() string {
+			var found []string
+			n.Wait("one root beside the app's", func() bool {
+				running := strings.TrimPrefix(p.State().Container("web").ContainerID, "containerd://")
+				found = regexp.MustCompile(`(?m)^\w+`+podPartOfIDs(p.State())+`\b`).FindAllString(n.Ctr("snapshots", "list"), -1)
+				found = slices.DeleteFunc(found, func(id string) bool { return id == running })
+				return len(found) == 1
+			})
+			return found[0]
+		}
+		next := spare()
+		p.Set("crash")
+		wantEqual(n, "the next run", p.WaitRestarted("web", 1).Container("web").ContainerID, "containerd://"+next)
+		p.WaitMarks("web start", 2)
+		wantMatch(n, n.CLI("logs", "web"), "/left: No such file")
+
+		// A restart does without one that has been removed.
+		p = start(n, pod("other", app("web", firstRun("await crash; exit 1"))))
+		n.Ctr("snapshots", "remove", spare())
+		p.Set("crash")
+		p.WaitMarks("web start", 2)
+		wantEqual(n, "restarts", p.WaitRestarted("web", 1).Container("web").RestartCount, 1)
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,23 +33,17 @@ func (s Sandbox) inNetwork(do func() error) error {
 	if s.Spec.HostNetwork {
 		return do()
 	}
-	pin, err := os.Open(s.path("net"))
+	pin, err := os.Open(s.find("net"))
 	if err != nil {
 		return err
 	}
 	defer pin.Close()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // for good: the thread ends with this goroutine, and the socket keeps its namespace
-		if err = unix.Setns(int(pin.Fd()), unix.CLONE_NEWNET); err != nil {
-			err = fmt.Errorf("enter the pod's network: %w", err)
-			return
+	return onOwnThread(func() error { // a socket keeps its namespace
+		if err := unix.Setns(int(pin.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter the pod's network: %w", err)
 		}
-		err = do()
-	}()
-	<-done
-	return err
+		return do()
+	})
 }
 
 // dialLocalhost gives addresses, since a name would be dialled from other goroutines.

@@ -1,6 +1,6 @@
 // Package sandbox makes what a pod's containers share: namespaces, /dev/shm
 // and the files that name the pod. Bind mounts keep the namespaces alive, so
-// there is no pause container. Read [Sandbox] first.
+// there is no pause container. Read [Sandbox] first, then [Store].
 package sandbox
 
 import (
@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -23,6 +22,8 @@ import (
 type Sandbox struct {
 	Dir  string
 	Spec *v1.PodSpec
+	// Store may hold its mounts in the folder's place.
+	Store *Store
 }
 
 type namespace struct {
@@ -78,7 +79,7 @@ func (s Sandbox) Namespaces() []specs.LinuxNamespace {
 
 // Network returns the path of the pod's own network namespace, or "" if there is none.
 func (s Sandbox) Network() string {
-	if path := s.path("net"); Pinned(path) {
+	if path := s.find("net"); Pinned(path) {
 		return path
 	}
 	return ""
@@ -87,13 +88,13 @@ func (s Sandbox) Network() string {
 // Exists reports whether anything of the sandbox is there.
 func (s Sandbox) Exists() bool {
 	_, err := os.Lstat(s.Dir)
-	return err == nil
+	return err == nil || s.isStored()
 }
 
 // Alive reports whether all its namespaces are there.
 func (s Sandbox) Alive() bool {
-	for _, ns := range s.Pinned() {
-		if !Pinned(ns.Path) {
+	for _, ns := range s.own() {
+		if !Pinned(s.find(ns.name)) {
 			return false
 		}
 	}
@@ -103,7 +104,8 @@ func (s Sandbox) Alive() bool {
 		live, liveErr := os.Stat("/proc/" + string(pid) + "/ns/pid")
 		return pinErr == nil && liveErr == nil && os.SameFile(pin, live)
 	}
-	return s.Exists()
+	_, err := os.Lstat(s.Dir)
+	return err == nil
 }
 
 // Pinned tells a namespace from the empty file that an unmount leaves.
@@ -120,13 +122,7 @@ func (s Sandbox) Create(hostname string) error {
 	if err := unix.Mount("shm", s.path("shm"), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=1777,size=65536k"); err != nil {
 		return fmt.Errorf("mount /dev/shm: %w", err)
 	}
-	done := make(chan error)
-	go func() {
-		// Namespaces belong to a thread. It is never unlocked, so it ends with this goroutine.
-		runtime.LockOSThread()
-		done <- s.enterAndPin(hostname)
-	}()
-	return <-done
+	return onOwnThread(func() error { return s.enterAndPin(hostname) })
 }
 
 func (s Sandbox) enterAndPin(hostname string) error {
@@ -199,6 +195,9 @@ func setLoopbackUp() error {
 
 // Remove undoes as much of Create as was done.
 func (s Sandbox) Remove() error {
+	if err := s.removeFromStore(); err != nil {
+		return err
+	}
 	entries, err := os.ReadDir(s.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -25,13 +25,13 @@ type Queue struct {
 	// MaxHold is how long a caller keeps its slot, so that one that hangs does not block the rest.
 	MaxHold time.Duration
 
-	mu      sync.Mutex
-	free    int
-	waiting [2][]chan struct{} // by priority, oldest first
+	mu          sync.Mutex
+	slots, free int
+	waiting     [2][]chan struct{} // by priority, oldest first
 }
 
 // New returns a queue with that many slots, and a MaxHold of two seconds.
-func New(slots int) *Queue { return &Queue{MaxHold: 2 * time.Second, free: slots} }
+func New(slots int) *Queue { return &Queue{MaxHold: 2 * time.Second, slots: slots, free: slots} }
 
 // Enter waits for a slot, which leave gives back. It fails only if ctx ends.
 func (q *Queue) Enter(ctx context.Context, priority Priority) (leave func(), err error) {
@@ -55,6 +55,13 @@ func (q *Queue) Enter(ctx context.Context, priority Priority) (leave func(), err
 		timeout.Stop()
 		release()
 	}, nil
+}
+
+// Len counts the callers that have a slot or wait for one.
+func (q *Queue) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.slots - q.free + len(q.waiting[Containers]) + len(q.waiting[Sandboxes])
 }
 
 // update hands out the slots that are free after change.

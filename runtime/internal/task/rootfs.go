@@ -8,12 +8,6 @@ import (
 	"github.com/containerd/errdefs"
 )
 
-// preparedRootfs is a root filesystem that waits for its container.
-type preparedRootfs struct {
-	parent string
-	mounts []mount.Mount
-}
-
 // PrepareRootfs makes a container's root filesystem ahead of its start, if that is cheap.
 // The labels must keep it from being collected, and let the caller find it again.
 func (t *Tasks) PrepareRootfs(ctx context.Context, id, parent string, labels map[string]string) {
@@ -21,8 +15,8 @@ func (t *Tasks) PrepareRootfs(ctx context.Context, id, parent string, labels map
 	if err != nil || snapshotter != "overlayfs" {
 		return
 	}
-	if mounts, err := t.Conn.SnapshotService(snapshotter).Prepare(ctx, id, parent, snapshots.WithLabels(labels)); err == nil {
-		t.rootfses.Store(id, preparedRootfs{parent, mounts})
+	if _, err := t.Conn.SnapshotService(snapshotter).Prepare(ctx, id, parent, snapshots.WithLabels(labels)); err == nil {
+		t.rootfses.Store(id, parent)
 	}
 }
 
@@ -37,9 +31,10 @@ func (t *Tasks) ForgetRootfs(podUID string) {
 
 // rootfs returns a root filesystem that no process has used.
 func (t *Tasks) rootfs(ctx context.Context, service snapshots.Snapshotter, id, parent string) ([]mount.Mount, error) {
-	found, _ := t.rootfses.LoadAndDelete(id)
-	if prepared, ok := found.(preparedRootfs); ok && prepared.parent == parent {
-		return prepared.mounts, nil
+	if prepared, _ := t.rootfses.LoadAndDelete(id); prepared == parent {
+		if mounts, err := service.Mounts(ctx, id); err == nil { // it may have waited for months
+			return mounts, nil
+		}
 	}
 	mounts, err := service.Prepare(ctx, id, parent)
 	if errdefs.IsAlreadyExists(err) { // from an earlier try or agent, perhaps of another image

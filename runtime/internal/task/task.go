@@ -42,7 +42,7 @@ type Tasks struct {
 	events       eventCache
 	slots        sync.Map      // the folders of the probe execs that are in use
 	shimWaits    sync.Map      // the ids of the containers whose shims are being asked
-	rootfses     sync.Map      // the preparedRootfs of each id
+	rootfses     sync.Map      // the parent of each root filesystem that waits for its container, by id
 	shimTimeouts sync.Map      // the timedOut of each pod, by podKey
 	retries      keylock.Locks // by id: held while postponed records are deleted
 	postponed    chan struct{} // wakes retryPostponed

@@ -1,0 +1,71 @@
+//go:build root
+
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"podherd/test/internal/node"
+)
+
+func waitSandboxMounts(n *node.Node, want int) {
+	n.Helper()
+	n.Wait(fmt.Sprint(want, " mounts of sandboxes"), func() bool {
+		return strings.Count(n.ReadFile("/proc/self/mountinfo"), " "+node.RunDir+"/sandboxes/") == want
+	})
+}
+
+func TestSandboxesOutsideTheMountTable(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--unshared-pods", "1"}
+		n.Start()
+		startWeb(n, "first")
+		const look = `for ns in net ipc uts; do readlink /proc/self/ns/$ns; done; hostname; cat /dev/shm/note; grep ' /dev/shm ' /proc/mounts; `
+		const serve = "echo hello >/tmp/index.html; httpd -p 8080 -h /tmp; "
+		p := start(n, pod("later", initStep("setup", "echo kept >/dev/shm/note; "+exitsAtOnce),
+			app("web", look+serve+firstRun("await crash; exit 1"))))
+		waitSandboxMounts(n, 4)
+		before, page := n.CLI("logs", "later"), "http://"+p.State().Status.PodIP+":8080"
+		wantMatch(n, before, `\nlater\nkept\nshm /dev/shm tmpfs .*size=65536k`)
+
+		// With no agent and no container, only the kernel holds the sandbox. The flags are for new pods alone.
+		n.Kill(n.Agent)
+		p.Set("crash")
+		n.Wait("the app to end", func() bool { return len(n.Processes("httpd")) == 0 })
+		n.Agent.Flags = []string{"--pods-per-shim", "1"}
+		n.StartAgent()
+		p.WaitRestarted("web", 1)
+		p.WaitMarks("web start", 2)
+		p.WantCount("setup start", 1)
+		wantLogs(n, before, "later")
+		waitSandboxMounts(n, 4)
+
+		wantMatch(n, n.CLI("debug", "later", "--image", node.BusyboxImage, "--", "sh", "-c", "hostname; wget -qO- 127.0.0.1:8080"), `^later\nhello\n$`)
+		waitSandboxMounts(n, 4)
+
+		forward := exec.Command(node.KubectlProgram, n.KubectlArgs("port-forward", "later", ":8080")...)
+		out, err := forward.StdoutPipe()
+		n.Must(err)
+		launch(n, forward)
+		line, _ := bufio.NewReader(out).ReadString('\n')
+		wantEqual(n, "the forwarded answer", httpText("http://"+regexp.MustCompile(`127\S+`).FindString(line)), "hello\n")
+
+		n.Exec("sh", "-ec", "ip -o link show type veth | cut -d ' ' -f 2 | cut -d @ -f 1 | xargs -n 1 ip link delete")
+		n.Wait("the pod to be attached again", func() bool {
+			answer, _ := n.Try("timeout", "2", "busybox", "wget", "-qO-", page)
+			return answer == "hello\n"
+		})
+
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.PowerCut()
+		n.Start()
+		p.WaitMarks("setup start", 2)
+		p.WaitMarks("web start", 3)
+		waitSandboxMounts(n, 0)
+	})
+}

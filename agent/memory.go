@@ -15,6 +15,9 @@ const (
 	burstEnd = time.Second
 )
 
+// freeMemoryAfterStartUp gives back what loading took. An idle agent makes too little garbage for Go to do so soon.
+func freeMemoryAfterStartUp() *time.Timer { return time.AfterFunc(3*time.Second, debug.FreeOSMemory) }
+
 // A collector spends less time on garbage while many pods start, and gives the memory back afterwards.
 type collector struct {
 	setGCPercent func(int) (before int)

@@ -156,6 +156,7 @@ func (a *agent) serve(ctx context.Context, saved []store.Saved) (empty bool, err
 		parts.Go(func() { end(a.exporter.Serve(life, scrapers)) })
 	}
 	systemd.Ready()
+	defer freeMemoryAfterStartUp().Stop()
 
 	select {
 	case <-life.Done():

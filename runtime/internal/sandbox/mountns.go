@@ -100,7 +100,7 @@ func (m mountNamespace) enter(do func() error) error {
 }
 
 func (m mountNamespace) remove() error {
-	for unix.Unmount(string(m), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil { //nolint:revive // the pin, then the mount below it
+	for unix.Unmount(string(m), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil { // the pin, then the mount below it
 	}
 	if err := os.Remove(string(m)); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -1,8 +1,9 @@
 # make install   run podherd as a service here      make uninstall  stop its pods and remove it
 # make package   write a .deb into dist/            make test-vm    test both in a virtual machine
 # docs/guides/install.md describes these.
+# make bench-small   what 30 pods leave of a virtual machine with 256 MiB; see docs/internals/testing.md
 
-.PHONY: install uninstall package test-vm
+.PHONY: install uninstall package vm-binaries test-vm bench-small
 
 install: setup-service build
 	$(AS_ROOT) deploy/install.sh install bin/podherd
@@ -21,9 +22,16 @@ $(VM_IMAGE):
 	$(AS_ROOT) chown -R $$(id -u):$$(id -g) $@.new
 	mv $@.new $@
 
-# make test-vm RUN=TestPowerOff ARGS=-wait-timeout=1m
-test-vm: setup-test setup-vm setup-package build cluster-programs $(VM_IMAGE)
+vm-binaries: setup-test setup-vm setup-package build $(VM_IMAGE)
 	go build -o .cache/vm/registry ./test/vm/registry
 	go test -c -tags $(TAGS),vm -o .cache/vm/vm.test ./test/vm
-	cd test/vm && $(AS_ROOT) $(CURDIR)/.cache/vm/vm.test -test.timeout 60m -test.v -test.run '$(RUN)' -checkout $(CURDIR) \
-		-image "$(CURDIR)/$(VM_IMAGE)" -podherd "$(CURDIR)/bin/podherd" $(ARGS)
+
+VM_TEST = cd test/vm && $(AS_ROOT) $(CURDIR)/.cache/vm/vm.test -test.timeout 60m -test.v -checkout $(CURDIR) \
+	-image "$(CURDIR)/$(VM_IMAGE)" -podherd "$(CURDIR)/bin/podherd"
+
+# make test-vm RUN=TestPowerOff ARGS=-wait-timeout=1m
+test-vm: vm-binaries cluster-programs
+	$(VM_TEST) -test.run '$(RUN)' -test.skip '^TestSmallMachine$$' $(ARGS)
+
+bench-small: vm-binaries
+	$(VM_TEST) -test.run '^TestSmallMachine$$' -cpus=1 -wait-timeout=10m $(ARGS)

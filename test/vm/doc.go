@@ -8,6 +8,7 @@
 // QEMU's guest agent, and files through a read-only disk at /payload.
 //
 // joined_test.go is the exception: its machine runs inside a test node, beside a control plane, and can reach only that.
+// small_test.go has a machine of its own too. It is a measurement, which only `make bench-small` runs.
 //
 // Read service_test.go first. image.sh is the machine's recipe, and pods_test.go builds the pods.
 package vm

@@ -37,6 +37,7 @@ func machineBeside(c *cluster.Cluster) machine {
 	c.Must(buildPayload(dir))
 	m := machine{c.T}
 	m.explainFailure()
+	m.bootNew()
 	m.install()
 	return m
 }

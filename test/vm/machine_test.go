@@ -20,6 +20,7 @@ const installPackage = "dpkg --install /payload/package/*.deb"
 func node(t *testing.T) machine {
 	m := machine{t}
 	if m.explainFailure(); shared.qemu == nil {
+		m.bootNew()
 		m.install()
 	}
 	m.sh("rm -f /srv/trace/*; touch " + traceFile)
@@ -41,11 +42,15 @@ func (m machine) explainFailure() {
 	})
 }
 
-// install boots a new machine, and installs the package.
-func (m machine) install() {
+// bootNew boots a machine that has never had podherd.
+func (m machine) bootNew() {
 	m.t.Helper()
 	m.must(onHost("cp", "--sparse=always", filepath.Join(*imageDir, "disk.raw"), shared.dir))
 	m.boot()
+}
+
+func (m machine) install() {
+	m.t.Helper()
 	m.sh("mkdir -p /etc/podherd/images /srv/trace; cp /payload/test.tar /etc/podherd/images; " + installPackage + "; sync")
 }
 

@@ -30,7 +30,8 @@ var (
 var shared struct {
 	dir  string
 	nic  string // as QEMU takes it
-	qemu *qemu  // nil before the first test, and after one has failed
+	size size
+	qemu *qemu // nil before the first test, and after one has failed
 
 	boots int
 	cpu   time.Duration // what QEMU has used: unlike the time taken, it hardly depends on the host's load
@@ -57,7 +58,7 @@ func runTests(m *testing.M) (int, error) {
 		return 1, err
 	}
 	defer os.RemoveAll(shared.dir)
-	shared.nic = "none"
+	shared.nic, shared.size = "none", usualSize
 	if err := buildPayload(shared.dir); err != nil {
 		return 1, err
 	}

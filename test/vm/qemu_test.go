@@ -30,9 +30,14 @@ type qemu struct {
 }
 
 // All but the first line spare an emulated machine work that no test depends on.
-const kernelFlags = "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 no_timer_check hugepages=4 " +
+const kernelFlags = "root=/dev/vda rw console=ttyS0 loglevel=4 panic=-1 no_timer_check " +
 	"mitigations=off cryptomgr.notests tsc=reliable norandmaps nokaslr randomize_kstack_offset=off " +
 	"init_on_alloc=0 transparent_hugepage=never audit=0 systemd.show_status=error"
+
+// size is a machine's memory, and how many pages of 2 MiB it sets aside from that.
+type size struct{ mebibytes, hugePages int }
+
+var usualSize = size{mebibytes: 1536, hugePages: 4}
 
 // accelerator asks for hardware support as well as /dev/kvm: some cloud machines offer a KVM
 // without it, on which an ordinary kernel hangs before its first word.
@@ -53,10 +58,10 @@ func startQEMU(dir string) (*qemu, error) {
 	defer output.Close()
 
 	cmd := exec.Command("qemu-system-x86_64",
-		"-accel", accelerator(), "-smp", strconv.Itoa(*cpus), "-m", "1536",
+		"-accel", accelerator(), "-smp", strconv.Itoa(*cpus), "-m", strconv.Itoa(shared.size.mebibytes),
 		"-nodefaults", "-nic", shared.nic, "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(*imageDir, "vmlinuz"), "-initrd", filepath.Join(*imageDir, "initrd"),
-		"-append", kernelFlags,
+		"-append", kernelFlags+" hugepages="+strconv.Itoa(shared.size.hugePages),
 		// What the guest has sent to a raw disk is in the host's cache, so it survives the end of QEMU.
 		"-drive", "file=disk.raw,format=raw,if=virtio,cache=unsafe",
 		"-drive", "file=payload.raw,format=raw,if=virtio,readonly=on",

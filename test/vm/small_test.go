@@ -1,0 +1,180 @@
+//go:build vm
+
+package vm
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+const smallPods = 30
+
+func TestSmallMachine(t *testing.T) {
+	discardMachine()
+	shared.size = size{mebibytes: 256}
+	t.Cleanup(func() {
+		discardMachine()
+		shared.size = usualSize
+	})
+	m := machine{t}
+	m.explainFailure()
+	m.bootNew()
+	m.watchMemory()
+	m.reportMemory("before podherd is installed")
+	m.install()
+	m.sh("cd /srv/trace; touch log alive ready")
+	m.reportMemory("with no pods")
+
+	var pods []*v1.Pod
+	for i := range smallPods {
+		pods = append(pods, probedServer(fmt.Sprint("web-", i)))
+	}
+	m.apply(pods...)
+	servers := m.waitServers(0)
+	m.wantSteady(servers, 6)
+	m.reportMemory("with the pods")
+
+	m.sh("systemctl restart podherd")
+	m.wantSteady(servers, 3)
+	m.reportMemory("after a restart of the agent")
+
+	// MemAvailable counts the code of running programs as free, so see that an app really gets its part.
+	m.apply(hog("holder", "dd if=/dev/zero count=1 bs=24M | { head -c 1 >/dev/null; echo holder holds >>/trace/log; sleep 86400; } & true"))
+	m.waitTrace("holder start", "holder holds")
+	m.wantSteady(servers, 2)
+	m.reportMemory("with one more pod, which holds 24 MiB")
+	m.sh("rm /etc/podherd/manifests/holder.yaml")
+	m.waitOutput("pgrep -cf 'holder [h]olds|bs=[2]4M' || true", "0")
+	m.wantNoShortage()
+
+	// By default the pods' shared limit is more than this machine has left, so one that grows would stall it.
+	m.sh(`cp /etc/default/podherd /run/defaults; echo 'PODHERD_FLAGS="--system-reserved memory=150Mi"' >/etc/default/podherd
+		systemctl restart podherd; mv /run/defaults /etc/default/podherd`)
+	t.Logf("with memory reserved, a growing pod held %d MiB when it was evicted", m.growUntilEvicted())
+	m.wantSteady(servers, 1)
+	m.reportMemory("after that eviction")
+	m.sh("rm /etc/podherd/manifests/grower.yaml")
+
+	m.shutDown("reboot")
+	m.boot()
+	m.watchMemory()
+	servers = m.waitServers(1)
+	m.wantSteady(servers, 3)
+	m.reportMemory("after a reboot")
+	m.wantNoShortage()
+}
+
+// probedServer logs each request. Its probes are as by default, but for a timeout that suits an emulated machine.
+func probedServer(name string) *v1.Pod {
+	get := func(path string) *v1.Probe {
+		p := probe(v1.ProbeHandler{HTTPGet: &v1.HTTPGetAction{Path: path, Port: intstr.FromInt(8080)}})
+		p.PeriodSeconds, p.FailureThreshold = 10, 3
+		return p
+	}
+	c := container("web", "trap exit TERM; httpd -f -vv -p 8080 -h /trace & wait")
+	c.LivenessProbe, c.ReadinessProbe = get("/alive"), get("/ready")
+	p := pod(name, c)
+	p.Labels = map[string]string{"app": "web"}
+	return p
+}
+
+// server changes if its pod is restarted, or is not ready for a moment.
+type server struct {
+	containerID, readySince string
+	restarts                int32
+}
+
+// readyServers goes by the pods' names.
+func (m machine) readyServers() map[string]server {
+	m.t.Helper()
+	var pods v1.PodList
+	m.must(json.Unmarshal([]byte(m.sh("podherd get pods -l app=web -o json")), &pods))
+	servers := map[string]server{}
+	for _, p := range pods.Items {
+		for _, c := range p.Status.Conditions {
+			if c.Type == v1.PodReady && c.Status == v1.ConditionTrue {
+				web := status(&p, "web")
+				servers[p.Name] = server{web.ContainerID, c.LastTransitionTime.String(), web.RestartCount}
+			}
+		}
+	}
+	return servers
+}
+
+// waitServers waits until all are ready, and fails unless each has been restarted that often.
+func (m machine) waitServers(restarts int32) (servers map[string]server) {
+	m.t.Helper()
+	m.waitOutput("pgrep -cf '^sh -c trap.*[h]ttpd'", fmt.Sprint(smallPods)) // the cheapest sign to poll
+	m.eventually(func() error {
+		if servers = m.readyServers(); len(servers) != smallPods {
+			return fmt.Errorf("%d of %d pods are ready", len(servers), smallPods)
+		}
+		return nil
+	})
+	for name, s := range servers {
+		if s.restarts != restarts {
+			m.t.Errorf("pod %s was restarted %d times, want %d", name, s.restarts, restarts)
+		}
+	}
+	return servers
+}
+
+// countProbes says how often each line about a request is in each server's log.
+func (m machine) countProbes() map[string]int {
+	m.t.Helper()
+	counts := map[string]int{}
+	for line := range strings.Lines(m.sh("cd /var/log/pods; grep -o 'url:/.*' default_web-*/web/*.log || true")) {
+		folder, _, _ := strings.Cut(line, "/")
+		_, path, _ := strings.Cut(strings.TrimSpace(line), "url:")
+		counts[folder+path]++
+	}
+	return counts
+}
+
+// wantSteady lets every server answer both its probes some more times, and checks that nothing has been disturbed.
+func (m machine) wantSteady(servers map[string]server, rounds int) {
+	m.t.Helper()
+	before := m.countProbes()
+	m.eventually(func() error {
+		now := m.countProbes()
+		for probe, count := range now {
+			if count < before[probe]+rounds {
+				return fmt.Errorf("%s was asked for %d more times, want %d", probe, count-before[probe], rounds)
+			}
+		}
+		if len(now) != 2*smallPods {
+			return fmt.Errorf("%d probes have run, want %d", len(now), 2*smallPods)
+		}
+		return nil
+	})
+	if now := m.readyServers(); !maps.Equal(now, servers) {
+		m.t.Errorf("the ready pods went from\n%v\nto\n%v", servers, now)
+	}
+	m.wantOutput("grep oom_kill /proc/vmstat; systemctl show --value --property=NRestarts podherd containerd | xargs", "oom_kill 0\n0 0")
+}
+
+// wantNoShortage covers the time since the boot.
+func (m machine) wantNoShortage() {
+	m.t.Helper()
+	if found := m.sh("journalctl -b -u podherd | grep -iE 'evict|pressure' || true"); found != "" {
+		m.t.Errorf("the node was short:\n%s", found)
+	}
+}
+
+// growUntilEvicted runs a pod that takes 2 MiB more every two seconds, and returns how many it got.
+func (m machine) growUntilEvicted() int {
+	m.t.Helper()
+	p := hog("grower", "while :; do dd if=/dev/zero count=1 bs=2M | sleep 86400 & echo grower grew >>/trace/log; sleep 2; done")
+	p.Spec.Containers[0].Resources = v1.ResourceRequirements{}
+	m.apply(p)
+	m.waitOutput("grep -m 1 grew "+traceFile, "grower grew")
+	m.waitOutput("pgrep -cf 'grower [g]rew' || true", "0") // a podherd command would take memory from it
+	m.waitEvent("grower", "Evicted", "low on resource: memory")
+	return 2 * m.number("grep -c 'grower grew' "+traceFile)
+}

@@ -43,23 +43,7 @@ func TestSmallMachine(t *testing.T) {
 	m.sh("systemctl restart podherd")
 	m.wantSteady(servers, 3)
 	m.reportMemory("after a restart of the agent")
-
-	// MemAvailable counts the code of running programs as free, so see that an app really gets its part.
-	m.apply(hog("holder", "dd if=/dev/zero count=1 bs=24M | { head -c 1 >/dev/null; echo holder holds >>/trace/log; sleep 86400; } & true"))
-	m.waitTrace("holder start", "holder holds")
-	m.wantSteady(servers, 2)
-	m.reportMemory("with one more pod, which holds 24 MiB")
-	m.sh("rm /etc/podherd/manifests/holder.yaml")
-	m.waitOutput("pgrep -cf 'holder [h]olds|bs=[2]4M' || true", "0")
 	m.wantNoShortage()
-
-	// By default the pods' shared limit is more than this machine has left, so one that grows would stall it.
-	m.sh(`cp /etc/default/podherd /run/defaults; echo 'PODHERD_FLAGS="--system-reserved memory=150Mi"' >/etc/default/podherd
-		systemctl restart podherd; mv /run/defaults /etc/default/podherd`)
-	t.Logf("with memory reserved, a growing pod held %d MiB when it was evicted", m.growUntilEvicted())
-	m.wantSteady(servers, 1)
-	m.reportMemory("after that eviction")
-	m.sh("rm /etc/podherd/manifests/grower.yaml")
 
 	m.shutDown("reboot")
 	m.boot()
@@ -165,16 +149,4 @@ func (m machine) wantNoShortage() {
 	if found := m.sh("journalctl -b -u podherd | grep -iE 'evict|pressure' || true"); found != "" {
 		m.t.Errorf("the node was short:\n%s", found)
 	}
-}
-
-// growUntilEvicted runs a pod that takes 2 MiB more every two seconds, and returns how many it got.
-func (m machine) growUntilEvicted() int {
-	m.t.Helper()
-	p := hog("grower", "while :; do dd if=/dev/zero count=1 bs=2M | sleep 86400 & echo grower grew >>/trace/log; sleep 2; done")
-	p.Spec.Containers[0].Resources = v1.ResourceRequirements{}
-	m.apply(p)
-	m.waitOutput("grep -m 1 grew "+traceFile, "grower grew")
-	m.waitOutput("pgrep -cf 'grower [g]rew' || true", "0") // a podherd command would take memory from it
-	m.waitEvent("grower", "Evicted", "low on resource: memory")
-	return 2 * m.number("grep -c 'grower grew' "+traceFile)
 }

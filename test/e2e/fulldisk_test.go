@@ -220,7 +220,8 @@ func postponeACleanup(n *node.Node) (free func()) {
 	n.WriteFile(reserve, "")
 	defer os.Remove(reserve)
 	for try := range 10 {
-		p := start(n, pod(fmt.Sprint("stopped-", try), app("web", exitsOnTerm)))
+		// With Always it would have a root filesystem for its restart, whose making leaves free pages in that database.
+		p := start(n, pod(fmt.Sprint("stopped-", try), policy(v1.RestartPolicyOnFailure), app("web", exitsOnTerm)))
 		free = n.FillDisk("/var/lib")
 		n.CLI("stop", p.Spec.Name)
 		var postponed bool

@@ -43,9 +43,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		return Started{}, &Error{"CreateContainerError", err}
 	}
 	defer leave()
-	if r.starts.Len() <= 2 { // among more starts, the CPUs have other work during that wait
-		defer r.moves.Expect(r.cgroups)()
-	}
+	r.moves.Expect(r.cgroups, string(run.Pod.UID), run.id())
 	r.makeRoom(false)
 	r.oomKills.Watch(string(run.Pod.UID))
 	release, err := r.sandbox(run.Pod).MountOnNode()
@@ -54,12 +52,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		return Started{}, &Error{"CreateContainerError", fmt.Errorf("mount the pod's sandbox: %w", err)}
 	}
 	started, err := r.tasks.Start(ctx, task.Request{
-		ID:        run.id(),
-		BuildSpec: func(ctx context.Context) (task.ContainerSpec, error) { return r.buildSpec(ctx, run) },
-		DuringCreate: func(ctx context.Context) {
-			r.prepareNextRootfs(ctx, run.Pod, run.Container)
-			r.prepareRestart(ctx, run)
-		},
+		ID:           run.id(),
+		BuildSpec:    func(ctx context.Context) (task.ContainerSpec, error) { return r.buildSpec(ctx, run) },
+		DuringCreate: func(ctx context.Context) { r.prepareNextRootfs(ctx, run.Pod, run.Container) },
 		OutputConnected: func(ctx context.Context) {
 			if err := r.logs.Attach(ctx, run.log()); err != nil {
 				r.cfg.Logger.Warn("cannot keep a container's output", "pod", run.Pod.Namespace+"/"+run.Pod.Name, "container", run.Container, "reason", err)
@@ -68,6 +63,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	})
 	release(err == nil)
 	if err == nil {
+		r.prepareRestartLater(run)
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil
 	}
 	if _, launch := errors.AsType[*task.LaunchError](err); launch {

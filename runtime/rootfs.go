@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -19,11 +20,21 @@ func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name strin
 	}
 }
 
-// prepareRestart makes the root filesystem for the run that follows, if one surely does, and no other start would be delayed.
-func (r *Runtime) prepareRestart(ctx context.Context, run Run) {
-	if run.Number++; alwaysRestarts(&run.Pod.Spec, run.Container) && r.starts.Len() <= 1 {
-		r.prepareRootfs(ctx, run)
+// prepareRestartLater makes the root filesystem for the run that follows, if one surely does, and no start would be delayed.
+func (r *Runtime) prepareRestartLater(run Run) {
+	const delay = 500 * time.Millisecond // by which the pod's other containers have mostly started
+	if run.Number++; !alwaysRestarts(&run.Pod.Spec, run.Container) {
+		return
 	}
+	time.AfterFunc(delay, func() {
+		ctx := context.Background()
+		_ = r.removals.Do(ctx, string(run.Pod.UID), func() error {
+			if r.starts.Idle() && r.SandboxAlive(run.Pod) {
+				r.prepareRootfs(ctx, run)
+			}
+			return nil
+		})
+	})
 }
 
 func alwaysRestarts(spec *v1.PodSpec, name string) bool {

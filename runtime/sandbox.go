@@ -166,6 +166,10 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 	if err := checkUID(pod); err != nil {
 		return err
 	}
+	return r.removals.Do(ctx, string(pod.UID), func() error { return r.removeSandbox(ctx, pod) })
+}
+
+func (r *Runtime) removeSandbox(ctx context.Context, pod *v1.Pod) error {
 	left, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err

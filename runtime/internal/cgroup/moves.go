@@ -3,6 +3,7 @@ package cgroup
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,41 +22,44 @@ const (
 // launched, the agent moves itself to the cgroup that it is in, which changes nothing and has that wait early.
 type Moves struct {
 	mu       sync.Mutex
-	expected int
-	until    time.Time
-	moving   bool
+	expected []expectedMove // not empty while run runs
 }
 
-// Expect says that a process will soon be moved. It does not block. Call done when that is over.
-func (m *Moves) Expect(d Driver) (done func()) { return m.expect(d.moveInPlace) }
+type expectedMove struct {
+	until    time.Time
+	happened func() bool
+}
 
-func (m *Moves) expect(move func()) (done func()) {
+// Expect says that a container's first process will soon be moved into its cgroup. It does not block.
+func (m *Moves) Expect(d Driver, uid, id string) {
+	m.expect(d.moveInPlace, func() bool { return d.hasProcess(uid, id) })
+}
+
+func (m *Moves) expect(move func(), happened func() bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.expected, m.until = m.expected+1, time.Now().Add(maxMoveWait)
-	if !m.moving {
-		m.moving = true
+	if m.expected = append(m.expected, expectedMove{time.Now().Add(maxMoveWait), happened}); len(m.expected) == 1 {
 		go m.run(move)
 	}
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.expected--
-	}
 }
 
+// run ends as early as it can: a move that comes too late has the wait again, and holds up all work on cgroups meanwhile.
 func (m *Moves) run(move func()) {
-	for m.goesOn() {
+	for goesOn := true; goesOn; {
 		move()
 		time.Sleep(movePause)
+		m.mu.Lock()
+		m.expected = slices.DeleteFunc(m.expected, func(e expectedMove) bool { return !time.Now().Before(e.until) || e.happened() })
+		goesOn = len(m.expected) > 0
+		m.mu.Unlock()
 	}
 }
 
-func (m *Moves) goesOn() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.moving = m.expected > 0 && time.Now().Before(m.until)
-	return m.moving
+func (d Driver) hasProcess(uid, id string) bool {
+	return slices.ContainsFunc(d.containerNames(id), func(name string) bool {
+		count, err := os.ReadFile(filepath.Join(d.dir("pids", d.podPath(uid)), name, "pids.current"))
+		return err == nil && string(count) != "0\n"
+	})
 }
 
 // moveInPlace may fail: the start then only takes longer.

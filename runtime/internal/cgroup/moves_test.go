@@ -19,13 +19,15 @@ func TestMovesLastOnlyWhileOneIsExpected(t *testing.T) {
 				t.Errorf("%s: %d moves, want %d", when, got, moves)
 			}
 		}
-		first, second := m.expect(move), m.expect(move)
+		var first, second atomic.Bool
+		m.expect(move, first.Load)
+		m.expect(move, second.Load)
 		want("two starts", 10*time.Millisecond, 3)
-		first()
+		first.Store(true)
 		want("one is left", 8*time.Millisecond, 2)
-		second()
+		second.Store(true)
 		want("none is left", time.Minute, 0)
-		defer m.expect(move)()
+		m.expect(move, func() bool { return false })
 		want("a start that hangs", time.Minute, 25)
 	})
 }

@@ -57,11 +57,11 @@ func (q *Queue) Enter(ctx context.Context, priority Priority) (leave func(), err
 	}, nil
 }
 
-// Len counts the callers that have a slot or wait for one.
-func (q *Queue) Len() int {
+// Idle reports whether no caller has a slot.
+func (q *Queue) Idle() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.slots - q.free + len(q.waiting[Containers]) + len(q.waiting[Sandboxes])
+	return q.free == q.slots
 }
 
 // update hands out the slots that are free after change.

@@ -170,14 +170,16 @@ func (s *Store) quarantine(path string, why error) {
 // even if one fails, unless the pod is provisional.
 func (s *Store) Save(pod Pod, durable bool) error {
 	livePath, durablePath := s.paths(pod.UID)
-	file := podFile{Format: state.Format, BootID: s.bootID, Pod: pod}
-	var err error
+	data, err := json.Marshal(podFile{Format: state.Format, BootID: s.bootID, Pod: pod})
+	if err != nil {
+		return err
+	}
 	if durable { // first, so that no agent resumes from a step that a power cut would undo
-		if err = state.WriteJSON(state.Write, durablePath, file); err != nil && pod.Provisional {
+		if err = state.Write(durablePath, data); err != nil && pod.Provisional {
 			return err
 		}
 	}
-	liveErr := state.WriteJSON(state.Replace, livePath, file)
+	liveErr := state.Replace(livePath, data)
 	if durable && err == nil && liveErr != nil {
 		_ = os.Remove(livePath) // it would hide the newer one
 	}

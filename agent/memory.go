@@ -11,7 +11,7 @@ const (
 	manyStarts = 4
 	// burstGCPercent is Go's default. The agent's own, lower one would mean a collection for every pod.
 	burstGCPercent = 100
-	// burstEnd is how long after its last start a burst ends.
+	// burstEnd is how long after it last had that many a burst ends.
 	burstEnd = time.Second
 )
 
@@ -46,7 +46,7 @@ func (c *collector) start() (done func()) {
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.starting--; c.end != nil {
+		if c.starting--; c.end != nil && c.starting >= manyStarts-1 {
 			c.end.Reset(burstEnd)
 		}
 	}

@@ -22,11 +22,16 @@ func TestCollectorInABurstOfStarts(t *testing.T) {
 			first, second, hanging := c.start(), c.start(), c.start()
 			want("a few starts", time.Minute, usual, 0)
 			fourth := c.start()
-			for _, done := range []func(){first, second, fourth} {
+			for range 3 {
 				want("many starts", 900*time.Millisecond, inBurst, 0)
-				done()
+				fourth()
+				fourth = c.start()
 			}
-			want("only one that hangs is left", 1100*time.Millisecond, usual, 1)
+			for _, done := range []func(){first, second, fourth} {
+				done()
+				time.Sleep(400 * time.Millisecond)
+			}
+			want("fewer starts, one of which hangs", 0, usual, 1)
 			hanging()
 			want("none is left", time.Minute, usual, 1)
 		})

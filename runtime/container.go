@@ -46,9 +46,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	r.moves.Expect(r.cgroups, string(run.Pod.UID), run.id())
 	r.makeRoom(false)
 	r.oomKills.Watch(string(run.Pod.UID))
-	release, err := r.sandbox(run.Pod).MountOnNode()
-	if err != nil {
-		release(false)
+	if err := r.sandbox(run.Pod).MountOnNode(run.id()); err != nil {
 		return Started{}, &Error{"CreateContainerError", fmt.Errorf("mount the pod's sandbox: %w", err)}
 	}
 	started, err := r.tasks.Start(ctx, task.Request{
@@ -61,7 +59,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 			}
 		},
 	})
-	release(err == nil)
+	if err == nil || ctx.Err() == nil && !daemon.IsShimTimeout(err) { // else the OCI runtime may still be at work
+		r.sandbox(run.Pod).Release(run.id())
+	}
 	if err == nil {
 		r.prepareRestartLater(run)
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil

@@ -92,9 +92,8 @@ func (r *Runtime) runDebugPod(ctx context.Context, req Visit, debug *v1.Pod, has
 	spec.OCI.Process.Args = req.Args // with no $(NAME) expanded
 	spec.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
 	if hasSandbox {
-		release, err := r.sandbox(req.Pod).MountOnNode()
-		defer release(true)
-		if err != nil {
+		defer r.sandbox(req.Pod).Release(run.id())
+		if err := r.sandbox(req.Pod).MountOnNode(run.id()); err != nil {
 			return 0, err
 		}
 		r.joinNetwork(spec.OCI, debug, req.Pod)

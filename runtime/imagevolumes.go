@@ -72,7 +72,7 @@ func (r *Runtime) mountView(ctx context.Context, pod *v1.Pod, image images.Image
 		return err
 	}
 	service, key := r.conn.SnapshotService(name), fmt.Sprintf("podherd-volume-%s-%s", pod.UID, image.Snapshot)
-	mounts, err := service.View(ctx, key, image.Snapshot, snapshots.WithLabels(podSnapshotLabels(pod)))
+	mounts, err := service.View(ctx, key, image.Snapshot, snapshots.WithLabels(r.podSnapshotLabels(pod)))
 	if errdefs.IsAlreadyExists(err) {
 		mounts, err = service.Mounts(ctx, key)
 	}
@@ -95,14 +95,20 @@ func (r *Runtime) removeVolumes(ctx context.Context, pod *v1.Pod) error {
 }
 
 func (r *Runtime) removeSnapshots(ctx context.Context, pod *v1.Pod) error {
+	return r.eachSnapshot(ctx, labelUID, string(pod.UID), func(service snapshots.Snapshotter, found snapshots.Info) error {
+		return daemon.IgnoreNotFound(service.Remove(ctx, found.Name))
+	})
+}
+
+func (r *Runtime) eachSnapshot(ctx context.Context, label, value string, visit func(snapshots.Snapshotter, snapshots.Info) error) error {
 	name, err := r.conn.Snapshotter(ctx)
 	if err != nil {
 		return err
 	}
 	service := r.conn.SnapshotService(name)
-	return daemon.IgnoreNotFound(service.Walk(ctx, func(ctx context.Context, view snapshots.Info) error {
-		return daemon.IgnoreNotFound(service.Remove(ctx, view.Name))
-	}, fmt.Sprintf("labels.%q==%q", labelUID, pod.UID)))
+	return daemon.IgnoreNotFound(service.Walk(ctx, func(_ context.Context, found snapshots.Info) error {
+		return visit(service, found)
+	}, fmt.Sprintf("labels.%q==%q", label, value)))
 }
 
 func (r *Runtime) declaredPath(run Run) string { return r.dataPath(run.Pod.UID, "declared", run.id()) }

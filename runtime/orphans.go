@@ -10,9 +10,12 @@ import (
 	"time"
 
 	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/snapshots"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/runtime/internal/daemon"
 )
 
 // Pods lists the pods of which anything is on the machine. They have only a
@@ -32,6 +35,12 @@ func (r *Runtime) Pods(ctx context.Context) ([]*v1.Pod, error) {
 			add(entry.Name(), "", "")
 		}
 	}
+	// A snapshot can outlast the rest of its pod, if a reboot came while its removal was postponed.
+	// After a failure here, the next agent finds it.
+	_ = r.eachSnapshot(ctx, daemon.OwnerLabel, r.conn.Owner, func(_ snapshots.Snapshotter, found snapshots.Info) error {
+		add(found.Labels[labelUID], "", "")
+		return nil
+	})
 	for _, record := range records {
 		add(record.Labels[labelUID], record.Labels[labelNamespace], record.Labels[labelPod])
 	}

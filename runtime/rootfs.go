@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/lifecycle/podspec"
+	"podherd/runtime/internal/daemon"
 )
 
 // prepareNextRootfs makes the root filesystem for the first run of the container
@@ -46,7 +47,7 @@ func alwaysRestarts(spec *v1.PodSpec, name string) bool {
 
 func (r *Runtime) prepareRootfs(ctx context.Context, run Run) {
 	if image, err := r.images.Inspect(ctx, run.container().Image); err == nil { // else its own start reports the error
-		r.tasks.PrepareRootfs(ctx, run.id(), image.Snapshot, podSnapshotLabels(run.Pod))
+		r.tasks.PrepareRootfs(ctx, run.id(), image.Snapshot, r.podSnapshotLabels(run.Pod))
 	}
 }
 
@@ -62,6 +63,6 @@ func nextContainer(pod *v1.Pod, name string) (next *v1.Container, neverRan bool)
 }
 
 // podSnapshotLabels keep a snapshot that no container holds, until the pod's sandbox is removed.
-func podSnapshotLabels(pod *v1.Pod) map[string]string {
-	return map[string]string{labelUID: string(pod.UID), "containerd.io/gc.root": "pod"}
+func (r *Runtime) podSnapshotLabels(pod *v1.Pod) map[string]string {
+	return map[string]string{daemon.OwnerLabel: r.conn.Owner, labelUID: string(pod.UID), "containerd.io/gc.root": "pod"}
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -127,6 +128,14 @@ func TestTheRootOfARestartIsMadeBeforeTheCrash(t *testing.T) {
 		wantEqual(n, "the next run", p.WaitRestarted("web", 1).Container("web").ContainerID, "containerd://"+next)
 		p.WaitMarks("web start", 2)
 		wantMatch(n, n.CLI("logs", "web"), "/left: No such file")
+
+		// One that is all that is left of a pod goes at the agent's next start.
+		var info struct{ Labels map[string]string }
+		n.Must(json.Unmarshal([]byte(n.Ctr("snapshots", "info", spare())), &info))
+		n.Ctr("snapshots", "prepare", "leftover")
+		n.Ctr("snapshots", "label", "leftover", "podherd/owner="+info.Labels["podherd/owner"], "io.kubernetes.pod.uid=gone")
+		n.CrashAgent()
+		n.Wait("the leftover to go", func() bool { return !strings.Contains(n.Ctr("snapshots", "list"), "leftover") })
 
 		// A restart does without one that has been removed.
 		p = start(n, pod("other", app("web", firstRun("await crash; exit 1"))))

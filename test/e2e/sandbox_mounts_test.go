@@ -8,7 +8,10 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
+
+	v1 "k8s.io/api/core/v1"
 
 	"podherd/test/internal/node"
 )
@@ -67,5 +70,22 @@ func TestSandboxesOutsideTheMountTable(t *testing.T) {
 		p.WaitMarks("setup start", 2)
 		p.WaitMarks("web start", 3)
 		waitSandboxMounts(n, 0)
+
+		// A mount namespace's pin cannot be copied, so it must not be in the way of a pod that mounts its folder.
+		for _, mode := range []v1.MountPropagationMode{v1.MountPropagationNone, v1.MountPropagationHostToContainer, v1.MountPropagationBidirectional} {
+			spec := pod(strings.ToLower(string(mode)), app("web", exitsOnTerm))
+			spec.Spec.Volumes = append(spec.Spec.Volumes, v1.Volume{Name: "run", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/run"}}})
+			c := &spec.Spec.Containers[0]
+			c.SecurityContext = &v1.SecurityContext{Privileged: new(true)}
+			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: "run", MountPath: "/node-run", MountPropagation: &mode})
+			start(n, spec)
+		}
+
+		lost := start(n, pod("lost", initStep("setup", exitsAtOnce), app("web", firstRun("await crash; exit 1"))))
+		waitSandboxMounts(n, 0)
+		n.Must(syscall.Unmount(node.RunDir+"/sandbox-mounts", syscall.MNT_DETACH))
+		lost.Set("crash")
+		lost.WaitMarks("setup start", 2)
+		lost.WaitMarks("web start", 2)
 	})
 }

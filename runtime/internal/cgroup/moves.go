@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,11 +66,19 @@ func (d Driver) hasProcess(uid, id string) bool {
 // moveInPlace may fail: the start then only takes longer.
 func (d Driver) moveInPlace() {
 	membership, _ := os.ReadFile("/proc/self/cgroup")
-	if path, found := ownPath(string(membership), d.V2); found {
-		if file, err := os.OpenFile(filepath.Join(d.dir("pids", path), "cgroup.procs"), os.O_WRONLY, 0); err == nil {
-			_, _ = file.WriteString(strconv.Itoa(os.Getpid()))
-			_ = file.Close()
-		}
+	path, found := ownPath(string(membership), d.V2)
+	if !found {
+		return
+	}
+	file, err := os.OpenFile(filepath.Join(d.dir("pids", path), "cgroup.procs"), os.O_RDWR, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	// In a cgroup namespace with another's mount, the path leads to some other cgroup.
+	members, _ := io.ReadAll(file)
+	if pid := strconv.Itoa(os.Getpid()); slices.Contains(strings.Fields(string(members)), pid) {
+		_, _ = file.WriteString(pid)
 	}
 }
 

@@ -27,7 +27,7 @@ type Store struct {
 	sandboxes keylock.Locks            // by folder: held while its mounts change
 
 	mu    sync.Mutex
-	users map[string]int // by folder: how many need its mounts on the node
+	users map[string][]string // by folder: the containers that need its mounts on the node
 }
 
 type openRoot struct {
@@ -40,7 +40,7 @@ var storable = []string{"net", "uts", "ipc", "shm"}
 
 // OpenStore adopts the namespace that is pinned at the path, if there is one.
 func OpenStore(pin string) (*Store, error) {
-	st := &Store{namespace: mountNamespace(pin), users: map[string]int{}}
+	st := &Store{namespace: mountNamespace(pin), users: map[string][]string{}}
 	if Pinned(pin) {
 		if err := st.open(); err != nil {
 			return nil, fmt.Errorf("open the pods' sandboxes: %w", err)
@@ -126,13 +126,27 @@ func (st *Store) change(s Sandbox, do func() error) error {
 	})
 }
 
-func (st *Store) addUsers(s Sandbox, count int) (users int) {
+// setUser records whether a container needs the sandbox's mounts on the node.
+func (st *Store) setUser(s Sandbox, id string, needs bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	if st.users[s.Dir] += count; st.users[s.Dir] == 0 {
+	if st.users[s.Dir] = slices.DeleteFunc(st.users[s.Dir], func(other string) bool { return other == id }); needs {
+		st.users[s.Dir] = append(st.users[s.Dir], id)
+	} else if len(st.users[s.Dir]) == 0 {
 		delete(st.users, s.Dir)
 	}
-	return st.users[s.Dir]
+}
+
+func (st *Store) hasUsers(s Sandbox) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return len(st.users[s.Dir]) > 0
+}
+
+func (st *Store) forgetUsers(s Sandbox) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	delete(st.users, s.Dir)
 }
 
 func (s Sandbox) storedPath(name string) string { return s.Store.path(filepath.Base(s.Dir), name) }
@@ -185,19 +199,14 @@ func (s Sandbox) AddToStore(network bool) error {
 	})
 }
 
-// MountOnNode puts a stored sandbox's mounts where [Sandbox.Namespaces] and [Sandbox.Shm] say, until
-// release. They stay there after a start that is not over, since the OCI runtime may yet look for them.
-func (s Sandbox) MountOnNode() (release func(over bool), err error) {
+// MountOnNode puts a stored sandbox's mounts where [Sandbox.Namespaces] and [Sandbox.Shm] say, for
+// the start of one container. They stay until [Sandbox.Release] is called with the same id.
+func (s Sandbox) MountOnNode(id string) error {
 	if !s.isStored() {
-		return func(bool) {}, nil
+		return nil
 	}
-	s.Store.addUsers(s, 1)
-	release = func(over bool) {
-		if s.Store.addUsers(s, -1) == 0 && over {
-			go s.unmountOnNode() // each unmount waits for the other CPUs
-		}
-	}
-	return release, s.Store.change(s, func() error {
+	s.Store.setUser(s, id, true)
+	return s.Store.change(s, func() error {
 		names, copies := s.storedMounts(false), mountCopies{}
 		if len(names) == 0 {
 			return nil
@@ -210,11 +219,19 @@ func (s Sandbox) MountOnNode() (release func(over bool), err error) {
 	})
 }
 
+// Release says that the OCI runtime will no longer look for a container's mounts. It does not block.
+func (s Sandbox) Release(id string) {
+	if s.isStored() {
+		s.Store.setUser(s, id, false)
+		go s.unmountOnNode() // each unmount waits for the other CPUs
+	}
+}
+
 // unmountOnNode may fail: a mount that stays only slows the starts of others.
 func (s Sandbox) unmountOnNode() {
 	_ = s.Store.change(s, func() (err error) {
 		for _, name := range s.storedMounts(true) {
-			if s.Store.addUsers(s, 0) == 0 {
+			if !s.Store.hasUsers(s) {
 				err = errors.Join(err, unix.Unmount(s.path(name), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW))
 			}
 		}
@@ -240,5 +257,6 @@ func (s Sandbox) removeFromStore() error {
 		}
 		return nil
 	})
+	s.Store.forgetUsers(s)
 	return errors.Join(err, s.Store.removeIfEmpty())
 }

@@ -25,8 +25,8 @@ func init() {
 		c.Join()
 		c.ApplyYAML(r.claimed("db", fullDriver, "ReadWriteOncePod", "", "") + r.claimed("disk", fullDriver, "ReadWriteOnce", "", "volumeMode: Block") +
 			r.claimed("stuck", fullDriver, "ReadWriteOnce", "", "") + r.claimed("killed", fullDriver, "ReadWriteOnce", "", "") +
-			r.claimed("lossy", fullDriver, "ReadWriteOnce", "", "") + r.claimed("raw", fullDriver, "ReadWriteOnce", "", "volumeMode: Block"))
-		r.waitBound("db", "disk", "stuck", "killed", "lossy", "raw")
+			r.claimed("lossy", fullDriver, "ReadWriteOnce", "", "") + r.claimed("block", fullDriver, "ReadWriteOnce", "", "volumeMode: Block"))
+		r.waitBound("db", "disk", "stuck", "killed", "lossy", "block")
 		db := r.user("db", "db", "echo row >> /data/rows; say rows $(wc -l < /data/rows); "+build.ExitsOnTerm)
 		db.WaitEvent("FailedMount", "driver name full.example.com not found in the list of registered CSI drivers")
 		why, _ := c.Try(node.Podherd, "why", "-n", c.Namespace, "db")
@@ -136,10 +136,10 @@ func killAtEveryCall(r csiRig) {
 // loseMountsAndRecord has a container start again after its volume was unmounted, and then go after its record was damaged. So does a block volume's pod.
 func loseMountsAndRecord(r csiRig) {
 	p := r.user("lossy", "lossy", "echo row >> /data/rows; say rows $(wc -l < /data/rows); trap exit TERM; until rm /data/exit 2>/dev/null; do sleep 0.1; done")
-	raw := r.blockUser("raw", "raw", build.ExitsOnTerm)
+	block := r.blockUser("block", "block", build.ExitsOnTerm)
 	r.attach("lossy")
-	r.attach("raw")
-	raw.WaitUp()
+	r.attach("block")
+	block.WaitUp()
 	p.WaitMark("app rows 1")
 	staging := fmt.Sprintf("/var/lib/kubelet/plugins/kubernetes.io/csi/%s/%x/globalmount", fullDriver, sha256.Sum256([]byte("lossy")))
 	r.Exec("umount", staging, "/var/lib/kubelet/pods/"+string(p.State().UID)+"/volumes/kubernetes.io~csi/lossy/mount")
@@ -150,7 +150,7 @@ func loseMountsAndRecord(r csiRig) {
 	p.WaitMark("app rows 2")
 	p.WantCount("app rows 1", 1)
 
-	for _, volume := range []string{"lossy", "raw"} {
+	for _, volume := range []string{"lossy", "block"} {
 		r.WriteFile(fmt.Sprintf("%s/csi/%x.json", node.StateDir, sha256.Sum256([]byte("kubernetes.io/csi/"+fullDriver+"^"+volume))), "{")
 	}
 	r.CrashAgent()
@@ -163,9 +163,9 @@ func loseMountsAndRecord(r csiRig) {
 	p.WaitGone()
 	r.waitInUse("lossy", false)
 	wantMatch(r, r.methods("lossy"), `^Stage Publish Stage (Publish )+Unpublish (Unstage ?)+$`)
-	removeAll(raw)
-	r.waitInUse("raw", false)
-	wantEqual(r, "the calls for the block volume", r.methods("raw"), "Stage Publish Unpublish Unstage")
+	removeAll(block)
+	r.waitInUse("block", false)
+	wantEqual(r, "the calls for the block volume", r.methods("block"), "Stage Publish Unpublish Unstage")
 	r.Exec("sh", "-c", "rm "+node.StateDir+"/csi/*.damaged")
 }
 

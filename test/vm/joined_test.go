@@ -33,7 +33,7 @@ func machineBeside(c *cluster.Cluster) machine {
 		discardMachine()
 		c.Must(os.RemoveAll(dir))
 	})
-	shared.dir, shared.nic = dir, "user,model=virtio-net-pci,ipv6=off"
+	shared.dir, shared.nic, shared.size = dir, "user,model=virtio-net-pci,ipv6=off", usualSize
 	c.Must(buildPayload(dir))
 	m := machine{c.T}
 	m.explainFailure()

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -95,6 +96,11 @@ func TestSharedShims(t *testing.T) {
 
 func TestSharedShimEndsWhileAPodJoins(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
+		wrapRunc(n, `case " $* " in *" create "*)
+	if [ -e $dir/gate ]; then nice -n 19 sh -c "while [ -e $dir/gate ]; do :; done"; fi
+esac
+exec $runc "$@"
+`)
 		n.Agent.Flags = []string{"--unshared-pods", "0"}
 		n.Start()
 		last := startWeb(n, "round-0")
@@ -112,17 +118,23 @@ func TestSharedShimEndsWhileAPodJoins(t *testing.T) {
 			last = next
 		}
 
-		var crowd []*node.Pod
+		// Creates that are slow but at work add no shims, whether those are starting or open.
 		last.Remove()
-		for i := range 6 {
-			crowd = append(crowd, n.Apply(pod(fmt.Sprint("crowd-", i), app("web", exitsOnTerm))))
-		}
 		shims := map[int]bool{}
-		for _, p := range crowd {
-			wantEqual(n, "restarts", waitUp(p).Container("web").RestartCount, 0)
-			shims[shimPID(n, p)] = true
+		for wave, slowFor := range []time.Duration{12 * time.Second, 5 * time.Second} {
+			n.WriteFile(wrapperDir+"/gate", "")
+			var crowd []*node.Pod
+			for i := range 6 {
+				crowd = append(crowd, n.Apply(pod(fmt.Sprint("crowd-", wave, "-", i), app("web", exitsOnTerm))))
+			}
+			letPass(n, slowFor)
+			n.Must(os.Remove(wrapperDir + "/gate"))
+			for _, p := range crowd {
+				wantEqual(n, "restarts", waitUp(p).Container("web").RestartCount, 0)
+				shims[shimPID(n, p)] = true
+			}
+			wantEqual(n, "shims beyond those that may fill at a time", max(0, len(shims)-min(4, runtime.NumCPU())), 0)
 		}
-		wantEqual(n, "pods that start at once share", len(shims) < len(crowd), true)
 	})
 }
 

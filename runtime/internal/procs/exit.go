@@ -11,17 +11,26 @@ import (
 
 // The fields of a stat file, counted from the one after the name, and two of the flags.
 const (
-	flagsField, statusField = 6, 49
-	exitingFlag, noExecFlag = 0x4, 0x40
+	parentField, flagsField, statusField = 1, 6, 49
+	exitingFlag, noExecFlag              = 0x4, 0x40
 )
 
 // statField returns 0 for a process that has gone.
-func statField(pid int, file string, i int) (value int64) {
+func statField(pid int, file string, i int) int64 { return sumOfFields(statFields(pid, file), i) }
+
+func statFields(pid int, file string) []string {
 	stat := read(pid, file)
-	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); i < len(fields) {
-		value, _ = strconv.ParseInt(fields[i], 10, 64) // the flags do not fit a 32-bit int
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
+func sumOfFields(fields []string, which ...int) (sum int64) {
+	for _, i := range which {
+		if i < len(fields) {
+			value, _ := strconv.ParseInt(fields[i], 10, 64) // the flags do not fit a 32-bit int
+			sum += value
+		}
 	}
-	return value
+	return sum
 }
 
 // HasCalledExec reports whether a process is there, and has begun another program since it was forked.

@@ -58,7 +58,7 @@ func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (
 			return false, err
 		}
 		chosen, err := t.table.place(ctx, t.Sharing, a)
-		name, process := t.table.lookUp(id)
+		name, _ := t.table.lookUp(id)
 		joins = chosen == joinShim || chosen == stayInShim
 		switch {
 		case err != nil || chosen == useOwnShim:
@@ -66,9 +66,11 @@ func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (
 		case chosen == nameTaken:
 			return false, errors.New("the shim of an earlier try is still being cleaned up")
 		case joins && t.hasDied(id):
-		case chosen == joinShim && !process.answers(ctx):
-			t.table.update(id, func(s *sharedShim) { s.silentAt = time.Now() })
+		case chosen == joinShim && !t.mayJoin(ctx, id):
 		default:
+			if chosen == startShim {
+				t.background.Go(func() { t.excuseSlowStart(name) })
+			}
 			spec.OCI.Annotations[groupAnnotation], spec.Labels[shimLabel] = name, name
 			return joins, nil
 		}
@@ -102,7 +104,10 @@ func (t *Tasks) taskMade(id string) {
 		process.pids = procs.Find(shimProgram, t.isSharedShim(name))
 		process.socket, _ = shimSocket(t.runcState(), id) // without it the shim counts as silent, and nobody joins
 	}
-	t.table.update(id, func(s *sharedShim) { s.tasks[id], s.process = taskHeld, process })
+	t.table.update(id, func(s *sharedShim) {
+		s.tasks[id], s.process = taskHeld, process
+		s.madeAt, s.silentAt = time.Now(), time.Time{}
+	})
 }
 
 func (t *Tasks) createEnded(id string) {

@@ -25,7 +25,9 @@ type sharedShim struct {
 	tasks         map[string]taskState // by container id
 	process       shimProcess
 
-	began        time.Time
+	began        time.Time            // or when it was last seen busy with its first container
+	madeAt       time.Time            // when it last made a task
+	joining      map[string]bool      // the containers that have had their turn to be made
 	hungAt       map[string]time.Time // when a launch last hung, by container id
 	silentAt     time.Time            // when it last failed to answer
 	blockedSince time.Time            // when a delete first wanted it killed
@@ -64,11 +66,13 @@ func (s *sharedShim) died() {
 	}
 }
 
+func (s *sharedShim) isSilent() bool { return time.Since(s.silentAt) < shimTimeoutMemory }
+
 func (s *sharedShim) candidateFor(id string) candidate {
 	pods := s.pods()
 	c := candidate{
 		name: s.name, program: s.program, pods: len(pods), hasPod: pods[podKeyOf(id)],
-		creating: s.count(taskCreating), silent: time.Since(s.silentAt) < shimTimeoutMemory,
+		creating: s.count(taskCreating), silent: s.isSilent(),
 	}
 	switch {
 	case s.podsAtDeath > 0:
@@ -187,7 +191,7 @@ func (t *shimTable) addLocked(id, name, program string, state taskState) {
 	if t.shims[name] == nil {
 		t.shims[name] = &sharedShim{
 			name: name, program: program, began: time.Now(),
-			tasks: map[string]taskState{}, hungAt: map[string]time.Time{}, stopping: map[string]bool{},
+			tasks: map[string]taskState{}, hungAt: map[string]time.Time{}, stopping: map[string]bool{}, joining: map[string]bool{},
 		}
 	}
 	t.byID[id] = t.shims[name]
@@ -211,6 +215,25 @@ func (t *shimTable) place(ctx context.Context, rules Sharing, a applicant) (chos
 	return chosen, err
 }
 
+// maxJoining is how many pods join a shim at a time. In one of containerd 1.6 every other call waits for all their creates.
+const maxJoining = 4
+
+// awaitTurn reports whether a container that was placed may be made now. It gives up on a shim that another has found silent.
+func (t *shimTable) awaitTurn(ctx context.Context, id string) (hasTurn bool) {
+	_ = t.await(ctx, func() bool {
+		s := t.byID[id]
+		if s == nil || s.isSilent() {
+			return true
+		}
+		maps.DeleteFunc(s.joining, func(other string, _ bool) bool { return s.tasks[other] != taskCreating })
+		if hasTurn = len(s.joining) < maxJoining; hasTurn {
+			s.joining[id] = true
+		}
+		return hasTurn
+	})
+	return hasTurn
+}
+
 // beginDelete returns when the container's task can be deleted without ending a shim that another is joining.
 func (t *shimTable) beginDelete(ctx context.Context, id string) error {
 	if !t.update(id, func(s *sharedShim) { s.tasks[id] = taskDeleting }) {
@@ -228,6 +251,7 @@ func (t *shimTable) remove(id string) (emptied string) {
 		delete(t.byID, id)
 		delete(s.tasks, id)
 		delete(s.hungAt, id)
+		delete(s.joining, id)
 		delete(s.stopping, podKeyOf(id))
 		if len(s.tasks) == 0 {
 			delete(t.shims, s.name)

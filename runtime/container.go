@@ -118,6 +118,11 @@ func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 
 // Release deletes what a run left, but for its log.
 func (r *Runtime) Release(ctx context.Context, run Run) error {
+	leave, err := r.cleanups.Enter(ctx, startqueue.Containers)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	if err := r.deleteContainer(ctx, run.Pod, run.id(), !r.needsShim(run.Pod)); err != nil {
 		return err
 	}

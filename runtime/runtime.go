@@ -142,6 +142,7 @@ type Runtime struct {
 	masked     []string
 	privileges *privileges
 	starts     *startqueue.Queue
+	cleanups   *startqueue.Queue // for deletes, and never for signals
 
 	sandboxStore *sandbox.Store
 	storeFailed  sync.Once
@@ -164,7 +165,8 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Open adopts what an earlier Runtime left running. It does not wait for containerd.
 func Open(cfg Config) (r *Runtime, err error) {
-	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions(), starts: startqueue.New(max(4, 2*goruntime.NumCPU()))}
+	r = &Runtime{cfg: cfg, cgroups: cgroup.Detect(), sessions: newSessions()}
+	r.starts, r.cleanups = startqueue.ForThisMachine()
 	if r.privileges, err = detectPrivileges(); err != nil {
 		return nil, err
 	}

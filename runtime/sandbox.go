@@ -176,6 +176,11 @@ func (r *Runtime) removeSandbox(ctx context.Context, pod *v1.Pod) error {
 	}
 	// A start that timed out may have launched its process since, and nobody has told that one to stop.
 	r.stopWithoutHooks(ctx, pod, slices.DeleteFunc(slices.Clone(left), func(c containers.Container) bool { return !r.tasks.LaunchTimedOut(c.ID) }))
+	leave, err := r.cleanups.Enter(ctx, startqueue.Sandboxes)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	for _, record := range left {
 		if err := errors.Join(r.deleteContainer(ctx, pod, record.ID, true), r.logs.Remove(logOf(record))); err != nil {
 			return err

@@ -1,6 +1,6 @@
-// Package startqueue limits how many sandboxes and containers start at a time.
-// A hundred at once would all finish late, and each would be slowed by the
-// mounts of all the others. Only [Queue.Enter] blocks.
+// Package startqueue limits how many sandboxes and containers start, or are removed, at a time.
+// A hundred at once would all finish late, each would be slowed by the mounts of all the others,
+// and the programs that they run would fill a small machine's memory. Only [Queue.Enter] blocks.
 package startqueue
 
 import (
@@ -24,6 +24,8 @@ const (
 type Queue struct {
 	// MaxHold is how long a caller keeps its slot, so that one that hangs does not block the rest.
 	MaxHold time.Duration
+	// pace, if set, lets a caller keep it longer while the machine is slow.
+	pace *pace
 
 	mu          sync.Mutex
 	slots, free int
@@ -50,11 +52,11 @@ func (q *Queue) Enter(ctx context.Context, priority Priority) (leave func(), err
 		return nil, context.Cause(ctx)
 	}
 	release := sync.OnceFunc(func() { q.update(func() { q.free++ }) })
-	timeout := time.AfterFunc(q.MaxHold, release)
-	return func() {
-		timeout.Stop()
+	stop := q.pace.watch(q.MaxHold, release)
+	return sync.OnceFunc(func() {
+		stop()
 		release()
-	}, nil
+	}), nil
 }
 
 // Idle reports whether no caller has a slot.

@@ -17,8 +17,8 @@ type job struct {
 }
 
 // play queues the jobs in order, and says when each got in or gave up.
-func play(slots int, jobs ...job) (results []string) {
-	q, began := New(slots), time.Now()
+func play(q *Queue, jobs ...job) (results []string) {
+	began := time.Now()
 	var mu sync.Mutex
 	var all sync.WaitGroup
 	for _, j := range jobs {
@@ -66,7 +66,7 @@ func TestQueue(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				if got := play(story.slots, story.jobs...); !slices.Equal(got, story.want) {
+				if got := play(New(story.slots), story.jobs...); !slices.Equal(got, story.want) {
 					t.Errorf("got %q, want %q", got, story.want)
 				}
 			})

@@ -182,9 +182,8 @@ func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (s
 			return err
 		}
 		t.table.update(id, func(s *sharedShim) { s.stopping[podKeyOf(id)] = true })
-		return t.askShim(ctx, id, "Tasks/Kill", func(ctx context.Context) error {
-			sent.At = time.Now()
-			_, err := t.Conn.TaskService().Kill(ctx, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(signal)})
+		return t.askShim(ctx, id, "Tasks/Kill", func(ctx context.Context) (err error) {
+			sent.At, err = t.kill(ctx, id, signal)
 			return err
 		})
 	})

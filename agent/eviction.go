@@ -54,7 +54,7 @@ func (a *agent) eviction() eviction.Config {
 	return eviction.Config{
 		StateDir: a.cfg.StateDir, LogDir: a.cfg.LogDir, AllocatableMemory: a.runtime.PodMemoryLimit(), SharedPIDs: a.runtime.SharedPIDLimit(),
 		Machine: machine, Runtime: a.runtime, Usage: a.runtime.Usage, Priority: admission.Classes(a.objectsOf).Priority,
-		RemovedPods: a.timelines.Removed.All, Claims: a.claims.List,
+		RemovedPods: a.timelines.Removed.All, Claims: a.claims.List, LimitPodMemory: a.runtime.LowerPodMemoryLimit,
 		Evict: func(ctx context.Context, pod *v1.Pod, fact lifecycle.Evicted) (*v1.Pod, error) {
 			return a.supervisor.Submit(ctx, pod, fact)
 		},

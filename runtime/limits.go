@@ -44,6 +44,10 @@ func (r *Runtime) PodMemoryLimit() int64 {
 	return cmp.Or(r.cgroups.Node.AllPods.Memory, r.cfg.PodMemory, r.cfg.Allocatable.Memory().Value())
 }
 
+// LowerPodMemoryLimit lets all pods together use less than [Runtime.PodMemoryLimit]. The kernel kills a process
+// if they use more. A new sandbox or a reload of systemd may undo it, so it must be repeated.
+func (r *Runtime) LowerPodMemoryLimit(limit int64) error { return r.cgroups.LowerMemory(limit) }
+
 // SharedPIDLimit is how many processes and threads all pods together may have, or zero for any number.
 func (r *Runtime) SharedPIDLimit() int64 { return r.cgroups.Node.AllPods.PIDs }
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -45,13 +46,37 @@ func TestSmallMachine(t *testing.T) {
 	m.reportMemory("after a restart of the agent")
 	m.wantNoShortage()
 
+	began := time.Now()
 	m.shutDown("reboot")
+	t.Logf("shut down in %v", time.Since(began).Round(time.Second))
 	m.boot()
+	m.wantOutput("journalctl -b -1 -u podherd -o cat | grep -cE 'web-.* Exited: .* after SIGTERM'", fmt.Sprint(smallPods))
+	m.wantOutput("journalctl -b -1 -u podherd -o cat | grep -E 'have not stopped|ShimNotResponding|Failed with result' || true", "")
 	m.watchMemory()
 	servers = m.waitServers(1)
 	m.wantSteady(servers, 3)
 	m.reportMemory("after a reboot")
 	m.wantNoShortage()
+
+	m.apply(unlimitedHog("grower", "while :; do dd if=/dev/zero count=1 bs=1M | sleep 86400 & sleep 2; done"))
+	m.waitOutput("journalctl -b -u podherd -o cat | grep -c 'grower Evicted.*low on resource: memory'", "1") // the client would take memory too
+	m.waitPod("grower", failed)
+	m.wantSteady(servers, 2)
+	m.wantNoOOMKill()
+	m.reportMemory("after a pod that grew slowly")
+
+	m.apply(unlimitedHog("eater", "dd if=/dev/zero of=/dev/null count=1 bs=150M"))
+	m.waitOutput("grep -c '^oom [1-9]' "+allPods+"/memory.events.local", "1") // the pods' limit ran out, and not the machine's memory
+	m.waitPod("eater", failed)
+	m.wantSteady(servers, 2)
+	m.reportMemory("after a pod that grew at once")
+}
+
+// unlimitedHog has neither a request nor a limit.
+func unlimitedHog(name, script string) *v1.Pod {
+	p := hog(name, script)
+	p.Spec.Containers[0].Resources = v1.ResourceRequirements{}
+	return p
 }
 
 // probedServer logs each request. Its probes are as by default, but for a timeout that suits an emulated machine.
@@ -140,12 +165,18 @@ func (m machine) wantSteady(servers map[string]server, rounds int) {
 	if now := m.readyServers(); !maps.Equal(now, servers) {
 		m.t.Errorf("the ready pods went from\n%v\nto\n%v", servers, now)
 	}
-	m.wantOutput("grep oom_kill /proc/vmstat; systemctl show --value --property=NRestarts podherd containerd | xargs", "oom_kill 0\n0 0")
+	m.wantOutput("systemctl show --value --property=NRestarts podherd containerd | xargs", "0 0")
+}
+
+func (m machine) wantNoOOMKill() {
+	m.t.Helper()
+	m.wantOutput("grep oom_kill /proc/vmstat", "oom_kill 0")
 }
 
 // wantNoShortage covers the time since the boot.
 func (m machine) wantNoShortage() {
 	m.t.Helper()
+	m.wantNoOOMKill()
 	if found := m.sh("journalctl -b -u podherd | grep -iE 'evict|pressure' || true"); found != "" {
 		m.t.Errorf("the node was short:\n%s", found)
 	}

@@ -54,6 +54,8 @@ type Config struct {
 	StateDir, LogDir string
 	// AllocatableMemory is the most that all pods together may use.
 	AllocatableMemory int64
+	// LimitPodMemory sets that limit, or a lower one. It is called only on a small machine.
+	LimitPodMemory func(int64) error
 	// SharedPIDs is how many processes and threads they may have together, or zero for any number.
 	SharedPIDs int64
 	Machine    Machine
@@ -187,6 +189,8 @@ func (m *Monitor) markEvicted(uid types.UID, fact *lifecycle.Evicted) {
 type loop struct {
 	*Monitor
 	Config
+	whole       Machine // as the Config gave it, with no margin
+	podLimit    int64   // as last given to LimitPodMemory
 	began       time.Time
 	checked     bool // at least once
 	last        Decision
@@ -204,6 +208,7 @@ type loop struct {
 // Run checks the node until ctx ends. The saved pods must have been observed, or they would seem to have grown from nothing.
 func (m *Monitor) Run(ctx context.Context, cfg Config) {
 	l := &loop{Monitor: m, Config: cfg, began: time.Now(), walks: map[types.UID]*walk{}, conditions: map[v1.NodeConditionType]v1.NodeCondition{}}
+	l.Machine, l.whole, l.podLimit = withMargin{cfg.Machine, m.policy}, cfg.Machine, cfg.AllocatableMemory
 	defer l.claims.measuring.Wait()
 	defer l.walking.Wait()
 	for {
@@ -228,6 +233,7 @@ func (m *Monitor) Run(ctx context.Context, cfg Config) {
 func (l *loop) check(ctx context.Context) time.Duration {
 	began, before := time.Now(), l.snapshot
 	l.snapshot = l.measure(ctx)
+	l.limitPods()
 	decision := l.policy.Decide(l.last, l.snapshot)
 	if l.reclaimIsDue(decision) {
 		l.reclaim(ctx, decision.Shortages)

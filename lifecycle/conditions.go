@@ -39,8 +39,9 @@ func (p *Pod) transition(kind v1.PodConditionType) *transition {
 }
 
 func (p *Pod) conditions() []v1.PodCondition {
-	var all []v1.PodCondition
-	for _, c := range p.currentConditions() {
+	current := p.currentConditions()
+	all := make([]v1.PodCondition, 0, len(current)) // several versions of each pod's are kept
+	for _, c := range current {
 		out := v1.PodCondition{Type: c.kind, Status: v1.ConditionFalse, Reason: c.Reason, Message: c.Message}
 		if c.isTrue {
 			out.Status = v1.ConditionTrue

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -28,7 +29,9 @@ func (t inlineHTTP1) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	limited := &limitedConn{Conn: conn, ctx: ctx, remaining: t.MaxResponseHeaderBytes + maxOutput}
 	limited.stopCloseOnCancel = context.AfterFunc(ctx, func() { _ = conn.Close() })
-	response, err := sendRequest(limited, request)
+	limited.reader = readers.Get().(*bufio.Reader)
+	limited.reader.Reset(limited)
+	response, err := limited.send(request)
 	if err != nil {
 		_ = limited.Close()
 		return nil, cmp.Or(ctx.Err(), err)
@@ -51,12 +54,29 @@ func validHeader(header http.Header) bool {
 	return true
 }
 
-func sendRequest(conn io.ReadWriter, request *http.Request) (*http.Response, error) {
+// New buffers would be half of a probe's garbage.
+var (
+	readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
+	writers = sync.Pool{New: func() any { return bufio.NewWriter(nil) }}
+)
+
+func (c *limitedConn) write(request *http.Request) error {
+	writer := writers.Get().(*bufio.Writer)
+	defer writers.Put(writer)
+	defer writer.Reset(nil)
+	writer.Reset(c)
 	closing := *request
 	closing.Close = true
-	writeErr := closing.Write(conn) // a server may answer and hang up without reading
-	for reader := bufio.NewReader(conn); ; {
-		response, err := http.ReadResponse(reader, request)
+	if err := closing.Write(writer); err != nil {
+		return err
+	}
+	return writer.Flush()
+}
+
+func (c *limitedConn) send(request *http.Request) (*http.Response, error) {
+	writeErr := c.write(request) // a server may answer and hang up without reading
+	for {
+		response, err := http.ReadResponse(c.reader, request)
 		if err != nil {
 			return nil, cmp.Or(writeErr, err)
 		} else if code := response.StatusCode; code/100 != 1 || code == http.StatusSwitchingProtocols {
@@ -72,6 +92,7 @@ type limitedConn struct {
 	ctx               context.Context
 	remaining         int64
 	stopCloseOnCancel func() bool
+	reader            *bufio.Reader // another request's after Close
 }
 
 func (c *limitedConn) Read(buffer []byte) (int, error) {
@@ -87,5 +108,10 @@ func (c *limitedConn) Read(buffer []byte) (int, error) {
 
 func (c *limitedConn) Close() error {
 	c.stopCloseOnCancel()
+	if c.reader != nil {
+		c.reader.Reset(nil)
+		readers.Put(c.reader)
+		c.reader = nil
+	}
 	return c.Conn.Close()
 }

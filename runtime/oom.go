@@ -17,21 +17,27 @@ func (r *Runtime) OOMKills(run Run) int { return r.cgroups.OOMKills(string(run.P
 
 // watchOOMKills warns when the kernel kills a process of the run and the run goes on, until stop is called.
 func (r *Runtime) watchOOMKills(ctx context.Context, run Run) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
-	watching.Go(func() {
-		for events, reported := 0, 0; ; {
-			if events = r.tasks.AwaitOOM(ctx, run.id(), events); daemon.Sleep(ctx, oomSettling) != nil {
-				return
-			}
-			if kills := r.OOMKills(run); kills > reported {
-				reported = kills
-				r.warn(run.Pod, "ProcessOOMKilled", fmt.Sprintf("Container %q ran out of memory, and the kernel killed one of its processes", run.Container))
-			}
-		}
+	cancel := func() {}
+	stopWaiting := r.tasks.OnFirstOOM(run.id(), func() {
+		ctx, cancel = context.WithCancel(ctx)
+		watching.Go(func() { r.warnOfOOMKills(ctx, run) })
 	})
 	return func() {
+		stopWaiting()
 		cancel()
 		watching.Wait()
+	}
+}
+
+func (r *Runtime) warnOfOOMKills(ctx context.Context, run Run) {
+	for events, reported := 0, 0; ; {
+		if events = r.tasks.AwaitOOM(ctx, run.id(), events); daemon.Sleep(ctx, oomSettling) != nil {
+			return
+		}
+		if kills := r.OOMKills(run); kills > reported {
+			reported = kills
+			r.warn(run.Pod, "ProcessOOMKilled", fmt.Sprintf("Container %q ran out of memory, and the kernel killed one of its processes", run.Container))
+		}
 	}
 }

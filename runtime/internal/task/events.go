@@ -24,10 +24,12 @@ type eventCache struct {
 	exits   map[string]Exit
 	ooms    map[string]int
 	changed chan struct{} // closed and replaced at each change
+	// firstOOM has what to call at a container's first OOM event, with the container's id.
+	firstOOM map[*func()]string
 }
 
 func newEventCache() eventCache {
-	return eventCache{mu: new(sync.Mutex), exits: map[string]Exit{}, ooms: map[string]int{}, changed: make(chan struct{})}
+	return eventCache{mu: new(sync.Mutex), exits: map[string]Exit{}, ooms: map[string]int{}, changed: make(chan struct{}), firstOOM: map[*func()]string{}}
 }
 
 func (c *eventCache) update(change func()) {
@@ -62,6 +64,36 @@ func (c *eventCache) await(ctx context.Context, timeout time.Duration, found fun
 		case <-ctx.Done():
 			return false
 		}
+	}
+}
+
+func (c *eventCache) addOOM(id string) {
+	c.update(func() {
+		c.ooms[id]++
+		for call, of := range c.firstOOM {
+			if of == id {
+				delete(c.firstOOM, call)
+				(*call)()
+			}
+		}
+	})
+}
+
+// OnFirstOOM makes one call if containerd has said, or says before stop returns, that a container ran out of memory.
+// The call must not block. Until then no goroutine waits, which every event of every container would wake.
+func (t *Tasks) OnFirstOOM(id string, call func()) (stop func()) {
+	c := &t.events
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ooms[id] > 0 {
+		call()
+	} else {
+		c.firstOOM[&call] = id
+	}
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.firstOOM, &call)
 	}
 }
 
@@ -103,7 +135,7 @@ func (t *Tasks) subscribe() error {
 					})
 				}
 			case *eventtypes.TaskOOM:
-				t.events.update(func() { t.events.ooms[event.GetContainerID()]++ })
+				t.events.addOOM(event.GetContainerID())
 			}
 		}
 	}

@@ -18,7 +18,8 @@ import (
 
 // podInfo is what a pod asks of the node, worked out once so that judging it again is cheap.
 type podInfo struct {
-	written, pod           *v1.Pod // without and with its classes
+	pod                    *v1.Pod // with its classes
+	written                *v1.Pod // without them, if it has a RuntimeClass
 	requests               v1.ResourceList
 	resources              []v1.ResourceName // the keys of requests, sorted
 	ports                  []v1.ContainerPort
@@ -29,8 +30,11 @@ type podInfo struct {
 }
 
 func newPodInfo(written, pod *v1.Pod) podInfo {
-	p := podInfo{written: written, pod: pod, requests: podspec.Requests(&pod.Spec), ports: podspec.HostPorts(&pod.Spec)}
+	p := podInfo{pod: pod, requests: podspec.Requests(&pod.Spec), ports: podspec.HostPorts(&pod.Spec)}
 	p.resources = slices.Sorted(maps.Keys(p.requests))
+	if written.Spec.RuntimeClassName != nil {
+		p.written = written
+	}
 	if a := pod.Spec.Affinity; a != nil && a.PodAffinity != nil {
 		p.affinity = parseTerms(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}

@@ -92,7 +92,7 @@ func (q *queue) update(in inbox) {
 	if in.recheck { // a restored pod is counted before its class is read
 		q.generation++
 		for _, old := range slices.Clone(q.admitted.byName) {
-			if old.written.Spec.RuntimeClassName != nil && desired.OriginOf(old.pod) != desired.Cluster {
+			if old.written != nil && desired.OriginOf(old.pod) != desired.Cluster {
 				q.admitted.put(q.infoOf(old.written))
 			}
 		}

@@ -93,6 +93,19 @@ func TestLifecycleHasNoClock(t *testing.T) {
 	}
 }
 
+func TestTheProgramHasOneSort(t *testing.T) {
+	generic := []string{"SortFunc", "SortStableFunc", "SortedFunc", "SortedStableFunc"}
+	for folder := range neverImports {
+		for name, file := range sourcesOf(t, folder, parser.SkipObjectResolution) {
+			for node := range ast.Preorder(file) {
+				if use, ok := node.(*ast.SelectorExpr); ok && slices.Contains(generic, use.Sel.Name) {
+					t.Errorf("%s uses slices.%s, which adds 15 KB to the program for each type; use internal/sorting", name, use.Sel.Name)
+				}
+			}
+		}
+	}
+}
+
 func sourcesOf(t *testing.T, folder string, mode parser.Mode) map[string]*ast.File {
 	files := map[string]*ast.File{}
 	err := filepath.WalkDir(filepath.Join("..", folder), func(path string, _ fs.DirEntry, err error) error {

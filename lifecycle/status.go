@@ -2,10 +2,10 @@ package lifecycle
 
 import (
 	"cmp"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/sorting"
 	"podherd/lifecycle/podspec"
 )
 
@@ -50,7 +50,7 @@ func (p *Pod) Status() v1.PodStatus {
 		}
 		*list = append(*list, p.containerStatus(c))
 	}
-	slices.SortFunc(status.ContainerStatuses, func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
+	sorting.Sort(status.ContainerStatuses, func(a, b v1.ContainerStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return status
 }
 

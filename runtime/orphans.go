@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"podherd/internal/sorting"
 	"podherd/runtime/internal/daemon"
 )
 
@@ -90,7 +91,7 @@ func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
 
 // stopWithoutHooks signals containers that no lifecycle stops, newest first, and waits for them within one grace period.
 func (r *Runtime) stopWithoutHooks(ctx context.Context, pod *v1.Pod, records []containers.Container) {
-	slices.SortFunc(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	sorting.Sort(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	began := time.Now()
 	for _, record := range records {
 		if record.ID == pauseContainer(pod).id() {

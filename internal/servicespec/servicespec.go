@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"podherd/internal/sorting"
 	"podherd/lifecycle/podspec"
 )
 
@@ -77,7 +78,7 @@ func NearMisses(service *v1.Service, candidates []Candidate) (misses []string) {
 			all = append(all, miss{c.Name + " has " + strings.Join(differences, " and "), likeness})
 		}
 	}
-	slices.SortFunc(all, func(a, b miss) int { return cmp.Or(b.likeness-a.likeness, cmp.Compare(a.text, b.text)) })
+	sorting.Sort(all, func(a, b miss) int { return cmp.Or(b.likeness-a.likeness, cmp.Compare(a.text, b.text)) })
 	const few = 3
 	for _, m := range slices.Compact(all) {
 		if len(misses) < few && 2*m.likeness > all[0].likeness {

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/sorting"
 	"podherd/runtime"
 )
 
@@ -27,12 +28,12 @@ func Images(all []runtime.Image) []v1.ContainerImage {
 	}
 	for i := range list {
 		names := list[i].Names
-		slices.SortFunc(names, func(a, b string) int {
+		sorting.Sort(names, func(a, b string) int {
 			return cmp.Or(strings.Count(b, "@")-strings.Count(a, "@"), cmp.Compare(a, b))
 		})
 		names = slices.Compact(names)
 		list[i].Names = names[:min(len(names), maxNames)]
 	}
-	slices.SortStableFunc(list, func(a, b v1.ContainerImage) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
+	sorting.Sort(list, func(a, b v1.ContainerImage) int { return cmp.Compare(b.SizeBytes, a.SizeBytes) })
 	return list[:min(len(list), maxImages)]
 }

@@ -10,6 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"podherd/internal/sorting"
 )
 
 // containerdTimeout is how long containerd may take to answer before the node is not ready.
@@ -52,7 +54,7 @@ func (s *Status) Conditions() []v1.NodeCondition {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	order := func(c v1.NodeCondition) string { return strings.Replace(string(c.Type), string(v1.NodeReady), "~", 1) }
-	return slices.SortedFunc(slices.Values(s.conditions), func(a, b v1.NodeCondition) int { return cmp.Compare(order(a), order(b)) })
+	return sorting.Sorted(slices.Values(s.conditions), func(a, b v1.NodeCondition) int { return cmp.Compare(order(a), order(b)) })
 }
 
 // Describe waits a little for containerd.

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/containerd/containerd/v2/core/leases"
 	"github.com/containerd/errdefs"
 	"golang.org/x/sys/unix"
+
+	"podherd/internal/sorting"
 )
 
 // By default garbage collection starts when the disk is fuller than highPercent, and ends at lowPercent.
@@ -27,7 +28,7 @@ func (s *Store) prune(ctx context.Context, imported bool, more func() bool) (rem
 		if err != nil {
 			return err
 		}
-		slices.SortStableFunc(all, func(a, b Info) int { return a.Updated.Compare(b.Updated) })
+		sorting.Sort(all, func(a, b Info) int { return a.Updated.Compare(b.Updated) })
 		for _, image := range all {
 			if len(image.UsedBy) > 0 || image.Imported && !imported || !more() {
 				continue

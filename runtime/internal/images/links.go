@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"podherd/internal/sorting"
 )
 
 // maxLinks is how many links the kernel follows in one path.
@@ -35,7 +37,7 @@ func (s *Store) MountPlaces(image Image, paths []string, inspect func(read func(
 func mountPlaces(root fs.FS, paths []string) map[string]string {
 	places, mounted := map[string]string{}, map[string]bool{"/proc": true, "/dev": true, "/sys": true}
 	depth := func(name string) int { return strings.Count(path.Join("/", name), "/") }
-	for _, name := range slices.SortedStableFunc(slices.Values(paths), func(a, b string) int { return cmp.Compare(depth(a), depth(b)) }) {
+	for _, name := range sorting.Sorted(slices.Values(paths), func(a, b string) int { return cmp.Compare(depth(a), depth(b)) }) {
 		places[name] = followLinks(root, path.Join("/", name), mounted)
 		mounted[places[name]] = true
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
 
+	"podherd/internal/sorting"
 	"podherd/runtime/internal/daemon"
 )
 
@@ -110,7 +111,7 @@ func (s *Store) List(ctx context.Context) (all []Info, err error) {
 		}
 		return err
 	})
-	slices.SortFunc(all, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
+	sorting.Sort(all, func(a, b Info) int { return cmp.Compare(a.Name, b.Name) })
 	return all, err
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/sorting"
 )
 
 // Bind puts a path of the node into the container.
@@ -69,7 +71,7 @@ func mounts(binds []Bind) []specs.Mount {
 		options := append([]string{"rbind", cmp.Or(propagations[bind.Propagation], "rprivate"), access}, bind.Options...)
 		all = append(all, specs.Mount{Destination: destination, Type: "bind", Source: bind.Source, Options: options})
 	}
-	slices.SortStableFunc(all, func(a, b specs.Mount) int {
+	sorting.Sort(all, func(a, b specs.Mount) int {
 		return cmp.Compare(strings.Count(a.Destination, "/"), strings.Count(b.Destination, "/"))
 	})
 	return all

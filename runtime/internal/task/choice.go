@@ -3,6 +3,8 @@ package task
 import (
 	"cmp"
 	"slices"
+
+	"podherd/internal/sorting"
 )
 
 // Sharing says when pods share a shim. With the zero value, none do.
@@ -80,7 +82,7 @@ func (s Sharing) choose(a applicant, unsharedPods int, shims []candidate) (verdi
 		return useOwnShim, ""
 	}
 	// The fullest comes first among the idle, so that the others can empty and end.
-	slices.SortFunc(open, func(a, b candidate) int {
+	sorting.Sort(open, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.creating, b.creating), cmp.Compare(b.pods, a.pods), cmp.Compare(a.name, b.name))
 	})
 	mayStart := filling < max(1, s.Filling)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"podherd/internal/deadline"
+	"podherd/internal/sorting"
 	"podherd/runtime/internal/ocispec"
 )
 
@@ -91,7 +92,7 @@ func (s Set) nest(mounts []mounted, others []ocispec.Bind, run string) ([]ocispe
 		binds[i], order[i] = m.bind, i
 	}
 	// Inner ones first: whether one is a file is known only once it has been copied.
-	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(len(binds[b].Destination), len(binds[a].Destination)) })
+	sorting.Sort(order, func(a, b int) int { return cmp.Compare(len(binds[b].Destination), len(binds[a].Destination)) })
 	for _, i := range order {
 		m := &mounts[i]
 		if !m.bind.ReadOnly {

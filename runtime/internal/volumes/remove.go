@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"podherd/internal/deadline"
+	"podherd/internal/sorting"
 )
 
 // RemoveTree deletes dir. Whatever is mounted below it is unmounted first, and keeps its data.
@@ -95,7 +96,7 @@ func unmountTree(dir, spared string) error {
 		if err != nil || len(mounts) == 0 {
 			return err
 		}
-		slices.SortFunc(mounts, func(a, b *mountinfo.Info) int { return cmp.Compare(len(a.Mountpoint), len(b.Mountpoint)) })
+		sorting.Sort(mounts, func(a, b *mountinfo.Info) int { return cmp.Compare(len(a.Mountpoint), len(b.Mountpoint)) })
 		if rounds > 10 {
 			return fmt.Errorf("unmount %s: %w", mounts[0].Mountpoint, cmp.Or(failure, error(unix.EBUSY)))
 		}

@@ -24,6 +24,7 @@ import (
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 )
 
@@ -188,7 +189,7 @@ func (b *Binder) check(claim *v1.PersistentVolumeClaim, r record) error {
 // known lists the claims that are wanted or bound.
 func (b *Binder) known() []key {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(b.records)), maps.Keys(*b.useErrors.Load()))
-	slices.SortFunc(keys, func(a, b key) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	sorting.Sort(keys, func(a, b key) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
 	return slices.Compact(keys)
 }
 

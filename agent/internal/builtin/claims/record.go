@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 // record says what a claim is bound to. It is a stored format: add fields, and change none.
@@ -98,7 +99,7 @@ func (b *Binder) load(name string) error {
 func (b *Binder) saveBindings() {
 	const parts, overlapping = 8, 16 // syncs that overlap share one commit of the journal
 	b.mu.Lock()
-	batch := slices.SortedFunc(maps.Values(b.unsaved), func(x, y record) int { return y.Bound.Compare(x.Bound) })
+	batch := sorting.Sorted(maps.Values(b.unsaved), func(x, y record) int { return y.Bound.Compare(x.Bound) })
 	batch = batch[:min(len(batch), max(overlapping, len(b.claims)/parts))]
 	b.mu.Unlock()
 	errs := make([]error, len(batch))

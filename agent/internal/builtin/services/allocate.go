@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired/defaults"
+	"podherd/internal/sorting"
 )
 
 // dnsOffset is the name server's place in the subnet, as is usual on Kubernetes.
@@ -63,7 +64,7 @@ func allocate(api netip.AddrPort, written []*v1.Service, before []allocation, su
 		}
 		all = append(all, s)
 	}
-	slices.SortStableFunc(all, func(a, b *service) int { return a.allocation.Created.Compare(b.allocation.Created) })
+	sorting.Sort(all, func(a, b *service) int { return a.allocation.Created.Compare(b.allocation.Created) })
 	allocateClusterIPs(all, subnet)
 	allocateNodePorts(all, inUse)
 	allocateExternalPorts(all, inUse)

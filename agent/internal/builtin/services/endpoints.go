@@ -11,6 +11,7 @@ import (
 	"podherd/agent/internal/builtin/services/nftables"
 	"podherd/agent/internal/desired"
 	"podherd/internal/servicespec"
+	"podherd/internal/sorting"
 )
 
 // podState is a pod. One that is stopping has begun to stop, for whatever reason.
@@ -131,6 +132,6 @@ func backends(endpoints []endpoint, port int) []netip.AddrPort {
 	if len(ready) == 0 {
 		ready = serving
 	}
-	slices.SortFunc(ready, netip.AddrPort.Compare)
+	sorting.Sort(ready, netip.AddrPort.Compare)
 	return slices.Compact(ready) // pods in the node's network share an address
 }

@@ -18,6 +18,7 @@ import (
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
 	"podherd/agent/internal/desired"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -151,7 +152,7 @@ func (r *Router) sortedPods() []podState {
 	pods := slices.Collect(maps.Values(r.pods))
 	r.mu.Unlock()
 	pods = slices.DeleteFunc(pods, func(p podState) bool { return !desired.Admitted(p.pod) })
-	slices.SortFunc(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
+	sorting.Sort(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
 	return pods
 }
 

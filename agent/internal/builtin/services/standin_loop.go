@@ -19,6 +19,7 @@ import (
 	"podherd/agent/internal/builtin/services/dns"
 	"podherd/agent/internal/builtin/services/nftables"
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -218,7 +219,7 @@ func (s *standInLoop) sync(ctx context.Context) {
 	pods, onSync := slices.Collect(maps.Values(s.pods)), s.onSync
 	s.onSync = nil
 	s.mu.Unlock()
-	slices.SortFunc(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
+	sorting.Sort(pods, func(a, b podState) int { return cmp.Compare(a.pod.Name, b.pod.Name) })
 
 	hostIP, _ := netip.ParseAddr(s.cfg.HostIP())
 	var err error

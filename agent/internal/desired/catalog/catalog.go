@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/internal/sorting"
 )
 
 // Object is a Kubernetes object of a kind that podherd loads, such as *v1.Pod.
@@ -57,7 +59,7 @@ func New(entries []Entry[Object]) Catalog {
 		c.kinds[kind] = append(c.kinds[kind], e)
 	}
 	for _, list := range c.kinds {
-		slices.SortFunc(list, func(a, b Entry[Object]) int { return compare(a, b.Object.GetNamespace(), b.Object.GetName()) })
+		sorting.Sort(list, func(a, b Entry[Object]) int { return compare(a, b.Object.GetNamespace(), b.Object.GetName()) })
 	}
 	return c
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 )
 
@@ -107,7 +108,7 @@ func (q *queue) update(in inbox) {
 		}
 	}
 	if q.waiting = append(q.waiting, in.arrived...); in.recheck || len(in.arrived) > 0 {
-		slices.SortStableFunc(q.waiting, func(a, b *waiter) int {
+		sorting.Sort(q.waiting, func(a, b *waiter) int {
 			return cmp.Or(cmp.Compare(b.rank(), a.rank()), a.pod.CreationTimestamp.Compare(b.pod.CreationTimestamp.Time))
 		})
 	}
@@ -271,7 +272,7 @@ func (q *queue) updateMessages(limit int) int {
 			outdated = append(outdated, w)
 		}
 	}
-	slices.SortFunc(outdated, func(a, b *waiter) int { return cmp.Compare(a.sentAt, b.sentAt) })
+	sorting.Sort(outdated, func(a, b *waiter) int { return cmp.Compare(a.sentAt, b.sentAt) })
 	outdated = outdated[:min(limit, len(outdated))]
 	for _, w := range outdated {
 		q.send(w)

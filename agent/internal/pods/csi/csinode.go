@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"podherd/internal/apiserver"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -93,7 +94,7 @@ func (d *Drivers) write(ctx context.Context, node *v1.Node, expectDrivers bool) 
 			return expected, unlabelled
 		}
 	}
-	slices.SortFunc(wanted, func(a, b storagev1.CSINodeDriver) int { return cmp.Compare(a.Name, b.Name) })
+	sorting.Sort(wanted, func(a, b storagev1.CSINodeDriver) int { return cmp.Compare(a.Name, b.Name) })
 
 	same := equality.Semantic.DeepEqual
 	if ids := nodeIDs(wanted); !same(ids, nodeIDs(has.Spec.Drivers)) || ptr.Deref(ids, "") != node.Annotations[nodeIDAnnotation] {

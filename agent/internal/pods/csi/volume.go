@@ -13,6 +13,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"podherd/internal/sorting"
 )
 
 // refreshPeriod is how often a volume is republished and expanded, if it needs that. A Node may not watch claims.
@@ -89,7 +91,7 @@ func (u *use) ask(wanted request) {
 
 // sortedUses needs the lock.
 func (w *volume) sortedUses() []*use {
-	return slices.SortedFunc(maps.Values(w.uses), func(a, b *use) int { return cmp.Compare(a.Path, b.Path) })
+	return sorting.Sorted(maps.Values(w.uses), func(a, b *use) int { return cmp.Compare(a.Path, b.Path) })
 }
 
 func (w *volume) usesThat(match func(*use) bool) []*use {

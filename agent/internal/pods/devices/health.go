@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 )
 
@@ -73,7 +74,7 @@ func (inv *inventory) owners() map[deviceKey]*v1.Pod {
 
 // describe puts the first few devices into a sentence.
 func describe(troubles map[deviceKey]string, owners map[deviceKey]*v1.Pod) string {
-	keys := slices.SortedFunc(maps.Keys(troubles), func(a, b deviceKey) int { return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.id, b.id)) })
+	keys := sorting.Sorted(maps.Keys(troubles), func(a, b deviceKey) int { return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.id, b.id)) })
 	var lines []string
 	for _, key := range keys[:min(len(keys), maxNamed)] {
 		line := fmt.Sprintf("Device %s of %s %s", key.id, key.resource, troubles[key])

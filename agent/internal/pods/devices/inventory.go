@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime"
@@ -83,7 +84,7 @@ func needsOf(pod *v1.Pod) (needs []need) {
 				needs = append(needs, need{c.Name, name, int(min(limit.Value(), 1<<24)), i < len(pod.Spec.InitContainers) && !podspec.IsSidecar(c)})
 			}
 		}
-		slices.SortFunc(needs[first:], func(a, b need) int { return strings.Compare(string(a.resource), string(b.resource)) })
+		sorting.Sort(needs[first:], func(a, b need) int { return strings.Compare(string(a.resource), string(b.resource)) })
 	}
 	return needs
 }
@@ -321,7 +322,7 @@ func (c choice) pick(count int, preferred []string) []device {
 	liked := slices.DeleteFunc(slices.Clone(c.rest), func(d device) bool { return !wanted.Has(d.ID) })
 	others := slices.DeleteFunc(slices.Clone(c.rest), func(d device) bool { return wanted.Has(d.ID) })
 	picked := slices.Clone(slices.Concat(c.first, liked, others)[:count])
-	slices.SortFunc(picked, func(a, b device) int { return strings.Compare(a.ID, b.ID) })
+	sorting.Sort(picked, func(a, b device) int { return strings.Compare(a.ID, b.ID) })
 	return picked
 }
 

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/desired"
+	"podherd/internal/sorting"
 	"podherd/runtime"
 )
 
@@ -109,7 +110,7 @@ func describe(s Shortage, now Snapshot, claims []claimSize) string {
 		text += fmt.Sprintf("Running pods use only %s of it. ", format(byPods))
 	}
 	users = slices.DeleteFunc(users, func(u part) bool { return u.amount < s.Capacity/100 })
-	slices.SortFunc(users, func(a, b part) int { return cmp.Or(cmp.Compare(b.amount, a.amount), cmp.Compare(a.name, b.name)) })
+	sorting.Sort(users, func(a, b part) int { return cmp.Or(cmp.Compare(b.amount, a.amount), cmp.Compare(a.name, b.name)) })
 	for _, u := range users[:min(5, len(users))] {
 		text += fmt.Sprintf("The %s %s uses %s", u.kind, u.name, format(u.amount))
 		if u.kind == "claim" {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"podherd/agent/internal/node"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 	"podherd/runtime"
@@ -168,7 +169,7 @@ func (p Policy) shortages(readings []Reading) (found []Shortage) {
 			}
 		}
 	}
-	slices.SortStableFunc(found, func(a, b Shortage) int {
+	sorting.Sort(found, func(a, b Shortage) int {
 		return cmp.Or(slices.Index(signals, a.Signal)-slices.Index(signals, b.Signal), trueLast(a.Threshold.Soft, b.Threshold.Soft))
 	})
 	return found

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"podherd/internal/sorting"
 )
 
 // sample is what each pod used at one reading. Comparing a shortage with an earlier
@@ -108,7 +110,7 @@ func (s Snapshot) withNewPods(known map[types.UID]int64, r Reading, fall int64) 
 		}
 	}
 	largestFirst := func(a, b types.UID) int { return cmp.Or(cmp.Compare(unknown[b], unknown[a]), cmp.Compare(a, b)) }
-	for _, uid := range slices.SortedFunc(maps.Keys(unknown), largestFirst) {
+	for _, uid := range sorting.Sorted(maps.Keys(unknown), largestFirst) {
 		grown := min(unknown[uid], max(0, fall))
 		before[uid], fall = unknown[uid]-grown, fall-grown
 	}

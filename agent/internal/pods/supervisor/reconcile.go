@@ -15,6 +15,7 @@ import (
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/pods/worker"
 	"podherd/agent/internal/state/store"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 )
 
@@ -72,7 +73,7 @@ func (s *Supervisor) createAll(src *source) {
 	for name := range src.byName {
 		s.create(src, name)
 	}
-	slices.SortFunc(s.unstarted[before:], func(a, b *pod) int { return cmp.Compare(s.cfg.Priority(a.View().Pod), s.cfg.Priority(b.View().Pod)) })
+	sorting.Sort(s.unstarted[before:], func(a, b *pod) int { return cmp.Compare(s.cfg.Priority(a.View().Pod), s.cfg.Priority(b.View().Pod)) })
 }
 
 // nextRequest says what becomes of a pod that exists, given what its source now wants under its name. A stop is never called off.

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"net/http"
 	"runtime"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
+
+	"podherd/internal/sorting"
 )
 
 // kubernetesMinor is the Kubernetes release whose kubectl the tests use.
@@ -41,7 +42,7 @@ func (r *router) advertise(gv schema.GroupVersion, resource metav1.APIResource) 
 		}
 	}
 	list.APIResources = append(list.APIResources, resource)
-	slices.SortFunc(list.APIResources, func(a, b metav1.APIResource) int { return cmp.Compare(a.Name, b.Name) })
+	sorting.Sort(list.APIResources, func(a, b metav1.APIResource) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 func (r *router) serveDiscovery() {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"podherd/agent/internal/status/cache"
+	"podherd/internal/sorting"
 )
 
 // object is a pointer to a Kubernetes object.
@@ -112,7 +112,7 @@ func (k *resource[S, O]) serveList(w http.ResponseWriter, r *http.Request) error
 		return err
 	}
 	if k.order != nil {
-		slices.SortStableFunc(all, k.order)
+		sorting.Sort(all, k.order)
 	}
 	head, key := listHead{ListMeta: metav1.ListMeta{ResourceVersion: version}}, "items"
 	head.APIVersion, head.Kind = k.kind.GroupVersion().String(), k.kind.Kind+"List"

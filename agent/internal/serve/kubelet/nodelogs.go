@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -15,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // serveNodeLog serves a file or a listing. No link leads it out of the folder.
@@ -57,7 +57,7 @@ func listFolder(w http.ResponseWriter, r *http.Request, folder *os.File) error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(entries, func(a, b os.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	sorting.Sort(entries, func(a, b os.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	var parent string
 	if !strings.HasSuffix(r.URL.Path, "/") {
 		parent = path.Base(r.URL.Path) + "/"

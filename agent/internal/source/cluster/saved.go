@@ -20,6 +20,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state/offline"
 	"podherd/internal/apiserver"
+	"podherd/internal/sorting"
 )
 
 // spareTokenLife is how much longer than its successor a saved token must last, for that not to be saved.
@@ -190,7 +191,7 @@ func (o *Objects) saveServices() {
 			saved.Services = append(saved.Services, service)
 		}
 	}
-	slices.SortFunc(saved.Services, func(a, b *v1.Service) int {
+	sorting.Sort(saved.Services, func(a, b *v1.Service) int {
 		return strings.Compare(desired.NameOf(a).String(), desired.NameOf(b).String())
 	})
 	o.savedNamespaces = saved.Namespaces

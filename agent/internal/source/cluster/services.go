@@ -13,6 +13,7 @@ import (
 
 	"podherd/agent/internal/desired"
 	"podherd/internal/apiserver"
+	"podherd/internal/sorting"
 )
 
 var apiService = types.NamespacedName{Namespace: v1.NamespaceDefault, Name: "kubernetes"}
@@ -90,7 +91,7 @@ func (o *Objects) servicesIn(namespace string) (found []*v1.Service) {
 			found = append(found, service)
 		}
 	}
-	slices.SortFunc(found, func(a, b *v1.Service) int { return cmp.Compare(a.Name, b.Name) })
+	sorting.Sort(found, func(a, b *v1.Service) int { return cmp.Compare(a.Name, b.Name) })
 	return found
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // take makes the objects current that the file may have, and the others unused.
@@ -21,7 +22,7 @@ func (e *entry) take(objects []manifest.Object, mayHave func(manifest.Object) bo
 			e.unused = append(e.unused, o)
 		}
 	}
-	slices.SortStableFunc(e.current, func(a, b manifest.Object) int { return a.Line - b.Line })
+	sorting.Sort(e.current, func(a, b manifest.Object) int { return a.Line - b.Line })
 }
 
 // definition is an object, with the file that has it.

@@ -9,13 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/state"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // The bounds of the history: for one file, and for all together.
@@ -136,7 +136,7 @@ func (f *Folder) pruneHistory() {
 		}
 		return nil
 	})
-	slices.SortFunc(all, func(a, b saved) int { return b.ModTime().Compare(a.ModTime()) })
+	sorting.Sort(all, func(a, b saved) int { return b.ModTime().Compare(a.ModTime()) })
 	var total int64
 	for _, file := range all {
 		if total += max(file.Size(), blockSize); total > maxHistoryBytes {

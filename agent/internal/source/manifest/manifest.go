@@ -23,6 +23,7 @@ import (
 	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/source/manifest/document"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // MaxBytes is the size of the largest file that Parse accepts.
@@ -125,7 +126,7 @@ func (p *parser) parse(data []byte) {
 }
 
 func sortAndLimit(problems []Problem) []Problem {
-	slices.SortStableFunc(problems, func(a, b Problem) int { return a.Line - b.Line })
+	sorting.Sort(problems, func(a, b Problem) int { return a.Line - b.Line })
 	problems = slices.Compact(problems)
 	if len(problems) > maxProblems {
 		last := problems[maxProblems]

@@ -19,6 +19,7 @@ import (
 	"podherd/agent/internal/desired/configsum"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 type entry = catalog.Entry[catalog.Object]
@@ -80,7 +81,7 @@ func Of(files []apitypes.File, current catalog.Catalog) ([]apitypes.Change, erro
 			changes = append(changes, apitypes.Change{Object: key, Action: choose(podOf(e.Object) != nil, apitypes.Stop, apitypes.Remove), File: e.File})
 		}
 	}
-	slices.SortFunc(changes, func(a, b apitypes.Change) int {
+	sorting.Sort(changes, func(a, b apitypes.Change) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Object, b.Object))
 	})
 	return changes, nil

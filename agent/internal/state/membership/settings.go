@@ -17,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
+
+	"podherd/internal/sorting"
 )
 
 // Settings are those of a KubeletConfiguration that podherd honours. Zero means the default, as it does there.
@@ -113,7 +115,7 @@ func (s *Settings) check() error {
 func (s *Settings) ShutdownGrace(priority int32) (grace time.Duration, set bool) {
 	const critical = 2_000_000_000
 	if periods := s.ShutdownGracePeriodByPodPriority; len(periods) > 0 {
-		periods = slices.SortedFunc(slices.Values(periods), func(a, b ShutdownPeriod) int { return cmp.Compare(a.Priority, b.Priority) })
+		periods = sorting.Sorted(slices.Values(periods), func(a, b ShutdownPeriod) int { return cmp.Compare(a.Priority, b.Priority) })
 		own := periods[0]
 		for _, period := range periods {
 			if period.Priority <= priority {

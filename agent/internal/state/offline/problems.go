@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // Problems lists what is wrong with the key and the files, with one example of each kind.
@@ -21,7 +22,7 @@ func (s *Store) Problems() (problems []apitypes.LinkProblem) {
 		})
 	}
 	found := map[string][]apitypes.LinkProblem{}
-	for _, item := range slices.SortedFunc(maps.Keys(s.items), func(a, b Item) int { return cmp.Compare(a.Name, b.Name) }) {
+	for _, item := range sorting.Sorted(maps.Keys(s.items), func(a, b Item) int { return cmp.Compare(a.Name, b.Name) }) {
 		if p, has := s.items[item].problem(item); has {
 			found[p.Reason] = append(found[p.Reason], p)
 		}

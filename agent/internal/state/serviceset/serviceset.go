@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -191,7 +192,7 @@ func (s *Set) All() (all []*v1.Service, failed error) {
 			all = append(all, &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, Spec: e.Spec})
 		}
 	}
-	slices.SortFunc(all, func(a, b *v1.Service) int {
+	sorting.Sort(all, func(a, b *v1.Service) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return all, failed

@@ -5,11 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 // The bounds on the records of finished Jobs that are no longer in the manifests.
@@ -55,7 +55,7 @@ func (s *Store) PruneJobs(current []string) (pruned int, err error) {
 			files = append(files, file{path, info.Size(), info.ModTime()})
 		}
 	}
-	slices.SortFunc(files, func(a, b file) int { return b.removed.Compare(a.removed) })
+	sorting.Sort(files, func(a, b file) int { return b.removed.Compare(a.removed) })
 	var size int64
 	for i, f := range files {
 		if size += f.size; i < maxRemovedJobs && size <= maxRemovedJobBytes {

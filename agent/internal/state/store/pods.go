@@ -16,6 +16,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/defaults"
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 // Pod is one incarnation of a pod. It is a stored format: add fields, and change none.
@@ -142,7 +143,7 @@ func (s *Store) recoverPods(files map[types.UID]copies) (pods []Saved) {
 			pods = append(pods, Saved{Pod: file.Pod, Rebooted: file.BootID != s.bootID})
 		}
 	}
-	slices.SortFunc(pods, func(a, b Saved) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
+	sorting.Sort(pods, func(a, b Saved) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
 	return pods
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 )
 
 // removedLimit bounds the pods whose last state and logs outlive them.
@@ -57,7 +58,7 @@ func (s *Store) Removed() *Removed {
 	if err != nil {
 		s.cfg.Logger.Warn("cannot read the record of some removed pods; their files stay", "reason", err)
 	}
-	slices.SortFunc(files, func(a, b removedFile) int { return a.At.Compare(b.At) })
+	sorting.Sort(files, func(a, b removedFile) int { return a.At.Compare(b.At) })
 	for _, file := range files {
 		if !r.Has(file.Pod.UID) { // else it is in both folders
 			r.names = append(r.names, file.Pod)

@@ -17,6 +17,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"podherd/internal/sorting"
 )
 
 // Object is what a Store needs of its items. A pointer to any Kubernetes
@@ -129,7 +131,7 @@ func (s *Store[T]) snapshot() []T {
 }
 
 func sortByName[T Object[T]](objects []T) {
-	slices.SortFunc(objects, func(a, b T) int {
+	sorting.Sort(objects, func(a, b T) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 }

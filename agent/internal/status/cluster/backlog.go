@@ -2,12 +2,12 @@ package cluster
 
 import (
 	"iter"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/state/offline"
+	"podherd/internal/sorting"
 )
 
 // backlogItem holds the time of the oldest event that could not be sent. The events
@@ -26,7 +26,7 @@ func (e *Events) Restore(disk Disk, recorded iter.Seq[*v1.Event]) {
 	if e.disk = disk; disk.Load(backlogItem, e.unsentSince.UnmarshalText) != nil {
 		return
 	}
-	for _, event := range slices.SortedStableFunc(recorded, func(a, b *v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }) {
+	for _, event := range sorting.Sorted(recorded, func(a, b *v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }) {
 		if !event.LastTimestamp.Time.Before(e.unsentSince) {
 			e.Add(event)
 		}

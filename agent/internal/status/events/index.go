@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/agent/internal/status/cache"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -147,7 +148,7 @@ func (x *index) unlink(e *Entry) {
 // all returns every entry, least recently seen first.
 func (x *index) all() []*Entry {
 	entries := slices.Concat(slices.Collect(maps.Values(x.byObject))...)
-	slices.SortStableFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.Last, b.Last) })
+	sorting.Sort(entries, func(a, b *Entry) int { return cmp.Compare(a.Last, b.Last) })
 	return entries
 }
 

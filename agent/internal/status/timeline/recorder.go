@@ -15,6 +15,7 @@ import (
 	"podherd/agent/internal/state/store"
 	"podherd/agent/internal/status/cache"
 	"podherd/agent/internal/status/events"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 	"podherd/runtime"
 )
@@ -99,7 +100,7 @@ func (r *Recorder) History(ctx context.Context, pod *v1.Pod) (h History, err err
 		}
 		h.Events = append(h.Events, *event)
 	}
-	slices.SortStableFunc(h.Events, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	sorting.Sort(h.Events, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	for _, status := range slices.Concat(h.Pod.Status.InitContainerStatuses, h.Pod.Status.ContainerStatuses) {
 		for _, end := range []*v1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
 			if end != nil {

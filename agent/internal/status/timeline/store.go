@@ -8,13 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent/internal/state"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 )
 
@@ -92,7 +92,7 @@ func truncateMiddle(text string, limit int) string {
 // Read returns a pod's timeline, oldest first. A pod with no file has an empty one.
 func (s Store) Read(uid types.UID) ([]lifecycle.Moment, error) {
 	moments, err := s.load(uid)
-	slices.SortStableFunc(moments, func(a, b lifecycle.Moment) int { return a.At.Compare(b.At) })
+	sorting.Sort(moments, func(a, b lifecycle.Moment) int { return a.At.Compare(b.At) })
 	return moments, err
 }
 

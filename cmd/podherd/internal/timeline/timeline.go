@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"podherd/agent"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -63,7 +64,7 @@ func New(subject string, histories []agent.PodHistory, now time.Time) Timeline {
 			t.end = now
 		}
 	}
-	slices.SortStableFunc(t.Items, func(a, b Step) int { return a.At.Compare(b.At) })
+	sorting.Sort(t.Items, func(a, b Step) int { return a.At.Compare(b.At) })
 	if n := len(t.Items); n > 0 && t.end.Before(t.Items[n-1].At) {
 		t.end = t.Items[n-1].At
 	}

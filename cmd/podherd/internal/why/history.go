@@ -12,6 +12,7 @@ import (
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/timeline"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
@@ -48,7 +49,7 @@ func (f history) ofPod(kind lifecycle.MomentKind, names ...string) entry {
 
 // evidence words the moments that were entry, as the timeline does.
 func (f history) evidence(moments ...entry) (lines []string) {
-	slices.SortFunc(moments, func(a, b entry) int { return a.index - b.index })
+	sorting.Sort(moments, func(a, b entry) int { return a.index - b.index })
 	for _, m := range moments {
 		if m.ok {
 			lines = append(lines, f.clock(m.At)+" "+timeline.Message(f.Moments, m.index))

@@ -13,6 +13,7 @@ import (
 	"podherd/agent"
 	"podherd/cmd/podherd/internal/readiness"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // settling is how long a pod may take to start or stop before that alone counts as wrong with the node.
@@ -118,7 +119,7 @@ func conditions(node v1.Node, now time.Time) (findings []Finding) {
 	rank := func(c v1.NodeCondition) int {
 		return slices.Index([]bool{strings.HasSuffix(string(c.Type), "Pressure"), c.Type == v1.NodeNetworkUnavailable, c.Type != v1.NodeReady, true}, true)
 	}
-	for _, c := range slices.SortedStableFunc(slices.Values(node.Status.Conditions), func(a, b v1.NodeCondition) int { return rank(a) - rank(b) }) {
+	for _, c := range sorting.Sorted(slices.Values(node.Status.Conditions), func(a, b v1.NodeCondition) int { return rank(a) - rank(b) }) {
 		if (c.Status == v1.ConditionTrue) == (c.Type == v1.NodeReady) {
 			continue
 		}

@@ -12,6 +12,7 @@ import (
 
 	"podherd/internal/apitypes"
 	"podherd/internal/escape"
+	"podherd/internal/sorting"
 )
 
 // Report is a diagnosis, and also the JSON output.
@@ -58,7 +59,7 @@ type Change struct {
 // finish puts problems first and works out Well.
 func (r Report) finish() Report {
 	r.Findings = append([]Finding{}, r.Findings...)
-	slices.SortStableFunc(r.Findings, func(a, b Finding) int { return strings.Compare(string(a.Severity), string(b.Severity)) })
+	sorting.Sort(r.Findings, func(a, b Finding) int { return strings.Compare(string(a.Severity), string(b.Severity)) })
 	r.Well = !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Problem }) &&
 		!slices.ContainsFunc(r.Parts, func(part Report) bool { return !part.Well })
 	return r

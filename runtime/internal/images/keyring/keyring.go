@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/sorting"
 )
 
 // Credential is a user and password, or with no user, an identity token.
@@ -118,7 +120,7 @@ func (e entry) matches(repository string) bool {
 
 // sorted puts longer paths before shorter, and names before wildcards.
 func (k Keyring) sorted() Keyring {
-	slices.SortStableFunc(k, func(a, b entry) int { return cmp.Or(cmp.Compare(b.host, a.host), cmp.Compare(b.path, a.path)) })
+	sorting.Sort(k, func(a, b entry) int { return cmp.Or(cmp.Compare(b.host, a.host), cmp.Compare(b.path, a.path)) })
 	return k
 }
 

@@ -11,6 +11,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/sorting"
 )
 
 // policy is how pods from files are treated.
@@ -26,7 +27,7 @@ func (c *Controller) submitSet() {
 			storage.Claims = append(storage.Claims, claim)
 		}
 	}
-	for _, e := range slices.SortedFunc(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(savedName(a.key), savedName(b.key)) }) {
+	for _, e := range sorting.Sorted(maps.Values(c.workloads), func(a, b *entry) int { return cmp.Compare(savedName(a.key), savedName(b.key)) }) {
 		source := e.written.Source()
 		for _, pod := range c.wantedOf(e) {
 			candidates = append(candidates, desired.Pod{Written: pod, Source: source, UID: pod.UID})

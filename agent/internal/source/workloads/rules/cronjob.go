@@ -11,6 +11,7 @@ import (
 
 	"podherd/agent/internal/source/manifest"
 	"podherd/agent/internal/source/workloads/cron"
+	"podherd/internal/sorting"
 )
 
 const (
@@ -112,7 +113,7 @@ func (p *pass) takeSlot(spec *batchv1.CronJobSpec, slot time.Time) bool {
 	}
 	p.createJob(spec, fmt.Sprintf("%s-%d", p.r.Name, suffix), batchv1.CronJobScheduledTimestampAnnotation, when)
 	cron.LastScheduled, cron.Ran = slot, append(cron.Ran, slot)
-	slices.SortFunc(cron.Ran, time.Time.Compare)
+	sorting.Sort(cron.Ran, time.Time.Compare)
 	cron.Ran = cron.Ran[max(0, len(cron.Ran)-rememberedSlots):]
 	return true
 }

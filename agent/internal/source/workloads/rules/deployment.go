@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 
 	"podherd/agent/internal/source/manifest"
+	"podherd/internal/sorting"
 )
 
 // deploymentPass is a pass over a Deployment. Its revisions are Kubernetes' ReplicaSets.
@@ -117,7 +118,7 @@ func (d *deploymentPass) scaleProportionally(active []*Revision) {
 	if left > 0 {
 		slices.Reverse(active) // of two equal sets, the newer grows first and the older shrinks first
 	}
-	slices.SortStableFunc(active, func(a, b *Revision) int { return cmp.Compare(b.Replicas, a.Replicas) })
+	sorting.Sort(active, func(a, b *Revision) int { return cmp.Compare(b.Replicas, a.Replicas) })
 	sizes := make([]int32, len(active))
 	for i, rev := range active {
 		change := int32(math.Round(float64(rev.Replicas)*float64(most)/float64(max(1, d.r.Rollout.MaxReplicas)))) - rev.Replicas
@@ -155,7 +156,7 @@ func (d *deploymentPass) syncPods(rev *Revision) {
 	if excess := len(records) - int(rev.Replicas); excess > 0 {
 		d.sortForDeletion(records)
 		// shrinkOld counts on those that are not available going first.
-		slices.SortStableFunc(records, func(a, b *PodRecord) int { return int(d.countAvailable(a) - d.countAvailable(b)) })
+		sorting.Sort(records, func(a, b *PodRecord) int { return int(d.countAvailable(a) - d.countAvailable(b)) })
 		for _, rec := range records[:excess] {
 			d.deletePod(set, rec)
 		}

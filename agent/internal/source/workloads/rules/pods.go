@@ -14,6 +14,7 @@ import (
 	"podherd/agent/internal/desired"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // replacementPause is the least time between a pod's creation and that of the
@@ -42,7 +43,7 @@ func (p *pass) withRestartAnnotation(template v1.PodTemplateSpec) *v1.PodTemplat
 
 // findRevision returns the latest revision that has the template, or nil.
 func (p *pass) findRevision(template *v1.PodTemplateSpec) *Revision {
-	for i, rev := range slices.SortedFunc(slices.Values(p.r.Revisions), func(a, b *Revision) int { return cmp.Compare(b.Number, a.Number) }) {
+	for i, rev := range sorting.Sorted(slices.Values(p.r.Revisions), func(a, b *Revision) int { return cmp.Compare(b.Number, a.Number) }) {
 		sameConfig := p.config == "" || rev.Config == "" || rev.Config == p.config
 		if i == 0 && !p.edited {
 			catchUpOnGroupPolicy(&rev.Template, template)
@@ -126,7 +127,7 @@ func (p *pass) pruneRevisions(limit int32, keep ...string) {
 	unused := slices.DeleteFunc(slices.Clone(p.r.Revisions), func(rev *Revision) bool {
 		return rev.Replicas > 0 || slices.Contains(keep, rev.Hash) || len(p.podsOf(rev)) > 0
 	})
-	slices.SortFunc(unused, func(a, b *Revision) int { return cmp.Compare(a.Number, b.Number) })
+	sorting.Sort(unused, func(a, b *Revision) int { return cmp.Compare(a.Number, b.Number) })
 	unused = unused[:max(0, len(unused)-int(limit))]
 	p.r.Revisions = slices.DeleteFunc(p.r.Revisions, func(rev *Revision) bool { return slices.Contains(unused, rev) })
 }
@@ -244,7 +245,7 @@ func (p *pass) sortForDeletion(records []*PodRecord) {
 		w[3], w[4], w[5] = -int64(restarts(pod.Status.ContainerStatuses)), -int64(restarts(pod.Status.InitContainerStatuses)), -pod.CreationTimestamp.Unix()
 		return w
 	}
-	slices.SortStableFunc(records, func(a, b *PodRecord) int {
+	sorting.Sort(records, func(a, b *PodRecord) int {
 		x, y := rankOf(a), rankOf(b)
 		return slices.Compare(x[:], y[:])
 	})

@@ -13,6 +13,7 @@ import (
 	"podherd/agent/internal/desired/catalog"
 	"podherd/agent/internal/source/manifest"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // statefulSetPass is a pass over a StatefulSet. Two pods of one ordinal have one
@@ -55,7 +56,7 @@ func (p *pass) statefulSet(spec *appsv1.StatefulSetSpec) {
 	s.scaleDown()
 	s.update()
 	s.scaleUp()
-	slices.SortFunc(p.r.PodRecords, func(a, b *PodRecord) int { return cmp.Compare(a.Index, b.Index) })
+	sorting.Sort(p.r.PodRecords, func(a, b *PodRecord) int { return cmp.Compare(a.Index, b.Index) })
 	now := p.countPods(p.r.PodRecords, s.latest, spec.MinReadySeconds)
 	if now.Total == *spec.Replicas && now.Updated == now.Total && now.Ready == now.Total {
 		p.r.Rollout.Current = s.latest.Hash

@@ -8,6 +8,7 @@ import (
 	"podherd/cmd/podherd/internal/cli"
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // The two halves of the name of a Helm event.
@@ -75,7 +76,7 @@ func (all releases) due(phase string) []dueHook {
 			}
 		}
 	}
-	slices.SortStableFunc(running, func(a, b dueHook) int {
+	sorting.Sort(running, func(a, b dueHook) int {
 		return cmp.Or(cmp.Compare(a.Weight, b.Weight), cmp.Compare(path.Base(a.Object), path.Base(b.Object)))
 	})
 	return append(needed, running...)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"podherd/cmd/podherd/internal/client"
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/cmd/podherd/internal/output"
+	"podherd/internal/sorting"
 )
 
 const changeCause = "kubernetes.io/change-cause"
@@ -48,7 +48,7 @@ func newRolloutHistoryCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			slices.SortFunc(revisions, func(a, b revision) int { return cmp.Compare(a.number, b.number) })
+			sorting.Sort(revisions, func(a, b revision) int { return cmp.Compare(a.number, b.number) })
 			var table output.Table
 			table.Add("REVISION", "PODS", "IMAGES", "CHANGE-CAUSE")
 			for _, r := range revisions {

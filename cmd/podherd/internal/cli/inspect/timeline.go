@@ -16,6 +16,7 @@ import (
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/cmd/podherd/internal/output"
 	"podherd/cmd/podherd/internal/timeline"
+	"podherd/internal/sorting"
 )
 
 func newTimelineCommand() *cobra.Command {
@@ -92,7 +93,7 @@ func historiesOf(ctx context.Context, c *client.Client, ref cli.Ref, previous bo
 			all = append(all, *h)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b agent.PodHistory) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
+	sorting.Sort(all, func(a, b agent.PodHistory) int { return a.Pod.CreationTimestamp.Compare(b.Pod.CreationTimestamp.Time) })
 	if len(all) == 0 {
 		_, err = cli.Get[struct{}](ctx, c, ref)
 	}

@@ -13,6 +13,7 @@ import (
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/cmd/podherd/internal/output"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 type topOptions struct {
@@ -101,9 +102,9 @@ func (o *topOptions) table(found []apitypes.Metrics) *output.Table {
 	}
 	switch o.sortBy {
 	case "cpu":
-		slices.SortStableFunc(rows, func(a, b usageRow) int { return cmp.Compare(b.nanocores, a.nanocores) })
+		sorting.Sort(rows, func(a, b usageRow) int { return cmp.Compare(b.nanocores, a.nanocores) })
 	case "memory":
-		slices.SortStableFunc(rows, func(a, b usageRow) int { return cmp.Compare(b.bytes, a.bytes) })
+		sorting.Sort(rows, func(a, b usageRow) int { return cmp.Compare(b.bytes, a.bytes) })
 	}
 	table := new(output.Table)
 	add := func(cells ...string) {

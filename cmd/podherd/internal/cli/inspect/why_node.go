@@ -18,6 +18,7 @@ import (
 	"podherd/cmd/podherd/internal/kind"
 	"podherd/cmd/podherd/internal/why"
 	"podherd/internal/apitypes"
+	"podherd/internal/sorting"
 )
 
 // podsPerWorkload bounds the pods of one workload that are looked into: thousands may fail for one reason.
@@ -113,7 +114,7 @@ func diagnoseObjects(ctx context.Context, c *client.Client, namespace string, po
 // troubledHistories returns, oldest first, those of the newest pods that need a diagnosis or have one of the events.
 // With any of them comes the newest pod of all, which says whether a CronJob has run well since.
 func troubledHistories(ctx context.Context, c *client.Client, pods []*v1.Pod, events []v1.Event) (histories []agent.PodHistory, err error) {
-	pods = slices.SortedStableFunc(slices.Values(pods), func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	pods = sorting.Sorted(slices.Values(pods), func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	chosen := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool {
 		return !why.NeedsDiagnosis(pod, time.Now()) && !slices.ContainsFunc(events, func(e v1.Event) bool { return e.InvolvedObject.UID == pod.UID })
 	})

@@ -22,8 +22,9 @@ AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 .NOTPARALLEL:
 
 # Most of the agent's memory is its own program, which is smaller with inlining only in the standard library.
+# OpenTelemetry, which containerd's client brings, needs it too: without it the linker cannot drop its unused tables.
 build:
-	go build -tags $(TAGS) -gcflags=all=-l -gcflags=std= -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
+	go build -tags $(TAGS) -gcflags=all=-l -gcflags=std= -gcflags=go.opentelemetry.io/...= -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
 
 run: setup-run build
 	@exec $(AS_ROOT) deploy/demo/run.sh $(CURDIR)/bin/podherd

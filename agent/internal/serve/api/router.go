@@ -33,7 +33,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // router is a ServeMux whose own refusals are Status objects too.
 type router struct {
 	mux   *http.ServeMux
-	paths map[string]bool
+	paths map[string]*methods
 
 	advertised map[schema.GroupVersion]*metav1.APIResourceList
 	groups     metav1.APIGroupList
@@ -56,21 +56,35 @@ func newRouter(manifests Manifests) *router {
 		mux.ServeHTTP(w, again)
 		return nil
 	}))
-	r := &router{mux: mux, manifests: manifests, paths: map[string]bool{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
+	r := &router{mux: mux, manifests: manifests, paths: map[string]*methods{}, advertised: map[schema.GroupVersion]*metav1.APIResourceList{}}
 	r.serveDiscovery()
 	return r
 }
 
 func (r *router) handle(method, path string, h handler) {
-	r.mux.Handle(method+" "+path, h)
-	if r.paths[path] {
-		return
+	if r.paths[path] == nil {
+		r.paths[path] = new(methods)
+		r.mux.Handle(path, handler(r.paths[path].serve))
 	}
-	r.paths[path] = true
-	r.mux.Handle(path, handler(func(_ http.ResponseWriter, req *http.Request) error {
-		return apitypes.Failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
-			fmt.Sprintf("%s is not supported on %q", req.Method, req.URL.Path))
-	}))
+	*r.paths[path] = append(*r.paths[path], methodHandler{method, h})
+}
+
+// methods are those of one path. A pattern for each would double the ServeMux, whose every pattern takes 700 bytes.
+type methods []methodHandler
+
+type methodHandler struct {
+	method string
+	handle handler
+}
+
+func (m *methods) serve(w http.ResponseWriter, req *http.Request) error {
+	for _, h := range *m {
+		if h.method == req.Method || h.method == http.MethodGet && req.Method == http.MethodHead {
+			return h.handle(w, req)
+		}
+	}
+	return apitypes.Failure(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		fmt.Sprintf("%s is not supported on %q", req.Method, req.URL.Path))
 }
 
 var statusType = metav1.TypeMeta{Kind: "Status", APIVersion: "v1"}

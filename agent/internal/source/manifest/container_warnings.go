@@ -2,26 +2,27 @@ package manifest
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/lazy"
 )
 
 var (
-	endlessLoop = regexp.MustCompile(`\bwhile\s+(true|:)\s*[;\n]\s*do\b`)
-	mayEnd      = regexp.MustCompile(`\b(trap|exec|break|exit|return|kill|source)\b|(^|[;&\n])\s*\.\s|\bset\s+-`)
-	onlySleeps  = regexp.MustCompile(`^(?:\S*/)?sleep (\d+)s?$`)
-	commandLine = regexp.MustCompile(`^[\w./-]+ +\S`)
+	endlessLoop = lazy.Regexp(`\bwhile\s+(true|:)\s*[;\n]\s*do\b`)
+	mayEnd      = lazy.Regexp(`\b(trap|exec|break|exit|return|kill|source)\b|(^|[;&\n])\s*\.\s|\bset\s+-`)
+	onlySleeps  = lazy.Regexp(`^(?:\S*/)?sleep (\d+)s?$`)
+	commandLine = lazy.Regexp(`^[\w./-]+ +\S`)
 )
 
 // warnOfLikelyMistakes reports what is valid but will probably fail at run time.
 func warnOfLikelyMistakes(r *report, at string, c *v1.Container, spec *v1.PodSpec, plainInit bool) {
 	warnOfUnsplitCommand(r, at+".command", c.Command)
 	script := scriptOf(slices.Concat(c.Command, c.Args))
-	endless := len(c.Command) > 0 && endlessLoop.MatchString(script) && !mayEnd.MatchString(script)
+	endless := len(c.Command) > 0 && endlessLoop().MatchString(script) && !mayEnd().MatchString(script)
 	if plainInit {
 		if endless {
 			r.warn(at+".command", `this loop never ends, so the containers after it will never start; for a sidecar, add "restartPolicy: Always"`)
@@ -70,7 +71,7 @@ func warnOfProbe(r *report, at string, probe *v1.Probe, spec *v1.PodSpec) {
 
 func warnOfUnsplitCommand(r *report, field string, command []string) {
 	// An absolute path may well have a space in it.
-	if len(command) == 1 && commandLine.MatchString(command[0]) && (command[0][0] != '/' || strings.Contains(command[0], " -")) {
+	if len(command) == 1 && commandLine().MatchString(command[0]) && (command[0][0] != '/' || strings.Contains(command[0], " -")) {
 		r.warn(field, "the whole text is taken as one program's name, which will not be found; give each word as an item of its own")
 	}
 }
@@ -91,7 +92,7 @@ func sleepOf(hook *v1.LifecycleHandler) int64 {
 		return hook.Sleep.Seconds
 	case hook.Exec != nil:
 		for _, text := range []string{strings.Join(hook.Exec.Command, " "), strings.TrimSpace(scriptOf(hook.Exec.Command))} {
-			if match := onlySleeps.FindStringSubmatch(text); match != nil {
+			if match := onlySleeps().FindStringSubmatch(text); match != nil {
 				seconds, _ := strconv.ParseInt(match[1], 10, 64) // too many digits give the largest number
 				return seconds
 			}

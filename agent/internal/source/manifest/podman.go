@@ -2,13 +2,14 @@ package manifest
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+
+	"podherd/internal/lazy"
 )
 
 // "podman kube generate" writes names that Kubernetes refuses. The rules here say which of them do no harm on one node.
@@ -21,17 +22,17 @@ type looseRule struct {
 }
 
 var (
-	wordOfAnyLength = regexp.MustCompile(`^[[:alnum:]]([\w.-]*[[:alnum:]])?$`)
-	podmanWord      = regexp.MustCompile(`^[[:alnum:]][\w.-]*$`)
+	wordOfAnyLength = lazy.Regexp(`^[[:alnum:]]([\w.-]*[[:alnum:]])?$`)
+	podmanWord      = lazy.Regexp(`^[[:alnum:]][\w.-]*$`)
 
 	// A volume's name is its path on the host, less the slashes. Here it names a folder, which is made under a name with ".draft".
 	volumeName = looseRule{dnsLabel, func(name string) bool {
 		return len(name) <= 240 && isVisible(name) && !strings.Contains(name, "/") && strings.Trim(name, ".") != "" && !strings.HasSuffix(name, ".draft")
 	}, `at most 240 bytes of visible text with no "/", not only dots, and not ending in ".draft"`}
-	longLabelValue = looseRule{strict: labelValue, allows: wordOfAnyLength.MatchString}
+	longLabelValue = looseRule{strict: labelValue, allows: wordOfAnyLength().MatchString}
 	longLabelKey   = looseRule{strict: labelKey, allows: func(key string) bool {
 		prefix, name, prefixed := strings.Cut(key, "/")
-		return wordOfAnyLength.MatchString(key) || prefixed && len(dnsSubdomain.validate(prefix)) == 0 && wordOfAnyLength.MatchString(name)
+		return wordOfAnyLength().MatchString(key) || prefixed && len(dnsSubdomain.validate(prefix)) == 0 && wordOfAnyLength().MatchString(name)
 	}}
 	// An annotation's key ends in a container's name or a path, even if it already has a prefix.
 	annotationKey = looseRule{strict: labelKey, allows: func(key string) bool {
@@ -39,8 +40,8 @@ var (
 	}}
 
 	// These would hide a slip in a file that a person wrote, so they are for podman's files only.
-	podmanContainerName = looseRule{strict: dnsLabel, allows: func(name string) bool { return len(name) <= 100 && podmanWord.MatchString(name) }}
-	podmanHostname      = looseRule{strict: dnsLabel, allows: func(name string) bool { return len(name) <= 63 && podmanWord.MatchString(name) }}
+	podmanContainerName = looseRule{strict: dnsLabel, allows: func(name string) bool { return len(name) <= 100 && podmanWord().MatchString(name) }}
+	podmanHostname      = looseRule{strict: dnsLabel, allows: func(name string) bool { return len(name) <= 63 && podmanWord().MatchString(name) }}
 	podmanLabelValue    = looseRule{strict: labelValue, allows: isVisible} // a volume's labels are any text
 )
 

@@ -170,7 +170,7 @@ func validateQuantity(r *report, path string, name v1.ResourceName, list v1.Reso
 		}
 	case strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix):
 		size := strings.TrimPrefix(string(name), v1.ResourceHugePagesPrefix)
-		if !pageSize.MatchString("-" + size) {
+		if !pageSize().MatchString("-" + size) {
 			r.fail(path, "must name a page size, as in hugepages-2Mi")
 		} else if page, _ := resource.ParseQuantity(size); page.Value() > 0 && amount.Value()%page.Value() != 0 {
 			r.fail(path, "%s is not a whole number of pages of %s", &amount, size)

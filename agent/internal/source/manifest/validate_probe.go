@@ -3,7 +3,6 @@ package manifest
 import (
 	"iter"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"podherd/internal/lazy"
 	"podherd/lifecycle/podspec"
 )
 
@@ -39,7 +39,7 @@ func validateProbesAndHooks(r *report, path string, c *v1.Container, spec *v1.Po
 		if spec.OS == nil {
 			r.fail(path+".stopSignal", `needs "os: {name: linux}" in the pod's spec`)
 		}
-		if unix.SignalNum(string(*signal)) == 0 && !otherSignals.MatchString(string(*signal)) {
+		if unix.SignalNum(string(*signal)) == 0 && !otherSignals().MatchString(string(*signal)) {
 			r.fail(path+".stopSignal", "%q is not a signal name such as SIGTERM or SIGQUIT", *signal)
 		}
 	}
@@ -57,7 +57,7 @@ func probesOf(c *v1.Container) iter.Seq2[string, *v1.Probe] {
 	}
 }
 
-var otherSignals = regexp.MustCompile(`^SIG(CLD|IOT|POLL|RTMIN(\+([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$`)
+var otherSignals = lazy.Regexp(`^SIG(CLD|IOT|POLL|RTMIN(\+([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$`)
 
 func validateProbe(r *report, path string, c *v1.Container, probe *v1.Probe) {
 	exactlyOne(r, path, &probe.ProbeHandler)

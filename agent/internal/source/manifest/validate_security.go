@@ -1,16 +1,16 @@
 package manifest
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/lazy"
 	"podherd/lifecycle/podspec"
 )
 
-var sysctlName = regexp.MustCompile(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
+var sysctlName = lazy.Regexp(`^([a-z0-9]([-_a-z0-9]*[a-z0-9])?[./])*[a-z0-9]([-_a-z0-9]*[a-z0-9])?$`)
 
 func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
 	s := spec.SecurityContext
@@ -25,7 +25,7 @@ func validatePodSecurity(r *report, path string, spec *v1.PodSpec) {
 	names := map[string]string{}
 	for i, sysctl := range s.Sysctls {
 		at := item(path+".sysctls", i) + ".name"
-		if len(sysctl.Name) > 253 || !sysctlName.MatchString(sysctl.Name) {
+		if len(sysctl.Name) > 253 || !sysctlName().MatchString(sysctl.Name) {
 			r.fail(at, "%q is not a name such as net.ipv4.tcp_syncookies", sysctl.Name)
 		} else if !podspec.OwnsSysctl(spec, sysctl.Name) {
 			r.fail(at, "%s would change the node itself: a pod may set only those of its own network and IPC namespaces", sysctl.Name)

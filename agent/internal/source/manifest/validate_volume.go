@@ -3,11 +3,12 @@ package manifest
 import (
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"podherd/internal/lazy"
 )
 
 // validateVolumes returns the declared names, each with its field.
@@ -33,7 +34,7 @@ func validateStorage(r *report, at string, source *v1.VolumeSource) {
 	if s := source.EmptyDir; s != nil {
 		if !strings.HasPrefix(string(s.Medium), string(v1.StorageMediumHugePages)) {
 			oneOf(r, at+".emptyDir.medium", &s.Medium, "", "Memory")
-		} else if size, sized := strings.CutPrefix(string(s.Medium), "HugePages"); size != "" && sized && !pageSize.MatchString(size) {
+		} else if size, sized := strings.CutPrefix(string(s.Medium), "HugePages"); size != "" && sized && !pageSize().MatchString(size) {
 			r.fail(at+".emptyDir.medium", "must be HugePages, or name a page size as in HugePages-2Mi")
 		}
 		if s.Mode != nil && (*s.Mode < 0 || *s.Mode > 0o1777) {
@@ -67,8 +68,8 @@ func validateStorage(r *report, at string, source *v1.VolumeSource) {
 }
 
 var (
-	pageSize   = regexp.MustCompile(`^-[1-9]\d{0,9}([KMG]i)?$`)
-	serverName = regexp.MustCompile(`^([\w:][\w.:-]*|\[[[:xdigit:]:.]+\])$`)
+	pageSize   = lazy.Regexp(`^-[1-9]\d{0,9}([KMG]i)?$`)
+	serverName = lazy.Regexp(`^([\w:][\w.:-]*|\[[[:xdigit:]:.]+\])$`)
 )
 
 func validateHostPath(r *report, at string, source *v1.HostPathVolumeSource) {
@@ -77,7 +78,7 @@ func validateHostPath(r *report, at string, source *v1.HostPathVolumeSource) {
 }
 
 func validateNFS(r *report, at string, source *v1.NFSVolumeSource) {
-	if r.require(at+".server", source.Server) && !serverName.MatchString(source.Server) {
+	if r.require(at+".server", source.Server) && !serverName().MatchString(source.Server) {
 		r.fail(at+".server", "%q is not a host name or an IP address", source.Server)
 	}
 	validateAbsolute(r, at+".path", source.Path)

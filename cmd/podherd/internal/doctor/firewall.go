@@ -2,9 +2,10 @@ package doctor
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"podherd/internal/lazy"
 )
 
 // chain is one chain of a firewall, without podherd's own rules.
@@ -16,10 +17,10 @@ type chain struct {
 }
 
 var (
-	nftHook      = regexp.MustCompile(`^type \w+ hook (\w+)`)
-	nftDrop      = regexp.MustCompile(`\b(drop|reject)\b`)
-	nftJump      = regexp.MustCompile(`\b(?:jump|goto) ([^\s,]+)`)
-	iptablesJump = regexp.MustCompile(` -[jg] (\S+)`)
+	nftHook      = lazy.Regexp(`^type \w+ hook (\w+)`)
+	nftDrop      = lazy.Regexp(`\b(drop|reject)\b`)
+	nftJump      = lazy.Regexp(`\b(?:jump|goto) ([^\s,]+)`)
+	iptablesJump = lazy.Regexp(` -[jg] (\S+)`)
 )
 
 // parseNftables reads "nft list ruleset". It leaves out iptables' filter table, which nft shows only in part.
@@ -39,15 +40,15 @@ func parseNftables(ruleset string) (chains []chain) {
 			chains = append(chains, chain{table: "nftables table " + table, name: words[1]})
 			current = &chains[len(chains)-1]
 		case current == nil:
-		case nftHook.MatchString(line):
-			if current.hook = nftHook.FindStringSubmatch(line)[1]; strings.Contains(line, "policy drop") {
+		case nftHook().MatchString(line):
+			if current.hook = nftHook().FindStringSubmatch(line)[1]; strings.Contains(line, "policy drop") {
 				current.drop = "policy drop"
 			}
 		default:
-			if nftDrop.MatchString(line) && current.drop != "policy drop" {
+			if nftDrop().MatchString(line) && current.drop != "policy drop" {
 				current.drop = line
 			}
-			for _, jump := range nftJump.FindAllStringSubmatch(line, -1) {
+			for _, jump := range nftJump().FindAllStringSubmatch(line, -1) {
 				current.jumps = append(current.jumps, jump[1])
 			}
 		}
@@ -62,7 +63,7 @@ func parseIptables(listing, bridge string) (chains []chain) {
 		line = strings.TrimSpace(line)
 		words := append(strings.Fields(line), "", "", "")
 		i := slices.IndexFunc(chains, func(c chain) bool { return c.name == words[1] })
-		switch target := iptablesJump.FindStringSubmatch(line); {
+		switch target := iptablesJump().FindStringSubmatch(line); {
 		case words[0] == "-N":
 			chains = append(chains, chain{table: "iptables", name: words[1]})
 		case words[0] == "-P":

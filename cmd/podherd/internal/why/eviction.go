@@ -2,20 +2,20 @@ package why
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/lazy"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
 
 var (
-	overSizeLimit = regexp.MustCompile(`^Usage of EmptyDir volume "([^"]+)"`)
-	overOwnLimit  = regexp.MustCompile(`^Container (\S+) exceeded its local ephemeral storage limit`)
-	nodeWasLow    = regexp.MustCompile(`^The node was low on resource: ([\w-]+)`)
-	largestPart   = regexp.MustCompile(` in (emptyDir|[a-z ]+ container) "([^"]+)"`)
+	overSizeLimit = lazy.Regexp(`^Usage of EmptyDir volume "([^"]+)"`)
+	overOwnLimit  = lazy.Regexp(`^Container (\S+) exceeded its local ephemeral storage limit`)
+	nodeWasLow    = lazy.Regexp(`^The node was low on resource: ([\w-]+)`)
+	largestPart   = lazy.Regexp(` in (emptyDir|[a-z ]+ container) "([^"]+)"`)
 )
 
 // evicted reports whether the pod has not started again since an eviction.
@@ -46,16 +46,16 @@ func (f history) limitsToSet(message string) []Change {
 	sizeLimit := func(volume string) string {
 		return fmt.Sprintf("spec.volumes[%d].emptyDir.sizeLimit", slices.IndexFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == volume }))
 	}
-	c, part := &spec.Containers[0], largestPart.FindStringSubmatch(message)
+	c, part := &spec.Containers[0], largestPart().FindStringSubmatch(message)
 	if part != nil && part[1] != "emptyDir" && podspec.Container(spec, part[2]) != nil {
 		c = podspec.Container(spec, part[2])
 	}
-	if match := overSizeLimit.FindStringSubmatch(message); match != nil {
+	if match := overSizeLimit().FindStringSubmatch(message); match != nil {
 		return []Change{f.change(sizeLimit(match[1]), "Raise it, or have the app write less there. Data that must last belongs in a PersistentVolumeClaim.")}
-	} else if match := overOwnLimit.FindStringSubmatch(message); match != nil && podspec.Container(spec, match[1]) != nil {
+	} else if match := overOwnLimit().FindStringSubmatch(message); match != nil && podspec.Container(spec, match[1]) != nil {
 		return []Change{f.changeIn(podspec.Container(spec, match[1]), storageLimit, "Raise it, or have the app write or log less.")}
 	}
-	switch low := nodeWasLow.FindStringSubmatch(message); {
+	switch low := nodeWasLow().FindStringSubmatch(message); {
 	case low == nil:
 		return []Change{f.changeIn(c, storageLimit, "Raise it, or have the app write less. The sum of the containers' limits must also cover the pod's emptyDirs.")}
 	case low[1] == "memory":

@@ -3,7 +3,6 @@ package why
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,11 +10,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/cmd/podherd/internal/timeline"
+	"podherd/internal/lazy"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
 
-var program = regexp.MustCompile(`exec: \\?"(.*?)\\?":` + "|(?:executable file|the path) `(.*?)` ") // runc's words, then crun's
+var program = lazy.Regexp(`exec: \\?"(.*?)\\?":` + "|(?:executable file|the path) `(.*?)` ") // runc's words, then crun's
 
 func (f history) lastExit(c *v1.Container) entry {
 	return f.last(c.Name, anyRun, lifecycle.MomentExited)
@@ -113,7 +113,7 @@ func (f history) notLaunched(c *v1.Container, message string, finding *Finding) 
 	} else if len(c.Command) == 0 {
 		field = "image"
 	}
-	if match := program.FindStringSubmatch(message); match != nil {
+	if match := program().FindStringSubmatch(message); match != nil {
 		name = match[1] + match[2]
 	}
 	advice := "Correct what the error names."

@@ -3,23 +3,23 @@ package why
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/internal/apitypes"
+	"podherd/internal/lazy"
 	"podherd/lifecycle"
 	"podherd/lifecycle/podspec"
 )
 
 var (
-	insufficient = regexp.MustCompile(`Insufficient (\S+):`)
-	takenPort    = regexp.MustCompile(`host port (\d+)/`)
-	missing      = regexp.MustCompile(`(?i)\b(configmap|secret|persistentvolumeclaim) "([^"]+)" not found`)
-	missingKey   = regexp.MustCompile(`(?i)couldn't find key (\S+) in (configmap|secret) (?:\S+/)?(\S+)`)
-	volumeName   = regexp.MustCompile(`for volume "([^"]+)"`)
+	insufficient = lazy.Regexp(`Insufficient (\S+):`)
+	takenPort    = lazy.Regexp(`host port (\d+)/`)
+	missing      = lazy.Regexp(`(?i)\b(configmap|secret|persistentvolumeclaim) "([^"]+)" not found`)
+	missingKey   = lazy.Regexp(`(?i)couldn't find key (\S+) in (configmap|secret) (?:\S+/)?(\S+)`)
+	volumeName   = lazy.Regexp(`for volume "([^"]+)"`)
 )
 
 // deadMount is how the agent's errors end for a filesystem that does not answer.
@@ -50,10 +50,10 @@ func (f history) notAdmitted() Finding {
 		return finding
 	}
 	add := func(c Change) { finding.Changes = append(finding.Changes, c) }
-	for _, match := range insufficient.FindAllStringSubmatch(message, -1) {
+	for _, match := range insufficient().FindAllStringSubmatch(message, -1) {
 		add(f.change(f.largestRequest(v1.ResourceName(match[1])), "Request less %s, or stop a pod that requests it. Requests count, not what is in use.", match[1]))
 	}
-	for _, match := range takenPort.FindAllStringSubmatch(message, -1) {
+	for _, match := range takenPort().FindAllStringSubmatch(message, -1) {
 		for _, c := range podspec.Containers(&f.Pod.Spec) {
 			if i := slices.IndexFunc(c.Ports, func(p v1.ContainerPort) bool { return fmt.Sprint(p.HostPort) == match[1] }); i >= 0 {
 				add(f.changeIn(c, fmt.Sprintf("ports[%d].hostPort", i), "Choose another port, or stop what holds %s.", match[1]))
@@ -103,9 +103,9 @@ func (f history) missingObject(finding *Finding, message string) bool {
 		return true
 	}
 	var kind, name, key string
-	if match := missing.FindStringSubmatch(message); match != nil {
+	if match := missing().FindStringSubmatch(message); match != nil {
 		kind, name = match[1], match[2]
-	} else if match := missingKey.FindStringSubmatch(message); match != nil {
+	} else if match := missingKey().FindStringSubmatch(message); match != nil {
 		key, kind, name = match[1], match[2], match[3]
 	}
 	uses := slices.DeleteFunc(podspec.Uses(&f.Pod.Spec), func(u podspec.Use) bool {
@@ -143,7 +143,7 @@ func (f history) sandbox() Finding {
 	case failure.Cause == "FailedMount":
 		finding.Reason, finding.Cause = "FailedMount", "A volume cannot be set up."
 		field, advice := "spec.volumes", "Correct the volume. podherd keeps trying."
-		if match := volumeName.FindStringSubmatch(message); match != nil {
+		if match := volumeName().FindStringSubmatch(message); match != nil {
 			finding.Cause = fmt.Sprintf("Volume %q cannot be set up.", match[1])
 			if i := slices.IndexFunc(f.Pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == match[1] }); i >= 0 {
 				field = fmt.Sprintf("spec.volumes[%d]", i)

@@ -5,14 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"regexp"
 	"strconv"
 
 	"go.yaml.in/yaml/v3"
+
+	"podherd/internal/lazy"
 )
 
 // A stray character is not quoted back unless it is punctuation: it may be part of a password.
-var quotedCharacter = regexp.MustCompile(`character '[^\[\]{},:"]'`)
+var quotedCharacter = lazy.Regexp(`character '[^\[\]{},:"]'`)
 
 // jsonReader builds the same tree from JSON that the YAML parser would.
 type jsonReader struct {
@@ -31,7 +32,7 @@ func parseJSON(text []byte) ([]*yaml.Node, *Error) {
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil, &Error{Line: r.line, Message: "the JSON ends before its last bracket; the file may be cut short"}
 		} else if err != nil {
-			return nil, &Error{Line: lineAt(text, int(r.tokens.InputOffset())), Message: "invalid JSON: " + quotedCharacter.ReplaceAllString(err.Error(), "character")}
+			return nil, &Error{Line: lineAt(text, int(r.tokens.InputOffset())), Message: "invalid JSON: " + quotedCharacter().ReplaceAllString(err.Error(), "character")}
 		}
 		nodes = append(nodes, node)
 	}

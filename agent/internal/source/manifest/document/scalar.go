@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"podherd/agent/internal/source/manifest/schema"
+	"podherd/internal/lazy"
 )
 
 const (
@@ -52,7 +52,7 @@ func (w *walker) scalar(node *yaml.Node, into reflect.Value, path string) {
 }
 
 // A quantity with a huge exponent takes minutes to compare.
-var hugeExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
+var hugeExponent = lazy.Regexp(`[eE][-+]?\d{3}`)
 
 func assign(node *yaml.Node, into reflect.Value) bool {
 	isText := tag(node) == stringTag
@@ -62,7 +62,7 @@ func assign(node *yaml.Node, into reflect.Value) bool {
 		if n, whole := integer(node); whole {
 			text = strconv.FormatInt(n, 10)
 		}
-		if len(text) > 64 || hugeExponent.MatchString(text) {
+		if len(text) > 64 || hugeExponent().MatchString(text) {
 			return false
 		}
 		var err error

@@ -8,9 +8,11 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"podherd/internal/lazy"
 )
 
-var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+var parserPrefix = lazy.Regexp(`^yaml: (line \d+: )?`)
 
 const templateHint = "this looks like a template; render it first, for example with helm template"
 
@@ -26,7 +28,7 @@ var pasteMistakes = []struct {
 
 // explain turns a parser's complaint into the line to look at and a likely fix.
 func explain(text []byte, err error) *Error {
-	cause := parserPrefix.ReplaceAllString(err.Error(), "")
+	cause := parserPrefix().ReplaceAllString(err.Error(), "")
 	number, line := firstFailingLine(text, err)
 	for _, mistake := range pasteMistakes {
 		if at := mistake.pattern.FindIndex(text); at != nil && lineAt(text, at[0]) <= number && lineAt(text, at[0]) >= number-2 {

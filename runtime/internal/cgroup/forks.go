@@ -95,12 +95,23 @@ func onlyRemovals(events []byte) bool {
 
 // check calls refused if the count has risen.
 func (c *forkCounter) check(file string) {
-	text, _ := os.ReadFile(file) // the cgroup may have gone
-	var count int64
-	_, _ = fmt.Sscanf(string(text), "max %d", &count)
+	count := refusedForks(file)
 	if seen := c.seen.Load(); count > seen && c.seen.CompareAndSwap(seen, count) {
 		c.refused()
 	}
+}
+
+// refusedForks is 0 for a cgroup that has gone. It is called for every container, and [os.ReadFile] would make three times as many system calls.
+func refusedForks(file string) (count int64) {
+	fd, err := unix.Open(file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var text [64]byte
+	size, _ := unix.Read(fd, text[:])
+	_, _ = fmt.Sscanf(string(text[:max(size, 0)]), "max %d", &count)
+	return count
 }
 
 // Watch calls refused when a container is refused again, until stop is called. A watch of its pod lasts until [ForkWatcher.Forget].

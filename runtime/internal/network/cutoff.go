@@ -82,7 +82,9 @@ func (n *Network) addAsking(ctx context.Context, list *libcni.NetworkConfigList,
 	const tries = 4 // each later one is for a plugin that knows nothing of the routed pods
 	err := errors.New("its plugins do not answer")
 	for try := 0; try < tries && !n.pluginsHang(); try++ {
-		n.tendReservations(list, pod.UID)
+		if try > 0 || wanted != nil || !n.tendedLately() {
+			n.tendReservations(list, pod.UID)
+		}
 		var ips []netip.Addr
 		pod.wanted, wanted = wanted, nil
 		ips, err = n.addPlugins(ctx, askingFor(list, pod.wanted), pod)
@@ -92,6 +94,7 @@ func (n *Network) addAsking(ctx context.Context, list *libcni.NetworkConfigList,
 		} else if err == nil {
 			err = fmt.Errorf("network %q offers %s, which another pod has", list.Name, ips[taken])
 		}
+		n.tendedAt.Store(nil)
 		asked := pod.wanted != nil
 		pod.wanted = nil
 		if failed := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) error { return n.delPlugins(ctx, pod) }); failed != nil {

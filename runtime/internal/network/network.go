@@ -72,6 +72,8 @@ type Network struct {
 	routing sync.Mutex
 	// hungAt is when a plugin last timed out on a node that was cut off.
 	hungAt atomic.Pointer[time.Time]
+	// tendedAt is when host-local's reservations were last put right, unless a plugin has failed since.
+	tendedAt atomic.Pointer[time.Time]
 	// keepsIP is set while the node goes by the address that its cluster knows. lostIP belongs to follow.
 	keepsIP atomic.Bool
 	lostIP  time.Time

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -99,7 +100,7 @@ func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList
 	}
 	var raw types.Result
 	err := n.runPlugins(ctx, pod.UID, len(pod.Ports) > 0, func(ctx context.Context) (err error) {
-		raw, err = n.cni.AddNetworkList(ctx, list, pod.runtimeConf())
+		raw, err = n.cni.AddNetworkList(ctx, withoutIdlePlugins(list, pod), pod.runtimeConf())
 		return err
 	})
 	if err != nil {
@@ -112,6 +113,18 @@ func (n *Network) addPlugins(ctx context.Context, list *libcni.NetworkConfigList
 		}
 	}
 	return ips, err
+}
+
+// withoutIdlePlugins leaves out a portmap that would only pass on the result of the plugin before it.
+func withoutIdlePlugins(list *libcni.NetworkConfigList, pod Pod) *libcni.NetworkConfigList {
+	if len(pod.Ports) > 0 || len(list.Plugins) < 2 {
+		return list
+	}
+	needed := *list
+	needed.Plugins = slices.Concat(list.Plugins[:1], slices.DeleteFunc(slices.Clone(list.Plugins[1:]), func(p *libcni.PluginConfig) bool {
+		return p.Network.Type == "portmap" && !bytes.Contains(p.Bytes, []byte(`"runtimeConfig"`))
+	}))
+	return &needed
 }
 
 // addressesIn returns the first address of each family on the pod's interface, beginning with the node's family.

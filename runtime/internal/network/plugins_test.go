@@ -73,3 +73,29 @@ func TestDetachFailsIfTheAttachmentsCannotBeRead(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOnlyAnIdlePortmapIsLeftOut(t *testing.T) {
+	const fixed = `{"type": "portmap", "runtimeConfig": {"portMappings": [{"hostPort": 80, "containerPort": 80}]}}`
+	for _, c := range []struct {
+		plugins string
+		ports   int
+		want    []string
+	}{
+		{`{"type": "ptp"}, {"type": "portmap"}, {"type": "tuning"}`, 0, []string{"ptp", "tuning"}},
+		{`{"type": "ptp"}, {"type": "portmap"}`, 1, []string{"ptp", "portmap"}},
+		{`{"type": "ptp"}, ` + fixed, 0, []string{"ptp", "portmap"}},
+		{`{"type": "portmap"}`, 0, []string{"portmap"}},
+	} {
+		list, err := libcni.ConfListFromBytes([]byte(`{"name": "own", "plugins": [` + c.plugins + `]}`))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, plugin := range withoutIdlePlugins(list, Pod{Ports: make([]v1.ContainerPort, c.ports)}).Plugins {
+			got = append(got, plugin.Network.Type)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("%s with %d ports: got %v, want %v", c.plugins, c.ports, got, c.want)
+		}
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/containernetworking/cni/libcni"
 	"github.com/google/uuid"
@@ -34,9 +35,9 @@ func reservationsOf(list *libcni.NetworkConfigList) string {
 
 // isStale reports whether no pod has or awaits an address that host-local has reserved. host-local does
 // not sync, so a power cut leaves files that name no owner, and that no DEL would ever release.
-func isStale(reserved lease, hasSandbox bool, claim kept) bool {
+func isStale(reserved lease, hasSandbox func() bool, claim func() kept) bool {
 	ours := len(reserved.uid) == len(uuid.Nil.String()) && uuid.Validate(reserved.uid) == nil // other runtimes have IDs of 64 digits
-	return reserved.uid == "" || ours && !hasSandbox && !slices.Contains(claim.IPs, reserved.ip)
+	return reserved.uid == "" || ours && !hasSandbox() && !slices.Contains(claim().IPs, reserved.ip)
 }
 
 // tendReservations makes host-local's files agree with the pods: it removes those that are stale or
@@ -45,8 +46,16 @@ func (n *Network) tendReservations(list *libcni.NetworkConfigList, released stri
 	if store := (&leases{dir: reservationsOf(list)}); store.dir != "" {
 		if err := n.tend(store, released); err != nil {
 			n.Logger.Warn("cannot check the addresses that host-local has reserved", "reason", err)
+		} else {
+			n.tendedAt.Store(new(time.Now()))
 		}
 	}
+}
+
+// tendedLately lets new pods that start together share one check, which reads a file for every pod.
+func (n *Network) tendedLately() bool {
+	at := n.tendedAt.Load()
+	return at != nil && time.Since(*at) < time.Second
 }
 
 func (n *Network) tend(store *leases, released string) error {
@@ -64,7 +73,7 @@ func (n *Network) tend(store *leases, released string) error {
 	reserved, err := store.list()
 	routed, routedErr := n.routed.list()
 	for _, r := range reserved {
-		if r.uid == released || isStale(r, r.uid != "" && n.Netns(r.uid) != "", n.keptBy(r.uid)) {
+		if r.uid == released || isStale(r, func() bool { return n.Netns(r.uid) != "" }, func() kept { return n.keptBy(r.uid) }) {
 			err = errors.Join(err, os.Remove(filepath.Join(store.dir, r.ip.String())))
 		}
 	}

@@ -18,9 +18,10 @@ func (a *agent) openClusterPods() {
 	c := a.cluster
 	c.pods = clusterstatus.NewPods(clusterstatus.PodsConfig{
 		Client: c.client, NodeName: a.cfg.NodeName, Logger: a.cfg.Logger, WithClasses: admission.Classes(a.objectsOf).Apply,
-		Node:      func() *v1.Node { return c.node.Current() },
-		Unmanaged: func(pod *v1.Pod) bool { return a.recovery.Rule(pod) != lifecycle.Held{} },
-		Record:    func(pod *v1.Pod, event lifecycle.Event) { a.events.RecordPod(pod, event) },
+		Node:       func() *v1.Node { return c.node.Current() },
+		Unmanaged:  func(pod *v1.Pod) bool { return a.recovery.Rule(pod) != lifecycle.Held{} },
+		Backlogged: func() bool { return a.runtime.Backlogged() },
+		Record:     func(pod *v1.Pod, event lifecycle.Event) { a.events.RecordPod(pod, event) },
 	})
 	c.events = clusterstatus.NewEvents(c.pods)
 }

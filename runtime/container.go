@@ -78,6 +78,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	return Started{}, &Error{"CreateContainerError", err}
 }
 
+// Backlogged reports whether the start of a sandbox or a container waits for its turn. It does not block.
+func (r *Runtime) Backlogged() bool { return r.starts.Backlogged() }
+
 // Exit is how a run ended.
 type Exit struct {
 	Code      int32

@@ -122,6 +122,9 @@ func (e *Events) next(delay time.Duration) (_ *unsentEvent, _ unsentEvent, wait 
 	wait = topicPeriod
 	for _, u := range slices.Clone(e.unsent) {
 		left := max(delay-time.Since(u.since), time.Until(e.rested[u.topic()].Add(-(topicBurst-1)*topicPeriod)))
+		if left <= 0 && delay > 0 && len(e.unsent) < maxUnsent/2 && isRoutineEvent(u.Event) {
+			left = e.pods.holdRoutine(u.since)
+		}
 		if left <= 0 {
 			ready, drop := e.resolve(u)
 			if ready {

@@ -27,8 +27,10 @@ type PodsConfig struct {
 	WithClasses func(*v1.Pod) *v1.Pod
 	// Unmanaged reports whether a pod that has no worker may still have containers.
 	Unmanaged func(*v1.Pod) bool
-	Record    func(*v1.Pod, lifecycle.Event)
-	Logger    *slog.Logger
+	// Backlogged, if set, reports whether starts wait for their turn. It must not block.
+	Backlogged func() bool
+	Record     func(*v1.Pod, lifecycle.Event)
+	Logger     *slog.Logger
 }
 
 // Pods is the status sink that writes to the API server. It keeps each pod as the node and as the

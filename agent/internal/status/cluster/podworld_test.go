@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,6 +50,7 @@ type podWorld struct {
 	objects    *clustersource.Objects
 	stopAgent  func()
 	disk       *offlinetest.Disk
+	backlogged atomic.Bool
 	// These, if set, see each set of pods and each operation first. A fact takes the operation's place.
 	beforeWant func(desired.Set)
 	beforeDo   func(context.Context, worker.Job) lifecycle.Fact
@@ -121,7 +123,7 @@ func (w *podWorld) startAgent() {
 	w.must(err)
 	logger := slog.New(slog.DiscardHandler)
 	pods := NewPods(PodsConfig{
-		Client: client, NodeName: "box", Logger: logger, WithClasses: func(pod *v1.Pod) *v1.Pod { return pod },
+		Client: client, NodeName: "box", Logger: logger, Backlogged: w.backlogged.Load, WithClasses: func(pod *v1.Pod) *v1.Pod { return pod },
 		Node: func() *v1.Node { return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "box"}} }, Unmanaged: func(*v1.Pod) bool { return false },
 		Record: func(_ *v1.Pod, e lifecycle.Event) { w.locked(func() { w.complaints = append(w.complaints, e.Reason) }) },
 	})

@@ -141,7 +141,11 @@ func (p *Pods) writeStatus(ctx context.Context, key podKey, pair podPair, hurry 
 			pair.differsSince = time.Now()
 			p.update(key, func(known *podPair) { known.differsSince = pair.differsSince })
 		}
-		if wait := mayWait(pair, status) - time.Since(pair.differsSince); wait > 0 {
+		wait := mayWait(pair, status) - time.Since(pair.differsSince)
+		if wait <= 0 && isRoutineStatus(remote, status) {
+			wait = p.holdRoutine(pair.differsSince)
+		}
+		if wait > 0 {
 			p.queue.AddAfter(key, wait)
 			return nil
 		}

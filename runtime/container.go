@@ -63,6 +63,7 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		r.sandbox(run.Pod).Release(run.id())
 	}
 	if err == nil {
+		r.storeRootfs(run, leave)
 		r.prepareRestartLater(run)
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil
 	}

@@ -15,7 +15,20 @@ func (r *Runtime) storeSandboxIfCrowded(pod *v1.Pod) {
 	}
 	// Plugins may remember the path of a network namespace. An add-on's get another one.
 	network := r.cfg.NetworkAddOn || r.cfg.CNIConfDir == "" && len(podspec.HostPorts(&pod.Spec)) == 0
-	if err := r.sandbox(pod).AddToStore(network); err != nil {
+	r.noteNotStored(r.sandbox(pod).AddToStore(network))
+}
+
+// storeRootfs does the same for a container that has been launched in such a sandbox. It first leaves its slot among the starts.
+func (r *Runtime) storeRootfs(run Run, leave func()) {
+	s := r.sandbox(run.Pod)
+	if handler, err := r.handler(run.Pod); err == nil && s.IsStored() {
+		leave()
+		r.noteNotStored(r.tasks.MoveRootfs(run.id(), handler, func(mount string) error { return s.StoreRootfs(run.id(), mount) }))
+	}
+}
+
+func (r *Runtime) noteNotStored(err error) {
+	if err != nil {
 		r.storeFailed.Do(func() {
 			r.cfg.Logger.Info("pods' mounts stay in the node's mount table, which slows the starts on a full node", "reason", err)
 		})

@@ -16,6 +16,9 @@ import (
 func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, mayKillShim bool) error {
 	r.makeRoom(pod.DeletionTimestamp != nil)
 	r.layers.Delete(id)
+	if err := r.sandbox(pod).ReleaseRootfs(id); err != nil {
+		return fmt.Errorf("unmount root filesystem: %w", err)
+	}
 	err := r.tasks.Delete(ctx, id)
 	if daemon.IsShimTimeout(err) && mayKillShim && ctx.Err() == nil {
 		may, neighbours := r.tasks.MayKillShim(ctx, id)

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -21,6 +22,12 @@ func waitSandboxMounts(n *node.Node, want int) {
 	n.Wait(fmt.Sprint(want, " mounts of sandboxes"), func() bool {
 		return strings.Count(n.ReadFile("/proc/self/mountinfo"), " "+node.RunDir+"/sandboxes/") == want
 	})
+}
+
+// rootfsMounts counts the containers' root filesystems in the node's mount table, and in that of the stored sandboxes.
+func rootfsMounts(n *node.Node) [2]int {
+	stored, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*/*.rootfs/*/bin", n.OnlyProcess(node.Podherd+" agent").PID))
+	return [2]int{strings.Count(n.ReadFile("/proc/self/mountinfo"), "/rootfs "), len(stored)}
 }
 
 func TestSandboxesOutsideTheMountTable(t *testing.T) {
@@ -46,6 +53,8 @@ func TestSandboxesOutsideTheMountTable(t *testing.T) {
 		p.WaitMarks("web start", 2)
 		p.WantCount("setup start", 1)
 		wantLogs(n, before, "later")
+		n.Wait("only the first pod's root filesystem to be on the node", func() bool { return rootfsMounts(n) == [2]int{1, 1} })
+		wantEqual(n, "a file of the container", n.CLI("exec", "later", "--", "cat", "/tmp/index.html"), "hello\n")
 		waitSandboxMounts(n, 4)
 
 		wantMatch(n, n.CLI("debug", "later", "--image", node.BusyboxImage, "--", "sh", "-c", "hostname; wget -qO- 127.0.0.1:8080"), `^later\nhello\n$`)

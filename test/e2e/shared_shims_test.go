@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -252,6 +253,8 @@ exec $runc "$@"
 			p.WaitMarks("web start", 2)
 		}
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 2)
-		wantEqual(n, "mounted root filesystems", strings.Count(n.ReadFile("/proc/self/mountinfo"), "/rootfs "), 2)
+		wantEqual(n, "mounted root filesystems", rootfsMounts(n), [2]int{0, 2})
+		bundles, _ := filepath.Glob("/run/containerd/io.containerd.runtime.v2.task/*/*")
+		wantEqual(n, "containerd's folders for tasks", len(bundles), 2)
 	})
 }

@@ -88,7 +88,7 @@ func (s Sandbox) Network() string {
 // Exists reports whether anything of the sandbox is there.
 func (s Sandbox) Exists() bool {
 	_, err := os.Lstat(s.Dir)
-	return err == nil || s.isStored()
+	return err == nil || s.IsStored()
 }
 
 // Alive reports whether all its namespaces are there.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -164,8 +163,13 @@ func isMounted(path string) bool {
 	if filepath.Base(path) != "shm" {
 		return Pinned(path)
 	}
-	var shm, dir syscall.Stat_t
-	return syscall.Stat(path, &shm) == nil && syscall.Stat(filepath.Dir(path), &dir) == nil && shm.Dev != dir.Dev
+	return isMountPoint(path)
+}
+
+// isMountPoint is for a mount of another filesystem than its folder's.
+func isMountPoint(path string) bool {
+	var mount, dir syscall.Stat_t
+	return syscall.Stat(path, &mount) == nil && syscall.Stat(filepath.Dir(path), &dir) == nil && mount.Dev != dir.Dev
 }
 
 // storedMounts lists those that are also on the node, or those that are not.
@@ -202,7 +206,7 @@ func (s Sandbox) AddToStore(network bool) error {
 // MountOnNode puts a stored sandbox's mounts where [Sandbox.Namespaces] and [Sandbox.Shm] say, for
 // the start of one container. They stay until [Sandbox.Release] is called with the same id.
 func (s Sandbox) MountOnNode(id string) error {
-	if !s.isStored() {
+	if !s.IsStored() {
 		return nil
 	}
 	s.Store.setUser(s, id, true)
@@ -221,7 +225,7 @@ func (s Sandbox) MountOnNode(id string) error {
 
 // Release says that the OCI runtime will no longer look for a container's mounts. It does not block.
 func (s Sandbox) Release(id string) {
-	if s.isStored() {
+	if s.IsStored() {
 		s.Store.setUser(s, id, false)
 		go s.unmountOnNode() // each unmount waits for the other CPUs
 	}
@@ -239,19 +243,25 @@ func (s Sandbox) unmountOnNode() {
 	})
 }
 
-func (s Sandbox) isStored() bool {
+// IsStored reports whether the sandbox is in its Store.
+func (s Sandbox) IsStored() bool {
 	_, err := os.Lstat(s.storedPath(""))
 	return err == nil
 }
 
 // removeFromStore needs no unmount: deleting a mount point of another namespace detaches what is mounted there.
 func (s Sandbox) removeFromStore() error {
-	if !s.isStored() {
+	if !s.IsStored() {
 		return nil
+	} else if err := s.releaseAllRootfs(); err != nil {
+		return err
 	}
 	err := s.Store.change(s, func() error {
+		if err := ignoreMissing(os.Remove(s.Store.path(s.rootfsFolder()))); err != nil {
+			return err
+		}
 		for _, name := range append(slices.Clone(storable), "") {
-			if err := os.Remove(s.storedPath(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := ignoreMissing(os.Remove(s.storedPath(name))); err != nil {
 				return err
 			}
 		}

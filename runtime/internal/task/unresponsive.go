@@ -9,11 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
-
-	"github.com/moby/sys/mountinfo"
 
 	"podherd/runtime/internal/daemon"
 	"podherd/runtime/internal/procs"
@@ -172,14 +169,11 @@ func (t *Tasks) removeLeftoverBundle(id string) error {
 	if !exists(t.createTimeoutMarker(id)) && !t.table.knownDead(id) {
 		return nil
 	}
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-		found := strings.HasSuffix(m.Mountpoint, filepath.Join("/", t.Conn.Namespace, id, "rootfs"))
-		return !found, found
-	})
-	if err != nil || len(mounts) == 0 {
+	bundle, err := t.leftoverBundle(id)
+	if bundle == "" {
 		return err
 	}
-	return volumes.RemoveTree(filepath.Dir(mounts[0].Mountpoint))
+	return volumes.RemoveTree(bundle)
 }
 
 // ForceDelete is Delete for a container whose shim does not answer. It kills

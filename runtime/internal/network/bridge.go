@@ -53,6 +53,7 @@ func (n *Network) attachToBridge(pod Pod) (netip.Addr, error) {
 }
 
 func (n *Network) addVeth(bridge netlink.Link, uid string, podNetns netns.NsHandle, ip netip.Addr) error {
+	n.podsBridge.Store(int64(bridge.Attrs().Index))
 	veth := netlink.NewVeth(netlink.LinkAttrs{Name: hostVethName(uid), MasterIndex: bridge.Attrs().Index, MTU: n.podMTU(), TxQLen: -1})
 	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = podInterface, hardwareAddress(ip), netlink.NsFd(podNetns)
 	if err := netlink.LinkAdd(veth); err != nil {

@@ -87,6 +87,8 @@ type Network struct {
 	hostIP       atomic.Pointer[netip.Addr]
 	addresses    atomic.Pointer[[]string]
 	mtu          atomic.Int64
+	// podsBridge is the index of the bridge to which a pod was last attached.
+	podsBridge atomic.Int64
 	// bridgeIndex tells a new bridge from the last one. It belongs to maintainLinks.
 	bridgeIndex int
 	// wantedLimit holds the rules that limit forwarding as they were last worked out, or nil without a limit.

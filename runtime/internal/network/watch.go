@@ -37,14 +37,23 @@ func subscribe() (*os.File, error) {
 
 // readChanges signals changed until the socket fails or is closed.
 func (n *Network) readChanges(socket *os.File, changed chan<- struct{}) error {
+	veths, check := unsettledVeths{}, func() { signal(changed) }
 	for buffer := make([]byte, 8<<10); ; {
 		size, err := socket.Read(buffer)
 		if err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return err
 		}
 		messages, cut := syscall.ParseNetlinkMessage(buffer[:size])
-		if err != nil || cut != nil || slices.ContainsFunc(messages, n.matters) {
-			signal(changed)
+		if err != nil || cut != nil {
+			clear(veths) // a deletion may have been lost
+			check()
+		}
+		for _, message := range messages {
+			if change, isVeth := parseVethChange(message); isVeth {
+				veths.note(change, int(n.podsBridge.Load()), n.podMTU(), check)
+			} else if n.matters(message) {
+				check()
+			}
 		}
 	}
 }

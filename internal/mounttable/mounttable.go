@@ -12,8 +12,8 @@ import (
 const (
 	// longTable is the length from which a reading is used again.
 	longTable = 100
-	// agePerMount is about 100 times what it takes to read one.
-	agePerMount = time.Millisecond
+	// agePerMount is about 400 times what it takes to read one.
+	agePerMount = 4 * time.Millisecond
 	maxAge      = time.Second
 )
 

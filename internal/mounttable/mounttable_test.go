@@ -17,8 +17,8 @@ func TestReuse(t *testing.T) {
 		readings int
 	}{
 		"a short table is always read":        {mounts: 99, readings: 2},
-		"a long one is used again":            {mounts: 200, after: 199 * time.Millisecond, readings: 1},
-		"for a time that follows its length":  {mounts: 200, after: 201 * time.Millisecond, readings: 2},
+		"a long one is used again":            {mounts: 200, after: 799 * time.Millisecond, readings: 1},
+		"for a time that follows its length":  {mounts: 200, after: 801 * time.Millisecond, readings: 2},
 		"but for no more than a second":       {mounts: 5000, after: 1001 * time.Millisecond, readings: 2},
 		"a reading that failed is never kept": {mounts: 200, failure: errors.New("cut short"), readings: 2},
 	} {

@@ -24,6 +24,8 @@ const (
 type Moves struct {
 	mu       sync.Mutex
 	expected []expectedMove // not empty while run runs
+	// ownPath is known to lead to the agent's cgroup, whose members are costly to list. It belongs to run.
+	ownPath string
 }
 
 type expectedMove struct {
@@ -33,7 +35,7 @@ type expectedMove struct {
 
 // Expect says that a container's first process will soon be moved into its cgroup. It does not block.
 func (m *Moves) Expect(d Driver, uid, id string) {
-	m.expect(d.moveInPlace, func() bool { return d.hasProcess(uid, id) })
+	m.expect(func() { m.moveInPlace(d) }, func() bool { return d.hasProcess(uid, id) })
 }
 
 func (m *Moves) expect(move func(), happened func() bool) {
@@ -64,7 +66,7 @@ func (d Driver) hasProcess(uid, id string) bool {
 }
 
 // moveInPlace may fail: the start then only takes longer.
-func (d Driver) moveInPlace() {
+func (m *Moves) moveInPlace(d Driver) {
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	path, found := ownPath(string(membership), d.V2)
 	if !found {
@@ -76,10 +78,14 @@ func (d Driver) moveInPlace() {
 	}
 	defer file.Close()
 	// In a cgroup namespace with another's mount, the path leads to some other cgroup.
-	members, _ := io.ReadAll(file)
-	if pid := strconv.Itoa(os.Getpid()); slices.Contains(strings.Fields(string(members)), pid) {
-		_, _ = file.WriteString(pid)
+	pid := strconv.Itoa(os.Getpid())
+	if path != m.ownPath {
+		if members, _ := io.ReadAll(file); !slices.Contains(strings.Fields(string(members)), pid) {
+			return
+		}
+		m.ownPath = path
 	}
+	_, _ = file.WriteString(pid)
 }
 
 // ownPath finds the agent's cgroup in the text of /proc/self/cgroup: on v1, that of the pids controller.

@@ -80,7 +80,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 }
 
 // Backlogged reports whether the start of a sandbox or a container waits for its turn. It does not block.
-func (r *Runtime) Backlogged() bool { return r.starts.Backlogged() }
+func (r *Runtime) Backlogged() bool {
+	return r.starts.Waiting(startqueue.Containers)+r.starts.Waiting(startqueue.Sandboxes) > 0
+}
 
 // Exit is how a run ended.
 type Exit struct {

@@ -1,8 +1,8 @@
 package startqueue
 
-// Backlogged reports whether any caller waits for a slot.
-func (q *Queue) Backlogged() bool {
+// Waiting counts the callers of one priority that have no slot yet.
+func (q *Queue) Waiting(priority Priority) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.waiting[Containers])+len(q.waiting[Sandboxes]) > 0
+	return len(q.waiting[priority])
 }

@@ -43,11 +43,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 		return Started{}, &Error{"CreateContainerError", err}
 	}
 	defer leave()
-	r.moves.Expect(r.cgroups, string(run.Pod.UID), run.id())
-	r.makeRoom(false)
 	r.oomKills.Watch(string(run.Pod.UID))
-	if err := r.sandbox(run.Pod).MountOnNode(run.id()); err != nil {
-		return Started{}, &Error{"CreateContainerError", fmt.Errorf("mount the pod's sandbox: %w", err)}
+	if err := r.expectCreate(run, run.id()); err != nil {
+		return Started{}, &Error{"CreateContainerError", err}
 	}
 	started, err := r.tasks.Start(ctx, task.Request{
 		ID:           run.id(),
@@ -59,18 +57,20 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 			}
 		},
 	})
-	if err == nil || ctx.Err() == nil && !daemon.IsShimTimeout(err) { // else the OCI runtime may still be at work
+	unfinished := err != nil && (ctx.Err() != nil || daemon.IsShimTimeout(err)) // the OCI runtime may still be at work, and the start is taken up again
+	if !unfinished {
 		r.sandbox(run.Pod).Release(run.id())
 	}
 	if err == nil {
 		r.storeRootfs(run, leave)
+		r.createEarly(run.Pod, run.Container)
 		r.prepareRestartLater(run)
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil
 	}
 	if _, launch := errors.AsType[*task.LaunchError](err); launch {
 		return Started{}, &Error{ReasonStartError, r.redactCommand(run, err)}
 	}
-	if ctx.Err() == nil && !daemon.IsShimTimeout(err) { // else the start is taken up again
+	if !unfinished {
 		err = errors.Join(err, r.removeFiles(run))
 	}
 	if _, named := errors.AsType[*Error](err); named || errors.Is(err, ErrSandboxLost) {
@@ -82,6 +82,16 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 // Backlogged reports whether the start of a sandbox or a container waits for its turn. It does not block.
 func (r *Runtime) Backlogged() bool {
 	return r.starts.Waiting(startqueue.Containers)+r.starts.Waiting(startqueue.Sandboxes) > 0
+}
+
+// expectCreate readies the machine for the OCI runtime. The sandbox's mounts stay in its sight until user releases them.
+func (r *Runtime) expectCreate(run Run, user string) error {
+	r.moves.Expect(r.cgroups, string(run.Pod.UID), run.id())
+	r.makeRoom(false)
+	if err := r.sandbox(run.Pod).MountOnNode(user); err != nil {
+		return fmt.Errorf("mount the pod's sandbox: %w", err)
+	}
+	return nil
 }
 
 // Exit is how a run ended.

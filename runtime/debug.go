@@ -85,10 +85,15 @@ func (r *Runtime) runDebugPod(ctx context.Context, req Visit, debug *v1.Pod, has
 	if _, err := r.CreateSandbox(ctx, debug, req.Report); err != nil {
 		return 0, err
 	}
-	spec, err := r.buildSpecWithoutLog(ctx, run)
+	image, err := r.imageOf(ctx, run)
 	if err != nil {
 		return 0, err
 	}
+	spec, err := r.buildSpecWithoutLog(ctx, run, image)
+	if err != nil {
+		return 0, err
+	}
+	spec.MayShare = nil
 	spec.OCI.Process.Args = req.Args // with no $(NAME) expanded
 	spec.Labels[labelSignal] = strconv.Itoa(int(syscall.SIGKILL))
 	if hasSandbox {

@@ -71,7 +71,7 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 		return env, nil, err
 	}
 	shared := r.sandboxBinds(run)
-	message := []ocispec.Bind{{Source: r.messagePath(run), Destination: cmp.Or(c.TerminationMessagePath, v1.TerminationMessagePathDefault)}}
+	message := []ocispec.Bind{r.messageBind(run)}
 	placeOf, err := r.mountPlaces(ctx, run, image, slices.Concat(shared, message))
 	if err != nil {
 		return env, nil, err
@@ -94,7 +94,7 @@ func (r *Runtime) prepareEnvAndMounts(ctx context.Context, run Run, image images
 	if err != nil {
 		return env, nil, err
 	}
-	return env, slices.Concat(shared, declared, own, message), r.resetHosts(run.Pod)
+	return env, slices.Concat(shared, declared, own, message), nil
 }
 
 // mountPlaces returns a function that says where one of the run's mounts ends up. Through an image's

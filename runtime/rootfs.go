@@ -9,12 +9,12 @@ import (
 
 	"podherd/lifecycle/podspec"
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/early"
 )
 
 // prepareNextRootfs makes the root filesystem for the first run of the container
 // that follows the named one, or for the very first if the name is empty.
-// Nothing else is made early: mounts, variables and even the command
-// may depend on what the containers before it do.
+// Unlike the rest of a container, it cannot depend on what those before it do.
 func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name string) {
 	if next, neverRan := nextContainer(pod, name); neverRan {
 		r.prepareRootfs(ctx, Run{Pod: pod, Container: next.Name})
@@ -57,9 +57,7 @@ func nextContainer(pod *v1.Pod, name string) (next *v1.Container, neverRan bool)
 	if i == len(all) || i == 0 && name != "" { // nothing follows an ephemeral container
 		return nil, false
 	}
-	return all[i], !slices.ContainsFunc(containerStatuses(pod), func(s v1.ContainerStatus) bool {
-		return s.Name == all[i].Name && (s.State.Waiting == nil || s.LastTerminationState.Terminated != nil)
-	})
+	return all[i], early.NeverRan(pod, all[i].Name)
 }
 
 // podSnapshotLabels keep a snapshot that no container holds, until the pod's sandbox is removed.

@@ -148,6 +148,7 @@ type Runtime struct {
 	storeFailed  sync.Once
 
 	resolvers keylock.Locks // by UID: held while a pod's resolv.conf is written
+	specs     keylock.Locks // by UID: held while a container's spec is built
 	removals  keylock.Locks // by UID: keeps a snapshot from being made for a sandbox that is going
 	sessions  *sessions
 	layers    sync.Map // the writableLayer of each container that was measured, by its id

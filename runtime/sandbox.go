@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,17 +71,17 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	r.makeRoom(false)                // others may have used it meanwhile
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
 	var rootfs sync.WaitGroup
-	defer rootfs.Wait()
 	rootfs.Go(func() { r.prepareNextRootfs(ctx, pod, "") })
 	at, err := r.createSandbox(ctx, pod, report)
-	if err != nil {
+	if rootfs.Wait(); err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
 	}
+	r.createEarly(pod, "")
 	return at, nil
 }
 
 func (r *Runtime) createSandbox(ctx context.Context, pod *v1.Pod, report Report) (at Addresses, err error) {
-	if err := r.removeNamespaces(ctx, pod); err != nil { // what an earlier try left
+	if err := cmp.Or(r.tasks.StopEarly(ctx, string(pod.UID)), r.removeNamespaces(ctx, pod)); err != nil { // what an earlier try left
 		return at, err
 	}
 	if err := r.sandbox(pod).Create(sandbox.Hostname(pod, r.domain())); err != nil {
@@ -170,6 +171,9 @@ func (r *Runtime) RemoveSandbox(ctx context.Context, pod *v1.Pod) error {
 }
 
 func (r *Runtime) removeSandbox(ctx context.Context, pod *v1.Pod) error {
+	if err := r.tasks.StopEarly(ctx, string(pod.UID)); err != nil {
+		return err
+	}
 	left, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err
@@ -186,7 +190,10 @@ func (r *Runtime) removeSandbox(ctx context.Context, pod *v1.Pod) error {
 			return err
 		}
 	}
-	if err := r.postpone(pod, r.removeVolumes(ctx, pod)); err != nil {
+	for _, c := range podspec.Containers(&pod.Spec) { // an agent may have died as it began to make one early
+		err = errors.Join(err, r.logs.Remove(Run{Pod: pod, Container: c.Name}.log()))
+	}
+	if err := errors.Join(err, r.postpone(pod, r.removeVolumes(ctx, pod))); err != nil {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)

@@ -18,15 +18,20 @@ func mayShareShim(pod *v1.Pod, remoteMounts func() []string) bool {
 	if isCritical(spec) || spec.HostPID || sharesPIDs(pod) || slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), hasThrottledExecs) {
 		return false
 	}
+	return !mayHangOnVolume(spec, remoteMounts)
+}
+
+// mayHangOnVolume is true of a pod with a volume that a server may have to answer for.
+func mayHangOnVolume(spec *v1.PodSpec, remoteMounts func() []string) bool {
 	var hostPaths []string
 	for _, v := range spec.Volumes {
 		if v.NFS != nil || v.CSI != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil {
-			return false
+			return true
 		} else if v.HostPath != nil {
 			hostPaths = append(hostPaths, v.HostPath.Path)
 		}
 	}
-	return len(hostPaths) == 0 || !slices.ContainsFunc(remoteMounts(), func(mount string) bool {
+	return len(hostPaths) > 0 && slices.ContainsFunc(remoteMounts(), func(mount string) bool {
 		return slices.ContainsFunc(hostPaths, func(path string) bool { return isWithin(path, mount) || isWithin(mount, path) })
 	})
 }

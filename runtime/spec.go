@@ -15,26 +15,39 @@ import (
 )
 
 // buildSpec gathers all that a run is made from.
-func (r *Runtime) buildSpec(ctx context.Context, run Run) (task.ContainerSpec, error) {
-	spec, err := r.buildSpecWithoutLog(ctx, run)
-	if err != nil {
-		return task.ContainerSpec{}, err
-	}
-	pipes, err := r.logs.Prepare(run.log())
-	spec.Stdout, spec.Stderr = pipes.Stdout, pipes.Stderr
-	spec.MayShare = func() bool { return mayShareShim(run.Pod, remoteMounts) }
+func (r *Runtime) buildSpec(ctx context.Context, run Run) (spec task.ContainerSpec, err error) {
+	err = r.specs.Do(ctx, string(run.Pod.UID), func() error {
+		image, err := r.imageOf(ctx, run)
+		if err != nil {
+			return err
+		}
+		if spec, err = r.buildSpecWithoutLog(ctx, run, image); err != nil {
+			return err
+		}
+		if err := r.resetHosts(run.Pod); err != nil {
+			return err
+		}
+		pipes, err := r.logs.Prepare(run.log())
+		spec.Stdout, spec.Stderr = pipes.Stdout, pipes.Stderr
+		return err
+	})
 	return spec, err
 }
 
-func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.ContainerSpec, error) {
-	pod, c, s := run.Pod, run.container(), r.sandbox(run.Pod)
-	if !s.Alive() {
-		return task.ContainerSpec{}, ErrSandboxLost
+// imageOf fails with [ErrSandboxLost] if the run could not start anyway.
+func (r *Runtime) imageOf(ctx context.Context, run Run) (images.Image, error) {
+	if !r.SandboxAlive(run.Pod) {
+		return images.Image{}, ErrSandboxLost
 	}
-	image, err := r.images.Inspect(ctx, c.Image)
+	image, err := r.images.Inspect(ctx, run.container().Image)
 	if err != nil {
-		return task.ContainerSpec{}, fmt.Errorf("image %q: %w", c.Image, err)
+		return images.Image{}, fmt.Errorf("image %q: %w", run.container().Image, err)
 	}
+	return image, nil
+}
+
+func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run, image images.Image) (task.ContainerSpec, error) {
+	pod, c := run.Pod, run.container()
 	user, err := r.user(ctx, run, image)
 	if err != nil {
 		return task.ContainerSpec{}, err
@@ -83,7 +96,7 @@ func (r *Runtime) buildSpecWithoutLog(ctx context.Context, run Run) (task.Contai
 	labels[labelUser] = userLabel(user)
 	return task.ContainerSpec{
 		OCI: spec, Labels: labels, Image: image.Name, Parent: image.Snapshot,
-		Stdin: c.Stdin, Handler: handler,
+		Stdin: c.Stdin, Handler: handler, MayShare: func() bool { return mayShareShim(pod, remoteMounts) },
 	}, nil
 }
 

@@ -1,12 +1,14 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"os"
 
 	v1 "k8s.io/api/core/v1"
 
 	"podherd/runtime/internal/logs"
+	"podherd/runtime/internal/ocispec"
 	"podherd/runtime/internal/volumes"
 )
 
@@ -20,6 +22,10 @@ const (
 
 func (r *Runtime) messagePath(run Run) string {
 	return r.dataPath(run.Pod.UID, messagesFolder, run.id())
+}
+
+func (r *Runtime) messageBind(run Run) ocispec.Bind {
+	return ocispec.Bind{Source: r.messagePath(run), Destination: cmp.Or(run.container().TerminationMessagePath, v1.TerminationMessagePathDefault)}
 }
 
 func (r *Runtime) terminationMessage(ctx context.Context, run Run, code int32) string {

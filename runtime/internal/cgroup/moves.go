@@ -35,7 +35,9 @@ type expectedMove struct {
 
 // Expect says that a container's first process will soon be moved into its cgroup. It does not block.
 func (m *Moves) Expect(d Driver, uid, id string) {
-	m.expect(func() { m.moveInPlace(d) }, func() bool { return d.hasProcess(uid, id) })
+	if happened := func() bool { return d.hasProcess(uid, id) }; !happened() {
+		m.expect(func() { m.moveInPlace(d) }, happened)
+	}
 }
 
 func (m *Moves) expect(move func(), happened func() bool) {

@@ -30,3 +30,18 @@ func TestMountPlaces(t *testing.T) {
 		}
 	}
 }
+
+func TestAnyInMounts(t *testing.T) {
+	root := fstest.MapFS{"bin/sh": {}, "run/file": {}}
+	for name, target := range map[string]string{"var/run": "/run", "bin/tool": "../data/tool", "app": "/srv/current", "loop": "/loop"} {
+		root[name] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(target)}
+	}
+	for name, want := range map[string]bool{
+		"/": false, "/bin/sh": false, "/missing/sh": false, "/database": false, "/app/./run": false, "/dev/null": false,
+		"/data": true, "/bin/tool": true, "/run/file": true, "/data/../bin/sh": true, "/bin/../data/x": true, "/loop": true, "/dev/shm/x": true,
+	} {
+		if got := anyInMounts(root, []string{"/bin/sh", name}, []string{"/data", "/var/run", "/dev/shm"}); got != want {
+			t.Errorf("%s leads into a mount: %v, want %v", name, got, want)
+		}
+	}
+}

@@ -109,6 +109,18 @@ func Open(cfg Config) (*Client, error) {
 // made. It deletes the container's logs from before the previous run. Trouble
 // with the log disk does not fail it.
 func (c *Client) Prepare(run Run) (Pipes, error) {
+	pipes, err := c.PreparePipes(run)
+	if err != nil {
+		return Pipes{}, err
+	}
+	if err := errors.Join(c.layout.prune(run), c.layout.create(run)); err != nil {
+		c.cfg.Logger.Warn("cannot set up a log file", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "reason", err)
+	}
+	return pipes, nil
+}
+
+// PreparePipes is Prepare for a run that may never be launched: it leaves the log folder as it is.
+func (c *Client) PreparePipes(run Run) (Pipes, error) {
 	if err := checkNames(run.Namespace, run.Pod, run.UID, run.Container, run.ID); err != nil {
 		return Pipes{}, fmt.Errorf("prepare log: %w", err)
 	}
@@ -128,10 +140,15 @@ func (c *Client) Prepare(run Run) (Pipes, error) {
 			return Pipes{}, fmt.Errorf("prepare log: %w", err)
 		}
 	}
-	if err := errors.Join(c.layout.prune(run), c.layout.create(run)); err != nil {
-		c.cfg.Logger.Warn("cannot set up a log file", "pod", run.Namespace+"/"+run.Pod, "container", run.Container, "reason", err)
-	}
 	return Pipes{Stdout: active.folder.FIFO(0), Stderr: active.folder.FIFO(1)}, nil
+}
+
+// Discard undoes PreparePipes for a run that has no task and was never launched.
+func (c *Client) Discard(run Run) error {
+	if active := c.current(run); active != nil {
+		return c.discard(active)
+	}
+	return nil
 }
 
 // Attach has the keeper read the run's FIFOs from now on, taking end of file

@@ -29,7 +29,7 @@ func (t *Tasks) leftoverBundle(id string) (string, error) {
 
 // MoveRootfs calls move with the node's mount of a launched container's root filesystem, if its runtime has no more use for that.
 func (t *Tasks) MoveRootfs(id string, h Handler, move func(mount string) error) error {
-	if !h.canShare() { // a sandbox such as gVisor may serve its files from there
+	if !h.IsKnown() { // a sandbox such as gVisor may serve its files from there
 		return nil
 	}
 	bundle, err := t.bundle(id)

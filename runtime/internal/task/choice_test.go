@@ -124,7 +124,7 @@ func TestOnlyRuncAndCrunShare(t *testing.T) {
 	for handler, want := range map[Handler]bool{
 		{}: true, {Program: "/usr/bin/crun"}: true, {Program: "/usr/bin/runsc-container-runtime"}: false, {Shim: "io.containerd.kata.v2"}: false,
 	} {
-		if handler.canShare() != want {
+		if handler.IsKnown() != want {
 			t.Errorf("%+v: want %v", handler, want)
 		}
 	}

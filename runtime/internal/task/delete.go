@@ -119,12 +119,14 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 		return err
 	}
 	// Also if the task seems gone: a half-done delete leaves its shim until this is repeated.
-	_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
-	if isShimDead(err) { // containerd is still cleaning up after it
-		t.exitFromEvents(ctx, id)
-		_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
-	}
-	return daemon.IgnoreNotFound(err)
+	return t.changes.Do(ctx, podKeyOf(id), func() error {
+		_, err := service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
+		if isShimDead(err) { // containerd is still cleaning up after it
+			t.exitFromEvents(ctx, id)
+			_, err = service.Delete(ctx, &tasksapi.DeleteTaskRequest{ContainerID: id})
+		}
+		return daemon.IgnoreNotFound(err)
+	})
 }
 
 // deleteFromRunc removes a container that runc made but containerd never

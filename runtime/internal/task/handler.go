@@ -19,9 +19,9 @@ type Handler struct {
 	Program string `json:"program,omitempty"`
 }
 
-// canShare is true of the runtimes that are known to keep their state where a restarted agent looks for it.
+// IsKnown is true of the runtimes that are known to keep their state where a restarted agent looks for it.
 // Any other program may also be a sandbox, such as gVisor.
-func (h Handler) canShare() bool {
+func (h Handler) IsKnown() bool {
 	program := filepath.Base(cmp.Or(h.Program, "runc"))
 	return h.Shim == "" && (program == "runc" || program == "crun")
 }

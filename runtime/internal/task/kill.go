@@ -27,7 +27,7 @@ func (t *Tasks) kill(ctx context.Context, id string, signal syscall.Signal) (tim
 
 // runningProcess finds the process that runc or crun would signal, if the shim agrees. Another runtime may do more than that.
 func (t *Tasks) runningProcess(ctx context.Context, id string) (main procs.Identity, found bool) {
-	if !t.seesProcesses(id) || !(Handler{Program: t.program(ctx, id)}).canShare() {
+	if !t.seesProcesses(id) || !(Handler{Program: t.program(ctx, id)}).IsKnown() {
 		return main, false
 	}
 	process, _ := t.process(ctx, id, "") // what fails this fails the call to the shim too

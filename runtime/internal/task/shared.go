@@ -51,7 +51,7 @@ func (t *Tasks) loadShims(ctx context.Context) error {
 func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (joins bool, err error) {
 	a := applicant{id: id, program: spec.Handler.Program}
 	if unshared, others := t.table.find(podKeyOf(id)); !unshared && t.Sharing.PodsPerShim > 1 && spec.MayShare != nil {
-		a.mayShare = t.Conn.SharesPIDs() && spec.Handler.canShare() && (len(others) > 0 || spec.MayShare())
+		a.mayShare = t.Conn.SharesPIDs() && spec.Handler.IsKnown() && (len(others) > 0 || spec.MayShare())
 	}
 	for {
 		if err := t.leaveShim(id); err != nil { // that of an earlier try

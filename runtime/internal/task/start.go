@@ -39,7 +39,7 @@ type ContainerSpec struct {
 	// Handler runs it.
 	Handler Handler
 	// MayShare, if set, says whether the pod may share a shim with others.
-	MayShare func() bool
+	MayShare func() bool `json:"-"`
 }
 
 // Request asks for one container to be running.
@@ -111,15 +111,20 @@ func (t *Tasks) LaunchTimedOut(id string) bool { return exists(t.launchTimeoutMa
 
 type starter struct {
 	*Tasks
-	req         Request
-	interrupted bool // an earlier try left something behind
-	killedShim  atomic.Bool
-	result      Started
+	req          Request
+	interrupted  bool // an earlier try left something behind
+	beforeTurn   bool // the container is made early
+	killedShim   atomic.Bool
+	duringCreate sync.WaitGroup
+	result       Started
 }
 
 // reconcile looks at what is there, and does what is missing.
 func (s *starter) reconcile(ctx context.Context) error {
 	if err := s.loadShims(ctx); err != nil {
+		return err
+	}
+	if launched, err := s.launchEarly(ctx); launched || err != nil {
 		return err
 	}
 	record, err := s.Conn.ContainerService().Get(ctx, s.req.ID)
@@ -137,6 +142,8 @@ func (s *starter) reconcile(ctx context.Context) error {
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
 	marker, noMarker := os.Stat(s.launchMarker(s.req.ID))
 	switch {
+	case exists(s.earlyMarker(s.req.ID)):
+		return s.replace(ctx)
 	case process.GetStatus() == tasktypes.Status_CREATED && noMarker == nil && s.seesProcesses(s.req.ID):
 		return s.launchAgain(ctx, int(process.GetPid()))
 	case process.GetStatus() == tasktypes.Status_CREATED:
@@ -146,13 +153,17 @@ func (s *starter) reconcile(ctx context.Context) error {
 	case process.GetStatus() == tasktypes.Status_RUNNING:
 		s.result.StartedAt = record.CreatedAt
 	default:
-		if err := s.delete(ctx, s.req.ID); err != nil {
-			return err
-		}
-		return s.createAndLaunch(ctx)
+		return s.replace(ctx)
 	}
 	s.req.OutputConnected(ctx)
 	return nil
+}
+
+func (s *starter) replace(ctx context.Context) error {
+	if err := s.delete(ctx, s.req.ID); err != nil {
+		return err
+	}
+	return s.createAndLaunch(ctx)
 }
 
 func (s *starter) createAndLaunch(ctx context.Context) error {
@@ -163,12 +174,26 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	joins, err := s.chooseShim(ctx, s.req.ID, spec)
+	defer s.duringCreate.Wait()
+	pid, err := s.create(ctx, spec)
 	if err != nil {
 		return err
 	}
+	defer s.wakeOOMWatch(s.req.ID, pid)()
+	return s.launch(ctx)
+}
+
+// create makes the container and its task, whose process waits to be launched.
+func (s *starter) create(ctx context.Context, spec ContainerSpec) (pid uint32, err error) {
+	joins, err := s.chooseShim(ctx, s.req.ID, spec)
+	if err != nil {
+		return 0, err
+	}
 	defer s.createEnded(s.req.ID)
 	mounts, err := s.createContainer(ctx, spec)
+	if err == nil && s.beforeTurn {
+		err = os.WriteFile(s.earlyMarker(s.req.ID), nil, 0o600)
+	}
 	var stdin string
 	if err == nil && spec.Stdin { // the shim holds both of its ends
 		stdin = stdinPath(s.dir(s.req.ID))
@@ -177,36 +202,37 @@ func (s *starter) createAndLaunch(ctx context.Context) error {
 		}
 	}
 	if err != nil {
-		return errors.Join(err, s.delete(ctx, s.req.ID))
+		return 0, errors.Join(err, s.delete(ctx, s.req.ID))
 	}
 	if s.req.DuringCreate != nil {
-		var concurrent sync.WaitGroup
-		defer concurrent.Wait()
-		concurrent.Go(func() { s.req.DuringCreate(ctx) })
+		s.duringCreate.Go(func() { s.req.DuringCreate(ctx) })
 	}
-	created, err := s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
-		ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: spec.Stdout, Stderr: spec.Stderr,
-		Stdin: stdin, Terminal: spec.OCI.Process.Terminal,
+	err = s.changes.Do(ctx, podKeyOf(s.req.ID), func() error {
+		created, err := s.Conn.TaskService().Create(ctx, &tasksapi.CreateTaskRequest{
+			ContainerID: s.req.ID, Rootfs: mount.ToProto(mounts), Stdout: spec.Stdout, Stderr: spec.Stderr,
+			Stdin: stdin, Terminal: spec.OCI.Process.Terminal,
+		})
+		pid = created.GetPid()
+		return err
 	})
 	if daemon.IsShimTimeout(err) {
 		err = errors.Join(err, os.WriteFile(s.createTimeoutMarker(s.req.ID), nil, 0o600))
 	}
 	if joins && s.lostShim(ctx, s.req.ID, err) {
 		s.interrupted = true // so it is tried again, in another shim
-		return &LaunchError{errors.Join(errors.New("the shared containerd shim ended during the start"), daemon.Native(err), s.delete(ctx, s.req.ID))}
+		return 0, &LaunchError{errors.Join(errors.New("the shared containerd shim ended during the start"), daemon.Native(err), s.delete(ctx, s.req.ID))}
 	}
 	if diskspace.IsFull(err) { // not the container's fault, so it does not use up the run
-		return errors.Join(fmt.Errorf("create task: %w", daemon.Native(err)), s.delete(ctx, s.req.ID))
+		return 0, errors.Join(fmt.Errorf("create task: %w", daemon.Native(err)), s.delete(ctx, s.req.ID))
 	} else if err != nil {
-		return &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
+		return 0, &LaunchError{fmt.Errorf("failed to create containerd task: %w", daemon.Native(err))}
 	}
 	s.taskMade(s.req.ID)
-	defer s.wakeOOMWatch(s.req.ID, created.GetPid())()
-	return s.launch(ctx)
+	return pid, nil
 }
 
-// createContainer makes the record before the snapshot that it names, so the
-// snapshot needs no lease and a crash cannot orphan it.
+// createContainer makes the record before the folder and the snapshot that it
+// names, so the snapshot needs no lease and a crash cannot orphan either.
 func (s *starter) createContainer(ctx context.Context, b ContainerSpec) ([]mount.Mount, error) {
 	id := s.req.ID
 	snapshotter, err := s.Conn.Snapshotter(ctx)
@@ -215,7 +241,7 @@ func (s *starter) createContainer(ctx context.Context, b ContainerSpec) ([]mount
 	}
 	spec, specErr := typeurl.MarshalAny(b.OCI)
 	handler, handlerErr := s.useHandler(id, b.Handler)
-	if err := errors.Join(specErr, handlerErr, os.MkdirAll(s.dir(id), 0o700)); err != nil {
+	if err := errors.Join(specErr, handlerErr); err != nil {
 		return nil, err
 	}
 	record, err := s.Conn.ContainerService().Create(ctx, containers.Container{
@@ -226,6 +252,9 @@ func (s *starter) createContainer(ctx context.Context, b ContainerSpec) ([]mount
 		return nil, fmt.Errorf("create container: %w", err)
 	}
 	s.result = Started{Labels: record.Labels, CreatedAt: record.CreatedAt}
+	if err := os.MkdirAll(s.dir(id), 0o700); err != nil {
+		return nil, err
+	}
 	mounts, err := s.rootfs(ctx, s.Conn.SnapshotService(snapshotter), id, b.Parent)
 	if err != nil {
 		return nil, fmt.Errorf("create root filesystem: %w", err)

@@ -6,6 +6,7 @@
 // one Start or Delete at a time for each pod, since its containers share a shim.
 //
 // Ids come from [ID] or [OldID]. For a shim that does not answer, see unresponsive.go.
+// For containers that are made before their turn, see early.go.
 // For shims that several pods share, see choice.go, then shimtable.go.
 package task
 
@@ -22,6 +23,7 @@ import (
 	"github.com/containerd/errdefs"
 
 	"podherd/runtime/internal/daemon"
+	"podherd/runtime/internal/early"
 	"podherd/runtime/internal/keylock"
 )
 
@@ -44,6 +46,8 @@ type Tasks struct {
 	shimWaits    sync.Map      // the ids of the containers whose shims are being asked
 	rootfses     sync.Map      // the parent of each root filesystem that waits for its container, by id
 	shimTimeouts sync.Map      // the timedOut of each pod, by podKey
+	changes      keylock.Locks // by podKey: held while a task is made or deleted, since a shim quits with its last one
+	early        early.Worker[earlyTask]
 	retries      keylock.Locks // by id: held while postponed records are deleted
 	postponed    chan struct{} // wakes retryPostponed
 	table        shimTable

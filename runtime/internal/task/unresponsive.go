@@ -69,9 +69,7 @@ func (t *Tasks) askShim(ctx context.Context, id, name string, call func(context.
 func (s *starter) killShimIfSilent() (stop func()) {
 	id := s.req.ID
 	timer := time.AfterFunc(2*shimTimeout, func() {
-		containers, err := os.ReadDir(s.Dir)
-		sibling := func(c fs.DirEntry) bool { return c.Name() != id && podKeyOf(c.Name()) == podKeyOf(id) }
-		if err != nil || !s.seesProcesses(id) || slices.ContainsFunc(containers, sibling) {
+		if !s.seesProcesses(id) || s.hasSibling(id) {
 			return
 		}
 		if may, _ := s.MayKillShim(s.ctx, id); may && !s.killedShim.Swap(true) {

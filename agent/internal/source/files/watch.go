@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"podherd/agent/internal/desired/catalog"
 	"podherd/internal/apitypes"
 )
@@ -104,7 +106,9 @@ func (w *watcher) turn(h hints) time.Time {
 		w.cfg.AfterScan(w.objects, snapshot)
 	}
 	w.objects = snapshot.Objects
-	err := cmp.Or(w.scanner.mounts.save(), w.store.save(w.folderState.versions()))
+	var saves errgroup.Group // a new pod waits for both
+	saves.Go(w.scanner.mounts.save)
+	err := cmp.Or(w.store.save(w.folderState.versions()), saves.Wait())
 	w.warnOnce(&w.unsaved, err, "cannot save the last good manifests; saving will be retried")
 	if err != nil && w.cfg.SaveFailed != nil {
 		w.cfg.SaveFailed(err)

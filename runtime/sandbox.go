@@ -71,9 +71,10 @@ func (r *Runtime) CreateSandbox(ctx context.Context, pod *v1.Pod, report Report)
 	r.makeRoom(false)                // others may have used it meanwhile
 	ctx = context.WithoutCancel(ctx) // a plugin that is killed can leave what it cannot find again
 	var rootfs sync.WaitGroup
+	defer rootfs.Wait()
 	rootfs.Go(func() { r.prepareNextRootfs(ctx, pod, "") })
 	at, err := r.createSandbox(ctx, pod, report)
-	if rootfs.Wait(); err != nil {
+	if err != nil {
 		return Addresses{}, &Error{"FailedCreatePodSandBox", fmt.Errorf("Failed to create pod sandbox: %w", err)} //nolint:staticcheck // Kubernetes' wording
 	}
 	r.createEarly(pod, "")

@@ -15,9 +15,13 @@ func (t *Tasks) PrepareRootfs(ctx context.Context, id, parent string, labels map
 	if err != nil || snapshotter != "overlayfs" {
 		return
 	}
-	if _, err := t.Conn.SnapshotService(snapshotter).Prepare(ctx, id, parent, snapshots.WithLabels(labels)); err == nil {
-		t.rootfses.Store(id, parent)
-	}
+	_ = t.preparing.Do(ctx, id, func() error { // after a failure, the start makes it
+		_, err := t.Conn.SnapshotService(snapshotter).Prepare(ctx, id, parent, snapshots.WithLabels(labels))
+		if err == nil {
+			t.rootfses.Store(id, parent)
+		}
+		return err
+	})
 }
 
 // ForgetRootfs is for a caller that removes what PrepareRootfs made for a pod.
@@ -30,7 +34,15 @@ func (t *Tasks) ForgetRootfs(podUID string) {
 }
 
 // rootfs returns a root filesystem that no process has used.
-func (t *Tasks) rootfs(ctx context.Context, service snapshots.Snapshotter, id, parent string) ([]mount.Mount, error) {
+func (t *Tasks) rootfs(ctx context.Context, service snapshots.Snapshotter, id, parent string) (mounts []mount.Mount, err error) {
+	err = t.preparing.Do(ctx, id, func() error {
+		mounts, err = t.preparedOrNewRootfs(ctx, service, id, parent)
+		return err
+	})
+	return mounts, err
+}
+
+func (t *Tasks) preparedOrNewRootfs(ctx context.Context, service snapshots.Snapshotter, id, parent string) ([]mount.Mount, error) {
 	if prepared, _ := t.rootfses.LoadAndDelete(id); prepared == parent {
 		if mounts, err := service.Mounts(ctx, id); err == nil { // it may have waited for months
 			return mounts, nil

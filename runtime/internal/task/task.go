@@ -48,6 +48,7 @@ type Tasks struct {
 	shimTimeouts sync.Map      // the timedOut of each pod, by podKey
 	changes      keylock.Locks // by podKey: held while a task is made or deleted, since a shim quits with its last one
 	early        early.Worker[earlyTask]
+	preparing    keylock.Locks // by id: held while a root filesystem is made
 	retries      keylock.Locks // by id: held while postponed records are deleted
 	postponed    chan struct{} // wakes retryPostponed
 	table        shimTable

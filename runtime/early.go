@@ -21,9 +21,7 @@ var errWaitsForTurn = errors.New("the container cannot be made before its turn")
 
 // createEarly begins to make the containers after the named one, or from the first if the name is empty.
 func (r *Runtime) createEarly(pod *v1.Pod, after string) {
-	const minPIDs = 256 // a waiting process has several threads
-	limit := r.PodPIDLimit()
-	if goruntime.NumCPU() == 1 || limit > 0 && limit < minPIDs || r.targetOf(pod) != pod || !(task.Handler{Program: r.cfg.OCIRuntime}).IsKnown() {
+	if !r.hasRoomForEarly() || r.targetOf(pod) != pod || !(task.Handler{Program: r.cfg.OCIRuntime}).IsKnown() {
 		return
 	}
 	candidates := early.Candidates(pod, after)
@@ -50,6 +48,13 @@ func (r *Runtime) createEarly(pod *v1.Pod, after string) {
 		})
 	}
 	r.tasks.CreateEarly(string(pod.UID), requests)
+}
+
+// hasRoomForEarly is false if no CPU is spare, or if the threads of a waiting process would matter.
+func (r *Runtime) hasRoomForEarly() bool {
+	const minPIDs = 256
+	limit := r.PodPIDLimit()
+	return goruntime.NumCPU() > 1 && !r.Backlogged() && (limit == 0 || limit >= minPIDs)
 }
 
 // buildEarlySpec is buildSpec without a trace in the pod or its logs.

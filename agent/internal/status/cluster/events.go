@@ -120,11 +120,13 @@ func (e *Events) next(delay time.Duration) (_ *unsentEvent, _ unsentEvent, wait 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	wait = topicPeriod
+	holding := delay > 0 && len(e.unsent) < maxUnsent/2 && e.pods.backlogged()
 	for _, u := range slices.Clone(e.unsent) {
-		left := max(delay-time.Since(u.since), time.Until(e.rested[u.topic()].Add(-(topicBurst-1)*topicPeriod)))
-		if left <= 0 && delay > 0 && len(e.unsent) < maxUnsent/2 && isRoutineEvent(u.Event) {
-			left = e.pods.holdRoutine(u.since)
+		if holding && isRoutineEvent(u.Event) && time.Since(u.since) < routineWait {
+			wait = min(wait, lookAgain, routineWait-time.Since(u.since))
+			continue
 		}
+		left := max(delay-time.Since(u.since), time.Until(e.rested[u.topic()].Add(-(topicBurst-1)*topicPeriod)))
 		if left <= 0 {
 			ready, drop := e.resolve(u)
 			if ready {

@@ -142,8 +142,8 @@ func (p *Pods) writeStatus(ctx context.Context, key podKey, pair podPair, hurry 
 			p.update(key, func(known *podPair) { known.differsSince = pair.differsSince })
 		}
 		wait := mayWait(pair, status) - time.Since(pair.differsSince)
-		if wait <= 0 && isRoutineStatus(remote, status) {
-			wait = p.holdRoutine(pair.differsSince)
+		if wait <= 0 && p.backlogged() && isRoutineStatus(remote, status) {
+			wait = min(routineWait-time.Since(pair.differsSince), lookAgain)
 		}
 		if wait > 0 {
 			p.queue.AddAfter(key, wait)

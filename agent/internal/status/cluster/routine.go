@@ -11,13 +11,7 @@ import (
 // would take the CPU from them, here and in a control plane on the same machine, and most statuses are soon overtaken.
 const routineWait = 10 * time.Second
 
-// holdRoutine returns how long to leave routine news from that time unsent, before asking again.
-func (p *Pods) holdRoutine(since time.Time) time.Duration {
-	if p.cfg.Backlogged == nil || !p.cfg.Backlogged() {
-		return 0
-	}
-	return min(routineWait-time.Since(since), lookAgain)
-}
+func (p *Pods) backlogged() bool { return p.cfg.Backlogged != nil && p.cfg.Backlogged() }
 
 // isRoutineStatus is true of a status that says only that the pod's first container is on its way.
 func isRoutineStatus(remote *v1.Pod, next v1.PodStatus) bool {

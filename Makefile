@@ -22,9 +22,10 @@ AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 .NOTPARALLEL:
 
 # Most of the agent's memory is its own program, which is smaller with inlining only in the standard library.
-# OpenTelemetry, which containerd's client brings, needs it too: without it the linker cannot drop its unused tables.
+# Without it, the linker cannot drop OpenTelemetry's unused tables, and netlink allocates 64 KiB for every answer.
+INLINED := std go.opentelemetry.io/... github.com/vishvananda/netlink/nl
 build:
-	go build -tags $(TAGS) -gcflags=all=-l -gcflags=std= -gcflags=go.opentelemetry.io/...= -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
+	go build -tags $(TAGS) -gcflags=all=-l $(foreach packages,$(INLINED),-gcflags=$(packages)=) -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
 
 run: setup-run build
 	@exec $(AS_ROOT) deploy/demo/run.sh $(CURDIR)/bin/podherd

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"podherd/runtime/internal/daemon"
@@ -32,13 +33,14 @@ func (t *Tasks) loadShims(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("list containers: %w", err)
 		}
+		shims := sync.OnceValue(findShims)
 		for _, record := range records {
 			if exists(t.postponedMarker(record.ID)) {
 				continue
 			}
 			t.table.add(record.ID, record.Labels[shimLabel], programOf(record), taskUnknown)
 			if exists(filepath.Join(t.runcState(), record.ID)) {
-				t.taskMade(record.ID)
+				t.taskMadeAmong(record.ID, shims)
 			}
 		}
 		t.shimsLoaded.Store(true)
@@ -98,10 +100,15 @@ func (t *Tasks) lostShim(ctx context.Context, id string, createErr error) bool {
 }
 
 // taskMade records that a container's shim holds its task, which lets others join.
-func (t *Tasks) taskMade(id string) {
+func (t *Tasks) taskMade(id string) { t.taskMadeAmong(id, findShims) }
+
+// findShims looks at every process of the node.
+func findShims() []int { return procs.Find(shimProgram, func(procs.Args) bool { return true }) }
+
+func (t *Tasks) taskMadeAmong(id string, shims func() []int) {
 	name, process := t.table.lookUp(id)
 	if name != "" && process.socket == "" {
-		process.pids = procs.Find(shimProgram, t.isSharedShim(name))
+		process.pids = slices.DeleteFunc(slices.Clone(shims()), func(pid int) bool { return !procs.Is(pid, shimProgram, t.isSharedShim(name)) })
 		process.socket, _ = shimSocket(t.runcState(), id) // without it the shim counts as silent, and nobody joins
 	}
 	t.table.update(id, func(s *sharedShim) {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -22,14 +23,14 @@ const (
 	providerTokenSeconds = 600
 )
 
-// renewToken keeps a token fresh. While that fails, the old one stays.
+// renewToken has a token kept fresh. While that fails, the old one stays.
 func (o *Objects) renewToken(ctx context.Context, pod *v1.Pod, ref reference, awaitContact func() bool, set func(apiserver.Object), fail func(error)) {
-	for has, warned, retry := false, false, apiserver.Backoff(); ; {
+	has, warned, retry := false, false, apiserver.Backoff()
+	repeat(ctx, func() time.Duration {
 		awaitContact()
 		wait := shortestTokenAge
 		switch token, err := o.requestToken(ctx, pod, ref.name, ref.seconds); {
 		case ctx.Err() != nil:
-			return
 		case err == nil:
 			set(token)
 			has, warned, wait = true, false, max(wait, tokenAge(token, time.Now())-rand.N(tokenJitter))
@@ -40,10 +41,24 @@ func (o *Objects) renewToken(ctx context.Context, pod *v1.Pod, ref reference, aw
 			warned = true
 			o.cfg.Warn(pod, "FailedMount", fmt.Sprintf("failed to renew token: %v; the old one stays", err))
 		}
-		if !sleep(ctx, wait) {
+		return wait
+	})
+}
+
+// repeat calls do now, and again after each wait that it returns, until ctx ends.
+// It does not block. No goroutine waits in between: nearly every pod has a token.
+func repeat(ctx context.Context, do func() (wait time.Duration)) {
+	var timer *time.Timer
+	timer = time.AfterFunc(math.MaxInt64, func() {
+		if ctx.Err() != nil {
 			return
 		}
-	}
+		if timer.Reset(do()); ctx.Err() != nil {
+			timer.Stop()
+		}
+	})
+	timer.Reset(0)
+	context.AfterFunc(ctx, func() { timer.Stop() })
 }
 
 // tokenAge is the age at which a token is renewed. It goes by the server's clock alone if the answer allows.

@@ -131,7 +131,7 @@ func loaderFor(head header, r *report) *loader {
 	group, _, _ := strings.Cut(head.APIVersion, "/")
 	isRemoved := slices.Contains(removedAPIVersions, head.APIVersion)
 	custom := strings.Contains(group, ".") && !strings.HasPrefix(k.apiVersion, group+"/")
-	if meant := schema.Closest(head.Kind, slices.Sorted(maps.Keys(kinds))); !known && kinds[meant].apiVersion == head.APIVersion {
+	if !known && kinds[schema.Closest(head.Kind, slices.Sorted(maps.Keys(kinds)))].apiVersion == head.APIVersion {
 		custom = false // a typo in one of Kubernetes' own groups
 	}
 	switch {

@@ -52,11 +52,15 @@ func (t *Tasks) Wait(ctx context.Context, id string) (Exit, error) {
 		return t.reportedExit(ctx, id)
 	}
 	signal, _ := strconv.Atoi(string(text)) // empty after a crash, and then no SIGKILL is assumed
+	return t.exitAfterSignal(ctx, id, syscall.Signal(signal))
+}
+
+func (t *Tasks) exitAfterSignal(ctx context.Context, id string, signal syscall.Signal) (Exit, error) {
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	unreported := make(chan Exit, 1)
 	go func() { // not waited for: /proc can block on a process that is stuck in exec
-		if exit, err := t.unreportedExit(waiting, id, syscall.Signal(signal)); err == nil {
+		if exit, err := t.unreportedExit(waiting, id, signal); err == nil {
 			unreported <- exit
 			cancel()
 		}

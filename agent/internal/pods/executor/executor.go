@@ -79,13 +79,22 @@ type Executor struct {
 
 // Do is [worker.Config.Do].
 func (e *Executor) Do(ctx context.Context, job worker.Job) lifecycle.Fact {
-	fact, err := e.do(ctx, job)
+	do := e.do
+	if job.Op.Kind == lifecycle.Await {
+		do = e.await
+	}
+	fact, err := do(ctx, job)
+	if err == nil {
+		return fact
+	}
+	return e.failure(ctx, job, err)
+}
+
+func (e *Executor) failure(ctx context.Context, job worker.Job, err error) lifecycle.Fact {
 	if rejected, ok := errors.AsType[lifecycle.Rejected](err); ok {
 		return rejected
 	}
 	switch known, _ := errors.AsType[*runtime.Error](err); {
-	case err == nil:
-		return fact
 	case ctx.Err() != nil:
 		return nil // not the container's doing
 	case errors.Is(err, runtime.ErrSandboxLost):
@@ -146,9 +155,6 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 	case lifecycle.Start:
 		s, err := e.Containers.Start(ctx, run)
 		return lifecycle.Started{Op: op, ContainerID: run.ContainerID(), ImageID: s.ImageID, CreatedAt: s.CreatedAt, StartedAt: s.StartedAt, User: s.User}, err
-	case lifecycle.Await:
-		x, err := e.Containers.Await(ctx, run)
-		return lifecycle.Exited{Op: op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied, ShimNeighbours: x.ShimNeighbours}, err
 	case lifecycle.PostStart, lifecycle.PreStop:
 		return done, e.hook(ctx, job)
 	case lifecycle.StartupProbe, lifecycle.LivenessProbe, lifecycle.ReadinessProbe:
@@ -171,6 +177,12 @@ func (e *Executor) do(ctx context.Context, job worker.Job) (lifecycle.Fact, erro
 		return done, e.Sandboxes.RemovePod(job.Pod)
 	}
 	return nil, fmt.Errorf("unknown operation %q", op.Kind)
+}
+
+// await lasts as long as its container runs. Below the frames of do and failure, its stack would take 16 KiB instead of 8.
+func (e *Executor) await(ctx context.Context, job worker.Job) (lifecycle.Fact, error) {
+	x, err := e.Containers.Await(ctx, runOf(job))
+	return lifecycle.Exited{Op: job.Op, Code: x.Code, Message: x.Message, FinishedAt: x.At, OOMKilled: x.OOMKilled, Vanished: x.Vanished, ShimDied: x.ShimDied, ShimNeighbours: x.ShimNeighbours}, err
 }
 
 func (e *Executor) reporter(job worker.Job) runtime.Report {

@@ -9,8 +9,9 @@ import (
 const (
 	// manyStarts is how many sandboxes and containers must be starting for a burst to begin.
 	manyStarts = 4
-	// burstGCPercent is Go's default. The agent's own, lower one would mean a collection for every pod.
-	burstGCPercent = 100
+	// burstGCPercent is above the agent's own, which would mean a collection for every pod. With
+	// more, what the pods keep is spread over pages that can then not be given back.
+	burstGCPercent = 40
 	// burstEnd is how long after it last had that many a burst ends.
 	burstEnd = time.Second
 )
@@ -18,7 +19,7 @@ const (
 // freeMemoryAfterStartUp gives back what loading took. An idle agent makes too little garbage for Go to do so soon.
 func freeMemoryAfterStartUp() *time.Timer { return time.AfterFunc(3*time.Second, debug.FreeOSMemory) }
 
-// A collector spends less time on garbage while many pods start, and gives the memory back afterwards.
+// A collector spends less time on garbage while many pods start or are loaded, and gives the memory back afterwards.
 type collector struct {
 	setGCPercent func(int) (before int)
 	freeMemory   func()
@@ -37,11 +38,8 @@ func newCollector() *collector {
 func (c *collector) start() (done func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.starting++; c.starting >= manyStarts && c.end == nil {
-		if c.usual = c.setGCPercent(burstGCPercent); c.usual < 0 || c.usual > burstGCPercent { // GOGC asks for even less
-			c.setGCPercent(c.usual)
-		}
-		c.end = time.AfterFunc(burstEnd, c.endBurst)
+	if c.starting++; c.starting >= manyStarts {
+		c.beginBurst()
 	}
 	return func() {
 		c.mu.Lock()
@@ -50,6 +48,23 @@ func (c *collector) start() (done func()) {
 			c.end.Reset(burstEnd)
 		}
 	}
+}
+
+// loading begins a burst for the agent's own start, in which it reads every manifest and saved pod.
+func (c *collector) loading() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.beginBurst()
+}
+
+func (c *collector) beginBurst() {
+	if c.end != nil {
+		return
+	}
+	if c.usual = c.setGCPercent(burstGCPercent); c.usual < 0 || c.usual > burstGCPercent { // GOGC asks for even less
+		c.setGCPercent(c.usual)
+	}
+	c.end = time.AfterFunc(burstEnd, c.endBurst)
 }
 
 // endBurst does not wait for starts that hang.

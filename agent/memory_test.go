@@ -8,7 +8,7 @@ import (
 )
 
 func TestCollectorInABurstOfStarts(t *testing.T) {
-	for usual, inBurst := range map[int64]int64{30: 100, 400: 400, -1: -1} {
+	for usual, inBurst := range map[int64]int64{15: burstGCPercent, 400: 400, -1: -1} {
 		synctest.Test(t, func(t *testing.T) {
 			var percent, freed atomic.Int64
 			percent.Store(usual)
@@ -34,6 +34,9 @@ func TestCollectorInABurstOfStarts(t *testing.T) {
 			want("fewer starts, one of which hangs", 0, usual, 1)
 			hanging()
 			want("none is left", time.Minute, usual, 1)
+			c.loading()
+			want("loading", 900*time.Millisecond, inBurst, 1)
+			want("loaded", time.Second, usual, 2)
 		})
 	}
 }

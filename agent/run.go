@@ -65,6 +65,9 @@ func nodeName(given string) (string, error) {
 // run opens the state and the runtime, serves, and closes them.
 func run(ctx context.Context, cfg Config) (err error) {
 	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New(), reloads: make(chan error, 1)}
+	a.garbage = newCollector()
+	a.garbage.loading()
+	defer a.garbage.endBurst() // or the next run would take the burst's percentage for the usual one
 	a.cache.BeginLoading()
 	if err := a.openCluster(); err != nil {
 		return err

@@ -57,6 +57,7 @@ type agent struct {
 	nodeNameFixed bool
 	// reloads takes the reason to end this run, and begin another.
 	reloads chan error
+	garbage *collector
 
 	// The source.
 	manifests  atomic.Pointer[files.Snapshot] // nil until they have been read
@@ -282,7 +283,6 @@ func (a *agent) wirePods() {
 		Allocate: a.gate.Resize, Resize: a.runtime.Resize,
 		Admit: a.admit, PrepareDevices: a.devices.Prepare, AwaitObjects: a.awaitObjects, WithClasses: classes.Apply, Secret: a.secret, Record: a.events.RecordPod,
 	}
-	garbage := newCollector()
 	a.supervisor = supervisor.New(supervisor.Config{
 		Sinks: a.sinks(), Priority: classes.Priority, HasVolumes: a.csi.Has, Unadopted: func(pod desired.Pod) bool { return a.recovery.Unadopted(pod) },
 		Worker: worker.Config{
@@ -290,7 +290,7 @@ func (a *agent) wirePods() {
 			Account: a.accountOf, Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				if job.Op.Kind == lifecycle.CreateSandbox || job.Op.Kind == lifecycle.Start {
-					defer garbage.start()()
+					defer a.garbage.start()()
 				}
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)

@@ -13,7 +13,7 @@ import (
 )
 
 // gcPercent trades processor time for memory: the heap is small, so a collection is short.
-const gcPercent = 30
+const gcPercent = 15
 
 func newAgentCommand() *cobra.Command {
 	var o agentOptions

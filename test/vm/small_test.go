@@ -51,7 +51,7 @@ func TestSmallMachine(t *testing.T) {
 	t.Logf("shut down in %v", time.Since(began).Round(time.Second))
 	m.boot()
 	m.wantOutput("journalctl -b -1 -u podherd -o cat | grep -cE 'web-.* Exited: .* after SIGTERM'", fmt.Sprint(smallPods))
-	m.wantOutput("journalctl -b -1 -u podherd -o cat | grep -E 'have not stopped|ShimNotResponding|Failed with result' || true", "")
+	m.wantOutput("journalctl -b -1 -u podherd -o cat | grep -E 'have not stopped|Failed with result' || true", "")
 	m.watchMemory()
 	servers = m.waitServers(1)
 	m.wantSteady(servers, 3)

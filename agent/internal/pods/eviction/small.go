@@ -10,7 +10,7 @@ import (
 // stalls, reading that code again and again, while it still has more than the default threshold.
 const (
 	// evictBelow is the MemAvailable below which a small machine is short.
-	evictBelow = 48 << 20
+	evictBelow = 56 << 20
 	// roomToGrow is what pods get however little is available. A container's start needs that much.
 	roomToGrow = 16 << 20
 	// smallCapacity is where the default threshold reaches evictBelow.
@@ -47,7 +47,7 @@ func nextPodLimit(machine node.Amount, used, limit int64) int64 {
 	if used <= limit { // else somebody has raised it. It must not rise with a pod that goes on growing
 		least = min(least, limit)
 	}
-	return max(used+machine.Available-shortBelow(machine.Capacity)*2/3, least)
+	return max(used+machine.Available-shortBelow(machine.Capacity)*3/4, least)
 }
 
 // limitPods follows a small machine's available memory with the pods' shared limit.

@@ -64,8 +64,8 @@ func TestASmallMachineIsShortBeforeItStalls(t *testing.T) {
 		capacity, shortBelow, limit int64
 	}{
 		"a quarter at most":       {Standalone, 120, 30, 16},
-		"256 MiB":                 {Standalone, 218, 48, 16},
-		"a tenth is enough":       {Standalone, 500, 50, 0},
+		"256 MiB":                 {Standalone, 224, 56, 16},
+		"a tenth is enough":       {Standalone, 600, 60, 0},
 		"a large machine":         {Standalone, 8000, 100, 0},
 		"the user's own":          {byUser, 218, 20, 109},
 		"the kubelet's threshold": {Kubernetes, 218, 100, 109},
@@ -80,19 +80,19 @@ func TestASmallMachineIsShortBeforeItStalls(t *testing.T) {
 }
 
 func TestThePodsLimitFollowsASmallMachine(t *testing.T) {
-	runSized(t, Standalone, 218, func(n *sizedNode) {
+	runSized(t, Standalone, 224, func(n *sizedNode) {
 		for _, step := range []struct {
 			what                   string
 			available, used, limit int64
 		}{
-			{"an empty node offers all that is allocatable", 150, 0, 109},
-			{"the shims of many pods take some of it", 72, 10, 50},
-			{"a pod that grows does not move the limit", 52, 30, 50},
-			{"nor when it gets near", 36, 46, 50},
-			{"it was killed", 72, 10, 50},
+			{"an empty node offers all that is allocatable", 160, 0, 112},
+			{"the shims of many pods take some of it", 82, 10, 50},
+			{"a pod that grows does not move the limit", 62, 30, 50},
+			{"nor when it gets near", 46, 46, 50},
+			{"it was killed", 82, 10, 50},
 			{"another program gets no pod killed", 5, 10, 26},
 			{"nor does a limit that was reset meanwhile", 5, 40, 56},
-			{"the room comes back", 140, 10, 109},
+			{"the room comes back", 150, 10, 112},
 		} {
 			if _, limit := n.after(step.available, step.used); limit != step.limit {
 				t.Errorf("%s: got a limit of %d MiB, want %d", step.what, limit, step.limit)

@@ -58,7 +58,10 @@ func TestSmallMachine(t *testing.T) {
 	m.reportMemory("after a reboot")
 	m.wantNoShortage()
 
-	m.apply(unlimitedHog("grower", "while :; do dd if=/dev/zero count=1 bs=1M | sleep 86400 & sleep 2; done"))
+	// It stays above what the kernel would kill it for, however long this machine takes to stop it.
+	m.apply(unlimitedHog("grower", `while sleep 2; do
+		if awk '/^MemAvailable:/ { exit $2 < 52 * 1024 }' /proc/meminfo; then dd if=/dev/zero count=1 bs=1M | sleep 86400 & fi
+	done`))
 	m.waitOutput("journalctl -b -u podherd -o cat | grep -c 'grower Evicted.*low on resource: memory'", "1") // the client would take memory too
 	m.waitPod("grower", failed)
 	m.wantSteady(servers, 2)
@@ -119,7 +122,9 @@ func (m machine) readyServers() map[string]server {
 // waitServers waits until all are ready, and fails unless each has been restarted that often.
 func (m machine) waitServers(restarts int32) (servers map[string]server) {
 	m.t.Helper()
-	m.waitOutput("pgrep -cf '^sh -c trap.*[h]ttpd'", fmt.Sprint(smallPods)) // the cheapest sign to poll
+	for count := 10; count <= smallPods; count += 10 { // on a busy host, all of them are too many for one wait
+		m.waitOutput(fmt.Sprint("test $(pgrep -cf '^sh -c trap.*[h]ttpd') -ge ", count), "") // the cheapest sign to poll
+	}
 	m.eventually(func() error {
 		if servers = m.readyServers(); len(servers) != smallPods {
 			return fmt.Errorf("%d of %d pods are ready", len(servers), smallPods)

@@ -251,7 +251,7 @@ func (l *loop) check(ctx context.Context) time.Duration {
 	l.failing, l.failures = l.failures != nil, nil
 
 	evicting := len(l.last.Evictions) > 0 || slices.ContainsFunc(l.snapshot.Pods, func(pod Pod) bool { return pod.Evicted != nil })
-	if evicting && len(l.last.Shortages) > 0 || l.policy.runsShortSoon(before, l.snapshot) {
+	if evicting && len(l.last.Shortages) > 0 || l.policy.runsShortSoon(before, l.snapshot) || l.policy.nearlyShort(l.snapshot.Readings) {
 		return shortPeriod
 	}
 	return max(shortPeriod, period-time.Since(began))

@@ -11,6 +11,8 @@ import (
 const (
 	// evictBelow is the MemAvailable below which a small machine is short.
 	evictBelow = 56 << 20
+	// nearThreshold is how far above its threshold it is checked every shortPeriod.
+	nearThreshold = 12 << 20
 	// roomToGrow is what pods get however little is available. A container's start needs that much.
 	roomToGrow = 16 << 20
 	// smallCapacity is where the default threshold reaches evictBelow.
@@ -38,6 +40,17 @@ func (m withMargin) Memory() (node.Amount, error) {
 	memory, err := m.Machine.Memory()
 	memory.Available = max(0, memory.Available-m.policy.margin(memory.Capacity))
 	return memory, err
+}
+
+// nearlyShort reports whether a small machine is so near its threshold that a whole period could use up the room for an eviction.
+func (p Policy) nearlyShort(readings []Reading) bool {
+	return slices.ContainsFunc(readings, func(r Reading) bool {
+		if r.Signal != Memory || p.margin(r.Capacity) == 0 || len(p.shortages([]Reading{r})) > 0 {
+			return false
+		}
+		r.Available -= nearThreshold
+		return len(p.shortages([]Reading{r})) > 0
+	})
 }
 
 // nextPodLimit is the shared limit at which the kernel kills a pod that grows too fast to be evicted, before the machine stalls.

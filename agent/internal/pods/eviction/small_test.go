@@ -100,3 +100,21 @@ func TestThePodsLimitFollowsASmallMachine(t *testing.T) {
 		}
 	})
 }
+
+func TestASmallMachineIsCheckedOftenNearItsThreshold(t *testing.T) {
+	for _, c := range []struct {
+		capacity, available int64
+		wantAtOnce          bool
+	}{{224, 60, true}, {224, 80, false}, {8000, 104, false}} {
+		runSized(t, Standalone, c.capacity, func(n *sizedNode) {
+			n.after(c.available, 0)
+			n.locked(func() { n.available = 50 })
+			time.Sleep(2 * shortPeriod)
+			n.locked(func() {
+				if got := n.conditions[v1.NodeMemoryPressure].Status == v1.ConditionTrue; got != c.wantAtOnce {
+					t.Errorf("from %d of %d MiB: short at once: %v, want %v", c.available, c.capacity, got, c.wantAtOnce)
+				}
+			})
+		})
+	}
+}

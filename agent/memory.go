@@ -50,11 +50,13 @@ func (c *collector) start() (done func()) {
 	}
 }
 
-// loading begins a burst for the agent's own start, in which it reads every manifest and saved pod.
-func (c *collector) loading() {
+// loading counts the saved pods that the agent takes over at its start.
+func (c *collector) loading(pods int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.beginBurst()
+	if pods >= manyStarts {
+		c.beginBurst()
+	}
 }
 
 func (c *collector) beginBurst() {

@@ -65,9 +65,6 @@ func nodeName(given string) (string, error) {
 // run opens the state and the runtime, serves, and closes them.
 func run(ctx context.Context, cfg Config) (err error) {
 	a := &agent{cfg: cfg, now: node.NewClock(), cache: cache.NewObjects(), gate: admission.New(), refresher: refresh.New(), reloads: make(chan error, 1)}
-	a.garbage = newCollector()
-	a.garbage.loading()
-	defer a.garbage.endBurst() // or the next run would take the burst's percentage for the usual one
 	a.cache.BeginLoading()
 	if err := a.openCluster(); err != nil {
 		return err
@@ -82,6 +79,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer a.store.Close()
+	a.garbage = newCollector()
+	a.garbage.loading(len(saved))
+	defer a.garbage.endBurst() // or the next run would take the burst's percentage for the usual one
 	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir, Exact: a.cluster != nil}); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"podherd/internal/deadline"
 	"podherd/internal/mounttable"
 )
 
@@ -59,7 +60,7 @@ func remoteMounts() (points []string) {
 		return []string{"/"}
 	}
 	for _, m := range mounts {
-		if kind, _, _ := strings.Cut(m.FSType, "."); slices.Contains([]string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "afs", "9p", "fuse"}, kind) {
+		if deadline.IsRemote(m.FSType) {
 			points = append(points, m.Mountpoint)
 		}
 	}

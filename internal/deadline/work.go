@@ -204,6 +204,11 @@ func MountOf(table []*mountinfo.Info, path string) *mountinfo.Info {
 // hasServer reports whether all of a mount hangs when one path on it does. On
 // others, and on the root, a path that hangs is likely a link to somewhere else.
 func hasServer(m *mountinfo.Info) bool {
-	return m.Mountpoint != "/" && slices.ContainsFunc([]string{"nfs", "fuse", "cifs", "smb", "ceph", "lustre", "9p", "virtiofs"},
-		func(kind string) bool { return strings.HasPrefix(m.FSType, kind) })
+	return m.Mountpoint != "/" && IsRemote(m.FSType)
+}
+
+// IsRemote reports whether a type of filesystem has a server, which can fail to answer.
+func IsRemote(fsType string) bool {
+	kind, _, _ := strings.Cut(fsType, ".") // as in fuse.sshfs
+	return slices.Contains([]string{"nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "afs", "9p", "virtiofs", "fuse", "fuseblk"}, kind)
 }

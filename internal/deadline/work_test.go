@@ -149,3 +149,13 @@ func TestNewMountInThePlaceOfADeadOneIsUsed(t *testing.T) {
 		}
 	})
 }
+
+func TestWhichFilesystemsAreRemote(t *testing.T) {
+	for fsType, want := range map[string]bool{
+		"nfs4": true, "virtiofs": true, "afs": true, "fuse.sshfs": true, "fuseblk": true, "ext4": false, "nfsd": false, "fusectl": false, "": false,
+	} {
+		if IsRemote(fsType) != want {
+			t.Errorf("%q: want %v", fsType, want)
+		}
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -96,7 +95,7 @@ func checkMount(r record, path string) (mount, error) {
 	table, err := mountinfo.GetMounts(nil)
 	holder, target := holderOf(table, path), ""
 	// On a file server that is dead, following links would hang.
-	if err == nil && !slices.ContainsFunc([]string{"fuse", "nfs", "cifs", "smb"}, func(kind string) bool { return strings.HasPrefix(holder.FSType, kind) }) {
+	if err == nil && !deadline.IsRemote(holder.FSType) {
 		target, err = deadline.Call(path, mountTimeout, func() (string, error) { return filepath.EvalSymlinks(path) })
 		if holder = holderOf(table, cmp.Or(target, path)); errors.Is(err, fs.ErrNotExist) && r.Mount.Path != path {
 			err = nil // a hostPath that is about to be created

@@ -288,6 +288,7 @@ func (a *agent) wirePods() {
 		Worker: worker.Config{
 			NodeName: a.cfg.NodeName, MaxBackoff: a.cfg.MaxRestartBackoff, Now: a.now, HostIP: a.runtime.HostIP, HostAddresses: a.runtime.HostAddresses,
 			Account: a.accountOf, Save: a.savePod, DrainFact: a.drainFact, Record: a.events.RecordPod, Timeline: a.timelines.Add, Logger: a.cfg.Logger,
+			InGracePeriod: a.runtime.SetInGracePeriod,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				if job.Op.Kind == lifecycle.CreateSandbox || job.Op.Kind == lifecycle.Start {
 					defer a.garbage.start()()

@@ -143,6 +143,18 @@ func (p *Pod) Stuck() bool {
 		!p.anyContainer(func(c *container) bool { return p.runningOrStarting(c) && !c.survivedKill() })
 }
 
+// InGracePeriod reports whether a container that is to stop still runs, and has not come to SIGKILL.
+func (p *Pod) InGracePeriod() bool {
+	return p.anyContainer(func(c *container) bool {
+		if !c.running() {
+			return false
+		} else if stop := c.Run.Stop; stop != nil {
+			return stop.Kill == nil && stop.KillBackoff == nil
+		}
+		return p.Leaving()
+	})
+}
+
 // DeletedAt returns when the pod's removal was asked for, if it was.
 func (p *Pod) DeletedAt() (at time.Time, deleted bool) {
 	return p.s.DeletedAt, !p.s.DeletedAt.IsZero()

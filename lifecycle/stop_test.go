@@ -32,6 +32,19 @@ func TestAppsStopTogetherAndThenSidecarsInReverse(t *testing.T) {
 	})
 }
 
+func TestAGracePeriodLastsFromTheWithdrawalToSIGKILL(t *testing.T) {
+	runStory(t, `containers: [{name: web, lifecycle: {preStop: {sleep: {seconds: 10}}}}]`, func(s *story) {
+		s.takes[step{kind: Withdraw}], s.afterTerm["web"] = 2*sec, never
+		s.until(9 * sec)
+		s.wantTrue("no grace period before the removal", !s.pod.InGracePeriod())
+		s.at(10*sec, Removed{})
+		for _, at := range []time.Duration{11 * sec, 15 * sec, 39 * sec, 41 * sec} {
+			s.until(at)
+			s.wantTrue("right about the grace period at "+at.String(), s.pod.InGracePeriod() == (at < 40*sec))
+		}
+	})
+}
+
 func TestPreStopAndSignalShareOneDeadline(t *testing.T) {
 	for _, tc := range []struct {
 		hook       time.Duration

@@ -92,6 +92,8 @@ func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
 // stopWithoutHooks signals containers that no lifecycle stops, newest first, and waits for them within one grace period.
 func (r *Runtime) stopWithoutHooks(ctx context.Context, pod *v1.Pod, records []containers.Container) {
 	sorting.Sort(records, func(a, b containers.Container) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	r.SetInGracePeriod(pod, true)
+	defer r.SetInGracePeriod(pod, false)
 	began := time.Now()
 	for _, record := range records {
 		if record.ID == pauseContainer(pod).id() {

@@ -39,6 +39,11 @@ func (r *Runtime) deleteContainer(ctx context.Context, pod *v1.Pod, id string, m
 	return err
 }
 
+// SetInGracePeriod says whether a pod is in the middle of a stop. While it is, its shim is not killed for another pod's sake. It does not block.
+func (r *Runtime) SetInGracePeriod(pod *v1.Pod, is bool) {
+	r.tasks.SetInGracePeriod(string(pod.UID), is)
+}
+
 func otherPods(count int) string {
 	if count == 1 {
 		return "1 other pod"

@@ -144,15 +144,18 @@ func TestSharedShimFrozen(t *testing.T) {
 		n.Agent.Flags = []string{"--unshared-pods", "0"}
 		n.Start()
 		quick, kept := startWeb(n, "quick"), startWeb(n, "kept")
-		slow := start(n, pod("slow", grace(3600), app("web", stopsAfter("await go; say exit; exit 7"))))
+		slow := start(n, pod("slow", grace(3600), app("web", stopsAfter("await go; say exit; exit 7"), preStop(sleepHook(30)))))
 		wantShims(n, together(quick, kept, slow))
 		n.Must(syscall.Kill(shimPID(n, kept), syscall.SIGSTOP))
+		slow.Remove()
+		slow.WaitEvent("Stopping", "")
 		n.CrashAgent()
 
+		// The first wants the shim killed while the other is in its preStop hook, and has had no signal.
 		quick.Remove()
-		slow.Remove()
 		b := startBystander(n, "newcomer")
 		quick.WaitEvent("ShimNotResponding", "waiting for it, since it is shared with 2 other pods")
+		slow.WaitMark("web term")
 		slow.Set("go")
 		slow.WaitEvent("Exited", "web exited with code 7")
 		slow.WaitGone()

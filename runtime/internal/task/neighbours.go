@@ -12,12 +12,20 @@ import (
 // blockedTimeout is longer than any call that could hold the lock.
 const blockedTimeout = 5 * time.Minute
 
+// SetInGracePeriod tells [Tasks.MayKillShim] whether a pod is in the middle of a stop.
+func (t *Tasks) SetInGracePeriod(podUID string, is bool) {
+	if is {
+		t.stopping.Store(podKey(podUID), struct{}{})
+	} else {
+		t.stopping.Delete(podKey(podUID))
+	}
+}
+
 // MayKillShim is for a pod that has no more use for a container's shim, and gets no answer from it. It says how many other
-// pods would end with the shim. If there are any, it must be frozen with none of them in the middle of a stop, or long blocked.
+// pods would end with the shim. If there are any, it must be frozen or long blocked, with none of them in a grace period.
 func (t *Tasks) MayKillShim(ctx context.Context, id string) (may bool, neighbours int) {
 	_, process := t.table.lookUp(id)
 	t.table.update(id, func(s *sharedShim) {
-		delete(s.stopping, podKeyOf(id))
 		pods := map[string]bool{}
 		for other, state := range s.tasks {
 			if state != taskDeleting && podKeyOf(other) != podKeyOf(id) {
@@ -35,7 +43,12 @@ func (t *Tasks) MayKillShim(ctx context.Context, id string) (may bool, neighbour
 		if answers || s.blockedSince.IsZero() {
 			s.blockedSince = time.Now()
 		}
-		may = frozen && len(s.stopping) == 0 || time.Since(s.blockedSince) > blockedTimeout
+		may = frozen || time.Since(s.blockedSince) > blockedTimeout
+		for pod := range s.pods() {
+			if _, stopping := t.stopping.Load(pod); stopping && pod != podKeyOf(id) {
+				may = false
+			}
+		}
 	})
 	return may && ctx.Err() == nil, neighbours
 }

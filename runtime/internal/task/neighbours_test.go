@@ -82,6 +82,9 @@ func TestWhenAShimWithOtherPodsMayBeKilled(t *testing.T) {
 	}
 	want("it cannot be asked", false, func(s *sharedShim) { s.process.socket = "shim" })
 	want("it has long been blocked", true, func(s *sharedShim) { s.blockedSince = s.blockedSince.Add(-blockedTimeout) })
+	tasks.SetInGracePeriod("neighbour", true)
+	want("but its other pod is stopping", false, func(*sharedShim) {})
+	tasks.SetInGracePeriod("neighbour", false)
 
 	silent, err := new(net.ListenConfig).Listen(t.Context(), "unix", "shim")
 	if err != nil {

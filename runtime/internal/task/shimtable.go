@@ -31,7 +31,6 @@ type sharedShim struct {
 	hungAt       map[string]time.Time // when a launch last hung, by container id
 	silentAt     time.Time            // when it last failed to answer
 	blockedSince time.Time            // when a delete first wanted it killed
-	stopping     map[string]bool      // the pods, by podKey, that were signalled and have not yet come to a delete
 	podsAtDeath  int                  // zero until it is known to have died
 	killed       bool                 // by the agent
 }
@@ -191,7 +190,7 @@ func (t *shimTable) addLocked(id, name, program string, state taskState) {
 	if t.shims[name] == nil {
 		t.shims[name] = &sharedShim{
 			name: name, program: program, began: time.Now(),
-			tasks: map[string]taskState{}, hungAt: map[string]time.Time{}, stopping: map[string]bool{}, joining: map[string]bool{},
+			tasks: map[string]taskState{}, hungAt: map[string]time.Time{}, joining: map[string]bool{},
 		}
 	}
 	t.byID[id] = t.shims[name]
@@ -252,7 +251,6 @@ func (t *shimTable) remove(id string) (emptied string) {
 		delete(s.tasks, id)
 		delete(s.hungAt, id)
 		delete(s.joining, id)
-		delete(s.stopping, podKeyOf(id))
 		if len(s.tasks) == 0 {
 			delete(t.shims, s.name)
 			emptied = s.name

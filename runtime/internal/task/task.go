@@ -49,6 +49,7 @@ type Tasks struct {
 	changes      keylock.Locks // by podKey: held while a task is made or deleted, since a shim quits with its last one
 	early        early.Worker[earlyTask]
 	preparing    keylock.Locks // by id: held while a root filesystem is made
+	stopping     sync.Map      // the pods that are in a grace period, by podKey
 	retries      keylock.Locks // by id: held while postponed records are deleted
 	postponed    chan struct{} // wakes retryPostponed
 	table        shimTable

@@ -185,7 +185,6 @@ func (t *Tasks) Signal(ctx context.Context, id string, signal syscall.Signal) (s
 		if err := t.loadShims(ctx); err != nil {
 			return err
 		}
-		t.table.update(id, func(s *sharedShim) { s.stopping[podKeyOf(id)] = true })
 		return t.askShim(ctx, id, "Tasks/Kill", func(ctx context.Context) (err error) {
 			sent.At, err = t.kill(ctx, id, signal)
 			return err

@@ -44,6 +44,10 @@ func basePod(record store.Pod, nodeName string) *v1.Pod {
 
 // publish hands on the pod's status if it has changed, and returns the pod in it.
 func (w *Worker) publish() *v1.Pod {
+	if is := w.state.InGracePeriod(); is != w.inGracePeriod && w.cfg.InGracePeriod != nil {
+		w.inGracePeriod = is
+		w.cfg.InGracePeriod(w.base, is)
+	}
 	last, sameBase := w.view.Load(), w.publishedBase == w.base
 	if sameBase && w.published == w.state.Revision() && last.Drained == (last.Idle && w.drained) {
 		return last.Pod

@@ -48,6 +48,8 @@ type Config struct {
 	Publish func(desired.Observed)
 	Record  func(pod *v1.Pod, event lifecycle.Event)
 	Logger  *slog.Logger
+	// InGracePeriod, if set, is told of each change to [lifecycle.Pod.InGracePeriod]. It must not block.
+	InGracePeriod func(pod *v1.Pod, is bool)
 	// Timeline, if set, is told of the steps for a pod's timeline.
 	Timeline func(pod *v1.Pod, moments []lifecycle.Moment)
 }
@@ -101,6 +103,7 @@ type Worker struct {
 	saved         int      // the revision that is in the record
 	published     int      // the revision that was last published
 	publishedBase *v1.Pod  // the base that was last published
+	inGracePeriod bool     // as last told
 	failing       bool     // the last save failed
 }
 

@@ -120,9 +120,7 @@ func (r *Runtime) Await(ctx context.Context, run Run) (Exit, error) {
 	if r.oomKills.Explain(string(run.Pod.UID), exit.At) && exit.MaybeOOM && !exit.ShimDied {
 		exit.OOMKilled = true
 	}
-	if exit.ShimKilled && exit.ShimNeighbours > 0 {
-		r.warnOfShim(run.Pod, "killed it, so that another pod that shared it could stop or start")
-	}
+	r.warnOfLostShim(run.Pod, exit)
 	bounded, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
 	r.logs.WaitEnd(bounded, run.log())

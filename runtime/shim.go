@@ -70,6 +70,14 @@ func isRunning(s v1.ContainerStatus) bool {
 	return s.ContainerID != "" && s.State.Terminated == nil && (last == nil || last.ContainerID != s.ContainerID)
 }
 
+func (r *Runtime) warnOfLostShim(pod *v1.Pod, exit task.Exit) {
+	if exit.ShimDropped {
+		r.warnOfShim(pod, "containerd restarted meanwhile, gave it up, and killed its containers")
+	} else if exit.ShimKilled && exit.ShimNeighbours > 0 {
+		r.warnOfShim(pod, "killed it, so that another pod that shared it could stop or start")
+	}
+}
+
 func (r *Runtime) warnOfShim(pod *v1.Pod, action string) {
 	r.warn(pod, "ShimNotResponding", "The pod's containerd shim does not answer: "+action)
 }

@@ -54,6 +54,18 @@ func startWeb(n *node.Node, name string) *node.Pod {
 	return start(n, pod(name, app("web", exitsOnTerm)))
 }
 
+// wantBackInOrder wants two pods to say why they ended and to start for the given time, the first behind its init step and sidecar.
+func wantBackInOrder(n *node.Node, times int, why string, ordered, plain *node.Pod) {
+	n.Helper()
+	for _, p := range together(ordered, plain) {
+		p.WaitEvent("Exited", why)
+		p.WaitMarks("web start", times)
+		p.WaitRestarted("web", int32(times-1))
+		p.WaitReady()
+	}
+	wantAtLeast(n, "from the init step to the sidecar", ordered.WaitMarks("proxy start", times)[times-1]-ordered.WaitMarks("setup start", times)[times-1], 0)
+}
+
 func TestSharedShims(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
 		n.Agent.Flags = []string{"--pods-per-shim", "1"}
@@ -82,14 +94,22 @@ func TestSharedShims(t *testing.T) {
 		wantShims(n, together(b.Pod, crasher, late), together(ordered, doomed))
 
 		n.KillProcess(shimPID(n, doomed))
-		for _, p := range together(ordered, doomed) {
-			p.WaitEvent("Exited", "containerd shim died: 2 pods shared it")
-			p.WaitRestarted("web", 1)
-			p.WaitReady()
-		}
+		wantBackInOrder(n, 2, "containerd shim died: 2 pods shared it", ordered, doomed)
 		wantWhy(n, "doomed", "Interrupted", "2 pods shared it")
-		wantAtLeast(n, "from the init step to the sidecar", ordered.WaitMarks("proxy start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
-		ordered.WaitMarks("web start", 2)
+
+		// Nobody sees these two shims die.
+		shared, own := shimPID(n, doomed), shimPID(n, early)
+		wantShims(n, together(ordered, doomed))
+		n.Kill(n.Agent)
+		n.KillProcess(shared)
+		n.KillProcess(own)
+		n.Wait("containerd to clean up", func() bool {
+			return len(n.Processes("NAME=web")) == 5 && strings.Count(n.ReadFile("/proc/self/mountinfo"), "/rootfs ") == 6
+		})
+		n.StartAgent()
+		early.WaitEvent("Exited", "(Unknown) because the pod's containerd shim died")
+		early.WaitMarks("web start", 2)
+		wantBackInOrder(n, 3, "(Unknown) because the pod's containerd shim died: 2 pods shared it", ordered, doomed)
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 8)
 		b.wantUndisturbed()
 	})
@@ -164,6 +184,28 @@ func TestSharedShimFrozen(t *testing.T) {
 		kept.WaitEvent("ShimNotResponding", "another pod that shared it")
 		kept.WaitEvent("Exited", "3 pods shared it")
 		kept.WaitRestarted("web", 1)
+		b.wantUndisturbed()
+	})
+}
+
+// A starting containerd kills the containers of a shim that does not answer it.
+func TestSharedShimFrozenWhileContainerdRestarts(t *testing.T) {
+	node.RunBare(t, func(n *node.Node) {
+		n.Agent.Flags = []string{"--unshared-pods", "1"}
+		n.Start()
+		b := startBystander(n, "bystander")
+		ordered := start(n, pod("ordered", initStep("setup", exitsAtOnce), sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm)))
+		plain := startWeb(n, "plain")
+		wantShims(n, together(ordered, plain))
+		frozen := shimPID(n, plain)
+		n.Must(syscall.Kill(frozen, syscall.SIGSTOP))
+		n.Kill(n.Containerd)
+		n.StartContainerd()
+
+		wantBackInOrder(n, 2, "containerd shim died: 2 pods shared it", ordered, plain)
+		plain.WaitEvent("ShimNotResponding", "containerd restarted meanwhile")
+		n.Wait("the frozen shim to go", func() bool { return syscall.Kill(frozen, 0) != nil })
+		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 3)
 		b.wantUndisturbed()
 	})
 }

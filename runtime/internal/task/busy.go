@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -54,34 +55,40 @@ func busyWithRuntime(shim []int) func() bool {
 
 // answers reports whether the shim serves a call that takes its lock. One that is busy is waited for.
 func (p shimProcess) answers(ctx context.Context) bool {
-	if err := p.call(ctx, "Connect", lookInterval, func() bool { return false }); !errors.Is(err, errSilent) {
-		return err == nil
+	_, err := p.hasTask(ctx, "")
+	return err == nil
+}
+
+// hasTask asks the shim whether it holds a container. It fails with errSilent if the shim is frozen or blocked.
+func (p shimProcess) hasTask(ctx context.Context, id string) (bool, error) {
+	has, err := p.call(ctx, "Connect", id, lookInterval, func() bool { return false })
+	if !errors.Is(err, errSilent) || p.isFrozen(ctx, repeatedShimTimeout) {
+		return has, err
 	}
-	return !p.isFrozen(ctx, repeatedShimTimeout) && p.call(ctx, "Connect", repeatedShimTimeout, busyWithRuntime(p.pids)) == nil
+	return p.call(ctx, "Connect", id, repeatedShimTimeout, busyWithRuntime(p.pids))
 }
 
 // isFrozen reports whether the shim cannot even refuse a method that it does not have. A failure to reach it proves nothing.
 func (p shimProcess) isFrozen(ctx context.Context, timeout time.Duration) bool {
 	var meter procs.Meter
-	return errors.Is(p.call(ctx, "Ping", timeout, func() bool { return meter.AtWork(p.pids) }), errSilent)
+	_, err := p.call(ctx, "Ping", "", timeout, func() bool { return meter.AtWork(p.pids) })
+	return errors.Is(err, errSilent)
 }
 
-func (p shimProcess) call(ctx context.Context, method string, timeout time.Duration, busy func() bool) error {
+func (p shimProcess) call(ctx context.Context, method, id string, timeout time.Duration, busy func() bool) (hasTask bool, err error) {
 	ctx, cancel := withPatience(ctx, timeout, busy)
 	defer cancel()
 	shim, err := dialShim(ctx, p.socket)
 	if err == nil {
 		defer func() { _ = shim.Close() }()
 		for _, service := range shimServices {
-			if err = shim.Call(ctx, service, method, new(shimapi.ConnectRequest), new(shimapi.ConnectResponse)); err == nil {
-				break
+			var answer shimapi.ConnectResponse
+			if err = shim.Call(ctx, service, method, &shimapi.ConnectRequest{ID: id}, &answer); err == nil {
+				return answer.GetTaskPid() != 0, nil
 			}
 		}
 	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+	return false, cmp.Or(context.Cause(ctx), err)
 }
 
 // mayJoin waits for a container's turn in the shim that it was given, and for an answer from that.

@@ -52,11 +52,3 @@ func (t *Tasks) MayKillShim(ctx context.Context, id string) (may bool, neighbour
 	})
 	return may && ctx.Err() == nil, neighbours
 }
-
-// explainShimDeath adds to an exit what is known of a shared shim that has died.
-func (t *Tasks) explainShimDeath(id string, exit *Exit) {
-	t.table.update(id, func(s *sharedShim) {
-		s.died()
-		exit.ShimNeighbours, exit.ShimKilled = s.podsAtDeath-1, s.killed
-	})
-}

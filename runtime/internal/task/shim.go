@@ -122,10 +122,18 @@ func findBundle(runcState, id string) (string, error) {
 // removeShimSocket removes what a killed shim leaves, and any of containerd 2: that looks
 // for its socket under its first container's name instead of its group's.
 func (t *Tasks) removeShimSocket(group string) {
+	for _, socket := range t.groupSockets(group) {
+		_ = os.Remove(socket)
+	}
+}
+
+// groupSockets returns where the shim of the containers with a groupAnnotation may listen.
+func (t *Tasks) groupSockets(group string) (sockets []string) {
 	resolved, _ := filepath.EvalSymlinks(t.Conn.Socket) // the name is made from containerd's own spelling
 	for _, address := range []string{t.Conn.Socket, resolved} {
-		_ = os.Remove(fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, group)))))
+		sockets = append(sockets, fmt.Sprintf("/run/containerd/s/%x", sha256.Sum256([]byte(filepath.Join(address, t.Conn.Namespace, group)))))
 	}
+	return sockets
 }
 
 func readJSON[T any](path string, into *T) error {

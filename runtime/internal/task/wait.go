@@ -42,6 +42,8 @@ type Exit struct {
 	// ShimNeighbours is how many other pods that shim had, and ShimKilled says that the agent killed it for the sake of one.
 	ShimNeighbours int
 	ShimKilled     bool
+	// ShimDropped says that the shim counts as dead because it did not answer a containerd that was starting.
+	ShimDropped bool
 }
 
 // Wait returns when the container has ended. It fails only if ctx ends. If it
@@ -97,9 +99,7 @@ func (t *Tasks) reportedExit(ctx context.Context, id string) (Exit, error) {
 		})
 		if gone {
 			exit = new(t.exitOfDeletedTask(ctx, id))
-			if exit.ShimDied = shimLostOn == t.Conn.Connections(); exit.ShimDied {
-				t.explainShimDeath(id, exit)
-			}
+			t.explainLoss(ctx, id, exit, shimLostOn == t.Conn.Connections())
 		}
 		if exit != nil {
 			if !exit.OOMKilled { // the shim may have said so before the task was deleted

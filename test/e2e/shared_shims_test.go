@@ -214,7 +214,7 @@ func TestSharedShimFrozenWhileContainerdRestarts(t *testing.T) {
 func TestSharedShimBlockedByOnePod(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
 		wrapRunc(n, `case " $* " in *" create "*)
-	if [ -e $dir/gate ] && mkdir $dir/once 2>/dev/null; then while [ -e $dir/gate ]; do sleep 0.1 </dev/null >/dev/null 2>&1; done; fi
+	if rm $dir/gate 2>/dev/null; then sleep 3600 </dev/null >/dev/null 2>&1; fi
 esac
 exec $runc "$@"
 `)
@@ -222,20 +222,29 @@ exec $runc "$@"
 		n.Start()
 		leaver := startWeb(n, "leaver")
 		b := startBystander(n, "bystander")
-		n.WriteFile(wrapperDir+"/gate", "")
-		stuck := n.Apply(pod("stuck", app("web", exitsOnTerm)))
-		n.Wait("the create to hang", func() bool { _, err := os.Stat(wrapperDir + "/once"); return err == nil })
+		hangCreate := func(name string) *node.Pod {
+			n.WriteFile(wrapperDir+"/gate", "")
+			p := n.Apply(pod(name, app("web", exitsOnTerm)))
+			n.Wait("the create to hang", func() bool { _, err := os.Stat(wrapperDir + "/gate"); return err != nil })
+			return p
+		}
+		stuck := hangCreate("stuck")
 
-		startWeb(n, "newcomer")
+		newcomer := startWeb(n, "newcomer")
 		leaver.Remove()
-		n.Wait("the pod to go, or to leave the shim alone", func() bool {
-			return len(n.Pods()) == 3 || slices.ContainsFunc(leaver.Events(), func(e v1.Event) bool { return strings.Contains(e.Message, "waiting for it") })
-		})
-		leaver.WantOrder("web term", "web exit")
-		n.Must(os.Remove(wrapperDir + "/gate"))
+		leaver.WaitMark("web exit")
 		leaver.WaitGone()
-		waitUp(stuck)
-		wantShims(n, together(b.Pod, stuck))
+		leaver.WantOrder("web term", "web exit")
+		wantEqual(n, "restarts", waitUp(stuck).Container("web").RestartCount, 0)
+		wantShims(n, together(b.Pod), together(stuck))
+		b.wantUndisturbed()
+
+		// The create goes on in the shim when the agent that asked for it dies.
+		newcomer.Remove()
+		newcomer.WaitGone()
+		abandoned := hangCreate("abandoned")
+		n.CrashAgent()
+		wantEqual(n, "restarts", waitUp(abandoned).Container("web").RestartCount, 0)
 		b.wantUndisturbed()
 	})
 }

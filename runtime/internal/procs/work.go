@@ -35,10 +35,18 @@ func (m *Meter) AtWork(pids []int) bool {
 
 // WithHelpers adds to processes all that descend from them, except through a child in another PID namespace, such as a container.
 func WithHelpers(pids []int) []int {
+	return withDescendants(pids, func(pid, parent int) bool { return !slices.Contains(pids, parent) || SharesPIDNamespace(pid) })
+}
+
+// WithDescendants adds to processes all that descend from them.
+func WithDescendants(pids []int) []int {
+	return withDescendants(pids, func(int, int) bool { return true })
+}
+
+func withDescendants(pids []int, follow func(pid, parent int) bool) []int {
 	children := map[int][]int{}
 	for _, pid := range allPIDs() {
-		parent := int(statField(pid, "stat", parentField))
-		if !slices.Contains(pids, parent) || SharesPIDNamespace(pid) {
+		if parent := int(statField(pid, "stat", parentField)); follow(pid, parent) {
 			children[parent] = append(children[parent], pid)
 		}
 	}

@@ -47,10 +47,10 @@ func withPatience(ctx context.Context, timeout time.Duration, busy func() bool) 
 	}
 }
 
-// busyWithRuntime looks at a shim and the OCI runtimes that it has started, and also at the machine, since those wait for systemd.
-func busyWithRuntime(shim []int) func() bool {
+// busyWithRuntime looks at processes and their helpers, and also at the machine, since an OCI runtime waits for systemd.
+func busyWithRuntime(pids []int) func() bool {
 	var meter procs.Meter
-	return func() bool { return procs.Overloaded() || meter.AtWork(procs.WithHelpers(shim)) }
+	return func() bool { return procs.Overloaded() || meter.AtWork(procs.WithHelpers(pids)) }
 }
 
 // answers reports whether the shim serves a call that takes its lock. One that is busy is waited for.
@@ -114,8 +114,7 @@ func (t *Tasks) mayJoin(ctx context.Context, id string) bool {
 func (t *Tasks) excuseSlowStart(name string) {
 	var meter procs.Meter
 	for waited := time.Duration(0); waited < maxBusy && daemon.Sleep(t.ctx, lookInterval) == nil; waited += lookInterval {
-		var starting bool
-		if t.table.read(name, func(s *sharedShim) { starting = s.tasks[name] == taskCreating }); !starting {
+		if !t.isCreating(name) {
 			return
 		}
 		if procs.Overloaded() || meter.AtWork(procs.WithHelpers(procs.Find(shimProgram, t.isSharedShim(name)))) {

@@ -104,7 +104,9 @@ func (t *Tasks) deleteTask(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if process != nil && process.GetStatus() != tasktypes.Status_STOPPED {
+	if process == nil {
+		t.endAbandonedCreate(ctx, id)
+	} else if process.GetStatus() != tasktypes.Status_STOPPED {
 		bounded, cancel := context.WithTimeout(ctx, killTimeout)
 		defer cancel()
 		_, _ = service.Kill(bounded, &tasksapi.KillRequest{ContainerID: id, Signal: uint32(syscall.SIGKILL), All: true})

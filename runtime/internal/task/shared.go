@@ -70,8 +70,10 @@ func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (
 		case joins && t.hasDied(id):
 		case chosen == joinShim && !t.mayJoin(ctx, id):
 		default:
-			if chosen == startShim {
-				t.background.Go(func() { t.excuseSlowStart(name) })
+			if joins {
+				t.background.Go(func() { t.endCreateIfHung(id) })
+			} else {
+				t.background.Go(func() { t.excuseSlowStart(id) })
 			}
 			spec.OCI.Annotations[groupAnnotation], spec.Labels[shimLabel] = name, name
 			return joins, nil
@@ -92,11 +94,11 @@ func (t *Tasks) hasDied(id string) bool {
 	})
 }
 
-// lostShim reports whether a shim went while a container was joining it. Even a
-// create that succeeded is then of no use: it has started a shim that cannot be found by its name.
+// lostShim reports whether a shim went while a container was joining it, or the agent ended the create. Even a
+// create that succeeded is of no use after the first: it has started a shim that cannot be found by its name.
 func (t *Tasks) lostShim(ctx context.Context, id string, createErr error) bool {
 	_, process := t.table.lookUp(id)
-	return t.hasDied(id) || createErr != nil && !daemon.IsShimTimeout(createErr) && !process.answers(ctx)
+	return t.hasDied(id) || createErr != nil && !daemon.IsShimTimeout(createErr) && (exists(t.createTimeoutMarker(id)) || !process.answers(ctx))
 }
 
 // taskMade records that a container's shim holds its task, which lets others join.

@@ -22,7 +22,7 @@ type applicant struct {
 	id       string
 	program  string // its OCI runtime
 	mayShare bool
-	unshared bool // its pod has a shim of its own
+	unshared bool // its pod has a shim of its own, or must get one
 }
 
 type shimState int
@@ -52,16 +52,29 @@ const (
 	stayInShim // the pod is there already
 	awaitShim  // ask again when one has started
 	nameTaken  // an earlier try started a shim that is not yet cleaned up
+	noRoom     // a full shim has its name, which any shim that it started would have too, and no other has room
 )
 
 // choose says where a container goes, given the number of pods with a shim of their own. The name is that of the shim to join or stay in.
 func (s Sharing) choose(a applicant, unsharedPods int, shims []candidate) (verdict, string) {
-	if i := slices.IndexFunc(shims, func(c candidate) bool { return c.name == a.id }); i >= 0 {
-		if shims[i].state != shimOpen {
-			return nameTaken, ""
-		}
+	i := slices.IndexFunc(shims, func(c candidate) bool { return c.name == a.id })
+	switch {
+	case i < 0:
+		return s.chooseAmong(a, unsharedPods, shims)
+	case shims[i].state != shimOpen:
+		return nameTaken, ""
+	case shims[i].hasPod || shims[i].pods < s.PodsPerShim:
 		return stayInShim, a.id
 	}
+	s.Filling, s.UnsharedPods = 1, 0
+	if chosen, name := s.chooseAmong(a, unsharedPods, shims); chosen != useOwnShim && chosen != startShim {
+		return chosen, name
+	}
+	return noRoom, ""
+}
+
+// chooseAmong is choose for a container that may start a shim.
+func (s Sharing) chooseAmong(a applicant, unsharedPods int, shims []candidate) (verdict, string) {
 	if a.unshared {
 		return useOwnShim, ""
 	}

@@ -44,6 +44,8 @@ func TestChoiceOfAShim(t *testing.T) {
 		{"one is starting", usual, pod, 8, []candidate{starting, open("a", 3, 2)}, joinShim, "a"},
 		{"all are starting", usual, pod, 8, []candidate{starting, starting}, awaitShim, ""},
 		{"an earlier try's runs", usual, pod, 0, []candidate{open("new", 2, 0)}, stayInShim, "new"},
+		{"an earlier try's has filled up", usual, pod, 0, []candidate{open("new", 16, 0), open("a", 3, 1)}, joinShim, "a"},
+		{"and so have the others", usual, pod, 8, []candidate{open("new", 16, 0), open("a", 16, 0)}, noRoom, ""},
 		{"an earlier try's has died", usual, pod, 0, []candidate{{name: "new", pods: 2}}, nameTaken, ""},
 	} {
 		if got, name := c.rules.choose(c.who, c.unshared, c.shims); got != c.want || name != c.name {
@@ -118,6 +120,17 @@ func TestAShimsEndAndAJoiningPodTakeTurns(t *testing.T) {
 			t.Errorf("emptied %q, then %q", early, last)
 		}
 	})
+}
+
+func TestAPodThatMayNoLongerShareLeavesWithItsNextContainer(t *testing.T) {
+	tasks := &Tasks{Config: Config{Sharing: Sharing{PodsPerShim: 16}}}
+	shareOne(t, &tasks.table, "resized", "unchanged")
+	for uid, want := range map[string]verdict{"resized": useOwnShim, "unchanged": stayInShim} {
+		a := tasks.applicantFor(ID(uid, "web", 1), ContainerSpec{MayShare: func() bool { return uid != "resized" }})
+		if got, err := tasks.table.place(t.Context(), tasks.Sharing, a); got != want {
+			t.Errorf("%s: got verdict %d and %v, want %d", uid, got, err, want)
+		}
+	}
 }
 
 func TestOnlyRuncAndCrunShare(t *testing.T) {

@@ -51,10 +51,8 @@ func (t *Tasks) loadShims(ctx context.Context) error {
 // chooseShim writes a container's shim into its spec, and reports whether that one runs already.
 // The caller must follow it with createEnded.
 func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (joins bool, err error) {
-	a := applicant{id: id, program: spec.Handler.Program}
-	if unshared, others := t.table.find(podKeyOf(id)); !unshared && t.Sharing.PodsPerShim > 1 && spec.MayShare != nil {
-		a.mayShare = t.Conn.SharesPIDs() && spec.Handler.IsKnown() && (len(others) > 0 || spec.MayShare())
-	}
+	a := t.applicantFor(id, spec)
+	a.mayShare = a.mayShare && t.Conn.SharesPIDs()
 	for {
 		if err := t.leaveShim(id); err != nil { // that of an earlier try
 			return false, err
@@ -67,6 +65,8 @@ func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (
 			return false, err
 		case chosen == nameTaken:
 			return false, errors.New("the shim of an earlier try is still being cleaned up")
+		case chosen == noRoom: // this uses up the run, and the next has another name
+			return false, &LaunchError{errors.New("the shared containerd shim that an earlier container of this name started is full")}
 		case joins && t.hasDied(id):
 		case chosen == joinShim && !t.mayJoin(ctx, id):
 		default:
@@ -79,6 +79,16 @@ func (t *Tasks) chooseShim(ctx context.Context, id string, spec ContainerSpec) (
 			return joins, nil
 		}
 	}
+}
+
+// applicantFor asks anew for each container whether its pod may share, since a resize can change that.
+func (t *Tasks) applicantFor(id string, spec ContainerSpec) applicant {
+	a := applicant{id: id, program: spec.Handler.Program}
+	if unshared, _ := t.table.find(podKeyOf(id)); !unshared && t.Sharing.PodsPerShim > 1 && spec.MayShare != nil {
+		a.unshared = !spec.MayShare()
+		a.mayShare = !a.unshared && spec.Handler.IsKnown()
+	}
+	return a
 }
 
 // hasDied looks whether the shared shim that a container was given is gone.

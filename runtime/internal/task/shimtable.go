@@ -204,9 +204,9 @@ func (t *shimTable) place(ctx context.Context, rules Sharing, a applicant) (chos
 		for _, shim := range t.shims {
 			candidates = append(candidates, shim.candidateFor(a.id))
 		}
-		a.unshared = t.unshared[podKeyOf(a.id)]
+		a.unshared = a.unshared || t.unshared[podKeyOf(a.id)]
 		var name string
-		if chosen, name = rules.choose(a, len(t.unshared), candidates); chosen != awaitShim && chosen != nameTaken {
+		if chosen, name = rules.choose(a, len(t.unshared), candidates); chosen != awaitShim && chosen != nameTaken && chosen != noRoom {
 			t.addLocked(a.id, name, a.program, taskCreating)
 		}
 		return chosen != awaitShim

@@ -140,6 +140,7 @@ exec $runc "$@"
 		}
 
 		// Creates that are slow but at work add no shims, whether those are starting or open.
+		ending := shimPID(n, last)
 		last.Remove()
 		shims := map[int]bool{}
 		for wave, slowFor := range []time.Duration{12 * time.Second, 5 * time.Second} {
@@ -154,6 +155,7 @@ exec $runc "$@"
 				wantEqual(n, "restarts", waitUp(p).Container("web").RestartCount, 0)
 				shims[shimPID(n, p)] = true
 			}
+			delete(shims, ending) // a pod may have got in as it closed
 			wantEqual(n, "shims beyond those that may fill at a time", max(0, len(shims)-min(4, runtime.NumCPU())), 0)
 		}
 	})

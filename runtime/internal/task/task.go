@@ -7,7 +7,7 @@
 //
 // Ids come from [ID] or [OldID]. For a shim that does not answer, see unresponsive.go.
 // For containers that are made before their turn, see early.go.
-// For shims that several pods share, see choice.go, then shimtable.go.
+// For shims that several pods share, see choice.go, then shimtable.go and busy.go.
 package task
 
 import (

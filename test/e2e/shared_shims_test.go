@@ -54,16 +54,22 @@ func startWeb(n *node.Node, name string) *node.Pod {
 	return start(n, pod(name, app("web", exitsOnTerm)))
 }
 
-// wantBackInOrder wants two pods to say why they ended and to start for the given time, the first behind its init step and sidecar.
-func wantBackInOrder(n *node.Node, times int, why string, ordered, plain *node.Pod) {
+// bundles counts containerd's folders for tasks.
+func bundles() int {
+	found, _ := filepath.Glob("/run/containerd/io.containerd.runtime.v2.task/*/*")
+	return len(found)
+}
+
+// wantBackInOrder wants two pods to say why they ended and to start again, the first behind its init step and sidecar.
+func wantBackInOrder(n *node.Node, why string, ordered, plain *node.Pod) {
 	n.Helper()
 	for _, p := range together(ordered, plain) {
 		p.WaitEvent("Exited", why)
-		p.WaitMarks("web start", times)
-		p.WaitRestarted("web", int32(times-1))
+		p.WaitMarks("web start", 2)
+		p.WaitRestarted("web", 1)
 		p.WaitReady()
 	}
-	wantAtLeast(n, "from the init step to the sidecar", ordered.WaitMarks("proxy start", times)[times-1]-ordered.WaitMarks("setup start", times)[times-1], 0)
+	wantAtLeast(n, "from the init step to the sidecar", ordered.WaitMarks("proxy start", 2)[1]-ordered.WaitMarks("setup start", 2)[1], 0)
 }
 
 func TestSharedShims(t *testing.T) {
@@ -94,24 +100,23 @@ func TestSharedShims(t *testing.T) {
 		wantShims(n, together(b.Pod, crasher, late), together(ordered, doomed))
 
 		n.KillProcess(shimPID(n, doomed))
-		wantBackInOrder(n, 2, "containerd shim died: 2 pods shared it", ordered, doomed)
+		wantBackInOrder(n, "containerd shim died: 2 pods shared it", ordered, doomed)
 		wantWhy(n, "doomed", "Interrupted", "2 pods shared it")
+		b.wantUndisturbed()
 
 		// Nobody sees these two shims die.
-		shared, own := shimPID(n, doomed), shimPID(n, early)
-		wantShims(n, together(ordered, doomed))
+		n.Wait("ended tasks to be deleted", func() bool { return bundles() == 10 })
+		shared, own := shimPID(n, late), shimPID(n, early)
 		n.Kill(n.Agent)
 		n.KillProcess(shared)
 		n.KillProcess(own)
-		n.Wait("containerd to clean up", func() bool {
-			return len(n.Processes("NAME=web")) == 5 && strings.Count(n.ReadFile("/proc/self/mountinfo"), "/rootfs ") == 6
-		})
+		n.Wait("containerd to clean up", func() bool { return bundles() == 5 })
 		n.StartAgent()
+		wantBackInOrder(n, "(Unknown) because the pod's containerd shim died: 3 pods shared it", b.Pod, late)
 		early.WaitEvent("Exited", "(Unknown) because the pod's containerd shim died")
 		early.WaitMarks("web start", 2)
-		wantBackInOrder(n, 3, "(Unknown) because the pod's containerd shim died: 2 pods shared it", ordered, doomed)
+		crasher.WaitMarks("web start", 3)
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 8)
-		b.wantUndisturbed()
 	})
 }
 
@@ -193,21 +198,25 @@ func TestSharedShimFrozen(t *testing.T) {
 // A starting containerd kills the containers of a shim that does not answer it.
 func TestSharedShimFrozenWhileContainerdRestarts(t *testing.T) {
 	node.RunBare(t, func(n *node.Node) {
-		n.Agent.Flags = []string{"--unshared-pods", "1"}
+		n.Agent.Flags = []string{"--unshared-pods", "2"}
 		n.Start()
-		b := startBystander(n, "bystander")
+		b, alone := startBystander(n, "bystander"), startWeb(n, "alone")
 		ordered := start(n, pod("ordered", initStep("setup", exitsAtOnce), sidecar("proxy", exitsOnTerm), app("web", exitsOnTerm)))
 		plain := startWeb(n, "plain")
 		wantShims(n, together(ordered, plain))
 		frozen := shimPID(n, plain)
 		n.Must(syscall.Kill(frozen, syscall.SIGSTOP))
+		n.Must(syscall.Kill(shimPID(n, alone), syscall.SIGSTOP))
 		n.Kill(n.Containerd)
 		n.StartContainerd()
 
-		wantBackInOrder(n, 2, "containerd shim died: 2 pods shared it", ordered, plain)
+		wantBackInOrder(n, "containerd shim died: 2 pods shared it", ordered, plain)
 		plain.WaitEvent("ShimNotResponding", "containerd restarted meanwhile")
+		alone.WaitEvent("ShimNotResponding", "containerd restarted meanwhile")
+		alone.WaitMarks("web start", 2)
 		n.Wait("the frozen shim to go", func() bool { return syscall.Kill(frozen, 0) != nil })
-		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 3)
+		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 4)
+		n.Wait("only the folders of running tasks to be left", func() bool { return bundles() == 6 })
 		b.wantUndisturbed()
 	})
 }
@@ -310,7 +319,6 @@ exec $runc "$@"
 		}
 		wantEqual(n, "copies of the apps", len(n.Processes("NAME=web")), 2)
 		wantEqual(n, "mounted root filesystems", rootfsMounts(n), [2]int{0, 2})
-		bundles, _ := filepath.Glob("/run/containerd/io.containerd.runtime.v2.task/*/*")
-		wantEqual(n, "containerd's folders for tasks", len(bundles), 2)
+		wantEqual(n, "containerd's folders for tasks", bundles(), 2)
 	})
 }

@@ -29,7 +29,7 @@ var (
 	volumeName = looseRule{dnsLabel, func(name string) bool {
 		return len(name) <= 240 && isVisible(name) && !strings.Contains(name, "/") && strings.Trim(name, ".") != "" && !strings.HasSuffix(name, ".draft")
 	}, `at most 240 bytes of visible text with no "/", not only dots, and not ending in ".draft"`}
-	longLabelValue = looseRule{strict: labelValue, allows: wordOfAnyLength().MatchString}
+	longLabelValue = looseRule{strict: labelValue, allows: func(value string) bool { return wordOfAnyLength().MatchString(value) }}
 	longLabelKey   = looseRule{strict: labelKey, allows: func(key string) bool {
 		prefix, name, prefixed := strings.Cut(key, "/")
 		return wordOfAnyLength().MatchString(key) || prefixed && len(dnsSubdomain.validate(prefix)) == 0 && wordOfAnyLength().MatchString(name)

@@ -81,13 +81,16 @@ func TestSandboxesOutsideTheMountTable(t *testing.T) {
 		waitSandboxMounts(n, 0)
 
 		// A mount namespace's pin cannot be copied, so it must not be in the way of a pod that mounts its folder.
-		for _, mode := range []v1.MountPropagationMode{v1.MountPropagationNone, v1.MountPropagationHostToContainer, v1.MountPropagationBidirectional} {
+		for i, mode := range []v1.MountPropagationMode{v1.MountPropagationNone, v1.MountPropagationHostToContainer, v1.MountPropagationBidirectional} {
 			spec := pod(strings.ToLower(string(mode)), app("web", exitsOnTerm))
 			spec.Spec.Volumes = append(spec.Spec.Volumes, v1.Volume{Name: "run", VolumeSource: v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/run"}}})
 			c := &spec.Spec.Containers[0]
 			c.SecurityContext = &v1.SecurityContext{Privileged: new(true)}
 			c.VolumeMounts = append(c.VolumeMounts, v1.VolumeMount{Name: "run", MountPath: "/node-run", MountPropagation: &mode})
 			start(n, spec)
+			// Nor may the unmount of its root filesystem on the node reach the container's own mounts.
+			n.Wait("its root filesystem to leave the node", func() bool { return rootfsMounts(n) == [2]int{0, 3 + i} })
+			wantEqual(n, "the container's mounts", n.CLI("exec", spec.Name, "--", "ls", "-d", "/node-run/podherd", "/proc/1"), "/node-run/podherd\n/proc/1\n")
 		}
 
 		lost := start(n, pod("lost", initStep("setup", exitsAtOnce), app("web", firstRun("await crash; exit 1"))))

@@ -120,7 +120,8 @@ func (e *Events) next(delay time.Duration) (_ *unsentEvent, _ unsentEvent, wait 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	wait = topicPeriod
-	holding := delay > 0 && len(e.unsent) < maxUnsent/2 && e.pods.backlogged()
+	// Those of an outage are not held, since their note on disk goes once nothing can be sent.
+	holding := delay > 0 && e.unsentSince.IsZero() && len(e.unsent) < maxUnsent/2 && e.pods.backlogged()
 	for _, u := range slices.Clone(e.unsent) {
 		if holding && isRoutineEvent(u.Event) && time.Since(u.since) < routineWait {
 			wait = min(wait, lookAgain, routineWait-time.Since(u.since))

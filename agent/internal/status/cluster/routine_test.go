@@ -51,3 +51,15 @@ func TestRoutineNewsWaitsWhileStartsDo(t *testing.T) {
 		time.Sleep(time.Minute)
 	})
 }
+
+// Once nothing can be sent, the note of an outage leaves the disk, and a crash would lose whatever was held back.
+func TestTheEventsOfAnOutageAreNotHeldBack(t *testing.T) {
+	events := NewEvents(NewPods(PodsConfig{NodeName: "box", Backlogged: func() bool { return true }}))
+	defer events.pods.queue.ShutDown()
+	events.Add(&v1.Event{InvolvedObject: v1.ObjectReference{Kind: "Pod", Name: "old", UID: "old"}, Type: v1.EventTypeNormal, Reason: "Started"})
+	events.unsent[0].since = time.Now().Add(-eventDelay)
+	events.unsentSince = time.Now()
+	if next, _, _ := events.next(eventDelay); next == nil {
+		t.Error("it is held back")
+	}
+}

@@ -63,7 +63,9 @@ func (r *Runtime) Start(ctx context.Context, run Run) (Started, error) {
 	}
 	if err == nil {
 		r.storeRootfs(run, leave)
-		r.createEarly(run.Pod, run.Container)
+		if run.Number == 0 { // one that has failed will likely fail again
+			r.createEarly(run.Pod, run.Container)
+		}
 		r.prepareRestartLater(run)
 		return Started{ImageID: started.Labels[labelImageID], CreatedAt: started.CreatedAt, StartedAt: started.StartedAt, User: userOf(started.Labels)}, nil
 	}

@@ -42,9 +42,7 @@ func (r *Runtime) createEarly(pod *v1.Pod, after string) {
 			},
 			DuringCreate: func(ctx context.Context) { r.prepareNextRootfs(ctx, pod, c.Name) },
 			AfterCreate:  func() { r.sandbox(pod).Release(user) },
-			Unused: func() { // what stays goes with the pod
-				_, _ = os.Remove(r.messagePath(run)), r.logs.Discard(run.log())
-			},
+			Unused:       func() { r.undoEarlySpec(run) },
 		})
 	}
 	r.tasks.CreateEarly(string(pod.UID), requests)
@@ -78,6 +76,13 @@ func (r *Runtime) buildEarlySpec(ctx context.Context, run Run) (spec task.Contai
 		return err
 	})
 	return spec, err
+}
+
+// undoEarlySpec may fail: what stays goes with the pod. The run's Start may be building its spec already.
+func (r *Runtime) undoEarlySpec(run Run) {
+	_ = r.specs.Do(context.Background(), string(run.Pod.UID), func() error {
+		return errors.Join(os.Remove(r.messagePath(run)), r.logs.Discard(run.log()), r.volumes(run.Pod).ForgetEnv(run.container()))
+	})
 }
 
 func (r *Runtime) hasNestedMounts(ctx context.Context, run Run, image images.Image) bool {

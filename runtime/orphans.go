@@ -75,6 +75,9 @@ func (r *Runtime) Purge(ctx context.Context, pod *v1.Pod) error {
 }
 
 func (r *Runtime) purge(ctx context.Context, pod *v1.Pod) error {
+	if err := r.tasks.StopEarly(ctx, string(pod.UID)); err != nil { // a process that waits for its turn may ignore the signal
+		return err
+	}
 	records, err := r.listContainers(ctx, pod.UID)
 	if err != nil {
 		return err

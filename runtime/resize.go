@@ -20,6 +20,10 @@ func (r *Runtime) Resize(ctx context.Context, pod *v1.Pod) error {
 		return err
 	}
 	uid, limits := string(pod.UID), podLimits(pod)
+	// A container that waits for its turn has the old limits. On cgroup v1 its pod could not get less CPU than it has.
+	if err := r.tasks.StopEarly(ctx, uid); err != nil {
+		return err
+	}
 	// The pod's cgroup grows first and shrinks last, so that it always has room for the containers'.
 	if err := r.cgroups.Grow(ctx, uid, limits); err != nil {
 		return fmt.Errorf("grow the pod's cgroup: %w", err)

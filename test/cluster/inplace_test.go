@@ -110,6 +110,24 @@ func init() {
 		p.WantCount("web start", 1)
 	})
 
+	share("ResizeBeforeTheAppStarts", func(c *cluster.Cluster) {
+		cpu := func(limit string) build.Option {
+			return func(c *v1.Container) {
+				c.Resources.Requests = v1.ResourceList{v1.ResourceCPU: resource.MustParse("10m")}
+				c.Resources.Limits = v1.ResourceList{v1.ResourceCPU: resource.MustParse(limit)}
+			}
+		}
+		p := c.Pod(build.Pod("unready", build.Grace(1), build.InitStep("setup", "say start; await go", cpu("500m")), build.App("web", build.ExitsOnTerm, cpu("2"))))
+		p.WaitMark("setup start") // by now web is being made, with its old limit
+		c.Kubectl("patch", "pod", "unready", "--subresource=resize", "-p", `{"spec": {"containers": [{"name": "web", "resources": {"limits": {"cpu": "1"}}}]}}`)
+		p.WaitEvent("ResizeCompleted", "")
+		for _, event := range p.Events() {
+			wantEqual(c, "the type of the event "+event.Message, event.Type, v1.EventTypeNormal)
+		}
+		p.Set("go")
+		p.WaitMark("web start")
+	})
+
 	alone("ChangesOutlastTheAgent", func(c *cluster.Cluster) {
 		c.Join()
 		p := c.StartPod(build.Pod("kept", build.Grace(1), build.App("web", build.ExitsOnTerm)))

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,8 +29,11 @@ case " $* " in *" create "*)
 esac
 exit 0
 `)
-		const linked = "docker.io/library/linked:1"
-		n.AddImages(n.Busybox().With(linked, image.File{Path: "sbin/sh", Link: "/work/sh"}))
+		silentRegistry, err := net.Listen("tcp", "127.0.0.1:0")
+		n.Must(err)
+		defer silentRegistry.Close()
+		linked, unserved := "docker.io/library/linked:1", silentRegistry.Addr().String()+"/unserved:1"
+		n.AddImages(n.Busybox().With(linked, image.File{Path: "sbin/sh", Link: "/work/sh"}), n.Busybox().With(unserved))
 		n.Start()
 		made := func() []string {
 			pids, _ := os.ReadFile(wrapperDir + "/made") // missing before the first
@@ -45,7 +49,7 @@ exit 0
 		hold := func(web string, more ...part) *node.Pod {
 			pods++
 			p := n.Apply(pod(fmt.Sprint("pod-", pods), append([]part{
-				initStep("setup", `trap exit TERM; echo "1.2.3.4 mine" >>/etc/hosts; say start; await go; say $(grep -c mine /etc/hosts) line; say exit`),
+				initStep("setup", `trap exit TERM; echo "1.2.3.4 mine" >>/etc/hosts; say start; await go & wait; say $(grep -c mine /etc/hosts) line; say exit`),
 				app("web", web+"; "+exitsOnTerm),
 			}, more...)...))
 			p.WaitMark("setup start")
@@ -119,11 +123,33 @@ exit 0
 		wantEqual(n, "web's logs", len(logs), 0)
 		remove(p)
 
+		// Also if its agent has crashed. An agent that stops leaves none.
+		for _, end := range []func(){n.CrashAgent, func() { n.Stop(n.Agent) }} {
+			p = hold(":")
+			end()
+			n.Wait("the waiting container to go", func() bool { return len(strings.Fields(n.Ctr("containers", "list", "-q"))) == 1 })
+			if !n.Agent.Running() {
+				n.StartAgent()
+			}
+			p.Set("go")
+			wantEqual(n, "restarts", p.WaitUp().Container("web").RestartCount, 0)
+			remove(p)
+		}
+
 		// So does one whose pod is removed.
 		p = hold(":")
 		remove(p)
 		p.WantCount("web start", 0)
 		n.WantNoLeaks()
+
+		// No shared shim is named after a container whose turn may not come.
+		n.Agent.Flags = []string{"--unshared-pods", "0"}
+		n.CrashAgent()
+		p = n.Apply(pod("unserved", app("web", exitsOnTerm, containerFields(`image: "`+unserved+`", imagePullPolicy: Always`))))
+		p.WaitEvent("Pulling", "unserved")
+		p.Remove()
+		p.WaitGone()
+		wantEqual(n, "containers that were made", len(made()), 0)
 
 		// The OCI runtime would look into the volume, or write to it, before the init container has.
 		const script = `printf '#!/bin/sh\nmark from the volume\n' >/work/sh; chmod +x /work/sh`

@@ -1,6 +1,6 @@
 // Package early has the rules for making a pod's containers shortly before their turn: which may be
 // made so (rules.go), how to tell that one is still right (sources.go), and when each is made ([Worker]).
-// Package task does the making. Only [Worker.Stop] and the result of [Worker.Take] block.
+// Package task does the making. Only [Worker.Stop], [Worker.Close] and the result of [Worker.Take] block.
 package early
 
 import (
@@ -30,6 +30,7 @@ type Step[T any] struct {
 type Worker[T any] struct {
 	mu      sync.Mutex
 	current *batch[T]
+	closed  bool
 }
 
 type batch[T any] struct {
@@ -50,7 +51,7 @@ type progress[T any] struct {
 func (w *Worker[T]) Begin(pod string, steps []Step[T]) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.current != nil || len(steps) == 0 {
+	if w.current != nil || w.closed || len(steps) == 0 {
 		return
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -150,6 +151,22 @@ func (w *Worker[T]) Stop(ctx context.Context, pod string) error {
 	if b == nil || b.pod != pod {
 		return nil
 	}
+	return b.end(ctx)
+}
+
+// Close is Stop for any pod, and for good.
+func (w *Worker[T]) Close(ctx context.Context) error {
+	w.mu.Lock()
+	b := w.current
+	w.closed = true
+	w.mu.Unlock()
+	if b == nil {
+		return nil
+	}
+	return b.end(ctx)
+}
+
+func (b *batch[T]) end(ctx context.Context) error {
 	b.stop()
 	select {
 	case <-b.ended:

@@ -134,3 +134,15 @@ func TestOnePodAtATime(t *testing.T) {
 		s.take("x", "made x")
 	})
 }
+
+func TestCloseUndoesAndBeginsNoMore(t *testing.T) {
+	tell(t, func(s *story) {
+		s.begin("pod", "a b")
+		if err := s.Close(s.Context()); err != nil {
+			s.Error(err)
+		}
+		s.after(0, "+a -a")
+		s.begin("other", "x")
+		s.after(time.Minute, "")
+	})
+}

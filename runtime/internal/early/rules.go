@@ -14,8 +14,13 @@ import (
 	"podherd/runtime/internal/volumes"
 )
 
-// waitingMemory is ample for the processes that wait. It counts against their pod's limit.
-const waitingMemory = 32 << 20
+const (
+	// waitingMemory is ample for the processes that wait. It counts against their pod's limit.
+	waitingMemory = 32 << 20
+	// Below these limits of a container, its create may be killed, or hold up its pod's shim and use up its CPU time for seconds.
+	minMemory   = waitingMemory / maxWaiting
+	minMilliCPU = 100
+)
 
 // Candidates returns the containers after the named one, or from the first if the name is empty,
 // up to one that has been started before or that its manifest shows must wait for its turn.
@@ -26,7 +31,7 @@ func Candidates(pod *v1.Pod, after string) []*v1.Container {
 		return nil
 	}
 	to := from
-	for to < len(all) && NeverRan(pod, all[to].Name) && allowsContainer(pod, all[to]) && leavesMemory(&pod.Spec, to) {
+	for to < len(all) && NeverRan(pod, all[to].Name) && allowsContainer(pod, all[to]) && hasRoomToBeMade(&pod.Spec, all[to]) && leavesMemory(&pod.Spec, to) {
 		to++
 	}
 	return all[from:to]
@@ -49,7 +54,26 @@ func allowsPod(spec *v1.PodSpec) bool {
 		}))
 	}
 	return spec.RuntimeClassName == nil && !spec.HostPID && !ocispec.IsTrue(spec.ShareProcessNamespace) &&
-		!slices.ContainsFunc(podspec.Containers(spec), changesNode)
+		!slices.ContainsFunc(podspec.Containers(spec), changesNode) && !AnyNested(hostPaths(spec))
+}
+
+// hostPaths matter because a missing one is made again for each container, perhaps just as an earlier one replaces it.
+func hostPaths(spec *v1.PodSpec) (paths []string) {
+	for _, v := range spec.Volumes {
+		if v.HostPath != nil {
+			paths = append(paths, path.Clean(v.HostPath.Path))
+		}
+	}
+	return paths
+}
+
+// hasRoomToBeMade goes by the limits under which the OCI runtime does much of its work.
+func hasRoomToBeMade(spec *v1.PodSpec, c *v1.Container) bool {
+	isTight := func(r *v1.ResourceRequirements) bool {
+		cpu, memory := r.Limits.Cpu().MilliValue(), r.Limits.Memory().Value()
+		return cpu > 0 && cpu < minMilliCPU || memory > 0 && memory < minMemory
+	}
+	return !isTight(&c.Resources) && (spec.Resources == nil || !isTight(spec.Resources))
 }
 
 // allowsContainer is false if preparing the container does more than look, or if it reads what is not there yet.
@@ -78,7 +102,7 @@ func leavesMemory(spec *v1.PodSpec, i int) bool {
 	return all.Memory().Value()-used.Memory().Value() >= waitingMemory
 }
 
-// AnyNested reports whether one of a container's mounts lies in another. The OCI runtime would make its mount point there.
+// AnyNested reports whether one path lies in another. For such a mount, the OCI runtime would make a mount point in a volume.
 func AnyNested(places []string) bool {
 	return slices.ContainsFunc(places, func(inner string) bool {
 		return slices.ContainsFunc(places, func(outer string) bool { return inner != outer && volumes.Within(inner, outer) })

@@ -43,6 +43,12 @@ func TestCandidates(t *testing.T) {
 		{second(`volumeMounts: [{name: image}]`), "", "a"},
 		{second(`volumeDevices: [{name: v}]`), "", "a"},
 		{second(`env: [{name: X, valueFrom: {fileKeyRef: {}}}]`), "", "a"},
+		{second(`resources: {limits: {cpu: 100m, memory: 16Mi}}`), "", "a b c"},
+		{second(`resources: {limits: {cpu: 99m}}`), "", "a"},
+		{second(`resources: {limits: {memory: 15Mi}}`), "", "a"},
+		{`spec: {containers: [{name: a}], resources: {limits: {cpu: 10m}}}`, "", ""},
+		{`spec: {containers: [{name: a}], volumes: [{hostPath: {path: /srv/a}}, {hostPath: {path: /srv/b}}]}`, "", "a"},
+		{`spec: {containers: [{name: a}], volumes: [{hostPath: {path: /srv/a}}, {hostPath: {path: /srv/}}]}`, "", ""},
 		{readsIP, "", ""},
 		{readsIP + `, status: {podIP: 10.0.0.2}`, "", "a"},
 		// An init container may use all that the pod has, and an app only its own part.

@@ -2,6 +2,7 @@ package task
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -35,13 +36,21 @@ type EarlyRequest struct {
 	Unused func()
 }
 
+// errStartsShim keeps a shared shim from getting the name of a container that may be deleted unused. Its Start could then find the name taken.
+var errStartsShim = errors.New("a container that starts a shared shim waits for its turn")
+
 // earlyTask is the outcome of an EarlyRequest.
 type earlyTask struct {
 	err     error
 	summary []byte // of its spec
 	pid     uint32
 	labels  map[string]string
+	// connection is the count of connections to containerd when it was begun.
+	connection int64
 }
+
+// earlierAgent is an earlyTask's connection if this agent did not make it.
+const earlierAgent = -1
 
 // earlyMarker exists from before an early container has a task until that is accepted. Another agent does not trust it.
 func (t *Tasks) earlyMarker(id string) string { return filepath.Join(t.dir(id), "early") }
@@ -62,17 +71,50 @@ func (t *Tasks) CreateEarly(podUID string, requests []EarlyRequest) {
 				return made, made.err == nil
 			},
 			Undo: func() {
-				if t.discardEarly(t.ctx, req.ID) == nil { // else its Start, or the removal of its sandbox, finds it
+				if t.undoEarly(req.ID) {
 					req.Unused()
 				}
 			},
 		})
 	}
-	t.early.Begin(podUID, steps)
+	t.early.Begin(podKey(podUID), steps)
+}
+
+// expireEarly gives the containers that an earlier agent made early no more time to wait than any other.
+func (t *Tasks) expireEarly() {
+	var pod string
+	var steps []early.Step[earlyTask]
+	containers, _ := os.ReadDir(t.Dir) // missing until the first
+	for _, c := range containers {
+		// A release that knows no such marker may have launched it.
+		if id := c.Name(); exists(t.earlyMarker(id)) && !exists(t.launchMarker(id)) && cmp.Or(pod, podKeyOf(id)) == podKeyOf(id) {
+			pod = podKeyOf(id)
+			steps = append(steps, early.Step[earlyTask]{
+				ID:   id,
+				Do:   func() (earlyTask, bool) { return earlyTask{connection: earlierAgent}, true },
+				Undo: func() { t.undoEarly(id) },
+			})
+		}
+	}
+	t.early.Begin(pod, steps)
+}
+
+// closeEarly leaves to the next agent what cannot be deleted in a moment.
+func (t *Tasks) closeEarly() {
+	ctx, cancel := context.WithTimeout(t.ctx, time.Second)
+	defer cancel()
+	_ = t.early.Close(ctx)
+}
+
+// undoEarly reports whether the container is gone. If not, its Start or the removal of its sandbox finds it.
+func (t *Tasks) undoEarly(id string) bool {
+	return t.Conn.Retry(t.ctx, func() error { return t.discardEarly(context.WithoutCancel(t.ctx), id) }) == nil
 }
 
 // StopEarly returns when nothing more is made or deleted for an earlier CreateEarly.
-func (t *Tasks) StopEarly(ctx context.Context, podUID string) error { return t.early.Stop(ctx, podUID) }
+func (t *Tasks) StopEarly(ctx context.Context, podUID string) error {
+	return t.early.Stop(ctx, podKey(podUID))
+}
 
 func (t *Tasks) createEarly(ctx context.Context, req EarlyRequest) (made earlyTask) {
 	s := &starter{Tasks: t, req: Request{ID: req.ID, DuringCreate: req.DuringCreate}, beforeTurn: true}
@@ -80,6 +122,7 @@ func (t *Tasks) createEarly(ctx context.Context, req EarlyRequest) (made earlyTa
 		return made
 	}
 	spec, err := req.BuildSpec(ctx)
+	made.connection = t.Conn.Connections()
 	if made.err = err; err == nil {
 		made.summary, made.err = spec.summary()
 	}
@@ -94,19 +137,25 @@ func (t *Tasks) createEarly(ctx context.Context, req EarlyRequest) (made earlyTa
 	return made
 }
 
-// launchEarly launches the container if it was made early and is still right. Otherwise it leaves none, or fails.
+// launchEarly launches the container if it was made early and is still right. Otherwise
+// it leaves none, or fails. After a crash of containerd or the agent, it leaves what is there as any interrupted start does.
 func (s *starter) launchEarly(ctx context.Context) (launched bool, err error) {
 	id := s.req.ID
 	outcome := s.early.Take(id)
 	if outcome == nil {
 		return false, nil
 	}
+	connection := s.Conn.Connections()
 	spec, err := s.req.BuildSpec(ctx) // while the create may still be under way
 	var summary []byte
 	if err == nil {
 		summary, _ = spec.summary() // without one, the container is made again
 	}
 	made := outcome()
+	if cmp.Or(made.connection, connection) != s.Conn.Connections() {
+		s.interrupted = true
+		return false, nil
+	}
 	if _, creating := errors.AsType[*LaunchError](made.err); creating && daemon.IsShimTimeout(made.err) {
 		return false, made.err
 	}
@@ -127,7 +176,7 @@ func (t *Tasks) discardEarly(ctx context.Context, id string) error {
 	if !exists(t.earlyMarker(id)) {
 		return nil
 	}
-	if err := t.Delete(ctx, id); err != nil {
+	if err := t.delete(ctx, id); err != nil {
 		return err
 	}
 	return t.changes.Do(ctx, podKeyOf(id), func() error {

@@ -190,6 +190,10 @@ func (s *starter) create(ctx context.Context, spec ContainerSpec) (pid uint32, e
 		return 0, err
 	}
 	defer s.createEnded(s.req.ID)
+	if s.beforeTurn && !joins && s.table.isShared(s.req.ID) {
+		s.table.remove(s.req.ID)
+		return 0, errStartsShim
+	}
 	mounts, err := s.createContainer(ctx, spec)
 	if err == nil && s.beforeTurn {
 		err = os.WriteFile(s.earlyMarker(s.req.ID), nil, 0o600)

@@ -68,11 +68,13 @@ func Open(cfg Config) *Tasks {
 	t.background.Go(t.retryPostponed)
 	t.openOrphanedFIFOs()
 	t.endOrphanedSessions()
+	t.expireEarly()
 	return t
 }
 
 // Close leaves all containers running.
 func (t *Tasks) Close() {
+	t.closeEarly()
 	t.cancel()
 	t.background.Wait()
 }

@@ -21,7 +21,7 @@ func (s Set) EnvOrLast(c *v1.Container) (podconfig.Env, error) {
 	if s.Known == nil {
 		return env, err
 	}
-	path := filepath.Join(s.MountDir, "env", c.Name)
+	path := s.lastEnvPath(c)
 	if err == nil {
 		if disk, unknown := diskspace.Of(filepath.Dir(s.MountDir)); unknown != nil || !disk.InMemory {
 			return env, nil
@@ -44,3 +44,8 @@ func (s Set) EnvOrLast(c *v1.Container) (podconfig.Env, error) {
 	}
 	return env, nil
 }
+
+// ForgetEnv is for a container that did not start after all.
+func (s Set) ForgetEnv(c *v1.Container) error { return os.RemoveAll(s.lastEnvPath(c)) }
+
+func (s Set) lastEnvPath(c *v1.Container) string { return filepath.Join(s.MountDir, "env", c.Name) }

@@ -19,26 +19,16 @@ func TestCollectorInABurstOfStarts(t *testing.T) {
 					t.Errorf("GOGC=%d, %s: at %d%%, freed %d times; want %d and %d", usual, when, percent.Load(), freed.Load(), wantPercent, wantFreed)
 				}
 			}
-			first, second, hanging := c.start(), c.start(), c.start()
-			want("a few starts", time.Minute, usual, 0)
-			fourth := c.start()
+			want("idle", time.Minute, usual, 0)
 			for range 3 {
-				want("many starts", 900*time.Millisecond, inBurst, 0)
-				fourth()
-				fourth = c.start()
+				c.extendBurst()
+				want("one start after another", 900*time.Millisecond, inBurst, 0)
 			}
-			for _, done := range []func(){first, second, fourth} {
-				done()
-				time.Sleep(400 * time.Millisecond)
-			}
-			want("fewer starts, one of which hangs", 0, usual, 1)
-			hanging()
-			want("none is left", time.Minute, usual, 1)
-			c.loading(manyStarts - 1)
-			want("loading a few", 0, usual, 1)
-			c.loading(manyStarts)
-			want("loading", 900*time.Millisecond, inBurst, 1)
-			want("loaded", time.Second, usual, 2)
+			want("after the last", time.Second, usual, 1)
+			want("idle again", time.Minute, usual, 1)
+			c.extendBurst()
+			want("another start", 900*time.Millisecond, inBurst, 1)
+			want("after that", time.Second, usual, 2)
 		})
 	}
 }

@@ -80,7 +80,9 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	defer a.store.Close()
 	a.garbage = newCollector()
-	a.garbage.loading(len(saved))
+	if len(saved) > 0 {
+		a.garbage.extendBurst()
+	}
 	defer a.garbage.endBurst() // or the next run would take the burst's percentage for the usual one
 	if a.node, err = node.Node(node.Config{Name: cfg.NodeName, Labels: cfg.NodeLabels, Taints: cfg.NodeTaints, StateDir: cfg.StateDir, Exact: a.cluster != nil}); err != nil {
 		return err

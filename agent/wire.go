@@ -291,7 +291,8 @@ func (a *agent) wirePods() {
 			InGracePeriod: a.runtime.SetInGracePeriod,
 			Do: func(ctx context.Context, job worker.Job) lifecycle.Fact {
 				if job.Op.Kind == lifecycle.CreateSandbox || job.Op.Kind == lifecycle.Start {
-					defer a.garbage.start()()
+					a.garbage.extendBurst()
+					defer a.garbage.extendBurst()
 				}
 				fact := execute.Do(ctx, job)
 				a.counters.Fact(job.Pod.UID, fact)

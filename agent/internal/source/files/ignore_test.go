@@ -45,7 +45,7 @@ func TestBrokenIgnoreFileStartsAndStopsNothing(t *testing.T) {
 
 func TestReplacedIgnoreFileKeepsItsPatternsMeanwhile(t *testing.T) {
 	f := newFixture(t, folder{"m/.podherdignore": "b.yaml\n", "m/b.yaml": pods("dev:1")})
-	s := &scanner{root: f.at("m"), watch: func(_, _ string) {}}
+	s := &scanner{root: f.at("m"), watch: func(_, _ string) bool { return false }}
 	wantExcluded := func(when string) {
 		if !s.scan(hints{})["b.yaml"].excluded {
 			t.Errorf("b.yaml was read %s", when)

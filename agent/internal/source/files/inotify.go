@@ -94,9 +94,9 @@ func (n *notifier) renew(scan func()) {
 	}
 }
 
-func (n *notifier) watch(dir, name string) {
+func (n *notifier) watch(dir, name string) (dirIsGone bool) {
 	if n.file == nil {
-		return
+		return false
 	}
 	watch, err := unix.InotifyAddWatch(n.fd, dir, watchMask)
 	if err == nil {
@@ -104,6 +104,7 @@ func (n *notifier) watch(dir, name string) {
 	} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.ENOMEM) {
 		n.err = err // the scan itself reports a folder that is missing or closed
 	}
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)
 }
 
 // note adds events to the hints, and reports whether any of them matters.

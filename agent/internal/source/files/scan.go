@@ -26,7 +26,7 @@ type scanner struct {
 	cache     map[string]cachedFile // by path in the folder
 	// watch is called before a folder is listed, or before one name in a folder
 	// is followed. It is nil for a single scan, which also waits for no writer.
-	watch func(dir, name string)
+	watch func(dir, name string) (dirIsGone bool)
 	// mounts is updated by each scan. It is nil for a single one.
 	mounts      *mounts
 	unmounted   bool                  // the last scan found a folder that is
@@ -243,14 +243,22 @@ func (w *walk) follow(file string) {
 	}
 	const maxLinks = 40
 	dir, rest := "/", strings.Split(file, "/")
+	leadsOn := func(path string) bool {
+		info, err := os.Lstat(path)
+		return err == nil && info.IsDir() && len(rest) > 0
+	}
 	for links := 0; len(rest) > 0 && links < maxLinks; {
 		next := filepath.Join(dir, rest[0])
-		rest = rest[1:]
-		if info, err := os.Lstat(next); err == nil && info.IsDir() && len(rest) > 0 {
+		if rest = rest[1:]; leadsOn(next) {
 			dir = next
 			continue
 		}
-		w.watch(filepath.Dir(next), filepath.Base(next))
+		// A folder that went or came just before the watch gives no event.
+		if dirIsGone := w.watch(filepath.Dir(next), filepath.Base(next)); dirIsGone || leadsOn(next) {
+			dir, rest = "/", append(strings.Split(next, "/"), rest...)
+			links++
+			continue
+		}
 		target, err := os.Readlink(next)
 		if err != nil {
 			return

@@ -59,7 +59,7 @@ func awaitStore(ctx context.Context, cfg Config, root string) (*store, []version
 		if err != nil || len(store.unreadable) == 0 {
 			return store, saved, err
 		}
-		if err = store.neededFor((&scanner{root: root, watch: func(_, _ string) {}}).scan(hints{})); err == nil {
+		if err = store.neededFor((&scanner{root: root, watch: func(_, _ string) bool { return false }}).scan(hints{})); err == nil {
 			return store, saved, nil
 		}
 		log.Warn("cannot read the last good version of a broken manifest; all pods stay as they are until it can be read, or the manifest is mended", "reason", err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -169,6 +170,42 @@ func TestSymlinks(t *testing.T) {
 	f.want("web:3@a.yaml | a.yaml=Stale")
 	f.write("elsewhere/two.txt", pods("web:4"))
 	f.want("web:4@a.yaml | a.yaml=Accepted")
+}
+
+func TestFolderOfALinkChangesJustBeforeItsWatch(t *testing.T) {
+	for name, c := range map[string]struct {
+		files   folder
+		watched string // the name whose watch comes too late
+		change  func(*fixture)
+	}{
+		"it comes": {nil, "elsewhere", func(f *fixture) { f.must(os.Mkdir(f.at("elsewhere"), 0o755)) }},
+		"it goes":  {folder{"elsewhere/one.txt": ""}, "one.txt", func(f *fixture) { f.must(os.RemoveAll(f.at("elsewhere"))) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, n := newFixture(t, c.files), newNotifier()
+			defer n.close()
+			f.link("m/a.yaml", "../elsewhere/one.txt")
+			change := sync.OnceFunc(func() { c.change(f) })
+			s := &scanner{root: f.at("m"), watch: func(dir, name string) bool {
+				if name == c.watched {
+					change()
+				}
+				return n.watch(dir, name)
+			}}
+			n.renew(func() { s.scan(hints{}) })
+			f.write("elsewhere/one.txt", pods("web:1"))
+			for h, timeout := (hints{finished: map[string]bool{}}), time.After(time.Minute); ; {
+				select {
+				case events := <-n.events:
+					if n.note(events, &h) {
+						return
+					}
+				case <-timeout:
+					t.Fatal("the new file goes unnoticed")
+				}
+			}
+		})
+	}
 }
 
 func TestDataLinkIsSwapped(t *testing.T) {

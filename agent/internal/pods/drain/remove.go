@@ -17,7 +17,9 @@ import (
 const (
 	// removalSlack is how long past its grace period a pod may take to go.
 	removalSlack = 45 * time.Second
-	removalPoll  = 50 * time.Millisecond
+	// removalProgress is how long the others still have after any pod has gone, since clean-ups take turns.
+	removalProgress = 10 * time.Second
+	removalPoll     = 50 * time.Millisecond
 )
 
 // Remove calls remove for each of pods, lowest priority first, and returns once there are none. It is
@@ -41,12 +43,13 @@ func Remove(ctx context.Context, pods func() []*v1.Pod, remove func(context.Cont
 }
 
 func removeTogether(ctx context.Context, limit time.Duration, turn []*v1.Pod, pods func() []*v1.Pod, remove func(context.Context, *v1.Pod)) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	deadline := time.Now().Add(limit)
+	asking, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	for _, pod := range turn {
-		remove(ctx, pod)
+		remove(asking, pod)
 	}
-	for {
+	for left := len(turn); ; {
 		var names []string
 		for _, pod := range pods() {
 			if slices.ContainsFunc(turn, func(asked *v1.Pod) bool { return asked.UID == pod.UID }) {
@@ -56,11 +59,13 @@ func removeTogether(ctx context.Context, limit time.Duration, turn []*v1.Pod, po
 		if len(names) == 0 {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if len(names) < left && time.Until(deadline) < removalProgress {
+			deadline = time.Now().Add(removalProgress)
+		}
+		if left = len(names); ctx.Err() != nil || !time.Now().Before(deadline) {
 			slices.Sort(names)
 			return fmt.Errorf("these pods have not stopped: %s", strings.Join(names, ", "))
-		case <-time.After(removalPoll):
 		}
+		time.Sleep(removalPoll)
 	}
 }

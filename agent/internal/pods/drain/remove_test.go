@@ -34,3 +34,21 @@ func TestRemoveGoesByPriorityAndNamesAPodThatStays(t *testing.T) {
 		}
 	})
 }
+
+func TestRemoveWaitsWhilePodsKeepGoing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var all []*v1.Pod
+		for i := range 21 {
+			pod := &v1.Pod{}
+			pod.Namespace, pod.Name, pod.UID = "shop", fmt.Sprint("p", i), types.UID(fmt.Sprint(i))
+			all = append(all, pod)
+		}
+		began := time.Now()
+		oneEvery7s := func() []*v1.Pod { return all[min(time.Since(began)/(7*time.Second), 20):] }
+		err := Remove(t.Context(), oneEvery7s, func(context.Context, *v1.Pod) {})
+		const want = "2m30s these pods have not stopped: shop/p20"
+		if got := fmt.Sprint(time.Since(began), " ", err); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}

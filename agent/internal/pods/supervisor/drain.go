@@ -17,6 +17,9 @@ import (
 // covers SIGKILL and the clean-up; only a machine in trouble uses it up.
 const drainSlack = 45 * time.Second
 
+// drainProgress is how long a drain still waits after any pod has stopped, since clean-ups take turns.
+const drainProgress = 10 * time.Second
+
 // A drain waits for the volumes of a pod that has finished, since their driver is a pod too.
 const (
 	unpublishTimeout = 10 * time.Second
@@ -26,6 +29,7 @@ const (
 type drain struct {
 	why     string
 	waiters []chan<- error
+	left    int // the pods that had not stopped at the last look
 }
 
 var errEnded = errors.New("the agent ended before the drain did")
@@ -68,7 +72,7 @@ func (d *drain) finish(err error) {
 
 func (p *pod) askToDrain(why string, now time.Time) {
 	request := p.Request()
-	request.Drain, p.drainedAt = why, now
+	request.Drain, p.drainedAt, p.drainUntil = why, now, time.Time{}
 	p.SetRequest(request)
 }
 
@@ -77,6 +81,7 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 	if s.drain == nil {
 		return lifecycle.Forever
 	}
+	s.extendDeadlines(now)
 	var running []*pod
 	var abandoned []string
 	lowest, wait := int32(math.MaxInt32), lifecycle.Forever
@@ -111,6 +116,24 @@ func (s *Supervisor) advanceDrain(now time.Time) time.Duration {
 	return wait
 }
 
+// extendDeadlines gives the pods that are still awaited more time, if another has just stopped.
+func (s *Supervisor) extendDeadlines(now time.Time) {
+	left := 0
+	for _, p := range s.pods {
+		if view := p.View(); !view.Drained && !view.Gone {
+			left++
+		}
+	}
+	if left < s.drain.left {
+		for _, p := range s.pods {
+			if !p.drainedAt.IsZero() && now.Before(p.deadline()) {
+				p.drainUntil = now.Add(drainProgress)
+			}
+		}
+	}
+	s.drain.left = left
+}
+
 func (s *Supervisor) awaitsVolumes(p *pod, now time.Time) bool {
 	if s.cfg.HasVolumes == nil || !s.cfg.HasVolumes(p.View().Pod.UID) {
 		return false
@@ -122,7 +145,10 @@ func (s *Supervisor) awaitsVolumes(p *pod, now time.Time) bool {
 
 func (p *pod) deadline() time.Time {
 	grace := min(*p.View().Pod.Spec.TerminationGracePeriodSeconds, math.MaxInt32)
-	return p.drainedAt.Add(time.Duration(grace)*time.Second + drainSlack)
+	if own := p.drainedAt.Add(time.Duration(grace)*time.Second + drainSlack); own.After(p.drainUntil) {
+		return own
+	}
+	return p.drainUntil
 }
 
 func abandonedError(names []string) error {

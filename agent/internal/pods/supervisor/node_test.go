@@ -31,9 +31,10 @@ const (
 	stubborn   = "stubborn" // exits at SIGKILL
 	unkillable = "unkillable"
 	unanswered = "unanswered" // containerd never answers its signal
+	slowToGo   = "slow-to-go" // exits, but its sandbox takes removalTime to go, after all that came before
 )
 
-const firstSetTimeout = 10 * time.Second
+const firstSetTimeout, removalTime = 10 * time.Second, 7 * time.Second
 
 // node is a supervisor on a fake machine, in virtual time.
 type node struct {
@@ -50,6 +51,7 @@ type node struct {
 	saved    map[types.UID]store.Pod
 	shown    map[string]*v1.Pod
 	admitted chan struct{} // closed while pods may start
+	removed  time.Time     // when the last removal that was asked for ends
 }
 
 func story(t *testing.T, tell func(*node)) {
@@ -162,11 +164,24 @@ func (n *node) do(ctx context.Context, job worker.Job) lifecycle.Fact {
 			close(exit)
 		}
 		return lifecycle.Signalled{Op: op, Signal: "SIGKILL"}
+	case lifecycle.RemoveSandbox:
+		if image == slowToGo {
+			time.Sleep(n.queueRemoval())
+		}
+		return lifecycle.Done{Op: op}
 	case lifecycle.Inspect:
 		return lifecycle.Survived{Op: op}
 	default:
 		return lifecycle.Done{Op: op}
 	}
+}
+
+func (n *node) queueRemoval() (wait time.Duration) {
+	n.locked(func() {
+		wait = max(time.Until(n.removed), 0) + removalTime
+		n.removed = time.Now().Add(wait)
+	})
+	return wait
 }
 
 func (n *node) note(what string, pod *v1.Pod) {

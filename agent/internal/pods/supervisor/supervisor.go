@@ -74,6 +74,8 @@ type pod struct {
 	// fixedUID says that its source chose the UID.
 	fixedUID  bool
 	drainedAt time.Time // when it was asked to drain
+	// drainUntil is how long a drain waits for it at least, because other pods have lately stopped.
+	drainUntil time.Time
 	// unpublishBy ends a drain's wait for its volumes.
 	unpublishBy time.Time
 }

@@ -95,6 +95,20 @@ func TestSilentContainerdDoesNotHoldADrain(t *testing.T) {
 	})
 }
 
+func TestDrainWaitsWhilePodsKeepStopping(t *testing.T) {
+	story(t, func(n *node) {
+		pods, want := []*v1.Pod{pod("db", "1", 100), pod("web", unanswered, 0)}, []string{"0s signal web:unanswered"}
+		for i := range 20 {
+			pods = append(pods, pod(fmt.Sprint("p", i), slowToGo, 0))
+			want = append(want, fmt.Sprintf("0s signal p%d:slow-to-go", i))
+		}
+		n.running(pods...)
+		n.drain()
+		n.wantTrace(append(want, "2m33s signal db:1",
+			"2m36s drained: these pods have not stopped: default/web (no progress; is containerd answering?)")...)
+	})
+}
+
 func TestUncordonStartsDrainedAndNewPods(t *testing.T) {
 	story(t, func(n *node) {
 		web := pod("web", "1", 0)

@@ -24,7 +24,7 @@ func (r *Runtime) prepareNextRootfs(ctx context.Context, pod *v1.Pod, name strin
 // prepareRestartLater makes the root filesystem for the run that follows, if one surely does, and no start would be delayed.
 func (r *Runtime) prepareRestartLater(run Run) {
 	const delay = 500 * time.Millisecond // by which the pod's other containers have mostly started
-	if run.Number++; !alwaysRestarts(&run.Pod.Spec, run.Container) {
+	if run.Number++; !restartsAfterAnyExit(&run.Pod.Spec, run.Container) {
 		return
 	}
 	time.AfterFunc(delay, func() {
@@ -38,7 +38,7 @@ func (r *Runtime) prepareRestartLater(run Run) {
 	})
 }
 
-func alwaysRestarts(spec *v1.PodSpec, name string) bool {
+func restartsAfterAnyExit(spec *v1.PodSpec, name string) bool {
 	if own := podspec.Container(spec, name).RestartPolicy; own != nil {
 		return *own == v1.ContainerRestartPolicyAlways
 	}

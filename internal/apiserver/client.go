@@ -29,13 +29,13 @@ const (
 // Client sends all its requests over one HTTP/2 connection. It is safe for concurrent use.
 type Client struct {
 	rest       *rest.RESTClient
-	connection connection
+	connection *connection
 	link       *linkRecorder
 }
 
 // New does not connect yet.
 func New(credential *rest.Config) (*Client, error) {
-	c := &Client{link: &linkRecorder{failures: make(chan struct{}, 1)}}
+	c := &Client{connection: newConnection(), link: &linkRecorder{failures: make(chan struct{}, 1)}}
 	if err := c.Use(credential); err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func New(credential *rest.Config) (*Client, error) {
 	cfg.QPS, cfg.Burst, cfg.WarningHandler = requestsPerSecond, requestBurst, rest.NoWarnings{}
 	var err error
 	c.rest, err = rest.RESTClientForConfigAndClient(cfg, &http.Client{
-		Transport: c.link.wrap(&c.connection),
+		Transport: c.link.wrap(c.connection),
 		// The transport would give the token to whichever host a redirect names.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})

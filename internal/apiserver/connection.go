@@ -15,6 +15,11 @@ import (
 type connection struct {
 	current    atomic.Pointer[dialed]
 	clockAhead atomic.Int64
+	// overlap is how long the connections of the credential before stay open.
+	overlap time.Duration
+	// whenClosed runs a function in a goroutine of its own once the client is closed.
+	whenClosed func(func()) (stop func() bool)
+	close      context.CancelFunc
 }
 
 // dialed is the transport of one credential.
@@ -22,6 +27,11 @@ type dialed struct {
 	http.RoundTripper
 	dialer *connrotation.Dialer
 	close  context.CancelFunc
+}
+
+func newConnection() *connection {
+	open, closed := context.WithCancel(context.Background())
+	return &connection{overlap: requestTimeout, close: closed, whenClosed: func(f func()) func() bool { return context.AfterFunc(open, f) }}
 }
 
 func (c *connection) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -35,8 +45,8 @@ func (c *connection) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// Use changes the credential, but not the server. It closes the open
-// connections, since the server would go on judging those by the old certificate.
+// Use changes the credential, but not the server. Later requests get a new connection, since the server judges
+// each by the certificate that it began with. The old one is closed once its requests have had time to end.
 func (c *Client) Use(credential *rest.Config) error {
 	open, closed := context.WithCancel(context.Background())
 	dialer := connrotation.NewDialer((&net.Dialer{Timeout: requestTimeout, KeepAlive: 30 * time.Second}).DialContext)
@@ -58,19 +68,26 @@ func (c *Client) Use(credential *rest.Config) error {
 	if cfg.ExecProvider != nil {
 		transport = withPlugin{transport, cfg.ExecProvider.Command, make(chan struct{}, requestBurst)}
 	}
-	c.connection.current.Swap(&dialed{transport, dialer, closed}).hangUp()
+	if old := c.connection.current.Swap(&dialed{transport, dialer, closed}); old != nil {
+		stop := c.connection.whenClosed(old.hangUp)
+		time.AfterFunc(c.connection.overlap, func() {
+			stop()
+			old.hangUp()
+		})
+	}
 	return nil
 }
 
 func (d *dialed) hangUp() {
-	if d != nil {
-		d.close()
-		d.dialer.CloseAll()
-	}
+	d.close()
+	d.dialer.CloseAll()
 }
 
 // Close ends the requests that are under way, and makes later ones fail.
-func (c *Client) Close() { c.connection.current.Load().hangUp() }
+func (c *Client) Close() {
+	c.connection.close()
+	c.connection.current.Load().hangUp()
+}
 
 // ClockAhead is how far this machine's clock was ahead of the server's at the last answer, to about a second.
 func (c *Client) ClockAhead() time.Duration {

@@ -244,6 +244,8 @@ func TestOwnControlPlane(t *testing.T) {
 		wantMatch(c, doctorSays(c), `^ok +cluster +\S+ answers Node node`, `valid until `+renewed.Leaf.NotAfter.UTC().Format(time.RFC3339))
 		p.Remove()
 		p.WaitGone()
+		_, sinceNewCredential, _ := strings.Cut(c.Agent.Log(), "using a new credential")
+		wantEqual(c, "the times that a new credential cut it off", strings.Count(sinceNewCredential, "CutOff"), 0)
 
 		wantMatch(c, failing(c, "leave"), `the agent has --kubeconfig`)
 		for _, pod := range c.Pods() {

@@ -24,8 +24,13 @@ AS_ROOT := $(SUDO) env "PATH=$(PATH)"
 # Most of the agent's memory is its own program, which is smaller with inlining only in the standard library.
 # Without it, the linker cannot drop OpenTelemetry's unused tables, and netlink allocates 64 KiB for every answer.
 INLINED := std go.opentelemetry.io/... github.com/vishvananda/netlink/nl
+SMALL := -gcflags=all=-l $(foreach packages,$(INLINED),-gcflags=$(packages)=)
+# The linker drops an unused map only if it is large. This lets it drop all of those that hold the API types' documentation.
+SMALL += $(foreach packages,k8s.io/api/... k8s.io/apimachinery/pkg/apis/...,'-gcflags=$(packages)=-l -d=wrapglobalmapctl=2')
+# On amd64, Go aligns functions to 32 bytes, and on the others to 16 or less.
+ALIGN = $(if $(filter amd64,$(or $(GOARCH),$(shell go env GOARCH))),-funcalign=16)
 build:
-	go build -tags $(TAGS) -gcflags=all=-l $(foreach packages,$(INLINED),-gcflags=$(packages)=) -ldflags '-X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
+	go build -tags $(TAGS) $(SMALL) -ldflags '$(ALIGN) -X main.version=$(VERSION)' -o bin/podherd ./cmd/podherd
 
 run: setup-run build
 	@exec $(AS_ROOT) deploy/demo/run.sh $(CURDIR)/bin/podherd

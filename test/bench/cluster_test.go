@@ -58,8 +58,11 @@ func measureJoined(c *cluster.Cluster, name, program string, pid int) {
 	perPod := func(figure report.Figure, pods int, work func()) {
 		requests := c.RecordRequests()
 		work()
-		time.Sleep(steady)
-		counted := slices.DeleteFunc(requests(), isHeartbeat)
+		var counted []cluster.Request
+		for before := -1; len(counted) > before; { // the events of many pods go on for seconds
+			time.Sleep(steady)
+			before, counted = len(counted), slices.DeleteFunc(requests(), isHeartbeat)
+		}
 		m.record(figure, float64(len(counted))/float64(pods))
 		logRequests(c, figure, counted)
 	}

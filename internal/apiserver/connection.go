@@ -17,9 +17,8 @@ type connection struct {
 	clockAhead atomic.Int64
 	// overlap is how long the connections of the credential before stay open.
 	overlap time.Duration
-	// whenClosed runs a function in a goroutine of its own once the client is closed.
-	whenClosed func(func()) (stop func() bool)
-	close      context.CancelFunc
+	closed  <-chan struct{}
+	close   context.CancelFunc
 }
 
 // dialed is the transport of one credential.
@@ -30,8 +29,8 @@ type dialed struct {
 }
 
 func newConnection() *connection {
-	open, closed := context.WithCancel(context.Background())
-	return &connection{overlap: requestTimeout, close: closed, whenClosed: func(f func()) func() bool { return context.AfterFunc(open, f) }}
+	open, cancel := context.WithCancel(context.Background())
+	return &connection{overlap: requestTimeout, closed: open.Done(), close: cancel}
 }
 
 func (c *connection) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -69,11 +68,13 @@ func (c *Client) Use(credential *rest.Config) error {
 		transport = withPlugin{transport, cfg.ExecProvider.Command, make(chan struct{}, requestBurst)}
 	}
 	if old := c.connection.current.Swap(&dialed{transport, dialer, closed}); old != nil {
-		stop := c.connection.whenClosed(old.hangUp)
-		time.AfterFunc(c.connection.overlap, func() {
-			stop()
+		go func() {
+			select {
+			case <-c.connection.closed:
+			case <-time.After(c.connection.overlap):
+			}
 			old.hangUp()
-		})
+		}()
 	}
 	return nil
 }
